@@ -1,0 +1,29 @@
+# The conda-forge environment for NERSC. From the checkout:
+#   conda env create -f environment.yml && conda activate intershot
+#   pip install --no-deps --no-build-isolation .
+name: intershot
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11
+  - adios2>=2.11=nompi*
+  - bokeh>=3.1
+  - click>=8.1
+  # Not plain "dask", which can resolve to a release that is years old.
+  - dask-core>=2026.1
+  - distributed>=2026.1
+  - ducc0>=0.36
+  - google-crc32c>=1.5
+  - h5py>=3.11
+  - matplotlib-base>=3.9
+  - numba>=0.61
+  - numpy>=2.0
+  - psutil>=5.9
+  - pydantic>=2.8
+  - rich>=13.7
+  - scipy>=1.14
+  - xarray>=2025.7
+  - zarr>=3.1
+  - pip
+  - setuptools>=77

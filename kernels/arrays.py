@@ -1,0 +1,24 @@
+"""Array types, and allocation on cache-line boundaries."""
+
+import math
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Float32: TypeAlias = NDArray[np.float32]
+Float64: TypeAlias = NDArray[np.float64]
+Complex64: TypeAlias = NDArray[np.complex64]
+Complex128: TypeAlias = NDArray[np.complex128]
+Int16: TypeAlias = NDArray[np.int16]
+Indices: TypeAlias = NDArray[np.int64]
+
+_CACHE_LINE_BYTES = 64
+
+
+def aligned_empty(shape: tuple[int, ...]) -> Float32:
+    """NumPy aligns to 16 bytes only, and a vector that straddles two lines costs two loads."""
+    n_bytes = 4 * math.prod(shape)
+    memory = np.empty(n_bytes + _CACHE_LINE_BYTES, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE_BYTES
+    return memory[start : start + n_bytes].view(np.float32).reshape(shape)

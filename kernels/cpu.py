@@ -1,0 +1,55 @@
+"""The CPU back end: one chunk's signal to its pair statistics, on one core."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from intershot.kernels.arrays import Float64, Indices
+from intershot.kernels.pair_plan import plan_pairs
+from intershot.kernels.segmenting import Segmenting
+from intershot.kernels.simd import Tiling, native_tiling
+from intershot.kernels.statistic import Extent, Statistic, Workspace
+from intershot.kernels.stft import Spectra, stft
+
+
+class CpuKernels:
+    """Planned once a shot, and then safe to call from several threads.
+
+    The pairs come in groups (ref, cmp) whose results are made one at a time, to bound memory.
+    """
+
+    def __init__(
+        self,
+        segmenting: Segmenting,
+        extent: Extent,
+        statistics: Sequence[Statistic],
+        pair_groups: Sequence[tuple[Indices, Indices]],
+        tiling: Tiling | None = None,
+    ) -> None:
+        self._segmenting = segmenting
+        self._extent = extent
+        self._statistics = statistics
+        self._tiling = tiling or native_tiling()
+        self._plans = [
+            plan_pairs(ref, cmp, segmenting.n_frequencies, self._tiling) for ref, cmp in pair_groups
+        ]
+
+    def transform(self, signal: Float64) -> Spectra:
+        """The STFT of a C-contiguous (channel, sample) array."""
+        return stft(signal, self._segmenting, self._tiling)
+
+    def pair_statistics(self, spectra: Spectra, group: int) -> dict[str, NDArray[Any]]:
+        """Each statistic as (pair, frequency or lag), packed as the store holds it."""
+        blocks = self._plans[group]
+        sizes = [len(block.positions) for block in blocks]
+        results = {
+            statistic.name: np.empty((sum(sizes), statistic.length(self._extent)), statistic.dtype)
+            for statistic in self._statistics
+        }
+        work = Workspace(spectra, self._extent, self._tiling, max(sizes, default=0))
+        for block in blocks:
+            for statistic in self._statistics:
+                statistic.compute(work, block, results[statistic.name])
+        return results

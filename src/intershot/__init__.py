@@ -1,0 +1,1 @@
+"""Between-shot spectral analysis for fusion experiments."""
