@@ -46,7 +46,8 @@ def _pack_run(values: Float32, out: Int16) -> None:
 
 
 def _compute(work: Workspace, block: PairBlock, out: Int16) -> None:
-    spectrum, correlation = (buffer[: len(block.ref)] for buffer in work.once(_buffers))
+    spectrum, correlation = work.once(_buffers)
+    spectrum, correlation = spectrum[: len(block.ref)], correlation[: len(block.ref)]
     _weigh(work.coherency(block), work.spectra.weights, block.ref, block.cmp, spectrum)
     ducc0.fft.c2r(spectrum, axes=(1,), lastsize=work.extent.nfft, forward=False, out=correlation)
     _pack_lags(correlation, block.positions, -work.extent.lags.start, out)

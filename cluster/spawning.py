@@ -1,0 +1,59 @@
+"""Start worker processes without disturbing the program that asked for them."""
+
+import multiprocessing.resource_tracker
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.machinery import ModuleSpec
+
+import dask
+
+_INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+@contextmanager
+def interrupts_held() -> Iterator[None]:
+    """Put off Ctrl-C until there is a cluster to close. Workers started here never see it."""
+    held: list[int] = []
+    handlers = {}
+    if threading.current_thread() is threading.main_thread():
+        for number in _INTERRUPTS:
+            if callable(signal.getsignal(number)):
+                handlers[number] = signal.signal(number, lambda caught, _: held.append(caught))
+    multiprocessing.resource_tracker.ensure_running()  # starting it later would clear the mask
+    # Dask's threads inherit the mask, and so does every worker that they start or restart.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if held:
+            signal.raise_signal(held[0])
+
+
+@contextmanager
+def spawning_workers() -> Iterator[None]:
+    """Hide the user's script from the workers, and undo what Dask does to the environment.
+
+    Python runs the main script again in every spawned process, so one without a `__main__`
+    guard would start clusters without end. Dask sets OMP_NUM_THREADS=1 and more in the parent.
+    """
+    names = [*dask.config.get("distributed.nanny.pre-spawn-environ"), "PYTHONHASHSEED"]
+    environment = {name: os.environ.get(name) for name in names}
+    main = sys.modules["__main__"]
+    spec = getattr(main, "__spec__", None)
+    main.__spec__ = ModuleSpec("__main__", None)  # multiprocessing never imports one of this name
+    try:
+        yield
+    finally:
+        main.__spec__ = spec
+        for name, value in environment.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

@@ -1,0 +1,1 @@
+"""A shot's way from its source to its store. Internal to Intershot."""

@@ -1,0 +1,96 @@
+"""One raw chunk to its results, in memory: calibration, health flags and the kernels."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from intershot.kernels.cpu import CpuKernels
+from intershot.kernels.levels import Levels, to_float64
+from intershot.kernels.stft import Spectra
+from intershot.pipelines.analysis import Analysis
+from intershot.pipelines.ecei import calibration as ecei
+from intershot.pipelines.power_scale import is_out_of_range
+from intershot.pipelines.source import Samples
+from intershot.pipelines.status import ChannelFlag
+
+_CLIPPED_FRACTION = 0.05
+
+
+@dataclass(frozen=True)
+class ChunkResults:
+    """Arrays by their names in the store."""
+
+    per_channel: dict[str, NDArray[Any]]
+    auto_power: NDArray[np.float64]
+    pair_groups: Iterator[dict[str, NDArray[Any]]]
+    """Each group of pairs is computed when it is asked for, so only one is in memory."""
+
+
+class ChunkAnalyser:
+    def __init__(self, analysis: Analysis, pairs_per_group: int) -> None:
+        self._analysis = analysis
+        starts = range(0, len(analysis.ref) if analysis.statistics else 0, pairs_per_group)
+        groups = [slice(start, start + pairs_per_group) for start in starts]
+        self._n_groups = len(groups)
+        self._kernels = CpuKernels(
+            analysis.segmenting,
+            analysis.extent,
+            analysis.statistics,
+            [(analysis.ref[group], analysis.cmp[group]) for group in groups],
+        )
+
+    def analyse(self, samples: Samples) -> ChunkResults:
+        calibration = self._analysis.header.calibration
+        per_channel: dict[str, NDArray[Any]] = {}
+        signal, levels = to_float64(samples)
+        if calibration is not None:
+            ecei.normalise(signal, levels, calibration)
+            per_channel["mean_level"] = ecei.mean_level(levels, calibration)
+        spectra = self._kernels.transform(signal)
+        per_channel["variance"] = spectra.variance
+        per_channel["channel_flags"] = self._flags(samples, levels, spectra)
+
+        bins = self._analysis.extent.frequencies
+        return ChunkResults(
+            per_channel,
+            spectra.auto_power[:, bins.start : bins.stop],
+            (self._kernels.pair_statistics(spectra, group) for group in range(self._n_groups)),
+        )
+
+    def _flags(self, samples: Samples, levels: Levels, spectra: Spectra) -> NDArray[np.uint16]:
+        analysis, calibration = self._analysis, self._analysis.header.calibration
+        has_no_spectrum = np.isnan(spectra.variance)
+        is_flat = (levels.lowest == levels.highest) & np.isfinite(levels.lowest)
+        is_non_finite = ~(np.isfinite(levels.lowest) & np.isfinite(levels.highest))
+        found: dict[ChannelFlag, Any] = {
+            ChannelFlag.CLIPPED: _is_clipped(samples, levels) & ~has_no_spectrum,
+            ChannelFlag.MARKED_BAD: analysis.marked_bad,
+        }
+        if calibration is not None:
+            mean_level = ecei.mean_level(levels, calibration)
+            is_non_finite |= ~is_flat & ((mean_level == 0) | np.isnan(mean_level))  # no dT/T
+            found[ChannelFlag.LOW_SIGNAL] = ecei.has_low_signal(samples, levels, calibration)
+            found[ChannelFlag.SATURATED] = ecei.is_saturated(levels, calibration)
+        if any(statistic.full_scale is None for statistic in analysis.statistics):
+            scale = analysis.extent.power_scale
+            found[ChannelFlag.POWER_OUT_OF_RANGE] = is_out_of_range(spectra.auto_power, scale)
+        found[ChannelFlag.NON_FINITE] = is_non_finite
+        found[ChannelFlag.FLAT] = has_no_spectrum & ~is_non_finite
+
+        flags = np.zeros(len(samples), np.uint16)
+        for flag, channels in found.items():
+            flags[channels] |= flag.value
+        return flags
+
+
+def _is_clipped(samples: Samples, levels: Levels) -> NDArray[np.bool_]:
+    """Samples pile up on one extreme, and stay there: a sampled sine also returns to its peak."""
+    clipped = np.asarray(levels.n_at_extreme >= _CLIPPED_FRACTION * samples.shape[1])
+    for channel in np.flatnonzero(clipped):
+        row = samples[channel]
+        stays = row[1:-1][(row[1:-1] == row[:-2]) & (row[1:-1] == row[2:])]
+        clipped[channel] = np.isin(stays, (row.min(), row.max())).any()
+    return clipped

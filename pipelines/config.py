@@ -1,0 +1,197 @@
+"""The configuration: one typed model, shared by the command line and Python."""
+
+import difflib
+import math
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    field_validator,
+    model_validator,
+)
+
+from intershot.kernels.statistics import statistic_names
+
+
+def suggest(word: str, known: list[str]) -> str:
+    """A sentence to append to an error about `word`, or nothing if no known word is near."""
+    by_folded = {name.casefold(): name for name in known}
+    nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1)
+    return f" Did you mean '{by_folded[nearest[0]]}'?" if nearest else ""
+
+
+def expand_path(path: str | os.PathLike[str]) -> str:
+    return os.path.expandvars(os.path.expanduser(path))  # noqa: PTH111  (Path would spoil a URL)
+
+
+def _as_names(value: Any) -> Any:
+    """Take `a,b`, `[a,b]` and bare numbers too: a shell strips the quotes from a TOML list."""
+    if isinstance(value, str):
+        return [name.strip() for name in value.strip("[]").split(",") if name.strip()]
+    if isinstance(value, int):
+        value = [value]
+    if isinstance(value, list | tuple):
+        return [str(name) if type(name) is int else name for name in value]
+    return value
+
+
+def _as_path_text(value: Any) -> Any:
+    return expand_path(value) if isinstance(value, str | Path) else value
+
+
+def _lower(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("it should be a number")
+    return value
+
+
+def _as_two(value: Any) -> Any:
+    if not isinstance(value, list | tuple) or len(value) != 2:
+        raise ValueError("it should be two numbers: [start, end]")
+    return value
+
+
+def _ascending(interval: tuple[float, float]) -> tuple[float, float]:
+    if not interval[0] < interval[1]:
+        raise ValueError("the start should be below the end")
+    return interval
+
+
+Integer = Annotated[int, BeforeValidator(_not_boolean)]
+Number = Annotated[float, BeforeValidator(_not_boolean), Field(allow_inf_nan=False)]
+Interval = Annotated[tuple[Number, Number], BeforeValidator(_as_two), AfterValidator(_ascending)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
+SomeNames = Annotated[Names, Field(min_length=1)]
+PathText = Annotated[str, BeforeValidator(_as_path_text), Field(min_length=1)]
+_ANY_CASE = BeforeValidator(_lower)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class SourceConfig(Section):
+    path: PathText | None = None
+    chunk_size: Integer = Field(10_000, ge=1)
+    channels: SomeNames | None = None
+    bad_channels: Names = ()
+    time_range: Interval | None = None
+    variable: str | None = None
+    time_axis: Literal[0, 1] | None = None
+    sample_rate: Annotated[Number, Field(gt=0)] | None = None
+    dark_window: Interval | None = None
+    shot: Annotated[Integer, Field(ge=0)] | None = None
+
+
+class StftConfig(Section):
+    nfft: Integer = Field(512, ge=2)
+    overlap: Number = Field(0.5, ge=0, lt=1)
+    window: Annotated[str | tuple[str | float, ...], _ANY_CASE] = "hann"
+    detrend: Annotated[Literal["constant", "linear", "none"], _ANY_CASE] = "constant"
+
+    @property
+    def hop(self) -> int:
+        return self.nfft - math.floor(self.overlap * self.nfft)
+
+
+class PairLists(Section):
+    """Every `ref` channel with every `cmp` channel."""
+
+    ref: SomeNames
+    cmp: SomeNames
+
+
+class AnalysisConfig(Section):
+    statistics: Names = ("cross_power", "coherence", "cross_phase", "cross_correlation")
+    pairs: Literal["all", "neighbours"] | PairLists = "all"
+    frequency_range: Interval | None = None
+    max_lag: Annotated[Number, Field(ge=0)] | None = None
+    backend: Annotated[Literal["cpu"], _ANY_CASE] = "cpu"
+
+    @field_validator("statistics")
+    @classmethod
+    def _known_statistics(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        known = statistic_names()
+        # auto_power is always stored, so asking for it changes nothing.
+        wanted = [name.lower() for name in names if name.lower() != "auto_power"]
+        for name in wanted:
+            if name not in known:
+                raise ValueError(
+                    f"'{name}' is not one of {', '.join(known)}.{suggest(name, known)}"
+                )
+        return tuple(dict.fromkeys(wanted))
+
+    @field_validator("pairs", mode="before")
+    @classmethod
+    def _one_form_of_pairs(cls, value: Any) -> Any:
+        """Choose the union's member here, so that a mistake gets one message and not two."""
+        if isinstance(value, dict | PairLists):
+            return PairLists.model_validate(value)
+        if _lower(value) in ("all", "neighbours", "neighbors"):
+            return "all" if _lower(value) == "all" else "neighbours"
+        raise ValueError('it should be "all", "neighbours" or {ref = [...], cmp = [...]}')
+
+
+class StoreConfig(Section):
+    path: PathText | None = None
+
+
+class ClusterConfig(Section):
+    kind: Annotated[Literal["local"], _ANY_CASE] = "local"
+    workers: Annotated[Integer, Field(ge=1)] | None = None
+    dashboard_address: str | None = None
+    retries: Integer = Field(2, ge=0)
+    timeout: Number = Field(600.0, gt=0)
+
+    @field_validator("dashboard_address")
+    @classmethod
+    def _host_and_port(cls, address: str | None) -> str | None:
+        match = re.fullmatch(r"[\w.-]+:(\d+)", address or "")
+        if address is not None and not (match and int(match[1]) < 2**16):
+            raise ValueError("it should be HOST:PORT, such as 127.0.0.1:8787")
+        return address
+
+
+class Config(Section):
+    """Every setting of a run. docs/configuration.md describes them."""
+
+    source: SourceConfig = SourceConfig()
+    stft: StftConfig = StftConfig()
+    analysis: AnalysisConfig = AnalysisConfig()
+    store: StoreConfig = StoreConfig()
+    cluster: ClusterConfig = ClusterConfig()
+
+    @model_validator(mode="after")
+    def _chunks_hold_two_segments(self) -> Self:
+        least = self.stft.nfft + self.stft.hop
+        if self.source.chunk_size < least:
+            raise ValueError(
+                f"source.chunk_size ({self.source.chunk_size}) must hold two segments of "
+                f"stft.nfft ({self.stft.nfft}): raise it to at least {least}, or lower stft.nfft"
+            )
+        return self
+
+
+def defining_settings(config: Config) -> dict[str, Any]:
+    """The settings that change a store's numbers, by dotted key."""
+    sections = config.model_dump(mode="json", exclude={"store", "cluster"})
+    settings = {
+        f"{section}.{key}": value
+        for section, values in sections.items()
+        for key, value in values.items()
+    }
+    del settings["source.path"], settings["analysis.backend"]
+    for unordered in ("source.channels", "source.bad_channels", "analysis.statistics"):
+        settings[unordered] = settings[unordered] and sorted(settings[unordered])
+    return settings

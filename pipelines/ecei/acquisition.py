@@ -1,0 +1,151 @@
+"""A shot's ECEI attributes, turned into a time base, a dark window and positions."""
+
+import itertools
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from intershot.kernels.arrays import Float64
+from intershot.pipelines.attributes import as_numbers, as_text
+from intershot.pipelines.config import SourceConfig
+from intershot.pipelines.ecei.grid import Cell, channel_name
+from intershot.pipelines.ecei.optics import Tuning, channel_positions
+from intershot.pipelines.errors import InputError
+from intershot.pipelines.recording import Recording
+from intershot.pipelines.source import Header, Samples
+from intershot.pipelines.timeline import Span, time_extent
+
+SYNTHETIC_ATTRIBUTE = "Synthetic"
+
+_TUNING_ATTRIBUTES = ("TFcurrent", "LoFreq", "LensFocus", "LensZoom")
+_HARMONICS = {"O": 1, "X": 2}
+_MIN_PULSE_SAMPLES = 100
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How one file format scales the same attributes and samples."""
+
+    name: str
+    hz_per_rate_unit: float
+    amps_per_current_unit: float
+    volts_per_count: float
+
+
+def ecei_recording(
+    config: SourceConfig,
+    layout: Layout,
+    attributes: Mapping[str, Any],
+    *,
+    device: str,
+    cells: Sequence[Cell],
+    dtype: np.dtype[Any],
+    n_samples: int,
+    read: Callable[[Sequence[int], int, int], Samples],
+) -> Recording:
+    path = Path(str(config.path))
+    if n_samples == 0:
+        raise InputError(f"{path} holds no samples.")
+    sample_rate = config.sample_rate or _number(attributes, "SampleRate") * layout.hz_per_rate_unit
+    if not 0 < sample_rate < math.inf:
+        raise InputError(f"{path} has no usable SampleRate attribute: set source.sample_rate (Hz).")
+    trigger = as_numbers(attributes.get("TriggerTime"))
+    spans = trigger_spans(trigger, sample_rate, n_samples, path)
+    start, end = time_extent(spans, sample_rate)
+    dark_window = (start + 0.001, start + 0.011) if start < 0 else (end - 0.01, end)
+
+    is_synthetic = SYNTHETIC_ATTRIBUTE in attributes
+    shot = config.shot if config.shot is not None or is_synthetic else _shot_in_name(path)
+    positions, notes = _locate(device, shot, cells, attributes, layout)
+    header = Header(
+        channels=tuple(channel_name(device, cell) for cell in cells),
+        dtype=dtype,
+        sample_rate=sample_rate,
+        units="V" if layout.volts_per_count == 1 else "count",
+        positions=positions,
+        description={
+            "layout": layout.name,
+            "device": device,
+            "shot": shot,
+            "synthetic": is_synthetic,
+        },
+        notes=notes,
+    )
+    return Recording(path, header, spans, read, layout.volts_per_count, dark_window)
+
+
+def trigger_spans(
+    trigger: Sequence[float], sample_rate: float, n_samples: int, path: Path
+) -> list[Span]:
+    """Triples of (start, pulse length, end): recording is on for a pulse, then off for one."""
+    problem = InputError(
+        f"The TriggerTime attribute of {path} is {list(trigger) or 'missing'}; it should be "
+        "(start, end), or triples of (start, pulse length, end) that follow one another in time."
+    )
+    if not trigger or not np.isfinite(trigger).all():
+        raise problem
+    if len(trigger) <= 2:
+        return [Span(0, n_samples, trigger[0])]
+    if len(trigger) % 3 or min(trigger[1::3]) * sample_rate < _MIN_PULSE_SAMPLES:
+        raise problem
+    windows = np.reshape(trigger, (-1, 3))
+    windows[-1, 2] = math.inf  # the data ends where the samples end
+
+    spans: list[Span] = []
+    position = 0
+    for start, pulse, end in windows.tolist():
+        if spans and start < time_extent(spans, sample_rate)[1] - 0.5 / sample_rate:
+            raise problem
+        for t_start in (start + 2 * pulse * k for k in itertools.count()):
+            length = min(round(min(pulse, end - t_start) * sample_rate), n_samples - position)
+            if length <= 0:
+                break
+            spans.append(Span(position, position + length, t_start))
+            position += length
+    return spans
+
+
+def _number(attributes: Mapping[str, Any], name: str) -> float:
+    return next(iter(as_numbers(attributes.get(name))), math.nan)
+
+
+def _shot_in_name(path: Path) -> int | None:
+    match = re.search(r"(?:ECEI\.|KSTAR_)(\d{5,6})(?!\d)", path.name)
+    return int(match[1]) if match else None
+
+
+def _locate(
+    device: str,
+    shot: int | None,
+    cells: Sequence[Cell],
+    attributes: Mapping[str, Any],
+    layout: Layout,
+) -> tuple[Float64 | None, tuple[str, ...]]:
+    """The channels' positions, and what the user should know about them."""
+    values = {name: _number(attributes, name) for name in _TUNING_ATTRIBUTES}
+    mode = as_text(attributes.get("Mode", "X")).upper()
+    unusable = [name for name, value in values.items() if not math.isfinite(value)]
+    unusable += ["TFcurrent"] * (values["TFcurrent"] == 0) + ["Mode"] * (mode not in _HARMONICS)
+    if unusable:
+        return None, (f"Channel positions are not stored: no usable {', '.join(unusable)}.",)
+    tuning = Tuning(
+        tf_current_a=values["TFcurrent"] * layout.amps_per_current_unit,
+        harmonic=_HARMONICS[mode],
+        lo_frequency_ghz=values["LoFreq"],
+        lens_focus_mm=values["LensFocus"],
+        lens_zoom_mm=values["LensZoom"],
+    )
+    positions = channel_positions(device, shot, cells, tuning)
+    if positions is None:
+        return None, (f"Channel positions are not stored: device {device} has no known optics.",)
+    if shot is None and device not in ("L", "G") and SYNTHETIC_ATTRIBUTE not in attributes:
+        return positions, (
+            "The file's name has no shot number, so z assumes the optics of shots 12298 to "
+            "34999. For another campaign, set source.shot.",
+        )
+    return positions, ()

@@ -1,0 +1,21 @@
+"""The errors that users are meant to see: one paragraph, and no traceback."""
+
+
+class IntershotError(Exception):
+    """The base of every error that Intershot raises on purpose."""
+
+
+class InputError(IntershotError, ValueError):
+    """The input, the configuration or the output cannot be used. Nothing was changed."""
+
+
+class RunStoppedError(IntershotError):
+    """The run cannot go on. What is in the store stays valid, and resumes."""
+
+
+def describe(error: BaseException) -> str:
+    """An error on one line, with its type unless the message is ours."""
+    text = " ".join(str(error).split())
+    if isinstance(error, IntershotError):
+        return text
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__

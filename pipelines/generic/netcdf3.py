@@ -1,0 +1,44 @@
+"""Classic NetCDF."""
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from intershot.pipelines.errors import InputError
+from intershot.pipelines.generic.variable import Variable, starts_with
+
+
+def is_netcdf3(path: Path) -> bool:
+    return starts_with(path, b"CDF")
+
+
+@contextmanager
+def open_netcdf3(path: Path) -> Iterator[dict[str, Variable]]:
+    from scipy.io import netcdf_file  # slow to import, and seldom needed
+
+    if starts_with(path, b"CDF\x05"):
+        raise InputError(f"{path} is NetCDF's CDF-5 variant: convert it with `nccopy -k nc4`.")
+
+    def read(name: str, index: tuple[slice, ...]) -> NDArray[Any]:
+        # Mapped anew for every piece, or the pages read so far would add up in memory.
+        with path.open("rb") as stream, netcdf_file(stream, mmap=True) as file:
+            values: NDArray[Any] = file.variables[name].data[index].copy()
+        return values
+
+    with path.open("rb") as stream, netcdf_file(stream, mmap=True) as file:
+        variables = {
+            name: Variable(
+                name,
+                item.shape,
+                item.data.dtype,
+                functools.partial(read, name),
+                item.dimensions,
+                dict(item._attributes),
+            )
+            for name, item in file.variables.items()
+        }
+    yield variables

@@ -1,0 +1,81 @@
+"""A named array in a file, whatever the container."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from intershot.pipelines.attributes import as_numbers, as_text
+
+
+@dataclass(frozen=True)
+class Variable:
+    name: str
+    shape: tuple[int, ...]
+    stored_dtype: np.dtype[Any]
+    read_stored: Callable[[tuple[slice, ...]], NDArray[Any]]
+    dimensions: tuple[str | None, ...] = ()
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def units(self) -> str:
+        return as_text(self.attributes.get("units", ""))
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type that `read` gives: the stored one, unless CF attributes ask for decoding."""
+        if self.stored_dtype.kind not in "iuf":
+            return self.stored_dtype
+        if self._numbers("scale_factor", "add_offset"):
+            return np.dtype(np.float64)
+        if self._fill_values:
+            return np.result_type(self._unpacked_dtype, np.float32)
+        return self._unpacked_dtype
+
+    def read(self, *index: slice) -> NDArray[Any]:
+        """Read a part, or all. CF packing is undone, and fill values become NaN."""
+        stored = np.asarray(self.read_stored(index or (slice(None),) * len(self.shape)))
+        if stored.dtype.kind not in "iuf":
+            return stored
+        values = stored.astype(self._unpacked_dtype, copy=False).astype(self.dtype, copy=False)
+        for fill_value in self._fill_values:
+            values = np.where(stored == stored.dtype.type(fill_value), np.nan, values)
+        for scale in self._numbers("scale_factor"):
+            values = values * scale
+        for offset in self._numbers("add_offset"):
+            values = values + offset
+        return values
+
+    @property
+    def _unpacked_dtype(self) -> np.dtype[Any]:
+        unsigned = as_text(self.attributes.get("_Unsigned", "")).lower() == "true"
+        if unsigned and self.stored_dtype.kind == "i":
+            return np.dtype(f"u{self.stored_dtype.itemsize}")
+        return self.stored_dtype
+
+    @property
+    def _fill_values(self) -> list[Any]:
+        """Those that the stored type can hold, apart from NaN."""
+        values = [
+            value
+            for name in ("_FillValue", "missing_value")
+            for value in np.ravel(self.attributes.get(name, []))
+            if isinstance(value, np.number) and not np.isnan(value)
+        ]
+        if self.stored_dtype.kind == "f":
+            return values
+        limits = np.iinfo(self.stored_dtype)
+        return [value for value in values if limits.min <= value.item() <= limits.max]
+
+    def _numbers(self, *names: str) -> list[float]:
+        return [number for name in names for number in as_numbers(self.attributes.get(name))]
+
+
+def starts_with(path: Path, signature: bytes) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(signature)) == signature

@@ -1,0 +1,46 @@
+"""Zarr groups, versions 2 and 3."""
+
+import base64
+import struct
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import zarr
+
+from intershot.pipelines.generic.variable import Variable
+
+
+def is_zarr(path: Path) -> bool:
+    return (path / "zarr.json").is_file() or (path / ".zgroup").is_file()
+
+
+@contextmanager
+def open_zarr(path: Path) -> Iterator[dict[str, Variable]]:
+    with warnings.catch_warnings():
+        # Stray files and string types outside the standard are of no concern to a reader.
+        warnings.simplefilter("ignore", UserWarning)
+        warnings.simplefilter("ignore", FutureWarning)
+        members = zarr.open_group(path, mode="r", use_consolidated=False).members(max_depth=None)
+    yield {name: _variable(name, item) for name, item in members if isinstance(item, zarr.Array)}
+
+
+def _variable(name: str, array: Any) -> Variable:
+    attributes = dict(array.attrs)
+    if array.metadata.zarr_format == 3:
+        dimensions = array.metadata.dimension_names or ()
+        if isinstance(attributes.get("_FillValue"), str) and array.dtype.kind == "f":
+            # xarray keeps a float's fill value as the base64 of a double.
+            (attributes["_FillValue"],) = struct.unpack(
+                "<d", base64.b64decode(attributes["_FillValue"])
+            )
+    else:
+        dimensions = attributes.get("_ARRAY_DIMENSIONS", ())
+        # In version 2, xarray keeps it in Zarr's own field, where 0 is only Zarr's default.
+        if dimensions and array.fill_value:
+            attributes.setdefault("_FillValue", array.fill_value)
+    return Variable(
+        name, array.shape, array.dtype, array.__getitem__, tuple(dimensions), attributes
+    )

@@ -1,0 +1,142 @@
+"""The Source for anything at rest: selects channels and times, and cuts chunks."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from intershot.pipelines.channels import find_channels
+from intershot.pipelines.config import SourceConfig
+from intershot.pipelines.ecei.calibration import measure_dark
+from intershot.pipelines.errors import InputError, describe
+from intershot.pipelines.source import Calibration, Chunk, Gap, Header, Samples
+from intershot.pipelines.status import ChunkStatus
+from intershot.pipelines.timeline import Span, cut_chunks, time_extent, within
+
+_MAX_CHUNKS = 1_000_000
+_MAX_DARK_VALUES = 2**26
+
+
+class SamplesAbsentError(Exception):
+    """Raised by a `Recording.read` for samples that were never recorded."""
+
+
+@dataclass(frozen=True)
+class Recording:
+    """A file's whole content, before any selection. A reader's only job is to make one."""
+
+    path: Path
+    header: Header
+    spans: Sequence[Span]
+    read: Callable[[Sequence[int], int, int], Samples]
+    """(ascending channel rows, start, stop) to their samples."""
+    volts_per_count: float | None = None
+    """Set, with `dark_window`, for ECEI data that has yet to be calibrated."""
+    dark_window: tuple[float, float] | None = None
+
+
+class RecordedSource:
+    def __init__(self, recording: Recording, config: SourceConfig) -> None:
+        self._recording = recording
+        whole = recording.header
+        _check_content(recording)
+        self._rows = list(range(len(whole.channels)))
+        if config.channels is not None:
+            self._rows = sorted(find_channels(config.channels, whole.channels, "source.channels"))
+        # Checked here, where channels that were left out are still known.
+        find_channels(config.bad_channels, whole.channels, "source.bad_channels")
+
+        kept = recording.spans
+        if config.time_range is not None:
+            kept = self._within(config.time_range, "source.time_range")
+        if sum(span.n_samples for span in kept) > _MAX_CHUNKS * config.chunk_size:
+            raise InputError(
+                f"{recording.path} would make over {_MAX_CHUNKS:,} chunks: "
+                "raise source.chunk_size, or select a source.time_range."
+            )
+        self.spans = cut_chunks(kept, config.chunk_size, whole.sample_rate)
+        self.revision = _revision(recording.path)
+        self.header = replace(
+            whole,
+            channels=tuple(whole.channels[row] for row in self._rows),
+            dtype=whole.dtype.newbyteorder("="),
+            positions=None if whole.positions is None else whole.positions[:, self._rows],
+            calibration=self._calibration(config),
+        )
+
+    def chunks(self, indices: Iterable[int]) -> Iterator[Chunk | Gap]:
+        for index in indices:
+            try:
+                samples = self._read(self.spans[index])
+            except SamplesAbsentError as error:
+                yield Gap(index, ChunkStatus.MISSING, str(error))
+            except Exception as error:  # noqa: BLE001  (each format's library has its own)
+                reason = f"cannot be read from {self._recording.path}: {describe(error)}"
+                yield Gap(index, ChunkStatus.FAILED, reason)
+            else:
+                yield Chunk(index, samples)
+
+    def _read(self, span: Span) -> Samples:
+        samples = self._recording.read(self._rows, span.start, span.stop)
+        if samples.shape != (len(self._rows), span.n_samples):
+            raise OSError(f"{span.n_samples} samples were asked for, and {samples.shape} came")
+        return np.ascontiguousarray(samples, self._recording.header.dtype.newbyteorder("="))
+
+    def _within(self, interval: tuple[float, float], name: str) -> list[Span]:
+        spans, sample_rate = self._recording.spans, self._recording.header.sample_rate
+        if kept := within(spans, interval, sample_rate):
+            return kept
+        start, end = time_extent(spans, sample_rate)
+        raise InputError(
+            f"{name} [{interval[0]:g}, {interval[1]:g}] s holds no sample of "
+            f"{self._recording.path}, which covers {start:g} to {end:g} s."
+        )
+
+    def _calibration(self, config: SourceConfig) -> Calibration | None:
+        recording = self._recording
+        window = config.dark_window or recording.dark_window
+        known = recording.header.calibration
+        if known is not None:
+            scale = known.volts_per_count[self._rows]
+            if window is None:
+                return Calibration(
+                    scale, known.dark_level[self._rows], known.dark_noise[self._rows]
+                )
+        elif recording.volts_per_count is not None:
+            scale = np.full(len(self._rows), recording.volts_per_count)
+        elif window is not None:
+            raise InputError(f"source.dark_window is for ECEI data, which {recording.path} is not.")
+        else:
+            return None
+        assert window is not None
+        spans = self._within(window, "The dark window (source.dark_window)")
+        if sum(span.n_samples for span in spans) * len(self._rows) > _MAX_DARK_VALUES:
+            raise InputError("source.dark_window is too long to hold in memory; 10 ms is usual.")
+        try:
+            return measure_dark(np.hstack([self._read(span) for span in spans]), scale)
+        except SamplesAbsentError as error:
+            raise InputError(f"The dark window (source.dark_window) {error}.") from None
+
+
+def _check_content(recording: Recording) -> None:
+    header, path = recording.header, recording.path
+    if header.dtype.kind not in "iuf" or header.dtype.itemsize > 8:
+        kind = "complex" if header.dtype.kind == "c" else f"of type {header.dtype}"
+        raise InputError(f"The samples of {path} are {kind}; they must be real numbers.")
+    if not header.channels or not any(span.n_samples for span in recording.spans):
+        raise InputError(f"{path} holds no samples.")
+
+
+def _revision(path: Path) -> str:
+    """A digest of sizes and modification times: cheap, and wrong only on the safe side."""
+    digest = hashlib.sha256()
+    for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
+        try:
+            status = file.stat()
+        except FileNotFoundError:  # a store that is being written has files that come and go
+            continue
+        name = file.relative_to(path)
+        digest.update(f"{name}:{status.st_size}:{status.st_mtime_ns}:{status.st_ino};".encode())
+    return digest.hexdigest()[:32]

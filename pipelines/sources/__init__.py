@@ -1,0 +1,60 @@
+"""The inputs that Intershot reads. Each public module here is one, and defines:
+
+- `recognises(location) -> bool`, from the content and never from the name;
+- `open_source(config)`, a context manager that gives a `Source`.
+
+`generic` is asked last, since the others are special cases of the formats that it reads.
+"""
+
+import importlib
+import pkgutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from intershot.pipelines.errors import InputError, IntershotError, describe
+
+if TYPE_CHECKING:
+    from intershot.pipelines.config import SourceConfig
+    from intershot.pipelines.source import Source
+
+
+@contextmanager
+def open_source(config: "SourceConfig") -> Iterator["Source"]:
+    """Open `config.path`, or raise an InputError that says why it cannot be read."""
+    location = str(config.path)
+    names = [module.name for module in pkgutil.iter_modules(__path__) if module.name[0] != "_"]
+    with ExitStack() as stack:
+        try:
+            for name in sorted(names, key=lambda name: name == "generic"):
+                reader = importlib.import_module(f"{__name__}.{name}")
+                if reader.recognises(location):
+                    source = stack.enter_context(reader.open_source(config))
+                    break
+            else:
+                raise InputError(_why_unreadable(location))
+        except IntershotError:
+            raise
+        except Exception as error:  # each format's library reports damage in its own way
+            cause = "" if isinstance(error, PermissionError) else " It may be truncated or damaged."
+            raise InputError(f"Cannot read {location}: {describe(error)}.{cause}") from error
+        yield source
+
+
+def _why_unreadable(location: str) -> str:
+    path = Path(location)
+    if "://" in location:
+        return f"No source reads {location}: the input must be a file or a folder."
+    if not path.exists():
+        return f"The input {location} does not exist."
+    if path.is_dir():
+        return f"The input {location} is a folder, but not a Zarr group or an ADIOS2 BP file."
+    if not path.is_file():
+        return f"The input {location} is not a regular file."
+    if path.stat().st_size == 0:
+        return f"The input {location} is empty."
+    return (
+        f"The input {location} is in no format that Intershot reads: KSTAR HDF5, NetCDF, HDF5, "
+        "Zarr, NPZ, ADIOS2 BP or an Intershot store."
+    )

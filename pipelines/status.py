@@ -1,0 +1,34 @@
+"""The codes of the store's `chunk_status` and `channel_flags`. They never change meaning."""
+
+import enum
+
+
+class ChunkStatus(enum.IntEnum):
+    PENDING = 0
+    DONE = 1
+    MISSING = 2
+    FAILED = 3
+    SKIPPED = 4
+    RECEIVED = 5
+    TOO_SHORT = 6
+
+    @property
+    def is_settled(self) -> bool:
+        """Nothing is left to do for such a chunk."""
+        return self in (ChunkStatus.DONE, ChunkStatus.SKIPPED, ChunkStatus.TOO_SHORT)
+
+    @property
+    def has_signal(self) -> bool:
+        """Its raw samples are durable in the store. A failed chunk's may be the cause."""
+        return self.is_settled or self is ChunkStatus.RECEIVED
+
+
+class ChannelFlag(enum.IntEnum):
+    FLAT = 1
+    NON_FINITE = 2
+    LOW_SIGNAL = 4
+    SATURATED = 8
+    CLIPPED = 16
+    MARKED_BAD = 32
+    POWER_OUT_OF_RANGE = 64
+    NOT_EVALUATED = 2**15

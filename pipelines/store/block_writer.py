@@ -1,0 +1,90 @@
+"""Write one file of a Zarr array, a shard or a plain chunk, straight from memory.
+
+zarr-python never calls fsync, and it and TensorStore both copy a shard before they write it,
+which costs about as much as computing it. Our arrays are uncompressed, so a shard is only its
+rows, their checksums and an index. All reading and all array metadata are left to zarr-python.
+"""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import google_crc32c
+import numpy as np
+from numpy.typing import NDArray
+
+from intershot.pipelines.errors import RunStoppedError
+from intershot.pipelines.store.durable import write_durably
+
+_KEY_ENCODING = {"name": "default", "configuration": {"separator": "."}}
+_CODECS = ["bytes", "crc32c"]
+
+
+def checksum(values: NDArray[Any]) -> int:
+    """CRC-32C of the values in C order, little-endian."""
+    return int(google_crc32c.value(_as_bytes(values)))
+
+
+class BlockWriter:
+    def __init__(self, array: Path, staging: Path) -> None:
+        metadata = json.loads((array / "zarr.json").read_bytes())
+        self._array, self._staging = array, staging
+        self._shape = tuple(metadata["shape"])
+        self._dtype = np.dtype(metadata["data_type"])
+        self._fill_value = self._dtype.type(metadata["fill_value"])
+        self.block_shape = tuple(metadata["chunk_grid"]["configuration"]["chunk_shape"])
+
+        codecs, self._inner_rows = metadata["codecs"], 0
+        is_ours = metadata["chunk_key_encoding"] == _KEY_ENCODING
+        if codecs[0]["name"] == "sharding_indexed":
+            sharding = codecs[0]["configuration"]
+            codecs, inner_shape = sharding["codecs"], sharding["chunk_shape"]
+            self._inner_rows = inner_shape[1]
+            is_ours &= self.block_shape[0] == 1 and tuple(inner_shape[2:]) == self.block_shape[2:]
+            is_ours &= sharding.get("index_location", "end") == "end"
+        if not is_ours or [codec["name"] for codec in codecs] != _CODECS:
+            raise RunStoppedError(
+                f"{array} was rewritten in a layout that Intershot cannot add to."
+            )
+
+    def write(self, position: tuple[int, ...], values: NDArray[Any]) -> None:
+        """Write the block at `position` on the leading axes, padded with the fill value."""
+        position += (0,) * (len(self._shape) - len(position))
+        for place, step, count, size in zip(
+            position, self.block_shape, values.shape, self._shape, strict=True
+        ):
+            if not (0 < count <= step and 0 <= place * step <= size - count):
+                raise IndexError(
+                    f"block {position} of shape {values.shape} is outside {self._array}"
+                )
+        values = values.astype(self._dtype, casting="equiv", copy=False)
+        pieces = self._shard(values) if self._inner_rows else self._chunk(values, self.block_shape)
+        key = ".".join(map(str, ("c", *position)))
+        write_durably(self._array / key, pieces, self._staging)
+
+    def _chunk(self, values: NDArray[Any], shape: tuple[int, ...]) -> Iterator[Any]:
+        if values.shape != shape:
+            padding = [(0, size - count) for size, count in zip(shape, values.shape, strict=True)]
+            values = np.pad(values, padding, constant_values=self._fill_value)
+        return _with_checksum(values)
+
+    def _shard(self, values: NDArray[Any]) -> Iterator[Any]:
+        rows = self._inner_rows
+        inner_shape = (1, rows, *self.block_shape[2:])
+        n_bytes = int(np.prod(inner_shape)) * self._dtype.itemsize + 4
+        index = np.full((self.block_shape[1] // rows, 2), np.iinfo(np.uint64).max, np.uint64)
+        for inner, start in enumerate(range(0, values.shape[1], rows)):
+            index[inner] = inner * n_bytes, n_bytes
+            yield from self._chunk(values[:, start : start + rows], inner_shape)
+        yield from _with_checksum(index)
+
+
+def _as_bytes(values: NDArray[Any]) -> Any:
+    return np.ascontiguousarray(values, values.dtype.newbyteorder("<")).reshape(-1).view(np.uint8)
+
+
+def _with_checksum(values: NDArray[Any]) -> Iterator[Any]:
+    encoded = _as_bytes(values)
+    yield encoded.data
+    yield checksum(encoded).to_bytes(4, "little")

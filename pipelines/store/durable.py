@@ -1,0 +1,56 @@
+"""Files that appear whole or not at all, and that survive a power cut once they have."""
+
+import errno
+import os
+import secrets
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from intershot.pipelines.errors import RunStoppedError
+
+_OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def write_durably(target: Path, pieces: Iterable[Any], staging: Path) -> None:
+    """Write the buffers `pieces` in `staging`, then move the file into place.
+
+    A writer whose staging folder was taken away can change nothing: that is how a run that
+    lost its claim, or a replaced actor, is kept out of the store.
+    """
+    draft = staging / secrets.token_hex(8)
+    try:
+        with draft.open("xb") as file:
+            file.writelines(pieces)
+            file.flush()
+            os.fdatasync(file.fileno())
+        draft.replace(target)
+    except BaseException:
+        draft.unlink(missing_ok=True)
+        raise
+    sync(target.parent)
+
+
+def sync(path: Path) -> None:
+    """Flush a file, or a folder's list of names."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # some file systems have no way to flush a folder
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def is_out_of_space(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in _OUT_OF_SPACE
+
+
+def write_failure(store: Path, error: OSError) -> RunStoppedError:
+    if is_out_of_space(error):
+        return RunStoppedError(
+            f"The disk or the quota is full: writing to {store} failed ({error.strerror}). "
+            "Free some space before you resume."
+        )
+    return RunStoppedError(f"Writing to {store} failed: {error}.")

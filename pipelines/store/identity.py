@@ -1,0 +1,84 @@
+"""Whether a store belongs to this input and these settings, so that a run may resume it."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from intershot.pipelines.config import Config, defining_settings
+from intershot.pipelines.errors import InputError
+from intershot.pipelines.source import Gap, Source
+from intershot.pipelines.store.block_writer import checksum
+from intershot.pipelines.store.reading import Store
+
+_REMEDY = "Choose another output, or replace this one with --overwrite."
+
+
+def source_record(source: Source, location: str) -> dict[str, Any]:
+    """The store's `source` attribute."""
+    return {
+        "path": location,
+        "identity": _identity(source),
+        "revision": source.revision,
+        "description": source.header.description,
+    }
+
+
+def check_same_run(
+    store: Store, config: Config, source: Source, say: Callable[[str], None]
+) -> None:
+    """Raise an InputError unless resuming would give what a fresh run gives.
+
+    An input that was moved, copied or touched is the same input if its samples are.
+    """
+    before, now = defining_settings(store.config), defining_settings(config)
+    changes = [
+        f"{key} was {json.dumps(before[key])} and is now {json.dumps(now[key])}"
+        for key in now
+        if before[key] != now[key]
+    ]
+    if changes:
+        raise InputError(
+            f"{store.path} was made with other settings: {'; '.join(changes)}. {_REMEDY}"
+        )
+
+    recorded = store.attributes["source"]
+    origin = f"{store.path} was made from another input ({recorded['path']}, as it was then)"
+    if recorded["identity"] != _identity(source):
+        raise InputError(f"{origin}: the channels, times or calibration differ. {_REMEDY}")
+    if recorded["revision"] == source.revision:
+        return
+    stored = [index for index, status in enumerate(store.statuses()) if status.has_signal]
+    say(
+        f"The input was moved or modified: comparing it with the {len(stored)} chunks in the store."
+    )
+    checksums = store.read("signal_crc32c")
+    for item in source.chunks(stored):
+        if isinstance(item, Gap):
+            raise InputError(f"{origin}: chunk {item.index} {item.reason}. {_REMEDY}")
+        if checksum(item.samples) != checksums[item.index]:
+            raise InputError(f"{origin}: the samples of chunk {item.index} differ. {_REMEDY}")
+
+
+def check_unchanged(store: Store, source: Source) -> None:
+    if store.attributes["source"]["identity"] != _identity(source):
+        raise InputError("The input changed while the run was using it.")
+
+
+def _identity(source: Source) -> str:
+    """A digest of everything but the samples, which the chunks' checksums cover."""
+    header = source.header
+    # Derived values are rounded, since their last digits may differ between machines.
+    derived = [] if header.positions is None else [header.positions]
+    if header.calibration is not None:
+        derived += [header.calibration.volts_per_count, header.calibration.dark_level]
+    facts = [
+        header.channels,
+        header.dtype.name,
+        header.sample_rate,
+        [(span.t_start, span.n_samples) for span in source.spans],
+        [[f"{value:.7g}" for value in np.ravel(values)] for values in derived],
+    ]
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]

@@ -1,0 +1,114 @@
+"""Open a store by its arrays, for the pipeline's own use. Users open it with xarray."""
+
+import json
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+from numpy.typing import NDArray
+
+from intershot.pipelines.config import Config
+from intershot.pipelines.errors import InputError, describe
+from intershot.pipelines.source import Calibration, Header, Samples
+from intershot.pipelines.status import ChunkStatus
+from intershot.pipelines.store.block_writer import checksum
+
+FORMAT = "intershot"
+FORMAT_VERSION = 1
+
+
+def is_store(path: Path) -> bool:
+    """Whether `path` is an Intershot store of any version."""
+    return _read_root(path) is not None
+
+
+class Store:
+    def __init__(self, path: Path) -> None:
+        root = _read_root(path)
+        if root is None:
+            problem = "is not an Intershot store" if path.exists() else "does not exist"
+            raise InputError(f"{path} {problem}.")
+        self.path, self.root = path, root
+        self.attributes: dict[str, Any] = root["attributes"]
+        self._arrays: dict[str, Any] = {}
+        version = self.attributes.get("format_version")
+        if type(version) is not int or version > FORMAT_VERSION:
+            raise InputError(
+                f"{path} has format_version {version}, and this Intershot reads up to "
+                f"{FORMAT_VERSION}. Upgrade Intershot to open it."
+            )
+
+    def __contains__(self, name: str) -> bool:
+        return (self.path / name / "zarr.json").is_file()
+
+    @cached_property
+    def config(self) -> Config:
+        try:
+            return Config.model_validate(self.attributes["configuration"])
+        except (KeyError, ValueError) as error:
+            raise InputError(
+                f"{self.path} was made with settings that this Intershot does not know, perhaps "
+                f"by a newer one: {describe(error)}"
+            ) from error
+
+    @property
+    def power_scale(self) -> float:
+        return float(self.attributes["power_scale"])
+
+    def array(self, name: str) -> Any:
+        if name not in self._arrays:
+            try:
+                self._arrays[name] = zarr.open_array(self.path / name, mode="r", zarr_format=3)
+            except (OSError, ValueError) as error:
+                raise self._damage(name, error) from error
+        return self._arrays[name]
+
+    def read(self, name: str, index: Any = ...) -> NDArray[Any]:
+        array = self.array(name)
+        try:
+            return np.asarray(array[index])
+        except (OSError, ValueError) as error:
+            raise self._damage(name, error) from error
+
+    def statuses(self) -> list[ChunkStatus]:
+        return list(map(ChunkStatus, self.read("chunk_status").tolist()))
+
+    def read_signal(self, index: int, n_samples: int, expected_checksum: int) -> Samples:
+        samples = np.ascontiguousarray(self.read("signal", np.s_[index, :, :n_samples]))
+        if checksum(samples) != expected_checksum:
+            raise InputError(f"{self.path} is damaged: chunk {index} of signal fails its checksum.")
+        return samples
+
+    def header(self) -> Header:
+        signal = self.array("signal")
+        positions = np.stack([self.read("R"), self.read("z")]) if "R" in self else None
+        calibration = None
+        if self.attributes["normalisation"] != "none":
+            calibration = Calibration(
+                *map(self.read, ("volts_per_count", "dark_level", "dark_noise"))
+            )
+        return Header(
+            channels=tuple(self.read("channel").tolist()),
+            dtype=signal.dtype,
+            sample_rate=self.attributes["sample_rate"],
+            units=signal.attrs["units"],
+            positions=positions,
+            calibration=calibration,
+            description=self.attributes["source"]["description"],
+        )
+
+    def _damage(self, name: str, error: Exception) -> InputError:
+        return InputError(f"{self.path} is damaged: its {name} cannot be read ({describe(error)}).")
+
+
+def _read_root(path: Path) -> dict[str, Any] | None:
+    try:
+        root = json.loads((path / "zarr.json").read_bytes())
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
+        return None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    attributes = root.get("attributes") if isinstance(root, dict) else None
+    return root if isinstance(attributes, dict) and attributes.get("format") == FORMAT else None

@@ -1,0 +1,203 @@
+"""The store's arrays, as they follow from an analysis and a list of chunks."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from intershot.kernels.packing import PACKED_MAX, PACKED_NAN
+from intershot.kernels.statistic import Statistic
+from intershot.pipelines.analysis import Analysis
+from intershot.pipelines.source import Calibration, Header
+from intershot.pipelines.status import ChannelFlag, ChunkStatus
+from intershot.pipelines.timeline import Span
+
+_MAX_SHARD_PAIRS = 32_768
+# One shard of every statistic is in a worker's memory at a time.
+_MAX_GROUP_BYTES = 100_000_000
+# Small enough to read one pair over a whole shot quickly, large enough to write in few calls.
+_INNER_BYTES = 200_000
+# The actor rewrites a whole block of a small array to change one row of it.
+_SMALL_BLOCK_BYTES = 32_768
+_CHANNEL_PLANE = ("time", "channel")
+
+
+@dataclass(frozen=True)
+class ArraySpec:
+    name: str
+    dimensions: tuple[str, ...]
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    fill_value: Any
+    attributes: dict[str, Any]
+    block_shape: tuple[int, ...]
+    """What one file holds."""
+    inner_shape: tuple[int, ...] | None = None
+    """Set for a sharded array."""
+    values: NDArray[Any] | None = field(default=None, repr=False)
+    """Set for an array that is known before the run."""
+
+
+def array_specs(analysis: Analysis, spans: Sequence[Span]) -> list[ArraySpec]:
+    header, n_chunks = analysis.header, len(spans)
+    units = header.units if header.calibration is None else "1"
+    squared = "1" if units == "1" else f"{units}^2" if units.isalpha() else f"({units})^2"
+    power = f"{squared}/Hz"
+    per_channel = (n_chunks, len(header.channels))
+    not_evaluated = ChannelFlag.NOT_EVALUATED.value
+    specs = [
+        *_coordinates(analysis, spans),
+        *_statistics(analysis, n_chunks, power),
+        _per_channel_shards(
+            "auto_power", "frequency", (*per_channel, len(analysis.extent.frequencies)),
+            np.dtype(np.float64), _about("auto-power spectral density", power),
+        ),
+        _per_channel_shards(
+            "signal", "sample", (*per_channel, max(span.n_samples for span in spans)),
+            header.dtype, _about("samples as received; valid up to n_samples", header.units),
+        ),
+        _small("variance", per_channel, "f8", np.nan, _about("windowed variance", squared)),
+        _small("channel_flags", per_channel, "u2", not_evaluated, _flag_attributes()),
+        _small("n_segments", (n_chunks,), "i4", 0, _about("STFT segments in the chunk")),
+        _small("signal_crc32c", (n_chunks,), "u4", 0, _about("CRC-32C of the valid samples")),
+        _small("chunk_status", (n_chunks,), "i1", ChunkStatus.PENDING.value, _status_attributes()),
+    ]  # fmt: skip
+    if header.calibration is not None:
+        specs += _calibration(header.calibration, per_channel)
+    return specs
+
+
+def _about(long_name: str, units: str = "1") -> dict[str, Any]:
+    return {"long_name": long_name, "units": units}
+
+
+def _flag_attributes() -> dict[str, Any]:
+    return _about("channel health; 0 is healthy") | {
+        "flag_masks": [flag.value for flag in ChannelFlag],
+        "flag_meanings": " ".join(flag.name.lower() for flag in ChannelFlag),
+    }
+
+
+def _status_attributes() -> dict[str, Any]:
+    return _about("state of the chunk") | {
+        "flag_values": [status.value for status in ChunkStatus],
+        "flag_meanings": " ".join(status.name.lower() for status in ChunkStatus),
+    }
+
+
+def _coordinates(analysis: Analysis, spans: Sequence[Span]) -> list[ArraySpec]:
+    header, extent = analysis.header, analysis.extent
+    rate = header.sample_rate
+    t_start = np.array([span.t_start for span in spans], np.float64)
+    n_samples = np.array([span.n_samples for span in spans], np.int64)
+    frequencies = np.array(extent.frequencies) * rate / extent.nfft
+    names = np.array(header.channels, np.dtypes.StringDType())
+    return [
+        _known("time", "time", t_start + (n_samples - 1) / (2 * rate), "centre of the chunk", "s"),
+        _known("t_start", "time", t_start, "time of the chunk's first sample", "s"),
+        _known("n_samples", "time", n_samples, "samples in the chunk"),
+        _known("frequency", "frequency", frequencies, "frequency", "Hz"),
+        _known("lag", "lag", np.array(extent.lags) / rate, "time lag", "s"),
+        _known("channel", "channel", names, "channel"),
+        _known("ref", "pair", names[analysis.ref], "reference channel"),
+        _known("cmp", "pair", names[analysis.cmp], "compared channel"),
+        _known("stft_window", "stft_sample", analysis.segmenting.window, "STFT window"),
+        *_positions(header),
+    ]
+
+
+def _positions(header: Header) -> list[ArraySpec]:
+    if header.positions is None:
+        return []
+    return [
+        _known("R", "channel", header.positions[0], "major radius", "m"),
+        _known("z", "channel", header.positions[1], "height", "m"),
+    ]
+
+
+def _calibration(calibration: Calibration, per_channel: tuple[int, int]) -> list[ArraySpec]:
+    return [
+        _known("volts_per_count", "channel", calibration.volts_per_count, "unit of signal", "V"),
+        _known("dark_level", "channel", calibration.dark_level, "median in the dark window", "V"),
+        _known(
+            "dark_noise", "channel", calibration.dark_noise, "deviation in the dark window", "V"
+        ),
+        _small("mean_level", per_channel, "f8", np.nan, _about("mean above the dark level", "V")),
+    ]
+
+
+def _statistics(analysis: Analysis, n_chunks: int, power_units: str) -> list[ArraySpec]:
+    if not analysis.statistics:
+        return []
+    extent, n_pairs = analysis.extent, len(analysis.ref)
+    row_bytes = [item.length(extent) * item.dtype.itemsize for item in analysis.statistics]
+    # All statistics split the pairs alike, since they are computed together.
+    most = min(_MAX_SHARD_PAIRS, max(1, _MAX_GROUP_BYTES // sum(row_bytes)))
+    inner = _even_part(n_pairs, min(most, max(1, _INNER_BYTES // max(row_bytes))))
+    shard = inner * _even_part(math.ceil(n_pairs / inner), most // inner)
+    return [
+        ArraySpec(
+            statistic.name,
+            ("time", "pair", statistic.axis),
+            (n_chunks, n_pairs, statistic.length(extent)),
+            statistic.dtype,
+            np.nan if statistic.full_scale is None else PACKED_NAN,
+            _statistic_attributes(statistic, power_units, extent.power_scale),
+            block_shape=(1, shard, statistic.length(extent)),
+            inner_shape=(1, inner, statistic.length(extent)),
+        )
+        for statistic in analysis.statistics
+    ]
+
+
+def _statistic_attributes(
+    statistic: Statistic, power_units: str, power_scale: float
+) -> dict[str, Any]:
+    attributes = _about(statistic.long_name, statistic.units.format(power=power_units))
+    attributes["definition"] = statistic.definition
+    if statistic.full_scale is not None:
+        attributes |= {"scale_factor": statistic.full_scale / PACKED_MAX, "_FillValue": PACKED_NAN}
+    elif power_scale != 1:
+        attributes["scale_factor"] = power_scale
+    return attributes
+
+
+def _even_part(total: int, most: int) -> int:
+    """The size of the fewest equal parts, none above `most`, that cover `total`."""
+    return math.ceil(total / math.ceil(total / most))
+
+
+def _per_channel_shards(
+    name: str, axis: str, shape: tuple[int, int, int], dtype: np.dtype[Any], about: dict[str, Any]
+) -> ArraySpec:
+    _, n_channels, length = shape
+    inner = _even_part(n_channels, max(1, _INNER_BYTES // (length * dtype.itemsize)))
+    block_shape = (1, inner * math.ceil(n_channels / inner), length)
+    fill_value = np.nan if dtype.kind == "f" else 0
+    dimensions = (*_CHANNEL_PLANE, axis)
+    return ArraySpec(
+        name, dimensions, shape, dtype, fill_value, about, block_shape, (1, inner, length)
+    )
+
+
+def _small(
+    name: str, shape: tuple[int, ...], dtype: str, fill_value: Any, about: dict[str, Any]
+) -> ArraySpec:
+    row_bytes = math.prod(shape[1:]) * np.dtype(dtype).itemsize
+    block_shape = (min(shape[0], max(1, _SMALL_BLOCK_BYTES // row_bytes)), *shape[1:])
+    dimensions = _CHANNEL_PLANE[: len(shape)]
+    return ArraySpec(name, dimensions, shape, np.dtype(dtype), fill_value, about, block_shape)
+
+
+def _known(
+    name: str, dimension: str, values: ArrayLike, long_name: str, units: str = "1"
+) -> ArraySpec:
+    array = np.asarray(values)
+    fill_value = {"f": np.nan, "T": ""}.get(array.dtype.kind, 0)
+    about = _about(long_name, units)
+    return ArraySpec(
+        name, (dimension,), array.shape, array.dtype, fill_value, about, array.shape, values=array
+    )

@@ -1,0 +1,65 @@
+"""How much disk a run needs, and the refusal when there is less."""
+
+import math
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from intershot.pipelines.errors import InputError
+from intershot.pipelines.status import ChunkStatus
+from intershot.pipelines.store.schema import ArraySpec
+
+_FILE_OVERHEAD_BYTES = 4096
+
+
+def format_size(n_bytes: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if n_bytes < 999.5:
+            return f"{n_bytes:.3g} {unit}"
+        n_bytes /= 1000
+    return f"{n_bytes:,.1f} TB"
+
+
+def folder_size(folder: Path) -> int:
+    """Bytes in the arrays' files, which are replaced while a run goes on but never vanish."""
+    return sum(file.stat().st_size for file in folder.glob("*/c.*"))
+
+
+def free_bytes(path: Path) -> int:
+    """On the disk where `path` is, or would be."""
+    return shutil.disk_usage(
+        next(at for at in (path, *path.absolute().parents) if at.exists())
+    ).free
+
+
+def bytes_needed(specs: Sequence[ArraySpec], statuses: Sequence[ChunkStatus]) -> dict[str, int]:
+    """What each array has yet to take, given how far each chunk is."""
+    n_unreceived = sum(not status.has_signal for status in statuses)
+    n_unfinished = sum(not status.is_settled for status in statuses)
+    needed = {}
+    for spec in specs:
+        n_files = math.prod(
+            -(-n // step) for n, step in zip(spec.shape, spec.block_shape, strict=True)
+        )
+        whole = n_files * (math.prod(spec.block_shape) * spec.dtype.itemsize + _FILE_OVERHEAD_BYTES)
+        n_left = n_unreceived if spec.name == "signal" else n_unfinished
+        needed[spec.name] = (whole + 2 * _FILE_OVERHEAD_BYTES) * n_left // len(statuses)
+    return needed
+
+
+def check_space(store: Path, needed: dict[str, int], reclaimable: int = 0) -> None:
+    total, free = sum(needed.values()), free_bytes(store) + reclaimable
+    if total <= free:
+        return
+    largest = sorted(needed, key=needed.__getitem__, reverse=True)
+    shares = [
+        f"{name} {format_size(needed[name])}" for name in largest if needed[name] > total / 50
+    ]
+    raise InputError(
+        f"Not enough disk space for {store}: it needs {format_size(total)} "
+        f"({', '.join(shares)}), and {format_size(free)} is free. Choose another disk, or store "
+        'less: fewer analysis.statistics (["coherence", "cross_phase"] are a third of the default, '
+        'and determine the rest), analysis.pairs = "neighbours", an analysis.frequency_range, an '
+        "analysis.max_lag, a source.time_range, fewer source.channels or a larger "
+        "source.chunk_size."
+    )

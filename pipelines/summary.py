@@ -1,0 +1,144 @@
+"""What a store holds and how far it is."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+
+from intershot.pipelines.errors import IntershotError
+from intershot.pipelines.status import ChannelFlag, ChunkStatus
+from intershot.pipelines.store.claim import holder
+from intershot.pipelines.store.reading import Store
+from intershot.pipelines.store.space import folder_size, format_size
+
+# With this share of the channels low there is no plasma, which says nothing of their health.
+_DARK_SHARE = 0.9
+_MAX_NAMES_SHOWN = 12
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary:
+    """A store's state at one moment. `str()` gives the text of `submit-workflow status`."""
+
+    store: Path
+    source: str
+    n_channels: int
+    n_pairs: int
+    statistics: tuple[str, ...]
+    sample_rate: float
+    time_range: tuple[float, float]
+    size_bytes: int
+    chunks: dict[str, tuple[int, ...]]
+    """The chunks' indices for each `chunk_status`, by its name: "done", "too_short" and so on."""
+    flagged_channels: dict[str, tuple[str, ...]]
+    """For each flag that occurs, the channels that have it in some chunk with plasma."""
+    running: str | None
+    """The process that is writing to the store, if any."""
+
+    @property
+    def n_chunks(self) -> int:
+        return sum(map(len, self.chunks.values()))
+
+    @property
+    def complete(self) -> bool:
+        """Every chunk is accounted for, and none is missing or failed."""
+        return not self._unfinished()
+
+    def __str__(self) -> str:
+        state = "complete" if self.complete else "incomplete"
+        counts = [
+            f"{len(found)} {name}" for name, found in self.chunks.items() if found or name == "done"
+        ]
+        times = "{:g} to {:g} s".format(*self.time_range)
+        pairs = f"; {', '.join(self.statistics)} for {self.n_pairs:,} pairs"
+        rows = [
+            ("Store", f"{self.store} ({format_size(self.size_bytes)})"),
+            ("Input", self.source),
+            ("Signal", f"{self.n_channels} channels at {self.sample_rate:g} Hz, {times}"),
+            ("Results", f"auto_power{pairs if self.statistics else ''}"),
+            ("State", f"running ({self.running})" if self.running else state),
+            ("Chunks", f"{self.n_chunks}: {', '.join(counts).replace('_', ' ')}"),
+            *((f"  {name}", format_ranges(found)) for name, found in self._unfinished().items()),
+            ("Flags", "" if self.flagged_channels else "none"),
+            *((f"  {flag}", _some(names)) for flag, names in self.flagged_channels.items()),
+        ]
+        return "\n".join(f"{label:<13} {text}".rstrip() for label, text in rows)
+
+    def _unfinished(self) -> dict[str, tuple[int, ...]]:
+        return {
+            name: found
+            for name, found in self.chunks.items()
+            if found and not ChunkStatus[name.upper()].is_settled
+        }
+
+
+class IncompleteRunError(IntershotError):
+    """A run ended with unfinished chunks. The rest of the store is usable, and it resumes."""
+
+    def __init__(self, summary: Summary, cause: str = "") -> None:
+        super().__init__(summary, cause)
+        self.summary = summary
+
+    def __str__(self) -> str:
+        unfinished = self.summary._unfinished()
+        listed = "; ".join(f"{name}: {format_ranges(found)}" for name, found in unfinished.items())
+        n_unfinished = sum(map(len, unfinished.values()))
+        return (
+            f"{self.args[1]} {n_unfinished} of {self.summary.n_chunks} chunks "
+            f"are unfinished ({listed}). The others are usable, and the same command resumes."
+        ).strip()
+
+
+def summarise(path: Path) -> Summary:
+    store = Store(path)
+    statuses, channels = store.statuses(), store.read("channel").tolist()
+    t_start, n_samples = store.read("t_start"), store.read("n_samples")
+    sample_rate, source = store.attributes["sample_rate"], store.attributes["source"]
+    facts = source["description"]
+    about = [
+        facts["layout"],
+        *(f"{key} {facts[key]}" for key in ("device", "shot") if facts.get(key)),
+    ]
+    about += ["synthetic"] * bool(facts.get("synthetic"))
+    return Summary(
+        store=path,
+        source=f"{source['path']} ({', '.join(about)})",
+        n_channels=len(channels),
+        n_pairs=store.array("ref").shape[0],
+        statistics=tuple(store.attributes["configuration"]["analysis"]["statistics"]),
+        sample_rate=sample_rate,
+        time_range=(float(t_start[0]), float(t_start[-1] + n_samples[-1] / sample_rate)),
+        size_bytes=folder_size(path),
+        chunks={
+            state.name.lower(): tuple(i for i, status in enumerate(statuses) if status is state)
+            for state in ChunkStatus
+        },
+        flagged_channels=_flagged_channels(store, channels),
+        running=holder(path),
+    )
+
+
+def format_ranges(indices: Sequence[int]) -> str:
+    """0, 1, 2, 5 as `0-2, 5`."""
+    runs = [[i for _, i in run] for _, run in groupby(enumerate(indices), lambda at: at[1] - at[0])]
+    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+def _flagged_channels(store: Store, channels: list[str]) -> dict[str, tuple[str, ...]]:
+    flags = store.read("channel_flags")
+    evaluated = flags[flags[:, 0] != ChannelFlag.NOT_EVALUATED.value]
+    lit = evaluated[np.mean(evaluated & ChannelFlag.LOW_SIGNAL.value != 0, axis=1) < _DARK_SHARE]
+    ever = np.bitwise_or.reduce(lit if len(lit) else evaluated, axis=0)
+    found = {flag: np.flatnonzero(ever & flag.value) for flag in ChannelFlag}
+    return {
+        flag.name.lower(): tuple(channels[row] for row in rows)
+        for flag, rows in found.items()
+        if len(rows)
+    }
+
+
+def _some(names: Sequence[str]) -> str:
+    n_more = len(names) - _MAX_NAMES_SHOWN
+    return ", ".join(names[:_MAX_NAMES_SHOWN]) + (f" and {n_more} more" if n_more > 0 else "")

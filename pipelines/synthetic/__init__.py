@@ -1,0 +1,1 @@
+"""A synthetic KSTAR shot whose physics is known by construction."""

@@ -1,0 +1,96 @@
+"""Write the synthetic shot as KSTAR's HDF5, or as a BP file in Delta's layout."""
+
+import dataclasses
+import json
+import math
+import shutil
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from intershot.kernels.arrays import Int16
+from intershot.pipelines.ecei.acquisition import SYNTHETIC_ATTRIBUTE, Layout
+from intershot.pipelines.errors import InputError, describe
+from intershot.pipelines.sources import delta_bp, kstar
+from intershot.pipelines.store.space import format_size, free_bytes
+from intershot.pipelines.synthetic import plasma
+
+_HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
+
+
+def write_shot(path: Path, duration_s: float, seed: int, *, overwrite: bool = False) -> None:
+    """The suffix chooses the format. The file appears whole or not at all."""
+    if not math.isfinite(duration_s):
+        raise InputError("The duration must be a number of seconds.")
+    n_samples = round(duration_s * plasma.SAMPLE_RATE)
+    is_bp = path.suffix.lower() == ".bp"
+    if not is_bp and path.suffix.lower() not in _HDF5_SUFFIXES:
+        raise InputError(f"Name the output .h5 (KSTAR's HDF5) or .bp (ADIOS2), not {path.name}.")
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} exists already. Choose another name, or pass --overwrite.")
+    if path.is_dir() and not (is_bp and delta_bp.recognises(str(path))):
+        raise InputError(f"{path} is a folder that synth did not make, so it is left alone.")
+    needed, free = n_samples * len(plasma.CHANNELS) * (8 if is_bp else 2), free_bytes(path)
+    if needed > free:
+        raise InputError(
+            f"Not enough disk space for {path}: it needs {format_size(needed)}, and "
+            f"{format_size(free)} is free. Make the shot shorter."
+        )
+    write = _write_bp if is_bp else _write_hdf5
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".intershot-", dir=path.parent) as folder:
+            draft = Path(folder, path.name)
+            write(draft, plasma.counts(n_samples, seed), n_samples, seed)
+            if path.is_dir():
+                shutil.rmtree(path)
+            draft.replace(path)
+    except (OSError, RuntimeError) as error:
+        raise InputError(f"Cannot write {path}: {describe(error)}.") from error
+
+
+def _attributes(layout: Layout, n_samples: int, seed: int) -> dict[str, Any]:
+    start, duration = plasma.TRUTH.t_start_s, n_samples / plasma.SAMPLE_RATE
+    return {
+        "SampleRate": plasma.SAMPLE_RATE / layout.hz_per_rate_unit,
+        "TriggerTime": [start, duration + 1, start + duration],
+        "TFcurrent": plasma.TUNING.tf_current_a / layout.amps_per_current_unit,
+        "Mode": "X",
+        "LoFreq": plasma.TUNING.lo_frequency_ghz,
+        "LensFocus": plasma.TUNING.lens_focus_mm,
+        "LensZoom": plasma.TUNING.lens_zoom_mm,
+        SYNTHETIC_ATTRIBUTE: json.dumps({"seed": seed, **dataclasses.asdict(plasma.TRUTH)}),
+    }
+
+
+def _write_hdf5(path: Path, blocks: Iterable[Int16], n_samples: int, seed: int) -> None:
+    with h5py.File(path, "w", locking=False) as file:
+        group = file.create_group("ECEI")
+        attributes = _attributes(kstar.LAYOUT, n_samples, seed)
+        group.attrs.update(attributes | {"SampleRate": [attributes["SampleRate"]]})
+        datasets = [
+            group.create_dataset(f"ECEI_{name}/Voltage", (n_samples,), np.int16)
+            for name in plasma.CHANNELS
+        ]
+        start = 0
+        for block in blocks:
+            for dataset, row in zip(datasets, block, strict=True):
+                dataset[start : start + len(row)] = row
+            start += block.shape[1]
+
+
+def _write_bp(path: Path, blocks: Iterable[Int16], n_samples: int, seed: int) -> None:
+    import adios2
+
+    attributes = {"dev": plasma.DEVICE} | _attributes(delta_bp.LAYOUT, n_samples, seed)
+    with adios2.Stream(str(path), "w") as stream:
+        stream.write_attribute("stream_attrs", json.dumps(attributes))
+        for block in blocks:
+            volts = np.ascontiguousarray(block * plasma.VOLTS_PER_COUNT)
+            stream.begin_step()
+            stream.write("0101-2408", volts, volts.shape, (0, 0), volts.shape)
+            stream.end_step()

@@ -1,0 +1,77 @@
+"""The Python interface. The command line is a thin layer over it."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from distributed import Client
+
+from intershot import cluster
+from intershot._progress import make_display
+from intershot.pipelines.config import expand_path
+from intershot.pipelines.config_loading import load_config
+from intershot.pipelines.errors import InputError
+from intershot.pipelines.shot import run_shot
+from intershot.pipelines.summary import Summary, summarise
+
+
+def run(
+    input: str | os.PathLike[str] | None = None,
+    output: str | os.PathLike[str] | None = None,
+    *,
+    config: Mapping[str, Any] | str | os.PathLike[str] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    client: Client | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+) -> Summary:
+    """Analyse a shot into a Zarr store, as `submit-workflow run` does. The same call resumes.
+
+    Parameters
+    ----------
+    input
+        A file, a `.bp` folder or an earlier store. Defaults to the setting `source.path`.
+    output
+        The store. Defaults to the setting `store.path`.
+    config
+        A TOML file, or its content as a mapping.
+    settings
+        Overrides, as `--set` gives them: `{"stft.nfft": 1024}` or `{"stft": {"nfft": 1024}}`.
+    client
+        A Dask client, which is left running. Its workers need Intershot, and must see the input
+        and the output under the same paths. Without one, a local cluster is started and stopped.
+    overwrite
+        Replace an existing store, and do not resume it. Nothing but a store is ever replaced.
+    progress
+        Show progress on standard error. Warnings are shown either way.
+
+    Raises
+    ------
+    InputError
+        The input, a setting or the output cannot be used. Existing files are untouched.
+    IncompleteRunError
+        The run ended with unfinished chunks, which its `summary` lists.
+    """
+    paths = {"source.path": input, "store.path": output}
+    given = {key: os.fspath(path) for key, path in paths.items() if path is not None}
+    resolved = load_config(config, settings or {}, given)
+    if client is not None and (client.asynchronous or client.status != "running"):
+        raise InputError("The Dask client must be running, and not asynchronous.")
+
+    with closing(make_display(show_progress=progress)) as display:
+
+        @contextmanager
+        def connect(n_chunks: int) -> Iterator[Client]:
+            chosen = nullcontext(client) if client else cluster.connect(resolved.cluster, n_chunks)
+            with chosen as connected:
+                display.say(f"Dashboard: {connected.dashboard_link or 'none'}")
+                yield connected
+
+        return run_shot(resolved, connect, display, overwrite=overwrite)
+
+
+def status(store: str | os.PathLike[str]) -> Summary:
+    """Summarise a store, finished or not, as `submit-workflow status` does."""
+    return summarise(Path(expand_path(store)).resolve())

@@ -1,0 +1,39 @@
+"""The demo: a synthetic shot, through ADIOS2 and the main job, to a picture."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import intershot
+from intershot.pipelines.errors import InputError
+from intershot.pipelines.synthetic.files import write_shot
+from intershot.pipelines.synthetic.plasma import TRUTH
+
+_DURATION_S = 0.3
+
+
+def run_demo(folder: Path, settings: Mapping[str, Any], echo: Callable[[str], None]) -> None:
+    from intershot._demo_picture import draw
+
+    # The picture needs the default analysis; `run` takes the shot with any other.
+    if others := [key for key in settings if key.partition(".")[0] != "cluster"]:
+        raise InputError(f"The demo takes only cluster settings, not {others[0]}.")
+    shot, store, picture = (folder / name for name in ("shot.bp", "shot.zarr", "shot.png"))
+    if not shot.exists():
+        echo(f"Writing {_DURATION_S:g} s of a synthetic KSTAR shot to {shot}")
+        write_shot(shot, _DURATION_S, seed=0)
+    echo(describe_truth())
+    echo(str(intershot.run(shot, store, settings=settings)))
+    draw(store).savefig(picture, dpi=130)
+    echo(f"\nThe store:   {store}\n             open it with xarray.open_zarr")
+    echo(f"The picture: {picture}")
+
+
+def describe_truth() -> str:
+    return (
+        f"It is dark until t = 0. An island at {TRUTH.mode_frequency_hz / 1e3:g} kHz with k_z = "
+        f"{TRUTH.mode_k_z_rad_per_m:+g} rad/m comes and goes, turbulence drifts at "
+        f"{TRUTH.turbulence_velocity_m_per_s / 1e3:+g} km/s (upward is positive),\n"
+        f"and {TRUTH.dead_channel} is dead, {TRUTH.weak_channel} weak, "
+        f"{TRUTH.clipped_channel} clipped and {TRUTH.noisy_channel} noisy."
+    )
