@@ -8,13 +8,10 @@ import numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_OPTIONS = {
-    # Dask supplies the threads; Numba's own parallel layer aborts when called from several.
-    "nogil": True,
-    "error_model": "numpy",
-    # Enough to vectorise sums. Full fastmath would also remove the checks for NaN.
-    "fastmath": {"contract", "reassoc", "nsz"},
-}
+# Dask supplies the threads; Numba's own parallel layer aborts when called from several.
+_OPTIONS = {"nogil": True, "error_model": "numpy"}
+# Full fastmath would remove the checks for NaN.
+_FUSED = {"contract", "nsz"}
 
 
 def kernel(function: Function) -> Function:
@@ -23,14 +20,26 @@ def kernel(function: Function) -> Function:
     Numba notices edits to the kernel's own file only: after changing something that a kernel
     inlines from another file, delete the `__pycache__` folders.
     """
-    try:
-        compiled = numba.njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError as error:
-        logging.getLogger(__name__).info("Compiling in every process: %s", error)
-        compiled = numba.njit(**_OPTIONS)(function)
-    return cast(Function, compiled)
+    return _compile(function, fastmath=_FUSED)
+
+
+def summing_kernel(function: Function) -> Function:
+    """A kernel whose sums may be reordered, so that they vectorise. Keep it to the sums.
+
+    Reordering also undoes exact subtractions, and folds `isfinite(a + b)` to true.
+    """
+    return _compile(function, fastmath=_FUSED | {"reassoc"})
 
 
 def inlined(function: Function) -> Function:
     """A scalar function for use inside kernels, which LLVM folds into their loops."""
-    return cast(Function, numba.njit(forceinline=True, **_OPTIONS)(function))
+    return cast(Function, numba.njit(forceinline=True, fastmath=_FUSED, **_OPTIONS)(function))
+
+
+def _compile(function: Function, fastmath: set[str]) -> Function:
+    try:
+        compiled = numba.njit(cache=True, fastmath=fastmath, **_OPTIONS)(function)
+    except RuntimeError as error:
+        logging.getLogger(__name__).info("Compiling in every process: %s", error)
+        compiled = numba.njit(fastmath=fastmath, **_OPTIONS)(function)
+    return cast(Function, compiled)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from intershot.kernels.arrays import Float64, Indices
-from intershot.kernels.jit import kernel
+from intershot.kernels.jit import kernel, summing_kernel
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def to_float64(samples: NDArray[Any]) -> tuple[Float64, Levels]:
     return signal, Levels(lowest, highest, mean, deviation, n_at_extreme)
 
 
-@kernel
+@summing_kernel
 def _measure(row: Float64, lowest: float, highest: float) -> tuple[float, float, int]:
     total = squares = 0.0
     n_lowest = n_highest = 0

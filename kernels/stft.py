@@ -8,7 +8,7 @@ import ducc0
 import numpy as np
 
 from intershot.kernels.arrays import Complex128, Float32, Float64, aligned_empty
-from intershot.kernels.jit import kernel
+from intershot.kernels.jit import kernel, summing_kernel
 from intershot.kernels.segmenting import Segmenting
 from intershot.kernels.simd import Tiling
 
@@ -119,22 +119,34 @@ def _cut_segments(
             source, out = samples[segment * hop :], segments[channel, segment]
             # Taking off a sample first is exact, so a large offset costs the mean no digits.
             origin = source[0] if n_terms else 0.0
-            mean = slope = 0.0
             for sample in range(nfft):
                 out[sample] = (source[sample] - origin) * gain
-                mean += out[sample]
-            mean = mean / nfft if n_terms else 0.0
+            mean = _total(out) / nfft if n_terms else 0.0
             if n_terms == 2:
-                for sample in range(nfft):
-                    slope += out[sample] * (sample - middle)
-                slope /= ramp_norm
+                slope = _first_moment(out, middle) / ramp_norm
                 for sample in range(nfft):
                     out[sample] -= slope * (sample - middle)
             for sample in range(nfft):
                 out[sample] = (out[sample] - mean) * window[sample]
 
 
-@kernel
+@summing_kernel
+def _total(values: Float64) -> float:
+    total = 0.0
+    for sample in range(len(values)):
+        total += values[sample]
+    return total
+
+
+@summing_kernel
+def _first_moment(values: Float64, middle: float) -> float:
+    total = 0.0
+    for sample in range(len(values)):
+        total += values[sample] * (sample - middle)
+    return total
+
+
+@summing_kernel
 def _distance_from_first(samples: Float64) -> float:
     """Zero only if all samples are equal, and finite only if all are."""
     first, total = samples[0], 0.0

@@ -17,6 +17,7 @@ from intershot.pipelines.source import Samples
 from intershot.pipelines.status import ChannelFlag
 
 _CLIPPED_FRACTION = 0.05
+_PILE_UP = 3
 
 
 @dataclass(frozen=True)
@@ -87,10 +88,22 @@ class ChunkAnalyser:
 
 
 def _is_clipped(samples: Samples, levels: Levels) -> NDArray[np.bool_]:
-    """Samples pile up on one extreme, and stay there: a sampled sine also returns to its peak."""
     clipped = np.asarray(levels.n_at_extreme >= _CLIPPED_FRACTION * samples.shape[1])
     for channel in np.flatnonzero(clipped):
-        row = samples[channel]
-        stays = row[1:-1][(row[1:-1] == row[:-2]) & (row[1:-1] == row[2:])]
-        clipped[channel] = np.isin(stays, (row.min(), row.max())).any()
+        clipped[channel] = _rests_on_a_rail(samples[channel])
     return clipped
+
+
+def _rests_on_a_rail(row: NDArray[Any]) -> bool:
+    """A sampled sine also keeps reaching its peak, and a coarse digitiser its last level.
+
+    But the sine does not stay there, and the digitiser is as often on the level before.
+    """
+    values, counts = np.unique(row, return_counts=True)
+    inner = counts[1:-1] if len(counts) > 2 else [0]
+    stays = row[1:-1][(row[1:-1] == row[:-2]) & (row[1:-1] == row[2:])]
+    return any(
+        counts[end] >= max(_CLIPPED_FRACTION * len(row), _PILE_UP * inner[end])
+        and values[end] in stays
+        for end in (0, -1)
+    )

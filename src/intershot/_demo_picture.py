@@ -19,7 +19,7 @@ def draw(store: Path) -> Figure:
     onset = TRUTH.mode_first_onset_s
     with_mode = shot.sel(time=slice(onset, onset + TRUTH.mode_duration_s))
 
-    figure = Figure(figsize=(11, 6.2), layout="constrained")
+    figure = Figure(figsize=(12, 6.4), layout="constrained")
     figure.suptitle("Synthetic KSTAR ECEI shot")
     axes = figure.subplot_mosaic("SSM;CPM", width_ratios=(1, 1, 0.85))
     _draw_spectrogram(axes["S"], with_plasma)
@@ -59,8 +59,8 @@ def _draw_pair(coherence_ax: Axes, phase_ax: Axes, shot: xr.Dataset) -> None:
     phase_ax.plot(
         *island, "o", color="C3", markerfacecolor="none", markersize=11, label="island put in"
     )
-    phase_ax.set(title="Their phase, where coherence > 0.3", ylabel="cross-phase (rad)")
-    phase_ax.legend(loc="lower left", frameon=False)
+    phase_ax.set(title="Phase where coherence > 0.3", ylabel="cross-phase (rad)")
+    phase_ax.legend(loc="lower left", frameon=False, fontsize="small")
     for ax in (coherence_ax, phase_ax):
         ax.set(xlabel="frequency (kHz)", xlim=(0, 150))
 

@@ -1,0 +1,48 @@
+import os
+from pathlib import Path
+
+import pytest
+import xarray as xr
+from hypothesis import settings
+
+import intershot
+from intershot import cluster
+from intershot.pipelines.config import ClusterConfig
+
+pytest.register_assert_rewrite("reference", "processes")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def client():
+    """Two real worker processes on loopback, shared by the tests that do not harm them."""
+    with cluster.connect(ClusterConfig(workers=2, dashboard_address="127.0.0.1:0"), 2) as client:
+        yield client
+
+
+@pytest.fixture
+def analyse(client, tmp_path):
+    """Run the main job, and open the result as a user without Intershot would."""
+
+    def run(path, settings=None, name="out.zarr", **options):
+        intershot.run(
+            path, tmp_path / name, settings=settings, client=client, progress=False, **options
+        )
+        return xr.open_zarr(tmp_path / name, chunks=None)
+
+    return run
+
+
+@pytest.fixture
+def public_data():
+    """Find a file that is not part of the repository, or skip."""
+    folder = Path(os.environ.get("INTERSHOT_TEST_DATA", Path(__file__).parents[2] / "shared"))
+
+    def find(name):
+        if not (folder / name).exists():
+            pytest.skip(f"{name} is not in {folder}; set INTERSHOT_TEST_DATA")
+        return folder / name
+
+    return find

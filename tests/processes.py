@@ -1,0 +1,78 @@
+"""Run `submit-workflow` as a user does, and wait on conditions."""
+
+import contextlib
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import xarray as xr
+
+COMMAND = str(Path(sys.executable).with_name("submit-workflow"))
+
+
+def submit(*arguments, prefix=(), **options):
+    command = [*prefix, COMMAND, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=180, **options)
+
+
+@contextlib.contextmanager
+def submitted(*arguments, prefix=()):
+    """A command in the background, in its own process group, and ended whatever happens."""
+    with psutil.Popen(
+        [*prefix, COMMAND, *map(str, arguments)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    ) as process:
+        try:
+            yield process
+        finally:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                kill([process, *process.children(recursive=True)])
+
+
+def kill(processes):
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+def workers_of(process):
+    return [child for child in process.children() if "spawn_main" in " ".join(child.cmdline())]
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def wait_until(condition, timeout=90):
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+    return result
+
+
+def done_chunks(store):
+    if not store.exists():
+        return []
+    return np.flatnonzero(xr.open_zarr(store, chunks=None).chunk_status == 1).tolist()
+
+
+def wait_for_progress(store, n_done=3):
+    wait_until(lambda: len(done_chunks(store)) >= n_done)
+
+
+def assert_refused(result, *phrases):
+    assert result.returncode == 2, result.stderr
+    assert "Traceback" not in result.stderr
+    assert "Dashboard" not in result.stderr, "a cluster was started"
+    for phrase in phrases:
+        assert phrase in result.stderr

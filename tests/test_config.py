@@ -1,0 +1,107 @@
+import re
+
+import pytest
+
+from intershot import InputError
+from intershot.pipelines.config import defining_settings
+from intershot.pipelines.config_loading import load_config, parse_assignment
+
+
+def with_sets(*assignments, base=None):
+    return load_config(base, dict(map(parse_assignment, assignments)))
+
+
+def test_the_defaults_are_the_reference_analysis():
+    config = with_sets()
+    assert (config.source.chunk_size, config.stft.nfft, config.stft.hop) == (10_000, 512, 256)
+    assert (config.stft.window, config.stft.detrend) == ("hann", "constant")
+    assert config.analysis.statistics == (
+        "cross_power",
+        "coherence",
+        "cross_phase",
+        "cross_correlation",
+    )
+    assert (config.analysis.pairs, config.analysis.backend, config.cluster.kind) == (
+        "all",
+        "cpu",
+        "local",
+    )
+
+
+@pytest.mark.parametrize(
+    ("assignment", "expected"),
+    [
+        ("stft.nfft=1024", 1024),
+        ("source.chunk_size = 2e4", 20_000),
+        ("stft.window=Hamming", "hamming"),
+        ('stft.window=["kaiser", 14]', ("kaiser", 14)),
+        ("stft.detrend=None", "none"),
+        ("analysis.statistics=coherence", ("coherence",)),
+        ("analysis.statistics=[coherence,cross_phase,coherence]", ("coherence", "cross_phase")),
+        ('analysis.statistics=["auto_power"]', ()),
+        ("analysis.pairs=neighbors", "neighbours"),
+        ("source.channels=[1203, 1204]", ("1203", "1204")),
+        ("source.channels=0101-0208", ("0101-0208",)),
+        ("source.time_range=[-0.1, 2]", (-0.1, 2.0)),
+    ],
+)
+def test_values_as_people_type_them(assignment, expected):
+    section, key = parse_assignment(assignment)[0].split(".")
+    assert getattr(getattr(with_sets(assignment), section), key) == expected
+
+
+@pytest.mark.parametrize(
+    ("assignment", "message"),
+    [
+        ("stft.nftt=256", "Unknown setting 'stft.nftt'. Did you mean 'stft.nfft'?"),
+        ("nfft=256", "Did you mean 'stft.nfft'?"),
+        ("sftt.nfft=256", "Unknown section 'sftt'. Did you mean 'stft'?"),
+        ("analysis.ref=a", "Did you mean 'analysis.pairs.ref'?"),
+        ("analysis.pairs.ref=a", "analysis.pairs.cmp is missing"),
+        ("analysis.pairs=some", '"all", "neighbours" or'),
+        ("analysis.statistics=coherance", "Did you mean 'coherence'?"),
+        ("stft=3", "stft is a section"),
+        ("stft.nfft=many", 'stft.nfft = "many"'),
+        ("stft.nfft=0", "stft.nfft = 0"),
+        ("stft.nfft=8192", "source.chunk_size (10000) must hold two segments"),
+        ("stft.overlap=50", "stft.overlap = 50: it should be less than 1"),
+        ("stft.overlap=nan", "stft.overlap"),
+        ("cluster.workers=true", "it should be a number"),
+        ("cluster.dashboard_address=:8787", "HOST:PORT"),
+        ("source.time_range=[2, 1]", "the start should be below the end"),
+        ("source.time_range=1", "[start, end]"),
+        ("source.channels=[]", "source.channels is empty"),
+        ("stft.nfft", "--set takes section.key=value"),
+    ],
+)
+def test_a_mistake_is_named(assignment, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        with_sets(assignment)
+
+
+def test_a_file_is_overridden_key_by_key_and_its_paths_are_relative_to_it(tmp_path):
+    file = tmp_path / "run.toml"
+    file.write_bytes(
+        b'\xef\xbb\xbf[stft]\r\nnfft = 64\r\noverlap = 0\r\n[source]\r\npath = "a b.h5"'
+    )
+    config = with_sets("stft.nfft=128", base=file)
+    assert (config.stft.nfft, config.stft.overlap) == (128, 0)
+    assert config.source.path == str(tmp_path / "a b.h5")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(None, "No such file"), (b"[stft", "not valid TOML"), (b"\xff\xfe", "UTF-8")],
+)
+def test_an_unreadable_file_is_named(tmp_path, content, message):
+    if content:
+        (tmp_path / "run.toml").write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        load_config(tmp_path / "run.toml")
+
+
+def test_only_settings_that_change_the_numbers_define_a_store():
+    usual = defining_settings(with_sets())
+    reordered = "analysis.statistics=coherence,cross_correlation,cross_phase,cross_power"
+    assert defining_settings(with_sets("cluster.workers=7", "source.path=x", reordered)) == usual
+    assert defining_settings(with_sets("stft.overlap=0.75")) != usual

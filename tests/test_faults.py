@@ -1,0 +1,255 @@
+"""Real processes killed, frozen, interrupted and starved of disk in the middle of a run."""
+
+import os
+import shutil
+import signal
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import xarray as xr
+
+import intershot
+from inputs import ecei_counts, load_store, snapshot, write_bp
+from intershot import cluster
+from intershot.pipelines.config import ClusterConfig
+from processes import (
+    assert_refused,
+    done_chunks,
+    is_alive,
+    kill,
+    submit,
+    submitted,
+    wait_for_progress,
+    wait_until,
+    workers_of,
+)
+
+N_CHUNKS = 200
+SETTINGS = {"source.chunk_size": 1000, "stft.nfft": 128, "cluster.workers": 2}
+
+
+@pytest.fixture(scope="module")
+def shot(tmp_path_factory):
+    """Through ADIOS2, so that its child process is part of every fault."""
+    folder = tmp_path_factory.mktemp("faults")
+    yield write_bp(folder / "KSTAR_22289.bp", ecei_counts(16, N_CHUNKS * 1000) * 1e-4)
+    shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="module")
+def undisturbed(shot, client):
+    intershot.run(shot, shot.with_name("whole.zarr"), settings=SETTINGS, client=client)
+    return load_store(shot.with_name("whole.zarr"))
+
+
+@pytest.fixture
+def store(tmp_path):
+    yield tmp_path / "out.zarr"
+    shutil.rmtree(tmp_path)
+
+
+def command(shot, store):
+    return ["run", shot, "-o", store, *(f"--set={key}={value}" for key, value in SETTINGS.items())]
+
+
+def shards_of(store, chunks):
+    return {
+        file: stamp
+        for file, stamp in snapshot(store / "coherence").items()
+        if file.name != "zarr.json" and int(file.name.split(".")[1]) in chunks
+    }
+
+
+def assert_resumes(shot, store, undisturbed):
+    done = done_chunks(store)
+    assert 0 < len(done) < N_CHUNKS
+    before = shards_of(store, done)
+    result = submit(*command(shot, store))
+    assert result.returncode == 0, result.stderr
+    assert f"Resuming: {N_CHUNKS - len(done)} of {N_CHUNKS} chunks" in result.stderr
+    assert shards_of(store, done) == before
+    xr.testing.assert_identical(load_store(store), undisturbed)
+    assert not list(store.rglob(".*")), "a claim or a draft was left in the store"
+
+
+def own_cluster():
+    return cluster.connect(ClusterConfig(workers=2, dashboard_address="127.0.0.1:0"), 2)
+
+
+def worker_process(client, *, with_actor):
+    found = client.run(lambda dask_worker: (os.getpid(), bool(dask_worker.state.actors)))
+    (pid,) = (pid for pid, has_actor in found.values() if has_actor == with_actor)
+    return psutil.Process(pid)
+
+
+@pytest.mark.parametrize(
+    ("with_actor", "message"), [(False, "is gone"), (True, "The ingest actor was lost")]
+)
+def test_a_killed_worker_changes_nothing(shot, store, undisturbed, capsys, with_actor, message):
+    with own_cluster() as client, ThreadPoolExecutor(1) as pool:
+        run = pool.submit(intershot.run, shot, store, settings=SETTINGS, client=client)
+        wait_for_progress(store)
+        worker_process(client, with_actor=with_actor).kill()
+        assert len(done_chunks(store)) < N_CHUNKS
+        assert run.result(120).complete
+    assert message in capsys.readouterr().err
+    xr.testing.assert_identical(load_store(store), undisturbed)
+
+
+def test_a_frozen_worker_ends_the_run_at_its_timeout(shot, store):
+    settings = SETTINGS | {"cluster.timeout": 6}
+    with own_cluster() as client, ThreadPoolExecutor(1) as pool:
+        intershot.run(shot, store.with_name("warm.zarr"), client=client)
+        run = pool.submit(intershot.run, shot, store, settings=settings, client=client)
+        wait_for_progress(store)
+        frozen = worker_process(client, with_actor=False)
+        frozen.suspend()
+        try:
+            with pytest.raises(intershot.IncompleteRunError, match=r"cluster\.timeout"):
+                run.result(120)
+        finally:
+            frozen.resume()
+
+
+def test_all_workers_killed_twice_change_nothing(shot, store, undisturbed):
+    with submitted(*command(shot, store)) as process:
+        n_done = 0
+        for _ in range(2):
+            wait_for_progress(store, n_done + 10)
+            workers = workers_of(process)
+            assert workers
+            kill(workers)
+            n_done = len(done_chunks(store))
+            assert n_done < N_CHUNKS
+        _, messages = process.communicate(timeout=120)
+    assert process.returncode == 0, messages
+    assert "Traceback" not in messages
+    xr.testing.assert_identical(load_store(store), undisturbed)
+
+
+@pytest.mark.parametrize(
+    ("send", "number", "exit_status"),
+    [
+        (os.kill, signal.SIGKILL, -9),
+        (os.killpg, signal.SIGKILL, -9),
+        (os.killpg, signal.SIGINT, 130),
+        (os.killpg, signal.SIGTERM, 130),
+    ],
+    ids=["kill-parent", "kill-all", "ctrl-c", "terminate"],
+)
+def test_an_ended_run_leaves_no_process_and_resumes(
+    shot, store, undisturbed, send, number, exit_status
+):
+    with submitted(*command(shot, store)) as process:
+        wait_for_progress(store)
+        children = process.children(recursive=True)
+        try:
+            send(process.pid, number)
+            _, messages = process.communicate(timeout=60)
+            wait_until(lambda: not any(map(is_alive, children)), timeout=20)
+        finally:
+            kill(children)
+    assert process.returncode == exit_status, messages
+    assert "Traceback" not in messages
+    assert intershot.status(store).running is None
+    assert_resumes(shot, store, undisturbed)
+
+
+def test_ctrl_c_while_the_cluster_starts_is_as_clean(shot, store):
+    with submitted(*command(shot, store)) as process:
+        workers = wait_until(lambda: store.exists() and workers_of(process))
+        os.killpg(process.pid, signal.SIGINT)
+        _, messages = process.communicate(timeout=60)
+    assert (process.returncode, "Traceback" in messages) == (130, False), messages
+    assert not any(map(is_alive, workers))
+
+
+def test_a_store_in_use_is_refused_and_its_run_is_unharmed(shot, store, undisturbed):
+    with submitted(*command(shot, store)) as process:
+        wait_for_progress(store)
+        process.suspend()  # so that it cannot finish first
+        for more in ([], ["--overwrite"]):
+            assert_refused(submit(*command(shot, store), *more), "in use", f"process {process.pid}")
+        assert f"running (process {process.pid}" in submit("status", store).stdout
+        process.resume()
+        _, messages = process.communicate(timeout=120)
+    assert process.returncode == 0, messages
+    xr.testing.assert_identical(load_store(store), undisturbed)
+
+
+def test_the_store_opens_at_any_moment_and_done_means_readable(shot, store, undisturbed):
+    counts = set()
+    with submitted(*command(shot, store)) as process:
+        wait_until(store.exists)
+        while process.poll() is None:
+            opened = xr.open_zarr(store, chunks=None)
+            status = opened.chunk_status.values
+            counts.add(int(np.sum(status == 1)))
+            for chunk in np.flatnonzero(status == 1)[-1:]:
+                seen = opened.isel(time=chunk).drop_attrs(deep=False)
+                xr.testing.assert_identical(seen, undisturbed.isel(time=chunk))
+            last = opened.coherence.sel(time=undisturbed.time[-1]).values
+            assert np.isnan(last).all() or np.array_equal(last, undisturbed.coherence[-1])
+    assert process.returncode == 0
+    assert 0 in counts
+    assert len(counts) > 3
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    """A real 100 MB file system in a private mount namespace, which ends with the test.
+
+    Gives the prefix that runs a command there, its path for that command, and its path for us.
+    """
+    script = 'mount -t tmpfs -o size=100M none "$0" && echo mounted && read -r _'
+    arguments = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c", script, tmp_path]
+    if not (shutil.which("unshare") and shutil.which("nsenter")):
+        pytest.skip("needs unshare and nsenter")
+    with subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as keeper:
+        if keeper.stdout.readline() != b"mounted\n":
+            pytest.skip("this system does not let users mount a private tmpfs")
+        enter = [
+            "nsenter",
+            "--target",
+            str(keeper.pid),
+            "--user",
+            "--mount",
+            "--preserve-credentials",
+        ]
+        yield enter, tmp_path, Path(f"/proc/{keeper.pid}/root{tmp_path}")
+
+
+def fill(file):
+    with pytest.raises(OSError, match="No space"), file.open("ab") as stream:
+        stream.writelines(bytes(2**20) for _ in range(101))
+
+
+def test_a_full_disk_is_refused_first_or_stops_a_run_that_resumes(shot, undisturbed, small_disk):
+    enter, folder, seen_from_here = small_disk
+    arguments, ballast = command(shot, folder / "out.zarr"), seen_from_here / "ballast"
+    store = seen_from_here / "out.zarr"
+
+    ballast.write_bytes(bytes(60 * 2**20))
+    assert_refused(
+        submit(*arguments, prefix=enter), "needs 7", "41.9 MB is free", "analysis.statistics"
+    )
+    assert not store.exists()
+
+    ballast.unlink()
+    with submitted(*arguments, prefix=enter) as process:
+        wait_for_progress(store)
+        fill(ballast)
+        _, messages = process.communicate(timeout=120)
+    assert process.returncode == 3, messages
+    assert "The disk or the quota is full" in messages
+    assert "Traceback" not in messages
+    assert_refused(submit(*arguments, prefix=enter), "Not enough disk space")
+
+    ballast.unlink()
+    result = submit(*arguments, prefix=enter)
+    assert (result.returncode, "Resuming" in result.stderr) == (0, True), result.stderr
+    xr.testing.assert_identical(load_store(store), undisturbed)
