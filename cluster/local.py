@@ -22,8 +22,8 @@ _WORKER_BYTES = 10**9
 # While one task waits for the disk, the other computes.
 _THREADS_PER_WORKER = 2
 _DASK_SETTINGS = {
-    # A frozen worker is replaced after this long.
-    "distributed.scheduler.worker-ttl": "60s",
+    # A frozen worker is replaced after once to twice this long.
+    "distributed.scheduler.worker-ttl": "30s",
     # A call to a dead worker's port would otherwise be retried for 30 s.
     "distributed.comm.timeouts.connect": "10s",
     # Dask's default hands freed memory back at once, and every chunk would fault it in again.

@@ -43,7 +43,8 @@ def spawning_workers() -> Iterator[None]:
     Python runs the main script again in every spawned process, so one without a `__main__`
     guard would start clusters without end. Dask sets OMP_NUM_THREADS=1 and more in the parent.
     """
-    names = [*dask.config.get("distributed.nanny.pre-spawn-environ"), "PYTHONHASHSEED"]
+    names = list(dask.config.get("distributed.nanny.pre-spawn-environ"))
+    names += ["PYTHONHASHSEED", "__DASK_PARENT_PID"]
     environment = {name: os.environ.get(name) for name in names}
     main = sys.modules["__main__"]
     spec = getattr(main, "__spec__", None)

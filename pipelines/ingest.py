@@ -29,7 +29,6 @@ from intershot.pipelines.store.reading import Store
 _TICK_S = 0.05
 _COMMIT_INTERVAL_S = 0.1
 _CENSUS_INTERVAL_S = 1.0
-_RECEIPT_TIMEOUT_S = 60
 _LANDING_EXIT_S = 5
 _MAX_LANDED_UNSEEN = 64
 # One task running on every thread and one ready behind it.
@@ -51,6 +50,7 @@ class _SourceEnded:
 @dataclass(frozen=True)
 class _Finished:
     index: int
+    outcome: Receipt | Exception
 
 
 _Event: TypeAlias = RawChunk | Gap | _SourceEnded | _Finished
@@ -78,7 +78,7 @@ class Ingest:
         self._in_flight: dict[int, Future[Receipt]] = {}
         self._n_failures: Counter[int] = Counter()
 
-        # Bounded by `_room_to_land` and by the tasks in flight, whose callbacks must not block.
+        # Bounded by `_room_to_land` and by the tasks in flight, whose receipts must not block.
         self._events: queue.SimpleQueue[_Event] = queue.SimpleQueue()
         self._room_to_land = threading.Semaphore(_MAX_LANDED_UNSEEN)
         self._ending = threading.Event()
@@ -97,14 +97,15 @@ class Ingest:
                 self._loop(committer, should_stop)
         finally:
             self._ending.set()
-            self._in_flight.clear()  # Dask cancels a task whose future is dropped
+            for future in self._in_flight.values():
+                future.release()
             self._ledger.take_commit()()
             landing.join(_LANDING_EXIT_S)
 
     def _loop(self, committer: futures.Executor, should_stop: Callable[[], bool]) -> None:
         commit = committer.submit(lambda: None)
         next_commit = next_census = 0.0
-        last_event = time.monotonic()
+        idle_s = 0.0  # counted and not clocked: a run that was suspended has not stalled
         while (self._source_is_open or self._waiting or self._in_flight) and not should_stop():
             now = time.monotonic()
             if now >= next_census:
@@ -118,10 +119,11 @@ class Ingest:
             try:
                 event = self._events.get(timeout=_TICK_S)
             except queue.Empty:
-                self._check_not_stalled(now - last_event)
+                idle_s += _TICK_S
+                self._check_not_stalled(idle_s)
             else:
                 self._handle(event)
-                last_event = time.monotonic()
+                idle_s = 0.0
         commit.result(self._assignment.config.cluster.timeout)
 
     def _land(self) -> None:
@@ -149,8 +151,8 @@ class Ingest:
             case Gap(index, status, reason):
                 self._room_to_land.release()
                 self._give_up(index, status, f"Chunk {index} {reason}")
-            case _Finished(index):
-                self._collect(index)
+            case _Finished(index, outcome):
+                self._collect(index, outcome)
             case _SourceEnded(error):
                 if error is not None:
                     raise error
@@ -177,19 +179,27 @@ class Ingest:
                 analyse_chunk, store, staging, self._raw[index], key=key, priority=-index
             )
             self._in_flight[index] = future
-            future.add_done_callback(lambda _, index=index: self._events.put(_Finished(index)))
+            assert self._client.loop is not None
+            self._client.loop.add_callback(self._await_receipt, index, future)
 
-    def _collect(self, index: int) -> None:
+    async def _await_receipt(self, index: int, future: Future[Receipt]) -> None:
+        """On Dask's event loop, so that a worker which froze with a receipt cannot stop ours."""
         try:
-            receipt = self._in_flight.pop(index).result(_RECEIPT_TIMEOUT_S)
-        except Exception as error:
-            if is_out_of_space(error) or not self._assignment.staging.is_dir():
-                raise
-            self._retry(index, error)
-        else:
+            outcome = await self._client.gather(future, asynchronous=True)
+        except Exception as error:  # noqa: BLE001  (the loop retries or reports it)
+            outcome = error
+        self._events.put(_Finished(index, outcome))
+
+    def _collect(self, index: int, outcome: Receipt | Exception) -> None:
+        self._in_flight.pop(index).release()
+        if not isinstance(outcome, Exception):
             del self._raw[index]
-            self._ledger.record(index, ChunkStatus.DONE, receipt)
+            self._ledger.record(index, ChunkStatus.DONE, outcome)
             self.n_settled += 1
+        elif is_out_of_space(outcome) or not self._assignment.staging.is_dir():
+            raise outcome  # every other chunk would fail alike
+        else:
+            self._retry(index, outcome)
 
     def _retry(self, index: int, error: Exception) -> None:
         self._n_failures[index] += 1

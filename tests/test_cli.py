@@ -48,7 +48,10 @@ def test_a_terminal_gets_a_bar_with_rate_and_time_left(tmp_path):
     with subprocess.Popen(command, stdout=terminal, stderr=terminal, env=environment) as process:
         os.close(terminal)
         screen = b""
-        with open(controller, "rb", 0) as stream, contextlib.suppress(OSError):  # EIO at the end
+        with (
+            os.fdopen(controller, "rb", 0) as stream,
+            contextlib.suppress(OSError),
+        ):  # EIO at the end
             while piece := stream.read(4096):
                 screen += piece
     assert process.returncode == 0

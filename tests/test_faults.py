@@ -235,7 +235,7 @@ def test_a_full_disk_is_refused_first_or_stops_a_run_that_resumes(shot, undistur
 
     ballast.write_bytes(bytes(60 * 2**20))
     assert_refused(
-        submit(*arguments, prefix=enter), "needs 7", "41.9 MB is free", "analysis.statistics"
+        submit(*arguments, prefix=enter), "needs 53.7 MB", "41.9 MB is free", "analysis.statistics"
     )
     assert not store.exists()
 

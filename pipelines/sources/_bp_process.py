@@ -4,6 +4,7 @@ ADIOS2's bindings hold the GIL while they wait, which would freeze a Dask worker
 file can crash them. Requests and replies are lines of JSON; samples follow their reply.
 """
 
+import contextlib
 import json
 import signal
 import socket
@@ -64,4 +65,5 @@ def _serve(path: str, descriptor: int, patience_s: int) -> None:
 
 
 if __name__ == "__main__":
-    _serve(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))
+    with contextlib.suppress(ConnectionError):  # the parent is gone, and with it the question
+        _serve(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))

@@ -1,0 +1,61 @@
+"""The same work as the kernels, in NumPy and BLAS: float64 through the FFT, then float32."""
+
+import numpy as np
+import scipy.fft
+
+
+def pack(fraction):
+    """In place where possible; NaN becomes -32768."""
+    fraction *= np.float32(32767)
+    np.rint(fraction, out=fraction)
+    np.clip(fraction, -32767, 32767, out=fraction)
+    np.fmax(fraction, np.float32(-32768), out=fraction)
+    return fraction.astype(np.int16)
+
+
+def four_statistics(counts, dark_counts, window, hop, sample_rate, ref, cmp, block=256):
+    """ECEI counts to packed (pair, frequency or lag) arrays. It sets no channel flags."""
+    nfft = len(window)
+    volts = counts - dark_counts[:, None]
+    signal = volts / volts.mean(axis=1, keepdims=True) - 1
+    segments = np.lib.stride_tricks.sliding_window_view(signal, nfft, axis=1)[:, ::hop]
+    n_channels, n_segments = segments.shape[:2]
+    n_frequencies = nfft // 2 + 1
+
+    spectra = np.empty((n_frequencies, n_channels, n_segments), np.complex64)
+    for start in range(0, n_channels, 4):  # a few channels at a time stay in cache
+        part = segments[start : start + 4]
+        part = (part - part.mean(axis=2, keepdims=True)) * window
+        spectra[:, start : start + 4] = scipy.fft.rfft(part).transpose(2, 0, 1)
+
+    cross = np.empty((n_frequencies, len(ref)), np.complex64)
+    power = np.empty((n_frequencies, n_channels), np.float32)
+    flat_pairs = ref * n_channels + cmp
+    for frequency, x in enumerate(spectra):  # one matrix at a time is gathered while in cache
+        product = x @ x.conj().T
+        np.take(product, flat_pairs, out=cross[frequency], mode="clip")
+        power[frequency] = product.diagonal().real
+
+    sides = np.full(n_frequencies, 2, np.float32)
+    sides[0], sides[-1] = 1, 1 + nfft % 2
+    density = sides / np.float32(sample_rate * n_segments * np.sum(window**2))
+    inverse_amplitude = np.ascontiguousarray(1 / np.sqrt(power.T))
+    inverse_deviation = 1 / np.sqrt(sides @ power)
+
+    results = {
+        "cross_power": np.empty((len(ref), n_frequencies), np.float32),
+        "coherence": np.empty((len(ref), n_frequencies), np.int16),
+        "cross_phase": np.empty((len(ref), n_frequencies), np.int16),
+        "cross_correlation": np.empty((len(ref), nfft), np.int16),
+    }
+    for start in range(0, len(ref), block):
+        rows = slice(start, start + block)
+        x, y, pairs = ref[rows], cmp[rows], np.ascontiguousarray(cross[:, rows].T)
+        magnitude = np.abs(pairs)
+        np.multiply(magnitude, density, out=results["cross_power"][rows])
+        results["coherence"][rows] = pack(magnitude * inverse_amplitude[x] * inverse_amplitude[y])
+        results["cross_phase"][rows] = pack(np.angle(pairs) / np.float32(np.pi))
+        correlation = scipy.fft.irfft(pairs, nfft, norm="forward")
+        correlation *= (inverse_deviation[x] * inverse_deviation[y])[:, None]
+        results["cross_correlation"][rows] = np.fft.fftshift(pack(correlation), axes=1)
+    return results
