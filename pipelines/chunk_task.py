@@ -52,7 +52,9 @@ class _Shot:
             store.config, store.header(), store.read("stft_window"), store.power_scale
         )
         names = [statistic.name for statistic in analysis.statistics]
-        self.writers = {name: BlockWriter(path / name, staging) for name in [*names, "auto_power"]}
+        self.writers = {
+            name: BlockWriter(path / name, staging, cached=False) for name in [*names, "auto_power"]
+        }
         pairs_per_shard = self.writers[names[0]].block_shape[1] if names else 1
         self.analyser = ChunkAnalyser(analysis, pairs_per_shard)
 

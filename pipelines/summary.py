@@ -87,7 +87,8 @@ class IncompleteRunError(IntershotError):
         n_unfinished = sum(map(len, unfinished.values()))
         return (
             f"{self.args[1]} {n_unfinished} of {self.summary.n_chunks} chunks "
-            f"are unfinished ({listed}). The others are usable, and the same command resumes."
+            f"are unfinished ({listed}). The others are usable, and the same command, without "
+            "--overwrite, resumes."
         ).strip()
 
 

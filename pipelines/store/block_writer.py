@@ -27,9 +27,9 @@ def checksum(values: NDArray[Any]) -> int:
 
 
 class BlockWriter:
-    def __init__(self, array: Path, staging: Path) -> None:
+    def __init__(self, array: Path, staging: Path, *, cached: bool = True) -> None:
         metadata = json.loads((array / "zarr.json").read_bytes())
-        self._array, self._staging = array, staging
+        self._array, self._staging, self._cached = array, staging, cached
         self._shape = tuple(metadata["shape"])
         self._dtype = np.dtype(metadata["data_type"])
         self._fill_value = self._dtype.type(metadata["fill_value"])
@@ -61,7 +61,7 @@ class BlockWriter:
         values = values.astype(self._dtype, casting="equiv", copy=False)
         pieces = self._shard(values) if self._inner_rows else self._chunk(values, self.block_shape)
         key = ".".join(map(str, ("c", *position)))
-        write_durably(self._array / key, pieces, self._staging)
+        write_durably(self._array / key, pieces, self._staging, cached=self._cached)
 
     def _chunk(self, values: NDArray[Any], shape: tuple[int, ...]) -> Iterator[Any]:
         if values.shape != shape:

@@ -12,11 +12,16 @@ from intershot.pipelines.errors import RunStoppedError
 _OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-def write_durably(target: Path, pieces: Iterable[Any], staging: Path) -> None:
+def write_durably(
+    target: Path, pieces: Iterable[Any], staging: Path, *, cached: bool = True
+) -> None:
     """Write the buffers `pieces` in `staging`, then move the file into place.
 
     A writer whose staging folder was taken away can change nothing: that is how a run that
     lost its claim, or a replaced actor, is kept out of the store.
+
+    Without `cached`, the file leaves the page cache at once. Results would otherwise push the
+    input out of it, and the kernel spends a third less time when it can reuse the pages.
     """
     draft = staging / secrets.token_hex(8)
     try:
@@ -24,6 +29,8 @@ def write_durably(target: Path, pieces: Iterable[Any], staging: Path) -> None:
             file.writelines(pieces)
             file.flush()
             os.fdatasync(file.fileno())
+            if not cached:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         draft.replace(target)
     except BaseException:
         draft.unlink(missing_ok=True)

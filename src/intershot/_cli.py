@@ -32,7 +32,7 @@ class _Commands(click.Group):
         except intershot.IntershotError as error:
             _fail(f"Error: {error}", _INCOMPLETE)
         except KeyboardInterrupt:
-            _fail("Interrupted. The same command continues from what was finished.", _INTERRUPTED)
+            _fail("Interrupted. The same command, without --overwrite, resumes.", _INTERRUPTED)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
