@@ -14,16 +14,16 @@ dependencies:
   - dask-core>=2026.1
   - distributed>=2026.1
   - ducc0>=0.36
-  - google-crc32c>=1.5
+  - google-crc32c>=1.6
   - h5py>=3.11
   - matplotlib-base>=3.9
-  - numba>=0.61
+  - numba>=0.62
   - numpy>=2.0
-  - psutil>=5.9
+  - psutil>=6.0
   - pydantic>=2.8
   - rich>=13.7
   - scipy>=1.14
-  - xarray>=2025.7
-  - zarr>=3.1
+  - xarray>=2026.1
+  - zarr>=3.1.6
   - pip
   - setuptools>=77

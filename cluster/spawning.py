@@ -44,7 +44,7 @@ def spawning_workers() -> Iterator[None]:
     guard would start clusters without end. Dask sets OMP_NUM_THREADS=1 and more in the parent.
     """
     names = list(dask.config.get("distributed.nanny.pre-spawn-environ"))
-    names += ["PYTHONHASHSEED", "__DASK_PARENT_PID"]
+    names += ["PYTHONHASHSEED", "DASK_PARENT", "__DASK_PARENT_PID"]
     environment = {name: os.environ.get(name) for name in names}
     main = sys.modules["__main__"]
     spec = getattr(main, "__spec__", None)

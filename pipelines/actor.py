@@ -23,6 +23,8 @@ class Report:
     n_settled: int | None
     """None until the store has been read."""
     n_lost: int
+    n_events: int
+    waiting_for: str
     warnings: list[str]
     """Those since the last report."""
     has_ended: bool
@@ -58,6 +60,8 @@ class IngestActor:
         return Report(
             n_settled=self._ingest.n_settled if self._ingest else None,
             n_lost=self._ingest.n_lost if self._ingest else 0,
+            n_events=self._ingest.n_events if self._ingest else 0,
+            waiting_for=self._ingest.waiting_for if self._ingest else "the store",
             warnings=[self._warnings.popleft() for _ in range(len(self._warnings))],
             has_ended=has_ended,
             was_abandoned=self._was_abandoned or self._thread is None,

@@ -79,9 +79,10 @@ def _frequency_bins(limits: tuple[float, float] | None, segmenting: Segmenting) 
     kept = bins[
         (bins >= limits[0] / step - _BIN_TOLERANCE) & (bins <= limits[1] / step + _BIN_TOLERANCE)
     ]
-    if len(kept) == 0:
+    if not kept.any():
         raise InputError(
-            f"analysis.frequency_range [{limits[0]:g}, {limits[1]:g}] Hz holds no frequency: "
+            f"analysis.frequency_range [{limits[0]:g}, {limits[1]:g}] Hz holds no frequency "
+            "above 0: "
             f"they run from 0 to {bins[-1] * step:g} Hz in steps of {step:g} Hz."
         )
     return range(int(kept[0]), int(kept[-1]) + 1)

@@ -18,6 +18,7 @@ from pydantic import (
 )
 
 from intershot.kernels.statistics import statistic_names
+from intershot.pipelines.errors import InputError
 
 
 def suggest(word: str, known: list[str]) -> str:
@@ -28,7 +29,12 @@ def suggest(word: str, known: list[str]) -> str:
 
 
 def expand_path(path: str | os.PathLike[str]) -> str:
-    return os.path.expandvars(os.path.expanduser(path))  # noqa: PTH111  (Path would spoil a URL)
+    """Expand `~` and `$NAME`. An unset name is an error, or a store could land anywhere."""
+    expanded = os.path.expandvars(os.path.expanduser(path))  # noqa: PTH111  (Path spoils a URL)
+    unset = re.search(r"\$\{?[A-Za-z_]\w*\}?", expanded)
+    if unset and not os.path.lexists(expanded):
+        raise InputError(f"{unset[0]} in the path {path} is not set.")
+    return expanded
 
 
 def _as_names(value: Any) -> Any:
@@ -152,7 +158,7 @@ class ClusterConfig(Section):
     workers: Annotated[Integer, Field(ge=1)] | None = None
     dashboard_address: str | None = None
     retries: Integer = Field(2, ge=0)
-    timeout: Number = Field(600.0, gt=0)
+    timeout: Number = Field(600.0, gt=0, le=10**7)
 
     @field_validator("dashboard_address")
     @classmethod
@@ -191,7 +197,8 @@ def defining_settings(config: Config) -> dict[str, Any]:
         for section, values in sections.items()
         for key, value in values.items()
     }
-    del settings["source.path"], settings["analysis.backend"]
+    # The shot number matters only through the positions, which are part of the input's identity.
+    del settings["source.path"], settings["source.shot"], settings["analysis.backend"]
     for unordered in ("source.channels", "source.bad_channels", "analysis.statistics"):
         settings[unordered] = settings[unordered] and sorted(settings[unordered])
     return settings

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
@@ -25,6 +26,8 @@ def load_config(base: ConfigLike, *overrides: Mapping[str, Any]) -> Config:
         base = _read_file(Path(expand_path(base)))
     merged: dict[str, Any] = {}
     for layer in (base or {}, *overrides):
+        if not isinstance(layer, Mapping):
+            raise InputError(f"Settings must be a mapping of keys to values, not {layer!r}.")
         _merge(merged, layer)
     try:
         return Config.model_validate(merged)
@@ -73,7 +76,14 @@ def _merge(target: dict[str, Any], layer: Mapping[str, Any]) -> None:
                 target[key] = {}
             _merge(target[key], nested)
         else:
-            target[key] = nested
+            target[key] = _plain(nested)
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's and xarray's values as Python's own."""
+    if isinstance(value, list | tuple | range):
+        return [_plain(item) for item in value]
+    return np.asarray(value).tolist() if hasattr(value, "__array__") else value
 
 
 def _explain(problem: ErrorDetails) -> str:

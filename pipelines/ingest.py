@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent import futures
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
@@ -18,7 +18,7 @@ from intershot.kernels.segmenting import Segmenting
 from intershot.pipelines.analysis import MIN_SEGMENTS
 from intershot.pipelines.chunk_task import RawChunk, Receipt, analyse_chunk
 from intershot.pipelines.config import Config
-from intershot.pipelines.errors import RunStoppedError, describe
+from intershot.pipelines.errors import describe
 from intershot.pipelines.landing import land_chunks
 from intershot.pipelines.source import Gap
 from intershot.pipelines.status import ChunkStatus
@@ -85,7 +85,12 @@ class Ingest:
         self._source_is_open = True
         self._workers: dict[str, int] = {}
         self.n_settled = sum(status.is_settled for status in statuses)
-        self.n_lost = 0
+        self.n_lost = self.n_events = 0
+
+    @property
+    def waiting_for(self) -> str:
+        chunks = sorted(self._in_flight.copy())
+        return f"the workers, with chunks {chunks}" if chunks else "the input or the disk"
 
     def run(self, should_stop: Callable[[], bool]) -> None:
         """Return when every chunk has had its chance, or when told to. Progress is kept."""
@@ -105,7 +110,6 @@ class Ingest:
     def _loop(self, committer: futures.Executor, should_stop: Callable[[], bool]) -> None:
         commit = committer.submit(lambda: None)
         next_commit = next_census = 0.0
-        idle_s = 0.0  # counted and not clocked: a run that was suspended has not stalled
         while (self._source_is_open or self._waiting or self._in_flight) and not should_stop():
             now = time.monotonic()
             if now >= next_census:
@@ -116,15 +120,11 @@ class Ingest:
                 commit.result()
                 commit = committer.submit(self._ledger.take_commit())
                 next_commit = now + _COMMIT_INTERVAL_S
-            try:
-                event = self._events.get(timeout=_TICK_S)
-            except queue.Empty:
-                idle_s += _TICK_S
-                self._check_not_stalled(idle_s)
-            else:
-                self._handle(event)
-                idle_s = 0.0
-        commit.result(self._assignment.config.cluster.timeout)
+            with suppress(queue.Empty):
+                self._handle(self._events.get(timeout=_TICK_S))
+                self.n_events += 1
+        commit.result()
+        self._count_workers()
 
     def _land(self) -> None:
         source, staging = self._assignment.config.source, self._assignment.staging
@@ -222,15 +222,3 @@ class Ingest:
         for address in self._workers.keys() - workers.keys():
             self._warn(f"The worker {address} is gone. Its chunks go to the others.")
         self._workers = workers
-
-    def _check_not_stalled(self, idle_s: float) -> None:
-        timeout = self._assignment.config.cluster.timeout
-        if idle_s > timeout:
-            awaited = (
-                f"the workers, with chunks {sorted(self._in_flight)}"
-                if self._in_flight
-                else "the input"
-            )
-            raise RunStoppedError(
-                f"Nothing moved for {timeout:g} s (cluster.timeout) while waiting for {awaited}."
-            )

@@ -6,31 +6,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from intershot.kernels.arrays import Float64
-from intershot.pipelines.source import Chunk, Source
+from intershot.pipelines.source import Samples
 
 # Decades of mean spectral density that leave float32 room for a stop band 28 decades below
 # and for a signal that grows during the shot.
 _PLAIN_DECADES = (-12, 20)
-_N_PROBES = 4
 # Below this, float32 is denormal and has under 4 digits.
 _SMALLEST_POWER = 1e-41
 
 
-def choose_power_scale(source: Source) -> float:
-    """1 where the signal's units allow it, else a power of ten, from a few chunks of the shot."""
-    if source.header.calibration is not None:
-        return 1.0  # dT/T has no units
-    n_chunks = len(source.spans)
-    probes = sorted({round(index) for index in np.linspace(0, n_chunks - 1, _N_PROBES)})
-    decades: list[float] = []
-    for count, item in enumerate(source.chunks([*probes, *range(n_chunks)]), start=1):
-        if isinstance(item, Chunk):
-            with np.errstate(all="ignore"):  # flat and non-finite channels drop out below
-                spread = item.samples.max(axis=1).astype(np.float64) - item.samples.min(axis=1)
-                levels = 2 * np.log10(spread) - math.log10(source.header.sample_rate)
-            decades += levels[np.isfinite(levels)].tolist()
-        if decades and count >= len(probes):
-            break
+def spectral_decades(samples: Samples, sample_rate: float) -> list[float]:
+    """Roughly log10 of the mean spectral density, for each channel that has one."""
+    with np.errstate(all="ignore"):  # flat and non-finite channels drop out below
+        spread = samples.max(axis=1).astype(np.float64) - samples.min(axis=1)
+        decades = 2 * np.log10(spread) - math.log10(sample_rate)
+    return list(decades[np.isfinite(decades)])
+
+
+def choose_power_scale(decades: list[float]) -> float:
+    """1 where the signal's units allow it, else a power of ten."""
     if not decades or _PLAIN_DECADES[0] <= min(decades) <= max(decades) <= _PLAIN_DECADES[1]:
         return 1.0
     exponent = round((min(decades) + max(decades) - sum(_PLAIN_DECADES)) / 2)

@@ -23,7 +23,9 @@ class Summary:
     """A store's state at one moment. `str()` gives the text of `submit-workflow status`."""
 
     store: Path
-    source: str
+    input: str
+    """The input's path or address."""
+    input_description: str
     n_channels: int
     n_pairs: int
     statistics: tuple[str, ...]
@@ -34,7 +36,7 @@ class Summary:
     """The chunks' indices for each `chunk_status`, by its name: "done", "too_short" and so on."""
     flagged_channels: dict[str, tuple[str, ...]]
     """For each flag that occurs, the channels that have it in some chunk with plasma."""
-    running: str | None
+    writer: str | None
     """The process that is writing to the store, if any."""
 
     @property
@@ -55,10 +57,10 @@ class Summary:
         pairs = f"; {', '.join(self.statistics)} for {self.n_pairs:,} pairs"
         rows = [
             ("Store", f"{self.store} ({format_size(self.size_bytes)})"),
-            ("Input", self.source),
+            ("Input", f"{self.input} ({self.input_description})"),
             ("Signal", f"{self.n_channels} channels at {self.sample_rate:g} Hz, {times}"),
             ("Results", f"auto_power{pairs if self.statistics else ''}"),
-            ("State", f"running ({self.running})" if self.running else state),
+            ("State", f"running ({self.writer})" if self.writer else state),
             ("Chunks", f"{self.n_chunks}: {', '.join(counts).replace('_', ' ')}"),
             *((f"  {name}", format_ranges(found)) for name, found in self._unfinished().items()),
             ("Flags", "" if self.flagged_channels else "none"),
@@ -105,7 +107,8 @@ def summarise(path: Path) -> Summary:
     about += ["synthetic"] * bool(facts.get("synthetic"))
     return Summary(
         store=path,
-        source=f"{source['path']} ({', '.join(about)})",
+        input=source["path"],
+        input_description=", ".join(about),
         n_channels=len(channels),
         n_pairs=store.array("ref").shape[0],
         statistics=tuple(store.attributes["configuration"]["analysis"]["statistics"]),
@@ -117,7 +120,7 @@ def summarise(path: Path) -> Summary:
             for state in ChunkStatus
         },
         flagged_channels=_flagged_channels(store, channels),
-        running=holder(path),
+        writer=holder(path),
     )
 
 

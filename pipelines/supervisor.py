@@ -26,6 +26,10 @@ class _ActorLostError(Exception):
     pass
 
 
+class _StalledError(RunStoppedError):
+    pass
+
+
 def supervise(
     client: Client, config: Config, store: Path, claim: Claim, n_chunks: int, observer: Observer
 ) -> None:
@@ -57,7 +61,7 @@ def supervise(
                     "Its worker may be running out of memory."
                 ) from loss
             observer.warn(f"The ingest actor was lost ({loss}). Another resumes from the store.")
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, _StalledError):
             handle.stop(observer)
             raise
         finally:
@@ -86,6 +90,7 @@ class _ActorHandle:
         except ImportError as error:
             raise RunStoppedError(f"The workers lack Intershot: {describe(error)}.") from error
         self._call("start", self._assignment)
+        n_events = n_idle_polls = 0
         while True:
             report: Report = self._call("poll", _POLL_S)
             if report.has_ended and report.was_abandoned:
@@ -93,6 +98,13 @@ class _ActorHandle:
             yield report
             if report.has_ended:
                 return
+            n_idle_polls = n_idle_polls + 1 if report.n_events == n_events else 0
+            n_events = report.n_events
+            if n_idle_polls * _POLL_S > timeout:
+                raise _StalledError(
+                    f"Nothing moved for {timeout:g} s (cluster.timeout) while waiting for "
+                    f"{report.waiting_for}."
+                )
 
     def stop(self, observer: Observer) -> None:
         """Give the actor a moment to record the chunks that have just finished."""

@@ -33,7 +33,7 @@ def test_the_summary_describes_the_store(shot, tmp_path, client):
     config = {"analysis": {"statistics": ["coherence"], "pairs": "neighbours"}}
     summary = intershot.run(shot, tmp_path / "out.zarr", config=config, client=client)
     assert summary == intershot.status(tmp_path / "out.zarr")
-    assert (summary.store, summary.complete, summary.running) == (tmp_path / "out.zarr", True, None)
+    assert (summary.store, summary.complete, summary.writer) == (tmp_path / "out.zarr", True, None)
     assert (summary.n_chunks, summary.n_channels, summary.n_pairs) == (3, 3, 2)
     assert (summary.chunks["done"], summary.statistics) == ((0, 1, 2), ("coherence",))
     assert summary.time_range == pytest.approx((0, 0.06))

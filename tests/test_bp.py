@@ -69,3 +69,24 @@ def test_a_reader_process_that_dies_or_freezes_is_replaced(tmp_path, monkeypatch
         (chunk,) = source.chunks([1])
         assert not first.is_running()
     np.testing.assert_array_equal(chunk.samples, VOLTS[:, 10_000:20_000])
+
+
+@pytest.mark.parametrize("engine", ["BP4", "BP5"])
+@pytest.mark.parametrize("n_bytes", [1, 41, 64, 82])
+def test_a_cut_index_is_not_taken_for_a_shorter_shot(tmp_path, engine, n_bytes):
+    index = write_bp(tmp_path / "in.bp", VOLTS, 3000, engine) / "md.idx"
+    os.truncate(index, index.stat().st_size - n_bytes)
+    with pytest.raises(InputError, match="truncated"):
+        read_source(index.parent)
+
+
+@pytest.mark.parametrize(("engine", "flag_at"), [("BP4", 38), ("BP5", 39)])
+def test_a_file_that_was_never_closed_is_read_with_a_warning(tmp_path, engine, flag_at):
+    index = write_bp(tmp_path / "KSTAR_22289.bp", VOLTS, engine=engine) / "md.idx"
+    assert read_source(index.parent)[0].notes == ()
+    with index.open("r+b") as file:
+        file.seek(flag_at)
+        file.write(b"\1")
+    header, _, samples = read_source(index.parent)
+    assert "writer was killed" in header.notes[0]
+    np.testing.assert_array_equal(samples, VOLTS)

@@ -126,13 +126,21 @@ def test_a_bad_command_exits_2_and_changes_nothing(shot, tmp_path, arguments, ca
     assert snapshot(tmp_path) == before
 
 
-def test_a_cluster_that_cannot_start_does_not_cost_the_old_store(analyse, shot, tmp_path):
+@pytest.mark.parametrize("output", ["out.zarr", "new.zarr"])
+def test_a_cluster_that_cannot_start_changes_no_file(analyse, shot, tmp_path, output):
     analyse(shot)
     before = snapshot(tmp_path)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"--set=cluster.dashboard_address=127.0.0.1:{taken.getsockname()[1]}"
-        result = submit("run", shot, "-o", tmp_path / "out.zarr", "--overwrite", address)
+        result = submit("run", shot, "-o", tmp_path / output, "--overwrite", address)
     assert_refused(result, "cluster.dashboard_address")
+    assert snapshot(tmp_path) == before
+
+
+def test_synth_never_replaces_a_measurement(tmp_path):
+    path = write_kstar(tmp_path / "shot.h5", ecei_counts(2, 7000))
+    before = snapshot(tmp_path)
+    assert_refused(submit("synth", "-o", path, "--overwrite"), "not a synthetic shot")
     assert snapshot(tmp_path) == before
 
 

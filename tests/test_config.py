@@ -1,5 +1,6 @@
 import re
 
+import numpy as np
 import pytest
 
 from intershot import InputError
@@ -71,6 +72,8 @@ def test_values_as_people_type_them(assignment, expected):
         ("source.time_range=[2, 1]", "the start should be below the end"),
         ("source.time_range=1", "[start, end]"),
         ("source.channels=[]", "source.channels is empty"),
+        ("store.path=$INTERSHOT_UNSET/out.zarr", "$INTERSHOT_UNSET in the path"),
+        ("cluster.timeout=1e10", "cluster.timeout"),
         ("stft.nfft", "--set takes section.key=value"),
     ],
 )
@@ -105,3 +108,10 @@ def test_only_settings_that_change_the_numbers_define_a_store():
     reordered = "analysis.statistics=coherence,cross_correlation,cross_phase,cross_power"
     assert defining_settings(with_sets("cluster.workers=7", "source.path=x", reordered)) == usual
     assert defining_settings(with_sets("stft.overlap=0.75")) != usual
+
+
+def test_numpy_values_are_taken_as_pythons():
+    source = {"channels": np.arange(2), "bad_channels": range(1), "time_range": np.array([1, 1.2])}
+    config = load_config({"source": source, "stft.nfft": np.int64(64)})
+    assert (config.source.channels, config.source.bad_channels) == (("0", "1"), ("0",))
+    assert (config.source.time_range, config.stft.nfft) == ((1, 1.2), 64)

@@ -16,7 +16,8 @@ def examples(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
 
 
-def test_every_setting_is_documented_and_the_example_loads(tmp_path):
+def test_every_setting_is_documented_and_the_example_loads(tmp_path, monkeypatch):
+    monkeypatch.setenv("SCRATCH", str(tmp_path))
     text = (DOCS / "configuration.md").read_text()
     keys = [
         f"{section}.{key}" for section, values in Config().model_dump().items() for key in values

@@ -155,7 +155,7 @@ def test_an_ended_run_leaves_no_process_and_resumes(
             kill(children)
     assert process.returncode == exit_status, messages
     assert "Traceback" not in messages
-    assert intershot.status(store).running is None
+    assert intershot.status(store).writer is None
     assert_resumes(shot, store, undisturbed)
 
 

@@ -2,6 +2,7 @@ import tracemalloc
 
 import h5py
 import numpy as np
+import psutil
 import pytest
 import xarray as xr
 
@@ -190,3 +191,54 @@ def test_a_selection_that_misses_is_refused(tmp_path, settings, message):
     path = write_npz(tmp_path / "in.npz", SIGNAL, channel=["ECE01", "ECE02", "ECE03"])
     with pytest.raises(InputError, match=message):
         read_source(path, **settings)
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_a_damaged_archive_is_unpacked_once_and_refused(analyse, tmp_path, save):
+    path = tmp_path / "in.npz"
+    save(path, signal=correlated_noise(3, 40_000), time=np.arange(40_000) / FS)
+    content = bytearray(path.read_bytes())
+    content[400_000] ^= 1
+    path.write_bytes(content)
+    with open_source(SourceConfig(path=path)) as source:
+        list(source.chunks([0]))
+        n_open = psutil.Process().num_fds()
+        list(source.chunks([1, 2, 3]))
+        assert psutil.Process().num_fds() <= n_open
+    with pytest.raises(InputError, match="The input is unreadable"):
+        analyse(path)
+    assert not (tmp_path / "out.zarr").exists()
+
+
+def test_hdf5_links_are_followed_and_the_nearest_time_is_taken(tmp_path):
+    with h5py.File(tmp_path / "in.h5", "w") as file:
+        file["time"], file["raw/ece"], file["raw/clock"] = TIME * 7, SIGNAL, TIME * 1e3
+        file["raw/clock"].attrs["unit"] = "ms"
+        for name, target in {
+            "signal": "/raw/ece",
+            "time": "/raw/clock",
+            "up": "/",
+            "x": "/no",
+        }.items():
+            file[f"diag/{name}"] = h5py.SoftLink(target)
+    header, _, samples = read_source(tmp_path / "in.h5", variable="diag/signal")
+    assert header.sample_rate == FS
+    np.testing.assert_array_equal(samples, SIGNAL)
+
+
+def test_names_come_from_the_other_dimension_and_netcdfs_default_fill_is_nan(tmp_path):
+    signal = np.where(np.arange(2500) < 2400, SIGNAL, np.float32(9.96921e36))
+    dataset(signal).rename(channel="probe").to_netcdf(tmp_path / "in.nc", engine="h5netcdf")
+    header, _, samples = read_source(tmp_path / "in.nc")
+    assert header.channels == tuple(NAMES)
+    np.testing.assert_array_equal(samples, np.where(np.arange(2500) < 2400, SIGNAL, np.nan))
+
+
+@pytest.mark.parametrize(
+    "layout", [{"chunks": (3, 500)}, {"chunks": (1, 200), "shards": (3, 1000)}]
+)
+def test_a_zarr_array_with_a_file_missing_gets_a_warning(tmp_path, layout):
+    LABELLED["zarr3"](dataset(), tmp_path / "in.zarr", encoding={"signal": layout})
+    assert read_source(tmp_path / "in.zarr")[0].notes == ()
+    (tmp_path / "in.zarr/signal/c/0/1").unlink()
+    assert "have no file" in read_source(tmp_path / "in.zarr")[0].notes[0]

@@ -151,3 +151,12 @@ def test_damage_inside_the_file_costs_one_chunk_until_it_is_repaired(analyse, tm
 
     path.write_bytes(intact)
     assert analyse(path).chunk_status.values.tolist() == [1, 1, 1]
+
+
+def test_a_renamed_file_resumes_once_its_shot_number_is_given(analyse, tmp_path):
+    path = write_kstar(tmp_path / "ECEI.036000.GT.h5", COUNTS)
+    analyse(path)
+    renamed = path.rename(tmp_path / "mine.h5")
+    with pytest.raises(intershot.InputError, match=r"set source\.shot"):
+        analyse(renamed)
+    assert analyse(renamed, {"source.shot": 36000}).attrs["source"]["path"] == str(renamed)

@@ -8,7 +8,10 @@ import xarray as xr
 import zarr
 
 import intershot
-from inputs import correlated_noise, load_store, snapshot, write_npz
+from inputs import correlated_noise, ecei_counts, load_store, snapshot, write_kstar, write_npz
+from intershot.pipelines.status import ChunkStatus
+from intershot.pipelines.store.ledger import Ledger
+from intershot.pipelines.store.reading import Store
 
 SIGNAL = correlated_noise(3, 70_000)
 
@@ -135,3 +138,58 @@ def test_a_store_that_was_killed_while_being_replaced_is_built_again(analyse, sh
     shutil.rmtree(store / "coherence")
     analyse(shot)
     xr.testing.assert_identical(load_store(store), whole)
+
+
+@pytest.mark.parametrize(
+    ("file", "unfinished"),
+    [
+        ("coherence/c.1.0.0", {"received": (1,)}),
+        ("signal/c.4.0.0", {"pending": (4,)}),
+        ("variance/c.0.0", {"received": tuple(range(7))}),
+    ],
+)
+def test_chunks_whose_files_were_purged_are_done_again(analyse, shot, store, file, unfinished):
+    whole = load_store(store)
+    (store / file).unlink()
+    chunks = intershot.status(store).chunks
+    assert {name: found for name, found in chunks.items() if found and name != "done"} == unfinished
+    analyse(shot)
+    xr.testing.assert_identical(load_store(store), whole)
+
+
+def test_a_store_that_lost_a_whole_array_is_refused_but_can_be_analysed_again(analyse, shot, store):
+    whole = load_store(store)
+    shutil.rmtree(store / "coherence")
+    with pytest.raises(intershot.InputError, match="has lost its coherence"):
+        analyse(shot)
+    analyse(store, name="again.zarr")
+    xr.testing.assert_equal(load_store(store.with_name("again.zarr")), whole)
+
+
+def test_overwrite_spares_a_users_arrays_and_what_a_link_points_to(analyse, shot, store, tmp_path):
+    zarr.create_array(store / "mine", data=np.arange(3))
+    (store / "cross_power").rename(tmp_path / "elsewhere")
+    (store / "cross_power").symlink_to(tmp_path / "elsewhere")
+    before = snapshot(store / "mine") | snapshot(tmp_path / "elsewhere")
+    assert np.isfinite(analyse(shot, overwrite=True).cross_power).all()
+    assert snapshot(store / "mine") | snapshot(tmp_path / "elsewhere") == before
+
+
+def test_overwrite_leaves_no_array_of_another_kind_of_input(analyse, shot, store, tmp_path):
+    names = {path.name for path in store.iterdir()}
+    kstar = write_kstar(tmp_path / "in.h5", ecei_counts(2, 7000))
+    analyse(kstar, {"analysis.statistics": "phase_locking"}, overwrite=True)
+    analyse(shot, overwrite=True)
+    assert {path.name for path in store.iterdir()} == names
+
+
+def test_no_chunk_is_marked_done_after_a_commit_has_failed(store, tmp_path):
+    zarr.open_array(store / "chunk_status")[0] = 0
+    ledger = Ledger(Store(store), staging=tmp_path / "staging")
+    ledger.record(0, ChunkStatus.RECEIVED, {"n_segments": 38})
+    with pytest.raises(FileNotFoundError):
+        ledger.take_commit()()
+    (tmp_path / "staging").mkdir()
+    ledger.record(0, ChunkStatus.DONE)
+    ledger.take_commit()()
+    assert intershot.status(store).chunks["pending"] == (0,)

@@ -1,5 +1,6 @@
 """The store, as readers that know nothing of Intershot see it."""
 
+import itertools
 import json
 import subprocess
 import sys
@@ -185,3 +186,11 @@ def test_a_newer_format_is_refused_everywhere(analyse, shot, tmp_path):
     ):
         with pytest.raises(intershot.InputError, match=r"format_version 2.*Upgrade"):
             attempt()
+
+
+def test_every_way_of_indexing_a_sharded_array_agrees(analyse, tmp_path):
+    lazy = analyse(write_npz(tmp_path / "in.npz", correlated_noise(29, 23_000))).coherence
+    loaded = lazy.compute()
+    for time, pair, frequency in itertools.product([1, [0, 2], slice(1, 3)], repeat=3):
+        index = {"time": time, "pair": [2, 400] if pair == [0, 2] else pair, "frequency": frequency}
+        xr.testing.assert_equal(lazy.isel(index), loaded.isel(index))

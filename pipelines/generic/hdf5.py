@@ -8,18 +8,10 @@ from typing import Any
 import h5py
 
 from intershot.pipelines.attributes import as_text
-from intershot.pipelines.generic.variable import Variable
+from intershot.pipelines.generic.variable import USED_ATTRIBUTES, Variable
 
 # For each dataset, and a KSTAR file has 192. Newer HDF5 versions default to eight times this.
 _CHUNK_CACHE_BYTES = 2**20
-_USED_ATTRIBUTES = (
-    "units",
-    "scale_factor",
-    "add_offset",
-    "_FillValue",
-    "missing_value",
-    "_Unsigned",
-)
 
 
 def is_hdf5(path: Path) -> bool:
@@ -42,21 +34,25 @@ def open_file(path: Path) -> Any:
 
 @contextmanager
 def open_hdf5(path: Path) -> Iterator[dict[str, Variable]]:
-    variables = {}
-
-    def collect(name: str, item: Any) -> None:
-        if not isinstance(item, h5py.Dataset) or item.shape is None:
-            return
-        if "not a netCDF variable" not in as_text(item.attrs.get("NAME", "")):
-            attributes = {key: item.attrs[key] for key in _USED_ATTRIBUTES if key in item.attrs}
-            dimensions = tuple(_dimension_name(item, axis) for axis in range(item.ndim))
-            variables[name] = Variable(
-                name, item.shape, item.dtype, item.__getitem__, dimensions, attributes
-            )
-
     with open_file(path) as file:
-        file.visititems(collect)
-        yield variables
+        yield {name: _variable(name, dataset) for name, dataset in _datasets(file, "", [file])}
+
+
+def _datasets(group: Any, prefix: str, ancestors: list[Any]) -> Iterator[tuple[str, Any]]:
+    """Under every name that links give them, which h5py's own walk does not."""
+    for name, item in group.items():
+        if isinstance(item, h5py.Group) and item not in ancestors:
+            yield from _datasets(item, f"{prefix}{name}/", [*ancestors, item])
+        elif isinstance(item, h5py.Dataset) and item.shape is not None:
+            is_bare_dimension = "not a netCDF variable" in as_text(item.attrs.get("NAME", ""))
+            if not is_bare_dimension:
+                yield prefix + name, item
+
+
+def _variable(name: str, dataset: Any) -> Variable:
+    attributes = {key: dataset.attrs[key] for key in USED_ATTRIBUTES if key in dataset.attrs}
+    dimensions = tuple(_dimension_name(dataset, axis) for axis in range(dataset.ndim))
+    return Variable(name, dataset.shape, dataset.dtype, dataset.__getitem__, dimensions, attributes)
 
 
 def _dimension_name(dataset: Any, axis: int) -> str | None:

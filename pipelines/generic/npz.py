@@ -5,6 +5,7 @@ import shutil
 import struct
 import tempfile
 import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -42,6 +43,13 @@ def _variable(
         header_bytes = stream.tell()
 
     @functools.cache
+    def locate_once() -> tuple[IO[bytes], int] | Exception:
+        """A failure is kept too, or every chunk would unpack a damaged member again."""
+        try:
+            return locate()
+        except (OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+            return error
+
     def locate() -> tuple[IO[bytes], int]:
         """An uncompressed file that holds the member, and where the member starts."""
         with archive.open(member) as stream:
@@ -63,7 +71,9 @@ def _variable(
                 f"'{name}' in {path} holds pickled Python objects, which are not safe to load. "
                 "Save it as an array of numbers or strings."
             )
-        file, start = locate()
+        if isinstance(place := locate_once(), Exception):
+            raise place.with_traceback(None)
+        file, start = place
         # Mapped anew for every piece, or the pages read so far would add up in memory.
         mapped = np.memmap(
             file, dtype, "r", start + header_bytes, shape, "F" if is_fortran else "C"

@@ -10,6 +10,12 @@ from numpy.typing import NDArray
 
 from intershot.pipelines.attributes import as_numbers, as_text
 
+_UNITS = ("units", "unit", "Units", "Unit", "UNITS")
+_FILLS = ("_FillValue", "missing_value")
+USED_ATTRIBUTES = (*_UNITS, *_FILLS, "scale_factor", "add_offset", "_Unsigned")
+# What NetCDF leaves where nothing was written, with no attribute to say so.
+_NETCDF_DEFAULT_FILL = np.float64(9.969209968386869e36)
+
 
 @dataclass(frozen=True)
 class Variable:
@@ -19,10 +25,12 @@ class Variable:
     read_stored: Callable[[tuple[slice, ...]], NDArray[Any]]
     dimensions: tuple[str | None, ...] = ()
     attributes: Mapping[str, Any] = field(default_factory=dict)
+    has_holes: Callable[[], bool] = lambda: False
+    """Whether parts were never written, so that they read as a constant."""
 
     @property
     def units(self) -> str:
-        return as_text(self.attributes.get("units", ""))
+        return next((as_text(self.attributes[key]) for key in _UNITS if key in self.attributes), "")
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -42,7 +50,8 @@ class Variable:
             return stored
         values = stored.astype(self._unpacked_dtype, copy=False).astype(self.dtype, copy=False)
         for fill_value in self._fill_values:
-            values = np.where(stored == stored.dtype.type(fill_value), np.nan, values)
+            if (is_fill := stored == stored.dtype.type(fill_value)).any():
+                values = np.where(is_fill, np.nan, values)
         for scale in self._numbers("scale_factor"):
             values = values * scale
         for offset in self._numbers("add_offset"):
@@ -61,12 +70,12 @@ class Variable:
         """Those that the stored type can hold, apart from NaN."""
         values = [
             value
-            for name in ("_FillValue", "missing_value")
+            for name in _FILLS
             for value in np.ravel(self.attributes.get(name, []))
             if isinstance(value, np.number) and not np.isnan(value)
         ]
         if self.stored_dtype.kind == "f":
-            return values
+            return values + [_NETCDF_DEFAULT_FILL] * (self.stored_dtype.itemsize >= 4)
         limits = np.iinfo(self.stored_dtype)
         return [value for value in values if limits.min <= value.item() <= limits.max]
 

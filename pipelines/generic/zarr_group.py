@@ -41,6 +41,10 @@ def _variable(name: str, array: Any) -> Variable:
         # In version 2, xarray keeps it in Zarr's own field, where 0 is only Zarr's default.
         if dimensions and array.fill_value:
             attributes.setdefault("_FillValue", array.fill_value)
+
+    def has_holes() -> bool:
+        return bool(array.nchunks_initialized < array.nchunks)
+
     return Variable(
-        name, array.shape, array.dtype, array.__getitem__, tuple(dimensions), attributes
+        name, array.shape, array.dtype, array.__getitem__, tuple(dimensions), attributes, has_holes
     )

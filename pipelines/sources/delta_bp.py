@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from intershot.pipelines.ecei.grid import rectangle
 from intershot.pipelines.errors import InputError
 from intershot.pipelines.recording import RecordedSource
 from intershot.pipelines.source import Samples, Source
+from intershot.pipelines.sources._bp_index import check_index
 from intershot.pipelines.sources._bp_reader import BpReader
 from intershot.pipelines.timeline import overlaps
 
@@ -26,6 +28,7 @@ def recognises(location: str) -> bool:
 
 @contextmanager
 def open_source(config: SourceConfig) -> Iterator[Source]:
+    notes = check_index(Path(str(config.path)))
     with closing(BpReader(Path(str(config.path)))) as reader:
         content = reader.describe()
         name = _choose_variable(list(content["variables"]), config)
@@ -59,7 +62,8 @@ def open_source(config: SourceConfig) -> Iterator[Source]:
             read=read,
         )
         read([len(cells) - 1], edges[-1] - 1, edges[-1])  # fails now if the data is truncated
-        yield RecordedSource(recording, config)
+        header = replace(recording.header, notes=notes + recording.header.notes)
+        yield RecordedSource(replace(recording, header=header), config)
 
 
 def _choose_variable(names: list[str], config: SourceConfig) -> str:

@@ -78,6 +78,10 @@ def _recording(
         return samples if len(rows) == len(samples) else samples[np.subtract(rows, rows[0])]
 
     positions, notes = _positions(beside_signal("R"), beside_signal("z"), n_channels)
+    if signal.has_holes():
+        notes += (f"Parts of '{signal.name}' have no file in {path}, and read as its fill value.",)
+    if names is None and signal.dimensions:
+        names = beside_signal(str(signal.dimensions[1 - axis]))
     header = Header(
         channels=_channel_names(path, names, n_channels),
         dtype=signal.dtype,

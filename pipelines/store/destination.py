@@ -13,7 +13,7 @@ from intershot.pipelines.store.claim import CLAIMS
 from intershot.pipelines.store.creation import create_store
 from intershot.pipelines.store.durable import sync
 from intershot.pipelines.store.reading import is_store
-from intershot.pipelines.store.schema import ArraySpec
+from intershot.pipelines.store.schema import ArraySpec, optional_array_names
 
 
 class Found(enum.Enum):
@@ -65,16 +65,16 @@ def create_new(path: Path, specs: Sequence[ArraySpec], attributes: dict[str, Any
 def rebuild(
     path: Path, specs: Sequence[ArraySpec], attributes: dict[str, Any], staging: Path
 ) -> None:
-    """Replace the arrays in a claimed folder. Other files that a user keeps there stay."""
+    """Replace our arrays in a claimed folder. Whatever else a user keeps there stays."""
     (path / "zarr.json").unlink(missing_ok=True)
     sync(path)
-    for array in path.iterdir():
-        if array.is_symlink() or not (array / "zarr.json").is_file() or is_store(array):
-            continue
-        # The metadata goes last, so that an array which is half deleted is still known as one.
-        for entry in sorted(array.iterdir(), key=lambda entry: entry.name == "zarr.json"):
-            if entry.is_file():
-                entry.unlink()
-        if not any(array.iterdir()):
-            array.rmdir()
+    for name in {*optional_array_names(), *(spec.name for spec in specs)}:
+        array = path / name
+        if array.is_symlink():
+            array.unlink()
+        elif name == CLAIMS.parts[0]:
+            for file in filter(Path.is_file, list(array.iterdir())):
+                file.unlink()
+        elif array.is_dir():
+            shutil.rmtree(array)
     create_store(path, specs, attributes, staging)

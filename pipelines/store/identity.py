@@ -47,7 +47,10 @@ def check_same_run(
     recorded = store.attributes["source"]
     origin = f"{store.path} was made from another input ({recorded['path']}, as it was then)"
     if recorded["identity"] != _identity(source):
-        raise InputError(f"{origin}: the channels, times or calibration differ. {_REMEDY}")
+        raise InputError(
+            f"{origin}: the channels, times, calibration or positions differ (for a renamed ECEI "
+            f"file, set source.shot). {_REMEDY}"
+        )
     if recorded["revision"] == source.revision:
         return
     stored = [index for index, status in enumerate(store.statuses()) if status.has_signal]

@@ -24,6 +24,12 @@ class Ledger:
         self.statuses = store.statuses()
         self._changes: dict[str, dict[int, Any]] = {}
         self._writers: dict[str, BlockWriter] = {}
+        self._has_failed = False
+        # Chunks whose files are gone are marked unfinished before anything is added to them.
+        for index, stored in enumerate(store.read(_STATUS).tolist()):
+            if stored != self.statuses[index]:
+                self.record(index, self.statuses[index])
+        self.take_commit()()
 
     @property
     def has_changes(self) -> bool:
@@ -41,9 +47,14 @@ class Ledger:
         changes, self._changes = self._changes, {}
 
         def commit() -> None:
+            # A later commit could mark a chunk done whose rows were in the one that failed.
+            if self._has_failed:
+                return
+            self._has_failed = True
             # The status goes last: a reader who sees "done" finds everything else in place.
             for name in sorted(changes, key=lambda name: name == _STATUS):
                 self._write_rows(name, changes[name])
+            self._has_failed = False
 
         return commit
 

@@ -1,6 +1,9 @@
 """Open a store by its arrays, for the pipeline's own use. Users open it with xarray."""
 
 import json
+import math
+import re
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,6 +20,9 @@ from intershot.pipelines.store.block_writer import checksum
 
 FORMAT = "intershot"
 FORMAT_VERSION = 1
+
+_LANDED = ("signal", "signal_crc32c", "n_segments")
+_ALWAYS_COMPUTED = ("auto_power", "variance", "channel_flags")
 
 
 def is_store(path: Path) -> bool:
@@ -45,8 +51,10 @@ class Store:
 
     @cached_property
     def config(self) -> Config:
+        """The settings that it was made with, but not the input's path, which may be gone."""
         try:
-            return Config.model_validate(self.attributes["configuration"])
+            settings = self.attributes["configuration"]
+            return Config.model_validate(settings | {"source": settings["source"] | {"path": None}})
         except (KeyError, ValueError) as error:
             raise InputError(
                 f"{self.path} was made with settings that this Intershot does not know, perhaps "
@@ -73,7 +81,14 @@ class Store:
             raise self._damage(name, error) from error
 
     def statuses(self) -> list[ChunkStatus]:
-        return list(map(ChunkStatus, self.read("chunk_status").tolist()))
+        """`chunk_status`, taken back for chunks whose files a purge or a partial copy has lost."""
+        codes = self.read("chunk_status").copy()
+        results = [*self.attributes["configuration"]["analysis"]["statistics"], *_ALWAYS_COMPUTED]
+        results += ["mean_level"] * self._is_ecei
+        claims_signal = np.isin(codes, [status for status in ChunkStatus if status.has_signal])
+        codes[(codes == ChunkStatus.DONE) & ~self._on_disk(results)] = ChunkStatus.RECEIVED
+        codes[claims_signal & ~self._on_disk(_LANDED)] = ChunkStatus.PENDING
+        return list(map(ChunkStatus, codes.tolist()))
 
     def read_signal(self, index: int, n_samples: int, expected_checksum: int) -> Samples:
         samples = np.ascontiguousarray(self.read("signal", np.s_[index, :, :n_samples]))
@@ -85,7 +100,7 @@ class Store:
         signal = self.array("signal")
         positions = np.stack([self.read("R"), self.read("z")]) if "R" in self else None
         calibration = None
-        if self.attributes["normalisation"] != "none":
+        if self._is_ecei:
             calibration = Calibration(
                 *map(self.read, ("volts_per_count", "dark_level", "dark_noise"))
             )
@@ -98,6 +113,29 @@ class Store:
             calibration=calibration,
             description=self.attributes["source"]["description"],
         )
+
+    @property
+    def _is_ecei(self) -> bool:
+        return bool(self.attributes["normalisation"] != "none")
+
+    def _on_disk(self, names: Sequence[str]) -> NDArray[np.bool_]:
+        """For each time chunk, whether these arrays have all their files for it."""
+        n_chunks = self.array("chunk_status").shape[0]
+        present = np.ones(n_chunks, bool)
+        for name in names:
+            if name not in self:
+                return np.zeros(n_chunks, bool)
+            array = self.array(name)
+            length, *others = array.shards or array.chunks
+            n_each = math.prod(
+                -(-n // step) for n, step in zip(array.shape[1:], others, strict=True)
+            )
+            keys = (
+                re.fullmatch(r"c\.(\d+)[.\d]*", file.name) for file in (self.path / name).iterdir()
+            )
+            counts = np.bincount([int(key[1]) for key in keys if key], minlength=n_chunks)
+            present &= counts[np.arange(n_chunks) // length] == n_each
+        return present
 
     def _damage(self, name: str, error: Exception) -> InputError:
         return InputError(f"{self.path} is damaged: its {name} cannot be read ({describe(error)}).")

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from intershot.kernels.packing import PACKED_MAX, PACKED_NAN
 from intershot.kernels.statistic import Statistic
+from intershot.kernels.statistics import statistic_names
 from intershot.pipelines.analysis import Analysis
 from intershot.pipelines.source import Calibration, Header
 from intershot.pipelines.status import ChannelFlag, ChunkStatus
@@ -68,6 +69,12 @@ def array_specs(analysis: Analysis, spans: Sequence[Span]) -> list[ArraySpec]:
     if header.calibration is not None:
         specs += _calibration(header.calibration, per_channel)
     return specs
+
+
+def optional_array_names() -> list[str]:
+    """The arrays that one store has and another may not."""
+    ecei = ["volts_per_count", "dark_level", "dark_noise", "mean_level"]
+    return [*statistic_names(), "R", "z", *ecei]
 
 
 def _about(long_name: str, units: str = "1") -> dict[str, Any]:

@@ -13,9 +13,11 @@ import h5py
 import numpy as np
 
 from intershot.kernels.arrays import Int16
+from intershot.pipelines.config import SourceConfig
 from intershot.pipelines.ecei.acquisition import SYNTHETIC_ATTRIBUTE, Layout
 from intershot.pipelines.errors import InputError, describe
-from intershot.pipelines.sources import delta_bp, kstar
+from intershot.pipelines.sources import delta_bp, kstar, open_source
+from intershot.pipelines.store.reading import is_store
 from intershot.pipelines.store.space import format_size, free_bytes
 from intershot.pipelines.synthetic import plasma
 
@@ -30,10 +32,10 @@ def write_shot(path: Path, duration_s: float, seed: int, *, overwrite: bool = Fa
     is_bp = path.suffix.lower() == ".bp"
     if not is_bp and path.suffix.lower() not in _HDF5_SUFFIXES:
         raise InputError(f"Name the output .h5 (KSTAR's HDF5) or .bp (ADIOS2), not {path.name}.")
+    if path.exists() and not _is_synthetic(path):
+        raise InputError(f"{path} exists and is not a synthetic shot, so it is left alone.")
     if path.exists() and not overwrite:
         raise InputError(f"{path} exists already. Choose another name, or pass --overwrite.")
-    if path.is_dir() and not (is_bp and delta_bp.recognises(str(path))):
-        raise InputError(f"{path} is a folder that synth did not make, so it is left alone.")
     needed, free = n_samples * len(plasma.CHANNELS) * (8 if is_bp else 2), free_bytes(path)
     if needed > free:
         raise InputError(
@@ -51,6 +53,14 @@ def write_shot(path: Path, duration_s: float, seed: int, *, overwrite: bool = Fa
             draft.replace(path)
     except (OSError, RuntimeError) as error:
         raise InputError(f"Cannot write {path}: {describe(error)}.") from error
+
+
+def _is_synthetic(path: Path) -> bool:
+    try:
+        with open_source(SourceConfig(path=str(path))) as source:
+            return bool(source.header.description.get("synthetic")) and not is_store(path)
+    except InputError:
+        return False
 
 
 def _attributes(layout: Layout, n_samples: int, seed: int) -> dict[str, Any]:

@@ -57,8 +57,11 @@ def run(
     paths = {"source.path": input, "store.path": output}
     given = {key: os.fspath(path) for key, path in paths.items() if path is not None}
     resolved = load_config(config, settings or {}, given)
-    if client is not None and (client.asynchronous or client.status != "running"):
-        raise InputError("The Dask client must be running, and not asynchronous.")
+    is_usable = (
+        isinstance(client, Client) and not client.asynchronous and client.status == "running"
+    )
+    if client is not None and not is_usable:
+        raise InputError("The client must be running, and a synchronous distributed.Client.")
 
     with closing(make_display(show_progress=progress)) as display:
 

@@ -84,7 +84,7 @@ def status(store: str) -> None:
     help="Every 0.02 s is one default chunk; 10 s is the reference shot.",
 )
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
-@click.option("--overwrite", is_flag=True, help="Replace FILE if it exists.")
+@click.option("--overwrite", is_flag=True, help="Replace FILE if it is a synthetic shot.")
 def synth(output: str, duration: float, seed: int, overwrite: bool) -> None:
     """Write a synthetic KSTAR ECEI shot with known physics."""
     from intershot._demo import describe_truth
