@@ -1,6 +1,7 @@
 """Real processes killed, frozen, interrupted and starved of disk in the middle of a run."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -234,9 +235,9 @@ def test_a_full_disk_is_refused_first_or_stops_a_run_that_resumes(shot, undistur
     store = seen_from_here / "out.zarr"
 
     ballast.write_bytes(bytes(60 * 2**20))
-    assert_refused(
-        submit(*arguments, prefix=enter), "needs 53.7 MB", "41.9 MB is free", "analysis.statistics"
-    )
+    refusal = submit(*arguments, prefix=enter)
+    assert_refused(refusal, "41.9 MB is free", "analysis.statistics")
+    estimate = float(re.search(r"needs ([\d.]+) MB", refusal.stderr)[1]) * 1e6
     assert not store.exists()
 
     ballast.unlink()
@@ -253,3 +254,5 @@ def test_a_full_disk_is_refused_first_or_stops_a_run_that_resumes(shot, undistur
     result = submit(*arguments, prefix=enter)
     assert (result.returncode, "Resuming" in result.stderr) == (0, True), result.stderr
     xr.testing.assert_identical(load_store(store), undisturbed)
+    used = sum(512 * file.stat().st_blocks for file in store.rglob("*"))
+    assert used <= estimate <= 1.1 * used

@@ -1,8 +1,8 @@
 """Write one file of a Zarr array, a shard or a plain chunk, straight from memory.
 
-zarr-python never calls fsync, and it and TensorStore both copy a shard before they write it,
-which costs about as much as computing it. Our arrays are uncompressed, so a shard is only its
-rows, their checksums and an index. All reading and all array metadata are left to zarr-python.
+zarr-python never calls fsync, and TensorStore takes twice the CPU time. Our arrays are
+uncompressed, so a shard is only its rows, their checksums and an index. All reading and all array
+metadata are left to zarr-python.
 """
 
 import json
