@@ -55,7 +55,7 @@ def plan_analysis(config: Config, header: Header, window: Float64, power_scale: 
         _lags(config.analysis.max_lag, segmenting),
         power_scale,
     )
-    ref, cmp = select_pairs(config.analysis.pairs, header.channels, header.calibration is not None)
+    ref, cmp = select_pairs(config.analysis.pairs, header.channels, header.is_ecei)
     return Analysis(
         header,
         segmenting,

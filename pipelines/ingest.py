@@ -70,7 +70,7 @@ class Ingest:
         stft, rate = assignment.config.stft, store.attributes["sample_rate"]
         self._segmenting = Segmenting(store.read("stft_window"), stft.hop, stft.detrend, rate)
 
-        statuses = self._ledger.statuses
+        statuses = self._ledger.initial_statuses
         lengths, checksums = store.read("n_samples").tolist(), store.read("signal_crc32c").tolist()
         self._to_land = [index for index, status in enumerate(statuses) if not status.has_signal]
         self._waiting = [i for i, status in enumerate(statuses) if status is ChunkStatus.RECEIVED]

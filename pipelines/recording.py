@@ -37,6 +37,13 @@ class Recording:
     dark_window: tuple[float, float] | None = None
 
 
+def read_rows(rows: Sequence[int], read_range: Callable[[range], Samples]) -> Samples:
+    """Ascending `rows` from a format that is best read one range of channels at a time."""
+    covering = range(rows[0], rows[-1] + 1)
+    samples = read_range(covering)
+    return samples if len(rows) == len(covering) else samples[np.subtract(rows, rows[0])]
+
+
 class RecordedSource:
     def __init__(self, recording: Recording, config: SourceConfig) -> None:
         self._recording = recording

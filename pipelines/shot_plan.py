@@ -30,8 +30,7 @@ class ShotPlan:
 def plan_shot(config: Config, source: Source) -> ShotPlan:
     _check_chunk_size(source, config.stft)
     # dT/T has no units, and its source has already been read for the dark level.
-    is_ecei = source.header.calibration is not None
-    power_scale = 1.0 if is_ecei else choose_power_scale(_probe(source))
+    power_scale = 1.0 if source.header.is_ecei else choose_power_scale(_probe(source))
     analysis = plan_analysis(config, source.header, make_window(config.stft), power_scale)
     attributes = root_attributes(config, analysis, source_record(source, str(config.source.path)))
     return ShotPlan(array_specs(analysis, source.spans), attributes, len(source.spans))

@@ -39,6 +39,10 @@ class Header:
     notes: tuple[str, ...] = ()
     """Assumptions that the user should hear of."""
 
+    @property
+    def is_ecei(self) -> bool:
+        return self.calibration is not None
+
 
 @dataclass(frozen=True)
 class Chunk:

@@ -13,7 +13,7 @@ from intershot.pipelines.config import SourceConfig
 from intershot.pipelines.ecei.acquisition import Layout, ecei_recording
 from intershot.pipelines.ecei.grid import rectangle
 from intershot.pipelines.errors import InputError
-from intershot.pipelines.recording import RecordedSource
+from intershot.pipelines.recording import RecordedSource, read_rows
 from intershot.pipelines.source import Samples, Source
 from intershot.pipelines.sources._bp_index import check_index
 from intershot.pipelines.sources._bp_reader import BpReader
@@ -43,13 +43,14 @@ def open_source(config: SourceConfig) -> Iterator[Source]:
         edges = np.cumsum([0] + [shape[1] for shape in shapes]).tolist()
 
         def read(rows: Sequence[int], start: int, stop: int) -> Samples:
-            covering = range(rows[0], rows[-1] + 1)
-            pieces = [
-                reader.read(name, step, covering, columns, dtype)
-                for step, columns in overlaps(edges, start, stop)
-            ]
-            samples = pieces[0] if len(pieces) == 1 else np.hstack(pieces)
-            return samples if len(rows) == len(covering) else samples[np.subtract(rows, rows[0])]
+            def read_range(covering: range) -> Samples:
+                pieces = [
+                    reader.read(name, step, covering, columns, dtype)
+                    for step, columns in overlaps(edges, start, stop)
+                ]
+                return pieces[0] if len(pieces) == 1 else np.hstack(pieces)
+
+            return read_rows(rows, read_range)
 
         recording = ecei_recording(
             config,

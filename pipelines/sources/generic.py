@@ -17,7 +17,7 @@ from intershot.pipelines.generic.npz import is_npz, open_npz
 from intershot.pipelines.generic.time_axis import read_time_axis
 from intershot.pipelines.generic.variable import Variable
 from intershot.pipelines.generic.zarr_group import is_zarr, open_zarr
-from intershot.pipelines.recording import RecordedSource, Recording
+from intershot.pipelines.recording import RecordedSource, Recording, read_rows
 from intershot.pipelines.source import Header, Samples, Source
 from intershot.pipelines.timeline import Span
 
@@ -73,9 +73,11 @@ def _recording(
         t_start, sample_rate = read_time_axis(time, path, config.sample_rate)
 
     def read(rows: Sequence[int], start: int, stop: int) -> Samples:
-        times, covering = slice(start, stop), slice(rows[0], rows[-1] + 1)
-        samples = signal.read(covering, times) if axis == 1 else signal.read(times, covering).T
-        return samples if len(rows) == len(samples) else samples[np.subtract(rows, rows[0])]
+        def read_range(covering: range) -> Samples:
+            channels, times = slice(covering.start, covering.stop), slice(start, stop)
+            return signal.read(channels, times) if axis == 1 else signal.read(times, channels).T
+
+        return read_rows(rows, read_range)
 
     positions, notes = _positions(beside_signal("R"), beside_signal("z"), n_channels)
     if signal.has_holes():

@@ -28,7 +28,7 @@ _CONVENTIONS = {
 
 
 def root_attributes(config: Config, analysis: Analysis, source: dict[str, Any]) -> dict[str, Any]:
-    is_ecei = analysis.header.calibration is not None
+    is_ecei = analysis.header.is_ecei
     return {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,

@@ -14,6 +14,7 @@ from intershot.pipelines.store.creation import create_store
 from intershot.pipelines.store.durable import sync
 from intershot.pipelines.store.reading import is_store
 from intershot.pipelines.store.schema import ArraySpec, optional_array_names
+from intershot.pipelines.store.space import nearest_existing
 
 
 class Found(enum.Enum):
@@ -31,7 +32,7 @@ def inspect_destination(path: Path, source: Path) -> Found:
     if is_store(path):
         return Found.STORE
     if not path.exists():
-        existing = next(folder for folder in path.parents if folder.exists())
+        existing = nearest_existing(path)
         if not existing.is_dir():
             raise InputError(f"Cannot create {path}: {existing} is not a folder.")
         return Found.NOTHING

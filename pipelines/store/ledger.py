@@ -16,19 +16,19 @@ _STATUS = "chunk_status"
 class Ledger:
     """Collects changes, so that one commit serves every chunk that moved since the last.
 
-    Only the statuses stay in memory: the other blocks are read back when they change.
+    No array stays in memory: a block is read back when one of its rows changes.
     """
 
     def __init__(self, store: Store, staging: Path) -> None:
         self._store, self._staging = store, staging
-        self.statuses = store.statuses()
+        self.initial_statuses = store.statuses()
         self._changes: dict[str, dict[int, Any]] = {}
         self._writers: dict[str, BlockWriter] = {}
         self._has_failed = False
         # Chunks whose files are gone are marked unfinished before anything is added to them.
         for index, stored in enumerate(store.read(_STATUS).tolist()):
-            if stored != self.statuses[index]:
-                self.record(index, self.statuses[index])
+            if stored != self.initial_statuses[index]:
+                self.record(index, self.initial_statuses[index])
         self.take_commit()()
 
     @property
@@ -38,7 +38,6 @@ class Ledger:
     def record(
         self, index: int, status: ChunkStatus, rows: Mapping[str, Any] | None = None
     ) -> None:
-        self.statuses[index] = status
         for name, row in {**(rows or {}), _STATUS: status.value}.items():
             self._changes.setdefault(name, {})[index] = row
 

@@ -44,7 +44,7 @@ class ArraySpec:
 
 def array_specs(analysis: Analysis, spans: Sequence[Span]) -> list[ArraySpec]:
     header, n_chunks = analysis.header, len(spans)
-    units = header.units if header.calibration is None else "1"
+    units = "1" if header.is_ecei else header.units
     squared = "1" if units == "1" else f"{units}^2" if units.isalpha() else f"({units})^2"
     power = f"{squared}/Hz"
     per_channel = (n_chunks, len(header.channels))

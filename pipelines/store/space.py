@@ -25,11 +25,13 @@ def folder_size(folder: Path) -> int:
     return sum(file.stat().st_size for file in folder.glob("*/c.*"))
 
 
+def nearest_existing(path: Path) -> Path:
+    return next(at for at in (path, *path.absolute().parents) if at.exists())
+
+
 def free_bytes(path: Path) -> int:
     """On the disk where `path` is, or would be."""
-    return shutil.disk_usage(
-        next(at for at in (path, *path.absolute().parents) if at.exists())
-    ).free
+    return shutil.disk_usage(nearest_existing(path)).free
 
 
 def bytes_needed(specs: Sequence[ArraySpec], statuses: Sequence[ChunkStatus]) -> dict[str, int]:
