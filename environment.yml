@@ -10,6 +10,7 @@ dependencies:
   - adios2>=2.11=nompi*
   - bokeh>=3.1
   - click>=8.1
+  - cryptography>=43
   # Not plain "dask", which can resolve to a release that is years old.
   - dask-core>=2026.1
   - distributed>=2026.1
@@ -23,6 +24,7 @@ dependencies:
   - pydantic>=2.8
   - rich>=13.7
   - scipy>=1.14
+  - websockets>=15
   - xarray>=2026.1
   - zarr>=3.1.6
   - pip

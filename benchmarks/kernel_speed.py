@@ -18,7 +18,7 @@ from intershot.kernels import simd
 from intershot.pipelines.analysis import make_window, plan_analysis
 from intershot.pipelines.chunk_analysis import ChunkAnalyser
 from intershot.pipelines.config import Config
-from intershot.pipelines.ecei.calibration import measure_dark
+from intershot.pipelines.ecei.dark import measure_dark
 from intershot.pipelines.source import Header
 from intershot.pipelines.synthetic import plasma
 

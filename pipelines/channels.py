@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from intershot.kernels.arrays import Indices
-from intershot.pipelines.config import PairLists, suggest
+from intershot.pipelines.config import PairLists, SourceConfig, suggest
 from intershot.pipelines.ecei.grid import grid_cell, rectangle
 from intershot.pipelines.errors import InputError
 
@@ -43,6 +43,15 @@ def find_channels(names: Sequence[str], channels: Sequence[str], setting: str) -
             )
         rows += found
     return list(dict.fromkeys(rows))
+
+
+def select_rows(config: SourceConfig, channels: Sequence[str]) -> list[int]:
+    """The rows of `source.channels`, ascending."""
+    # Checked here, where channels that were left out are still known.
+    find_channels(config.bad_channels, channels, "source.bad_channels")
+    if config.channels is None:
+        return list(range(len(channels)))
+    return sorted(find_channels(config.channels, channels, "source.channels"))
 
 
 def select_pairs(

@@ -33,6 +33,7 @@ def analyse_chunk(store: Path, staging: Path, chunk: RawChunk) -> Receipt:
     """Return once every shard is durable."""
     with _OPENING:
         shot = _open_shot(store, staging)
+        shot.reach(chunk.index)
     samples = shot.store.read_signal(chunk.index, chunk.n_samples, chunk.checksum)
     results = shot.analyser.analyse(samples)
     for group, statistics in enumerate(results.pair_groups):
@@ -51,12 +52,21 @@ class _Shot:
         analysis = plan_analysis(
             store.config, store.header(), store.read("stft_window"), store.power_scale
         )
-        names = [statistic.name for statistic in analysis.statistics]
-        self.writers = {
-            name: BlockWriter(path / name, staging, cached=False) for name in [*names, "auto_power"]
-        }
-        pairs_per_shard = self.writers[names[0]].block_shape[1] if names else 1
-        self.analyser = ChunkAnalyser(analysis, pairs_per_shard)
+        self._staging = staging
+        self._names = [*(statistic.name for statistic in analysis.statistics), "auto_power"]
+        self.writers = self._open_writers()
+        first = self.writers[self._names[0]]
+        self.analyser = ChunkAnalyser(analysis, first.block_shape[1] if analysis.statistics else 1)
+
+    def reach(self, index: int) -> None:
+        """Open the arrays again if the store has grown since."""
+        if index >= self.store.n_chunks:
+            self.store = Store(self.store.path)
+            self.writers = self._open_writers()
+
+    def _open_writers(self) -> dict[str, BlockWriter]:
+        path, staging = self.store.path, self._staging
+        return {name: BlockWriter(path / name, staging, cached=False) for name in self._names}
 
 
 # The staging folder is new for every run, so a store that was overwritten is read afresh.

@@ -19,6 +19,9 @@ from pydantic import (
 
 from intershot.kernels.statistics import statistic_names
 from intershot.pipelines.errors import InputError
+from intershot.pipelines.timeline import MAX_CHUNKS
+
+MAX_STREAMS = 32
 
 
 def suggest(word: str, known: list[str]) -> str:
@@ -68,6 +71,24 @@ def _as_two(value: Any) -> Any:
     return value
 
 
+def _as_ports(value: Any) -> Any:
+    match = re.fullmatch(r"(\d+)(?:[-:](\d+))?", str(value))
+    ports = (match[1], match[2] or match[1]) if match else value
+    if not isinstance(ports, list | tuple) or len(ports) != 2:
+        raise ValueError("it should be FIRST-LAST, such as 27001-27008")
+    return ports
+
+
+def _in_order(ports: tuple[int, int]) -> tuple[int, int]:
+    if ports[0] > ports[1]:
+        raise ValueError("the first port should not be above the last")
+    return ports
+
+
+def _as_engine_text(value: Any) -> Any:
+    return str(value).lower() if isinstance(value, int | float) else value
+
+
 def _ascending(interval: tuple[float, float]) -> tuple[float, float]:
     if not interval[0] < interval[1]:
         raise ValueError("the start should be below the end")
@@ -80,6 +101,9 @@ Interval = Annotated[tuple[Number, Number], BeforeValidator(_as_two), AfterValid
 Names = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
 SomeNames = Annotated[Names, Field(min_length=1)]
 PathText = Annotated[str, BeforeValidator(_as_path_text), Field(min_length=1)]
+Port = Annotated[Integer, Field(ge=1, lt=2**16 - 1)]
+Ports = Annotated[tuple[Port, Port], BeforeValidator(_as_ports), AfterValidator(_in_order)]
+EngineText = Annotated[str, BeforeValidator(_as_engine_text)]
 _ANY_CASE = BeforeValidator(_lower)
 
 
@@ -124,6 +148,7 @@ class AnalysisConfig(Section):
     frequency_range: Interval | None = None
     max_lag: Annotated[Number, Field(ge=0)] | None = None
     backend: Annotated[Literal["cpu"], _ANY_CASE] = "cpu"
+    enabled: bool = True
 
     @field_validator("statistics")
     @classmethod
@@ -153,6 +178,23 @@ class StoreConfig(Section):
     path: PathText | None = None
 
 
+class StreamConfig(Section):
+    timeout: Number = Field(600.0, gt=0, le=10**7)
+    stall_timeout: Number = Field(10.0, ge=1, le=10**4)
+    streams: Integer = Field(1, ge=1, le=MAX_STREAMS)
+    data_ports: Ports | None = None
+    parameters: dict[str, EngineText] = Field(default_factory=dict)
+    secret_file: PathText | None = None
+    shot_id: Annotated[EngineText, Field(min_length=1, max_length=200)] | None = None
+    expected_chunks: Annotated[Integer, Field(ge=1, le=MAX_CHUNKS)] | None = None
+
+    @model_validator(mode="after")
+    def _has_a_port_for_each_stream(self) -> Self:
+        if self.data_ports and self.data_ports[1] - self.data_ports[0] + 1 < self.streams:
+            raise ValueError(f"data_ports needs a port for each of the {self.streams} streams")
+        return self
+
+
 class ClusterConfig(Section):
     kind: Annotated[Literal["local"], _ANY_CASE] = "local"
     workers: Annotated[Integer, Field(ge=1)] | None = None
@@ -176,6 +218,7 @@ class Config(Section):
     stft: StftConfig = StftConfig()
     analysis: AnalysisConfig = AnalysisConfig()
     store: StoreConfig = StoreConfig()
+    stream: StreamConfig = StreamConfig()
     cluster: ClusterConfig = ClusterConfig()
 
     @model_validator(mode="after")
@@ -189,9 +232,26 @@ class Config(Section):
         return self
 
 
+def with_absolute_input(config: Config) -> Config:
+    """Workers and child processes have their own working folders."""
+    if config.source.path is None:
+        raise InputError("There is no input: give one, or set source.path.")
+    if "://" in config.source.path:
+        return config
+    # Not resolved: a link's own name may carry the shot number.
+    source = config.source.model_copy(update={"path": str(Path(config.source.path).absolute())})
+    return config.model_copy(update={"source": source})
+
+
+def stored_settings(config: Config) -> dict[str, Any]:
+    """Where and how a run took place changes no number, and is where credentials would be."""
+    left_out: Any = {"store": True, "stream": True, "cluster": True, "analysis": {"enabled"}}
+    return config.model_dump(mode="json", exclude=left_out)
+
+
 def defining_settings(config: Config) -> dict[str, Any]:
     """The settings that change a store's numbers, by dotted key."""
-    sections = config.model_dump(mode="json", exclude={"store", "cluster"})
+    sections = stored_settings(config)
     settings = {
         f"{section}.{key}": value
         for section, values in sections.items()

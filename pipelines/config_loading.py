@@ -60,10 +60,11 @@ def _read_file(path: Path) -> dict[str, Any]:
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"The configuration {path} is not valid TOML in UTF-8: {error}.") from None
     for section in settings.values():
-        if isinstance(section, dict) and isinstance(section.get("path"), str):
-            location = expand_path(section["path"])
-            if location and "://" not in location:
-                section["path"] = str(path.parent / location)
+        for key in ("path", "secret_file"):
+            if isinstance(section, dict) and isinstance(section.get(key), str):
+                location = expand_path(section[key])
+                if location and "://" not in location:
+                    section[key] = str(path.parent / location)
     return settings
 
 
@@ -104,6 +105,8 @@ def _explain(problem: ErrorDetails) -> str:
         return f"The setting {key} is empty."
     if not key:
         return f"Bad settings: {reason}"
+    if key in Config.model_fields:
+        return f"Bad settings in [{key}]: {reason}"
     return f"Bad setting {key} = {json.dumps(problem['input'], default=str)}: {reason}"
 
 

@@ -7,20 +7,18 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent import futures
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
 from distributed import Client, Future
 
-from intershot.kernels.segmenting import Segmenting
-from intershot.pipelines.analysis import MIN_SEGMENTS
 from intershot.pipelines.chunk_task import RawChunk, Receipt, analyse_chunk
 from intershot.pipelines.config import Config
-from intershot.pipelines.errors import describe
-from intershot.pipelines.landing import land_chunks
-from intershot.pipelines.source import Gap
+from intershot.pipelines.errors import IntershotError, describe
+from intershot.pipelines.landing import LandAll, Landing
+from intershot.pipelines.observer import Listener, Progress
 from intershot.pipelines.status import ChunkStatus
 from intershot.pipelines.store.durable import is_out_of_space
 from intershot.pipelines.store.ledger import Ledger
@@ -30,7 +28,6 @@ _TICK_S = 0.05
 _COMMIT_INTERVAL_S = 0.1
 _CENSUS_INTERVAL_S = 1.0
 _LANDING_EXIT_S = 5
-_MAX_LANDED_UNSEEN = 64
 # One task running on every thread and one ready behind it.
 _TASKS_PER_THREAD = 2
 
@@ -44,7 +41,7 @@ class Assignment:
 
 @dataclass(frozen=True)
 class _SourceEnded:
-    error: Exception | None
+    cause: IntershotError | None
 
 
 @dataclass(frozen=True)
@@ -53,59 +50,75 @@ class _Finished:
     outcome: Receipt | Exception
 
 
-_Event: TypeAlias = RawChunk | Gap | _SourceEnded | _Finished
+_Event: TypeAlias = RawChunk | _SourceEnded | _Finished | Exception
 
 
 class Ingest:
-    """All state belongs to the thread that calls `run`; other threads only send it events.
+    """The futures belong to the thread that calls `run`; other threads send it events.
 
     Landing runs ahead of the analysis as fast as the disk allows. The backlog is in the store,
     and only chunk numbers are in memory.
     """
 
-    def __init__(self, client: Client, assignment: Assignment, warn: Callable[[str], None]) -> None:
-        self._client, self._assignment, self._warn = client, assignment, warn
-        self._store = store = Store(assignment.store)
-        self._ledger = Ledger(store, assignment.staging)
-        stft, rate = assignment.config.stft, store.attributes["sample_rate"]
-        self._segmenting = Segmenting(store.read("stft_window"), stft.hop, stft.detrend, rate)
-
-        statuses = self._ledger.initial_statuses
-        lengths, checksums = store.read("n_samples").tolist(), store.read("signal_crc32c").tolist()
-        self._to_land = [index for index, status in enumerate(statuses) if not status.has_signal]
-        self._waiting = [i for i, status in enumerate(statuses) if status is ChunkStatus.RECEIVED]
-        self._raw = {i: RawChunk(i, lengths[i], checksums[i]) for i in self._waiting}
+    def __init__(self, client: Client, assignment: Assignment, listener: Listener) -> None:
+        self._client, self._assignment, self._listener = client, assignment, listener
+        self._ledger = Ledger(Store(assignment.store), assignment.staging)
+        self._waiting: list[int] = []
+        self._raw: dict[int, RawChunk] = {}
         self._in_flight: dict[int, Future[Receipt]] = {}
         self._n_failures: Counter[int] = Counter()
 
-        # Bounded by `_room_to_land` and by the tasks in flight, whose receipts must not block.
+        # Holds at most one event for each chunk, and a put must not block Dask's event loop.
         self._events: queue.SimpleQueue[_Event] = queue.SimpleQueue()
-        self._room_to_land = threading.Semaphore(_MAX_LANDED_UNSEEN)
-        self._ending = threading.Event()
+        self.ending = threading.Event()
         self._source_is_open = True
+        self._cause: IntershotError | None = None
         self._workers: dict[str, int] = {}
-        self.n_settled = sum(status.is_settled for status in statuses)
-        self.n_lost = self.n_events = 0
+        self._n_handled = 0
+
+    @property
+    def progress(self) -> Progress:
+        ledger, is_analysing = self._ledger, self._assignment.config.analysis.enabled
+        return Progress(
+            n_done=ledger.n_settled if is_analysing else ledger.n_received,
+            n_chunks=None if ledger.store.is_open else len(ledger.statuses),
+            n_lost=ledger.n_lost,
+            n_received=ledger.n_received if ledger.store.is_of_stream and is_analysing else None,
+        )
+
+    @property
+    def n_events(self) -> int:
+        return self._n_handled + self._ledger.n_received + self._ledger.n_lost
+
+    @property
+    def has_tasks(self) -> bool:
+        return bool(self._in_flight)
 
     @property
     def waiting_for(self) -> str:
         chunks = sorted(self._in_flight.copy())
         return f"the workers, with chunks {chunks}" if chunks else "the input or the disk"
 
-    def run(self, should_stop: Callable[[], bool]) -> None:
-        """Return when every chunk has had its chance, or when told to. Progress is kept."""
-        landing = threading.Thread(target=self._land, name="intershot-landing", daemon=True)
+    def run(self, land: LandAll, should_stop: Callable[[], bool]) -> IntershotError | None:
+        """Return when every chunk has had its chance, or when told to. Progress is kept.
+
+        The result says why the source ended early, if it did.
+        """
+        landing = threading.Thread(
+            target=self._land, args=(land,), name="intershot-landing", daemon=True
+        )
         landing.start()
         try:
             # Commits have their own thread, so that a slow fsync does not starve the workers.
             with futures.ThreadPoolExecutor(1, "intershot-commit") as committer:
                 self._loop(committer, should_stop)
         finally:
-            self._ending.set()
+            self.ending.set()
             for future in self._in_flight.values():
                 future.release()
             self._ledger.take_commit()()
             landing.join(_LANDING_EXIT_S)
+        return self._cause
 
     def _loop(self, committer: futures.Executor, should_stop: Callable[[], bool]) -> None:
         commit = committer.submit(lambda: None)
@@ -116,58 +129,40 @@ class Ingest:
                 self._count_workers()
                 next_census = now + _CENSUS_INTERVAL_S
             self._submit_waiting()
-            if commit.done() and self._ledger.has_changes and now >= next_commit:
+            if commit.done() and now >= next_commit:
                 commit.result()
-                commit = committer.submit(self._ledger.take_commit())
-                next_commit = now + _COMMIT_INTERVAL_S
+                if self._ledger.has_changes:
+                    commit = committer.submit(self._ledger.take_commit())
+                    next_commit = now + _COMMIT_INTERVAL_S
             with suppress(queue.Empty):
                 self._handle(self._events.get(timeout=_TICK_S))
-                self.n_events += 1
+                self._n_handled += 1
         commit.result()
         self._count_workers()
 
-    def _land(self) -> None:
-        source, staging = self._assignment.config.source, self._assignment.staging
+    def _land(self, land: LandAll) -> None:
+        config, staging = self._assignment.config, self._assignment.staging
+        analyse = self._events.put if config.analysis.enabled else lambda _: None
         try:
-            with closing(land_chunks(source, self._store, staging, self._to_land)) as landed:
-                for item in landed:
-                    self._events.put(item)
-                    while not (
-                        self._ending.is_set() or self._room_to_land.acquire(timeout=_TICK_S)
-                    ):
-                        pass
-                    if self._ending.is_set():
-                        break
+            cause = land(
+                Landing(config, self._ledger, staging, self._listener, analyse, self.ending.is_set)
+            )
         except Exception as error:  # noqa: BLE001  (the loop raises it again)
-            self._events.put(_SourceEnded(error))
+            self._events.put(error)
         else:
-            self._events.put(_SourceEnded(None))
+            self._events.put(_SourceEnded(cause))
 
     def _handle(self, event: _Event) -> None:
         match event:
-            case RawChunk():
-                self._room_to_land.release()
-                self._receive(event)
-            case Gap(index, status, reason):
-                self._room_to_land.release()
-                self._give_up(index, status, f"Chunk {index} {reason}")
+            case RawChunk(index):
+                self._raw[index] = event
+                heapq.heappush(self._waiting, index)
             case _Finished(index, outcome):
                 self._collect(index, outcome)
-            case _SourceEnded(error):
-                if error is not None:
-                    raise error
-                self._source_is_open = False
-
-    def _receive(self, chunk: RawChunk) -> None:
-        n_segments = self._segmenting.n_segments(chunk.n_samples)
-        rows = {"signal_crc32c": chunk.checksum, "n_segments": n_segments}
-        if n_segments < MIN_SEGMENTS:
-            self._ledger.record(chunk.index, ChunkStatus.TOO_SHORT, rows)
-            self.n_settled += 1
-            return
-        self._ledger.record(chunk.index, ChunkStatus.RECEIVED, rows)
-        self._raw[chunk.index] = chunk
-        heapq.heappush(self._waiting, chunk.index)
+            case _SourceEnded(cause):
+                self._source_is_open, self._cause = False, cause
+            case Exception():
+                raise event
 
     def _submit_waiting(self) -> None:
         limit = _TASKS_PER_THREAD * max(1, sum(self._workers.values()))
@@ -195,7 +190,6 @@ class Ingest:
         if not isinstance(outcome, Exception):
             del self._raw[index]
             self._ledger.record(index, ChunkStatus.DONE, outcome)
-            self.n_settled += 1
         elif is_out_of_space(outcome) or not self._assignment.staging.is_dir():
             raise outcome  # every other chunk would fail alike
         else:
@@ -206,19 +200,14 @@ class Ingest:
         attempt, n_attempts = self._n_failures[index], self._assignment.config.cluster.retries + 1
         message = f"Chunk {index} failed on attempt {attempt} of {n_attempts}: {describe(error)}"
         if attempt < n_attempts:
-            self._warn(message)
             heapq.heappush(self._waiting, index)
         else:
             del self._raw[index]
-            self._give_up(index, ChunkStatus.FAILED, message)
-
-    def _give_up(self, index: int, status: ChunkStatus, message: str) -> None:
-        self._warn(message)
-        self._ledger.record(index, status)
-        self.n_lost += 1
+            self._ledger.record(index, ChunkStatus.FAILED)
+        self._listener.warn(message)
 
     def _count_workers(self) -> None:
         workers = self._client.nthreads(callback_timeout=self._assignment.config.cluster.timeout)
         for address in self._workers.keys() - workers.keys():
-            self._warn(f"The worker {address} is gone. Its chunks go to the others.")
+            self._listener.warn(f"The worker {address} is gone. Its chunks go to the others.")
         self._workers = workers

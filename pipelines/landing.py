@@ -1,31 +1,84 @@
-"""Bring raw chunks from the source into the store, where nothing can lose them."""
+"""Bring raw chunks into the store, where nothing can lose them."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
+from intershot.kernels.segmenting import Segmenting
+from intershot.pipelines.analysis import MIN_SEGMENTS
 from intershot.pipelines.chunk_task import RawChunk
-from intershot.pipelines.config import SourceConfig
-from intershot.pipelines.source import Gap
+from intershot.pipelines.config import Config, SourceConfig
+from intershot.pipelines.errors import IntershotError
+from intershot.pipelines.observer import Listener
+from intershot.pipelines.source import Chunk, Gap
 from intershot.pipelines.sources import open_source
+from intershot.pipelines.status import ChunkStatus
 from intershot.pipelines.store.block_writer import BlockWriter, checksum
 from intershot.pipelines.store.identity import check_unchanged
-from intershot.pipelines.store.reading import Store
+from intershot.pipelines.store.ledger import Ledger
 
 
-def land_chunks(
-    config: SourceConfig, store: Store, staging: Path, indices: Sequence[int]
-) -> Generator[RawChunk | Gap, None, None]:
-    """Yield each chunk once it is durable, with one at a time in memory."""
+class Landing:
+    """Writes the store's `signal`, for any source and from any thread."""
+
+    def __init__(
+        self,
+        config: Config,
+        ledger: Ledger,
+        staging: Path,
+        listener: Listener,
+        analyse: Callable[[RawChunk], None],
+        is_ending: Callable[[], bool],
+    ) -> None:
+        self.ledger, self.staging, self.listener = ledger, staging, listener
+        self.analyse, self.is_ending = analyse, is_ending
+        store, stft = ledger.store, config.stft
+        window, rate = store.read("stft_window"), store.attributes["sample_rate"]
+        self._segmenting = Segmenting(window, stft.hop, stft.detrend, rate)
+        self._writer = BlockWriter(store.path / "signal", staging, is_open_ended=store.is_open)
+
+    def earlier(self, status: ChunkStatus) -> list[RawChunk]:
+        """The chunks that earlier runs left with this status."""
+        store = self.ledger.store
+        lengths, checksums = store.read("n_samples").tolist(), store.read("signal_crc32c").tolist()
+        return [
+            RawChunk(index, lengths[index], checksums[index])
+            for index, found in enumerate(self.ledger.statuses)
+            if found is status
+        ]
+
+    def land(self, chunk: Chunk, known_checksum: int, *, skip: bool = False) -> RawChunk | None:
+        """None for a chunk that is not to be analysed."""
+        self._writer.write((chunk.index,), chunk.samples[np.newaxis])
+        raw = RawChunk(chunk.index, chunk.samples.shape[1], known_checksum)
+        n_segments = self._segmenting.n_segments(raw.n_samples)
+        status = ChunkStatus.TOO_SHORT if n_segments < MIN_SEGMENTS else ChunkStatus.RECEIVED
+        rows = {"signal_crc32c": raw.checksum, "n_segments": n_segments}
+        self.ledger.record(raw.index, ChunkStatus.SKIPPED if skip else status, rows)
+        return raw if status is ChunkStatus.RECEIVED and not skip else None
+
+
+LandAll: TypeAlias = Callable[[Landing], IntershotError | None]
+"""Lands a whole source. What it returns is raised once the landed chunks have been analysed."""
+
+
+def land_recording(config: SourceConfig, landing: Landing) -> None:
+    """With one chunk at a time in memory."""
+    ledger = landing.ledger
+    for received in landing.earlier(ChunkStatus.RECEIVED):
+        landing.analyse(received)
+    indices = [index for index, status in enumerate(ledger.statuses) if not status.has_signal]
     if not indices:
         return
-    writer = BlockWriter(store.path / "signal", staging)
     with open_source(config) as source:
-        check_unchanged(store, source)
+        check_unchanged(ledger.store, source)
         for item in source.chunks(indices):
             if isinstance(item, Gap):
-                yield item
-                continue
-            writer.write((item.index,), item.samples[np.newaxis])
-            yield RawChunk(item.index, item.samples.shape[1], checksum(item.samples))
+                landing.listener.warn(f"Chunk {item.index} {item.reason}")
+                ledger.record(item.index, item.status)
+            elif raw := landing.land(item, checksum(item.samples)):
+                landing.analyse(raw)
+            if landing.is_ending():
+                return

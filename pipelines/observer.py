@@ -1,12 +1,34 @@
 """How a run tells its user what is happening."""
 
+from dataclasses import dataclass
 from typing import Protocol
 
 
-class Observer(Protocol):
+@dataclass(frozen=True)
+class Progress:
+    n_done: int
+    n_chunks: int | None
+    """None while a stream's length is unknown."""
+    n_lost: int = 0
+    """Missing, or failed for good."""
+    n_received: int | None = None
+    """For a stream: the chunks that are durable here, done or not."""
+
+
+class Listener(Protocol):
     def say(self, message: str) -> None: ...
 
     def warn(self, message: str) -> None: ...
 
-    def progress(self, n_settled: int, n_lost: int, n_chunks: int) -> None:
-        """Called several times a second. Lost chunks are missing or have failed for good."""
+
+class Observer(Listener, Protocol):
+    def progress(self, progress: Progress) -> None:
+        """Called several times a second."""
+
+
+class Silence:
+    def say(self, message: str) -> None:
+        pass
+
+    def warn(self, message: str) -> None:
+        pass

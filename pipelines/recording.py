@@ -7,16 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from intershot.pipelines.channels import find_channels
+from intershot.pipelines.channels import select_rows
 from intershot.pipelines.config import SourceConfig
-from intershot.pipelines.ecei.calibration import measure_dark
+from intershot.pipelines.ecei.dark import check_dark_size, measure_dark
 from intershot.pipelines.errors import InputError, describe
 from intershot.pipelines.source import Calibration, Chunk, Gap, Header, Samples
 from intershot.pipelines.status import ChunkStatus
-from intershot.pipelines.timeline import Span, cut_chunks, time_extent, within
-
-_MAX_CHUNKS = 1_000_000
-_MAX_DARK_VALUES = 2**26
+from intershot.pipelines.timeline import MAX_CHUNKS, Span, cut_chunks, time_extent, within
 
 
 class SamplesAbsentError(Exception):
@@ -49,28 +46,26 @@ class RecordedSource:
         self._recording = recording
         whole = recording.header
         _check_content(recording)
-        self._rows = list(range(len(whole.channels)))
-        if config.channels is not None:
-            self._rows = sorted(find_channels(config.channels, whole.channels, "source.channels"))
-        # Checked here, where channels that were left out are still known.
-        find_channels(config.bad_channels, whole.channels, "source.bad_channels")
+        self._rows = select_rows(config, whole.channels)
 
         kept = recording.spans
         if config.time_range is not None:
             kept = self._within(config.time_range, "source.time_range")
-        if sum(span.n_samples for span in kept) > _MAX_CHUNKS * config.chunk_size:
+        if sum(span.n_samples for span in kept) > MAX_CHUNKS * config.chunk_size:
             raise InputError(
-                f"{recording.path} would make over {_MAX_CHUNKS:,} chunks: "
+                f"{recording.path} would make over {MAX_CHUNKS:,} chunks: "
                 "raise source.chunk_size, or select a source.time_range."
             )
+        self.windows = list(kept)
         self.spans = cut_chunks(kept, config.chunk_size, whole.sample_rate)
         self.revision = _revision(recording.path)
+        self.dark_window = config.dark_window or recording.dark_window
+        self.dark_spans: list[Span] = []
+        selected = whole.select(self._rows)
         self.header = replace(
-            whole,
-            channels=tuple(whole.channels[row] for row in self._rows),
+            selected,
             dtype=whole.dtype.newbyteorder("="),
-            positions=None if whole.positions is None else whole.positions[:, self._rows],
-            calibration=self._calibration(config),
+            calibration=self._calibration(selected.calibration),
         )
 
     def chunks(self, indices: Iterable[int]) -> Iterator[Chunk | Gap]:
@@ -101,16 +96,12 @@ class RecordedSource:
             f"{self._recording.path}, which covers {start:g} to {end:g} s."
         )
 
-    def _calibration(self, config: SourceConfig) -> Calibration | None:
-        recording = self._recording
-        window = config.dark_window or recording.dark_window
-        known = recording.header.calibration
+    def _calibration(self, known: Calibration | None) -> Calibration | None:
+        recording, window = self._recording, self.dark_window
         if known is not None:
-            scale = known.volts_per_count[self._rows]
             if window is None:
-                return Calibration(
-                    scale, known.dark_level[self._rows], known.dark_noise[self._rows]
-                )
+                return known
+            scale = known.volts_per_count
         elif recording.volts_per_count is not None:
             scale = np.full(len(self._rows), recording.volts_per_count)
         elif window is not None:
@@ -118,9 +109,8 @@ class RecordedSource:
         else:
             return None
         assert window is not None
-        spans = self._within(window, "The dark window (source.dark_window)")
-        if sum(span.n_samples for span in spans) * len(self._rows) > _MAX_DARK_VALUES:
-            raise InputError("source.dark_window is too long to hold in memory; 10 ms is usual.")
+        self.dark_spans = spans = self._within(window, "The dark window (source.dark_window)")
+        check_dark_size(spans, len(self._rows))
         try:
             return measure_dark(np.hstack([self._read(span) for span in spans]), scale)
         except SamplesAbsentError as error:

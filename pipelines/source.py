@@ -1,7 +1,7 @@
 """What every source gives: a header, and an iterator of chunks."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -43,6 +43,16 @@ class Header:
     def is_ecei(self) -> bool:
         return self.calibration is not None
 
+    def select(self, rows: Sequence[int]) -> "Header":
+        at, known = list(rows), self.calibration
+        return replace(
+            self,
+            channels=tuple(self.channels[row] for row in rows),
+            positions=None if self.positions is None else self.positions[:, at],
+            calibration=known
+            and Calibration(known.volts_per_count[at], known.dark_level[at], known.dark_noise[at]),
+        )
+
 
 @dataclass(frozen=True)
 class Chunk:
@@ -67,6 +77,17 @@ class Source(Protocol):
     @property
     def spans(self) -> Sequence[Span]:
         """One for each chunk."""
+
+    @property
+    def windows(self) -> Sequence[Span]:
+        """The stretches without a gap that the chunks were cut from."""
+
+    @property
+    def dark_window(self) -> tuple[float, float] | None: ...
+
+    @property
+    def dark_spans(self) -> Sequence[Span]:
+        """Where the dark level was measured, unless the input brought it along."""
 
     @property
     def revision(self) -> str:

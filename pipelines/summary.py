@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 
+from intershot.pipelines.chunk_set import ChunkSet
+from intershot.pipelines.config import Config
 from intershot.pipelines.errors import IntershotError
+from intershot.pipelines.observer import Listener
 from intershot.pipelines.status import ChannelFlag, ChunkStatus
 from intershot.pipelines.store.claim import holder
 from intershot.pipelines.store.reading import Store
@@ -38,6 +40,8 @@ class Summary:
     """For each flag that occurs, the channels that have it in some chunk with plasma."""
     writer: str | None
     """The process that is writing to the store, if any."""
+    length_known: bool = True
+    """False for a stream whose end has not arrived: there may be more chunks."""
 
     @property
     def n_chunks(self) -> int:
@@ -46,13 +50,14 @@ class Summary:
     @property
     def complete(self) -> bool:
         """Every chunk is accounted for, and none is missing or failed."""
-        return not self._unfinished()
+        return self.length_known and not self._unfinished()
 
     def __str__(self) -> str:
         state = "complete" if self.complete else "incomplete"
         counts = [
             f"{len(found)} {name}" for name, found in self.chunks.items() if found or name == "done"
         ]
+        so_far = "" if self.length_known else " so far (the stream's end has not arrived)"
         times = "{:g} to {:g} s".format(*self.time_range)
         pairs = f"; {', '.join(self.statistics)} for {self.n_pairs:,} pairs"
         rows = [
@@ -61,8 +66,8 @@ class Summary:
             ("Signal", f"{self.n_channels} channels at {self.sample_rate:g} Hz, {times}"),
             ("Results", f"auto_power{pairs if self.statistics else ''}"),
             ("State", f"running ({self.writer})" if self.writer else state),
-            ("Chunks", f"{self.n_chunks}: {', '.join(counts).replace('_', ' ')}"),
-            *((f"  {name}", format_ranges(found)) for name, found in self._unfinished().items()),
+            ("Chunks", f"{self.n_chunks}{so_far}: {', '.join(counts).replace('_', ' ')}"),
+            *((f"  {name}", str(ChunkSet.of(found))) for name, found in self._unfinished().items()),
             ("Flags", "" if self.flagged_channels else "none"),
             *((f"  {flag}", _some(names)) for flag, names in self.flagged_channels.items()),
         ]
@@ -84,14 +89,18 @@ class IncompleteRunError(IntershotError):
         self.summary = summary
 
     def __str__(self) -> str:
-        unfinished = self.summary._unfinished()
-        listed = "; ".join(f"{name}: {format_ranges(found)}" for name, found in unfinished.items())
+        summary, unfinished = self.summary, self.summary._unfinished()
+        listed = "; ".join(f"{name}: {ChunkSet.of(found)}" for name, found in unfinished.items())
         n_unfinished = sum(map(len, unfinished.values()))
-        return (
-            f"{self.args[1]} {n_unfinished} of {self.summary.n_chunks} chunks "
-            f"are unfinished ({listed}). The others are usable, and the same command, without "
-            "--overwrite, resumes."
-        ).strip()
+        sentences = [
+            self.args[1],
+            f"{n_unfinished} of {summary.n_chunks} chunks are unfinished ({listed})."
+            * bool(listed),
+            f"The stream's end is not known, so chunks from {summary.n_chunks} on may be missing."
+            * (not summary.length_known),
+            "The others are usable, and the same command, without --overwrite, resumes.",
+        ]
+        return " ".join(filter(None, sentences))
 
 
 def summarise(path: Path) -> Summary:
@@ -121,13 +130,19 @@ def summarise(path: Path) -> Summary:
         },
         flagged_channels=_flagged_channels(store, channels),
         writer=holder(path),
+        length_known=not store.is_open,
     )
 
 
-def format_ranges(indices: Sequence[int]) -> str:
-    """0, 1, 2, 5 as `0-2, 5`."""
-    runs = [[i for _, i in run] for _, run in groupby(enumerate(indices), lambda at: at[1] - at[0])]
-    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+def conclude(path: Path, config: Config, cause: str, listener: Listener) -> Summary:
+    """How a run ends. `cause` is what stopped it early, if anything did."""
+    summary = summarise(path)
+    expected = set() if config.analysis.enabled else {"received"}
+    if summary._unfinished().keys() - expected or not summary.length_known:
+        raise IncompleteRunError(summary, cause)
+    if cause:
+        listener.warn(cause)
+    return summary
 
 
 def _flagged_channels(store: Store, channels: list[str]) -> dict[str, tuple[str, ...]]:

@@ -1,7 +1,9 @@
 """The client's side of a run: keep one ingest actor alive until it has finished."""
 
-from collections.abc import Iterator
+import secrets
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +13,13 @@ from intershot.pipelines.actor import IngestActor, Report
 from intershot.pipelines.config import Config
 from intershot.pipelines.errors import RunStoppedError, describe
 from intershot.pipelines.ingest import Assignment
+from intershot.pipelines.live.feed import Greeting
 from intershot.pipelines.observer import Observer
 from intershot.pipelines.store.claim import Claim
+from intershot.pipelines.streaming.security import StreamKey
+
+Connect = Callable[[int], AbstractContextManager[Client]]
+"""Gives a client, for a run with at most this many chunks to do."""
 
 _POLL_S = 0.2
 _ANSWER_TIMEOUT_S = 60
@@ -26,59 +33,87 @@ class _ActorLostError(Exception):
     pass
 
 
-class _StalledError(RunStoppedError):
-    pass
+class Supervisor:
+    """`key` is given for a stream. Close it, so that the actor stops."""
 
+    def __init__(self, client: Client, observer: Observer, key: StreamKey | None = None) -> None:
+        self._client, self._observer, self._key = client, observer, key
+        self._handle: _ActorHandle | None = None
 
-def supervise(
-    client: Client, config: Config, store: Path, claim: Claim, n_chunks: int, observer: Observer
-) -> None:
-    """Return when every chunk has had its chance. An actor that is lost is replaced."""
-    most_settled = n_fruitless = 0
-    while True:
-        if client.status != "running":
-            raise RunStoppedError(f"The Dask client is {client.status}.")
+    def greet(self, config: Config) -> Greeting:
+        """Wait for a stream's sender to announce its shot."""
+        report = self._see_through(config, "greet", lambda: config)
+        if report.error:
+            raise report.error
+        assert report.greeting is not None
+        return report.greeting
+
+    def fill(self, config: Config, store: Path, claim: Claim) -> None:
+        """Return when every chunk has had its chance."""
         # The new staging folder also shuts out the last actor, should it still be alive.
-        handle = _ActorHandle(client, Assignment(config, store, claim.new_staging()))
-        try:
-            with client.as_current():
-                for report in handle.reports():
-                    for warning in report.warnings:
-                        observer.warn(warning)
-                    if report.n_settled is not None:
-                        observer.progress(report.n_settled, report.n_lost, n_chunks)
-                        if report.n_settled > most_settled:
-                            most_settled, n_fruitless = report.n_settled, 0
-                    if report.has_ended and report.error:
-                        claim.check()
-                        raise RunStoppedError(report.error)
-            return
-        except _ActorLostError as loss:
-            n_fruitless += 1
-            if n_fruitless == _MAX_FRUITLESS_ACTORS:
-                raise RunStoppedError(
-                    f"The ingest actor was lost {n_fruitless} times with no progress ({loss}). "
-                    "Its worker may be running out of memory."
-                ) from loss
-            observer.warn(f"The ingest actor was lost ({loss}). Another resumes from the store.")
-        except (KeyboardInterrupt, _StalledError):
-            handle.stop(observer)
-            raise
-        finally:
-            handle.release()
+        report = self._see_through(
+            config, "start", lambda: Assignment(config, store, claim.new_staging())
+        )
+        if report.error:
+            claim.check()
+            raise report.error
+
+    def close(self) -> None:
+        if self._handle is not None:
+            self._handle.stop(self._observer)
+            self._drop_actor()
+
+    def _see_through(self, config: Config, job: str, make_argument: Callable[[], Any]) -> Report:
+        """The report with which a job ends. An actor that is lost is replaced."""
+        furthest = n_fruitless = 0
+        while True:
+            if self._client.status != "running":
+                raise RunStoppedError(f"The Dask client is {self._client.status}.")
+            self._handle = self._handle or _ActorHandle(self._client, config.cluster.timeout)
+            try:
+                with self._client.as_current():
+                    for report in self._handle.reports(job, make_argument(), self._key):
+                        if (reached := self._show(report)) > furthest:
+                            furthest, n_fruitless = reached, 0
+                return report
+            except _ActorLostError as loss:
+                self._drop_actor()
+                n_fruitless += 1
+                if n_fruitless == _MAX_FRUITLESS_ACTORS:
+                    raise RunStoppedError(
+                        f"The ingest actor was lost {n_fruitless} times with no progress ({loss}). "
+                        "Its worker may be running out of memory."
+                    ) from loss
+                self._observer.warn(
+                    f"The ingest actor was lost ({loss}). Another resumes from the store."
+                )
+
+    def _show(self, report: Report) -> int:
+        """Also gives a count that rises with any progress."""
+        for is_warning, message in report.messages:
+            (self._observer.warn if is_warning else self._observer.say)(message)
+        if report.progress is None:
+            return 0
+        self._observer.progress(report.progress)
+        return report.progress.n_done + (report.progress.n_received or 0)
+
+    def _drop_actor(self) -> None:
+        if self._handle is not None:
+            self._handle.release()
+            self._handle = None
 
 
 class _ActorHandle:
     """Calls to one actor, each bounded in time and ended early if its worker goes."""
 
-    def __init__(self, client: Client, assignment: Assignment) -> None:
-        self._client, self._assignment = client, assignment
-        key = f"ingest_actor-{assignment.staging.name}"
+    def __init__(self, client: Client, timeout: float) -> None:
+        self._client, self._timeout = client, timeout
+        key = f"ingest_actor-{secrets.token_hex(6)}"
         self._future = client.submit(IngestActor, actor=True, key=key, priority=1)
         self._actor: Any = None
 
-    def reports(self) -> Iterator[Report]:
-        timeout = self._assignment.config.cluster.timeout
+    def reports(self, job: str, *arguments: Any) -> Iterator[Report]:
+        timeout = self._timeout
         try:
             self._actor = self._future.result(timeout)
         except TimeoutError:
@@ -89,7 +124,7 @@ class _ActorHandle:
             raise _ActorLostError(describe(error)) from error
         except ImportError as error:
             raise RunStoppedError(f"The workers lack Intershot: {describe(error)}.") from error
-        self._call("start", self._assignment)
+        self._call(job, *arguments)
         n_events = n_idle_polls = 0
         while True:
             report: Report = self._call("poll", _POLL_S)
@@ -101,16 +136,17 @@ class _ActorHandle:
             n_idle_polls = n_idle_polls + 1 if report.n_events == n_events else 0
             n_events = report.n_events
             if n_idle_polls * _POLL_S > timeout:
-                raise _StalledError(
+                raise RunStoppedError(
                     f"Nothing moved for {timeout:g} s (cluster.timeout) while waiting for "
                     f"{report.waiting_for}."
                 )
 
     def stop(self, observer: Observer) -> None:
         """Give the actor a moment to record the chunks that have just finished."""
-        if self._actor is not None:
+        if self._actor is not None and self._client.status == "running":
             try:
-                self._call("stop", _STOP_TIMEOUT_S, timeout=_STOP_TIMEOUT_S + 1)
+                with self._client.as_current():
+                    self._call("stop", _STOP_TIMEOUT_S, timeout=_STOP_TIMEOUT_S + 1)
             except _ActorLostError as loss:
                 observer.warn(f"The last few chunks may be done again on resuming ({loss}).")
 
@@ -119,10 +155,10 @@ class _ActorHandle:
         if self._client.status == "running":
             self._future.cancel()
 
-    def _call(self, method: str, argument: Any, timeout: float = _ANSWER_TIMEOUT_S) -> Any:
+    def _call(self, method: str, *arguments: Any, timeout: float = _ANSWER_TIMEOUT_S) -> Any:
         # Waits are counted and not clocked, so that a suspended client does not blame the actor.
         try:
-            answer = getattr(self._actor, method)(argument)
+            answer = getattr(self._actor, method)(*arguments)
             for _ in range(int(timeout)):
                 try:
                     return answer.result(timeout=1)

@@ -1,9 +1,12 @@
 """When samples were taken, and how they are cut into chunks."""
 
 import bisect
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+
+MAX_CHUNKS = 1_000_000
 
 # Times such as 0.1 s are not exact in binary: a sample this close to a limit is on it.
 _SAMPLE_TOLERANCE = 1e-3
@@ -24,6 +27,53 @@ class Span:
     def part(self, first: int, last: int, sample_rate: float) -> "Span":
         """Samples `first` up to `last`, counted from this span's beginning."""
         return Span(self.start + first, self.start + last, self.t_start + first / sample_rate)
+
+
+class Timeline:
+    """The chunks of `cut_chunks`, worked out one at a time, since a stream may have no end."""
+
+    def __init__(
+        self, windows: Sequence[tuple[float, int]], chunk_size: int, sample_rate: float
+    ) -> None:
+        """`windows` has (t_start, n_samples) for each stretch without a gap."""
+        self._chunk_size, self.sample_rate = chunk_size, sample_rate
+        lengths = [length for _, length in windows]
+        self._starts = [0, *itertools.accumulate(lengths)]
+        self._first_chunks = [0, *itertools.accumulate(-(-n // chunk_size) for n in lengths)]
+        self._windows = [
+            Span(start, start + length, t_start)
+            for start, (t_start, length) in zip(self._starts, windows, strict=False)
+        ]
+        self.n_samples, self.n_chunks = self._starts[-1], self._first_chunks[-1]
+        self.longest = min(chunk_size, max(lengths))
+
+    def span(self, index: int, n_samples: int | None = None) -> Span:
+        """A chunk's samples, if the stream ends after `n_samples`."""
+        at = bisect.bisect_right(self._first_chunks, index) - 1
+        window, first = self._windows[at], (index - self._first_chunks[at]) * self._chunk_size
+        stop = window.stop if n_samples is None else min(window.stop, n_samples)
+        last = min(first + self._chunk_size, stop - window.start)
+        return window.part(first, last, self.sample_rate)
+
+    def count(self, n_samples: int) -> int:
+        """The chunks that hold the first `n_samples`."""
+        return self.index_of(n_samples - 1) + 1 if n_samples else 0
+
+    def index_of(self, sample: int) -> int:
+        at = bisect.bisect_right(self._starts, sample) - 1
+        return self._first_chunks[at] + (sample - self._starts[at]) // self._chunk_size
+
+    def is_boundary(self, n_samples: int) -> bool:
+        return n_samples == 0 or self.span(self.index_of(n_samples - 1)).stop == n_samples
+
+    def windows(self, n_samples: int | None = None) -> list[Span]:
+        """The gapless spans of the first `n_samples`, or of all."""
+        stop = self.n_samples if n_samples is None else n_samples
+        return [
+            Span(window.start, min(window.stop, stop), window.t_start)
+            for window in self._windows
+            if window.start < stop
+        ]
 
 
 def within(spans: Sequence[Span], interval: tuple[float, float], sample_rate: float) -> list[Span]:

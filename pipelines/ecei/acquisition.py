@@ -13,6 +13,7 @@ import numpy as np
 from intershot.kernels.arrays import Float64
 from intershot.pipelines.attributes import as_numbers, as_text
 from intershot.pipelines.config import SourceConfig
+from intershot.pipelines.ecei.dark import usual_dark_window
 from intershot.pipelines.ecei.grid import Cell, channel_name
 from intershot.pipelines.ecei.optics import Tuning, channel_positions
 from intershot.pipelines.errors import InputError
@@ -48,21 +49,32 @@ def ecei_recording(
     n_samples: int,
     read: Callable[[Sequence[int], int, int], Samples],
 ) -> Recording:
-    path = Path(str(config.path))
     if n_samples == 0:
-        raise InputError(f"{path} holds no samples.")
+        raise InputError(f"{config.path} holds no samples.")
+    header = ecei_header(config, layout, attributes, device=device, cells=cells, dtype=dtype)
+    spans = trigger_spans(attributes, header.sample_rate, n_samples, str(config.path))
+    dark_window = usual_dark_window(spans, header.sample_rate)
+    path = Path(str(config.path))
+    return Recording(path, header, spans, read, layout.volts_per_count, dark_window)
+
+
+def ecei_header(
+    config: SourceConfig,
+    layout: Layout,
+    attributes: Mapping[str, Any],
+    *,
+    device: str,
+    cells: Sequence[Cell],
+    dtype: np.dtype[Any],
+) -> Header:
+    path = str(config.path)
     sample_rate = config.sample_rate or _number(attributes, "SampleRate") * layout.hz_per_rate_unit
     if not 0 < sample_rate < math.inf:
         raise InputError(f"{path} has no usable SampleRate attribute: set source.sample_rate (Hz).")
-    trigger = as_numbers(attributes.get("TriggerTime"))
-    spans = trigger_spans(trigger, sample_rate, n_samples, path)
-    start, end = time_extent(spans, sample_rate)
-    dark_window = (start + 0.001, start + 0.011) if start < 0 else (end - 0.01, end)
-
     is_synthetic = SYNTHETIC_ATTRIBUTE in attributes
     shot = config.shot if config.shot is not None or is_synthetic else _shot_in_name(path)
     positions, notes = _locate(device, shot, cells, attributes, layout)
-    header = Header(
+    return Header(
         channels=tuple(channel_name(device, cell) for cell in cells),
         dtype=dtype,
         sample_rate=sample_rate,
@@ -76,13 +88,17 @@ def ecei_recording(
         },
         notes=notes,
     )
-    return Recording(path, header, spans, read, layout.volts_per_count, dark_window)
 
 
 def trigger_spans(
-    trigger: Sequence[float], sample_rate: float, n_samples: int, path: Path
+    attributes: Mapping[str, Any],
+    sample_rate: float,
+    n_samples: int,
+    path: str,
+    max_spans: float = math.inf,
 ) -> list[Span]:
     """Triples of (start, pulse length, end): recording is on for a pulse, then off for one."""
+    trigger = as_numbers(attributes.get("TriggerTime"))
     problem = InputError(
         f"The TriggerTime attribute of {path} is {list(trigger) or 'missing'}; it should be "
         "(start, end), or triples of (start, pulse length, end) that follow one another in time."
@@ -103,7 +119,7 @@ def trigger_spans(
             raise problem
         for t_start in (start + 2 * pulse * k for k in itertools.count()):
             length = min(round(min(pulse, end - t_start) * sample_rate), n_samples - position)
-            if length <= 0:
+            if length <= 0 or len(spans) >= max_spans:
                 break
             spans.append(Span(position, position + length, t_start))
             position += length
@@ -114,8 +130,8 @@ def _number(attributes: Mapping[str, Any], name: str) -> float:
     return next(iter(as_numbers(attributes.get(name))), math.nan)
 
 
-def _shot_in_name(path: Path) -> int | None:
-    match = re.search(r"(?:ECEI\.|KSTAR_)(\d{5,6})(?!\d)", path.name)
+def _shot_in_name(path: str) -> int | None:
+    match = re.search(r"(?:ECEI\.|KSTAR_)(\d{5,6})(?!\d)", Path(path).name)
     return int(match[1]) if match else None
 
 

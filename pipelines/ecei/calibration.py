@@ -12,16 +12,6 @@ _MAX_NOISE_TO_SIGNAL = 0.3
 _SATURATED_VOLTS = 1e-3
 
 
-def measure_dark(samples: Samples, volts_per_count: Float64) -> Calibration:
-    """Each channel's median and deviation in the dark window, over its finite samples."""
-    level, noise = np.full((2, len(samples)), np.nan)
-    for channel, row in enumerate(samples):
-        volts = row[np.isfinite(row)].astype(np.float64) * volts_per_count[channel]
-        if len(volts):
-            level[channel], noise[channel] = np.median(volts), np.std(volts)
-    return Calibration(volts_per_count, level, noise)
-
-
 def mean_level(levels: Levels, calibration: Calibration) -> Float64:
     """Each channel's mean over the chunk, in volts above its dark level."""
     return levels.mean * calibration.volts_per_count - calibration.dark_level

@@ -45,7 +45,10 @@ def open_source(config: "SourceConfig") -> Iterator["Source"]:
 def _why_unreadable(location: str) -> str:
     path = Path(location)
     if "://" in location:
-        return f"No source reads {location}: the input must be a file or a folder."
+        return (
+            f"No source reads {location}: the input must be a file, a folder, stream://HOST:PORT, "
+            "or one of Delta's streams, NAME.sst or dataman://HOST:PORT/NAME."
+        )
     if not path.exists():
         return f"The input {location} does not exist."
     if path.is_dir():

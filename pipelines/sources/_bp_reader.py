@@ -1,7 +1,6 @@
 """Read a BP file through a supervised child process, with a bound on every wait."""
 
 import json
-import re
 import socket
 import subprocess
 import sys
@@ -11,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from intershot.pipelines.adios import plain_message
 from intershot.pipelines.source import Samples
 
 _PATIENCE_S = 60
@@ -55,7 +55,7 @@ class BpReader:
             line = self._replies.readline()
             reply: dict[str, Any] = json.loads(line) if line.endswith(b"\n") else {}
             if "error" in reply:
-                raise OSError(_plain(reply["error"]))
+                raise OSError(plain_message(reply["error"]))
             n_expected = 0 if into is None else into.nbytes
             n_received = 0 if into is None else self._replies.readinto(into.data.cast("B"))
             if not line.endswith(b"\n") or n_received != n_expected:
@@ -88,9 +88,3 @@ class BpReader:
             stack.callback(process.wait, _PATIENCE_S)
             stack.callback(process.kill)
             self._child = stack.pop_all()
-
-
-def _plain(message: str) -> str:
-    """ADIOS2's message without its colours, time stamp and C++ class names."""
-    first_line = re.sub(r"\x1b\[[\d;]*m", "", message).strip().partition("\n")[0]
-    return "ADIOS2: " + first_line.rpartition("> : ")[2]

@@ -28,6 +28,11 @@ def open_source(config: SourceConfig) -> Iterator[Source]:
     for name in ("sample_rate", "shot"):
         if getattr(config, name) not in (None, getattr(store.config.source, name)):
             raise InputError(f"source.{name} cannot be changed when the input is a store.")
+    if store.lacks_dark_level() and config.dark_window is None:
+        raise InputError(
+            f"The dark window of {store.path} never arrived. Set source.dark_window to an interval "
+            "without plasma that it does hold."
+        )
     statuses, checksums = store.statuses(), store.read("signal_crc32c")
     lengths = store.read("n_samples").tolist()
     edges = np.cumsum([0, *lengths]).tolist()
@@ -44,5 +49,9 @@ def open_source(config: SourceConfig) -> Iterator[Source]:
         return np.hstack([stored_chunk(i)[rows, part.start : part.stop] for i, part in pieces])
 
     spans = join_chunks(store.read("t_start").tolist(), lengths, header.sample_rate)
-    header = replace(header, description=header.description | {"layout": "Intershot store"})
+    header = replace(
+        header,
+        description=header.description | {"layout": "Intershot store"},
+        notes=(f"{store.path} is of a stream whose end has not arrived.",) * store.is_open,
+    )
     yield RecordedSource(Recording(store.path, header, spans, read), config)

@@ -6,6 +6,7 @@ metadata are left to zarr-python.
 """
 
 import json
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -27,10 +28,14 @@ def checksum(values: NDArray[Any]) -> int:
 
 
 class BlockWriter:
-    def __init__(self, array: Path, staging: Path, *, cached: bool = True) -> None:
+    def __init__(
+        self, array: Path, staging: Path, *, cached: bool = True, is_open_ended: bool = False
+    ) -> None:
+        """With `is_open_ended`, the caller lengthens the first axis after writing beyond it."""
         metadata = json.loads((array / "zarr.json").read_bytes())
         self._array, self._staging, self._cached = array, staging, cached
-        self._shape = tuple(metadata["shape"])
+        length, *others = metadata["shape"]
+        self._shape = (math.inf if is_open_ended else length, *others)
         self._dtype = np.dtype(metadata["data_type"])
         self._fill_value = self._dtype.type(metadata["fill_value"])
         self.block_shape = tuple(metadata["chunk_grid"]["configuration"]["chunk_shape"])

@@ -53,20 +53,29 @@ class Claim:
 @contextlib.contextmanager
 def claim_store(store: Path, say: Callable[[str], None]) -> Iterator[Claim]:
     """Hold the store, or raise an InputError that says who does."""
-    folder = store / CLAIMS / _own_name()
+    try:
+        with claim_folder(store, store / CLAIMS, say) as claim:
+            yield claim
+    finally:
+        # Without a root, the folder is what marks a half-built store as ours.
+        if (store / "zarr.json").exists():
+            with contextlib.suppress(OSError):  # another run is asking for the store
+                (store / CLAIMS).rmdir()
+
+
+@contextlib.contextmanager
+def claim_folder(claimed: Path, claims: Path, say: Callable[[str], None]) -> Iterator[Claim]:
+    """Hold any folder, with the claims kept in `claims`."""
+    folder = claims / _own_name()
     released = threading.Event()
     heart = threading.Thread(target=_beat, args=(folder, released), daemon=True)
     try:
         heart.start()
-        _acquire(store, folder, say)
-        yield Claim(store, folder)
+        _acquire(claimed, folder, say)
+        yield Claim(claimed, folder)
     finally:
         released.set()
         _discard(folder)
-        # Without a root, the folder is what marks a half-built store as ours.
-        if (store / "zarr.json").exists():
-            with contextlib.suppress(OSError):  # another run is asking for the store
-                folder.parent.rmdir()
 
 
 def holder(store: Path) -> str | None:

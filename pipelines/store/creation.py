@@ -11,7 +11,7 @@ import zarr
 from zarr.codecs import Crc32cCodec
 
 from intershot.pipelines.analysis import Analysis
-from intershot.pipelines.config import Config
+from intershot.pipelines.config import Config, stored_settings
 from intershot.pipelines.store.durable import sync, write_durably
 from intershot.pipelines.store.reading import FORMAT, FORMAT_VERSION
 from intershot.pipelines.store.schema import ArraySpec
@@ -37,8 +37,7 @@ def root_attributes(config: Config, analysis: Analysis, source: dict[str, Any]) 
         "power_scale": analysis.extent.power_scale,
         "normalisation": "dT/T = V / mean(V) - 1, over each chunk" if is_ecei else "none",
         "conventions": _CONVENTIONS | {item.name: item.definition for item in analysis.statistics},
-        # Where a run took place changes no number, and is where credentials would be.
-        "configuration": config.model_dump(mode="json", exclude={"cluster", "store"}),
+        "configuration": stored_settings(config),
         "source": source,
         "software": {name: _version(name) for name in _SOFTWARE},
     }

@@ -3,11 +3,13 @@
 import errno
 import os
 import secrets
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from intershot.pipelines.errors import RunStoppedError
+from intershot.pipelines.errors import InputError, RunStoppedError
 
 _OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -48,6 +50,19 @@ def sync(path: Path) -> None:
             raise
     finally:
         os.close(descriptor)
+
+
+def check_writable(folder: Path) -> None:
+    """For a run that would otherwise find out only after waiting for its input."""
+    tempfile.TemporaryFile(dir=folder).close()
+
+
+@contextmanager
+def refusing_unwritable(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot write to {path}: {error.strerror or error}.") from error
 
 
 def is_out_of_space(error: BaseException) -> bool:

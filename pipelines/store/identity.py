@@ -13,7 +13,7 @@ from intershot.pipelines.source import Gap, Source
 from intershot.pipelines.store.block_writer import checksum
 from intershot.pipelines.store.reading import Store
 
-_REMEDY = "Choose another output, or replace this one with --overwrite."
+REMEDY = "Choose another output, or replace this one with --overwrite."
 
 
 def source_record(source: Source, location: str) -> dict[str, Any]:
@@ -26,13 +26,7 @@ def source_record(source: Source, location: str) -> dict[str, Any]:
     }
 
 
-def check_same_run(
-    store: Store, config: Config, source: Source, say: Callable[[str], None]
-) -> None:
-    """Raise an InputError unless resuming would give what a fresh run gives.
-
-    An input that was moved, copied or touched is the same input if its samples are.
-    """
+def check_same_settings(store: Store, config: Config) -> None:
     before, now = defining_settings(store.config), defining_settings(config)
     changes = [
         f"{key} was {json.dumps(before[key])} and is now {json.dumps(now[key])}"
@@ -41,15 +35,26 @@ def check_same_run(
     ]
     if changes:
         raise InputError(
-            f"{store.path} was made with other settings: {'; '.join(changes)}. {_REMEDY}"
+            f"{store.path} was made with other settings: {'; '.join(changes)}. {REMEDY}"
         )
 
+
+def check_same_run(
+    store: Store, config: Config, source: Source, say: Callable[[str], None]
+) -> None:
+    """Raise an InputError unless resuming would give what a fresh run gives.
+
+    An input that was moved, copied or touched is the same input if its samples are.
+    """
     recorded = store.attributes["source"]
+    if store.is_of_stream:
+        raise InputError(f"{store.path} was made from the stream {recorded['path']}. {REMEDY}")
+    check_same_settings(store, config)
     origin = f"{store.path} was made from another input ({recorded['path']}, as it was then)"
     if recorded["identity"] != _identity(source):
         raise InputError(
             f"{origin}: the channels, times, calibration or positions differ (for a renamed ECEI "
-            f"file, set source.shot). {_REMEDY}"
+            f"file, set source.shot). {REMEDY}"
         )
     if recorded["revision"] == source.revision:
         return
@@ -60,9 +65,9 @@ def check_same_run(
     checksums = store.read("signal_crc32c")
     for item in source.chunks(stored):
         if isinstance(item, Gap):
-            raise InputError(f"{origin}: chunk {item.index} {item.reason}. {_REMEDY}")
+            raise InputError(f"{origin}: chunk {item.index} {item.reason}. {REMEDY}")
         if checksum(item.samples) != checksums[item.index]:
-            raise InputError(f"{origin}: the samples of chunk {item.index} differ. {_REMEDY}")
+            raise InputError(f"{origin}: the samples of chunk {item.index} differ. {REMEDY}")
 
 
 def check_unchanged(store: Store, source: Source) -> None:

@@ -31,8 +31,10 @@ def is_store(path: Path) -> bool:
 
 
 class Store:
-    def __init__(self, path: Path) -> None:
-        root = _read_root(path)
+    """As its root described it when it was opened, however much it has grown since."""
+
+    def __init__(self, path: Path, root: dict[str, Any] | None = None) -> None:
+        root = root or _read_root(path)
         if root is None:
             problem = "is not an Intershot store" if path.exists() else "does not exist"
             raise InputError(f"{path} {problem}.")
@@ -65,12 +67,35 @@ class Store:
     def power_scale(self) -> float:
         return float(self.attributes["power_scale"])
 
+    @property
+    def is_of_stream(self) -> bool:
+        return "stream" in self.attributes["source"]
+
+    @property
+    def is_open(self) -> bool:
+        """It is of a stream whose end is not known."""
+        return self.is_of_stream and not self.attributes["source"]["stream"]["has_ended"]
+
+    @property
+    def n_chunks(self) -> int:
+        return int(self.array("chunk_status").shape[0])
+
+    def lacks_dark_level(self) -> bool:
+        """It is of an ECEI stream whose dark window has not arrived."""
+        return self.is_of_stream and self._is_ecei and all(np.isnan(self.read("dark_level")))
+
     def array(self, name: str) -> Any:
         if name not in self._arrays:
             try:
-                self._arrays[name] = zarr.open_array(self.path / name, mode="r", zarr_format=3)
+                array = zarr.open_array(self.path / name, mode="r", zarr_format=3)
             except (OSError, ValueError) as error:
                 raise self._damage(name, error) from error
+            if self.is_of_stream:  # an array is lengthened before the root is
+                shape = tuple(self.root["consolidated_metadata"]["metadata"][name]["shape"])
+                array = zarr.Array(
+                    zarr.AsyncArray(array.metadata.update_shape(shape), array.store_path)
+                )
+            self._arrays[name] = array
         return self._arrays[name]
 
     def read(self, name: str, index: Any = ...) -> NDArray[Any]:
@@ -120,7 +145,7 @@ class Store:
 
     def _on_disk(self, names: Sequence[str]) -> NDArray[np.bool_]:
         """For each time chunk, whether these arrays have all their files for it."""
-        n_chunks = self.array("chunk_status").shape[0]
+        n_chunks = self.n_chunks
         present = np.ones(n_chunks, bool)
         for name in names:
             if name not in self:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -42,8 +42,12 @@ class ArraySpec:
     """Set for an array that is known before the run."""
 
 
-def array_specs(analysis: Analysis, spans: Sequence[Span]) -> list[ArraySpec]:
+def array_specs(
+    analysis: Analysis, spans: Sequence[Span], growing_to: int | None = None
+) -> list[ArraySpec]:
+    """`growing_to` is the most samples in a chunk, for a store that will have more chunks."""
     header, n_chunks = analysis.header, len(spans)
+    longest = growing_to or max(span.n_samples for span in spans)
     units = "1" if header.is_ecei else header.units
     squared = "1" if units == "1" else f"{units}^2" if units.isalpha() else f"({units})^2"
     power = f"{squared}/Hz"
@@ -57,7 +61,7 @@ def array_specs(analysis: Analysis, spans: Sequence[Span]) -> list[ArraySpec]:
             np.dtype(np.float64), _about("auto-power spectral density", power),
         ),
         _per_channel_shards(
-            "signal", "sample", (*per_channel, max(span.n_samples for span in spans)),
+            "signal", "sample", (*per_channel, longest),
             header.dtype, _about("samples as received; valid up to n_samples", header.units),
         ),
         _small("variance", per_channel, "f8", np.nan, _about("windowed variance", squared)),
@@ -68,7 +72,14 @@ def array_specs(analysis: Analysis, spans: Sequence[Span]) -> list[ArraySpec]:
     ]  # fmt: skip
     if header.calibration is not None:
         specs += _calibration(header.calibration, per_channel)
-    return specs
+    return list(map(_with_room_to_grow, specs)) if growing_to else specs
+
+
+def time_rows(spans: Sequence[Span], sample_rate: float) -> dict[str, NDArray[Any]]:
+    t_start = np.array([span.t_start for span in spans], np.float64)
+    n_samples = np.array([span.n_samples for span in spans], np.int64)
+    centre = t_start + (n_samples - 1) / (2 * sample_rate)
+    return {"time": centre, "t_start": t_start, "n_samples": n_samples}
 
 
 def optional_array_names() -> list[str]:
@@ -98,14 +109,13 @@ def _status_attributes() -> dict[str, Any]:
 def _coordinates(analysis: Analysis, spans: Sequence[Span]) -> list[ArraySpec]:
     header, extent = analysis.header, analysis.extent
     rate = header.sample_rate
-    t_start = np.array([span.t_start for span in spans], np.float64)
-    n_samples = np.array([span.n_samples for span in spans], np.int64)
+    rows = time_rows(spans, rate)
     frequencies = np.array(extent.frequencies) * rate / extent.nfft
     names = np.array(header.channels, np.dtypes.StringDType())
     return [
-        _known("time", "time", t_start + (n_samples - 1) / (2 * rate), "centre of the chunk", "s"),
-        _known("t_start", "time", t_start, "time of the chunk's first sample", "s"),
-        _known("n_samples", "time", n_samples, "samples in the chunk"),
+        _known("time", "time", rows["time"], "centre of the chunk", "s"),
+        _known("t_start", "time", rows["t_start"], "time of the chunk's first sample", "s"),
+        _known("n_samples", "time", rows["n_samples"], "samples in the chunk"),
         _known("frequency", "frequency", frequencies, "frequency", "Hz"),
         _known("lag", "lag", np.array(extent.lags) / rate, "time lag", "s"),
         _known("channel", "channel", names, "channel"),
@@ -193,10 +203,19 @@ def _per_channel_shards(
 def _small(
     name: str, shape: tuple[int, ...], dtype: str, fill_value: Any, about: dict[str, Any]
 ) -> ArraySpec:
-    row_bytes = math.prod(shape[1:]) * np.dtype(dtype).itemsize
-    block_shape = (min(shape[0], max(1, _SMALL_BLOCK_BYTES // row_bytes)), *shape[1:])
+    block_shape = (min(shape[0], _small_block_rows(shape, np.dtype(dtype))), *shape[1:])
     dimensions = _CHANNEL_PLANE[: len(shape)]
     return ArraySpec(name, dimensions, shape, np.dtype(dtype), fill_value, about, block_shape)
+
+
+def _small_block_rows(shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:
+    return max(1, _SMALL_BLOCK_BYTES // (math.prod(shape[1:]) * dtype.itemsize))
+
+
+def _with_room_to_grow(spec: ArraySpec) -> ArraySpec:
+    if spec.dimensions[0] != "time" or spec.inner_shape is not None:
+        return spec
+    return replace(spec, block_shape=(_small_block_rows(spec.shape, spec.dtype), *spec.shape[1:]))
 
 
 def _known(

@@ -14,9 +14,10 @@ import numpy as np
 
 from intershot.kernels.arrays import Int16
 from intershot.pipelines.config import SourceConfig
+from intershot.pipelines.ecei import delta_layout
 from intershot.pipelines.ecei.acquisition import SYNTHETIC_ATTRIBUTE, Layout
 from intershot.pipelines.errors import InputError, describe
-from intershot.pipelines.sources import delta_bp, kstar, open_source
+from intershot.pipelines.sources import kstar, open_source
 from intershot.pipelines.store.reading import is_store
 from intershot.pipelines.store.space import format_size, free_bytes
 from intershot.pipelines.synthetic import plasma
@@ -96,7 +97,7 @@ def _write_hdf5(path: Path, blocks: Iterable[Int16], n_samples: int, seed: int) 
 def _write_bp(path: Path, blocks: Iterable[Int16], n_samples: int, seed: int) -> None:
     import adios2
 
-    attributes = {"dev": plasma.DEVICE} | _attributes(delta_bp.LAYOUT, n_samples, seed)
+    attributes = {"dev": plasma.DEVICE} | _attributes(delta_layout.LAYOUT, n_samples, seed)
     with adios2.Stream(str(path), "w") as stream:
         stream.write_attribute("stream_attrs", json.dumps(attributes))
         for block in blocks:

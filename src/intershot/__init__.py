@@ -10,15 +10,25 @@ from intershot.pipelines.errors import InputError, IntershotError
 
 if TYPE_CHECKING:
     from intershot._api import run, status
+    from intershot._sender import Sender
     from intershot.pipelines.summary import IncompleteRunError, Summary
 
-__all__ = ["IncompleteRunError", "InputError", "IntershotError", "Summary", "run", "status"]
+__all__ = [
+    "IncompleteRunError",
+    "InputError",
+    "IntershotError",
+    "Sender",
+    "Summary",
+    "run",
+    "status",
+]
 
 # Imported on first use: Dask and Numba take a second, which `--help` should not wait for.
 _HOMES = {
     "run": "intershot._api",
     "status": "intershot._api",
     "IncompleteRunError": "intershot.pipelines.summary",
+    "Sender": "intershot._sender",
     "Summary": "intershot.pipelines.summary",
 }
 

@@ -32,7 +32,8 @@ def run(
     Parameters
     ----------
     input
-        A file, a `.bp` folder or an earlier store. Defaults to the setting `source.path`.
+        A file, a `.bp` folder, an earlier store or a stream, such as `stream://HOST:PORT`.
+        Defaults to the setting `source.path`.
     output
         The store. Defaults to the setting `store.path`.
     config

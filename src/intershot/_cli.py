@@ -2,13 +2,17 @@
 
 import signal
 import sys
+from contextlib import closing
 from pathlib import Path
 from types import FrameType
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
 import intershot
+
+if TYPE_CHECKING:
+    from intershot.pipelines.config import Config
 
 _BAD_INPUT, _INCOMPLETE, _INTERRUPTED = 2, 3, 130
 
@@ -18,6 +22,29 @@ _set_option = click.option(
     multiple=True,
     metavar="SECTION.KEY=VALUE",
     help="Override one setting. The value is TOML, or else a plain string.",
+)
+_config_option = click.option("-c", "--config", metavar="FILE", help="A TOML file of settings.")
+_streams_option = click.option(
+    "--streams",
+    type=int,
+    metavar="N",
+    help="Parallel TCP streams. Either end may ask for them.",
+)
+_secret_option = click.option(
+    "--secret-file",
+    metavar="FILE",
+    help="The secret that both ends of a stream share, in place of $INTERSHOT_SECRET.",
+)
+_listen_option = click.option(
+    "--listen",
+    required=True,
+    metavar="HOST:PORT",
+    help="Where the receiver connects. Anything but loopback needs a secret.",
+)
+_ports_option = click.option(
+    "--data-ports",
+    metavar="FIRST-LAST",
+    help="The ports that carry the samples, for a firewall: one for each stream, or more.",
 )
 
 
@@ -47,8 +74,10 @@ def commands() -> None:
 @commands.command()
 @click.argument("input", required=False)
 @click.option("-o", "--output", metavar="STORE", help="The Zarr store to write or to resume.")
-@click.option("-c", "--config", metavar="FILE", help="A TOML file of settings.")
+@_config_option
 @_set_option
+@_streams_option
+@_secret_option
 @click.option("--overwrite", is_flag=True, help="Replace an existing store, and do not resume it.")
 def run(
     input: str | None,
@@ -56,14 +85,64 @@ def run(
     config: str | None,
     assignments: tuple[str, ...],
     overwrite: bool,
+    **stream_options: Any,
 ) -> None:
     """Compute the spectra of every channel pair of a shot.
 
     INPUT is a KSTAR ECEI file, an ADIOS2 .bp folder, an earlier store, or a NetCDF, HDF5, Zarr
-    or NPZ file with `signal` and `time`. The same command again resumes.
+    or NPZ file with `signal` and `time`. Or it is live: stream://HOST:PORT, or a Delta generator's
+    NAME.sst or dataman://HOST:PORT/NAME. The same command again resumes.
     """
-    settings = _parse_settings(assignments)
+    settings = _parse_settings(assignments, **stream_options)
     click.echo(intershot.run(input, output, config=config, settings=settings, overwrite=overwrite))
+
+
+@commands.command()
+@click.argument("input", required=False)
+@_listen_option
+@click.option("--realtime", is_flag=True, help="Pace the chunks as the digitiser made them.")
+@_config_option
+@_set_option
+@_streams_option
+@_ports_option
+@_secret_option
+def send(input: str | None, listen: str, realtime: bool, **options: Any) -> None:
+    """Offer a shot to one receiver, until it has every chunk.
+
+    INPUT is any file that `run` reads, or the folder in which an intershot.Sender or a relay
+    left chunks. The same command again resumes.
+    """
+    from intershot._progress import make_display
+    from intershot.pipelines.streaming.sending import send_input
+
+    config = _load_config(input, **options)
+    with closing(make_display(show_progress=True)) as display:
+        outcome = send_input(config, listen, display, is_paced=realtime)
+    click.echo(outcome)
+
+
+@commands.command()
+@click.argument("input", required=False)
+@_listen_option
+@click.option("--spool", required=True, metavar="FOLDER", help="Where chunks wait, on disk.")
+@_config_option
+@_set_option
+@_streams_option
+@_ports_option
+@_secret_option
+def relay(input: str | None, listen: str, spool: str, **options: Any) -> None:
+    """Pass one shot on from a sender to a receiver, as on a data transfer node.
+
+    INPUT is stream://HOST:PORT, or a Delta generator's stream. The same command again resumes.
+    """
+    from intershot._progress import make_display
+    from intershot.pipelines.config import expand_path
+    from intershot.pipelines.streaming.relaying import relay_stream
+
+    config = _load_config(input, **options)
+    with closing(make_display(show_progress=True)) as display:
+        outcome = relay_stream(config, listen, Path(expand_path(spool)).absolute(), display)
+    click.echo(outcome)
 
 
 @commands.command()
@@ -129,10 +208,18 @@ def _interrupt(_number: int, _frame: FrameType | None) -> NoReturn:
     raise KeyboardInterrupt
 
 
-def _parse_settings(assignments: tuple[str, ...]) -> dict[str, Any]:
+def _parse_settings(assignments: tuple[str, ...], **stream_options: Any) -> dict[str, Any]:
+    """Each of the stream's options is short for the setting of its name."""
     from intershot.pipelines.config_loading import parse_assignment
 
-    return dict(map(parse_assignment, assignments))
+    flagged = {f"stream.{key}": value for key, value in stream_options.items() if value is not None}
+    return dict(map(parse_assignment, assignments)) | flagged
+
+
+def _load_config(input: str | None, config: str | None, **options: Any) -> "Config":
+    from intershot.pipelines.config_loading import load_config
+
+    return load_config(config, _parse_settings(**options), {"source.path": input} if input else {})
 
 
 def _fail(message: str, exit_status: int) -> NoReturn:

@@ -5,8 +5,10 @@ import time
 from collections import deque
 from datetime import timedelta
 
+from rich import progress as bars
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
+
+from intershot.pipelines.observer import Progress
 
 _RATE_WINDOW_S = 15.0
 _LINE_INTERVAL_S = 5.0
@@ -24,7 +26,7 @@ class LineDisplay:
     def __init__(self) -> None:
         self._history: deque[tuple[float, int]] = deque()
         self._next_line = 0.0
-        self._n_shown = -1
+        self._shown: Progress | None = None
 
     def say(self, message: str) -> None:
         self._print(message)
@@ -32,12 +34,14 @@ class LineDisplay:
     def warn(self, message: str) -> None:
         self._print(f"Warning: {message}")
 
-    def progress(self, n_settled: int, n_lost: int, n_chunks: int) -> None:
-        now, n_handled = time.monotonic(), n_settled + n_lost
-        text = self._describe(now, n_settled, n_lost, n_chunks)
-        if now >= self._next_line or n_handled == n_chunks != self._n_shown:
+    def progress(self, progress: Progress) -> None:
+        now, n_handled = time.monotonic(), progress.n_done + progress.n_lost
+        text = self._describe(now, progress)
+        is_last = n_handled == progress.n_chunks and progress != self._shown
+        # While a stream is silent, its own lines say what is being waited for.
+        if is_last or (now >= self._next_line and progress != self._shown):
             self._print(text)
-            self._next_line, self._n_shown = now + _LINE_INTERVAL_S, n_handled
+            self._next_line, self._shown = now + _LINE_INTERVAL_S, progress
 
     def close(self) -> None:
         pass
@@ -45,20 +49,24 @@ class LineDisplay:
     def _print(self, message: str) -> None:
         print(time.strftime("%H:%M:%S"), message, file=sys.stderr, flush=True)
 
-    def _describe(self, now: float, n_settled: int, n_lost: int, n_chunks: int) -> str:
-        history, n_handled = self._history, n_settled + n_lost
+    def _describe(self, now: float, progress: Progress) -> str:
+        n_chunks, n_lost = progress.n_chunks, progress.n_lost
+        history, n_handled = self._history, progress.n_done + n_lost
         # The rate counts from when work began to finish, not from the kernels' compilation.
         if len(history) == 1 and history[0][1] == n_handled:
             history.clear()
         history.append((now, n_handled))
         while now - history[0][0] > _RATE_WINDOW_S:
             history.popleft()
-        parts = [f"{n_settled}/{n_chunks} chunks done"] + [f"{n_lost} lost"] * bool(n_lost)
+        parts = [f"{progress.n_done}{'' if n_chunks is None else f'/{n_chunks}'} chunks done"]
+        parts += [f"{progress.n_received} received"] * (progress.n_received is not None)
+        parts += [f"{n_lost} lost"] * bool(n_lost)
         then, n_then = history[0]
         if n_handled > n_then and now > then:
             rate = (n_handled - n_then) / (now - then)
-            left = timedelta(seconds=round((n_chunks - n_handled) / rate))
-            parts += [f"{rate:.3g} chunks/s", f"{left} left"]
+            parts.append(f"{rate:.3g} chunks/s")
+            if n_chunks is not None:
+                parts.append(f"{timedelta(seconds=round((n_chunks - n_handled) / rate))} left")
         return ", ".join(parts)
 
 
@@ -66,21 +74,26 @@ class QuietDisplay(LineDisplay):
     def say(self, message: str) -> None:
         pass
 
-    def progress(self, n_settled: int, n_lost: int, n_chunks: int) -> None:
+    def progress(self, progress: Progress) -> None:
         pass
 
 
 class BarDisplay(LineDisplay):
     def __init__(self, console: Console) -> None:
         super().__init__()
-        self._bar = Progress(BarColumn(24), TextColumn("{task.description}"), console=console)
+        columns = bars.BarColumn(24), bars.TextColumn("{task.description}")
+        self._bar = bars.Progress(*columns, console=console)
 
-    def progress(self, n_settled: int, n_lost: int, n_chunks: int) -> None:
+    def progress(self, progress: Progress) -> None:
         if not self._bar.task_ids:
-            self._bar.add_task("", total=n_chunks)
+            self._bar.add_task("", total=progress.n_chunks)
             self._bar.start()
-        text = self._describe(time.monotonic(), n_settled, n_lost, n_chunks)
-        self._bar.update(self._bar.task_ids[0], completed=n_settled + n_lost, description=text)
+        self._bar.update(
+            self._bar.task_ids[0],
+            total=progress.n_chunks,
+            completed=progress.n_done + progress.n_lost,
+            description=self._describe(time.monotonic(), progress),
+        )
 
     def close(self) -> None:
         if self._bar.task_ids:

@@ -1,0 +1,44 @@
+"""The live inputs. Each public module here is one, and defines:
+
+- `recognises(location) -> bool`, from the name alone, since the sender may not have started;
+- `open_feed(config, key, patience) -> Feed`, which checks the settings and connects to nothing;
+- `HAS_SHOT_ID`: whether the sender says which shot it sends, so that a run may resume.
+"""
+
+import importlib
+import pkgutil
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from intershot.pipelines.errors import InputError
+
+if TYPE_CHECKING:
+    from intershot.pipelines.config import Config
+    from intershot.pipelines.live.feed import Feed
+    from intershot.pipelines.live.patience import Patience
+    from intershot.pipelines.streaming.security import StreamKey
+
+
+def is_live(location: str) -> bool:
+    return _find(location) is not None
+
+
+def has_shot_id(config: "Config") -> bool:
+    return bool(_module(config).HAS_SHOT_ID or config.stream.shot_id)
+
+
+def open_feed(config: "Config", key: "StreamKey", patience: "Patience") -> "Feed":
+    feed: Feed = _module(config).open_feed(config, key, patience)
+    return feed
+
+
+def _module(config: "Config") -> ModuleType:
+    if module := _find(str(config.source.path)):
+        return module
+    raise InputError(f"{config.source.path} is not a stream, such as stream://HOST:PORT.")
+
+
+def _find(location: str) -> ModuleType | None:
+    names = (module.name for module in pkgutil.iter_modules(__path__) if module.name[0] != "_")
+    modules = (importlib.import_module(f"{__name__}.{name}") for name in names)
+    return next((module for module in modules if module.recognises(location)), None)

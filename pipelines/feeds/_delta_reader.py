@@ -1,0 +1,143 @@
+"""The steps of a plain ADIOS2 stream, through a supervised child process."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from intershot.pipelines.adios import sst_environment
+from intershot.pipelines.child import Child, Slots
+from intershot.pipelines.config import StreamConfig
+from intershot.pipelines.errors import InputError, RunStoppedError
+from intershot.pipelines.live.patience import TICK_S, Patience
+from intershot.pipelines.source import Samples
+from intershot.pipelines.streaming.address import split_address
+
+DATAMAN = "dataman://"
+
+# The child fills one while the chunk in the other is written.
+_N_SLOTS = 2
+
+
+class BrokenStreamError(RunStoppedError):
+    pass
+
+
+@dataclass(frozen=True)
+class Step:
+    number: int
+    variables: dict[str, dict[str, Any]]
+    """The `dtype` and `shape` of each 2-D one."""
+    stream_attrs: str | None
+
+
+class DeltaReader:
+    def __init__(self, location: str, config: StreamConfig, patience: Patience) -> None:
+        self._location, self._patience = location, patience
+        self._child: Child | None = None
+        self._slots: Slots | None = None
+        self._slot = 0
+        self._step: Step | None = None
+        self._contact: Path | None = None
+        usual = {"opentimeoutsecs": "10"}
+        if location.lower().startswith(DATAMAN):
+            address, _, name = location[len(DATAMAN) :].partition("/")
+            host, port = split_address(address, f"{DATAMAN}HOST:PORT/NAME")
+            self._engine, self._name = "DataMan", name or "stream"
+            # After its Timeout, DataMan drops steps.
+            usual = {"ipaddress": host, "port": str(port), "timeout": f"{config.timeout:.0f}"}
+        else:
+            self._contact = Path(location)
+            self._engine, self._name = "SST", location.removesuffix(".sst")
+        self._parameters = usual | {k.lower(): v for k, v in config.parameters.items()}
+
+    def peek(self) -> Step | None:
+        """The step that `take` or `skip` is for. None at the end, which proves nothing."""
+        if self._step is None:
+            message = self._connect() if self._child is None else self._hear("the next step from")
+            if "step" in message:
+                self._step = Step(message["step"], message["variables"], message["stream_attrs"])
+        return self._step
+
+    def take(self, variable: str, largest: tuple[int, int]) -> Samples:
+        """Valid until the next call but one."""
+        assert self._child is not None
+        assert self._step is not None
+        link, about = self._child.link, self._step.variables[variable]
+        self._slots = self._slots or link.slots(_N_SLOTS, largest, about["dtype"])
+        self._slot = (self._slot + 1) % _N_SLOTS
+        self._order(
+            variable=variable,
+            slot=self._slot,
+            n_slots=_N_SLOTS,
+            shape=largest,
+            dtype=about["dtype"],
+        )
+        return self._slots.chunk(self._slot, about["shape"][1])
+
+    def skip(self) -> None:
+        self._order(variable=None)
+
+    def close(self) -> None:
+        if self._child is not None:
+            self._child.close()
+        self._child = self._slots = self._step = None
+
+    def _order(self, **order: Any) -> None:
+        assert self._child is not None
+        self._step = None
+        with suppress(ConnectionError):  # the answer says more
+            self._child.link.send(**order)
+        self._hear("the samples of a step from")
+
+    def _connect(self) -> dict[str, Any]:
+        tried: bytes | None = None
+        trouble = "its contact file does not exist yet"
+        while True:
+            # A contact file that failed is not used again: its port may be another writer's by now.
+            while self._contact and (contact := self._read_contact()) in (None, tried):
+                self._patience.sleep(f"Delta's generator at {self._location} ({trouble})", 0.1)
+            self._child = Child(f"{__package__}._delta_process", sst_environment())
+            self._child.link.send(engine=self._engine, name=self._name, parameters=self._parameters)
+            try:
+                return self._hear("the first step from")
+            except _NotOpenedError as error:
+                self.close()
+                if self._contact is None:
+                    raise InputError(self._why_no_dataman(str(error))) from None
+                tried, trouble = contact, f"its contact file seems stale; {error}"
+
+    def _read_contact(self) -> bytes | None:
+        assert self._contact is not None
+        try:
+            with self._contact.open("rb") as file:
+                return file.read(4096) or None
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise InputError(f"Cannot read {self._contact}: {error.strerror}.") from None
+
+    def _hear(self, what: str) -> dict[str, Any]:
+        assert self._child is not None
+        try:
+            while (message := self._child.link.receive(5 * TICK_S)) is None:
+                self._patience.check(f"{what} {self._location}")
+        except ConnectionError:
+            words = self._child.last_words()
+            message = {"error": f"ADIOS2 crashed {words}".strip(), "was_open": self._slots}
+        if "error" not in message:
+            return message
+        kind = BrokenStreamError if message["was_open"] else _NotOpenedError
+        raise kind(f"{self._location} broke off ({message['error']}).")
+
+    def _why_no_dataman(self, error: str) -> str:
+        if "compile" not in error:
+            return error
+        return (
+            "This ADIOS2 has no DataMan engine: the one from PyPI lacks it. Install Intershot in "
+            "its conda-forge environment (environment.yml), or have the generator use SST."
+        )
+
+
+class _NotOpenedError(BrokenStreamError):
+    pass

@@ -1,0 +1,1 @@
+"""Intershot's own stream: samples over ADIOS2 SST, and acknowledgements over TLS."""

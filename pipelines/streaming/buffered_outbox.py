@@ -1,0 +1,74 @@
+"""A running program's chunks: sent from memory while the link keeps up, and else from a spool."""
+
+import threading
+import time
+from dataclasses import dataclass
+
+from intershot.pipelines.chunk_set import ChunkSet
+from intershot.pipelines.live.length import Length
+from intershot.pipelines.source import Chunk, Samples
+from intershot.pipelines.store.block_writer import checksum
+from intershot.pipelines.streaming.messages import Inventory
+from intershot.pipelines.streaming.spool import Spool
+
+# The most that a power cut can cost, if the disk keeps up.
+_MAX_AGE_S = 1.0
+
+
+@dataclass(frozen=True)
+class _Buffered:
+    slot: int
+    samples: Samples
+    checksum: int
+    since: float
+
+
+class BufferedOutbox:
+    """One thread adds, releases and spills. The server's threads only read and acknowledge."""
+
+    def __init__(self, spool: Spool, n_slots: int) -> None:
+        self.spool, self.announcement, self._n_slots = spool, spool.announcement, n_slots
+        self.buffered: dict[int, _Buffered] = {}
+        self._lock = threading.Lock()
+
+    def add(self, index: int, slot: int, samples: Samples) -> None:
+        buffered = _Buffered(slot, samples, checksum(samples), time.monotonic())
+        self.spool.reach(Length(self.announcement.timeline.span(index).start + samples.shape[1]))
+        with self._lock:
+            self.buffered[index] = buffered
+
+    def release(self) -> list[int]:
+        """The slots whose chunks are now durable, here or at the receiver."""
+        stored = self.spool.stored
+        with self._lock:
+            return [self.buffered.pop(i).slot for i in list(self.buffered) if i in stored]
+
+    def spill_one(self, *, is_urgent: bool = False) -> bool:
+        """Write the oldest chunk to the spool if it is due. `release` then gives its slot."""
+        if not self.buffered:
+            return False
+        index, oldest = next(iter(self.buffered.items()))
+        is_crowded = 2 * len(self.buffered) > self._n_slots
+        if not (is_urgent or is_crowded or time.monotonic() - oldest.since > _MAX_AGE_S):
+            return False
+        self.spool.put(Chunk(index, oldest.samples), oldest.checksum)
+        return True
+
+    def inventory(self) -> Inventory:
+        is_closed = self.spool.is_closed
+        with self._lock:  # before the spool's, to which a chunk may be moving
+            buffered = ChunkSet.from_ranges((index, index + 1) for index in self.buffered)
+        spilled = self.spool.inventory()
+        return spilled.model_copy(
+            update={"ready": spilled.ready | buffered, "is_closed": is_closed}
+        )
+
+    def read(self, index: int, into: Samples) -> int | None:
+        with self._lock:
+            if buffered := self.buffered.get(index):
+                into[...] = buffered.samples
+                return buffered.checksum
+        return self.spool.read(index, into)
+
+    def acknowledge(self, stored: ChunkSet) -> None:
+        self.spool.acknowledge(stored)

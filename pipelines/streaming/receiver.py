@@ -1,0 +1,194 @@
+"""The feed of `stream://HOST:PORT`: connect, and connect again after any fault."""
+
+import asyncio
+import os
+import socket
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import NoReturn, TypeVar
+
+from websockets.asyncio.client import ClientConnection, connect
+from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
+from websockets.frames import CloseCode
+
+from intershot.pipelines.config import Config
+from intershot.pipelines.errors import InputError, RunStoppedError, describe
+from intershot.pipelines.live.announcement import Announcement
+from intershot.pipelines.live.feed import Greeting, Sink, is_whole
+from intershot.pipelines.live.patience import TICK_S, Patience
+from intershot.pipelines.streaming.address import SCHEME, is_loopback, split_address
+from intershot.pipelines.streaming.intake import Intake
+from intershot.pipelines.streaming.lanes import check_parameters
+from intershot.pipelines.streaming.messages import (
+    MAX_MESSAGE_BYTES,
+    BadMessageError,
+    Offer,
+    Waiting,
+    connection_options,
+    receive,
+)
+from intershot.pipelines.streaming.racing import first_of
+from intershot.pipelines.streaming.security import HOW_TO_SET, StreamKey, tls_context
+from intershot.pipelines.streaming.subscriber import StallError, Subscriber
+
+_RETRY_S = 0.25
+# With every chunk here, the sender is looked for only this long, to tell it so.
+_FAREWELL_S = 3.0
+
+_Result = TypeVar("_Result")
+
+
+class Receiver:
+    def __init__(self, config: Config, key: StreamKey, patience: Patience) -> None:
+        self._location, self._config = str(config.source.path), config.stream
+        self._key, self._patience = key, patience
+        self._host, self._port = split_address(self._location[len(SCHEME) :], f"{SCHEME}HOST:PORT")
+        check_parameters(self._config)
+        self._context = tls_context(key, is_server=False)
+        self._trouble = "no answer yet"
+        self._subscriber: Subscriber | None = None
+        self._stall_s = self._config.stall_timeout
+
+    def greet(self) -> Greeting:
+        async def accept(_: ClientConnection, offer: Offer) -> Greeting:
+            inventory = offer.inventory
+            return Greeting(offer.announcement, None if inventory.can_replay else inventory.ready)
+
+        async def watch() -> NoReturn:
+            while True:
+                self._patience.check(self._waiting_for())
+                await asyncio.sleep(TICK_S)
+
+        self._patience.renew()
+        return asyncio.run(first_of(self._persist(accept), watch()))
+
+    def deliver(self, sink: Sink) -> None:
+        intake = Intake(sink, self._patience.listener)
+
+        async def subscribe(connection: ClientConnection, offer: Offer) -> str:
+            self._check_same_shot(sink.announcement, offer.announcement)
+            sink.reach(offer.inventory.length)
+            self._subscriber = Subscriber(connection, intake, self._config, offer.inventory)
+            await self._subscriber.run(self._stall_s)
+            return self._subscriber.inventory.note
+
+        self._patience.renew()
+        note = asyncio.run(first_of(self._persist(subscribe), self._watch(intake)))
+        if not is_whole(sink):
+            reason = "some arrived damaged" if intake.declined else note or "it no longer has them"
+            raise RunStoppedError(f"{self._location} cannot deliver all chunks: {reason}.")
+        if note:
+            self._patience.listener.warn(f"The sender says: {note}.")
+
+    def close(self) -> None:
+        """Nothing stays open between calls."""
+
+    async def _watch(self, intake: Intake) -> str:
+        patience, seen = self._patience, (intake.n_written, False)
+        while True:
+            if intake.error is not None:
+                raise intake.error
+            if (now := (intake.n_written, is_whole(intake.sink))) != seen:
+                if now[0] > seen[0] and patience.waited_s < self._config.stall_timeout / 2:
+                    self._stall_s = self._config.stall_timeout
+                seen = now
+                patience.renew()
+            if now[1]:
+                limit = self._config.stall_timeout if self._subscriber else _FAREWELL_S
+                if patience.waited_s + 1 > min(limit + 1, patience.timeout):
+                    return ""
+                patience.check(f"{self._location}, to tell it that every chunk is here")
+            else:
+                patience.check(self._waiting_for())
+            await asyncio.sleep(TICK_S)
+
+    def _waiting_for(self) -> str:
+        if self._subscriber is None or self._stall_s > self._config.stall_timeout:
+            return f"the sender at {self._location} ({self._trouble})"
+        note = self._subscriber.inventory.note
+        return f"the next chunk from {self._location}{f' ({note})' if note else ''}"
+
+    async def _persist(
+        self, use: Callable[[ClientConnection, Offer], Awaitable[_Result]]
+    ) -> _Result:
+        while True:
+            try:
+                async with self._connect() as connection:
+                    return await use(connection, await self._await_offer(connection))
+            except (ConnectionError, TimeoutError, WebSocketException) as error:
+                self._trouble = self._explain(error)
+                if isinstance(error, StallError):  # or the link is just very slow
+                    self._stall_s *= 2
+                if self._subscriber is not None and self._subscriber.has_begun:
+                    self._patience.listener.warn(
+                        f"Lost {self._location} ({self._trouble}). Connecting again."
+                    )
+                self._subscriber = None
+            await asyncio.sleep(_RETRY_S)
+
+    @asynccontextmanager
+    async def _connect(self) -> AsyncIterator[ClientConnection]:
+        try:
+            connection = await connect(
+                f"wss://{self._host}:{self._port}",
+                ssl=self._context,
+                family=socket.AF_INET,
+                proxy=None,  # SST could not follow through one
+                **connection_options(self._config),
+            )
+        except ssl.SSLCertVerificationError:
+            problem = "is not the one" if self._key.has_secret else "is not set, unlike that"
+            raise InputError(
+                f"Refused: the shared secret here {problem} of {self._location}. {HOW_TO_SET}"
+            ) from None
+        except InvalidStatus as error:
+            if error.response.status_code == 400:
+                raise InputError(
+                    f"{self._location} speaks another version of the protocol. Install the same "
+                    "Intershot at both ends."
+                ) from None
+            raise
+        except OSError as error:  # told apart from the disk's errors, which are final
+            raise ConnectionError(_reason(error)) from error
+        async with connection:
+            if not self._key.has_secret and not is_loopback(connection.remote_address[0]):
+                raise InputError(f"{self._location} is on another host. {HOW_TO_SET}")
+            yield connection
+
+    async def _await_offer(self, connection: ClientConnection) -> Offer:
+        while isinstance(message := await receive(connection, Offer, Waiting), Waiting):
+            self._trouble = message.note
+        assert isinstance(message, Offer)
+        if self._config.shot_id not in (None, message.announcement.shot_id):
+            raise InputError(
+                f"{self._location} offers shot {message.announcement.shot_id}, and stream.shot_id "
+                f"asks for {self._config.shot_id}."
+            )
+        return message
+
+    def _check_same_shot(self, held: Announcement, offered: Announcement) -> None:
+        if held.identity != offered.identity:
+            other = "different data" if held.shot_id == offered.shot_id else "another shot"
+            raise InputError(
+                f"The output holds shot {held.shot_id}, and {self._location} now offers {other} "
+                f"({offered.shot_id}). Choose another output for it."
+            )
+
+    def _explain(self, error: Exception) -> str:
+        if not isinstance(error, ConnectionClosed):
+            return _reason(error)
+        if error.sent and error.sent.code == CloseCode.MESSAGE_TOO_BIG:
+            raise BadMessageError(f"the limit is {MAX_MESSAGE_BYTES:,} bytes")
+        is_silent = error.sent and error.sent.code == CloseCode.INTERNAL_ERROR and not error.rcvd
+        return "it stopped answering" if is_silent else "the connection was closed"
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, TimeoutError):
+        return "it does not answer"
+    if isinstance(error, ssl.SSLError):
+        return f"what answers is not an Intershot sender: {error.reason}"
+    if isinstance(error, OSError) and error.errno:
+        return (os.strerror(error.errno) if error.errno > 0 else str(error.strerror)).lower()
+    return str(error) or describe(error)

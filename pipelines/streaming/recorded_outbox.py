@@ -1,0 +1,99 @@
+"""Send a file. The file is the copy that is kept, so a restart needs no other state."""
+
+import re
+import threading
+import time
+from pathlib import Path
+
+from intershot.pipelines.channels import match_channels
+from intershot.pipelines.chunk_set import ChunkSet
+from intershot.pipelines.config import Config
+from intershot.pipelines.live.announcement import Announcement, announce, per_channel
+from intershot.pipelines.live.length import Length
+from intershot.pipelines.observer import Listener
+from intershot.pipelines.power_scale import probe_power_scale
+from intershot.pipelines.source import Chunk, Gap, Samples, Source
+from intershot.pipelines.store.block_writer import checksum
+from intershot.pipelines.streaming.messages import Inventory
+from intershot.pipelines.timeline import within
+
+
+class RecordedOutbox:
+    def __init__(
+        self, source: Source, config: Config, listener: Listener, *, is_paced: bool
+    ) -> None:
+        self._source, self._listener = source, listener
+        self.announcement = _announce(source, config)
+        self._length = Length.announced(self.announcement)
+        self._n_recorded = 0 if is_paced else len(source.spans)
+        self._clock_offset: float | None = None
+        self._unreadable = ChunkSet()
+        self._note = ""
+        self._reading, self._pacing = threading.Lock(), threading.Lock()
+
+    def inventory(self) -> Inventory:
+        spans, offset = self._source.spans, self._clock_offset
+        with self._pacing:
+            while offset is not None and self._n_recorded < len(spans):
+                span = spans[self._n_recorded]
+                end = span.t_start + span.n_samples / self.announcement.sample_rate
+                if end > time.monotonic() + offset:
+                    break
+                self._n_recorded += 1
+            n_recorded = self._n_recorded
+        return Inventory(
+            ready=ChunkSet.below(n_recorded) - self._unreadable,
+            length=self._length,
+            is_closed=n_recorded == len(spans),
+            can_replay=True,
+            note=self._note,
+        )
+
+    def read(self, index: int, into: Samples) -> int | None:
+        with self._reading:
+            item = next(self._source.chunks([index]))
+            if isinstance(item, Gap):
+                self._listener.warn(f"Chunk {index} {item.reason}")
+                self._unreadable = self._unreadable.plus(index)
+                self._note = f"chunk {index} {item.reason}"[:1000]
+                return None
+        into[...] = item.samples
+        return checksum(item.samples)
+
+    def acknowledge(self, stored: ChunkSet) -> None:
+        """The shot's clock starts with the first receiver, at the first chunk that it lacks."""
+        if self._clock_offset is None:
+            spans = self._source.spans
+            lacking = ChunkSet.below(len(spans)) - stored
+            self._clock_offset = spans[lacking.first].t_start - time.monotonic()
+
+
+def _announce(source: Source, config: Config) -> Announcement:
+    header, window = source.header, source.dark_window
+    name = re.sub(r"[^\w.-]", "_", Path(str(config.source.path)).stem, flags=re.ASCII)[:100]
+    first = next(source.chunks([0]))
+    volts_per_count = dark = None
+    if header.calibration is not None:
+        volts_per_count = per_channel(header.calibration.volts_per_count)
+        sent = within(source.windows, window, header.sample_rate) if window else []
+        # The receiver measures the dark level, as it must from a digitiser, if it gets the window.
+        if not sent or sum(s.n_samples for s in sent) < sum(s.n_samples for s in source.dark_spans):
+            dark = [per_channel(header.calibration.dark_level)]
+            dark += [per_channel(header.calibration.dark_noise)]
+    return announce(
+        header,
+        source.windows,
+        shot_id=config.stream.shot_id or f"{name}-{source.revision[:12]}",
+        fingerprint=checksum(first.samples) if isinstance(first, Chunk) else None,
+        chunk_size=config.source.chunk_size,
+        is_open_ended=False,
+        power_scale=probe_power_scale(source),
+        volts_per_count=volts_per_count,
+        dark_window=window,
+        dark=dark,
+        bad_channels=[
+            header.channels[row]
+            for name in config.source.bad_channels
+            for row in match_channels(name, header.channels)
+        ],
+    )

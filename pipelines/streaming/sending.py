@@ -1,0 +1,88 @@
+"""`submit-workflow send`: serve a file, or what a spool holds."""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+from intershot.pipelines import feeds
+from intershot.pipelines.chunk_set import ChunkSet
+from intershot.pipelines.config import Config, with_absolute_input
+from intershot.pipelines.errors import InputError, RunStoppedError
+from intershot.pipelines.live.patience import Patience, PeerLostError
+from intershot.pipelines.observer import Observer
+from intershot.pipelines.sources import open_source
+from intershot.pipelines.store.durable import refusing_unwritable
+from intershot.pipelines.streaming.outbox import Outbox
+from intershot.pipelines.streaming.recorded_outbox import RecordedOutbox
+from intershot.pipelines.streaming.security import load_key
+from intershot.pipelines.streaming.server import Server
+from intershot.pipelines.streaming.spool import Spool, find_spools, open_spool
+
+
+def send_input(config: Config, address: str, observer: Observer, *, is_paced: bool) -> str:
+    """Return a line on what was delivered, or raise a RunStoppedError on what was not."""
+    config = with_absolute_input(config)
+    location = str(config.source.path)
+    if feeds.is_live(location):
+        raise InputError(f"{location} is a stream. `submit-workflow relay` passes those on.")
+    key = load_key(config.stream)
+    patience = Patience(config.stream.timeout, observer)
+    spools = find_spools(Path(location))
+    with ExitStack() as stack:
+        if spools:
+            _refuse_selection(config, is_paced=is_paced)
+            with refusing_unwritable(spools[0]):
+                spool = stack.enter_context(open_spool(spools[0], observer))
+            if len(spools) > 1:
+                observer.warn(
+                    f"{location} holds {len(spools)} shots. This sends the oldest, "
+                    f"{spools[0].name}; send again for the next, or name a shot's own folder."
+                )
+            spool.is_closed = True
+            outbox: Outbox = spool
+        else:
+            source = stack.enter_context(open_source(config.source))
+            outbox = RecordedOutbox(source, config, observer, is_paced=is_paced)
+        with Server(address, config.stream, key, observer) as server:
+            server.outbox = outbox
+            cause = await_delivery(server, patience)
+        if isinstance(outbox, Spool):
+            outbox.is_spent = server.is_delivered
+    return account_for(server, cause)
+
+
+def await_delivery(server: Server, patience: Patience) -> str:
+    """Why the wait was given up, if it was."""
+    patience.renew()
+    try:
+        while not server.is_delivered:
+            server.wait(patience)
+    except PeerLostError as error:
+        return str(error)
+    return ""
+
+
+def account_for(server: Server, cause: str) -> str:
+    assert server.outbox is not None
+    announcement, inventory = server.outbox.announcement, server.outbox.inventory()
+    n_chunks = max(announcement.timeline.count(inventory.length.n_samples), server.stored.stop)
+    lacking = ChunkSet.below(n_chunks) - server.stored
+    if server.is_delivered and inventory.length.is_final and not lacking:
+        return f"Delivered all {n_chunks} chunks of shot {announcement.shot_id}."
+    kept = lacking if inventory.can_replay else lacking & inventory.ready
+    sentences = [
+        cause,
+        f"{len(lacking)} of {n_chunks} chunks are not known to be delivered ({lacking})."
+        * bool(lacking),
+        "The stream's end never came, so later chunks may be missing."
+        * (not inventory.length.is_final),
+        f"{len(kept)} are kept, and the same command offers them again." * bool(kept),
+    ]
+    raise RunStoppedError(" ".join(filter(None, sentences)))
+
+
+def _refuse_selection(config: Config, *, is_paced: bool) -> None:
+    if is_paced or config.source.channels or config.source.time_range:
+        raise InputError(
+            f"{config.source.path} is a spool, which is sent whole and at once: --realtime, "
+            "source.channels and source.time_range do not apply."
+        )
