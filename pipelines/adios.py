@@ -27,6 +27,12 @@ def sst_environment(advertised: str = "127.0.0.1", port: int | None = None) -> d
     }
 
 
+def with_overrides(usual: dict[str, str], overrides: dict[str, str]) -> dict[str, str]:
+    """SST ignores, without a word, a parameter whose name is in another letter case."""
+    spellings = {name.lower(): name for name in usual}
+    return usual | {spellings.get(name.lower(), name): value for name, value in overrides.items()}
+
+
 def seal_sockets() -> None:
     """Once SST has its one peer: admit no other host, and free the port at once on exit.
 

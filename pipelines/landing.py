@@ -37,7 +37,12 @@ class Landing:
         store, stft = ledger.store, config.stft
         window, rate = store.read("stft_window"), store.attributes["sample_rate"]
         self._segmenting = Segmenting(window, stft.hop, stft.detrend, rate)
-        self._writer = BlockWriter(store.path / "signal", staging, is_open_ended=store.is_open)
+        self._writer = BlockWriter(
+            store.path / "signal",
+            staging,
+            cached=config.analysis.enabled,
+            is_open_ended=store.is_open,
+        )
 
     def earlier(self, status: ChunkStatus) -> list[RawChunk]:
         """The chunks that earlier runs left with this status."""

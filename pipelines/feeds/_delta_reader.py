@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from intershot.pipelines.adios import sst_environment
+from intershot.pipelines.adios import sst_environment, with_overrides
 from intershot.pipelines.child import Child, Slots
 from intershot.pipelines.config import StreamConfig
 from intershot.pipelines.errors import InputError, RunStoppedError
@@ -39,17 +39,17 @@ class DeltaReader:
         self._slot = 0
         self._step: Step | None = None
         self._contact: Path | None = None
-        usual = {"opentimeoutsecs": "10"}
+        usual = {"OpenTimeoutSecs": "10"}
         if location.lower().startswith(DATAMAN):
             address, _, name = location[len(DATAMAN) :].partition("/")
             host, port = split_address(address, f"{DATAMAN}HOST:PORT/NAME")
             self._engine, self._name = "DataMan", name or "stream"
             # After its Timeout, DataMan drops steps.
-            usual = {"ipaddress": host, "port": str(port), "timeout": f"{config.timeout:.0f}"}
+            usual = {"IPAddress": host, "Port": str(port), "Timeout": f"{config.timeout:.0f}"}
         else:
             self._contact = Path(location)
             self._engine, self._name = "SST", location.removesuffix(".sst")
-        self._parameters = usual | {k.lower(): v for k, v in config.parameters.items()}
+        self._parameters = with_overrides(usual, config.parameters)
 
     def peek(self) -> Step | None:
         """The step that `take` or `skip` is for. None at the end, which proves nothing."""

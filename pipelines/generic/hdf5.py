@@ -32,6 +32,17 @@ def open_file(path: Path) -> Any:
         return h5py.File(path, "r", rdcc_nbytes=_CHUNK_CACHE_BYTES)
 
 
+def plain_offset(dataset: Any, file: Any) -> int | None:
+    """Where in `file` the values lie, if they are there in one piece and as NumPy holds them."""
+    is_plain = (
+        dataset.id.fileno == file.id.fileno
+        and dataset.id.get_storage_size() == dataset.nbytes
+        and dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype)
+    )
+    offset: int | None = dataset.id.get_offset() if is_plain else None
+    return offset
+
+
 @contextmanager
 def open_hdf5(path: Path) -> Iterator[dict[str, Variable]]:
     with open_file(path) as file:

@@ -1,5 +1,6 @@
 """KSTAR's native ECEI files: HDF5 with one dataset of counts for each channel."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ import numpy as np
 from intershot.pipelines.config import SourceConfig
 from intershot.pipelines.ecei.acquisition import Layout, ecei_recording
 from intershot.pipelines.errors import InputError
-from intershot.pipelines.generic.hdf5 import is_hdf5, open_file
+from intershot.pipelines.generic.hdf5 import is_hdf5, open_file, plain_offset
 from intershot.pipelines.recording import RecordedSource
 from intershot.pipelines.source import Samples, Source
 
@@ -29,7 +30,8 @@ def recognises(location: str) -> bool:
 
 @contextmanager
 def open_source(config: SourceConfig) -> Iterator[Source]:
-    with open_file(Path(str(config.path))) as file:
+    path = Path(str(config.path))
+    with open_file(path) as file, path.open("rb", buffering=0) as raw:
         group = file["ECEI"]
         matches = list(filter(None, map(_CHANNEL_GROUP.fullmatch, sorted(group))))
         devices = sorted({match[1] for match in matches})
@@ -45,11 +47,18 @@ def open_source(config: SourceConfig) -> Iterator[Source]:
                     f"{len(datasets[0])} samples and {match[0]} has {len(dataset)}."
                 )
         dtype = np.result_type(*{dataset.dtype for dataset in datasets})
+        # Through h5py, a chunk's 192 short reads take most of a stream's time.
+        offsets = [plain_offset(it, file) if it.dtype == dtype else None for it in datasets]
 
         def read(rows: Sequence[int], start: int, stop: int) -> Samples:
             samples = np.empty((len(rows), stop - start), dtype)
             for target, row in zip(samples, rows, strict=True):
-                target[:] = datasets[row][start:stop]
+                if (offset := offsets[row]) is None:
+                    target[:] = datasets[row][start:stop]
+                    continue
+                position = offset + start * dtype.itemsize
+                if os.preadv(raw.fileno(), [target.data], position) < target.nbytes:
+                    raise OSError("the file is truncated")
             return samples
 
         recording = ecei_recording(

@@ -1,17 +1,26 @@
 """Files that appear whole or not at all, and that survive a power cut once they have."""
 
 import errno
+import fcntl
+import mmap
 import os
 import secrets
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from intershot.pipelines.errors import InputError, RunStoppedError
 
 _OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_BUFFER_BYTES = 2**23
+_BLOCK_BYTES = 2**16
+_THREAD = threading.local()
 
 
 def write_durably(
@@ -22,22 +31,56 @@ def write_durably(
     A writer whose staging folder was taken away can change nothing: that is how a run that
     lost its claim, or a replaced actor, is kept out of the store.
 
-    Without `cached`, the file leaves the page cache at once. Results would otherwise push the
-    input out of it, and the kernel spends a third less time when it can reuse the pages.
+    Without `cached`, the file bypasses the page cache, which takes a fraction of the CPU time
+    and leaves the cache to the input.
     """
     draft = staging / secrets.token_hex(8)
     try:
         with draft.open("xb") as file:
-            file.writelines(pieces)
-            file.flush()
+            if cached or not _bypass_cache(file.fileno()):
+                file.writelines(pieces)
+                file.flush()
+            else:
+                _write_directly(file.fileno(), pieces)
             os.fdatasync(file.fileno())
-            if not cached:
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         draft.replace(target)
     except BaseException:
         draft.unlink(missing_ok=True)
         raise
     sync(target.parent)
+
+
+def _bypass_cache(descriptor: int) -> bool:
+    try:
+        fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_DIRECT)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # not every file system can
+            raise
+        return False
+    return True
+
+
+def _write_directly(descriptor: int, pieces: Iterable[Any]) -> None:
+    """Such writes must be whole blocks from aligned memory, so the end is padded and cut again."""
+    if not hasattr(_THREAD, "buffer"):
+        _THREAD.buffer = np.frombuffer(mmap.mmap(-1, _BUFFER_BYTES), np.uint8)
+    buffer, n_bytes = _THREAD.buffer, 0
+    for piece in pieces:
+        rest = np.frombuffer(piece, np.uint8)
+        while len(rest):
+            start = n_bytes % _BUFFER_BYTES
+            taken, rest = rest[: _BUFFER_BYTES - start], rest[_BUFFER_BYTES - start :]
+            buffer[start : start + len(taken)] = taken
+            n_bytes += len(taken)
+            if n_bytes % _BUFFER_BYTES == 0:
+                _write_all(descriptor, buffer)
+    _write_all(descriptor, buffer[: -(-(n_bytes % _BUFFER_BYTES) // _BLOCK_BYTES) * _BLOCK_BYTES])
+    os.ftruncate(descriptor, n_bytes)
+
+
+def _write_all(descriptor: int, data: NDArray[np.uint8]) -> None:
+    while len(data):
+        data = data[os.write(descriptor, data.data) :]
 
 
 def sync(path: Path) -> None:

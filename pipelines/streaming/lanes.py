@@ -11,7 +11,7 @@ from typing import Any
 
 import google_crc32c
 
-from intershot.pipelines.adios import sst_environment
+from intershot.pipelines.adios import sst_environment, with_overrides
 from intershot.pipelines.child import Child
 from intershot.pipelines.config import StreamConfig
 from intershot.pipelines.errors import InputError
@@ -22,7 +22,7 @@ from intershot.pipelines.live.patience import TICK_S
 _QUEUE_BYTES = 2**25
 _QUEUE_STEPS = (2, 64)
 _OPEN_TIMEOUT_S = 60
-_FIXED = {"rendezvousreadercount": "1", "registrationmethod": "file", "queuefullpolicy": "block"}
+_FIXED = {"RendezvousReaderCount": "1", "RegistrationMethod": "File", "QueueFullPolicy": "Block"}
 _TRIAL = Announcement(
     shot_id="trial", channels=("0",), dtype="int8", sample_rate=1, chunk_size=1,
     windows=((0, 1),), is_open_ended=False, description={"layout": "trial"},
@@ -40,9 +40,9 @@ def stamp(announcement: Announcement, index: int, n_samples: int, checksum: int)
 
 
 def check_parameters(config: StreamConfig) -> None:
-    for name, value in config.parameters.items():
-        is_unbounded = name.lower() == "queuelimit" and not (value.isdecimal() and int(value) > 0)
-        if is_unbounded or _FIXED.get(name.lower(), value.lower()) != value.lower():
+    for name, value in with_overrides(_FIXED | {"QueueLimit": "1"}, config.parameters).items():
+        is_unbounded = name == "QueueLimit" and not (value.isdecimal() and int(value) > 0)
+        if is_unbounded or _FIXED.get(name, value).lower() != value.lower():
             raise InputError(
                 f"stream.parameters.{name} cannot be {value}: a stream needs one reader that is "
                 "found through a file, and a queue that has a limit and blocks there."
@@ -101,11 +101,11 @@ class Lane:
         announcement = self._announcement
         least, most = _QUEUE_STEPS
         usual = {
-            "datatransport": "WAN",
-            "queuelimit": str(min(most, max(least, _QUEUE_BYTES // announcement.chunk_bytes))),
+            "DataTransport": "WAN",
+            "QueueLimit": str(min(most, max(least, _QUEUE_BYTES // announcement.chunk_bytes))),
             # The writer sends without being asked, which saves a round trip for each chunk.
-            "speculativepreloadmode": "ON",
-            "statslevel": "0",
+            "SpeculativePreloadMode": "ON",
+            "StatsLevel": "0",
         }
         self.tell(
             is_writer=is_writer,
@@ -113,7 +113,7 @@ class Lane:
             n_slots=self.n_slots,
             shape=announcement.chunk_shape,
             dtype=announcement.dtype,
-            parameters=usual | {k.lower(): v for k, v in config.parameters.items()} | _FIXED,
+            parameters=with_overrides(usual | _FIXED, config.parameters),
         )
 
     async def _next_message(self) -> dict[str, Any]:
@@ -141,7 +141,7 @@ class WriterLane(Lane):
     def __init__(
         self, announcement: Announcement, config: StreamConfig, host: str, port: int | None
     ) -> None:
-        super().__init__(announcement, 2, sst_environment(host, port))
+        super().__init__(announcement, 3, sst_environment(host, port))
         self._deadline = time.monotonic() + _OPEN_TIMEOUT_S
         self._begin(config, is_writer=True)
 

@@ -51,7 +51,7 @@ class Session:
             ]
             contacts = tuple([await lane.contact() for lane in lanes])
             await send(self._connection, Lanes(contacts=contacts))
-            pumps = [self._pump(lane) for lane in lanes]
+            pumps = [self._pump(lane, slot) for slot in range(lanes[0].n_slots) for lane in lanes]
             await first_of(self._hear_receipts(), self._keep_informed(), *pumps)
         await self._acknowledge()
 
@@ -98,20 +98,11 @@ class Session:
         is_ours = timeline.is_boundary(n_samples) or n_samples == self._inventory.length.n_samples
         return self._receipt.stored & ChunkSet.below(timeline.count(n_samples) - (not is_ours))
 
-    async def _pump(self, lane: WriterLane) -> None:
-        free: asyncio.Queue[int] = asyncio.Queue(lane.n_slots)
-        for slot in range(lane.n_slots):
-            free.put_nowait(slot)
-
-        async def collect() -> None:
-            while True:
-                free.put_nowait((await lane.hear())["slot"])
-
-        async def fill() -> None:
-            while True:
-                await self._send_next(lane, await free.get())
-
-        await first_of(collect(), fill())
+    async def _pump(self, lane: WriterLane, slot: int) -> None:
+        """One of these runs for each slot, so that a chunk is read while another is sent."""
+        while True:
+            await self._send_next(lane, slot)
+            slot = (await lane.hear())["slot"]
 
     async def _send_next(self, lane: WriterLane, slot: int) -> None:
         announcement = self._outbox.announcement
