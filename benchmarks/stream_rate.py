@@ -65,7 +65,9 @@ def measure(folder, client, options):
     send = [*COMMAND, "send", folder / "shot.h5", "--listen=127.0.0.1:0"]
     os.sync()
     seconds = {
-        "Intershot": time_delivery([*send, f"--streams={options.streams}"], receive, options.chunks),
+        "Intershot": time_delivery(
+            [*send, f"--streams={options.streams}"], receive, options.chunks
+        ),
         "bare SST": time_bare_sst(emptied(), options.chunks),
         "the write alone": time_write_alone(emptied(), options.chunks),
     }

@@ -9,7 +9,7 @@ import intershot
 from intershot import cluster
 from intershot.pipelines.config import ClusterConfig
 
-pytest.register_assert_rewrite("reference", "processes")
+pytest.register_assert_rewrite("processes", "reference", "streams")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -46,3 +46,24 @@ def public_data():
         return folder / name
 
     return find
+
+
+@pytest.fixture
+def receive(client, tmp_path):
+    """Run the main job on a stream, with a short patience."""
+
+    def run(location, settings=None, name="streamed.zarr", **options):
+        settings = {"stream.timeout": 60} | (settings or {})
+        return intershot.run(location, tmp_path / name, settings=settings, client=client, **options)
+
+    return run
+
+
+@pytest.fixture(autouse=True)
+def no_secret_of_the_developers(monkeypatch):
+    monkeypatch.delenv("INTERSHOT_SECRET", raising=False)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="the long form of the stream's fault test")
+    parser.addoption("--seed", type=int, default=0, help="for the stream's fault test")

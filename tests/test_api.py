@@ -24,7 +24,15 @@ def run_script(folder, text, **environment):
 
 
 def test_the_public_names():
-    expected = ["IncompleteRunError", "InputError", "IntershotError", "Sender", "Summary", "run", "status"]
+    expected = [
+        "IncompleteRunError",
+        "InputError",
+        "IntershotError",
+        "Sender",
+        "Summary",
+        "run",
+        "status",
+    ]
     assert intershot.__all__ == expected
     assert all(getattr(intershot, name).__doc__ for name in expected)
 

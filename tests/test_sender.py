@@ -1,0 +1,249 @@
+"""`intershot.Sender` in a program, with a receiver that is there, late or absent."""
+
+import json
+import socket
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import intershot
+from inputs import FS, correlated_noise, ecei_counts, ecei_names, write_kstar, write_npz
+from intershot import InputError, Sender
+from processes import assert_refused, is_alive, submit, wait_until
+from streams import Role, assert_same_bits, free_address, in_background, sending, statuses
+
+SIGNAL = correlated_noise(4, 12_500)
+NFFT = {"stft.nfft": 128}
+SMALL = NFFT | {"source.chunk_size": 1000}
+
+
+@pytest.fixture
+def new_sender(tmp_path):
+    def make(listen="127.0.0.1:0", **options):
+        usual = {"sample_rate": FS, "spill": tmp_path / "spill", "chunk_size": 1000}
+        return Sender(listen, **usual | options)
+
+    return make
+
+
+@pytest.fixture
+def from_file(analyse, tmp_path):
+    analyse(write_npz(tmp_path / "in.npz", SIGNAL), SMALL)
+    return tmp_path / "out.zarr"
+
+
+def spilled(tmp_path):
+    return sorted((tmp_path / "spill").glob("*/*.npy"))
+
+
+def test_a_stream_of_unknown_length_is_analysed_and_readable_while_it_is_open(
+    new_sender, receive, from_file, tmp_path
+):
+    store = tmp_path / "streamed.zarr"
+    with new_sender() as sender, in_background(receive, sender.address, NFFT) as run:
+        for n_chunks, start, stop in [(1, 0, 1300), (5, 1300, 5001), (12, 5001, 12_500)]:
+            block = SIGNAL[:, start:stop].copy()
+            sender.put(block)
+            block[:] = np.nan  # it is the program's again
+            wait_until(lambda n=n_chunks: statuses(store).tolist() == [1] * n)
+            assert np.isfinite(xr.open_zarr(store, chunks=None).coherence).all()
+        running = intershot.status(store)
+        assert (running.complete, running.length_known) == (False, False)
+        sender.close()
+        assert run.result().complete
+    assert sender.delivered
+    assert_same_bits(store, from_file)
+    assert list((tmp_path / "spill").iterdir()) == []
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int64", "float16"])
+def test_any_layout_and_byte_order_arrives_right_and_in_its_own_type(new_sender, receive, dtype):
+    signal = np.clip(100 + 20 * SIGNAL[:, :5000], 0, 255).astype(dtype)
+    layouts = [
+        np.asfortranarray,
+        lambda block: block.astype(block.dtype.newbyteorder(">")),
+        lambda block: np.repeat(block, 3, axis=1)[:, ::3],
+        lambda block: block[::-1, ::-1].copy()[::-1, ::-1],
+        xr.DataArray,
+    ]
+    with new_sender(chunk_size=None) as sender, in_background(receive, sender.address, NFFT) as run:
+        for arrange, block in zip(layouts, np.hsplit(signal, 5), strict=True):
+            sender.put(arrange(block))
+        sender.close()
+        stored = xr.open_zarr(run.result().store, chunks=None).signal.values
+    np.testing.assert_array_equal(np.hstack(stored), signal, strict=True)
+
+
+def test_chunks_spill_while_no_receiver_is_there_and_it_catches_up(
+    new_sender, receive, from_file, tmp_path
+):
+    with new_sender(buffer_bytes=3 * 32_000) as sender:
+        sender.put(SIGNAL[:, :9000])
+        assert len(spilled(tmp_path)) >= 9 - 3, "the buffer is not bounded"
+        with in_background(receive, sender.address, NFFT) as run:
+            wait_until(lambda: not spilled(tmp_path))
+            sender.put(SIGNAL[:, 9000:])
+            sender.close()
+            run.result()
+    assert_same_bits(tmp_path / "streamed.zarr", from_file)
+
+
+def test_send_delivers_what_a_finished_program_left(
+    new_sender, receive, from_file, tmp_path, capfd
+):
+    with new_sender(close_timeout=0) as sender:
+        sender.put(SIGNAL)
+    assert not sender.delivered
+    assert "13 chunks are kept. To finish: submit-workflow send" in capfd.readouterr().err
+    with new_sender(close_timeout=0) as later:
+        later.put(-SIGNAL)
+    with sending(tmp_path / "spill") as send:
+        receive(send.address, NFFT)
+        assert send.wait() == 0
+        assert "holds 2 shots" in send.log
+    assert_same_bits(tmp_path / "streamed.zarr", from_file)
+    assert len(spilled(tmp_path)) == 13
+
+
+def test_a_damaged_spill_file_is_missing_and_never_wrong(new_sender, receive, tmp_path):
+    with new_sender(close_timeout=0) as sender:
+        sender.put(SIGNAL)
+    files = spilled(tmp_path)
+    np.testing.assert_array_equal(np.load(files[4]), SIGNAL[:, 4000:5000])
+    np.save(files[4], SIGNAL[:, 4000:5000] + 1e-9)
+    files[6].write_bytes(b"")
+    with sending(files[0].parent) as send:
+        with pytest.raises(intershot.IncompleteRunError, match=r"missing: 4, 6\)"):
+            receive(send.address, NFFT)
+        assert send.wait() == 3
+
+    state = files[0].with_name("spool.json")
+    state.write_text(json.dumps(json.loads(state.read_text()) | {"format_version": 2}))
+    assert_refused(submit("send", state.parent, "--listen=127.0.0.1:0"), "Upgrade Intershot")
+
+
+PROGRAM = """
+import sys, time
+import intershot
+from inputs import FS, correlated_noise
+sender = intershot.Sender(sys.argv[1], sample_rate=FS, spill=sys.argv[2], chunk_size=1000, shot_id=7)
+sender.put(correlated_noise(4, 12_500)[:, :6000])
+print("all put", flush=True)
+time.sleep(120)
+"""
+
+
+def test_a_killed_program_loses_no_chunk_and_resumes_under_its_shot_id(
+    new_sender, receive, from_file, tmp_path
+):
+    address, options = free_address(), {"program": sys.executable, "cwd": Path(__file__).parent}
+    with Role("-c", PROGRAM, address, tmp_path / "spill", **options) as program:
+        program.wait_for("all put")
+        helper = program.family()[1]
+        program.kill(with_children=False)
+        wait_until(lambda: not is_alive(helper))
+    assert len(spilled(tmp_path)) == 6
+    with sending(tmp_path / "spill", listen=address) as send:
+        with pytest.raises(intershot.IncompleteRunError, match="chunks from 6 on may be missing"):
+            receive(send.address, NFFT)
+        assert send.wait() == 3
+
+    with new_sender(address, shot_id=7, close_timeout=0) as impostor:
+        impostor.put(-SIGNAL)
+        with pytest.raises(InputError, match="now offers different data"):
+            receive(impostor.address, NFFT)
+    with (
+        new_sender(address, shot_id=7) as again,
+        in_background(receive, again.address, NFFT) as run,
+    ):
+        again.put(SIGNAL)
+        again.close()
+        run.result()
+    assert_same_bits(tmp_path / "streamed.zarr", from_file)
+
+
+def test_overwrite_does_not_destroy_the_only_copy(new_sender, receive, tmp_path):
+    with new_sender(close_timeout=0) as sender:
+        sender.put(SIGNAL[:, :3000])
+        with pytest.raises(intershot.IncompleteRunError):
+            receive(sender.address, NFFT | {"stream.timeout": 4})
+        with pytest.raises(InputError, match="no longer has chunks 0-2"):
+            receive(sender.address, overwrite=True)
+    assert statuses(tmp_path / "streamed.zarr").tolist() == [1, 1, 1]
+
+
+def test_an_error_in_the_program_ends_the_stream_and_the_run_says_so(new_sender, receive, capsys):
+    sender = new_sender()
+    with in_background(receive, sender.address, NFFT) as run:
+        with pytest.raises(ZeroDivisionError), sender:  # noqa: PT012
+            sender.put(SIGNAL)
+            raise ZeroDivisionError
+        assert run.result().n_chunks == 13
+    assert "its program stopped early, with ZeroDivisionError" in capsys.readouterr().err
+
+
+def test_ecei_chunks_fail_without_their_dark_window_and_finish_once_it_comes(
+    new_sender, analyse, receive, tmp_path, capsys
+):
+    counts = ecei_counts(8, 15_000)[:, ::-1]
+    path = write_kstar(tmp_path / "in.h5", counts, TriggerTime=[1.0, 61.1, 60])
+    whole, store = analyse(path, SMALL), tmp_path / "streamed.zarr"
+    about = {"channels": ecei_names(8), "R": whole.R, "z": whole.z, "units": "count"}
+    with new_sender(t_start=1.0, volts_per_count=1e-4, **about) as sender:
+        sender.put(counts[:, :4000])
+        with pytest.raises(intershot.IncompleteRunError, match=r"failed: 0-3\)"):
+            receive(sender.address, NFFT | {"stream.timeout": 4})
+        assert "The dark window (the last 10 ms) never arrived" in capsys.readouterr().err
+        with pytest.raises(InputError, match=r"Set source\.dark_window"):
+            analyse(store, SMALL, name="again.zarr")
+        with in_background(receive, sender.address, NFFT) as run:
+            sender.put(counts[:, 4000:])
+            sender.close()
+            run.result()
+    assert_same_bits(store, tmp_path / "out.zarr")
+
+
+def test_bad_blocks_are_refused_and_take_nothing(new_sender, tmp_path):
+    with new_sender(channels=list("abcd"), close_timeout=0) as sender:
+        for block, phrase in [
+            (SIGNAL.T, "4 channels, and 12500 rows"),
+            (SIGNAL[0], r"shape \(channel, sample\)"),
+            (SIGNAL * 1j, "real numbers"),
+            (np.ma.masked_less(SIGNAL, 0), "mask"),
+        ]:
+            with pytest.raises(InputError, match=phrase):
+                sender.put(block)
+        sender.put(SIGNAL[:, :1000])
+        with pytest.raises(InputError, match="4 channels of float64"):
+            sender.put(SIGNAL.astype(np.float32))
+    with pytest.raises(intershot.IntershotError, match="closed"):
+        sender.put(SIGNAL)
+    np.testing.assert_array_equal(
+        np.hstack(list(map(np.load, spilled(tmp_path)))), SIGNAL[:, :1000]
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "phrase"),
+    [
+        ({"sample_rate": 0}, "sample_rate"),
+        ({"t_start": np.nan}, "finite"),
+        ({"channels": ["a", "a"]}, "same name"),
+        ({"channels": ["a", "b"], "R": [1, 2, 3], "z": 0}, "2 channels"),
+        ({"R": [1]}, "both R and z"),
+        ({"chunk_size": 1}, "gives no spectrum"),
+        ({"settings": {"stft.nfft": 64}}, r"only \[stream\] settings"),
+        ({"spill": Path(__file__, "spill")}, "Cannot write to"),
+    ],
+)
+def test_bad_arguments_are_refused_at_once(new_sender, options, phrase):
+    with pytest.raises(InputError, match=phrase):
+        new_sender(**options)
+
+
+def test_a_port_in_use_is_refused(new_sender):
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(InputError, match="in use"):
+        new_sender("{}:{}".format(*taken.getsockname()))
