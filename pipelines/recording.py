@@ -103,7 +103,7 @@ class RecordedSource:
                 return known
             scale = known.volts_per_count
         elif recording.volts_per_count is not None:
-            scale = np.full(len(self._rows), recording.volts_per_count)
+            scale = np.full(len(self._rows), recording.volts_per_count, np.float64)
         elif window is not None:
             raise InputError(f"source.dark_window is for ECEI data, which {recording.path} is not.")
         else:

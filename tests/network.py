@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import subprocess
 import time
@@ -39,21 +40,35 @@ class Host:
             iif lo accept; {opening} tcp flags & (syn | ack) == syn counter drop; }}; }}"""
         self.run("nft", "-f", "-", input=rules)
 
-    def n_turned_away(self):
-        listing = self.run("nft", "list", "table", "inet", "wall", capture_output=True)
-        return int(listing.partition("packets ")[2].split()[0])
+    def n_counted(self, table):
+        listing = self.run("nft", "list", "table", "inet", table, capture_output=True)
+        return int(re.search(r"counter packets (\d+)", listing)[1])
 
-    @contextlib.contextmanager
     def cut(self, device):
         """Packets vanish, and neither end is told."""
-        rules = f"""table inet cut {{
-            chain input {{ type filter hook input priority -1; iifname {device} drop; }};
-            chain output {{ type filter hook postrouting priority 0; oifname {device} drop; }}; }}"""
+        return self._filtering("cut", f"iifname {device} drop", f"oifname {device} drop")
+
+    def damaging(self, device, ports):
+        """Four bytes of one large packet are changed, in a way that TCP does not notice."""
+        chosen = f"iifname {device} tcp sport {ports} meta length > 1400"
+        once = "limit rate 1/hour burst 1 packets counter"
+        return self._filtering("damage", f"{chosen} {once} @th,8000,32 set 0x55aa55aa", "")
+
+    @contextlib.contextmanager
+    def throttled(self, device, bytes_per_s):
+        limit = ["tbf", "rate", f"{bytes_per_s:.0f}bps", "burst", "16k", "latency", "100ms"]
+        self.run("tc", "qdisc", "add", "dev", device, "root", *limit)
+        yield
+        self.run("tc", "qdisc", "delete", "dev", device, "root")
+
+    @contextlib.contextmanager
+    def _filtering(self, table, incoming, outgoing):
+        rules = f"""table inet {table} {{
+            chain input {{ type filter hook input priority -1; {incoming}; }};
+            chain output {{ type filter hook postrouting priority 0; {outgoing}; }}; }}"""
         self.run("nft", "-f", "-", input=rules)
-        try:
-            yield
-        finally:
-            self.run("nft", "delete", "table", "inet", "cut")
+        yield
+        self.run("nft", "delete", "table", "inet", table)
 
 
 @contextlib.contextmanager

@@ -129,7 +129,8 @@ PROGRAM = """
 import sys, time
 import intershot
 from inputs import FS, correlated_noise
-sender = intershot.Sender(sys.argv[1], sample_rate=FS, spill=sys.argv[2], chunk_size=1000, shot_id=7)
+address, spill = sys.argv[1:]
+sender = intershot.Sender(address, sample_rate=FS, spill=spill, chunk_size=1000, shot_id=7)
 sender.put(correlated_noise(4, 12_500)[:, :6000])
 print("all put", flush=True)
 time.sleep(120)

@@ -30,7 +30,7 @@ def slow_shot(tmp_path):
 
 def tiny_units(path):
     signal = (1e-21 * correlated_noise(5, 12_100)).astype(">f4")
-    return write_npz(path / "in.npz", signal, channel=["α", "b", "c", "d", "e"], R=np.arange(5))
+    return write_npz(path / "in.npz", signal, channel=["Θ", "b", "c", "d", "e"], R=np.arange(5))
 
 
 def pulsed(path):

@@ -231,7 +231,6 @@ def test_only_the_same_secret_is_admitted_and_it_is_kept_nowhere(
             receive(sender.address, {"stream.secret_file": wrong})
         with pytest.raises(InputError, match="secret here is not set"):
             receive(sender.address)
-        sender.wait_for("Refused a connection that does not have our secret")
         monkeypatch.setenv("INTERSHOT_SECRET", SECRET)
         store = receive(sender.address).store
         assert sender.wait() == 0

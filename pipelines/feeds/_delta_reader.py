@@ -19,7 +19,7 @@ DATAMAN = "dataman://"
 _N_SLOTS = 2
 
 
-class BrokenStreamError(RunStoppedError):
+class _NotOpenedError(RunStoppedError):
     pass
 
 
@@ -127,17 +127,14 @@ class DeltaReader:
             message = {"error": f"ADIOS2 crashed {words}".strip(), "was_open": self._slots}
         if "error" not in message:
             return message
-        kind = BrokenStreamError if message["was_open"] else _NotOpenedError
-        raise kind(f"{self._location} broke off ({message['error']}).")
+        if not message["was_open"]:
+            raise _NotOpenedError(message["error"])
+        raise RunStoppedError(f"{self._location} broke off ({message['error']}).")
 
     def _why_no_dataman(self, error: str) -> str:
         if "compile" not in error:
-            return error
+            return f"Cannot open {self._location} ({error})."
         return (
             "This ADIOS2 has no DataMan engine: the one from PyPI lacks it. Install Intershot in "
             "its conda-forge environment (environment.yml), or have the generator use SST."
         )
-
-
-class _NotOpenedError(BrokenStreamError):
-    pass

@@ -10,7 +10,7 @@ TICK_S = 0.02
 """How often waiting code looks again."""
 
 _QUIET_S = 1.5
-_REMINDER_S = 30.0
+_REMINDER_S = 15.0
 # Time for which this process was itself frozen is not held against the peer.
 _LONGEST_STEP_S = 1.0
 
@@ -30,12 +30,13 @@ class Patience:
         self.timeout, self.listener, self._is_called_off = timeout, listener, is_called_off
         self.n_checks = 0
         """Shows a supervisor that the wait is alive."""
+        self._said = ""
         self.renew()
 
     def renew(self) -> None:
         """Something moved."""
         self.waited_s, self._last_check = 0.0, time.monotonic()
-        self._said, self._said_at = "", 0.0
+        self._said_at = 0.0
 
     def check(self, waiting_for: str) -> None:
         """Call this at least once a second while waiting."""

@@ -1,7 +1,6 @@
 """Listen for receivers, and serve one at a time, on a thread of its own."""
 
 import asyncio
-import ssl
 import threading
 import time
 from contextlib import suppress
@@ -45,7 +44,7 @@ class Server:
     def __init__(self, address: str, config: StreamConfig, key: StreamKey, observer: Observer):
         check_parameters(config)
         self._config, self._observer = config, observer
-        self._context = self._reporting_refusals(tls_context(key, is_server=True))
+        self._context = tls_context(key, is_server=True)
         self._socket = listen(address, key)
         self.address = "{}{}:{}".format(SCHEME, *self._socket.getsockname())
         self.outbox: Outbox | None = None
@@ -168,23 +167,6 @@ class Server:
         if message not in self._warned:
             self._warned[message] = now
             self._observer.warn(message)
-
-    def _reporting_refusals(self, context: ssl.SSLContext) -> ssl.SSLContext:
-        """asyncio drops a failed handshake without a word."""
-        warn = self._warn
-
-        class Reporting(ssl.SSLObject):
-            def do_handshake(self) -> None:
-                try:
-                    super().do_handshake()
-                except (ssl.SSLWantReadError, ssl.SSLWantWriteError):
-                    raise
-                except ssl.SSLError as error:
-                    warn(f"Refused a connection that does not have our secret ({error.reason}).")
-                    raise
-
-        context.sslobject_class = Reporting
-        return context
 
 
 def _host(connection: ServerConnection) -> str:

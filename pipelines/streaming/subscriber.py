@@ -80,7 +80,8 @@ class Subscriber:
                 self._last_arrival = time.monotonic()
             elif time.monotonic() - self._last_arrival > stall_s:
                 raise StallError(
-                    "it answers, but no samples come over SST; a firewall may block its data ports"
+                    "no samples came over SST"
+                    + ("" if intake.n_written else "; a firewall may block its data ports")
                 )
             await asyncio.sleep(TICK_S)
 
