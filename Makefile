@@ -8,7 +8,7 @@ demo: $(INSTALLED)
 	$(BIN)/submit-workflow demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -8,6 +8,7 @@ import intershot
 from intershot.pipelines.config import Config
 from intershot.pipelines.config_loading import load_config
 from intershot.pipelines.synthetic.files import write_shot
+from streams import free_address, in_background
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -25,6 +26,14 @@ def test_every_setting_is_documented_and_the_example_loads(tmp_path, monkeypatch
     assert [key for key in keys if f"| `{key}` |" not in text] == []
     (tmp_path / "run.toml").write_text(examples("configuration.md", "toml")[0])
     assert load_config(tmp_path / "run.toml").stft.nfft == 1024
+
+
+def test_the_senders_example_reaches_a_store(receive, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    address = free_address()
+    with in_background(receive, f"stream://{address}") as run:
+        exec(examples("streaming.md", "python")[0].replace("127.0.0.1:27000", address), {})
+        assert len(run.result().chunks["done"]) == 5
 
 
 def test_the_store_page_lists_every_variable_and_its_examples_find_the_mode(

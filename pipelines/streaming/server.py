@@ -5,7 +5,7 @@ import threading
 import time
 from contextlib import suppress
 from types import TracebackType
-from typing import Self
+from typing import NamedTuple, Self
 
 from websockets.asyncio.server import ServerConnection, serve
 from websockets.exceptions import ConnectionClosed
@@ -38,6 +38,12 @@ _WARNING_INTERVAL_S = 10.0
 _EXIT_S = 10
 
 
+class _Subscriber(NamedTuple):
+    name: str
+    host: str
+    connection: ServerConnection
+
+
 class Server:
     """Receivers that come before there is an `outbox` are told the `note`."""
 
@@ -54,7 +60,7 @@ class Server:
         self.is_delivered = False
         """A receiver has taken all that there is, and said so."""
         self.error: Exception | None = None
-        self._subscriber: tuple[str, ServerConnection] | None = None
+        self._subscriber: _Subscriber | None = None
         self._turn = asyncio.Lock()
         self._seen = self.stored
         self._warned: dict[str, float] = {}
@@ -89,7 +95,7 @@ class Server:
         if subscriber is None:
             patience.sleep(f"a receiver to connect to {self.address}", seconds)
         else:
-            patience.sleep(f"the receiver at {_host(subscriber[1])} to store its chunks", seconds)
+            patience.sleep(f"the receiver at {subscriber.host} to store its chunks", seconds)
 
     def _run(self) -> None:
         try:
@@ -125,13 +131,12 @@ class Server:
         )
         async with asyncio.timeout(self._config.stall_timeout):
             subscription = await receive(connection, Subscription)
-        if self._subscriber is not None:
-            name, other = self._subscriber
-            if name != subscription.receiver:  # two would each get a part of the shot
-                note = f"it is sending to another receiver, at {_host(other)}"
+        if (other := self._subscriber) is not None:
+            if other.name != subscription.receiver:  # two would each get a part of the shot
+                note = f"it is sending to another receiver, at {other.host}"
                 await send(connection, NotNow(note=note))
                 return
-            other.transport.abort()  # the same one is back before we noticed that it had gone
+            other.connection.transport.abort()  # it is back before we noticed that it had gone
         async with self._turn:
             if not self.is_delivered:
                 await self._deliver(connection, subscription, outbox)
@@ -140,7 +145,7 @@ class Server:
         self, connection: ServerConnection, subscription: Subscription, outbox: Outbox
     ) -> None:
         host = _host(connection)
-        self._subscriber = subscription.receiver, connection
+        self._subscriber = _Subscriber(subscription.receiver, host, connection)
         self._observer.say(f"Sending shot {outbox.announcement.shot_id} to {host}.")
         try:
             await Session(connection, subscription, outbox, self._config, self._on_stored).run()
