@@ -1,4 +1,6 @@
 import os
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -46,6 +48,30 @@ def public_data():
         return folder / name
 
     return find
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    """A real 100 MB file system in a private mount namespace, which ends with the test.
+
+    Gives the prefix that runs a command there, its path for that command, and its path for us.
+    """
+    script = 'mount -t tmpfs -o size=100M none "$0" && echo mounted && read -r _'
+    arguments = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c", script, tmp_path]
+    if not (shutil.which("unshare") and shutil.which("nsenter")):
+        pytest.skip("needs unshare and nsenter")
+    with subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as keeper:
+        if keeper.stdout.readline() != b"mounted\n":
+            pytest.skip("this system does not let users mount a private tmpfs")
+        enter = [
+            "nsenter",
+            "--target",
+            str(keeper.pid),
+            "--user",
+            "--mount",
+            "--preserve-credentials",
+        ]
+        yield enter, tmp_path, Path(f"/proc/{keeper.pid}/root{tmp_path}")
 
 
 @pytest.fixture

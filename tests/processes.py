@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import pytest
 import xarray as xr
 
 COMMAND = str(Path(sys.executable).with_name("submit-workflow"))
@@ -75,6 +76,11 @@ def done_chunks(store):
 
 def wait_for_progress(store, n_done=3):
     wait_until(lambda: len(done_chunks(store)) >= n_done)
+
+
+def fill(file):
+    with pytest.raises(OSError, match="No space"), file.open("ab") as stream:
+        stream.writelines(bytes(2**20) for _ in range(101))
 
 
 def assert_refused(result, *phrases):

@@ -4,9 +4,7 @@ import os
 import re
 import shutil
 import signal
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import psutil
@@ -20,6 +18,7 @@ from intershot.pipelines.config import ClusterConfig
 from processes import (
     assert_refused,
     done_chunks,
+    fill,
     is_alive,
     kill,
     submit,
@@ -198,35 +197,6 @@ def test_the_store_opens_at_any_moment_and_done_means_readable(shot, store, undi
     assert process.returncode == 0
     assert 0 in counts
     assert len(counts) > 3
-
-
-@pytest.fixture
-def small_disk(tmp_path):
-    """A real 100 MB file system in a private mount namespace, which ends with the test.
-
-    Gives the prefix that runs a command there, its path for that command, and its path for us.
-    """
-    script = 'mount -t tmpfs -o size=100M none "$0" && echo mounted && read -r _'
-    arguments = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c", script, tmp_path]
-    if not (shutil.which("unshare") and shutil.which("nsenter")):
-        pytest.skip("needs unshare and nsenter")
-    with subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as keeper:
-        if keeper.stdout.readline() != b"mounted\n":
-            pytest.skip("this system does not let users mount a private tmpfs")
-        enter = [
-            "nsenter",
-            "--target",
-            str(keeper.pid),
-            "--user",
-            "--mount",
-            "--preserve-credentials",
-        ]
-        yield enter, tmp_path, Path(f"/proc/{keeper.pid}/root{tmp_path}")
-
-
-def fill(file):
-    with pytest.raises(OSError, match="No space"), file.open("ab") as stream:
-        stream.writelines(bytes(2**20) for _ in range(101))
 
 
 def test_a_full_disk_is_refused_first_or_stops_a_run_that_resumes(shot, undisturbed, small_disk):

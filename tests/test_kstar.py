@@ -43,6 +43,23 @@ def test_the_dark_window_is_found_wherever_it_lies(tmp_path, changes, settings, 
     np.testing.assert_allclose(header.calibration.dark_noise, COUNTS[:, dark].std(axis=1) * 1e-4)
 
 
+def test_samples_are_right_wherever_hdf5_keeps_them(tmp_path):
+    plain, path = write_kstar(tmp_path / "plain.h5", COUNTS[:5]), tmp_path / "odd.h5"
+    narrow = h5py.h5t.STD_I16LE.copy()
+    narrow.set_precision(15)
+    narrow.set_offset(1)
+    with h5py.File(plain) as other, h5py.File(path, "w", userblock_size=1024) as file:
+        file.create_group("ECEI").attrs.update(other["ECEI"].attrs)
+        names = [f"ECEI/ECEI_{name}/Voltage" for name in ecei_names(5)]
+        file[names[0]] = COUNTS[0]
+        file[names[1]] = h5py.ExternalLink(plain, names[1])
+        file.create_dataset(names[2], data=COUNTS[2], external=[(tmp_path / "raw", 0, 52_000)])
+        file.create_dataset(names[3], data=COUNTS[3], dtype=h5py.Datatype(narrow))
+        file.create_dataset(names[4], COUNTS[4].shape, np.int16, fillvalue=7)
+    expected = np.vstack([COUNTS[:4], np.full_like(COUNTS[4], 7)])
+    np.testing.assert_array_equal(read_source(path)[2], expected)
+
+
 @pytest.mark.parametrize(
     ("trigger", "starts", "lengths"),
     [

@@ -12,7 +12,7 @@ import xarray as xr
 import intershot
 from inputs import FS, correlated_noise, ecei_counts, ecei_names, write_kstar, write_npz
 from intershot import InputError, Sender
-from processes import assert_refused, is_alive, submit, wait_until
+from processes import assert_refused, fill, is_alive, submit, wait_until
 from streams import Role, assert_same_bits, free_address, in_background, sending, statuses
 
 SIGNAL = correlated_noise(4, 12_500)
@@ -89,6 +89,29 @@ def test_chunks_spill_while_no_receiver_is_there_and_it_catches_up(
             sender.close()
             run.result()
     assert_same_bits(tmp_path / "streamed.zarr", from_file)
+
+
+def test_a_full_disk_does_not_stop_a_link_that_works(new_sender, receive, from_file, small_disk):
+    disk = small_disk[2]
+    with new_sender(spill=disk / "spill") as sender:
+        sender.put(SIGNAL[:, :1000])
+        wait_until(lambda: spilled(disk))
+        fill(disk / "ballast")
+        sender.put(SIGNAL[:, 1000:])
+        with in_background(receive, sender.address, NFFT) as run:
+            sender.close()
+            assert_same_bits(run.result().store, from_file)
+    assert sender.delivered
+
+
+def test_with_no_link_and_no_disk_put_gives_up_and_says_what_is_lost(new_sender, small_disk):
+    disk, limits = small_disk[2], {"close_timeout": 0, "settings": {"stream.timeout": 1}}
+    with new_sender(spill=disk / "spill", buffer_bytes=1, **limits) as sender:
+        sender.put(SIGNAL[:, :1000])
+        wait_until(lambda: spilled(disk))
+        fill(disk / "ballast")
+        with pytest.raises(intershot.IntershotError, match=r"Chunks 1-2 are lost.*No space"):
+            sender.put(SIGNAL[:, 1000:])
 
 
 def test_send_delivers_what_a_finished_program_left(

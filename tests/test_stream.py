@@ -1,6 +1,6 @@
 """`send` and `relay` as real processes on loopback, against a run from the same file."""
 
-import shutil
+import os
 import time
 
 import numpy as np
@@ -10,7 +10,7 @@ import xarray as xr
 import intershot
 from inputs import correlated_noise, ecei_counts, snapshot, write_kstar, write_npz
 from intershot import InputError
-from processes import assert_refused, submit, wait_until
+from processes import assert_refused, fill, submit, wait_until
 from streams import Role, assert_same_bits, free_address, in_background, sending, statuses
 
 SMALL = {"source.chunk_size": 1000, "stft.nfft": 128}
@@ -98,6 +98,25 @@ def test_a_relay_holds_a_shot_through_a_restart_for_a_run_that_comes_late(
         relay.start()
         receive(f"stream://{second}", SMALL)
         assert relay.wait() == 0
+    assert_same_bits(tmp_path / "streamed.zarr", tmp_path / "out.zarr")
+
+
+def test_a_full_spool_only_slows_the_stream(analyse, receive, shot, tmp_path, small_disk):
+    analyse(shot, SMALL)
+    enter, folder, seen_from_here = small_disk
+    ballast = seen_from_here / "ballast"
+    fill(ballast)
+    os.truncate(ballast, ballast.stat().st_size - 10 * 2**15)  # room for half of the chunks
+    with (
+        sending(shot, *SEND_SMALL) as sender,
+        Role(
+            "relay", sender.address, "--listen=127.0.0.1:0", "--spool", folder, prefix=enter
+        ) as relay,
+    ):
+        relay.wait_for("Waiting for room in .*, whose disk is full")
+        assert sender.is_running
+        receive(relay.address, SMALL)
+        assert (sender.wait(), relay.wait()) == (0, 0)
     assert_same_bits(tmp_path / "streamed.zarr", tmp_path / "out.zarr")
 
 
@@ -196,7 +215,6 @@ def test_what_the_sender_cannot_read_is_missing_and_both_ends_say_so(
             receive(sender.address, SMALL)
         assert sender.wait() == 3
         assert "1 of 20 chunks are not known to be delivered (7)" in sender.log
-    shutil.rmtree(tmp_path / "out.zarr")
 
 
 def test_a_peer_that_never_comes_ends_each_role_with_status_3(receive, shot, tmp_path):

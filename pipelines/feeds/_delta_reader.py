@@ -1,5 +1,6 @@
 """The steps of a plain ADIOS2 stream, through a supervised child process."""
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,10 +52,12 @@ class DeltaReader:
             self._engine, self._name = "SST", location.removesuffix(".sst")
         self._parameters = with_overrides(usual, config.parameters)
 
-    def peek(self) -> Step | None:
+    def peek(self, at_most_s: float = math.inf) -> Step | None:
         """The step that `take` or `skip` is for. None at the end, which proves nothing."""
         if self._step is None:
-            message = self._connect() if self._child is None else self._hear("the next step from")
+            message = (
+                self._hear("the next step from", at_most_s) if self._child else self._connect()
+            )
             if "step" in message:
                 self._step = Step(message["step"], message["variables"], message["stream_attrs"])
         return self._step
@@ -117,11 +120,11 @@ class DeltaReader:
         except OSError as error:
             raise InputError(f"Cannot read {self._contact}: {error.strerror}.") from None
 
-    def _hear(self, what: str) -> dict[str, Any]:
+    def _hear(self, what: str, at_most_s: float = math.inf) -> dict[str, Any]:
         assert self._child is not None
         try:
             while (message := self._child.link.receive(5 * TICK_S)) is None:
-                self._patience.check(f"{what} {self._location}")
+                self._patience.check(f"{what} {self._location}", at_most_s)
         except ConnectionError:
             words = self._child.last_words()
             message = {"error": f"ADIOS2 crashed {words}".strip(), "was_open": self._slots}

@@ -4,6 +4,7 @@ Nothing is acknowledged and no length is announced, so a step's number is all th
 """
 
 import dataclasses
+import math
 import secrets
 
 import numpy as np
@@ -87,8 +88,8 @@ class DeltaFeed:
             raise RunStoppedError(f"{cause} It skipped or never sent chunks {lacking}.")
 
     def _take_steps(self, name: str, width: int, held: Announcement, cutter: Cutter) -> None:
-        largest = len(held.channels), width
-        while (step := self._reader.peek()) is not None:
+        largest, limit = (len(held.channels), width), math.inf
+        while (step := self._reader.peek(limit)) is not None:
             self._patience.renew()
             about = step.variables.get(name)
             rows, columns = about["shape"] if about else (0, 0)
@@ -105,8 +106,7 @@ class DeltaFeed:
                 )
                 self._reader.skip()
             if step.number + 1 == self._config.stream.expected_chunks:
-                # All that is left to see is whether more comes than was expected.
-                self._patience.timeout = min(self._patience.timeout, _LAST_WAIT_S)
+                limit = _LAST_WAIT_S  # only to see whether more comes than was expected
 
     def _first_step(self) -> Step:
         if (step := self._reader.peek()) is None:

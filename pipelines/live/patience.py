@@ -1,5 +1,6 @@
 """Waiting for a peer: bounded by `stream.timeout`, and never in silence."""
 
+import math
 import time
 from collections.abc import Callable
 
@@ -38,24 +39,25 @@ class Patience:
         self.waited_s, self._last_check = 0.0, time.monotonic()
         self._said_at = 0.0
 
-    def check(self, waiting_for: str) -> None:
+    def check(self, waiting_for: str, at_most_s: float = math.inf) -> None:
         """Call this at least once a second while waiting."""
+        timeout = min(self.timeout, at_most_s)
         if self._is_called_off():
             raise CalledOffError
         now = time.monotonic()
         self.waited_s += min(now - self._last_check, _LONGEST_STEP_S)
         self._last_check = now
         self.n_checks += 1
-        if self.waited_s > self.timeout:
+        if self.waited_s > timeout:
+            setting = " (stream.timeout)" * (timeout == self.timeout)
             raise PeerLostError(
-                f"Gave up after {self.timeout:g} s (stream.timeout) of waiting for {waiting_for}."
+                f"Gave up after {timeout:g} s{setting} of waiting for {waiting_for}."
             )
         pause = _REMINDER_S if waiting_for == self._said else _QUIET_S
         if self.waited_s >= self._said_at + pause:
             self._said, self._said_at = waiting_for, self.waited_s
-            left = self.timeout - self.waited_s
-            limit = f", for another {left:.0f} s at most" if left < float("inf") else ""
-            self.listener.say(f"Waiting for {waiting_for}{limit}.")
+            left = math.ceil(timeout - self.waited_s)
+            self.listener.say(f"Waiting for {waiting_for}, for another {left} s at most.")
 
     def sleep(self, waiting_for: str, seconds: float = TICK_S) -> None:
         deadline = time.monotonic() + seconds

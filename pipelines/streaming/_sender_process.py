@@ -112,6 +112,8 @@ class _Helper:
         if self.server.is_delivered:
             spool.acknowledge(self.server.stored)
             spool.is_spent = True
+        else:
+            spool.reach(outbox.length)
         if spool.held or not spool.is_spent:
             folder, address = shlex.quote(str(spool.path)), self.server.address.removeprefix(SCHEME)
             self._log.warn(
@@ -138,7 +140,7 @@ class _Helper:
         self.server.outbox = self._outbox
 
     def _end(self, outbox: BufferedOutbox, n_samples: int, fault: str) -> Patience:
-        outbox.spool.reach(Length(n_samples, is_final=True))
+        outbox.reach(Length(n_samples, is_final=True))
         outbox.spool.note, outbox.spool.is_closed = fault, True
         return Patience(self._close_timeout, self._log)
 

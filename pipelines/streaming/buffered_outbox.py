@@ -29,13 +29,18 @@ class BufferedOutbox:
     def __init__(self, spool: Spool, n_slots: int) -> None:
         self.spool, self.announcement, self._n_slots = spool, spool.announcement, n_slots
         self.buffered: dict[int, _Buffered] = {}
+        self.length = spool.length
+        """Not kept in the spool, so that a full disk does not stop a link that works."""
         self._lock = threading.Lock()
 
     def add(self, index: int, slot: int, samples: Samples) -> None:
         buffered = _Buffered(slot, samples, checksum(samples), time.monotonic())
-        self.spool.reach(Length(self.announcement.timeline.span(index).start + samples.shape[1]))
+        self.reach(Length(self.announcement.timeline.span(index).start + samples.shape[1]))
         with self._lock:
             self.buffered[index] = buffered
+
+    def reach(self, length: Length) -> None:
+        self.length = self.length.merged(length, self.announcement.timeline)
 
     def release(self) -> list[int]:
         """The slots whose chunks are now durable, here or at the receiver."""
@@ -51,6 +56,7 @@ class BufferedOutbox:
         is_crowded = 2 * len(self.buffered) > self._n_slots
         if not (is_urgent or is_crowded or time.monotonic() - oldest.since > _MAX_AGE_S):
             return False
+        self.spool.reach(self.length)
         self.spool.put(Chunk(index, oldest.samples), oldest.checksum)
         return True
 
@@ -58,10 +64,8 @@ class BufferedOutbox:
         is_closed = self.spool.is_closed
         with self._lock:  # before the spool's, to which a chunk may be moving
             buffered = ChunkSet.from_ranges((index, index + 1) for index in self.buffered)
-        spilled = self.spool.inventory()
-        return spilled.model_copy(
-            update={"ready": spilled.ready | buffered, "is_closed": is_closed}
-        )
+        ready = self.spool.held | buffered
+        return Inventory(ready=ready, length=self.length, is_closed=is_closed, note=self.spool.note)
 
     def read(self, index: int, into: Samples) -> int | None:
         with self._lock:

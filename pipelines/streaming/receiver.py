@@ -16,7 +16,7 @@ from intershot.pipelines.config import Config
 from intershot.pipelines.errors import InputError, RunStoppedError, describe
 from intershot.pipelines.live.announcement import Announcement
 from intershot.pipelines.live.feed import Greeting, Sink, is_whole
-from intershot.pipelines.live.patience import TICK_S, Patience
+from intershot.pipelines.live.patience import TICK_S, Patience, PeerLostError
 from intershot.pipelines.streaming.address import SCHEME, is_loopback, split_address
 from intershot.pipelines.streaming.intake import Intake
 from intershot.pipelines.streaming.lanes import check_parameters
@@ -33,8 +33,10 @@ from intershot.pipelines.streaming.security import HOW_TO_SET, StreamKey, tls_co
 from intershot.pipelines.streaming.subscriber import StallError, Subscriber
 
 _RETRY_S = 0.25
-# With every chunk here, the sender is looked for only this long, to tell it so.
-_FAREWELL_S = 3.0
+# With every chunk here, the sender is looked for only to tell it so: through an outage if it was
+# just sending, and else briefly, since it has most likely ended.
+_FAREWELL_STALLS = 3
+_GLANCE_S = 3.0
 
 _Result = TypeVar("_Result")
 
@@ -85,22 +87,28 @@ class Receiver:
         """Nothing stays open between calls."""
 
     async def _watch(self, intake: Intake) -> str:
-        patience, seen = self._patience, (intake.n_written, False)
+        patience, stall_s, n_written = self._patience, self._config.stall_timeout, 0
+        was_whole = False
         while True:
             if intake.error is not None:
                 raise intake.error
-            if (now := (intake.n_written, is_whole(intake.sink))) != seen:
-                if now[0] > seen[0] and patience.waited_s < self._config.stall_timeout / 2:
-                    self._stall_s = self._config.stall_timeout
-                seen = now
+            if intake.n_written > n_written:
+                if patience.waited_s < stall_s / 2:
+                    self._stall_s = stall_s
+                n_written = intake.n_written
                 patience.renew()
-            if now[1]:
-                limit = self._config.stall_timeout if self._subscriber else _FAREWELL_S
-                if patience.waited_s + 1 > min(limit + 1, patience.timeout):
-                    return ""
-                patience.check(f"{self._location}, to tell it that every chunk is here")
-            else:
+            if not is_whole(intake.sink):
+                was_whole = False
                 patience.check(self._waiting_for())
+            elif not was_whole:
+                was_whole = True
+                patience.renew()
+            else:
+                limit = _FAREWELL_STALLS * stall_s if n_written or self._subscriber else _GLANCE_S
+                try:
+                    patience.check(f"{self._location}, to tell it that all is here", limit)
+                except PeerLostError:
+                    return ""
             await asyncio.sleep(TICK_S)
 
     def _waiting_for(self) -> str:

@@ -27,6 +27,7 @@ from intershot.pipelines.streaming.spool import (
 )
 
 _GLANCE_S = 1.0
+_FULL_DISK_RETRY_S = 2.0
 
 
 def relay_stream(config: Config, address: str, folder: Path, observer: Observer) -> str:
@@ -52,7 +53,7 @@ def relay_stream(config: Config, address: str, folder: Path, observer: Observer)
                     announcement = feed.greet().announcement
                     path = spool_for(folder, announcement)
                     spool = stack.enter_context(open_spool(path, observer, announcement))
-            spool.keeps_newest = spool.announcement.is_open_ended
+            spool.is_relaying = True
             server.outbox = spool
             cause = _fill(spool, feed, patience)
         except CalledOffError:
@@ -62,7 +63,7 @@ def relay_stream(config: Config, address: str, folder: Path, observer: Observer)
         spool.is_closed = True
         cause = f"{cause} {await_delivery(server, patience)}".strip()
         if server.is_delivered:
-            spool.keeps_newest, spool.is_spent = False, True
+            spool.is_relaying, spool.is_spent = False, True
             spool.acknowledge(server.stored)
     return account_for(server, cause)
 
@@ -88,13 +89,14 @@ def _check_still_current(spool: Spool, config: Config, key: StreamKey) -> None:
 
 def _fill(spool: Spool, feed: Feed, patience: Patience) -> str:
     """Why the spool did not get the whole shot, if it did not."""
+    room, stored = Patience(patience.timeout, patience.listener), spool.stored
     try:
+        # The sender keeps what we have not acknowledged, so a full disk only slows it.
         while not _delivers(feed, spool, patience):
-            # The sender keeps what we have not acknowledged, so a full disk only slows it.
-            n_held = len(spool.held)
-            patience.renew()
-            while len(spool.held) >= n_held:
-                patience.sleep(f"room in {spool.path}, whose disk is full")
+            if spool.stored != stored:
+                stored = spool.stored
+                room.renew()
+            room.sleep(f"room in {spool.path}, whose disk is full", _FULL_DISK_RETRY_S)
     except (InputError, RunStoppedError) as error:
         patience.listener.warn(str(error))
         spool.note = f"it is a relay, and reports: {str(error).rstrip('.')}"[:5000]

@@ -147,9 +147,13 @@ class Server:
         host = _host(connection)
         self._subscriber = _Subscriber(subscription.receiver, host, connection)
         self._observer.say(f"Sending shot {outbox.announcement.shot_id} to {host}.")
+        session = Session(connection, subscription, outbox, self._config, self._on_stored)
         try:
-            await Session(connection, subscription, outbox, self._config, self._on_stored).run()
+            await session.run()
         except (ConnectionClosed, ConnectionError, TimeoutError) as error:
+            if await session.has_delivered_all():
+                self.is_delivered = True
+                return
             reason = "it has gone" if isinstance(error, ConnectionClosed) else describe(error)
             self._warn(f"Lost the receiver at {host} ({reason}). What it lacks is kept.")
             return

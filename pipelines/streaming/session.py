@@ -55,6 +55,14 @@ class Session:
             await first_of(self._hear_receipts(), self._keep_informed(), *pumps)
         await self._acknowledge()
 
+    async def has_delivered_all(self) -> bool:
+        """After a fault: whether only the last words were lost."""
+        await self._acknowledge()
+        inventory, timeline = self._inventory, self._outbox.announcement.timeline
+        is_ended = inventory.is_closed and inventory.length.is_final
+        lacking = ChunkSet.below(timeline.count(inventory.length.n_samples)) - self._stored()
+        return is_ended and self._receipt.length == inventory.length and not lacking
+
     async def _choose_ports(self) -> list[int | None]:
         n_lanes = max(self._config.streams, self._subscription.streams)
         if self._config.data_ports is None:

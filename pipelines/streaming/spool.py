@@ -20,6 +20,7 @@ import numpy as np
 from intershot.pipelines.chunk_set import ChunkSet
 from intershot.pipelines.errors import InputError, describe
 from intershot.pipelines.live.announcement import Announcement
+from intershot.pipelines.live.feed import is_whole
 from intershot.pipelines.live.length import Length
 from intershot.pipelines.observer import Listener
 from intershot.pipelines.source import Chunk, Samples
@@ -37,9 +38,12 @@ _CHUNK_FILE = re.compile(r"(\d+)-([0-9a-f]{8})\.npy")
 
 def find_spools(folder: Path) -> list[Path]:
     """The folder itself if it is a shot's, or else the shots in it, oldest first."""
-    if (folder / _STATE).is_file():
-        return [folder]
-    states = sorted(folder.glob(f"*/{_STATE}"), key=lambda state: state.stat().st_mtime)
+    try:
+        if (folder / _STATE).is_file():
+            return [folder]
+        states = sorted(folder.glob(f"*/{_STATE}"), key=lambda state: state.stat().st_mtime)
+    except OSError as error:
+        raise InputError(f"Cannot read {folder}: {error.strerror}.") from None
     return [state.parent for state in states]
 
 
@@ -88,8 +92,7 @@ class Spool:
         """Set it when nothing more will be put."""
         self.is_spent = False
         """Set it when the receiver has said that it is finished."""
-        self.keeps_newest = False
-        """A relay ignores a spool without chunks, so it keeps one until the end is passed on."""
+        self.is_relaying = False
 
     @property
     def stored(self) -> ChunkSet:
@@ -120,7 +123,8 @@ class Spool:
             self.held = self.held.plus(chunk.index)
 
     def inventory(self) -> Inventory:
-        is_closed = self.is_closed  # first, so that the rest is final if it is
+        # First, so that the rest is final if it is.
+        is_closed = self.is_closed or (self.is_relaying and is_whole(self))
         with self._lock:
             return Inventory(
                 ready=self.held, length=self.length, is_closed=is_closed, note=self.note
@@ -149,7 +153,8 @@ class Spool:
     def acknowledge(self, stored: ChunkSet) -> None:
         with self._lock:
             self._passed_on, done = stored, self.held & stored
-            if self.keeps_newest and self.held:
+            # A relay ignores a spool without chunks, so it keeps one until the end is passed on.
+            if self.is_relaying and self.announcement.is_open_ended and self.held:
                 done = done.minus(self.held.stop - 1)
             files = {index: self._file(index, self._checksums[index]) for index in done}
         for index, file in files.items():
