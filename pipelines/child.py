@@ -107,11 +107,13 @@ class Child:
             self.close = stack.pop_all().close
 
     def last_words(self) -> str:
+        """To append to a sentence about its end."""
         if self._output is None:
             return ""
         size = os.fstat(self._output.fileno()).st_size
         tail = os.pread(self._output.fileno(), 300, max(0, size - 300))
-        return tail.decode(errors="replace").strip().rpartition("\n")[2]
+        line = tail.decode(errors="replace").strip().rpartition("\n")[2]
+        return f", last saying '{line}'" if line else ""
 
 
 def attach() -> Link:

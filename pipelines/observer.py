@@ -24,11 +24,3 @@ class Listener(Protocol):
 class Observer(Listener, Protocol):
     def progress(self, progress: Progress) -> None:
         """Called several times a second."""
-
-
-class Silence:
-    def say(self, message: str) -> None:
-        pass
-
-    def warn(self, message: str) -> None:
-        pass

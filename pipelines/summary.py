@@ -98,7 +98,8 @@ class IncompleteRunError(IntershotError):
             * bool(listed),
             f"The stream's end is not known, so chunks from {summary.n_chunks} on may be missing."
             * (not summary.length_known),
-            "The others are usable, and the same command, without --overwrite, resumes.",
+            "The others are usable." * (0 < n_unfinished < summary.n_chunks),
+            "The same command, without --overwrite, resumes.",
         ]
         return " ".join(filter(None, sentences))
 

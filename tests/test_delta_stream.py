@@ -12,7 +12,7 @@ import pytest
 import intershot
 from inputs import FS, TUNING, ecei_counts, write_bp
 from intershot import IncompleteRunError, InputError
-from streams import Role, assert_same_bits, free_address, in_background
+from streams import Role, assert_same_bits, free_address, in_background, sending
 
 VOLTS = ecei_counts(8, 30_000) * 1e-4
 ATTRIBUTES = {"dev": "GT", "SampleRate": FS, "TriggerTime": [-0.012, 61.1, 60], "TFcurrent": 18e3}
@@ -112,6 +112,17 @@ def test_a_relay_makes_the_rest_of_the_way_lossless(
             assert delta.wait() == 0
         assert_same_bits(receive(relay.address, SMALL).store, from_file)
         assert relay.wait() == 0
+
+
+def test_a_spool_that_ends_in_a_short_chunk_but_has_no_end_can_be_sent(
+    generator, receive, contact, tmp_path
+):
+    options = ["--listen=127.0.0.1:0", "--spool", tmp_path / "s", "--set=source.chunk_size=7000"]
+    with Role("relay", contact, *options) as relay, generator():
+        relay.wait_for("Set stream.expected_chunks")
+    with sending(tmp_path / "s") as send, pytest.raises(IncompleteRunError) as caught:
+        receive(send.address)
+    assert caught.value.summary.chunks["done"] == (0, 1, 2, 3, 4)
 
 
 @pytest.mark.skipif(not HAS_DATAMAN, reason="DataMan is only in the conda-forge environment")

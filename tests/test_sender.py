@@ -12,7 +12,7 @@ import xarray as xr
 import intershot
 from inputs import FS, correlated_noise, ecei_counts, ecei_names, write_kstar, write_npz
 from intershot import InputError, Sender
-from processes import assert_refused, fill, is_alive, submit, wait_until
+from processes import assert_refused, command_of, fill, is_alive, kill, submit, wait_until
 from streams import Role, assert_same_bits, free_address, in_background, sending, statuses
 
 SIGNAL = correlated_noise(4, 12_500)
@@ -120,7 +120,7 @@ def test_send_delivers_what_a_finished_program_left(
     with new_sender(close_timeout=0) as sender:
         sender.put(SIGNAL)
     assert not sender.delivered
-    assert "13 chunks are kept. To finish: submit-workflow send" in capfd.readouterr().err
+    assert "(chunks kept: 0-12). To finish: submit-workflow send" in capfd.readouterr().err
     with new_sender(close_timeout=0) as later:
         later.put(-SIGNAL)
     with sending(tmp_path / "spill") as send:
@@ -138,24 +138,28 @@ def test_a_damaged_spill_file_is_missing_and_never_wrong(new_sender, receive, tm
     np.testing.assert_array_equal(np.load(files[4]), SIGNAL[:, 4000:5000])
     np.save(files[4], SIGNAL[:, 4000:5000] + 1e-9)
     files[6].write_bytes(b"")
-    with sending(files[0].parent) as send:
+    state = files[0].with_name("spool.json")
+    content = json.loads(state.read_text())
+    state.write_text(json.dumps(content | {"format_version": 2}))
+    assert_refused(submit("send", state.parent, "--listen=127.0.0.1:0"), "Upgrade Intershot")
+
+    state.write_text(json.dumps(content))
+    with sending(state.parent) as send:
         with pytest.raises(intershot.IncompleteRunError, match=r"missing: 4, 6\)"):
             receive(send.address, NFFT)
         assert send.wait() == 3
-
-    state = files[0].with_name("spool.json")
-    state.write_text(json.dumps(json.loads(state.read_text()) | {"format_version": 2}))
-    assert_refused(submit("send", state.parent, "--listen=127.0.0.1:0"), "Upgrade Intershot")
+    assert len(list(state.parent.glob("*.damaged"))) == 2
 
 
 PROGRAM = """
-import sys, time
+import os, sys, time
 import intershot
 from inputs import FS, correlated_noise
 address, spill = sys.argv[1:]
 sender = intershot.Sender(address, sample_rate=FS, spill=spill, chunk_size=1000, shot_id=7)
 sender.put(correlated_noise(4, 12_500)[:, :6000])
-print("all put", flush=True)
+if os.fork():  # as a pool of workers does
+    print("all put", flush=True)
 time.sleep(120)
 """
 
@@ -166,9 +170,13 @@ def test_a_killed_program_loses_no_chunk_and_resumes_under_its_shot_id(
     address, options = free_address(), {"program": sys.executable, "cwd": Path(__file__).parent}
     with Role("-c", PROGRAM, address, tmp_path / "spill", **options) as program:
         program.wait_for("all put")
-        helper = program.family()[1]
-        program.kill(with_children=False)
-        wait_until(lambda: not is_alive(helper))
+        children = program.family()[1:]
+        try:
+            (helper,) = (child for child in children if "_sender_process" in command_of(child))
+            program.kill(with_children=False)
+            wait_until(lambda: not is_alive(helper))
+        finally:
+            kill(children)
     assert len(spilled(tmp_path)) == 6
     with sending(tmp_path / "spill", listen=address) as send:
         with pytest.raises(intershot.IncompleteRunError, match="chunks from 6 on may be missing"):
@@ -199,14 +207,30 @@ def test_overwrite_does_not_destroy_the_only_copy(new_sender, receive, tmp_path)
     assert statuses(tmp_path / "streamed.zarr").tolist() == [1, 1, 1]
 
 
-def test_an_error_in_the_program_ends_the_stream_and_the_run_says_so(new_sender, receive, capsys):
-    sender = new_sender()
+def test_a_program_that_fails_leaves_an_incomplete_shot_that_it_can_resume(
+    new_sender, receive, from_file, tmp_path
+):
+    sender = new_sender(free_address(), shot_id="a/b")
     with in_background(receive, sender.address, NFFT) as run:
         with pytest.raises(ZeroDivisionError), sender:  # noqa: PT012
-            sender.put(SIGNAL)
+            sender.put(SIGNAL[:, :3400])
             raise ZeroDivisionError
-        assert run.result().n_chunks == 13
-    assert "its program stopped early, with ZeroDivisionError" in capsys.readouterr().err
+        with pytest.raises(intershot.IncompleteRunError, match="early, with ZeroDivisionError"):
+            run.result()
+    (unfinished,) = (tmp_path / "spill").glob("unfinished-*.npy")
+    np.testing.assert_array_equal(np.load(unfinished), SIGNAL[:, 3000:3400])
+    with in_background(receive, sender.address, NFFT) as run:
+        with new_sender(sender.address, shot_id="a/b") as again:
+            again.put(SIGNAL)
+        assert_same_bits(run.result().store, from_file)
+
+
+def test_other_samples_under_a_spilled_shots_id_are_refused(new_sender):
+    with pytest.raises(KeyboardInterrupt), new_sender(shot_id=1, close_timeout=0) as first:  # noqa: PT012
+        first.put(SIGNAL[:, :3000])
+        raise KeyboardInterrupt
+    with pytest.raises(InputError, match="Chunk 1 differs"), new_sender(shot_id=1) as second:
+        second.put(np.hstack([SIGNAL[:, :1000], -SIGNAL[:, 1000:3000]]))
 
 
 def test_ecei_chunks_fail_without_their_dark_window_and_finish_once_it_comes(

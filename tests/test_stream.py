@@ -81,23 +81,31 @@ def test_the_roles_start_in_any_order_and_say_what_they_wait_for(
     assert list(spool.iterdir()) == []
 
 
-def test_a_relay_holds_a_shot_through_a_restart_for_a_run_that_comes_late(
-    analyse, receive, shot, tmp_path
+def test_a_relay_holds_a_shot_through_a_restart_and_never_passes_it_off_as_the_next(
+    analyse, receive, shot, tmp_path, capsys
 ):
     analyse(shot, SMALL)
     first, second, spool = free_address(), free_address(), tmp_path / "spool"
     with Role("relay", f"stream://{first}", "--listen", second, "--spool", spool) as relay:
         with sending(shot, *SEND_SMALL, listen=first) as sender:
             assert sender.wait() == 0
-        relay.kill()
-        with sending(tiny_units(tmp_path), listen=first) as next_shot:
-            assert next_shot.address
+            relay.kill()
+            next(spool.glob("*/0000003-*.npy")).write_bytes(b"damaged at rest")
+            sender.start()
             relay.start()
+            assert sender.wait() == 0
+            assert "set aside as damaged" in relay.log
+        relay.kill()
+        with intershot.Sender(first, sample_rate=1, spill=tmp_path, close_timeout=0) as next_shot:
+            relay.start()
+            relay.wait_for("has not put a chunk yet")
+            next_shot.put(np.ones((2, 1000)))
             assert relay.wait() == 2
-            assert "holds 20 undelivered chunks" in relay.log
+            assert "holds undelivered chunks (0-19)" in relay.log
         relay.start()
         receive(f"stream://{second}", SMALL)
         assert relay.wait() == 0
+    assert "left in its spool, and no sender has confirmed" in capsys.readouterr().err
     assert_same_bits(tmp_path / "streamed.zarr", tmp_path / "out.zarr")
 
 

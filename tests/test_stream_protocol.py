@@ -21,7 +21,6 @@ from intershot import InputError
 from intershot.pipelines.chunk_set import ChunkSet
 from intershot.pipelines.config_loading import load_config
 from intershot.pipelines.live.patience import Patience
-from intershot.pipelines.observer import Silence
 from intershot.pipelines.sources import open_source
 from intershot.pipelines.streaming import session
 from intershot.pipelines.streaming.messages import PROTOCOL, Offer
@@ -39,16 +38,15 @@ SECRET = "correct horse battery staple"
 NO_SECRET = load_config(None).stream
 
 
-class Quiet(Silence):
-    def progress(self, progress):
-        pass
+class Quiet:
+    say = warn = progress = staticmethod(lambda _: None)
 
 
 class WatchedOutbox(RecordedOutbox):
     """Damages a chunk, after its checksum was taken, as often as `damage` says."""
 
     def __init__(self, *arguments):
-        super().__init__(*arguments, Silence(), is_paced=False)
+        super().__init__(*arguments, Quiet(), is_paced=False)
         self.damage, self.reads, self.on_acknowledged = {}, [], lambda stored: None
 
     def read(self, index, into):

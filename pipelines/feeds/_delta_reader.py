@@ -1,6 +1,7 @@
 """The steps of a plain ADIOS2 stream, through a supervised child process."""
 
 import math
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,7 +57,9 @@ class DeltaReader:
         """The step that `take` or `skip` is for. None at the end, which proves nothing."""
         if self._step is None:
             message = (
-                self._hear("the next step from", at_most_s) if self._child else self._connect()
+                self._hear("the next step from", at_most_s)
+                if self._child
+                else self._connect(at_most_s)
             )
             if "step" in message:
                 self._step = Step(message["step"], message["variables"], message["stream_attrs"])
@@ -93,13 +96,15 @@ class DeltaReader:
             self._child.link.send(**order)
         self._hear("the samples of a step from")
 
-    def _connect(self) -> dict[str, Any]:
+    def _connect(self, at_most_s: float) -> dict[str, Any]:
         tried: bytes | None = None
         trouble = "its contact file does not exist yet"
         while True:
             # A contact file that failed is not used again: its port may be another writer's by now.
             while self._contact and (contact := self._read_contact()) in (None, tried):
-                self._patience.sleep(f"Delta's generator at {self._location} ({trouble})", 0.1)
+                waiting_for = f"Delta's generator at {self._location} ({trouble})"
+                self._patience.check(waiting_for, at_most_s)
+                time.sleep(TICK_S)
             self._child = Child(f"{__package__}._delta_process", sst_environment())
             self._child.link.send(engine=self._engine, name=self._name, parameters=self._parameters)
             try:
@@ -126,8 +131,7 @@ class DeltaReader:
             while (message := self._child.link.receive(5 * TICK_S)) is None:
                 self._patience.check(f"{what} {self._location}", at_most_s)
         except ConnectionError:
-            words = self._child.last_words()
-            message = {"error": f"ADIOS2 crashed {words}".strip(), "was_open": self._slots}
+            message = {"error": f"ADIOS2 ended{self._child.last_words()}", "was_open": self._slots}
         if "error" not in message:
             return message
         if not message["was_open"]:

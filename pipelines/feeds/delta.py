@@ -49,8 +49,8 @@ class DeltaFeed:
         self._reader = DeltaReader(str(config.source.path), config.stream, patience)
         self.close = self._reader.close
 
-    def greet(self) -> Greeting:
-        step = self._first_step()
+    def greet(self, at_most_s: float = math.inf) -> Greeting:
+        step = self._first_step(at_most_s)
         if step.stream_attrs is None and step.number > 0:
             raise InputError(
                 f"{self._config.source.path} is already at step {step.number}, and a reader that "
@@ -108,8 +108,8 @@ class DeltaFeed:
             if step.number + 1 == self._config.stream.expected_chunks:
                 limit = _LAST_WAIT_S  # only to see whether more comes than was expected
 
-    def _first_step(self) -> Step:
-        if (step := self._reader.peek()) is None:
+    def _first_step(self, at_most_s: float = math.inf) -> Step:
+        if (step := self._reader.peek(at_most_s)) is None:
             raise RunStoppedError(f"{self._config.source.path} ended before its first step.")
         return step
 

@@ -1,5 +1,6 @@
 """A live source is a `Feed`: it announces a shot, and then puts chunks into a `Sink`."""
 
+import math
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -44,8 +45,8 @@ class Sink(Protocol):
 class Feed(Protocol):
     """Both calls raise a PeerLostError when patience runs out, and an InputError on a refusal."""
 
-    def greet(self) -> Greeting:
-        """Wait for the sender to announce a shot."""
+    def greet(self, at_most_s: float = math.inf) -> Greeting:
+        """Wait for the sender to announce a shot, but only `at_most_s` if there is no sender."""
 
     def deliver(self, sink: Sink) -> None:
         """Put each chunk that the sink lacks, once, until no more will come.

@@ -3,13 +3,17 @@
 It takes no time from the program's interpreter, and outlives a crash to save the buffer.
 """
 
+import os
 import shlex
+import shutil
 import signal
 import sys
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from intershot.pipelines.child import Link, Slots, attach
 from intershot.pipelines.chunk_set import ChunkSet
@@ -29,6 +33,9 @@ from intershot.pipelines.streaming.server import Server
 from intershot.pipelines.streaming.spool import open_spool, spool_for
 
 _SPILL_RETRY_S = 1.0
+_LEAST_FREE_BYTES = 2**20
+# Short, since a program that was killed may start again, and will need the port.
+_AFTER_DEATH_S = 2.0
 
 
 class _Log:
@@ -61,6 +68,8 @@ class _Helper:
         with refusing_unwritable(self._folder):
             self._folder.mkdir(parents=True, exist_ok=True)
             check_writable(self._folder)
+            if shutil.disk_usage(self._folder).free < _LEAST_FREE_BYTES:
+                raise InputError(f"Cannot spill to {self._folder}: its disk is full.")
         self._outbox: BufferedOutbox | None = None
         self._next_spill = 0.0
         self._is_spilling = self._has_disk_trouble = False
@@ -76,6 +85,8 @@ class _Helper:
                 is_busy = True
                 if "announcement" in message:
                     self._prepare(message["announcement"], message["n_slots"])
+                elif "unfinished" in message:
+                    self._keep_unfinished(message["unfinished"], message["n_samples"])
                 elif "slot" in message:
                     self._add(message["index"], message["slot"], message["n_samples"])
                 elif self._outbox is None:
@@ -109,18 +120,25 @@ class _Helper:
                 f"Chunks {ChunkSet.of(outbox.buffered)} are lost: no receiver took them, and "
                 f"writing to {spool.path} failed ({error.strerror})."
             ) from error
+        deadline = time.monotonic() + _AFTER_DEATH_S
+        while not spool.is_closed and spool.held and self.server.has_receiver:
+            if time.monotonic() > deadline:
+                break
+            time.sleep(TICK_S)
         if self.server.is_delivered:
             spool.acknowledge(self.server.stored)
-            spool.is_spent = True
         else:
             spool.reach(outbox.length)
+        # Even without chunks, it may hold an end that the receiver has yet to hear of.
+        spool.is_spent = self.server.is_delivered or not outbox.length.is_final
         if spool.held or not spool.is_spent:
             folder, address = shlex.quote(str(spool.path)), self.server.address.removeprefix(SCHEME)
             self._log.warn(
-                f"Shot {spool.announcement.shot_id} is not wholly delivered, and {len(spool.held)} "
-                f"chunks are kept. To finish: submit-workflow send {folder} --listen {address}"
+                f"Shot {spool.announcement.shot_id} is not wholly delivered (chunks kept: "
+                f"{spool.held or 'none'}). To finish: "
+                f"submit-workflow send {folder} --listen {address}"
             )
-        return {"is_delivered": spool.is_spent and not spool.held}
+        return {"is_delivered": self.server.is_delivered and not spool.held}
 
     def _prepare(self, draft: dict[str, Any], n_slots: int) -> None:
         self._draft, self._n_slots = Announcement.model_validate(draft), n_slots
@@ -139,8 +157,19 @@ class _Helper:
         self._outbox.add(index, slot, samples)
         self.server.outbox = self._outbox
 
+    def _keep_unfinished(self, slot: int, n_samples: int) -> None:
+        """As a chunk it would end the stream, which could then not be resumed."""
+        file = self._folder / f"unfinished-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.npy"
+        try:
+            np.save(file, self._slots.chunk(slot, n_samples))
+            fate = f"are kept in {file}"
+        except OSError as error:
+            fate = f"are lost ({describe(error)})"
+        self._log.warn(f"The last {n_samples} samples did not fill a chunk, and {fate}.")
+
     def _end(self, outbox: BufferedOutbox, n_samples: int, fault: str) -> Patience:
-        outbox.reach(Length(n_samples, is_final=True))
+        """A program that failed has not reached its shot's end, and may start again."""
+        outbox.reach(Length(n_samples, is_final=not fault))
         outbox.spool.note, outbox.spool.is_closed = fault, True
         return Patience(self._close_timeout, self._log)
 

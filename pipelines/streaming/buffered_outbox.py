@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass
 
 from intershot.pipelines.chunk_set import ChunkSet
+from intershot.pipelines.errors import InputError
 from intershot.pipelines.live.length import Length
 from intershot.pipelines.source import Chunk, Samples
 from intershot.pipelines.store.block_writer import checksum
@@ -35,6 +36,11 @@ class BufferedOutbox:
 
     def add(self, index: int, slot: int, samples: Samples) -> None:
         buffered = _Buffered(slot, samples, checksum(samples), time.monotonic())
+        if self.spool.checksums.get(index, buffered.checksum) != buffered.checksum:
+            raise InputError(
+                f"Chunk {index} differs from the one in {self.spool.path}: two different shots "
+                f"have the shot ID {self.announcement.shot_id}. This one was stopped there."
+            )
         self.reach(Length(self.announcement.timeline.span(index).start + samples.shape[1]))
         with self._lock:
             self.buffered[index] = buffered

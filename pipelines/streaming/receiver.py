@@ -1,6 +1,7 @@
 """The feed of `stream://HOST:PORT`: connect, and connect again after any fault."""
 
 import asyncio
+import math
 import os
 import socket
 import ssl
@@ -49,17 +50,21 @@ class Receiver:
         check_parameters(self._config)
         self._context = tls_context(key, is_server=False)
         self._trouble = "no answer yet"
+        self._has_answered = False
         self._subscriber: Subscriber | None = None
         self._stall_s = self._config.stall_timeout
 
-    def greet(self) -> Greeting:
+    def greet(self, at_most_s: float = math.inf) -> Greeting:
         async def accept(_: ClientConnection, offer: Offer) -> Greeting:
             inventory = offer.inventory
+            if inventory.note:
+                self._patience.listener.warn(f"{self._location} says: {inventory.note}.")
             return Greeting(offer.announcement, None if inventory.can_replay else inventory.ready)
 
         async def watch() -> NoReturn:
             while True:
-                self._patience.check(self._waiting_for())
+                limit = math.inf if self._has_answered else at_most_s
+                self._patience.check(self._waiting_for(), limit)
                 await asyncio.sleep(TICK_S)
 
         self._patience.renew()
@@ -77,11 +82,11 @@ class Receiver:
 
         self._patience.renew()
         note = asyncio.run(first_of(self._persist(subscribe), self._watch(intake)))
-        if not is_whole(sink):
-            reason = "some arrived damaged" if intake.declined else note or "it no longer has them"
-            raise RunStoppedError(f"{self._location} cannot deliver all chunks: {reason}.")
-        if note:
-            self._patience.listener.warn(f"The sender says: {note}.")
+        if is_whole(sink):
+            return
+        reason = "it no longer has them" if sink.length.is_final else "its stream broke off"
+        reason = "some arrived damaged" if intake.declined else note or reason
+        raise RunStoppedError(f"{self._location} cannot deliver all chunks: {reason}.")
 
     def close(self) -> None:
         """Nothing stays open between calls."""
@@ -166,7 +171,7 @@ class Receiver:
 
     async def _await_offer(self, connection: ClientConnection) -> Offer:
         while isinstance(message := await receive(connection, Offer, Waiting), Waiting):
-            self._trouble = message.note
+            self._trouble, self._has_answered = message.note, True
         assert isinstance(message, Offer)
         if self._config.shot_id not in (None, message.announcement.shot_id):
             raise InputError(

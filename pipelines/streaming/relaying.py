@@ -1,6 +1,6 @@
 """`submit-workflow relay`: take a stream into a spool, and serve it from there."""
 
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from intershot.pipelines import feeds
@@ -8,20 +8,19 @@ from intershot.pipelines.config import Config, with_absolute_input
 from intershot.pipelines.errors import InputError, RunStoppedError
 from intershot.pipelines.live.feed import Feed
 from intershot.pipelines.live.patience import CalledOffError, Patience, PeerLostError
-from intershot.pipelines.observer import Observer, Silence
+from intershot.pipelines.observer import Observer
 from intershot.pipelines.store.durable import (
     check_writable,
     is_out_of_space,
     refusing_unwritable,
     write_failure,
 )
-from intershot.pipelines.streaming.security import StreamKey, load_key
+from intershot.pipelines.streaming.security import load_key
 from intershot.pipelines.streaming.sending import account_for, await_delivery
 from intershot.pipelines.streaming.server import Server
 from intershot.pipelines.streaming.spool import (
     Spool,
-    find_spools,
-    has_chunks,
+    left_by_relay,
     open_spool,
     spool_for,
 )
@@ -34,25 +33,25 @@ def relay_stream(config: Config, address: str, folder: Path, observer: Observer)
     """Return a line on what was delivered, or raise a RunStoppedError on what was not."""
     config = with_absolute_input(config)
     key = load_key(config.stream)
+    origin = str(config.source.path)
     with ExitStack() as stack:
-        server = Server(address, config.stream, key, observer)
-        stack.enter_context(server)
+        server = stack.enter_context(Server(address, config.stream, key, observer))
+        server.note = f"it is a relay, which waits for {origin}"
         patience = Patience(config.stream.timeout, observer, lambda: server.error is not None)
         feed = stack.enter_context(closing(feeds.open_feed(config, key, patience)))
-        server.note = f"it is a relay, which waits for {config.source.path}"
         try:
             with refusing_unwritable(folder):
                 folder.mkdir(parents=True, exist_ok=True)
                 check_writable(folder)
-                unfinished = list(filter(has_chunks, find_spools(folder)))
-                if unfinished:
+                if unfinished := left_by_relay(folder, origin):
                     spool = stack.enter_context(open_spool(unfinished[0], observer))
-                    _check_still_current(spool, config, key)
-                    observer.say(f"Resuming: {spool.path} holds {len(spool.held)} chunks.")
+                    spool.verify()
+                    _check_still_current(spool, config, feed)
+                    observer.say(f"Resuming: {spool.path} holds chunks {spool.held}.")
                 else:
                     announcement = feed.greet().announcement
                     path = spool_for(folder, announcement)
-                    spool = stack.enter_context(open_spool(path, observer, announcement))
+                    spool = stack.enter_context(open_spool(path, observer, announcement, origin))
             spool.is_relaying = True
             server.outbox = spool
             cause = _fill(spool, feed, patience)
@@ -68,22 +67,28 @@ def relay_stream(config: Config, address: str, folder: Path, observer: Observer)
     return account_for(server, cause)
 
 
-def _check_still_current(spool: Spool, config: Config, key: StreamKey) -> None:
-    """A run that waits for the next shot must not be given the rest of the last one."""
-    held = spool.announcement
-    is_current = config.stream.shot_id == held.shot_id
-    if config.stream.shot_id is None and feeds.has_shot_id(config):
-        is_current = True
-        with (
-            closing(feeds.open_feed(config, key, Patience(_GLANCE_S, Silence()))) as feed,
-            suppress(PeerLostError),  # a sender that has delivered everything is gone
-        ):
-            is_current = feed.greet().announcement.identity == held.identity
-    if not is_current:
+def _check_still_current(spool: Spool, config: Config, feed: Feed) -> None:
+    """A run that waits for the next shot must not be given the rest of the last one unawares."""
+    held, named = spool.announcement, config.stream.shot_id
+    problem = ""
+    if not feeds.has_shot_id(config):
+        problem = f"{config.source.path} does not say which shot it sends"
+    elif named not in (None, held.shot_id):
+        problem = f"stream.shot_id asks for {named}"
+    elif named is None:
+        try:
+            if feed.greet(_GLANCE_S).announcement.identity != held.identity:
+                problem = f"{config.source.path} offers another shot now"
+        except PeerLostError:  # a sender that has delivered everything is gone
+            spool.note = (
+                f"it is a relay that was started again, with shot {held.shot_id} left in its "
+                "spool, and no sender has confirmed that this is still the current shot"
+            )
+    if problem:
         raise InputError(
-            f"{spool.path} holds {len(spool.held)} undelivered chunks of shot {held.shot_id}, "
-            f"which is not what {config.source.path} offers now. Deliver them with "
-            "`submit-workflow send` on that folder, or choose another --spool."
+            f"{spool.path} holds undelivered chunks ({spool.held}) of shot {held.shot_id}, and "
+            f"{problem}. Deliver them with `submit-workflow send` on that folder, or choose "
+            "another --spool."
         )
 
 

@@ -1,5 +1,6 @@
 """`submit-workflow send`: serve a file, or what a spool holds."""
 
+import shlex
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -27,6 +28,8 @@ def send_input(config: Config, address: str, observer: Observer, *, is_paced: bo
     key = load_key(config.stream)
     patience = Patience(config.stream.timeout, observer)
     spools = find_spools(Path(location))
+    if Path(location).is_dir() and not any(Path(location).iterdir()):
+        raise InputError(f"{location} is empty: nothing is left to deliver.")
     with ExitStack() as stack:
         if spools:
             _refuse_selection(config, is_paced=is_paced)
@@ -68,14 +71,17 @@ def account_for(server: Server, cause: str) -> str:
     lacking = ChunkSet.below(n_chunks) - server.stored
     if server.is_delivered and inventory.length.is_final and not lacking:
         return f"Delivered all {n_chunks} chunks of shot {announcement.shot_id}."
-    kept = lacking if inventory.can_replay else lacking & inventory.ready
+    remedy = "The same command offers them again."
+    if isinstance(server.outbox, Spool):
+        command = f"submit-workflow send {shlex.quote(str(server.outbox.path))}"
+        remedy = f"The spool keeps chunks {inventory.ready}, which `{command}` delivers."
     sentences = [
         cause,
         f"{len(lacking)} of {n_chunks} chunks are not known to be delivered ({lacking})."
         * bool(lacking),
         "The stream's end never came, so later chunks may be missing."
         * (not inventory.length.is_final),
-        f"{len(kept)} are kept, and the same command offers them again." * bool(kept),
+        remedy * bool(lacking & inventory.ready or (lacking and inventory.can_replay)),
     ]
     raise RunStoppedError(" ".join(filter(None, sentences)))
 

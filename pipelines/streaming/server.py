@@ -79,6 +79,10 @@ class Server:
         self._thread.join(_EXIT_S)
         self._socket.close()
 
+    @property
+    def has_receiver(self) -> bool:
+        return self._subscriber is not None
+
     def check(self) -> None:
         if self.error is not None:
             raise RunStoppedError(f"Sending failed: {describe(self.error)}.") from self.error

@@ -3,6 +3,7 @@
 Each shot has its own folder below the one that the user names, so that no shot is in another's way.
 """
 
+import errno
 import io
 import json
 import re
@@ -13,7 +14,7 @@ import tokenize
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -52,40 +53,57 @@ def spool_for(folder: Path, announcement: Announcement) -> Path:
     return folder / f"{label}-{announcement.identity[:8]}"
 
 
-def has_chunks(spool: Path) -> bool:
-    return any(_CHUNK_FILE.fullmatch(file.name) for file in spool.iterdir())
+def left_by_relay(folder: Path, origin: str) -> list[Path]:
+    """The spools in which a relay of the stream `origin` has chunks."""
+    return [
+        spool
+        for spool in find_spools(folder)
+        if _load(spool / _STATE).origin == origin and _chunk_files(spool)
+    ]
 
 
 @contextmanager
 def open_spool(
-    path: Path, listener: Listener, announcement: Announcement | None = None
+    path: Path, listener: Listener, announcement: Announcement | None = None, origin: str = ""
 ) -> Iterator["Spool"]:
     """With an announcement, it is made if need be. It is removed once it has been emptied."""
     with claim_folder(path, path / ".runs", listener.say) as claim:
-        sync(path.parent)
-        spool = Spool(path, claim.new_staging(), listener, announcement)
+        staging = claim.new_staging()
+        if announcement is not None and not (path / _STATE).exists():
+            state = _State(
+                announcement, secrets.token_hex(8), origin, Length.announced(announcement)
+            )
+            _save(state, path, staging)
+            sync(path.parent)
+        spool = Spool(path, staging, listener)
         yield spool
-        if spool.is_spent and not any(path.glob("*.npy*")):
+        if spool.is_spent and not spool.held:
             (path / _STATE).unlink()
-            shutil.rmtree(path)
+            if not any(path.glob("*.damaged")):
+                shutil.rmtree(path)
+
+
+class _State(NamedTuple):
+    announcement: Announcement
+    name: str
+    origin: str
+    """The stream that a relay fills it from."""
+    length: Length
 
 
 class Spool:
-    def __init__(
-        self, path: Path, staging: Path, listener: Listener, announcement: Announcement | None
-    ) -> None:
+    def __init__(self, path: Path, staging: Path, listener: Listener) -> None:
         self.path, self._staging, self._listener = path, staging, listener
         self._lock = threading.Lock()
-        if announcement is not None and not (path / _STATE).exists():
-            self.announcement, self.name = announcement, secrets.token_hex(8)
-            self._save(Length.announced(announcement))
-        self.announcement, self.name, self.length = _load(path / _STATE)
-        matches = filter(None, (_CHUNK_FILE.fullmatch(file.name) for file in path.iterdir()))
-        self._checksums = {int(match[1]): int(match[2], 16) for match in matches}
-        self.held = ChunkSet.of(self._checksums)
-        if self.held and not self.length.is_final:
+        self._state = _load(path / _STATE)
+        self.announcement, self.name, _, self.length = self._state
+        self.checksums = _chunk_files(path)
+        self.held = ChunkSet.of(self.checksums)
+        if self.held:
+            # The length is saved before a short chunk is, so a chunk beyond it is a full one.
             last = self.announcement.timeline.span(self.held.stop - 1)
-            self.reach(Length(last.stop))
+            if last.start >= self.length.n_samples:
+                self.reach(Length(last.stop))
         self._passed_on = ChunkSet()
         self.note = ""
         self.is_closed = False
@@ -106,7 +124,7 @@ class Spool:
             # Any other length follows from the files.
             is_news = merged.is_final or not timeline.is_boundary(merged.n_samples)
             if merged != self.length and is_news:
-                self._save(merged)
+                _save(self._state._replace(length=merged), self.path, self._staging)
             self.length = merged
 
     def put(self, chunk: Chunk, checksum: int) -> None:
@@ -119,7 +137,7 @@ class Spool:
         target = self._file(chunk.index, checksum)
         write_durably(target, [header.getvalue(), chunk.samples.data], self._staging)
         with self._lock:
-            self._checksums[chunk.index] = checksum
+            self.checksums[chunk.index] = checksum
             self.held = self.held.plus(chunk.index)
 
     def inventory(self) -> Inventory:
@@ -131,7 +149,7 @@ class Spool:
             )
 
     def read(self, index: int, into: Samples) -> int | None:
-        if (expected := self._checksums.get(index)) is None:
+        if (expected := self.checksums.get(index)) is None:
             return None
         file = self._file(index, expected)
         try:
@@ -142,6 +160,8 @@ class Spool:
             if n_bytes != into.nbytes or checksum(into) != expected:
                 raise ValueError("it fails its checksum")
         except (OSError, ValueError, SyntaxError, tokenize.TokenError) as error:
+            if isinstance(error, OSError) and error.errno not in (errno.ENOENT, errno.EIO):
+                raise  # which says nothing about the file
             if self._forget(index):
                 self.note = f"chunk {index} was damaged in its spool"
                 self._listener.warn(f"{file} is set aside as damaged ({describe(error)}).")
@@ -150,13 +170,21 @@ class Spool:
             return None
         return expected
 
+    def verify(self) -> None:
+        """Set aside what is damaged, while the sender may still have another copy."""
+        announcement = self.announcement
+        for index in self.held:
+            n_samples = announcement.timeline.span(index, self.length.n_samples).n_samples
+            self.read(index, np.empty((len(announcement.channels), n_samples), announcement.dtype))
+        self.note = ""
+
     def acknowledge(self, stored: ChunkSet) -> None:
         with self._lock:
             self._passed_on, done = stored, self.held & stored
             # A relay ignores a spool without chunks, so it keeps one until the end is passed on.
             if self.is_relaying and self.announcement.is_open_ended and self.held:
                 done = done.minus(self.held.stop - 1)
-            files = {index: self._file(index, self._checksums[index]) for index in done}
+            files = {index: self._file(index, self.checksums[index]) for index in done}
         for index, file in files.items():
             if self._forget(index):
                 file.unlink(missing_ok=True)
@@ -164,30 +192,42 @@ class Spool:
     def _forget(self, index: int) -> bool:
         with self._lock:
             self.held = self.held.minus(index)
-            return self._checksums.pop(index, None) is not None
+            return self.checksums.pop(index, None) is not None
 
     def _file(self, index: int, checksum: int) -> Path:
         return self.path / f"{index:07d}-{checksum:08x}.npy"
 
-    def _save(self, length: Length) -> None:
-        state = {
-            "format": FORMAT,
-            "format_version": FORMAT_VERSION,
-            "name": self.name,
-            "n_samples": length.n_samples,
-            "has_ended": length.is_final,
-            "announcement": self.announcement.model_dump(mode="json"),
-        }
-        write_durably(self.path / _STATE, [json.dumps(state).encode()], self._staging)
+
+def _chunk_files(spool: Path) -> dict[int, int]:
+    """The checksum for each chunk number."""
+    matches = filter(None, (_CHUNK_FILE.fullmatch(file.name) for file in spool.iterdir()))
+    return {int(match[1]): int(match[2], 16) for match in matches}
 
 
-def _load(file: Path) -> tuple[Announcement, str, Length]:
+def _save(state: _State, spool: Path, staging: Path) -> None:
+    content = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "name": state.name,
+        "origin": state.origin,
+        "n_samples": state.length.n_samples,
+        "has_ended": state.length.is_final,
+        "announcement": state.announcement.model_dump(mode="json"),
+    }
+    write_durably(spool / _STATE, [json.dumps(content).encode()], staging)
+
+
+def _load(file: Path) -> _State:
     try:
-        state: dict[str, Any] = json.loads(file.read_bytes())
-        version = state["format_version"]
-        if state["format"] == FORMAT and version <= FORMAT_VERSION:
-            length = Length(int(state["n_samples"]), bool(state["has_ended"]))
-            return Announcement.model_validate(state["announcement"]), str(state["name"]), length
+        content = json.loads(file.read_bytes())
+        version = content["format_version"]
+        if content["format"] == FORMAT and version <= FORMAT_VERSION:
+            return _State(
+                Announcement.model_validate(content["announcement"]),
+                str(content["name"]),
+                str(content["origin"]),
+                Length(int(content["n_samples"]), bool(content["has_ended"])),
+            )
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{file} is damaged, or not a spool's: {describe(error)[:300]}.") from None
     raise InputError(

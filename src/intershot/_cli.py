@@ -59,7 +59,8 @@ class _Commands(click.Group):
         except intershot.IntershotError as error:
             _fail(f"Error: {error}", _INCOMPLETE)
         except KeyboardInterrupt:
-            _fail("Interrupted. The same command, without --overwrite, resumes.", _INTERRUPTED)
+            proviso = ", without --overwrite," * (ctx.invoked_subcommand not in ("send", "relay"))
+            _fail(f"Interrupted. The same command{proviso} resumes.", _INTERRUPTED)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

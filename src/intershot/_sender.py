@@ -5,6 +5,7 @@ import math
 import os
 import secrets
 import time
+import weakref
 from collections.abc import Mapping, Sequence
 from types import TracebackType
 from typing import Any, Self
@@ -12,21 +13,25 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from intershot._progress import LineDisplay, QuietDisplay
 from intershot.pipelines.child import Child, Slots
 from intershot.pipelines.config import expand_path
 from intershot.pipelines.config_loading import load_config
 from intershot.pipelines.errors import InputError, IntershotError
 from intershot.pipelines.live.announcement import Announcement
+from intershot.pipelines.live.patience import Patience, PeerLostError
 from intershot.pipelines.streaming.program_shot import ProgramShot
 
 _SLOTS = (2, 128)
 _HELPER_SILENCE_S = 120
+_OPEN: "weakref.WeakSet[Sender]" = weakref.WeakSet()
 
 
 class Sender:
     """Stream samples from a running program to `submit-workflow run` or `relay`.
 
-    Use it as a context manager, from one thread. Leaving the block ends the stream.
+    Use it as a context manager, from one thread. Leaving the block ends the stream; after an
+    exception, the run reports it as broken off.
 
     Parameters
     ----------
@@ -111,7 +116,10 @@ class Sender:
             dark_window=config.source.dark_window,
         )
         self._shot.check()
-        self._buffer_bytes, self._timeout = int(buffer_bytes), config.stream.timeout
+        self._buffer_bytes = int(buffer_bytes)
+        self._patience = Patience(
+            config.stream.timeout, LineDisplay() if progress else QuietDisplay()
+        )
         self._announcement: Announcement | None = None
         self._free: list[int] = []
         self._slot: int | None = None
@@ -133,7 +141,7 @@ class Sender:
         except BaseException:
             self._helper.close()
             raise
-        self._owner = os.getpid()
+        _OPEN.add(self)
         atexit.register(self.close)
 
     def __enter__(self) -> Self:
@@ -145,7 +153,8 @@ class Sender:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        self._close("" if kind is None else f"its program stopped early, with {kind.__name__}")
+        is_planned = error is None or (isinstance(error, SystemExit) and not error.code)
+        self._close("" if is_planned else f"its program stopped early, with {type(error).__name__}")
 
     def put(self, chunk: ArrayLike) -> None:
         """Copy the next samples, as (channel, sample), and return. Any length will do.
@@ -177,17 +186,20 @@ class Sender:
         self._close("")
 
     def _close(self, fault: str) -> None:
-        if self._is_closed or os.getpid() != self._owner:
+        if self._is_closed:
             return
         self._is_closed = True
         atexit.unregister(self.close)
         try:
             length = self._announcement.chunk_size if self._announcement else 0
-            n_samples = self._n_chunks * length + self._n_filled
+            n_samples = self._n_chunks * length + (0 if fault else self._n_filled)
             if self._slot is not None and self._n_filled:
                 filled = self._slots.chunk(self._slot, length)[:, : self._n_filled].copy()
                 self._slots.chunk(self._slot, self._n_filled)[...] = filled
-                self._hand_over()
+                if fault:
+                    self._tell(unfinished=self._slot, n_samples=self._n_filled)
+                else:
+                    self._hand_over()
             self._tell(n_samples=n_samples, fault=fault)
             self.delivered = self._await("is_delivered")["is_delivered"]
         finally:
@@ -206,15 +218,14 @@ class Sender:
     def _take_slot(self) -> int:
         while self._hear(0) is not None:
             pass
-        deadline = time.monotonic() + self._timeout
-        while not self._free:
-            if self._hear(1) is None and time.monotonic() > deadline:
-                # Later samples would have the wrong times.
-                self._close("its program found the buffer full")
-                raise IntershotError(
-                    f"For {self._timeout:g} s (stream.timeout), neither a receiver nor the disk "
-                    "took a chunk. The stream has ended before these samples."
-                )
+        self._patience.renew()
+        try:
+            while not self._free:
+                self._patience.check("a receiver or the disk to make room in the Sender's buffer")
+                self._hear(0.1)
+        except PeerLostError:
+            self._close("its program found the buffer full")  # or later samples had the wrong times
+            raise
         return self._free.pop()  # the latest, so that few pages are ever touched
 
     def _hand_over(self) -> None:
@@ -245,6 +256,16 @@ class Sender:
         if message and "free" in message:
             self._free.append(message["free"])
         return message
+
+
+def _disown_in_fork() -> None:
+    """The helper sees the program's end by its socket's, which a forked worker would keep open."""
+    for sender in _OPEN:
+        sender._is_closed = True
+        sender._helper.link.connection.close()
+
+
+os.register_at_fork(after_in_child=_disown_in_fork)
 
 
 def _as_block(chunk: ArrayLike) -> NDArray[Any]:
