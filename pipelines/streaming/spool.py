@@ -6,11 +6,11 @@ Each shot has its own folder below the one that the user names, so that no shot 
 import errno
 import io
 import json
+import os
 import re
 import secrets
 import shutil
 import threading
-import tokenize
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -154,12 +154,12 @@ class Spool:
         file = self._file(index, expected)
         try:
             with file.open("rb") as content:
-                np.lib.format.read_magic(content)
-                np.lib.format.read_array_header_1_0(content)
+                # NumPy's own header parser uses `ast`, which threads break in Python 3.11.
+                content.seek(int.from_bytes(content.read(10)[8:], "little"), os.SEEK_CUR)
                 n_bytes = content.readinto(into.reshape(-1).view(np.uint8).data)
             if n_bytes != into.nbytes or checksum(into) != expected:
                 raise ValueError("it fails its checksum")
-        except (OSError, ValueError, SyntaxError, tokenize.TokenError) as error:
+        except (OSError, ValueError) as error:
             if isinstance(error, OSError) and error.errno not in (errno.ENOENT, errno.EIO):
                 raise  # which says nothing about the file
             if self._forget(index):
