@@ -161,7 +161,9 @@ class WriterLane(Lane):
 
 
 class ReaderLane(Lane):
-    def __init__(self, announcement: Announcement, config: StreamConfig, contact: str) -> None:
+    def __init__(self, announcement: Announcement) -> None:
         super().__init__(announcement, 4, sst_environment())
+
+    def connect(self, config: StreamConfig, contact: str) -> None:
         self._contact.write_text(contact)
         self._begin(config, is_writer=False)

@@ -47,16 +47,20 @@ class Subscriber:
             receipt=self._intake.receipt(),
         )
         await send(connection, subscription)
-        answer = await receive(connection, Lanes, NotNow)
-        if isinstance(answer, NotNow):
-            raise ConnectionError(answer.note)
-        assert isinstance(answer, Lanes)
-        self.has_begun = True
         with ExitStack() as stack:
-            lanes = [
-                stack.enter_context(closing(ReaderLane(sink.announcement, self._config, contact)))
-                for contact in answer.contacts
-            ]
+
+            def new_lane() -> ReaderLane:
+                return stack.enter_context(closing(ReaderLane(sink.announcement)))
+
+            lanes = [new_lane()]  # its process starts while the sender's do
+            answer = await receive(connection, Lanes, NotNow)
+            if isinstance(answer, NotNow):
+                raise ConnectionError(answer.note)
+            assert isinstance(answer, Lanes)
+            self.has_begun = True
+            lanes += [new_lane() for _ in answer.contacts[1:]]
+            for lane, contact in zip(lanes, answer.contacts, strict=True):
+                lane.connect(self._config, contact)
             self._last_arrival = time.monotonic()
             drains = [self._drain(lane, slot) for lane in lanes for slot in range(lane.n_slots)]
             await first_of(self._hear_inventories(), self._send_receipts(stall_s), *drains)
