@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint benchmark install
+.PHONY: demo test test-slurm lint benchmark install
 
 demo: $(INSTALLED)
 	$(BIN)/submit-workflow demo
 
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+test-slurm: $(INSTALLED)
+	$(BIN)/pytest -m slurm
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -13,6 +13,7 @@ dependencies:
   - cryptography>=43
   # Not plain "dask", which can resolve to a release that is years old.
   - dask-core>=2026.1
+  - dask-jobqueue>=0.9
   - distributed>=2026.1
   - ducc0>=0.36
   - google-crc32c>=1.6
@@ -20,6 +21,7 @@ dependencies:
   - matplotlib-base>=3.9
   - numba>=0.62
   - numpy>=2.0
+  - prometheus_client>=0.20
   - psutil>=6.0
   - pydantic>=2.8
   - rich>=13.7

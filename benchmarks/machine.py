@@ -1,10 +1,19 @@
-"""The hardware that a figure was measured on."""
+"""The hardware that a figure was measured on, and a cluster on it."""
 
 import os
 import re
 from pathlib import Path
 
 import psutil
+
+from intershot import cluster
+from intershot._progress import LineDisplay
+from intershot.pipelines.cluster_config import ClusterConfig
+
+
+def local_cluster(folder, n_workers=None):
+    config = ClusterConfig(workers=n_workers, dashboard_address="127.0.0.1:0")
+    return cluster.connect(config, cluster.Need(10**6, folder), LineDisplay())
 
 
 def describe_machine():

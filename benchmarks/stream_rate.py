@@ -16,13 +16,11 @@ from pathlib import Path
 
 import bare_sst
 import numpy as np
-from machine import describe_machine
+from machine import describe_machine, local_cluster
 from stream_timing import CHUNK_BYTES, COMMAND, TIMEOUT_S, time_delivery, write_reference_shot
 
 import intershot
-from intershot import cluster
 from intershot.pipelines.adios import sst_environment
-from intershot.pipelines.config import ClusterConfig
 from intershot.pipelines.store.block_writer import BlockWriter
 
 TARGET_MB_S = 450
@@ -85,7 +83,7 @@ def main():
     print(describe_machine())
     with (
         tempfile.TemporaryDirectory(dir=options.folder) as folder,
-        cluster.connect(ClusterConfig(dashboard_address="127.0.0.1:0"), options.chunks) as client,
+        local_cluster(Path(folder)) as client,
     ):
         write_reference_shot(Path(folder, "shot.h5"), options.chunks)
         turns = [measure(Path(folder).absolute(), client, options) for _ in range(options.turns)]

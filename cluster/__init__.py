@@ -1,21 +1,36 @@
 """Where a run takes place. Internal to Intershot.
 
-Each `cluster.kind` is a module here with a context manager `connect(config, n_chunks)` that
+Each `cluster.kind` is a module here with a context manager `connect(config, need, listener)` that
 gives a Dask client, and leaves nothing running when it exits.
 """
 
 import importlib
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from distributed import Client
 
-    from intershot.pipelines.config import ClusterConfig
+    from intershot.pipelines.cluster_config import ClusterConfig
+    from intershot.pipelines.observer import Listener
 
 
-def connect(config: "ClusterConfig", n_chunks: int) -> AbstractContextManager["Client"]:
-    """A client of the cluster that `config` describes, sized for at most `n_chunks` at once."""
+@dataclass(frozen=True)
+class Need:
+    """What a cluster is started for."""
+
+    n_chunks: int
+    """The most that it could work on at once."""
+    output_folder: Path
+    """Where the stores go, and so a folder that the workers share."""
+    input_folders: tuple[Path, ...] = ()
+
+
+def connect(
+    config: "ClusterConfig", need: Need, listener: "Listener"
+) -> AbstractContextManager["Client"]:
     module = importlib.import_module(f"{__name__}.{config.kind}")
-    manager: AbstractContextManager[Client] = module.connect(config, n_chunks)
+    manager: AbstractContextManager[Client] = module.connect(config, need, listener)
     return manager

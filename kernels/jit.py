@@ -1,10 +1,14 @@
 """The one Numba setting that every kernel shares."""
 
+import inspect
 import logging
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+
+from intershot.kernels.cache import KernelFiles
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -15,11 +19,7 @@ _FUSED = {"contract", "nsz"}
 
 
 def kernel(function: Function) -> Function:
-    """Compile on first call, and keep the machine code on disk where a folder is writable.
-
-    Numba notices edits to the kernel's own file only: after changing something that a kernel
-    inlines from another file, delete the `__pycache__` folders.
-    """
+    """Compile on first call, and keep the machine code on disk where a folder is writable."""
     return _compile(function, fastmath=_FUSED)
 
 
@@ -42,4 +42,8 @@ def _compile(function: Function, fastmath: set[str]) -> Function:
     except RuntimeError as error:
         logging.getLogger(__name__).info("Compiling in every process: %s", error)
         compiled = numba.njit(fastmath=fastmath, **_OPTIONS)(function)
+    else:
+        if cache := getattr(compiled, "_cache", None):  # NUMBA_DISABLE_JIT leaves none
+            name, source = cache._impl.filename_base, Path(inspect.getfile(function))
+            cache._cache_file = KernelFiles(Path(cache.cache_path), name, source)
     return cast(Function, compiled)

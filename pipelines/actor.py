@@ -1,5 +1,6 @@
 """The ingest actor: runs the ingest loop on a worker, and answers the client's polls."""
 
+import asyncio
 import functools
 import logging
 import threading
@@ -10,19 +11,21 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from distributed import Client, get_client
+from distributed import Client, get_client, get_worker
 
 from intershot.pipelines.config import Config
 from intershot.pipelines.errors import InputError, IntershotError, RunStoppedError, describe
 from intershot.pipelines.feeds import open_feed
-from intershot.pipelines.ingest import Assignment, Ingest
+from intershot.pipelines.ingest import Assignment, Ingest, Publish
 from intershot.pipelines.landing import LandAll, land_recording
 from intershot.pipelines.live.feed import Feed, Greeting
-from intershot.pipelines.live.patience import CalledOffError, Patience
+from intershot.pipelines.live.patience import CalledOffError, Patience, PeerLostError
 from intershot.pipelines.live.store_sink import land_feed
 from intershot.pipelines.observer import Progress
+from intershot.pipelines.pulse import TOPIC
 from intershot.pipelines.store.durable import write_failure
 from intershot.pipelines.streaming.security import StreamKey
+from intershot.pipelines.visibility import check_visible
 
 # An actor whose client has died must not go on for ever on a shared cluster.
 _ABANDONED_S = 60
@@ -84,13 +87,18 @@ class IngestActor:
 
     def start(self, assignment: Assignment, key: StreamKey | None) -> None:
         self._greeting = None
-        self._begin(functools.partial(self._fill, get_client(), assignment, key), assignment.store)
+        publish = functools.partial(get_worker().log_event, TOPIC)
+        job = functools.partial(self._fill, get_client(), publish, assignment, key)
+        self._begin(job, assignment.store)
 
-    def poll(self, patience_s: float) -> Report:
-        """Answer when the job ends, or after `patience_s`."""
+    async def poll(self, patience_s: float) -> Report:
+        """Answer when the job ends, or after `patience_s`.
+
+        A coroutine, since a worker has one thread for the plain methods of all its actors.
+        """
         self._last_poll = time.monotonic()
         if self._thread is not None:
-            self._thread.join(patience_s)
+            await asyncio.to_thread(self._thread.join, patience_s)
         # Read first: everything below is final once the thread has ended.
         has_ended = self._thread is None or not self._thread.is_alive()
         ingest = self._ingest
@@ -109,11 +117,11 @@ class IngestActor:
             error=self._error,
         )
 
-    def stop(self, patience_s: float) -> Report:
+    async def stop(self, patience_s: float) -> Report:
         self._is_stopping = True
-        report = self.poll(patience_s)
+        report = await self.poll(patience_s)
         if self._feed is not None and report.has_ended:
-            self._feed.close()
+            await asyncio.to_thread(self._feed.close)
         return report
 
     def _should_stop(self) -> bool:
@@ -128,16 +136,15 @@ class IngestActor:
         self._feed = open_feed(config, key, self._patience)
         return self._feed
 
-    def _fill(self, client: Client, assignment: Assignment, key: StreamKey | None) -> None:
-        if not assignment.staging.is_dir():
-            raise RunStoppedError(
-                f"The workers cannot see {assignment.store}: put it on a shared disk."
-            )
+    def _fill(
+        self, client: Client, publish: Publish, assignment: Assignment, key: StreamKey | None
+    ) -> None:
+        check_visible(assignment.staging, assignment.store)
         config = assignment.config
         land: LandAll = functools.partial(land_recording, config.source)
         if key is not None:
             land = functools.partial(land_feed, config, self._feed or self._open_feed(config, key))
-        self._ingest = Ingest(client, assignment, self._mailbox)
+        self._ingest = Ingest(client, assignment, self._mailbox, publish)
         try:
             self._error = self._ingest.run(land, self._should_stop)
         except InputError as error:  # too late to be a refusal
@@ -156,7 +163,8 @@ class IngestActor:
         except CalledOffError:
             return
         except IntershotError as error:
-            kind = InputError if isinstance(error, InputError) else RunStoppedError
+            kinds = (InputError, PeerLostError)  # others may not survive pickling
+            kind = next((kind for kind in kinds if isinstance(error, kind)), RunStoppedError)
             self._error = kind(describe(error))
         except Exception as error:
             if store is not None and isinstance(error, OSError) and error.errno:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from intershot.kernels.arrays import Indices
-from intershot.pipelines.config import PairLists, SourceConfig, suggest
+from intershot.pipelines.config import PairLists, SourceConfig
 from intershot.pipelines.ecei.grid import grid_cell, rectangle
 from intershot.pipelines.errors import InputError
+from intershot.pipelines.setting_types import suggest
 
 _MAX_PAIRS = 5_000_000
 

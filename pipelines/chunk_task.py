@@ -2,20 +2,20 @@
 
 import functools
 import threading
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from intershot.pipelines.analysis import plan_analysis
-from intershot.pipelines.chunk_analysis import ChunkAnalyser
+from intershot.pipelines.chunk_analysis import ChunkAnalyser, ChunkResults
+from intershot.pipelines.pulse import Column
 from intershot.pipelines.store.block_writer import BlockWriter
 from intershot.pipelines.store.reading import Store
-
-Receipt: TypeAlias = dict[str, NDArray[Any]]
-"""The chunk's rows of the small arrays: a few values for each channel."""
+from intershot.pipelines.visibility import check_visible
 
 _OPENING = threading.Lock()
 
@@ -27,21 +27,53 @@ class RawChunk:
     index: int
     n_samples: int
     checksum: int
+    arrived: float = field(default_factory=time.monotonic)
+    landed: float = field(default_factory=time.monotonic)
+    """Both by the actor's clock."""
+
+
+@dataclass(frozen=True)
+class Receipt:
+    rows: dict[str, NDArray[Any]]
+    """Of the small arrays: a few values for each channel."""
+    stage_seconds: dict[str, float]
+    n_bytes: int
+    column: Column
 
 
 def analyse_chunk(store: Path, staging: Path, chunk: RawChunk) -> Receipt:
     """Return once every shard is durable."""
+    check_visible(staging, store)
+    watch = _Stopwatch()
     with _OPENING:
         shot = _open_shot(store, staging)
         shot.reach(chunk.index)
     samples = shot.store.read_signal(chunk.index, chunk.n_samples, chunk.checksum)
+    watch.lap("read")
     results = shot.analyser.analyse(samples)
+    column = shot.column(chunk, results)
+    watch.lap("stft")
+    n_bytes = results.auto_power.nbytes
     for group, statistics in enumerate(results.pair_groups):
+        watch.lap("pairs")
         while statistics:  # let go of each array as soon as it is written
             name, values = statistics.popitem()
             shot.writers[name].write((chunk.index, group), values[np.newaxis])
+            n_bytes += values.nbytes
+        watch.lap("write")
     shot.writers["auto_power"].write((chunk.index,), results.auto_power[np.newaxis])
-    return results.per_channel
+    watch.lap("write")
+    return Receipt(results.per_channel, watch.seconds, n_bytes, column)
+
+
+class _Stopwatch:
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = {}
+        self._last = time.monotonic()
+
+    def lap(self, stage: str) -> None:
+        before, self._last = self._last, time.monotonic()
+        self.seconds[stage] = self.seconds.get(stage, 0.0) + self._last - before
 
 
 class _Shot:
@@ -52,7 +84,8 @@ class _Shot:
         analysis = plan_analysis(
             store.config, store.header(), store.read("stft_window"), store.power_scale
         )
-        self._staging = staging
+        self._analysis, self._staging = analysis, staging
+        self._t_start = store.read("t_start")
         self._names = [*(statistic.name for statistic in analysis.statistics), "auto_power"]
         self.writers = self._open_writers()
         first = self.writers[self._names[0]]
@@ -63,6 +96,18 @@ class _Shot:
         if index >= self.store.n_chunks:
             self.store = Store(self.store.path)
             self.writers = self._open_writers()
+            self._t_start = self.store.read("t_start")
+
+    def column(self, chunk: RawChunk, results: ChunkResults) -> Column:
+        rate, extent = self._analysis.header.sample_rate, self._analysis.extent
+        return Column.of(
+            results.auto_power,
+            results.per_channel["channel_flags"] != 0,
+            float(self._t_start[chunk.index]),
+            chunk.n_samples / rate,
+            extent.frequencies.start * rate / extent.nfft,
+            rate / extent.nfft,
+        )
 
     def _open_writers(self) -> dict[str, BlockWriter]:
         path, staging = self.store.path, self._staging
@@ -70,4 +115,4 @@ class _Shot:
 
 
 # The staging folder is new for every run, so a store that was overwritten is read afresh.
-_open_shot = functools.lru_cache(maxsize=4)(_Shot)
+_open_shot = functools.lru_cache(maxsize=16)(_Shot)

@@ -1,114 +1,37 @@
 """The configuration: one typed model, shared by the command line and Python."""
 
-import difflib
 import math
-import os
-import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
     Field,
     field_validator,
     model_validator,
 )
 
 from intershot.kernels.statistics import statistic_names
+from intershot.pipelines.cluster_config import ClusterConfig
 from intershot.pipelines.errors import InputError
+from intershot.pipelines.setting_types import (
+    ANY_CASE,
+    Count,
+    EngineText,
+    Integer,
+    Interval,
+    Names,
+    Number,
+    PathText,
+    Ports,
+    Seconds,
+    Section,
+    SomeNames,
+    lower,
+    suggest,
+)
 from intershot.pipelines.timeline import MAX_CHUNKS
 
 MAX_STREAMS = 32
-
-
-def suggest(word: str, known: list[str]) -> str:
-    """A sentence to append to an error about `word`, or nothing if no known word is near."""
-    by_folded = {name.casefold(): name for name in known}
-    nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1)
-    return f" Did you mean '{by_folded[nearest[0]]}'?" if nearest else ""
-
-
-def expand_path(path: str | os.PathLike[str]) -> str:
-    """Expand `~` and `$NAME`. An unset name is an error, or a store could land anywhere."""
-    expanded = os.path.expandvars(os.path.expanduser(path))  # noqa: PTH111  (Path spoils a URL)
-    unset = re.search(r"\$\{?[A-Za-z_]\w*\}?", expanded)
-    if unset and not os.path.lexists(expanded):
-        raise InputError(f"{unset[0]} in the path {path} is not set.")
-    return expanded
-
-
-def _as_names(value: Any) -> Any:
-    """Take `a,b`, `[a,b]` and bare numbers too: a shell strips the quotes from a TOML list."""
-    if isinstance(value, str):
-        return [name.strip() for name in value.strip("[]").split(",") if name.strip()]
-    if isinstance(value, int):
-        value = [value]
-    if isinstance(value, list | tuple):
-        return [str(name) if type(name) is int else name for name in value]
-    return value
-
-
-def _as_path_text(value: Any) -> Any:
-    return expand_path(value) if isinstance(value, str | Path) else value
-
-
-def _lower(value: Any) -> Any:
-    return value.lower() if isinstance(value, str) else value
-
-
-def _not_boolean(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("it should be a number")
-    return value
-
-
-def _as_two(value: Any) -> Any:
-    if not isinstance(value, list | tuple) or len(value) != 2:
-        raise ValueError("it should be two numbers: [start, end]")
-    return value
-
-
-def _as_ports(value: Any) -> Any:
-    match = re.fullmatch(r"(\d+)(?:[-:](\d+))?", str(value))
-    ports = (match[1], match[2] or match[1]) if match else value
-    if not isinstance(ports, list | tuple) or len(ports) != 2:
-        raise ValueError("it should be FIRST-LAST, such as 27001-27008")
-    return ports
-
-
-def _in_order(ports: tuple[int, int]) -> tuple[int, int]:
-    if ports[0] > ports[1]:
-        raise ValueError("the first port should not be above the last")
-    return ports
-
-
-def _as_engine_text(value: Any) -> Any:
-    return str(value).lower() if isinstance(value, int | float) else value
-
-
-def _ascending(interval: tuple[float, float]) -> tuple[float, float]:
-    if not interval[0] < interval[1]:
-        raise ValueError("the start should be below the end")
-    return interval
-
-
-Integer = Annotated[int, BeforeValidator(_not_boolean)]
-Number = Annotated[float, BeforeValidator(_not_boolean), Field(allow_inf_nan=False)]
-Interval = Annotated[tuple[Number, Number], BeforeValidator(_as_two), AfterValidator(_ascending)]
-Names = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
-SomeNames = Annotated[Names, Field(min_length=1)]
-PathText = Annotated[str, BeforeValidator(_as_path_text), Field(min_length=1)]
-Port = Annotated[Integer, Field(ge=1, lt=2**16 - 1)]
-Ports = Annotated[tuple[Port, Port], BeforeValidator(_as_ports), AfterValidator(_in_order)]
-EngineText = Annotated[str, BeforeValidator(_as_engine_text)]
-_ANY_CASE = BeforeValidator(_lower)
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
 
 class SourceConfig(Section):
@@ -127,8 +50,8 @@ class SourceConfig(Section):
 class StftConfig(Section):
     nfft: Integer = Field(512, ge=2)
     overlap: Number = Field(0.5, ge=0, lt=1)
-    window: Annotated[str | tuple[str | float, ...], _ANY_CASE] = "hann"
-    detrend: Annotated[Literal["constant", "linear", "none"], _ANY_CASE] = "constant"
+    window: Annotated[str | tuple[str | float, ...], ANY_CASE] = "hann"
+    detrend: Annotated[Literal["constant", "linear", "none"], ANY_CASE] = "constant"
 
     @property
     def hop(self) -> int:
@@ -147,7 +70,7 @@ class AnalysisConfig(Section):
     pairs: Literal["all", "neighbours"] | PairLists = "all"
     frequency_range: Interval | None = None
     max_lag: Annotated[Number, Field(ge=0)] | None = None
-    backend: Annotated[Literal["cpu"], _ANY_CASE] = "cpu"
+    backend: Annotated[Literal["cpu"], ANY_CASE] = "cpu"
     enabled: bool = True
 
     @field_validator("statistics")
@@ -169,8 +92,8 @@ class AnalysisConfig(Section):
         """Choose the union's member here, so that a mistake gets one message and not two."""
         if isinstance(value, dict | PairLists):
             return PairLists.model_validate(value)
-        if _lower(value) in ("all", "neighbours", "neighbors"):
-            return "all" if _lower(value) == "all" else "neighbours"
+        if lower(value) in ("all", "neighbours", "neighbors"):
+            return "all" if lower(value) == "all" else "neighbours"
         raise ValueError('it should be "all", "neighbours" or {ref = [...], cmp = [...]}')
 
 
@@ -179,7 +102,7 @@ class StoreConfig(Section):
 
 
 class StreamConfig(Section):
-    timeout: Number = Field(600.0, gt=0, le=10**7)
+    timeout: Seconds = 600.0
     stall_timeout: Number = Field(10.0, ge=1, le=10**4)
     streams: Integer = Field(1, ge=1, le=MAX_STREAMS)
     data_ports: Ports | None = None
@@ -195,20 +118,11 @@ class StreamConfig(Section):
         return self
 
 
-class ClusterConfig(Section):
-    kind: Annotated[Literal["local"], _ANY_CASE] = "local"
-    workers: Annotated[Integer, Field(ge=1)] | None = None
-    dashboard_address: str | None = None
-    retries: Integer = Field(2, ge=0)
-    timeout: Number = Field(600.0, gt=0, le=10**7)
-
-    @field_validator("dashboard_address")
-    @classmethod
-    def _host_and_port(cls, address: str | None) -> str | None:
-        match = re.fullmatch(r"[\w.-]+:(\d+)", address or "")
-        if address is not None and not (match and int(match[1]) < 2**16):
-            raise ValueError("it should be HOST:PORT, such as 127.0.0.1:8787")
-        return address
+class WatchConfig(Section):
+    pattern: Annotated[str, Field(min_length=1)] = "*"
+    settle_time: Seconds = 2.0
+    parallel_shots: Annotated[Count, Field(le=64)] = 4
+    idle_timeout: Seconds | None = None
 
 
 class Config(Section):
@@ -219,6 +133,7 @@ class Config(Section):
     analysis: AnalysisConfig = AnalysisConfig()
     store: StoreConfig = StoreConfig()
     stream: StreamConfig = StreamConfig()
+    watch: WatchConfig = WatchConfig()
     cluster: ClusterConfig = ClusterConfig()
 
     @model_validator(mode="after")
@@ -245,8 +160,8 @@ def with_absolute_input(config: Config) -> Config:
 
 def stored_settings(config: Config) -> dict[str, Any]:
     """Where and how a run took place changes no number, and is where credentials would be."""
-    left_out: Any = {"store": True, "stream": True, "cluster": True, "analysis": {"enabled"}}
-    return config.model_dump(mode="json", exclude=left_out)
+    left_out: Any = {"analysis": {"enabled"}}
+    return config.model_dump(mode="json", include={"source", "stft", "analysis"}, exclude=left_out)
 
 
 def defining_settings(config: Config) -> dict[str, Any]:

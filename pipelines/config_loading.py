@@ -12,25 +12,35 @@ import numpy as np
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from intershot.pipelines.config import Config, Section, expand_path, suggest
+from intershot.pipelines.config import Config
 from intershot.pipelines.errors import InputError
+from intershot.pipelines.setting_types import Section, expand_path, suggest
 
 ConfigLike = Mapping[str, Any] | str | os.PathLike[str] | None
 
 _MAX_FILE_BYTES = 2**20
+_PATH_KEYS = ("path", "secret_file", "scheduler_file", "scratch", "log_directory")
 
 
 def load_config(base: ConfigLike, *overrides: Mapping[str, Any]) -> Config:
+    return validate_settings(merge_settings(base, *overrides))
+
+
+def merge_settings(base: ConfigLike, *overrides: Mapping[str, Any]) -> dict[str, Any]:
     """`base` with `overrides` on top. Keys are nested or dotted, as in `stft.nfft`."""
     if isinstance(base, str | os.PathLike):
-        base = _read_file(Path(expand_path(base)))
+        base = _with_paths_anchored(Path(expand_path(base)))
     merged: dict[str, Any] = {}
     for layer in (base or {}, *overrides):
         if not isinstance(layer, Mapping):
             raise InputError(f"Settings must be a mapping of keys to values, not {layer!r}.")
         _merge(merged, layer)
+    return merged
+
+
+def validate_settings(settings: Mapping[str, Any]) -> Config:
     try:
-        return Config.model_validate(merged)
+        return Config.model_validate(settings)
     except ValidationError as error:
         problems = {problem["loc"][:3]: problem for problem in error.errors()}
         raise InputError(" ".join(map(_explain, problems.values()))) from None
@@ -47,7 +57,21 @@ def parse_assignment(text: str) -> tuple[str, Any]:
         return key, value
 
 
-def _read_file(path: Path) -> dict[str, Any]:
+def format_assignments(config: Config) -> Iterator[str]:
+    """What `parse_assignment` reads, for each setting that was given."""
+    for section, values in config.model_dump(mode="json", exclude_unset=True).items():
+        for key, value in values.items():
+            if value is not None:
+                yield f"{section}.{key}={_as_toml(value)}"
+
+
+def _as_toml(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_as_toml(k)} = {_as_toml(v)}" for k, v in value.items()) + "}"
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")
+
+
+def read_settings(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
             content = file.read(_MAX_FILE_BYTES + 1)
@@ -56,15 +80,21 @@ def _read_file(path: Path) -> dict[str, Any]:
     if len(content) > _MAX_FILE_BYTES:
         raise InputError(f"{path} is over 1 MiB, too large to be a configuration file.")
     try:
-        settings = tomllib.loads(content.decode("utf-8-sig"))
+        return tomllib.loads(content.decode("utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"The configuration {path} is not valid TOML in UTF-8: {error}.") from None
+
+
+def _with_paths_anchored(path: Path) -> dict[str, Any]:
+    settings = read_settings(path)
     for section in settings.values():
-        for key in ("path", "secret_file"):
+        for key in _PATH_KEYS:
             if isinstance(section, dict) and isinstance(section.get(key), str):
                 location = expand_path(section[key])
                 if location and "://" not in location:
                     section[key] = str(path.parent / location)
+        if isinstance(section, dict) and str(section.get("site")).endswith(".toml"):
+            section["site"] = str(path.parent / expand_path(section["site"]))
     return settings
 
 

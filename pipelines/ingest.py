@@ -10,7 +10,7 @@ from concurrent import futures
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from distributed import Client, Future
 
@@ -19,17 +19,22 @@ from intershot.pipelines.config import Config
 from intershot.pipelines.errors import IntershotError, describe
 from intershot.pipelines.landing import LandAll, Landing
 from intershot.pipelines.observer import Listener, Progress
+from intershot.pipelines.pulse import Meter, Pulse
 from intershot.pipelines.status import ChunkStatus
 from intershot.pipelines.store.durable import is_out_of_space
 from intershot.pipelines.store.ledger import Ledger
 from intershot.pipelines.store.reading import Store
+from intershot.pipelines.visibility import UnseenError
 
 _TICK_S = 0.05
 _COMMIT_INTERVAL_S = 0.1
 _CENSUS_INTERVAL_S = 1.0
+_PULSE_INTERVAL_S = 0.25
 _LANDING_EXIT_S = 5
 # One task running on every thread and one ready behind it.
-_TASKS_PER_THREAD = 2
+TASKS_PER_THREAD = 2
+
+Publish: TypeAlias = Callable[[dict[str, Any]], None]
 
 
 @dataclass(frozen=True)
@@ -60,8 +65,11 @@ class Ingest:
     and only chunk numbers are in memory.
     """
 
-    def __init__(self, client: Client, assignment: Assignment, listener: Listener) -> None:
+    def __init__(
+        self, client: Client, assignment: Assignment, listener: Listener, publish: Publish
+    ) -> None:
         self._client, self._assignment, self._listener = client, assignment, listener
+        self._publish, self._meter = publish, Meter()
         self._ledger = Ledger(Store(assignment.store), assignment.staging)
         self._waiting: list[int] = []
         self._raw: dict[int, RawChunk] = {}
@@ -74,7 +82,7 @@ class Ingest:
         self._source_is_open = True
         self._cause: IntershotError | None = None
         self._workers: dict[str, int] = {}
-        self._n_handled = 0
+        self._n_handled = self._n_lost_published = 0
 
     @property
     def progress(self) -> Progress:
@@ -118,17 +126,21 @@ class Ingest:
                 future.release()
             self._ledger.take_commit()()
             landing.join(_LANDING_EXIT_S)
+            self._pulse(has_ended=True)
         return self._cause
 
     def _loop(self, committer: futures.Executor, should_stop: Callable[[], bool]) -> None:
         commit = committer.submit(lambda: None)
-        next_commit = next_census = 0.0
+        next_commit = next_census = next_pulse = 0.0
         while (self._source_is_open or self._waiting or self._in_flight) and not should_stop():
             now = time.monotonic()
             if now >= next_census:
                 self._count_workers()
                 next_census = now + _CENSUS_INTERVAL_S
             self._submit_waiting()
+            if now >= next_pulse:
+                self._pulse(has_ended=False)
+                next_pulse = now + _PULSE_INTERVAL_S
             if commit.done() and now >= next_commit:
                 commit.result()
                 if self._ledger.has_changes:
@@ -145,7 +157,15 @@ class Ingest:
         analyse = self._events.put if config.analysis.enabled else lambda _: None
         try:
             cause = land(
-                Landing(config, self._ledger, staging, self._listener, analyse, self.ending.is_set)
+                Landing(
+                    config,
+                    self._ledger,
+                    staging,
+                    self._listener,
+                    analyse,
+                    self.ending.is_set,
+                    self._meter,
+                )
             )
         except Exception as error:  # noqa: BLE001  (the loop raises it again)
             self._events.put(error)
@@ -165,11 +185,12 @@ class Ingest:
                 raise event
 
     def _submit_waiting(self) -> None:
-        limit = _TASKS_PER_THREAD * max(1, sum(self._workers.values()))
+        limit = TASKS_PER_THREAD * max(1, sum(self._workers.values()))
         store, staging = self._assignment.store, self._assignment.staging
         while self._waiting and len(self._in_flight) < limit:
             index = heapq.heappop(self._waiting)
-            key = (f"analyse_chunk-{staging.name}", index, self._n_failures[index])
+            # Dask's name for a task stops at the first word with a digit.
+            key = (f"analyse_chunk-0{staging.name}-{store.name}", index, self._n_failures[index])
             future = self._client.submit(
                 analyse_chunk, store, staging, self._raw[index], key=key, priority=-index
             )
@@ -188,10 +209,18 @@ class Ingest:
     def _collect(self, index: int, outcome: Receipt | Exception) -> None:
         self._in_flight.pop(index).release()
         if not isinstance(outcome, Exception):
-            del self._raw[index]
-            self._ledger.record(index, ChunkStatus.DONE, outcome)
-        elif is_out_of_space(outcome) or not self._assignment.staging.is_dir():
-            raise outcome  # every other chunk would fail alike
+            raw, seconds = self._raw.pop(index), outcome.stage_seconds
+            seconds["wait"] = max(0.0, time.monotonic() - raw.landed - sum(seconds.values()))
+            self._ledger.record(index, ChunkStatus.DONE, outcome.rows)
+            self._ledger.after_commit(
+                lambda: self._meter.done(raw.arrived, seconds, outcome.n_bytes, outcome.column)
+            )
+        elif (
+            isinstance(outcome, UnseenError)
+            or is_out_of_space(outcome)
+            or not self._assignment.staging.is_dir()
+        ):
+            raise outcome  # other chunks would fail alike
         else:
             self._retry(index, outcome)
 
@@ -205,6 +234,20 @@ class Ingest:
             del self._raw[index]
             self._ledger.record(index, ChunkStatus.FAILED)
         self._listener.warn(message)
+
+    def _pulse(self, *, has_ended: bool) -> None:
+        progress = self.progress
+        self._meter.lost(progress.n_lost - self._n_lost_published)
+        self._n_lost_published = progress.n_lost
+        chunks = {
+            "received": self._ledger.n_received,
+            "waiting": 0 if has_ended else len(self._waiting),
+            "in_flight": 0 if has_ended else len(self._in_flight),
+            "done": progress.n_done,
+            "lost": progress.n_lost,
+        }
+        store, news = str(self._assignment.store), self._meter.take()
+        self._publish(Pulse(store, progress.n_chunks, chunks, has_ended, news).encode())
 
     def _count_workers(self) -> None:
         workers = self._client.nthreads(callback_timeout=self._assignment.config.cluster.timeout)

@@ -1,5 +1,6 @@
 """Bring raw chunks into the store, where nothing can lose them."""
 
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeAlias
@@ -12,12 +13,14 @@ from intershot.pipelines.chunk_task import RawChunk
 from intershot.pipelines.config import Config, SourceConfig
 from intershot.pipelines.errors import IntershotError
 from intershot.pipelines.observer import Listener
+from intershot.pipelines.pulse import Meter
 from intershot.pipelines.source import Chunk, Gap
 from intershot.pipelines.sources import open_source
 from intershot.pipelines.status import ChunkStatus
 from intershot.pipelines.store.block_writer import BlockWriter, checksum
 from intershot.pipelines.store.identity import check_unchanged
 from intershot.pipelines.store.ledger import Ledger
+from intershot.pipelines.visibility import check_visible
 
 
 class Landing:
@@ -31,9 +34,10 @@ class Landing:
         listener: Listener,
         analyse: Callable[[RawChunk], None],
         is_ending: Callable[[], bool],
+        meter: Meter,
     ) -> None:
         self.ledger, self.staging, self.listener = ledger, staging, listener
-        self.analyse, self.is_ending = analyse, is_ending
+        self.analyse, self.is_ending, self._meter = analyse, is_ending, meter
         store, stft = ledger.store, config.stft
         window, rate = store.read("stft_window"), store.attributes["sample_rate"]
         self._segmenting = Segmenting(window, stft.hop, stft.detrend, rate)
@@ -56,8 +60,10 @@ class Landing:
 
     def land(self, chunk: Chunk, known_checksum: int, *, skip: bool = False) -> RawChunk | None:
         """None for a chunk that is not to be analysed."""
+        arrived = time.monotonic()
         self._writer.write((chunk.index,), chunk.samples[np.newaxis])
-        raw = RawChunk(chunk.index, chunk.samples.shape[1], known_checksum)
+        self._meter.received(chunk.samples.nbytes, arrived)
+        raw = RawChunk(chunk.index, chunk.samples.shape[1], known_checksum, arrived)
         n_segments = self._segmenting.n_segments(raw.n_samples)
         status = ChunkStatus.TOO_SHORT if n_segments < MIN_SEGMENTS else ChunkStatus.RECEIVED
         rows = {"signal_crc32c": raw.checksum, "n_segments": n_segments}
@@ -77,6 +83,7 @@ def land_recording(config: SourceConfig, landing: Landing) -> None:
     indices = [index for index, status in enumerate(ledger.statuses) if not status.has_signal]
     if not indices:
         return
+    check_visible(Path(str(config.path)))
     with open_source(config) as source:
         check_unchanged(ledger.store, source)
         for item in source.chunks(indices):

@@ -1,6 +1,6 @@
 """A run whose input is a stream. The cluster starts first, and its actor waits for the sender."""
 
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
 
 from intershot.pipelines import feeds
@@ -12,7 +12,7 @@ from intershot.pipelines.live.feed import Greeting
 from intershot.pipelines.live.patience import Patience
 from intershot.pipelines.live.record import recorded_stream
 from intershot.pipelines.live.stream_plan import adopt_settings, plan_stream
-from intershot.pipelines.observer import Observer
+from intershot.pipelines.observer import Listener, Observer
 from intershot.pipelines.preparation import (
     check_replaceable,
     create_if_absent,
@@ -25,31 +25,40 @@ from intershot.pipelines.store.durable import check_writable, refusing_unwritabl
 from intershot.pipelines.store.identity import REMEDY, check_same_settings
 from intershot.pipelines.store.reading import Store, is_store
 from intershot.pipelines.store.space import nearest_existing
-from intershot.pipelines.streaming.security import load_key
+from intershot.pipelines.streaming.security import StreamKey, load_key
 from intershot.pipelines.summary import Summary, conclude, summarise
-from intershot.pipelines.supervisor import Connect, Supervisor
+from intershot.pipelines.supervisor import Supervise
 from intershot.pipelines.timeline import MAX_CHUNKS
 
 
-def run_stream(
-    config: Config, path: Path, connect: Connect, observer: Observer, *, overwrite: bool
-) -> Summary:
+def check_stream(config: Config, listener: Listener) -> StreamKey:
     key = load_key(config.stream)
-    feeds.open_feed(config, key, Patience(config.stream.timeout, observer)).close()
+    feeds.open_feed(config, key, Patience(config.stream.timeout, listener)).close()
     make_window(config.stft)
+    return key
+
+
+def open_output(
+    config: Config, path: Path, stack: ExitStack, observer: Observer, *, overwrite: bool
+) -> tuple[Config, Claim | None]:
+    """Claim the store if there is one, and adopt its stream's settings if it is to resume."""
+    with refusing_unwritable(path):
+        inspect_destination(path, Path(str(config.source.path)).resolve())
+        check_writable(nearest_existing(path))
+        if not is_store(path):
+            return config, None
+        Store(path)  # refuses a newer format
+        claim = stack.enter_context(claim_store(path, observer.say))
+        return config if overwrite else _resume(config, path, claim, observer), claim
+
+
+def receive_shot(
+    config: Config, path: Path, supervise: Supervise, observer: Observer, *, overwrite: bool
+) -> Summary:
     with ExitStack() as stack:
-        claim = None
-        with refusing_unwritable(path):
-            inspect_destination(path, Path(str(config.source.path)).resolve())
-            check_writable(nearest_existing(path))
-            if is_store(path):
-                Store(path)  # refuses a newer format
-                claim = stack.enter_context(claim_store(path, observer.say))
-                if not overwrite:
-                    config = _resume(config, path, claim, observer)
+        config, claim = open_output(config, path, stack, observer, overwrite=overwrite)
         was_complete = claim is not None and not overwrite and summarise(path).complete
-        client = stack.enter_context(connect(1 if was_complete else MAX_CHUNKS))
-        supervisor = stack.enter_context(closing(Supervisor(client, observer, key)))
+        supervisor = stack.enter_context(supervise(1 if was_complete else MAX_CHUNKS))
         if claim is None or overwrite:
             greeting = supervisor.greet(config)
             config = adopt_settings(config, greeting.announcement)

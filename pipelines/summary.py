@@ -42,6 +42,8 @@ class Summary:
     """The process that is writing to the store, if any."""
     length_known: bool = True
     """False for a stream whose end has not arrived: there may be more chunks."""
+    job: str | None = None
+    """The id, state and log of the batch job that was last submitted for it. Set by `status`."""
 
     @property
     def n_chunks(self) -> int:
@@ -66,6 +68,7 @@ class Summary:
             ("Signal", f"{self.n_channels} channels at {self.sample_rate:g} Hz, {times}"),
             ("Results", f"auto_power{pairs if self.statistics else ''}"),
             ("State", f"running ({self.writer})" if self.writer else state),
+            *([("Job", self.job)] if self.job else []),
             ("Chunks", f"{self.n_chunks}{so_far}: {', '.join(counts).replace('_', ' ')}"),
             *((f"  {name}", str(ChunkSet.of(found))) for name, found in self._unfinished().items()),
             ("Flags", "" if self.flagged_channels else "none"),

@@ -1,6 +1,7 @@
 """The client's side of a run: keep one ingest actor alive until it has finished."""
 
 import secrets
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager
@@ -14,12 +15,14 @@ from intershot.pipelines.config import Config
 from intershot.pipelines.errors import RunStoppedError, describe
 from intershot.pipelines.ingest import Assignment
 from intershot.pipelines.live.feed import Greeting
+from intershot.pipelines.live.patience import CalledOffError
 from intershot.pipelines.observer import Observer
 from intershot.pipelines.store.claim import Claim
 from intershot.pipelines.streaming.security import StreamKey
 
 Connect = Callable[[int], AbstractContextManager[Client]]
 """Gives a client, for a run with at most this many chunks to do."""
+Supervise = Callable[[int], AbstractContextManager["Supervisor"]]
 
 _POLL_S = 0.2
 _ANSWER_TIMEOUT_S = 60
@@ -36,17 +39,27 @@ class _ActorLostError(Exception):
 class Supervisor:
     """`key` is given for a stream. Close it, so that the actor stops."""
 
-    def __init__(self, client: Client, observer: Observer, key: StreamKey | None = None) -> None:
+    def __init__(
+        self,
+        client: Client,
+        observer: Observer,
+        key: StreamKey | None = None,
+        ending: threading.Event | None = None,
+    ) -> None:
         self._client, self._observer, self._key = client, observer, key
+        self._ending = ending or threading.Event()
+        self._greeting: Greeting | None = None
         self._handle: _ActorHandle | None = None
 
     def greet(self, config: Config) -> Greeting:
-        """Wait for a stream's sender to announce its shot."""
-        report = self._see_through(config, "greet", lambda: config)
-        if report.error:
-            raise report.error
-        assert report.greeting is not None
-        return report.greeting
+        """Wait for a stream's sender to announce its shot, unless it already has."""
+        if self._greeting is None:
+            report = self._see_through(config, "greet", lambda: config)
+            if report.error:
+                raise report.error
+            assert report.greeting is not None
+            self._greeting = report.greeting
+        return self._greeting
 
     def fill(self, config: Config, store: Path, claim: Claim) -> None:
         """Return when every chunk has had its chance."""
@@ -69,7 +82,9 @@ class Supervisor:
         while True:
             if self._client.status != "running":
                 raise RunStoppedError(f"The Dask client is {self._client.status}.")
-            self._handle = self._handle or _ActorHandle(self._client, config.cluster.timeout)
+            self._handle = self._handle or _ActorHandle(
+                self._client, config.cluster.timeout, self._ending
+            )
             try:
                 with self._client.as_current():
                     for report in self._handle.reports(job, make_argument(), self._key):
@@ -106,9 +121,9 @@ class Supervisor:
 class _ActorHandle:
     """Calls to one actor, each bounded in time and ended early if its worker goes."""
 
-    def __init__(self, client: Client, timeout: float) -> None:
-        self._client, self._timeout = client, timeout
-        key = f"ingest_actor-{secrets.token_hex(6)}"
+    def __init__(self, client: Client, timeout: float, ending: threading.Event) -> None:
+        self._client, self._timeout, self._ending = client, timeout, ending
+        key = f"ingest_actor-0{secrets.token_hex(6)}"  # Dask's name for it stops at a digit
         self._future = client.submit(IngestActor, actor=True, key=key, priority=1)
         self._actor: Any = None
 
@@ -133,6 +148,8 @@ class _ActorHandle:
             yield report
             if report.has_ended:
                 return
+            if self._ending.is_set():
+                raise CalledOffError
             n_idle_polls = n_idle_polls + 1 if report.n_events == n_events else 0
             n_events = report.n_events
             if n_idle_polls * _POLL_S > timeout:

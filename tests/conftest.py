@@ -8,8 +8,6 @@ import xarray as xr
 from hypothesis import settings
 
 import intershot
-from intershot import cluster
-from intershot.pipelines.config import ClusterConfig
 
 pytest.register_assert_rewrite("processes", "reference", "streams")
 
@@ -20,7 +18,9 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def client():
     """Two real worker processes on loopback, shared by the tests that do not harm them."""
-    with cluster.connect(ClusterConfig(workers=2, dashboard_address="127.0.0.1:0"), 2) as client:
+    from processes import local_cluster  # after its assertions are registered for rewriting
+
+    with local_cluster(2) as client:
         yield client
 
 

@@ -1,8 +1,11 @@
 """Run `submit-workflow` as a user does, and wait on conditions."""
 
 import contextlib
+import os
+import re
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -11,7 +14,16 @@ import psutil
 import pytest
 import xarray as xr
 
+from intershot import cluster
+from intershot._progress import LineDisplay
+from intershot.pipelines.cluster_config import ClusterConfig
+
 COMMAND = str(Path(sys.executable).with_name("submit-workflow"))
+
+
+def local_cluster(n_workers):
+    config = ClusterConfig(workers=n_workers, dashboard_address="127.0.0.1:0")
+    return cluster.connect(config, cluster.Need(1, Path(tempfile.gettempdir())), LineDisplay())
 
 
 def submit(*arguments, prefix=(), **options):
@@ -89,3 +101,27 @@ def assert_refused(result, *phrases):
     assert "Dashboard" not in result.stderr, "a cluster was started"
     for phrase in phrases:
         assert phrase in result.stderr
+
+
+class Transcript:
+    """What a background command has printed so far, on either stream."""
+
+    def __init__(self, process):
+        self._process, self.text = process, ""
+        for pipe in (process.stdout, process.stderr):
+            os.set_blocking(pipe.fileno(), False)
+
+    def read(self):
+        for pipe in (self._process.stdout, self._process.stderr):
+            self.text += (pipe.buffer.read() or b"").decode(errors="replace")
+        return self.text
+
+    def wait_for(self, pattern, timeout=120):
+        deadline = time.monotonic() + timeout
+        while True:
+            has_ended = self._process.poll() is not None
+            if found := re.search(pattern, self.read()):
+                return found
+            assert not has_ended, self.text
+            assert time.monotonic() < deadline, self.text
+            time.sleep(0.02)

@@ -68,7 +68,7 @@ def test_values_as_people_type_them(assignment, expected):
         ("stft.overlap=50", "stft.overlap = 50: it should be less than 1"),
         ("stft.overlap=nan", "stft.overlap"),
         ("cluster.workers=true", "it should be a number"),
-        ("cluster.dashboard_address=:8787", "HOST:PORT"),
+        ("cluster.dashboard_address=8787x", "HOST:PORT"),
         ("source.time_range=[2, 1]", "the start should be below the end"),
         ("source.time_range=1", "[start, end]"),
         ("source.channels=[]", "source.channels is empty"),

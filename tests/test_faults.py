@@ -13,14 +13,13 @@ import xarray as xr
 
 import intershot
 from inputs import ecei_counts, load_store, snapshot, write_bp
-from intershot import cluster
-from intershot.pipelines.config import ClusterConfig
 from processes import (
     assert_refused,
     done_chunks,
     fill,
     is_alive,
     kill,
+    local_cluster,
     submit,
     submitted,
     wait_for_progress,
@@ -76,10 +75,6 @@ def assert_resumes(shot, store, undisturbed):
     assert not list(store.rglob(".*")), "a claim or a draft was left in the store"
 
 
-def own_cluster():
-    return cluster.connect(ClusterConfig(workers=2, dashboard_address="127.0.0.1:0"), 2)
-
-
 def worker_process(client, *, with_actor):
     found = client.run(lambda dask_worker: (os.getpid(), bool(dask_worker.state.actors)))
     (pid,) = (pid for pid, has_actor in found.values() if has_actor == with_actor)
@@ -90,7 +85,7 @@ def worker_process(client, *, with_actor):
     ("with_actor", "message"), [(False, "is gone"), (True, "The ingest actor was lost")]
 )
 def test_a_killed_worker_changes_nothing(shot, store, undisturbed, capsys, with_actor, message):
-    with own_cluster() as client, ThreadPoolExecutor(1) as pool:
+    with local_cluster(2) as client, ThreadPoolExecutor(1) as pool:
         run = pool.submit(intershot.run, shot, store, settings=SETTINGS, client=client)
         wait_for_progress(store)
         worker_process(client, with_actor=with_actor).kill()
@@ -102,7 +97,7 @@ def test_a_killed_worker_changes_nothing(shot, store, undisturbed, capsys, with_
 
 def test_a_frozen_worker_ends_the_run_at_its_timeout(shot, store):
     settings = SETTINGS | {"cluster.timeout": 6}
-    with own_cluster() as client, ThreadPoolExecutor(1) as pool:
+    with local_cluster(2) as client, ThreadPoolExecutor(1) as pool:
         intershot.run(shot, store.with_name("warm.zarr"), client=client)
         run = pool.submit(intershot.run, shot, store, settings=settings, client=client)
         wait_for_progress(store)

@@ -38,7 +38,10 @@ def _module(config: "Config") -> ModuleType:
     raise InputError(f"{config.source.path} is not a stream, such as stream://HOST:PORT.")
 
 
-def _find(location: str) -> ModuleType | None:
+def load_feeds() -> list[ModuleType]:
     names = (module.name for module in pkgutil.iter_modules(__path__) if module.name[0] != "_")
-    modules = (importlib.import_module(f"{__name__}.{name}") for name in names)
-    return next((module for module in modules if module.recognises(location)), None)
+    return [importlib.import_module(f"{__name__}.{name}") for name in names]
+
+
+def _find(location: str) -> ModuleType | None:
+    return next((module for module in load_feeds() if module.recognises(location)), None)

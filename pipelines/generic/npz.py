@@ -4,6 +4,7 @@ import functools
 import shutil
 import struct
 import tempfile
+import threading
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -16,6 +17,9 @@ from numpy.typing import NDArray
 
 from intershot.pipelines.errors import InputError
 from intershot.pipelines.generic.variable import Variable, starts_with
+
+# NumPy reads a header with `ast`, which in Python 3.11 can fail if two threads use it at once.
+_PARSING = threading.Lock()
 
 
 def is_npz(path: Path) -> bool:
@@ -35,7 +39,7 @@ def _variable(
     path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo, stack: ExitStack
 ) -> Variable:
     name = member.filename.removesuffix(".npy")
-    with archive.open(member) as stream:
+    with _PARSING, archive.open(member) as stream:
         if np.lib.format.read_magic(stream) == (1, 0):
             shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(stream)
         else:

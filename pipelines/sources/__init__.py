@@ -11,6 +11,7 @@ import pkgutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from intershot.pipelines.errors import InputError, IntershotError, describe
@@ -24,11 +25,9 @@ if TYPE_CHECKING:
 def open_source(config: "SourceConfig") -> Iterator["Source"]:
     """Open `config.path`, or raise an InputError that says why it cannot be read."""
     location = str(config.path)
-    names = [module.name for module in pkgutil.iter_modules(__path__) if module.name[0] != "_"]
     with ExitStack() as stack:
         try:
-            for name in sorted(names, key=lambda name: name == "generic"):
-                reader = importlib.import_module(f"{__name__}.{name}")
+            for reader in _readers():
                 if reader.recognises(location):
                     source = stack.enter_context(reader.open_source(config))
                     break
@@ -40,6 +39,16 @@ def open_source(config: "SourceConfig") -> Iterator["Source"]:
             cause = "" if isinstance(error, PermissionError) else " It may be truncated or damaged."
             raise InputError(f"Cannot read {location}: {describe(error)}.{cause}") from error
         yield source
+
+
+def load_readers() -> None:
+    list(_readers())
+
+
+def _readers() -> Iterator[ModuleType]:
+    names = [module.name for module in pkgutil.iter_modules(__path__) if module.name[0] != "_"]
+    for name in sorted(names, key=lambda name: name == "generic"):
+        yield importlib.import_module(f"{__name__}.{name}")
 
 
 def _why_unreadable(location: str) -> str:

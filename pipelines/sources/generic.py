@@ -9,7 +9,7 @@ import numpy as np
 
 from intershot.kernels.arrays import Float64
 from intershot.pipelines.attributes import as_text
-from intershot.pipelines.config import SourceConfig, suggest
+from intershot.pipelines.config import SourceConfig
 from intershot.pipelines.errors import InputError
 from intershot.pipelines.generic.hdf5 import is_hdf5, open_hdf5
 from intershot.pipelines.generic.netcdf3 import is_netcdf3, open_netcdf3
@@ -18,6 +18,7 @@ from intershot.pipelines.generic.time_axis import read_time_axis
 from intershot.pipelines.generic.variable import Variable
 from intershot.pipelines.generic.zarr_group import is_zarr, open_zarr
 from intershot.pipelines.recording import RecordedSource, Recording, read_rows
+from intershot.pipelines.setting_types import suggest
 from intershot.pipelines.source import Header, Samples, Source
 from intershot.pipelines.timeline import Span
 

@@ -16,6 +16,10 @@ from intershot.pipelines.store.reading import Store
 REMEDY = "Choose another output, or replace this one with --overwrite."
 
 
+class OtherInputError(InputError):
+    """The store is of other samples."""
+
+
 def source_record(source: Source, location: str) -> dict[str, Any]:
     """The store's `source` attribute."""
     return {
@@ -48,11 +52,11 @@ def check_same_run(
     """
     recorded = store.attributes["source"]
     if store.is_of_stream:
-        raise InputError(f"{store.path} was made from the stream {recorded['path']}. {REMEDY}")
+        raise OtherInputError(f"{store.path} was made from the stream {recorded['path']}. {REMEDY}")
     check_same_settings(store, config)
     origin = f"{store.path} was made from another input ({recorded['path']}, as it was then)"
     if recorded["identity"] != _identity(source):
-        raise InputError(
+        raise OtherInputError(
             f"{origin}: the channels, times, calibration or positions differ (for a renamed ECEI "
             f"file, set source.shot). {REMEDY}"
         )
@@ -67,7 +71,7 @@ def check_same_run(
         if isinstance(item, Gap):
             raise InputError(f"{origin}: chunk {item.index} {item.reason}. {REMEDY}")
         if checksum(item.samples) != checksums[item.index]:
-            raise InputError(f"{origin}: the samples of chunk {item.index} differ. {REMEDY}")
+            raise OtherInputError(f"{origin}: the samples of chunk {item.index} differ. {REMEDY}")
 
 
 def check_unchanged(store: Store, source: Source) -> None:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,19 @@ from distributed import Client
 
 from intershot import cluster
 from intershot._progress import make_display
-from intershot.pipelines.config import expand_path
-from intershot.pipelines.config_loading import load_config
+from intershot._settings import check_kind_is_chosen, need_of_run, resolve_settings
+from intershot.cluster.dashboard import offer_dashboard
+from intershot.cluster.jobs.record import forget_ended_job, read_record
 from intershot.pipelines.errors import InputError
-from intershot.pipelines.shot import run_shot
+from intershot.pipelines.setting_types import expand_path
+from intershot.pipelines.shot import output_path, run_shot
+from intershot.pipelines.store.reading import is_store
 from intershot.pipelines.summary import Summary, summarise
+
+
+class NoStoreYetError(InputError):
+    def __str__(self) -> str:
+        return "{} is no store yet. Its job is {}".format(*self.args)
 
 
 def run(
@@ -42,7 +51,7 @@ def run(
         Overrides, as `--set` gives them: `{"stft.nfft": 1024}` or `{"stft": {"nfft": 1024}}`.
     client
         A Dask client, which is left running. Its workers need Intershot, and must see the input
-        and the output under the same paths. Without one, a local cluster is started and stopped.
+        and the output under the same paths. Without one, the `cluster` settings say where it runs.
     overwrite
         Replace an existing store, and do not resume it. Nothing but a store is ever replaced.
     progress
@@ -57,20 +66,27 @@ def run(
     """
     paths = {"source.path": input, "store.path": output}
     given = {key: os.fspath(path) for key, path in paths.items() if path is not None}
-    resolved = load_config(config, settings or {}, given)
+    resolved = resolve_settings(config, settings or {}, given)
     is_usable = (
         isinstance(client, Client) and not client.asynchronous and client.status == "running"
     )
     if client is not None and not is_usable:
         raise InputError("The client must be running, and a synchronous distributed.Client.")
 
+    if client is None:
+        check_kind_is_chosen(resolved)
+
     with closing(make_display(show_progress=progress)) as display:
 
         @contextmanager
         def connect(n_chunks: int) -> Iterator[Client]:
-            chosen = nullcontext(client) if client else cluster.connect(resolved.cluster, n_chunks)
+            need = need_of_run(resolved, n_chunks)
+            chosen = (
+                nullcontext(client) if client else cluster.connect(resolved.cluster, need, display)
+            )
             with chosen as connected:
-                display.say(f"Dashboard: {connected.dashboard_link or 'none'}")
+                offer_dashboard(connected, resolved.cluster.dashboard_link, display)
+                forget_ended_job(output_path(resolved), display)
                 yield connected
 
         return run_shot(resolved, connect, display, overwrite=overwrite)
@@ -78,4 +94,9 @@ def run(
 
 def status(store: str | os.PathLike[str]) -> Summary:
     """Summarise a store, finished or not, as `submit-workflow status` does."""
-    return summarise(Path(expand_path(store)).resolve())
+    path = Path(expand_path(store)).resolve()
+    record = read_record(path)
+    job = record.describe() if record else None
+    if job is not None and not is_store(path):
+        raise NoStoreYetError(path, job)
+    return replace(summarise(path), job=job)

@@ -46,6 +46,12 @@ _ports_option = click.option(
     metavar="FIRST-LAST",
     help="The ports that carry the samples, for a firewall: one for each stream, or more.",
 )
+_batch_option = click.option(
+    "--batch", is_flag=True, help="Submit all of it as one Slurm job, and print the job's id."
+)
+_dry_run_option = click.option(
+    "--dry-run", is_flag=True, help="Print the Slurm job script, and do nothing else."
+)
 
 
 class _Commands(click.Group):
@@ -59,7 +65,9 @@ class _Commands(click.Group):
         except intershot.IntershotError as error:
             _fail(f"Error: {error}", _INCOMPLETE)
         except KeyboardInterrupt:
-            proviso = ", without --overwrite," * (ctx.invoked_subcommand not in ("send", "relay"))
+            proviso = ", without --overwrite," * (
+                ctx.invoked_subcommand in ("run", "synth", "demo")
+            )
             _fail(f"Interrupted. The same command{proviso} resumes.", _INTERRUPTED)
 
 
@@ -80,12 +88,16 @@ def commands() -> None:
 @_streams_option
 @_secret_option
 @click.option("--overwrite", is_flag=True, help="Replace an existing store, and do not resume it.")
+@_batch_option
+@_dry_run_option
 def run(
     input: str | None,
     output: str | None,
     config: str | None,
     assignments: tuple[str, ...],
     overwrite: bool,
+    batch: bool,
+    dry_run: bool,
     **stream_options: Any,
 ) -> None:
     """Compute the spectra of every channel pair of a shot.
@@ -95,7 +107,45 @@ def run(
     NAME.sst or dataman://HOST:PORT/NAME. The same command again resumes.
     """
     settings = _parse_settings(assignments, **stream_options)
-    click.echo(intershot.run(input, output, config=config, settings=settings, overwrite=overwrite))
+    if not (batch or dry_run):
+        summary = intershot.run(
+            input, output, config=config, settings=settings, overwrite=overwrite
+        )
+        return click.echo(summary)
+    from intershot._jobs import submit_run
+
+    settings |= _given({"source.path": input, "store.path": output})
+    return submit_run(
+        config, settings, click.echo, batch=batch, dry_run=dry_run, overwrite=overwrite
+    )
+
+
+@commands.command()
+@click.argument("inputs", nargs=-1)
+@click.option("-o", "--output", metavar="FOLDER", help="Where each shot's store goes.")
+@_config_option
+@_set_option
+@_streams_option
+@_secret_option
+@_batch_option
+@_dry_run_option
+def watch(
+    inputs: tuple[str, ...],
+    output: str | None,
+    config: str | None,
+    batch: bool,
+    dry_run: bool,
+    **options: Any,
+) -> None:
+    """Keep a warm cluster, and analyse every shot that appears.
+
+    INPUTS are folders and streams. It runs until Ctrl-C, or until no shot has come for
+    watch.idle_timeout. The same command again resumes.
+    """
+    from intershot._jobs import run_watch
+
+    settings = _parse_settings(**options) | _given({"store.path": output})
+    run_watch(inputs, config, settings, click.echo, batch=batch, dry_run=dry_run)
 
 
 @commands.command()
@@ -137,7 +187,7 @@ def relay(input: str | None, listen: str, spool: str, **options: Any) -> None:
     INPUT is stream://HOST:PORT, or a Delta generator's stream. The same command again resumes.
     """
     from intershot._progress import make_display
-    from intershot.pipelines.config import expand_path
+    from intershot.pipelines.setting_types import expand_path
     from intershot.pipelines.streaming.relaying import relay_stream
 
     config = _load_config(input, **options)
@@ -149,8 +199,13 @@ def relay(input: str | None, listen: str, spool: str, **options: Any) -> None:
 @commands.command()
 @click.argument("store")
 def status(store: str) -> None:
-    """Summarise a store, finished or not."""
-    click.echo(intershot.status(store))
+    """Summarise a store, finished or not, and its batch job."""
+    from intershot._api import NoStoreYetError
+
+    try:
+        click.echo(intershot.status(store))
+    except NoStoreYetError as absence:
+        click.echo("Store         {} (no store yet)\nJob           {}".format(*absence.args))
 
 
 @commands.command()
@@ -168,7 +223,7 @@ def status(store: str) -> None:
 def synth(output: str, duration: float, seed: int, overwrite: bool) -> None:
     """Write a synthetic KSTAR ECEI shot with known physics."""
     from intershot._demo import describe_truth
-    from intershot.pipelines.config import expand_path
+    from intershot.pipelines.setting_types import expand_path
     from intershot.pipelines.synthetic.files import write_shot
 
     path = Path(expand_path(output))
@@ -191,7 +246,7 @@ def synth(output: str, duration: float, seed: int, overwrite: bool) -> None:
 def demo(output: str, assignments: tuple[str, ...]) -> None:
     """Make a synthetic shot, analyse it through ADIOS2 and draw the result."""
     from intershot._demo import run_demo
-    from intershot.pipelines.config import expand_path
+    from intershot.pipelines.setting_types import expand_path
 
     run_demo(Path(expand_path(output)).absolute(), _parse_settings(assignments), click.echo)
 
@@ -213,8 +268,12 @@ def _parse_settings(assignments: tuple[str, ...], **stream_options: Any) -> dict
     """Each of the stream's options is short for the setting of its name."""
     from intershot.pipelines.config_loading import parse_assignment
 
-    flagged = {f"stream.{key}": value for key, value in stream_options.items() if value is not None}
-    return dict(map(parse_assignment, assignments)) | flagged
+    flagged = {f"stream.{key}": value for key, value in stream_options.items()}
+    return dict(map(parse_assignment, assignments)) | _given(flagged)
+
+
+def _given(settings: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if value is not None}
 
 
 def _load_config(input: str | None, config: str | None, **options: Any) -> "Config":

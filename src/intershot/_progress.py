@@ -3,12 +3,17 @@
 import sys
 import time
 from collections import deque
+from collections.abc import Callable
 from datetime import timedelta
+from typing import TYPE_CHECKING
 
 from rich import progress as bars
 from rich.console import Console
 
 from intershot.pipelines.observer import Progress
+
+if TYPE_CHECKING:
+    from intershot.pipelines.summary import Summary
 
 _RATE_WINDOW_S = 15.0
 _LINE_INTERVAL_S = 5.0
@@ -23,7 +28,8 @@ def make_display(*, show_progress: bool) -> "LineDisplay":
 
 
 class LineDisplay:
-    def __init__(self) -> None:
+    def __init__(self, prefix: str = "") -> None:
+        self._prefix = prefix
         self._history: deque[tuple[float, int]] = deque()
         self._next_line = 0.0
         self._shown: Progress | None = None
@@ -47,7 +53,9 @@ class LineDisplay:
         pass
 
     def _print(self, message: str) -> None:
-        print(time.strftime("%H:%M:%S"), message, file=sys.stderr, flush=True)
+        # In one piece, since several shots' threads may print at once.
+        sys.stderr.write(f"{time.strftime('%H:%M:%S')} {self._prefix}{message}\n")
+        sys.stderr.flush()
 
     def _describe(self, now: float, progress: Progress) -> str:
         n_chunks, n_lost = progress.n_chunks, progress.n_lost
@@ -68,6 +76,22 @@ class LineDisplay:
             if n_chunks is not None:
                 parts.append(f"{timedelta(seconds=round((n_chunks - n_handled) / rate))} left")
         return ", ".join(parts)
+
+
+class DayDisplay(LineDisplay):
+    """For a watch. `echo` gets one line for each shot."""
+
+    def __init__(self, echo: Callable[[str], None]) -> None:
+        super().__init__()
+        self._echo = echo
+
+    def for_shot(self, name: str) -> LineDisplay:
+        return LineDisplay(f"{name}: ")
+
+    def finished(self, summary: "Summary") -> None:
+        state = "complete" if summary.complete else "incomplete"
+        n_done = len(summary.chunks["done"])
+        self._echo(f"{state}: {summary.store} ({n_done} of {summary.n_chunks} chunks done)")
 
 
 class QuietDisplay(LineDisplay):

@@ -15,11 +15,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from intershot._progress import LineDisplay, QuietDisplay
 from intershot.pipelines.child import Child, Slots
-from intershot.pipelines.config import expand_path
 from intershot.pipelines.config_loading import load_config
 from intershot.pipelines.errors import InputError, IntershotError
 from intershot.pipelines.live.announcement import Announcement
 from intershot.pipelines.live.patience import Patience, PeerLostError
+from intershot.pipelines.setting_types import expand_path
 from intershot.pipelines.streaming.program_shot import ProgramShot
 
 _SLOTS = (2, 128)

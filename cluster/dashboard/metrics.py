@@ -1,0 +1,58 @@
+"""The board's totals in the scheduler's /metrics."""
+
+import functools
+from collections.abc import Iterator
+
+from prometheus_client import REGISTRY, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from intershot.cluster.dashboard.board import DELAY_BOUNDS_S, Board
+
+_COUNTERS = {
+    "received": ("chunks_received", "Chunks written to a store as raw samples"),
+    "done": ("chunks_done", "Chunks whose results are durable"),
+    "lost": ("chunks_lost", "Chunks found missing, or failed for good"),
+    "input_bytes": ("input_bytes", "Raw samples received"),
+    "output_bytes": ("output_bytes", "Results written"),
+}
+_GAUGES = {
+    "waiting": "Chunks that wait in a store for their turn",
+    "in_flight": "Chunks that are Dask tasks",
+}
+
+
+def expose(board: Board) -> None:
+    """Prometheus has one registry in a process, so it shows the latest run's scheduler."""
+    _registered().board = board
+
+
+class _BoardCollector(Collector):
+    board = Board()
+
+    def collect(self) -> Iterator[Metric]:
+        board, totals = self.board, self.board.totals
+        for key, (name, meaning) in _COUNTERS.items():
+            yield CounterMetricFamily(f"intershot_{name}", meaning, totals.counts[key])
+        for state, meaning in _GAUGES.items():
+            yield GaugeMetricFamily(f"intershot_chunks_{state}", meaning, board.n_now(state))
+        stages = CounterMetricFamily(
+            "intershot_stage_seconds", "Time that chunks spent in each stage", labels=["stage"]
+        )
+        for stage, seconds in totals.stage_seconds.items():
+            stages.add_metric([stage], seconds)
+        yield stages
+        yield HistogramMetricFamily(
+            "intershot_delay_seconds",
+            "From a chunk's arrival until its results are durable",
+            list(zip(map(floatToGoString, DELAY_BOUNDS_S), board.delay_counts, strict=True)),
+            totals.delay_seconds,
+        )
+
+
+@functools.cache
+def _registered() -> _BoardCollector:
+    collector = _BoardCollector()
+    REGISTRY.register(collector)
+    return collector

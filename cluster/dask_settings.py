@@ -1,0 +1,23 @@
+"""Where the clusters that we start differ from Dask's defaults."""
+
+_WORKER_ENVIRONMENT = "distributed.nanny.pre-spawn-environ"
+_THREAD_POOLS = ("OMP", "MKL", "OPENBLAS", "NUMBA", "DUCC0")
+
+DASK_SETTINGS = {
+    # A frozen worker is replaced after once to twice this long.
+    "distributed.scheduler.worker-ttl": "30s",
+    # A call to a dead worker's port would otherwise be retried for 30 s.
+    "distributed.comm.timeouts.connect": "10s",
+    # File locks fail on NERSC's file systems, and each cluster has a work folder of its own.
+    "distributed.worker.use-file-locking": False,
+    # Dask's default hands freed memory back at once, and every chunk would fault it in again.
+    f"{_WORKER_ENVIRONMENT}.MALLOC_TRIM_THRESHOLD_": 2**28,
+    f"{_WORKER_ENVIRONMENT}.MALLOC_MMAP_THRESHOLD_": 2**25,
+    **{f"{_WORKER_ENVIRONMENT}.{library}_NUM_THREADS": 1 for library in _THREAD_POOLS},
+}
+
+# Between nodes, a busy network or a file system that stalls a worker is no reason to drop it.
+MULTI_NODE_SETTINGS = DASK_SETTINGS | {
+    "distributed.scheduler.worker-ttl": "120s",
+    "distributed.comm.timeouts.connect": "30s",
+}

@@ -1,0 +1,60 @@
+"""A cluster that someone else started, and that is left running."""
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from distributed import Client
+from distributed.security import Security
+
+from intershot.cluster import Need
+from intershot.cluster.keys import KEY_ENTRY, security_from
+from intershot.pipelines.cluster_config import ClusterConfig
+from intershot.pipelines.errors import InputError, describe
+from intershot.pipelines.observer import Listener
+
+# A scheduler that is up answers at once, and one that is starting within seconds.
+_MOST_PATIENCE_S = 15.0
+_POLL_S = 0.1
+
+
+@contextmanager
+def connect(config: ClusterConfig, need: Need, listener: Listener) -> Iterator[Client]:
+    patience = min(config.timeout, _MOST_PATIENCE_S)
+    address, security, origin = config.address, None, "cluster.address"
+    if config.scheduler_file is not None:
+        origin = config.scheduler_file
+        address, security = _read_scheduler_file(Path(origin), patience, listener)
+    try:
+        client = Client(address, security=security, timeout=patience, set_as_default=False)
+    except (OSError, ValueError, RuntimeError, TypeError) as error:
+        raise InputError(
+            f"Cannot reach a Dask scheduler at {address} (from {origin}): {describe(error)}."
+        ) from error
+    with client:
+        if not client.nthreads():
+            listener.say(f"Waiting up to {config.timeout:g} s for a worker to join {address}.")
+        yield client
+
+
+def _read_scheduler_file(
+    path: Path, patience: float, listener: Listener
+) -> tuple[str, Security | None]:
+    deadline = time.monotonic() + patience
+    if not path.exists():
+        listener.say(f"Waiting up to {patience:g} s for the scheduler file {path}.")
+    while True:
+        try:
+            content = json.loads(path.read_bytes())
+            address, key_file = str(content["address"]), content.get(KEY_ENTRY)
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            is_unwritten = isinstance(error, FileNotFoundError | json.JSONDecodeError)
+            if not is_unwritten or time.monotonic() > deadline:
+                raise InputError(
+                    f"Cannot read a scheduler's address from {path}: {describe(error)}."
+                ) from error
+            time.sleep(_POLL_S)
+        else:
+            return address, security_from(Path(key_file)) if key_file else None

@@ -1,0 +1,1 @@
+"""What the kinds of cluster that run under Slurm share."""

@@ -1,0 +1,92 @@
+"""What a job runs on each node: worker processes, each restarted by a Dask nanny if it dies."""
+
+import argparse
+import asyncio
+import logging
+import os
+import socket
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import dask
+from distributed import Nanny
+from distributed.comm.addressing import get_address_host_port
+from distributed.utils import get_ip_interface
+
+from intershot.cluster.addresses import LOOPBACK
+from intershot.cluster.dask_settings import MULTI_NODE_SETTINGS
+from intershot.cluster.keys import security_from
+
+_CONNECT_S = 20
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scheduler")
+    parser.add_argument("--workers", type=int, required=True, help="of the whole job or step")
+    parser.add_argument("--threads", type=int, required=True)
+    parser.add_argument("--timeout", type=float, required=True)
+    parser.add_argument("--key-file", type=Path)
+    parser.add_argument("--interface")
+    parser.add_argument("--local-directory")
+    parser.add_argument("--numba-cache")
+    parser.add_argument("--name", default="worker")
+    options = parser.parse_args()
+
+    if options.key_file and not options.key_file.exists():
+        sys.exit(
+            f"The node {socket.gethostname()} cannot see {options.key_file}: either the run has "
+            "ended, or that folder is not on a shared file system (cluster.scratch)."
+        )
+    if options.numba_cache:
+        os.environ.setdefault("NUMBA_CACHE_DIR", options.numba_cache)
+    host = _own_address(options.scheduler, options.interface)
+    with tempfile.TemporaryDirectory(
+        prefix="intershot-", dir=options.local_directory, ignore_cleanup_errors=True
+    ) as work:
+        dask.config.set(MULTI_NODE_SETTINGS | {"temporary-directory": work})
+        asyncio.run(_serve(options, host))
+
+
+def _own_address(scheduler: str, interface: str | None) -> str:
+    """Also finds out at once what Dask would only retry in silence."""
+    node = socket.gethostname()
+    try:
+        chosen = interface and get_ip_interface(interface)
+        with socket.create_connection(get_address_host_port(scheduler), _CONNECT_S) as probe:
+            return str(chosen or probe.getsockname()[0])
+    except ValueError as error:
+        sys.exit(f"On the node {node}, cluster.interface is wrong: {error}.")
+    except OSError as error:
+        sys.exit(
+            f"The node {node} cannot reach the scheduler at {scheduler}: {error}. Set "
+            "cluster.interface or cluster.host to a network that the nodes share."
+        )
+
+
+async def _serve(options: argparse.Namespace, host: str) -> None:
+    # Under srun there is one of us on each node, and we take turns.
+    rank = int(os.environ.get("SLURM_PROCID", 0))
+    n_ranks = int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
+    settings: dict[str, Any] = {
+        "nthreads": options.threads,
+        "host": host,
+        "security": options.key_file and security_from(options.key_file),
+        "death_timeout": options.timeout,
+        "dashboard": False,
+        "dashboard_address": f"{LOOPBACK}:0",
+        "memory_limit": 0,  # workers hold nothing to spill, so a limit could only pause them
+        "silence_logs": logging.WARNING,
+    }
+
+    async def tend(index: int) -> None:
+        async with Nanny(options.scheduler, name=f"{options.name}-{index}", **settings) as nanny:
+            await nanny.finished()
+
+    await asyncio.gather(*map(tend, range(rank, options.workers, n_ranks)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,63 @@
+"""Have every worker import and compile before a shot arrives, and not during it."""
+
+import asyncio
+import threading
+
+import numpy as np
+from distributed import Client, Worker, WorkerPlugin
+
+from intershot.pipelines.analysis import plan_analysis
+from intershot.pipelines.chunk_analysis import ChunkAnalyser
+from intershot.pipelines.config import Config
+from intershot.pipelines.errors import RunStoppedError, describe
+from intershot.pipelines.feeds import load_feeds
+from intershot.pipelines.source import Calibration, Header
+from intershot.pipelines.sources import load_readers
+
+_N_CHANNELS = 2
+
+
+def warm_workers(client: Client, config: Config) -> None:
+    """Return when those present are warm. Any that join later warm themselves."""
+    kept = {"stft": config.stft, "analysis": {"statistics": config.analysis.statistics}}
+    plugin = _WarmUp(Config.model_validate(kept))
+
+    async def warm() -> dict[str, Exception | None]:
+        await client.register_plugin(plugin, name="intershot-warm-up")
+        outcomes: dict[str, Exception | None] = await client.run(plugin.wait, on_error="return")
+        return outcomes
+
+    try:
+        outcomes = client.sync(warm, callback_timeout=config.cluster.timeout)
+    except (ImportError, OSError) as error:
+        raise RunStoppedError(f"The workers did not warm up: {describe(error)}.") from error
+    for worker, failure in outcomes.items():
+        # A worker that went away meanwhile is replaced like any other.
+        if failure is not None and not isinstance(failure, OSError):
+            raise RunStoppedError(f"The worker {worker} did not warm up: {describe(failure)}.")
+
+
+def warm_up(config: Config) -> None:
+    import intershot.pipelines.actor  # noqa: F401
+
+    load_readers()
+    load_feeds()
+    ones = np.ones(_N_CHANNELS)
+    calibration = Calibration(ones, 0 * ones, ones)
+    header = Header(("a", "b"), np.dtype(np.float64), 1.0, calibration=calibration)
+    analysis = plan_analysis(config, header, np.ones(config.stft.nfft), 1.0)
+    shape = _N_CHANNELS, config.stft.nfft + config.stft.hop
+    samples = np.random.default_rng(0).uniform(1, 2, shape)
+    list(ChunkAnalyser(analysis, len(analysis.ref)).analyse(samples).pair_groups)
+
+
+class _WarmUp(WorkerPlugin):
+    def __init__(self, config: Config) -> None:
+        self._config = config
+
+    def setup(self, worker: Worker) -> None:
+        """In a thread, since a worker that compiles on its event loop sends no heartbeat."""
+        threading.Thread(target=warm_up, args=(self._config,), daemon=True).start()
+
+    async def wait(self) -> None:
+        await asyncio.to_thread(warm_up, self._config)

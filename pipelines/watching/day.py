@@ -1,0 +1,89 @@
+"""What the shots of one watch share: the cluster, the output folder and the tally."""
+
+import itertools
+import os
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Protocol
+
+from distributed import Client
+
+from intershot.pipelines.config import Config
+from intershot.pipelines.errors import IntershotError, describe
+from intershot.pipelines.live.patience import CalledOffError
+from intershot.pipelines.observer import Listener, Observer
+from intershot.pipelines.store.reading import Store, is_store
+from intershot.pipelines.summary import IncompleteRunError, Summary
+
+
+class DayObserver(Listener, Protocol):
+    def for_shot(self, name: str) -> Observer: ...
+
+    def finished(self, summary: Summary) -> None:
+        """A shot's run has ended, complete or not."""
+
+
+class Day:
+    """Any thread may call it."""
+
+    def __init__(self, config: Config, output: Path, client: Client, observer: DayObserver) -> None:
+        self.config, self.output, self.client, self.observer = config, output, client, observer
+        self.ending = threading.Event()
+        self.outcomes: dict[str, bool] = {}
+        """Whether each shot's latest run went well."""
+        self._reserved: set[Path] = set()
+        self._last_busy = time.monotonic()
+        self._lock = threading.Lock()
+
+    @property
+    def idle_s(self) -> float:
+        return 0.0 if self._reserved else time.monotonic() - self._last_busy
+
+    def note_activity(self) -> None:
+        self._last_busy = time.monotonic()
+
+    def config_for(self, location: str, store: Path | None = None) -> Config:
+        source = self.config.source.model_copy(update={"path": location})
+        output = self.config.store.model_copy(update={"path": str(store or self.output)})
+        return self.config.model_copy(update={"source": source, "store": output})
+
+    @contextmanager
+    def reserve(self, name: str, is_own: Callable[[Path, dict[str, Any]], bool]) -> Iterator[Path]:
+        """The first of NAME.zarr, NAME-2.zarr and so on that no other shot has.
+
+        `is_own` judges an existing store by its path and its `source` attribute.
+        """
+        with self._lock:
+            for number in itertools.count(1):
+                store = self.output / f"{name}{f'-{number}' * (number > 1)}.zarr"
+                if store not in self._reserved and (
+                    not os.path.lexists(store)
+                    or (is_store(store) and is_own(store, Store(store).attributes["source"]))
+                ):
+                    break
+            self._reserved.add(store)
+        try:
+            yield store
+        finally:
+            self.note_activity()
+            self._reserved.remove(store)
+
+    def attempt(self, shot: str, run: Callable[[], Summary], listener: Listener, then: str) -> None:
+        """No failure of one shot reaches the others. `then` says what happens after one."""
+        went_well = False
+        try:
+            self.observer.finished(run())
+            went_well = True
+        except CalledOffError:
+            return
+        except IntershotError as error:
+            listener.warn(f"{error} {then}")
+            if isinstance(error, IncompleteRunError):
+                self.observer.finished(error.summary)
+        except Exception as error:  # noqa: BLE001  (shown in full, and the watch goes on)
+            listener.warn(f"{describe(error)}. {then}\n{traceback.format_exc()}")
+        self.outcomes[shot] = went_well

@@ -1,0 +1,135 @@
+"""A watch from its checks to its end."""
+
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from distributed import Client
+
+from intershot.pipelines import feeds
+from intershot.pipelines.analysis import make_window
+from intershot.pipelines.config import Config
+from intershot.pipelines.errors import InputError, RunStoppedError
+from intershot.pipelines.observer import Listener
+from intershot.pipelines.setting_types import expand_path
+from intershot.pipelines.shot import output_path
+from intershot.pipelines.sources import load_readers
+from intershot.pipelines.store.durable import check_writable, refusing_unwritable
+from intershot.pipelines.store.reading import is_store
+from intershot.pipelines.store.space import nearest_existing
+from intershot.pipelines.stream_shot import check_stream
+from intershot.pipelines.streaming.security import load_key
+from intershot.pipelines.warm_up import warm_workers
+from intershot.pipelines.watching.day import Day, DayObserver
+from intershot.pipelines.watching.folders import FolderWatch
+from intershot.pipelines.watching.streams import StreamWatch
+
+_TICK_S = 0.1
+# Looking takes at most a tenth of the time, however large the folders.
+_REST_PER_LOOK = 9
+_CENSUS_INTERVAL_S = 2.0
+_EXIT_S = 15.0
+
+
+@dataclass(frozen=True)
+class WatchPlan:
+    config: Config
+    folders: tuple[Path, ...]
+    streams: tuple[str, ...]
+    output: Path
+
+    @property
+    def inputs(self) -> list[str]:
+        return [*map(str, self.folders), *self.streams]
+
+
+def plan_watch(config: Config, inputs: Sequence[str], listener: Listener) -> WatchPlan:
+    """Refuse what can be refused without a cluster. Nothing is written."""
+    locations = [*map(expand_path, inputs)] or [*filter(None, [config.source.path])]
+    if not locations:
+        raise InputError("There is nothing to watch: give a folder or a stream://HOST:PORT.")
+    output = output_path(config)
+    if is_store(output) or not nearest_existing(output).is_dir():
+        raise InputError(
+            f"The output {output} must be a plain folder, to hold a store for each shot."
+        )
+    with refusing_unwritable(output):
+        check_writable(nearest_existing(output))
+    make_window(config.stft)
+    folders, streams = [], []
+    for location in locations:
+        if feeds.is_live(location):
+            streams.append(location if "://" in location else str(Path(location).absolute()))
+            source = config.source.model_copy(update={"path": streams[-1]})
+            check_stream(config.model_copy(update={"source": source}), listener)
+            continue
+        folders.append(Path(location).resolve())
+        if not folders[-1].is_dir():
+            raise InputError(f"{location} is not a folder or a stream. For one file, use `run`.")
+        if folders[-1].is_relative_to(output):
+            raise InputError(f"The output {output} holds the watched {location}. Choose another.")
+    outermost = [folder for folder in folders if not set(folder.parents) & set(folders)]
+    return WatchPlan(config, (*dict.fromkeys(outermost),), (*dict.fromkeys(streams),), output)
+
+
+def watch(plan: WatchPlan, client: Client, observer: DayObserver) -> int:
+    """After `watch.idle_timeout`, give the number of shots, or raise if any went wrong."""
+    config = plan.config
+    with refusing_unwritable(plan.output):
+        plan.output.mkdir(parents=True, exist_ok=True)
+    load_readers()
+    warm_workers(client, config)
+    day = Day(config, plan.output, client, observer)
+    own = (plan.output, config.cluster.scratch, config.cluster.log_directory)
+    folders = FolderWatch(day, plan.folders, {Path(path).resolve() for path in own if path})
+    streams = {it: StreamWatch(day, it, load_key(config.stream)) for it in plan.streams}
+    threads = [threading.Thread(target=stream.run, daemon=True) for stream in streams.values()]
+    try:
+        for thread in threads:
+            thread.start()
+        observer.say(f"Watching {', '.join(plan.inputs)}. Stores go to {plan.output}")
+        _keep_watch(day, folders, threads)
+    finally:
+        day.ending.set()
+        deadline = time.monotonic() + _EXIT_S
+        for thread in filter(threading.Thread.is_alive, [*threads, *folders.running.values()]):
+            thread.join(max(0.0, deadline - time.monotonic()))
+    failures = [shot for shot, went_well in day.outcomes.items() if not went_well]
+    sentences = [stream.trouble for stream in streams.values() if stream.trouble]
+    if failures:
+        listed = ", ".join(failures)
+        sentences.append(f"{len(failures)} of {len(day.outcomes)} shots went wrong: {listed}.")
+    if sentences:
+        raise RunStoppedError(" ".join(sentences))
+    return len(day.outcomes)
+
+
+def _keep_watch(day: Day, folders: FolderWatch, streams: Sequence[threading.Thread]) -> None:
+    timeout, idle_timeout = day.config.cluster.timeout, day.config.watch.idle_timeout
+    last_staffed = last_census = time.monotonic()
+    while True:
+        began = time.monotonic()
+        folders.look()
+        rest = max(_TICK_S, _REST_PER_LOOK * (time.monotonic() - began))
+        if idle_timeout is not None and day.idle_s > idle_timeout:
+            return
+        if not all(thread.is_alive() for thread in streams):
+            raise RunStoppedError("The watch of a stream failed, with the error above.")
+        if began > last_census + _CENSUS_INTERVAL_S:
+            last_census = began
+            if _has_workers(day.client, timeout):
+                last_staffed = began
+            elif began - last_staffed > timeout:
+                raise RunStoppedError(f"There was no worker for {timeout:g} s (cluster.timeout).")
+        time.sleep(rest)
+
+
+def _has_workers(client: Client, timeout: float) -> bool:
+    if client.status != "running":
+        raise RunStoppedError(f"The Dask client is {client.status}.")
+    try:
+        return bool(client.nthreads(callback_timeout=timeout))
+    except OSError as error:
+        raise RunStoppedError(f"The Dask scheduler is gone: {error}.") from error

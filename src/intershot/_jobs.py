@@ -1,0 +1,102 @@
+"""`run --batch`, `watch` and their dry runs."""
+
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from intershot import cluster
+from intershot._progress import DayDisplay, LineDisplay
+from intershot._settings import check_kind_is_chosen, need_of_run, resolve_settings
+from intershot.cluster import Need
+from intershot.cluster.batch import check_no_job, plan_batch, submit_batch
+from intershot.cluster.dashboard import offer_dashboard
+from intershot.cluster.jobs.commands import require
+from intershot.pipelines.config import Config, with_absolute_input
+from intershot.pipelines.errors import InputError
+from intershot.pipelines.shot import output_path, prepare_shot
+from intershot.pipelines.summary import summarise
+from intershot.pipelines.timeline import MAX_CHUNKS
+from intershot.pipelines.watching.watch import plan_watch, watch
+
+Echo = Callable[[str], None]
+
+
+def submit_run(
+    config_file: str | None,
+    settings: Mapping[str, Any],
+    echo: Echo,
+    *,
+    batch: bool,
+    dry_run: bool,
+    overwrite: bool,
+) -> None:
+    config = _with_absolute_output(with_absolute_input(resolve_settings(config_file, settings)))
+    need, store, display = need_of_run(config, MAX_CHUNKS), output_path(config), LineDisplay()
+    if not batch:
+        return echo(_worker_script(config, need))
+    job = plan_batch(config, need, ["run", *["--overwrite"] * overwrite])
+    if dry_run:
+        return echo(job.script)
+    require("sbatch")
+    check_no_job(store)
+    is_new = not store.exists()
+    # A mistake should show now, and not after a wait in the queue.
+    if not prepare_shot(config, display, overwrite=overwrite):
+        return display.say(f"No job was submitted.\n{summarise(store)}")
+    try:
+        record = submit_batch(job, store)
+    except InputError:
+        if is_new and store.exists():
+            shutil.rmtree(store)  # it is empty
+        raise
+    display.say(f"Submitted job {record.id}. Its log will be {record.log}")
+    return echo(record.id)
+
+
+def run_watch(
+    inputs: Sequence[str],
+    config_file: str | None,
+    settings: Mapping[str, Any],
+    echo: Echo,
+    *,
+    batch: bool,
+    dry_run: bool,
+) -> None:
+    config, display = (
+        _with_absolute_output(resolve_settings(config_file, settings)),
+        DayDisplay(echo),
+    )
+    plan = plan_watch(config, inputs, display)
+    need = Need(MAX_CHUNKS, plan.output, plan.folders)
+    if batch:
+        job = plan_batch(config, need, ["watch", "--", *plan.inputs])
+        if dry_run:
+            return echo(job.script)
+        require("sbatch")
+        check_no_job(plan.output)
+        record = submit_batch(job, plan.output)
+        display.say(f"Submitted job {record.id}. Its log will be {record.log}")
+        return echo(record.id)
+    if dry_run:
+        return echo(_worker_script(config, need))
+    check_kind_is_chosen(config)
+    with cluster.connect(config.cluster, need, display) as client:
+        offer_dashboard(client, config.cluster.dashboard_link, display)
+        n_shots = watch(plan, client, display)
+    return display.say(f"The watch has ended (watch.idle_timeout). Shots: {n_shots}, all complete.")
+
+
+def _with_absolute_output(config: Config) -> Config:
+    store = config.store.model_copy(update={"path": str(output_path(config))})
+    return config.model_copy(update={"store": store})
+
+
+def _worker_script(config: Config, need: Need) -> str:
+    if config.cluster.kind != "slurm":
+        raise InputError(
+            f'--dry-run prints a job script, and cluster.kind = "{config.cluster.kind}" submits '
+            "no job. Add --batch, or set cluster.kind=slurm."
+        )
+    from intershot.cluster.slurm import example_script
+
+    return example_script(config.cluster, need)

@@ -1,0 +1,41 @@
+"""A run's settings: the site's preset, then the user's file, then the overrides."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from intershot.cluster import Need
+from intershot.cluster.sites import site_settings
+from intershot.pipelines.config import Config
+from intershot.pipelines.config_loading import ConfigLike, merge_settings, validate_settings
+from intershot.pipelines.errors import InputError
+from intershot.pipelines.shot import output_path
+
+_ONLY_FOR = {
+    "slurm": ("queue", "account", "qos", "constraint", "walltime", "adaptive", "image"),
+    "existing": ("address", "scheduler_file"),
+}
+
+
+def resolve_settings(base: ConfigLike, *overrides: Mapping[str, Any]) -> Config:
+    settings = merge_settings(base, *overrides)
+    cluster = settings.get("cluster")
+    site = cluster.get("site") if isinstance(cluster, dict) else None
+    return validate_settings(merge_settings(site_settings(str(site)) if site else None, settings))
+
+
+def check_kind_is_chosen(config: Config) -> None:
+    """Or a forgotten setting would run a whole shot on a login node."""
+    given = config.cluster.model_fields_set
+    for kind, keys in _ONLY_FOR.items():
+        if "kind" not in given and (meant := [key for key in keys if key in given]):
+            raise InputError(
+                f"cluster.{meant[0]} is set, but cluster.kind is not, and by default all runs on "
+                f"this machine. Set cluster.kind={kind}, or cluster.kind=local to say so."
+            )
+
+
+def need_of_run(config: Config, n_chunks: int) -> Need:
+    location = str(config.source.path)
+    inputs = () if "://" in location else {Path(location).absolute(), Path(location).resolve()}
+    return Need(n_chunks, output_path(config).parent, tuple(path.parent for path in inputs))
