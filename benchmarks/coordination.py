@@ -19,7 +19,7 @@ from machine import describe_machine, local_cluster
 
 from intershot.cluster.dashboard import offer_dashboard
 from intershot.pipelines.config_loading import load_config
-from intershot.pipelines.ingest import TASKS_PER_THREAD
+from intershot.pipelines.dispatch import TASKS_PER_THREAD
 from intershot.pipelines.shot import run_shot
 
 CHUNK_SIZE, NFFT, N_CHANNELS = 64, 16, 2

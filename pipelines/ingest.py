@@ -1,10 +1,8 @@
 """The ingest loop: landed chunks become futures, and receipts become finished chunks."""
 
-import heapq
 import queue
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable
 from concurrent import futures
 from contextlib import suppress
@@ -12,12 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from distributed import Client, Future
+from distributed import Client
 
-from intershot.pipelines.chunk_task import RawChunk, Receipt, analyse_chunk
+from intershot.pipelines.chunk_task import RawChunk, Receipt
 from intershot.pipelines.config import Config
+from intershot.pipelines.dispatch import Dispatcher
 from intershot.pipelines.errors import IntershotError, describe
-from intershot.pipelines.landing import LandAll, Landing
+from intershot.pipelines.landing import Downstream, LandAll, Landing
 from intershot.pipelines.observer import Listener, Progress
 from intershot.pipelines.pulse import Meter, Pulse
 from intershot.pipelines.status import ChunkStatus
@@ -26,13 +25,11 @@ from intershot.pipelines.store.ledger import Ledger
 from intershot.pipelines.store.reading import Store
 from intershot.pipelines.visibility import UnseenError
 
-_TICK_S = 0.05
+_TICK_S = 0.02
 _COMMIT_INTERVAL_S = 0.1
 _CENSUS_INTERVAL_S = 1.0
 _PULSE_INTERVAL_S = 0.25
 _LANDING_EXIT_S = 5
-# One task running on every thread and one ready behind it.
-TASKS_PER_THREAD = 2
 
 Publish: TypeAlias = Callable[[dict[str, Any]], None]
 
@@ -71,10 +68,6 @@ class Ingest:
         self._client, self._assignment, self._listener = client, assignment, listener
         self._publish, self._meter = publish, Meter()
         self._ledger = Ledger(Store(assignment.store), assignment.staging)
-        self._waiting: list[int] = []
-        self._raw: dict[int, RawChunk] = {}
-        self._in_flight: dict[int, Future[Receipt]] = {}
-        self._n_failures: Counter[int] = Counter()
 
         # Holds at most one event for each chunk, and a put must not block Dask's event loop.
         self._events: queue.SimpleQueue[_Event] = queue.SimpleQueue()
@@ -83,6 +76,12 @@ class Ingest:
         self._cause: IntershotError | None = None
         self._workers: dict[str, int] = {}
         self._n_handled = self._n_lost_published = 0
+        self._dispatcher = Dispatcher(
+            client,
+            assignment.store,
+            assignment.staging,
+            lambda index, outcome: self._events.put(_Finished(index, outcome)),
+        )
 
     @property
     def progress(self) -> Progress:
@@ -100,11 +99,11 @@ class Ingest:
 
     @property
     def has_tasks(self) -> bool:
-        return bool(self._in_flight)
+        return bool(self._dispatcher.in_flight)
 
     @property
     def waiting_for(self) -> str:
-        chunks = sorted(self._in_flight.copy())
+        chunks = sorted(self._dispatcher.in_flight.copy())
         return f"the workers, with chunks {chunks}" if chunks else "the input or the disk"
 
     def run(self, land: LandAll, should_stop: Callable[[], bool]) -> IntershotError | None:
@@ -122,8 +121,7 @@ class Ingest:
                 self._loop(committer, should_stop)
         finally:
             self.ending.set()
-            for future in self._in_flight.values():
-                future.release()
+            self._dispatcher.release()
             self._ledger.take_commit()()
             landing.join(_LANDING_EXIT_S)
             self._pulse(has_ended=True)
@@ -132,51 +130,47 @@ class Ingest:
     def _loop(self, committer: futures.Executor, should_stop: Callable[[], bool]) -> None:
         commit = committer.submit(lambda: None)
         next_commit = next_census = next_pulse = 0.0
-        while (self._source_is_open or self._waiting or self._in_flight) and not should_stop():
+        dispatcher = self._dispatcher
+        while (
+            self._source_is_open or dispatcher.n_waiting or self.has_tasks
+        ) and not should_stop():
             now = time.monotonic()
             if now >= next_census:
                 self._count_workers()
                 next_census = now + _CENSUS_INTERVAL_S
-            self._submit_waiting()
+            dispatcher.submit(sum(self._workers.values()))
             if now >= next_pulse:
                 self._pulse(has_ended=False)
                 next_pulse = now + _PULSE_INTERVAL_S
-            if commit.done() and now >= next_commit:
+            if commit.done() and (now >= next_commit or dispatcher.head_start.is_under_way):
                 commit.result()
                 if self._ledger.has_changes:
                     commit = committer.submit(self._ledger.take_commit())
                     next_commit = now + _COMMIT_INTERVAL_S
             with suppress(queue.Empty):
                 self._handle(self._events.get(timeout=_TICK_S))
-                self._n_handled += 1
+                for _ in range(self._events.qsize()):  # so that chunks are submitted together
+                    self._handle(self._events.get_nowait())
         commit.result()
         self._count_workers()
 
     def _land(self, land: LandAll) -> None:
         config, staging = self._assignment.config, self._assignment.staging
         analyse = self._events.put if config.analysis.enabled else lambda _: None
+        give_way = self._dispatcher.head_start.give_way if config.analysis.enabled else lambda: None
+        downstream = Downstream(analyse, give_way, self.ending.is_set, self._meter)
         try:
-            cause = land(
-                Landing(
-                    config,
-                    self._ledger,
-                    staging,
-                    self._listener,
-                    analyse,
-                    self.ending.is_set,
-                    self._meter,
-                )
-            )
+            cause = land(Landing(config, self._ledger, staging, self._listener, downstream))
         except Exception as error:  # noqa: BLE001  (the loop raises it again)
             self._events.put(error)
         else:
             self._events.put(_SourceEnded(cause))
 
     def _handle(self, event: _Event) -> None:
+        self._n_handled += 1
         match event:
-            case RawChunk(index):
-                self._raw[index] = event
-                heapq.heappush(self._waiting, index)
+            case RawChunk():
+                self._dispatcher.add(event)
             case _Finished(index, outcome):
                 self._collect(index, outcome)
             case _SourceEnded(cause):
@@ -184,56 +178,32 @@ class Ingest:
             case Exception():
                 raise event
 
-    def _submit_waiting(self) -> None:
-        limit = TASKS_PER_THREAD * max(1, sum(self._workers.values()))
-        store, staging = self._assignment.store, self._assignment.staging
-        while self._waiting and len(self._in_flight) < limit:
-            index = heapq.heappop(self._waiting)
-            # Dask's name for a task stops at the first word with a digit.
-            key = (f"analyse_chunk-0{staging.name}-{store.name}", index, self._n_failures[index])
-            future = self._client.submit(
-                analyse_chunk, store, staging, self._raw[index], key=key, priority=-index
-            )
-            self._in_flight[index] = future
-            assert self._client.loop is not None
-            self._client.loop.add_callback(self._await_receipt, index, future)
-
-    async def _await_receipt(self, index: int, future: Future[Receipt]) -> None:
-        """On Dask's event loop, so that a worker which froze with a receipt cannot stop ours."""
-        try:
-            outcome = await self._client.gather(future, asynchronous=True)
-        except Exception as error:  # noqa: BLE001  (the loop retries or reports it)
-            outcome = error
-        self._events.put(_Finished(index, outcome))
-
     def _collect(self, index: int, outcome: Receipt | Exception) -> None:
-        self._in_flight.pop(index).release()
+        raw, attempt = self._dispatcher.take_back(index)
         if not isinstance(outcome, Exception):
-            raw, seconds = self._raw.pop(index), outcome.stage_seconds
-            seconds["wait"] = max(0.0, time.monotonic() - raw.landed - sum(seconds.values()))
-            self._ledger.record(index, ChunkStatus.DONE, outcome.rows)
-            self._ledger.after_commit(
-                lambda: self._meter.done(raw.arrived, seconds, outcome.n_bytes, outcome.column)
-            )
-        elif (
-            isinstance(outcome, UnseenError)
-            or is_out_of_space(outcome)
-            or not self._assignment.staging.is_dir()
-        ):
+            return self._accept(raw, outcome)
+        is_shared = isinstance(outcome, UnseenError) or is_out_of_space(outcome)
+        if is_shared or not self._assignment.staging.is_dir():
             raise outcome  # other chunks would fail alike
-        else:
-            self._retry(index, outcome)
-
-    def _retry(self, index: int, error: Exception) -> None:
-        self._n_failures[index] += 1
-        attempt, n_attempts = self._n_failures[index], self._assignment.config.cluster.retries + 1
-        message = f"Chunk {index} failed on attempt {attempt} of {n_attempts}: {describe(error)}"
+        n_attempts = self._assignment.config.cluster.retries + 1
         if attempt < n_attempts:
-            heapq.heappush(self._waiting, index)
+            self._dispatcher.add(raw)
         else:
-            del self._raw[index]
             self._ledger.record(index, ChunkStatus.FAILED)
-        self._listener.warn(message)
+        return self._listener.warn(
+            f"Chunk {index} failed on attempt {attempt} of {n_attempts}: {describe(outcome)}"
+        )
+
+    def _accept(self, raw: RawChunk, receipt: Receipt) -> None:
+        seconds = receipt.stage_seconds
+        seconds["wait"] = max(0.0, time.monotonic() - raw.landed - sum(seconds.values()))
+
+        def on_durable() -> None:
+            self._meter.done(raw.arrived, seconds, receipt.n_bytes, receipt.column)
+            self._dispatcher.head_start.end()
+
+        self._ledger.record(raw.index, ChunkStatus.DONE, receipt.rows)
+        self._ledger.after_commit(on_durable)
 
     def _pulse(self, *, has_ended: bool) -> None:
         progress = self.progress
@@ -241,8 +211,8 @@ class Ingest:
         self._n_lost_published = progress.n_lost
         chunks = {
             "received": self._ledger.n_received,
-            "waiting": 0 if has_ended else len(self._waiting),
-            "in_flight": 0 if has_ended else len(self._in_flight),
+            "waiting": 0 if has_ended else self._dispatcher.n_waiting,
+            "in_flight": 0 if has_ended else len(self._dispatcher.in_flight),
             "done": progress.n_done,
             "lost": progress.n_lost,
         }

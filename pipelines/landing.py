@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -23,6 +23,14 @@ from intershot.pipelines.store.ledger import Ledger
 from intershot.pipelines.visibility import check_visible
 
 
+class Downstream(NamedTuple):
+    analyse: Callable[[RawChunk], None]
+    give_way: Callable[[], None]
+    """Leaves the disk to the first chunk's results for a moment, if the source can wait."""
+    is_ending: Callable[[], bool]
+    meter: Meter
+
+
 class Landing:
     """Writes the store's `signal`, for any source and from any thread."""
 
@@ -32,12 +40,10 @@ class Landing:
         ledger: Ledger,
         staging: Path,
         listener: Listener,
-        analyse: Callable[[RawChunk], None],
-        is_ending: Callable[[], bool],
-        meter: Meter,
+        downstream: Downstream,
     ) -> None:
         self.ledger, self.staging, self.listener = ledger, staging, listener
-        self.analyse, self.is_ending, self._meter = analyse, is_ending, meter
+        self.analyse, self.give_way, self.is_ending, self._meter = downstream
         store, stft = ledger.store, config.stft
         window, rate = store.read("stft_window"), store.attributes["sample_rate"]
         self._segmenting = Segmenting(window, stft.hop, stft.detrend, rate)
@@ -92,5 +98,6 @@ def land_recording(config: SourceConfig, landing: Landing) -> None:
                 ledger.record(item.index, item.status)
             elif raw := landing.land(item, checksum(item.samples)):
                 landing.analyse(raw)
+                landing.give_way()
             if landing.is_ending():
                 return

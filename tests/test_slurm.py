@@ -194,7 +194,7 @@ def test_a_watch_keeps_a_private_cluster_that_adapts_and_outlives_a_time_limit(
         key, (first,) = scheduler_file.with_name("key.pem"), slurm.jobs()
         assert [stat.S_IMODE(path.stat().st_mode) for path in (key, key.parent)] == [0o600, 0o700]
         address = json.loads(scheduler_file.read_text())["address"]
-        with pytest.raises(OSError, match="reset|closed|Timed out"):
+        with pytest.raises(OSError, match=r"reset|closed|Timed out"):
             Client(address.replace("tls:", "tcp:"), timeout=0.5, set_as_default=False)
         with Client(address, security=security_from(key), set_as_default=False) as client:
             assert list(client.nthreads().values()) == [1]

@@ -55,7 +55,7 @@ class _Page:
         self._board = board
         self._drawn: tuple[Shot, float] | None = None
         self._table = Div(name="shots", stylesheets=[_STYLE])
-        self._choice = Select(title="Plots of", value=_LATEST, options=[_LATEST], width=280)
+        self._choice: Any = Select(title="Plots of", value=_LATEST, width=280)
         self._history = _source("history", "elapsed", "input", "output", "delay")
         self._delays = _source("delays", "elapsed", "delay")
         self._stages = _source("stages", "stage", "ms", "label")

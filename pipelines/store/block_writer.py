@@ -1,8 +1,8 @@
 """Write one file of a Zarr array, a shard or a plain chunk, straight from memory.
 
-zarr-python never calls fsync, and TensorStore takes twice the CPU time. Our arrays are
-uncompressed, so a shard is only its rows, their checksums and an index. All reading and all array
-metadata are left to zarr-python.
+zarr-python never calls fsync, and TensorStore takes more CPU time. Our arrays are
+uncompressed, so a shard is only its rows, their checksums and an index. All array metadata is
+left to zarr-python.
 """
 
 import json
@@ -20,6 +20,8 @@ from intershot.pipelines.store.durable import write_durably
 
 _KEY_ENCODING = {"name": "default", "configuration": {"separator": "."}}
 _CODECS = ["bytes", "crc32c"]
+# Below this, bypassing the page cache costs more than it saves.
+_SMALL_BYTES = 2**17
 
 
 def checksum(values: NDArray[Any]) -> int:
@@ -66,7 +68,8 @@ class BlockWriter:
         values = values.astype(self._dtype, casting="equiv", copy=False)
         pieces = self._shard(values) if self._inner_rows else self._chunk(values, self.block_shape)
         key = ".".join(map(str, ("c", *position)))
-        write_durably(self._array / key, pieces, self._staging, cached=self._cached)
+        cached = self._cached or values.nbytes < _SMALL_BYTES
+        write_durably(self._array / key, pieces, self._staging, cached=cached)
 
     def _chunk(self, values: NDArray[Any], shape: tuple[int, ...]) -> Iterator[Any]:
         if values.shape != shape:

@@ -116,6 +116,9 @@ class Store:
         return list(map(ChunkStatus, codes.tolist()))
 
     def read_signal(self, index: int, n_samples: int, expected_checksum: int) -> Samples:
+        plain = self._read_plain_signal(index, n_samples)
+        if plain is not None and checksum(plain) == expected_checksum:
+            return plain
         samples = np.ascontiguousarray(self.read("signal", np.s_[index, :, :n_samples]))
         if checksum(samples) != expected_checksum:
             raise InputError(f"{self.path} is damaged: chunk {index} of signal fails its checksum.")
@@ -142,6 +145,19 @@ class Store:
     @property
     def _is_ecei(self) -> bool:
         return bool(self.attributes["normalisation"] != "none")
+
+    def _read_plain_signal(self, index: int, n_samples: int) -> Samples | None:
+        """A guess that the shard is as we write it, in a fraction of zarr-python's time."""
+        array = self.array("signal")
+        (_, n_channels, _), (_, n_rows, length) = array.shape, array.chunks
+        inner = np.dtype([("rows", array.dtype, (n_rows, length)), ("checksum", "u4")])
+        n_inner = -(-n_channels // n_rows)
+        try:
+            with (self.path / "signal" / f"c.{index}.0.0").open("rb", buffering=0) as file:
+                rows = np.frombuffer(file.read(n_inner * inner.itemsize), inner, n_inner)["rows"]
+        except (OSError, ValueError):
+            return None
+        return np.array(rows[..., :n_samples]).reshape(n_inner * n_rows, -1)[:n_channels]
 
     def _on_disk(self, names: Sequence[str]) -> NDArray[np.bool_]:
         """For each time chunk, whether these arrays have all their files for it."""
