@@ -32,7 +32,7 @@ class _Changes:
 class Ledger:
     """Collects changes from any thread, so that one commit serves every chunk that moved.
 
-    No array stays in memory: a block is read back when one of its rows changes.
+    Only the blocks that an array's last commit wrote stay in memory. Others are read back.
     """
 
     def __init__(self, store: Store, staging: Path) -> None:
@@ -45,6 +45,7 @@ class Ledger:
         self._changes = _Changes()
         self._lock = threading.Lock()
         self._writers: dict[str, BlockWriter] = {}
+        self._last_blocks: dict[str, dict[int, NDArray[Any]]] = {}
         self._has_failed = False
         # Chunks whose files are gone are marked unfinished before anything is added to them.
         for index, stored in enumerate(store.read(_STATUS).tolist()):
@@ -119,6 +120,7 @@ class Ledger:
     def _grow(self, n_chunks: int, source: dict[str, Any], rows: dict[str, dict[int, Any]]) -> None:
         longer = lengthen_arrays(self.store, n_chunks, source, self._staging)
         self._writers.clear()
+        self._last_blocks.clear()
         for name in _TIME_ROWS:
             self._write_rows(longer, name, rows.pop(name))
         publish_root(longer.path, longer.root, self._staging)
@@ -129,12 +131,13 @@ class Ledger:
             self._writers[name] = BlockWriter(store.path / name, self._staging)
         writer = self._writers[name]
         length = writer.block_shape[0]
-        blocks: dict[int, NDArray[Any]] = {}
+        kept = self._last_blocks.get(name, {})
+        blocks = self._last_blocks[name] = {}
         for index, row in rows.items():
             block, offset = divmod(index, length)
             if block not in blocks:
                 part = slice(block * length, (block + 1) * length)
-                blocks[block] = store.read(name, part).copy()
+                blocks[block] = kept[block] if block in kept else store.read(name, part).copy()
             blocks[block][offset] = row
         for block, values in blocks.items():
             writer.write((block,), values)
