@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test test-slurm lint benchmark install
+.PHONY: demo test test-slurm lint benchmark install compile
 
 demo: $(INSTALLED)
 	$(BIN)/submit-workflow demo
@@ -17,6 +17,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+compile: $(INSTALLED)
+	$(BIN)/python -m intershot.pipelines.warm_up
 
 benchmark: $(INSTALLED)
 	$(BIN)/python benchmarks/kernel_speed.py

@@ -9,7 +9,7 @@ dependencies:
   - python>=3.11
   - adios2>=2.11=nompi*
   - bokeh>=3.1
-  - click>=8.1
+  - click>=8.2
   - cryptography>=43
   # Not plain "dask", which can resolve to a release that is years old.
   - dask-core>=2026.1

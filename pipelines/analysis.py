@@ -33,7 +33,9 @@ class Analysis:
 
 
 def make_window(stft: StftConfig) -> Float64:
-    from scipy.signal import get_window  # takes a second, which workers save by reading the store
+    if stft.window == "hann":  # SciPy's to the last bit, without the second that its import takes
+        return 0.5 + 0.5 * np.cos(np.linspace(-np.pi, np.pi, stft.nfft + 1)[:-1])
+    from scipy.signal import get_window
 
     try:
         window = np.asarray(get_window(stft.window, stft.nfft), np.float64)

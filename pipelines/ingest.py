@@ -221,6 +221,7 @@ class Ingest:
 
     def _count_workers(self) -> None:
         workers = self._client.nthreads(callback_timeout=self._assignment.config.cluster.timeout)
-        for address in self._workers.keys() - workers.keys():
-            self._listener.warn(f"The worker {address} is gone. Its chunks go to the others.")
+        if gone := sorted(self._workers.keys() - workers.keys()):
+            others = f", and so are {len(gone) - 1} more" * (len(gone) > 1)
+            self._listener.warn(f"The worker {gone[0]} is gone{others}. Chunks go to the others.")
         self._workers = workers

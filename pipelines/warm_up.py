@@ -61,3 +61,7 @@ class _WarmUp(WorkerPlugin):
 
     async def wait(self) -> None:
         await asyncio.to_thread(warm_up, self._config)
+
+
+if __name__ == "__main__":
+    warm_up(Config())

@@ -1,6 +1,7 @@
 """Small input files, written from the formats' descriptions and not with Intershot's own code."""
 
 import json
+from pathlib import Path
 
 import adios2
 import h5py
@@ -78,6 +79,17 @@ def read_source(path, **settings):
 def load_store(path):
     """Every value, without the attributes that say when and from where it was made."""
     return xr.open_zarr(path, chunks=None).load().drop_attrs(deep=False)
+
+
+def assert_same_files(store, expected):
+    """Bit for bit, in a fraction of the time that decoding hundreds of chunks would take."""
+    found, wanted = (
+        {file.relative_to(root): file for file in Path(root).glob("*/*")}
+        for root in (store, expected)
+    )
+    assert found.keys() == wanted.keys()
+    assert len(wanted) > 20
+    assert [name for name in wanted if found[name].read_bytes() != wanted[name].read_bytes()] == []
 
 
 def snapshot(folder):

@@ -12,9 +12,11 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-import xarray as xr
+import zarr
+from click.testing import CliRunner
 
 from intershot import cluster
+from intershot._cli import commands
 from intershot._progress import LineDisplay
 from intershot.pipelines.cluster_config import ClusterConfig
 
@@ -29,6 +31,12 @@ def local_cluster(n_workers):
 def submit(*arguments, prefix=(), **options):
     command = [*prefix, COMMAND, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=180, **options)
+
+
+def submit_here(*arguments):
+    """In this process, for a command that would spend its time on imports."""
+    result = CliRunner().invoke(commands, list(map(str, arguments)), catch_exceptions=False)
+    return subprocess.CompletedProcess(arguments, result.exit_code, result.stdout, result.stderr)
 
 
 @contextlib.contextmanager
@@ -72,18 +80,25 @@ def is_alive(process):
         return False
 
 
+def rest(since):
+    """So that polling does not take a core from what it waits for."""
+    time.sleep(min(0.2, max(0.02, 3 * (time.monotonic() - since))))
+
+
 def wait_until(condition, timeout=90):
     deadline = time.monotonic() + timeout
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.02)
-    return result
+    while True:
+        began = time.monotonic()
+        if result := condition():
+            return result
+        assert began < deadline, "timed out"
+        rest(since=began)
 
 
 def done_chunks(store):
     if not store.exists():
         return []
-    return np.flatnonzero(xr.open_zarr(store, chunks=None).chunk_status == 1).tolist()
+    return np.flatnonzero(zarr.open_array(store / "chunk_status", mode="r")[:] == 1).tolist()
 
 
 def wait_for_progress(store, n_done=3):

@@ -14,7 +14,7 @@ import pytest
 import xarray as xr
 
 from inputs import correlated_noise, ecei_counts, snapshot, write_kstar, write_npz
-from processes import COMMAND, assert_refused, submit, submitted, wait_for_progress
+from processes import COMMAND, assert_refused, submit, submit_here, submitted, wait_for_progress
 
 
 @pytest.fixture
@@ -95,7 +95,7 @@ def truncated(path):
 def test_a_bad_input_exits_2_and_creates_nothing(tmp_path, make, cause):
     make(tmp_path / "in.h5")
     before = set(tmp_path.iterdir())
-    result = submit("run", tmp_path / "in.h5", "-o", tmp_path / "new/out.zarr")
+    result = submit_here("run", tmp_path / "in.h5", "-o", tmp_path / "new/out.zarr")
     assert_refused(result, cause)
     assert len(result.stderr.splitlines()) == 1
     assert set(tmp_path.iterdir()) == before
@@ -120,9 +120,10 @@ def test_a_bad_input_exits_2_and_creates_nothing(tmp_path, make, cause):
         (["synth", "-o", "in.npz", "--overwrite"], ".h5"),
     ],
 )
-def test_a_bad_command_exits_2_and_changes_nothing(shot, tmp_path, arguments, cause):
+def test_a_bad_command_exits_2_and_changes_nothing(shot, tmp_path, monkeypatch, arguments, cause):
+    monkeypatch.chdir(tmp_path)
     before = snapshot(tmp_path)
-    assert_refused(submit(*arguments, cwd=tmp_path), cause)
+    assert_refused(submit_here(*arguments), cause)
     assert snapshot(tmp_path) == before
 
 
@@ -132,7 +133,7 @@ def test_a_cluster_that_cannot_start_changes_no_file(analyse, shot, tmp_path, ou
     before = snapshot(tmp_path)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"--set=cluster.dashboard_address=127.0.0.1:{taken.getsockname()[1]}"
-        result = submit("run", shot, "-o", tmp_path / output, "--overwrite", address)
+        result = submit_here("run", shot, "-o", tmp_path / output, "--overwrite", address)
     assert_refused(result, "cluster.dashboard_address")
     assert snapshot(tmp_path) == before
 
@@ -140,17 +141,17 @@ def test_a_cluster_that_cannot_start_changes_no_file(analyse, shot, tmp_path, ou
 def test_synth_never_replaces_a_measurement(tmp_path):
     path = write_kstar(tmp_path / "shot.h5", ecei_counts(2, 7000))
     before = snapshot(tmp_path)
-    assert_refused(submit("synth", "-o", path, "--overwrite"), "not a synthetic shot")
+    assert_refused(submit_here("synth", "-o", path, "--overwrite"), "not a synthetic shot")
     assert snapshot(tmp_path) == before
 
 
 def test_synth_replaces_a_file_only_when_told_to(tmp_path):
     arguments = ["synth", "-o", tmp_path / "shot.bp", "--duration", "0.02"]
-    assert submit(*arguments).returncode == 0
+    assert submit_here(*arguments).returncode == 0
     before = snapshot(tmp_path)
-    assert_refused(submit(*arguments), "--overwrite")
+    assert_refused(submit_here(*arguments), "--overwrite")
     assert snapshot(tmp_path) == before
-    assert submit(*arguments, "--overwrite").returncode == 0
+    assert submit_here(*arguments, "--overwrite").returncode == 0
     assert snapshot(tmp_path) != before
 
 

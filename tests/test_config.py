@@ -2,9 +2,11 @@ import re
 
 import numpy as np
 import pytest
+import scipy.signal
 
 from intershot import InputError
-from intershot.pipelines.config import defining_settings
+from intershot.pipelines.analysis import make_window
+from intershot.pipelines.config import StftConfig, defining_settings
 from intershot.pipelines.config_loading import load_config, parse_assignment
 
 
@@ -115,3 +117,9 @@ def test_numpy_values_are_taken_as_pythons():
     config = load_config({"source": source, "stft.nfft": np.int64(64)})
     assert (config.source.channels, config.source.bad_channels) == (("0", "1"), ("0",))
     assert (config.source.time_range, config.stft.nfft) == ((1, 1.2), 64)
+
+
+@pytest.mark.parametrize("nfft", [2, 3, 127, 500, 512, 4096])
+def test_the_default_window_is_scipys_to_the_last_bit(nfft):
+    window = make_window(StftConfig(nfft=nfft))
+    assert window.tolist() == scipy.signal.get_window("hann", nfft).tolist()

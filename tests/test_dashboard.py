@@ -58,7 +58,7 @@ def test_prometheus_counts_what_was_done(client, tmp_path):
     stages = [gain["intershot_stage_seconds_total", stage] for stage in STAGES]
     assert min(stages) > 0
     assert sum(stages) <= gain["intershot_delay_seconds_sum",]
-    names = {key[1] for key in after if key[0] == "dask_scheduler_prefix_state_totals_total"}
+    names = {key[-1] for key in after if key[0] == "dask_scheduler_prefix_state_totals_total"}
     assert {"analyse_chunk", "ingest_actor"} <= names
     assert not [name for name in names if name.startswith(("analyse_chunk-", "ingest_actor-"))]
 

@@ -12,7 +12,7 @@ import pytest
 import xarray as xr
 
 import intershot
-from inputs import ecei_counts, load_store, snapshot, write_bp
+from inputs import assert_same_files, ecei_counts, load_store, snapshot, write_bp
 from processes import (
     assert_refused,
     done_chunks,
@@ -21,6 +21,7 @@ from processes import (
     kill,
     local_cluster,
     submit,
+    submit_here,
     submitted,
     wait_for_progress,
     wait_until,
@@ -42,7 +43,7 @@ def shot(tmp_path_factory):
 @pytest.fixture(scope="module")
 def undisturbed(shot, client):
     intershot.run(shot, shot.with_name("whole.zarr"), settings=SETTINGS, client=client)
-    return load_store(shot.with_name("whole.zarr"))
+    return shot.with_name("whole.zarr")
 
 
 @pytest.fixture
@@ -63,15 +64,14 @@ def shards_of(store, chunks):
     }
 
 
-def assert_resumes(shot, store, undisturbed):
+def assert_resumes(shot, store, undisturbed, client, capsys):
     done = done_chunks(store)
     assert 0 < len(done) < N_CHUNKS
     before = shards_of(store, done)
-    result = submit(*command(shot, store))
-    assert result.returncode == 0, result.stderr
-    assert f"Resuming: {N_CHUNKS - len(done)} of {N_CHUNKS} chunks" in result.stderr
+    assert intershot.run(shot, store, settings=SETTINGS, client=client).complete
+    assert f"Resuming: {N_CHUNKS - len(done)} of {N_CHUNKS} chunks" in capsys.readouterr().err
     assert shards_of(store, done) == before
-    xr.testing.assert_identical(load_store(store), undisturbed)
+    assert_same_files(store, undisturbed)
     assert not list(store.rglob(".*")), "a claim or a draft was left in the store"
 
 
@@ -92,7 +92,7 @@ def test_a_killed_worker_changes_nothing(shot, store, undisturbed, capsys, with_
         assert len(done_chunks(store)) < N_CHUNKS
         assert run.result(120).complete
     assert message in capsys.readouterr().err
-    xr.testing.assert_identical(load_store(store), undisturbed)
+    assert_same_files(store, undisturbed)
 
 
 def test_a_frozen_worker_ends_the_run_at_its_timeout(shot, store):
@@ -123,7 +123,7 @@ def test_all_workers_killed_twice_change_nothing(shot, store, undisturbed):
         _, messages = process.communicate(timeout=120)
     assert process.returncode == 0, messages
     assert "Traceback" not in messages
-    xr.testing.assert_identical(load_store(store), undisturbed)
+    assert_same_files(store, undisturbed)
 
 
 @pytest.mark.parametrize(
@@ -137,7 +137,7 @@ def test_all_workers_killed_twice_change_nothing(shot, store, undisturbed):
     ids=["kill-parent", "kill-all", "ctrl-c", "terminate"],
 )
 def test_an_ended_run_leaves_no_process_and_resumes(
-    shot, store, undisturbed, send, number, exit_status
+    shot, store, undisturbed, client, capsys, send, number, exit_status
 ):
     with submitted(*command(shot, store)) as process:
         wait_for_progress(store)
@@ -151,7 +151,7 @@ def test_an_ended_run_leaves_no_process_and_resumes(
     assert process.returncode == exit_status, messages
     assert "Traceback" not in messages
     assert intershot.status(store).writer is None
-    assert_resumes(shot, store, undisturbed)
+    assert_resumes(shot, store, undisturbed, client, capsys)
 
 
 def test_ctrl_c_while_the_cluster_starts_is_as_clean(shot, store):
@@ -168,16 +168,18 @@ def test_a_store_in_use_is_refused_and_its_run_is_unharmed(shot, store, undistur
         wait_for_progress(store)
         process.suspend()  # so that it cannot finish first
         for more in ([], ["--overwrite"]):
-            assert_refused(submit(*command(shot, store), *more), "in use", f"process {process.pid}")
-        assert f"running (process {process.pid}" in submit("status", store).stdout
+            assert_refused(
+                submit_here(*command(shot, store), *more), "in use", f"process {process.pid}"
+            )
+        assert f"running (process {process.pid}" in submit_here("status", store).stdout
         process.resume()
         _, messages = process.communicate(timeout=120)
     assert process.returncode == 0, messages
-    xr.testing.assert_identical(load_store(store), undisturbed)
+    assert_same_files(store, undisturbed)
 
 
 def test_the_store_opens_at_any_moment_and_done_means_readable(shot, store, undisturbed):
-    counts = set()
+    counts, whole = set(), load_store(undisturbed)
     with submitted(*command(shot, store)) as process:
         wait_until(store.exists)
         while process.poll() is None:
@@ -186,9 +188,9 @@ def test_the_store_opens_at_any_moment_and_done_means_readable(shot, store, undi
             counts.add(int(np.sum(status == 1)))
             for chunk in np.flatnonzero(status == 1)[-1:]:
                 seen = opened.isel(time=chunk).drop_attrs(deep=False)
-                xr.testing.assert_identical(seen, undisturbed.isel(time=chunk))
-            last = opened.coherence.sel(time=undisturbed.time[-1]).values
-            assert np.isnan(last).all() or np.array_equal(last, undisturbed.coherence[-1])
+                xr.testing.assert_identical(seen, whole.isel(time=chunk))
+            last = opened.coherence.sel(time=whole.time[-1]).values
+            assert np.isnan(last).all() or np.array_equal(last, whole.coherence[-1])
     assert process.returncode == 0
     assert 0 in counts
     assert len(counts) > 3
@@ -218,6 +220,6 @@ def test_a_full_disk_is_refused_first_or_stops_a_run_that_resumes(shot, undistur
     ballast.unlink()
     result = submit(*arguments, prefix=enter)
     assert (result.returncode, "Resuming" in result.stderr) == (0, True), result.stderr
-    xr.testing.assert_identical(load_store(store), undisturbed)
+    assert_same_files(store, undisturbed)
     used = sum(512 * file.stat().st_blocks for file in store.rglob("*"))
     assert used <= estimate <= 1.1 * used

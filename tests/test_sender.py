@@ -12,7 +12,7 @@ import xarray as xr
 import intershot
 from inputs import FS, correlated_noise, ecei_counts, ecei_names, write_kstar, write_npz
 from intershot import InputError, Sender
-from processes import assert_refused, command_of, fill, is_alive, kill, submit, wait_until
+from processes import assert_refused, command_of, fill, is_alive, kill, submit_here, wait_until
 from streams import Role, assert_same_bits, free_address, in_background, sending, statuses
 
 SIGNAL = correlated_noise(4, 12_500)
@@ -141,7 +141,7 @@ def test_a_damaged_spill_file_is_missing_and_never_wrong(new_sender, receive, tm
     state = files[0].with_name("spool.json")
     content = json.loads(state.read_text())
     state.write_text(json.dumps(content | {"format_version": 2}))
-    assert_refused(submit("send", state.parent, "--listen=127.0.0.1:0"), "Upgrade Intershot")
+    assert_refused(submit_here("send", state.parent, "--listen=127.0.0.1:0"), "Upgrade Intershot")
 
     state.write_text(json.dumps(content))
     with sending(state.parent) as send:

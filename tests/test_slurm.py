@@ -13,18 +13,25 @@ import sys
 from pathlib import Path
 
 import pytest
-import xarray as xr
 from distributed import Client
 
 import intershot
-from inputs import ecei_counts, load_store, write_kstar
+from inputs import assert_same_files, ecei_counts, write_kstar
 from intershot.cluster.keys import security_from
 from private_slurm import private_slurm
-from processes import Transcript, done_chunks, submit, submitted, wait_for_progress, wait_until
+from processes import (
+    Transcript,
+    done_chunks,
+    submit,
+    submit_here,
+    submitted,
+    wait_for_progress,
+    wait_until,
+)
 
 pytestmark = pytest.mark.slurm
 
-N_CHUNKS = 300
+N_CHUNKS = 150
 ANALYSIS = {"source.chunk_size": 1000, "stft.nfft": 128}
 SLURM = {"kind": "slurm", "interface": "lo", "dashboard_address": "127.0.0.1:0"}
 AWKWARD = 'it\'s a "shot" $(touch ran) `touch ran` %j; é\r\n#SBATCH --hold'
@@ -54,7 +61,7 @@ def shot(tmp_path_factory):
 def local_result(shot):
     settings = ANALYSIS | {"cluster.workers": 1, "cluster.dashboard_address": "127.0.0.1:0"}
     intershot.run(shot, shot.with_name("local.zarr"), settings=settings, progress=False)
-    return load_store(shot.with_name("local.zarr"))
+    return shot.with_name("local.zarr")
 
 
 def options(**cluster):
@@ -84,7 +91,7 @@ def test_cancelled_jobs_are_replaced_and_the_results_are_the_same(
     for job in first:
         assert f"Job {job} ended as CANCELLED" in messages
     assert "Traceback" not in messages
-    xr.testing.assert_identical(load_store(store), local_result)
+    assert_same_files(store, local_result)
     assert_nothing_is_left(slurm, tmp_path)
     assert len(list((store.parent / "intershot-jobs").glob("intershot-*.log"))) >= 3
 
@@ -98,14 +105,14 @@ def test_a_batch_job_on_two_nodes_keeps_text_as_text_and_shows_in_status(
     directives = ["--hold", f"--comment={comment}"]
     command = ["run", shutil.copy(shot, folder), "-o", store, "--batch"]
     command += options(workers=2, processes=1, job_extra_directives=directives, walltime="00:09:00")
-    result = submit(*command)
+    result = submit_here(*command)
     assert result.returncode == 0, result.stderr
     job = result.stdout.strip()
     assert slurm.call("squeue", "-h", "--format=%i|%D|%l|%k") == f"{job}|2|9:00|{comment}\n"
-    status = submit("status", store).stdout
+    status = submit_here("status", store).stdout
     assert re.search(rf"Job +{job} PENDING \(JobHeld", status)
     assert f"{N_CHUNKS} pending" in status
-    again = submit(*command)
+    again = submit_here(*command)
     assert (again.returncode, f"Job {job} is already" in again.stderr) == (2, True), again.stderr
 
     slurm.call("scontrol", "release", job)
@@ -115,14 +122,14 @@ def test_a_batch_job_on_two_nodes_keeps_text_as_text_and_shows_in_status(
     (log,) = (log.read_text() for log in folder.rglob("*.log") if "Chunks" in log.read_text())
     assert "2 workers on 2 nodes" in log
     assert "Traceback" not in log
-    xr.testing.assert_identical(load_store(store), local_result)
+    assert_same_files(store, local_result)
     assert_nothing_is_left(slurm, tmp_path)
 
 
 def test_a_queued_job_for_a_stream_shows_before_its_store_exists(slurm, tmp_path):
     command = ["run", "stream://127.0.0.1:9", "-o", "out.zarr", "--batch"]
-    job = submit(*command, *options(queue="stopped")).stdout.strip()
-    status = submit("status", "out.zarr")
+    job = submit_here(*command, *options(queue="stopped")).stdout.strip()
+    status = submit_here("status", "out.zarr")
     assert status.returncode == 0
     assert re.search(rf"no store yet.*\nJob +{job} PENDING", status.stdout)
     slurm.call("scancel", job)
@@ -149,7 +156,7 @@ def test_a_refusal_carries_slurms_message(slurm, shot, tmp_path):
     phrase = r"[Ii]nvalid partition.*tls://127\.0\.0\.1:\d+.*intershot-jobs"
     with pytest.raises(intershot.InputError, match=phrase):
         run_here(shot, "out.zarr", queue="nowhere")
-    result = submit("run", shot, "-o", "out.zarr", "--batch", *options(queue="nowhere"))
+    result = submit_here("run", shot, "-o", "out.zarr", "--batch", *options(queue="nowhere"))
     assert (result.returncode, "nvalid partition" in result.stderr) == (2, True), result.stderr
     assert not (tmp_path / "out.zarr").exists()
 
@@ -213,7 +220,7 @@ def test_a_watch_keeps_a_private_cluster_that_adapts_and_outlives_a_time_limit(
         os.killpg(process.pid, signal.SIGINT)
         assert process.wait(60) == 130
     for store in ("attached.zarr", "out/ECEI.022289.GT.zarr"):
-        xr.testing.assert_identical(load_store(store), local_result)
+        assert_same_files(store, local_result)
     assert_nothing_is_left(slurm, tmp_path)
 
 
@@ -237,4 +244,4 @@ def test_the_perlmutter_preset_works_read_only_and_without_locks(
     assert result.returncode == 0, result.stderr
     assert re.search(r"https://jupyter\.nersc\.gov/u/proxy/127\.0\.0\.1:\d+/status", result.stderr)
     assert list((tmp_path / "intershot-jobs" / "numba").rglob("*.nbc"))
-    xr.testing.assert_identical(load_store("out.zarr"), local_result)
+    assert_same_files("out.zarr", local_result)

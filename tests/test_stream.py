@@ -10,7 +10,7 @@ import xarray as xr
 import intershot
 from inputs import correlated_noise, ecei_counts, snapshot, write_kstar, write_npz
 from intershot import InputError
-from processes import assert_refused, fill, submit, wait_until
+from processes import assert_refused, fill, submit_here, wait_until
 from streams import Role, assert_same_bits, free_address, in_background, sending, statuses
 
 SMALL = {"source.chunk_size": 1000, "stft.nfft": 128}
@@ -250,4 +250,4 @@ def test_a_peer_that_never_comes_ends_each_role_with_status_3(receive, shot, tmp
     ],
 )
 def test_a_bad_send_is_refused(shot, arguments, phrase):
-    assert_refused(submit("send", shot, "--listen=127.0.0.1:0", *arguments), phrase)
+    assert_refused(submit_here("send", shot, "--listen=127.0.0.1:0", *arguments), phrase)

@@ -29,7 +29,7 @@ from intershot.pipelines.streaming.recorded_outbox import RecordedOutbox
 from intershot.pipelines.streaming.security import load_key, tls_context
 from intershot.pipelines.streaming.server import Server
 from intershot.pipelines.streaming.spool import open_spool
-from processes import assert_refused, command_of, submit, wait_until
+from processes import assert_refused, command_of, submit_here, wait_until
 from streams import free_address, in_background, sending
 
 SIGNAL = correlated_noise(4, 12_000)
@@ -254,9 +254,9 @@ def test_a_client_that_skips_its_own_checks_learns_nothing(tmp_path, monkeypatch
 def test_listening_beyond_loopback_needs_a_good_secret(tmp_path):
     shot = write_npz(tmp_path / "in.npz", SIGNAL)
     # An address that no interface has, so that nothing would be exposed were this not refused.
-    assert_refused(submit("send", shot, "--listen=192.0.2.1:0"), "needs a shared secret")
+    assert_refused(submit_here("send", shot, "--listen=192.0.2.1:0"), "needs a shared secret")
     (tmp_path / "short").write_text("hunter2")
-    result = submit("send", shot, "--listen=127.0.0.1:0", "--secret-file", tmp_path / "short")
+    result = submit_here("send", shot, "--listen=127.0.0.1:0", "--secret-file", tmp_path / "short")
     assert_refused(result, "must have 16 to")
     assert "hunter2" not in result.stderr
 

@@ -18,7 +18,7 @@ from intershot.pipelines.config import WatchConfig
 from intershot.pipelines.config_loading import load_config
 from intershot.pipelines.warm_up import warm_workers
 from intershot.pipelines.watching.arrivals import Arrivals
-from processes import Transcript, local_cluster, submit, submitted, wait_until
+from processes import Transcript, local_cluster, submit_here, submitted, wait_until
 from streams import free_address
 
 ANALYSIS = {"source.chunk_size": 2000, "stft.nfft": 128}
@@ -75,7 +75,7 @@ def test_every_shot_in_a_folder_gets_its_own_store(client, analyse, tmp_path):
 
     before = snapshot(output)
     brief = ["--set=watch.settle_time=0.1", "--set=watch.idle_timeout=0.5"]
-    again = submit("watch", folder, "-o", output, *attached_to(client), *OPTIONS, *brief)
+    again = submit_here("watch", folder, "-o", output, *attached_to(client), *OPTIONS, *brief)
     assert again.returncode == 3
     assert f"1 of 5 shots went wrong: {folder}/broken.h5." in again.stderr
     assert again.stdout.count("complete") == 4

@@ -2,8 +2,10 @@
 
 import argparse
 import asyncio
+import contextlib
 import logging
 import os
+import signal
 import socket
 import sys
 import tempfile
@@ -85,7 +87,11 @@ async def _serve(options: argparse.Namespace, host: str) -> None:
         async with Nanny(options.scheduler, name=f"{options.name}-{index}", **settings) as nanny:
             await nanny.finished()
 
-    await asyncio.gather(*map(tend, range(rank, options.workers, n_ranks)))
+    tending = asyncio.gather(*map(tend, range(rank, options.workers, n_ranks)))
+    # Slurm's way to end a job. Dying at once would leave the work folder on the node.
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, tending.cancel)
+    with contextlib.suppress(asyncio.CancelledError):
+        await tending
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
-"""The bytes that Dask's processes exchange for each reference chunk, as the kernel counts them.
+"""What a reference chunk costs in bytes and CPU time, and so what real time needs.
 
-It reads every TCP connection's counters with `ss`, so heartbeats and the dashboard's pulses count.
+Bytes are every TCP connection's counters, from `ss`, so heartbeats and pulses count too.
 """
 
 import argparse
@@ -9,14 +9,17 @@ import re
 import subprocess
 import sys
 import tempfile
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 from machine import describe_machine, local_cluster
-from stream_timing import CHUNK_BYTES, write_reference_shot
+from stream_timing import CHUNK_BYTES, SECONDS_PER_CHUNK, write_reference_shot
 
 import intershot
+from intershot.pipelines.config_loading import load_config
+from intershot.pipelines.warm_up import warm_workers
 
 TARGET_BYTES = 50_000
 SOCKET = re.compile(r"(\S+:\d+) +(\S+:\d+) +users:.*?pid=(\d+).*\n.*?bytes_received:(\d+)")
@@ -45,6 +48,8 @@ def main():
     ):
         shot, store = Path(name, "shot.h5"), Path(name, "shot.zarr")
         write_reference_shot(shot, options.chunks)
+        warm_workers(client, load_config(None))
+        cpu_before = sum(client.run(time.process_time).values())
         workers, before = set(client.run(os.getpid).values()), read_counters({})
         after = dict(before)
         run = pool.submit(intershot.run, shot, store, client=client, progress=False)
@@ -52,6 +57,7 @@ def main():
             read_counters(after)
         read_counters(after)
         stored = run.result().size_bytes
+        cpu = (sum(client.run(time.process_time).values()) - cpu_before) / options.chunks
 
     owners = {(us, peer): pid for us, peer, pid in after}
     totals = Counter()
@@ -62,6 +68,9 @@ def main():
     print(f"A chunk: {CHUNK_BYTES / 1e6:.2f} MB raw, {stored / options.chunks / 1e6:.1f} MB stored")
     print(f"To and from the scheduler and the client: {totals['head'] / 1e3:.1f} kB a chunk")
     print(f"Between workers: {totals['workers'] / 1e3:.1f} kB a chunk")
+    print(f"CPU time of the workers, the actor's included: {1e3 * cpu:.0f} ms a chunk")
+    cores, rate = cpu / SECONDS_PER_CHUNK, stored / options.chunks / SECONDS_PER_CHUNK
+    print(f"Projected for real time: {cores:.1f} busy cores, and {rate / 1e9:.1f} GB/s of writing")
     return 0 if 0 < totals["head"] <= TARGET_BYTES and totals["workers"] <= TARGET_BYTES else 1
 
 
