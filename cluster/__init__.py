@@ -31,6 +31,9 @@ class Need:
 def connect(
     config: "ClusterConfig", need: Need, listener: "Listener"
 ) -> AbstractContextManager["Client"]:
+    from intershot.cluster.spawning import allow_many_files  # Dask is imported on first use
+
+    allow_many_files()
     module = importlib.import_module(f"{__name__}.{config.kind}")
     manager: AbstractContextManager[Client] = module.connect(config, need, listener)
     return manager

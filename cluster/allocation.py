@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import subprocess
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -27,6 +28,7 @@ from intershot.pipelines.observer import Listener
 from intershot.pipelines.streaming.security import SECRET_VARIABLE
 
 _EXIT_S = 10
+_TICK_S = 0.5
 
 
 @contextmanager
@@ -58,8 +60,12 @@ def connect(config: ClusterConfig, need: Need, listener: Listener) -> Iterator[C
         command = [
             *("srun", f"--nodes={n_nodes}", f"--ntasks={n_nodes}", "--ntasks-per-node=1"),
             f"--cpus-per-task={shape.n_cores}",
-            # Beside this process, if it is a step too; and a node that fails ends only itself.
-            *("--overlap", "--no-kill", "--kill-on-bad-exit=0", "--wait=0", "--export=ALL"),
+            *("--overlap", "--cpu-bind=none", "--export=ALL"),  # this process may be a step too
+            *(
+                "--no-kill",
+                "--kill-on-bad-exit=0",
+                "--wait=0",
+            ),  # a node that fails ends only itself
             *head.worker_command(address, n_workers, shape.n_threads),
         ]
         step = steps.enter_context(_step(command, log))
@@ -70,9 +76,8 @@ def connect(config: ClusterConfig, need: Need, listener: Listener) -> Iterator[C
             state = "is running" if step.poll() is None else f"exited with {step.returncode}"
             return f"The workers' scheduler is {address}, and srun {state}. {last_words(log)}"
 
-        await_first_worker(
-            client, config.timeout, lambda: step.poll() is not None, explain, listener
-        )
+        await_first_worker(client, config, lambda: step.poll() is not None, explain, listener)
+        stack.enter_context(_closing_after(step, client))
         try:
             yield client
         finally:
@@ -101,6 +106,26 @@ def _size(config: ClusterConfig, need: Need) -> tuple[int, int, Shape]:
         )
     n_nodes = min(n_nodes, n_workers)
     return n_nodes, n_workers, full.part(-(-n_workers // n_nodes))
+
+
+@contextmanager
+def _closing_after(step: subprocess.Popen[bytes], client: Client) -> Iterator[None]:
+    """No worker will come once `srun` has ended, and the nodes are paid for while a run waits."""
+    ending = threading.Event()
+
+    def watch() -> None:
+        while not ending.wait(_TICK_S):
+            if step.poll() is not None:
+                client.close()
+                return
+
+    thread = threading.Thread(target=watch, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ending.set()
+        thread.join(_EXIT_S)
 
 
 @contextmanager

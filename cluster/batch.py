@@ -1,5 +1,6 @@
 """A whole command as one Slurm job, in which the cluster is of the kind `allocation`."""
 
+import logging
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ from intershot.pipelines.store.durable import check_writable, refusing_unwritabl
 
 # For the scheduler and the client.
 _HEAD_MB = 1000
+_LOG = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,12 @@ def plan_batch(config: Config, need: Need, arguments: Sequence[str]) -> Batch:
     settings = [f"--set={assignment}" for assignment in format_assignments(inside)]
     command = [python, "-P", "-m", "intershot", arguments[0], *settings, *arguments[1:]]
     head = Head(cluster, need, new_job_name())
-    script = job_script(cluster, head.name, n_nodes, shape, head.log_folder, command)
+    # The other nodes go on if one fails, and a job that started again would overwrite again.
+    own = ("--no-kill", *["--no-requeue"] * ("--overwrite" in arguments))
+    directives = {"job_extra_directives": (*own, *cluster.job_extra_directives)}
+    script = job_script(
+        cluster.model_copy(update=directives), head.name, n_nodes, shape, head.log_folder, command
+    )
     return Batch(head.name, head.log_folder, script)
 
 
@@ -66,12 +73,24 @@ def submit_batch(batch: Batch, output: Path) -> JobRecord:
             folder.mkdir(parents=True, exist_ok=True)
             check_writable(folder)
     try:
-        job_id = commands.submit(batch.script)
+        job_id = commands.submit(batch.script, batch.name)
     except commands.SlurmError as error:
+        _withdraw(batch)
         raise InputError(
             f"Slurm refused the job: {error}. --dry-run shows its script. Its log would have gone "
             f"to {batch.log_folder}."
         ) from error
+    except KeyboardInterrupt:
+        _withdraw(batch)
+        raise
     record = JobRecord(job_id, batch.name, log_path(batch.log_folder, batch.name, job_id))
     keep_record(output, record)
     return record
+
+
+def _withdraw(batch: Batch) -> None:
+    """A submission that gave no answer may have arrived all the same."""
+    try:
+        commands.cancel_all(batch.name)
+    except commands.SlurmError as error:
+        _LOG.warning("Look for a job named %s, which could not be cancelled: %s", batch.name, error)

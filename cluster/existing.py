@@ -35,7 +35,7 @@ def connect(config: ClusterConfig, need: Need, listener: Listener) -> Iterator[C
         ) from error
     with client:
         if not client.nthreads():
-            listener.say(f"Waiting up to {config.timeout:g} s for a worker to join {address}.")
+            listener.say(f"Waiting up to {config.queue_limit} for a worker to join {address}.")
         yield client
 
 

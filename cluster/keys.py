@@ -1,11 +1,13 @@
 """A cluster's TLS key: made for one cluster, and readable by its user alone."""
 
 import os
+import secrets
 from pathlib import Path
 
 from distributed.security import Security
 
 from intershot.pipelines.errors import RunStoppedError
+from intershot.pipelines.streaming.security import self_signed
 
 KEY_ENTRY = "intershot_key_file"
 """What our scheduler files add to Dask's."""
@@ -14,8 +16,7 @@ _ROLES = ("client", "scheduler", "worker")
 
 
 def write_key(path: Path) -> None:
-    made = Security.temporary()
-    write_private(path, made.tls_worker_cert + made.tls_worker_key)
+    write_private(path, b"".join(self_signed(secrets.token_bytes(32))).decode())
     if path.stat().st_mode & 0o077:
         raise RunStoppedError(
             f"The file system lets others read {path}. Set cluster.scratch to a folder on another."

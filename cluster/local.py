@@ -1,7 +1,6 @@
 """A LocalCluster on loopback, with one worker process for each core."""
 
 import logging
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -13,7 +12,7 @@ from distributed.system import MEMORY_LIMIT
 from intershot.cluster import Need
 from intershot.cluster.addresses import LOOPBACK, dashboard_address
 from intershot.cluster.dask_settings import DASK_SETTINGS
-from intershot.cluster.spawning import interrupts_held, spawning_workers
+from intershot.cluster.spawning import interrupts_held, spawning_workers, work_folder
 from intershot.pipelines.cluster_config import ClusterConfig
 from intershot.pipelines.errors import RunStoppedError, describe
 from intershot.pipelines.observer import Listener
@@ -32,15 +31,12 @@ def connect(config: ClusterConfig, need: Need, listener: Listener) -> Iterator[C
         stack.enter_context(spawning_workers())
         with interrupts_held():
             try:
-                work = tempfile.TemporaryDirectory(
-                    prefix="intershot-", dir=config.local_directory, ignore_cleanup_errors=True
-                )
                 cluster = LocalCluster(
                     n_workers=config.workers or max(1, n_fitting),
                     threads_per_worker=_THREADS_PER_WORKER,
                     host=LOOPBACK,
                     dashboard_address=dashboard,
-                    local_directory=stack.enter_context(work),
+                    local_directory=stack.enter_context(work_folder(config.local_directory)),
                     # Workers hold nothing to spill, so Dask's limit could only pause them.
                     memory_limit=0,
                     # The run reports failed tasks and lost workers itself, once and by chunk.

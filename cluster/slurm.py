@@ -12,7 +12,7 @@ from intershot.cluster.dashboard.board import backlog_of
 from intershot.cluster.dask_settings import MULTI_NODE_SETTINGS
 from intershot.cluster.jobs.commands import SlurmError, cancel_command, require
 from intershot.cluster.jobs.head import Head, new_job_name
-from intershot.cluster.jobs.jobqueue import JobPool, worker_script
+from intershot.cluster.jobs.jobqueue import JOBQUEUE_DEFAULTS, JobPool, worker_script
 from intershot.cluster.jobs.joining import await_first_worker
 from intershot.cluster.jobs.keeper import Keeper
 from intershot.cluster.jobs.shape import Shape
@@ -38,7 +38,7 @@ def connect(config: ClusterConfig, need: Need, listener: Listener) -> Iterator[C
     require("sbatch", "squeue", "scancel")
     head, (shape, n_workers) = Head(config, need, new_job_name()), _size(config, need)
     with ExitStack() as stack:
-        stack.enter_context(dask.config.set(MULTI_NODE_SETTINGS))
+        stack.enter_context(dask.config.set(MULTI_NODE_SETTINGS | JOBQUEUE_DEFAULTS))
         stack.enter_context(head.folders())
         with interrupts_held():
             leash = stack.enter_context(
@@ -67,7 +67,7 @@ def connect(config: ClusterConfig, need: Need, listener: Listener) -> Iterator[C
         def explain() -> str:
             return f"{keeper.describe()} {where}"
 
-        await_first_worker(client, config.timeout, lambda: keeper.has_given_up, explain, listener)
+        await_first_worker(client, config, lambda: keeper.has_given_up, explain, listener)
         try:
             yield client
         finally:

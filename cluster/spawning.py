@@ -2,8 +2,10 @@
 
 import multiprocessing.resource_tracker
 import os
+import resource
 import signal
 import sys
+import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +13,22 @@ from importlib.machinery import ModuleSpec
 
 import dask
 
+from intershot.pipelines.setting_types import expand_path
+
 _INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_ENOUGH_FILES = 2**16
+
+
+def allow_many_files() -> None:
+    """A nanny takes 8 descriptors and a scheduler 4 for each worker, and 1,024 is a usual limit."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _ENOUGH_FILES)), hard))
+
+
+def work_folder(parent: str | None) -> tempfile.TemporaryDirectory[str]:
+    """`parent` is expanded here, since it may name a variable that only a job has."""
+    folder = expand_path(parent) if parent else None
+    return tempfile.TemporaryDirectory(prefix="intershot-", dir=folder, ignore_cleanup_errors=True)
 
 
 @contextmanager

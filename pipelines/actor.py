@@ -15,12 +15,12 @@ from distributed import Client, get_client, get_worker
 
 from intershot.pipelines.config import Config
 from intershot.pipelines.errors import InputError, IntershotError, RunStoppedError, describe
-from intershot.pipelines.feeds import open_feed
+from intershot.pipelines.feeds import is_live, open_feed
 from intershot.pipelines.ingest import Assignment, Ingest, Publish
 from intershot.pipelines.landing import LandAll, land_recording
 from intershot.pipelines.live.feed import Feed, Greeting
 from intershot.pipelines.live.patience import CalledOffError, Patience, PeerLostError
-from intershot.pipelines.live.store_sink import land_feed
+from intershot.pipelines.live.store_sink import land_feed, land_nothing
 from intershot.pipelines.observer import Progress
 from intershot.pipelines.pulse import TOPIC
 from intershot.pipelines.store.durable import write_failure
@@ -144,6 +144,8 @@ class IngestActor:
         land: LandAll = functools.partial(land_recording, config.source)
         if key is not None:
             land = functools.partial(land_feed, config, self._feed or self._open_feed(config, key))
+        elif is_live(str(config.source.path)):
+            land = functools.partial(land_nothing, config)
         self._ingest = Ingest(client, assignment, self._mailbox, publish)
         try:
             self._error = self._ingest.run(land, self._should_stop)

@@ -46,6 +46,7 @@ class ClusterConfig(Section):
     dashboard_link: Line | None = None
     retries: Integer = Field(2, ge=0)
     timeout: Seconds = 600.0
+    queue_timeout: Seconds | None = None
 
     address: Line | None = None
     scheduler_file: PathText | None = None
@@ -70,10 +71,19 @@ class ClusterConfig(Section):
     tls: bool = True
     scratch: PathText | None = None
     log_directory: PathText | None = None
-    local_directory: PathText | None = None
+    local_directory: Line | None = None
     python: PathText | None = None
     image: Line | None = None
     container_runtime: Annotated[Literal["shifter", "podman-hpc", "podman"], ANY_CASE] = "shifter"
+
+    @property
+    def queue_patience(self) -> float:
+        """How long there may be no worker at all."""
+        return self.queue_timeout or self.timeout
+
+    @property
+    def queue_limit(self) -> str:
+        return f"{self.queue_patience:g} s (cluster.queue_timeout)"
 
     @field_validator("dashboard_address")
     @classmethod
@@ -110,6 +120,11 @@ class ClusterConfig(Section):
     def _options(cls, directives: tuple[str, ...]) -> tuple[str, ...]:
         if not all(re.fullmatch(r"(--[a-z][\w-]*([= ].*)?|-[A-Za-z].*)", it) for it in directives):
             raise ValueError("each should be one option of sbatch, such as --reservation=NAME")
+        if any(re.match(r"-[Jo]|--(job-name|output)\b", it) for it in directives):
+            raise ValueError(
+                "Intershot finds its jobs and logs by their names. Use --comment and "
+                "cluster.log_directory"
+            )
         return directives
 
     @model_validator(mode="after")

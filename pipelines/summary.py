@@ -15,6 +15,8 @@ from intershot.pipelines.store.claim import holder
 from intershot.pipelines.store.reading import Store
 from intershot.pipelines.store.space import folder_size, format_size
 
+RESUMES = "The same command, without --overwrite, resumes."
+
 # With this share of the channels low there is no plasma, which says nothing of their health.
 _DARK_SHARE = 0.9
 _MAX_NAMES_SHOWN = 12
@@ -102,7 +104,7 @@ class IncompleteRunError(IntershotError):
             f"The stream's end is not known, so chunks from {summary.n_chunks} on may be missing."
             * (not summary.length_known),
             "The others are usable." * (0 < n_unfinished < summary.n_chunks),
-            "The same command, without --overwrite, resumes.",
+            RESUMES,
         ]
         return " ".join(filter(None, sentences))
 

@@ -4,13 +4,14 @@ import secrets
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
 from distributed import Client, KilledWorker
 
 from intershot.pipelines.actor import IngestActor, Report
+from intershot.pipelines.cluster_config import ClusterConfig
 from intershot.pipelines.config import Config
 from intershot.pipelines.errors import RunStoppedError, describe
 from intershot.pipelines.ingest import Assignment
@@ -25,11 +26,25 @@ Connect = Callable[[int], AbstractContextManager[Client]]
 Supervise = Callable[[int], AbstractContextManager["Supervisor"]]
 
 _POLL_S = 0.2
+_ACTOR_POLL_S = 1.0
 _ANSWER_TIMEOUT_S = 60
 _STOP_TIMEOUT_S = 5
 _MAX_FRUITLESS_ACTORS = 5
 # Dask reports a lost actor in any of these ways, depending on the moment.
 _LOSSES = (OSError, RuntimeError, KeyError, CancelledError, KilledWorker)
+
+
+def has_workers(client: Client, timeout: float) -> bool:
+    _check_connected(client)
+    try:
+        return bool(client.nthreads(callback_timeout=timeout))
+    except OSError as error:
+        raise RunStoppedError(f"The Dask scheduler is gone: {describe(error)}.") from error
+
+
+def _check_connected(client: Client) -> None:
+    if client.status != "running":
+        raise RunStoppedError("The Dask scheduler is gone, or its client was closed.")
 
 
 class _ActorLostError(Exception):
@@ -80,11 +95,8 @@ class Supervisor:
         """The report with which a job ends. An actor that is lost is replaced."""
         furthest = n_fruitless = 0
         while True:
-            if self._client.status != "running":
-                raise RunStoppedError(f"The Dask client is {self._client.status}.")
-            self._handle = self._handle or _ActorHandle(
-                self._client, config.cluster.timeout, self._ending
-            )
+            _check_connected(self._client)
+            self._handle = self._handle or _ActorHandle(self._client, config.cluster, self._ending)
             try:
                 with self._client.as_current():
                     for report in self._handle.reports(job, make_argument(), self._key):
@@ -121,20 +133,16 @@ class Supervisor:
 class _ActorHandle:
     """Calls to one actor, each bounded in time and ended early if its worker goes."""
 
-    def __init__(self, client: Client, timeout: float, ending: threading.Event) -> None:
-        self._client, self._timeout, self._ending = client, timeout, ending
+    def __init__(self, client: Client, config: ClusterConfig, ending: threading.Event) -> None:
+        self._client, self._config, self._ending = client, config, ending
         key = f"ingest_actor-0{secrets.token_hex(6)}"  # Dask's name for it stops at a digit
         self._future = client.submit(IngestActor, actor=True, key=key, priority=1)
         self._actor: Any = None
 
     def reports(self, job: str, *arguments: Any) -> Iterator[Report]:
-        timeout = self._timeout
+        timeout = self._config.timeout
         try:
-            self._actor = self._future.result(timeout)
-        except TimeoutError:
-            raise RunStoppedError(
-                f"No worker was free for the ingest actor within {timeout:g} s (cluster.timeout)."
-            ) from None
+            self._actor = self._await_actor()
         except _LOSSES as error:
             raise _ActorLostError(describe(error)) from error
         except ImportError as error:
@@ -171,6 +179,21 @@ class _ActorHandle:
         self._actor = None
         if self._client.status == "running":
             self._future.cancel()
+
+    def _await_actor(self) -> Any:
+        config, busy_s, absent_s = self._config, 0.0, 0.0
+        while busy_s < config.timeout and absent_s < config.queue_patience:
+            with suppress(TimeoutError):
+                return self._future.result(_ACTOR_POLL_S)
+            if self._ending.is_set():
+                raise CalledOffError
+            if has_workers(self._client, config.timeout):
+                busy_s += _ACTOR_POLL_S
+            else:
+                absent_s += _ACTOR_POLL_S
+        is_busy = busy_s >= config.timeout
+        limit = f"{config.timeout:g} s (cluster.timeout)" if is_busy else config.queue_limit
+        raise RunStoppedError(f"No worker was free for the ingest actor within {limit}.")
 
     def _call(self, method: str, *arguments: Any, timeout: float = _ANSWER_TIMEOUT_S) -> Any:
         # Waits are counted and not clocked, so that a suspended client does not blame the actor.

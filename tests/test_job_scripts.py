@@ -125,6 +125,7 @@ def test_workers_start_in_an_image(dry_run, tmp_path, runtime, start):
         ({"walltime": "2h"}, "HH:MM:SS"),
         ({"memory": 64}, "such as 64GB"),
         ({"job_extra_directives": ["hold"]}, "one option of sbatch"),
+        ({"job_extra_directives": ["-J mine"]}, "by their names"),
         ({"processes": 8, "cores": 4}, "as many cores"),
         ({"kind": "existing"}, "address or scheduler_file"),
         ({"kind": "slurm", "adaptive": True}, "needs workers"),

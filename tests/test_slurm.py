@@ -79,7 +79,13 @@ def test_cancelled_jobs_are_replaced_and_the_results_are_the_same(
     slurm, shot, local_result, tmp_path
 ):
     store = tmp_path / 'it\'s "50%j" $(touch ran) #1' / "out.zarr"
-    with submitted("run", shot, "-o", store, *options(workers=3, processes=2)) as process:
+    cluster = {
+        "local_directory": "$SLURM_SUBMIT_DIR",
+        "workers": 3,
+        "processes": 2,
+        "job_script_prologue": "ulimit -Sn 20",
+    }
+    with submitted("run", shot, "-o", store, *options(**cluster)) as process:
         wait_for_progress(store)
         first = slurm.jobs()
         cores = slurm.call("squeue", "-h", "--format=%c").split()
@@ -93,6 +99,7 @@ def test_cancelled_jobs_are_replaced_and_the_results_are_the_same(
     assert "Traceback" not in messages
     assert_same_files(store, local_result)
     assert_nothing_is_left(slurm, tmp_path)
+    assert not list(tmp_path.glob("intershot-*")), "a work folder was left on the node"
     assert len(list((store.parent / "intershot-jobs").glob("intershot-*.log"))) >= 3
 
 
@@ -126,12 +133,14 @@ def test_a_batch_job_on_two_nodes_keeps_text_as_text_and_shows_in_status(
     assert_nothing_is_left(slurm, tmp_path)
 
 
-def test_a_queued_job_for_a_stream_shows_before_its_store_exists(slurm, tmp_path):
+def test_a_queued_job_for_a_stream_shows_before_its_store_exists(slurm, monkeypatch):
+    for variable in ("SBATCH_JOB_NAME", "SBATCH_PARTITION", "SQUEUE_PARTITION"):
+        monkeypatch.setenv(variable, "debug")  # none may overrule the settings or hide the job
     command = ["run", "stream://127.0.0.1:9", "-o", "out.zarr", "--batch"]
     job = submit_here(*command, *options(queue="stopped")).stdout.strip()
     status = submit_here("status", "out.zarr")
     assert status.returncode == 0
-    assert re.search(rf"no store yet.*\nJob +{job} PENDING", status.stdout)
+    assert re.search(rf"Job +{job} PENDING.*\nno store yet", status.stdout)
     slurm.call("scancel", job)
     with pytest.raises(intershot.InputError, match=f"{job} CANCELLED"):
         intershot.status("out.zarr")
@@ -155,7 +164,7 @@ def run_here(shot, store, **cluster):
 def test_a_refusal_carries_slurms_message(slurm, shot, tmp_path):
     phrase = r"[Ii]nvalid partition.*tls://127\.0\.0\.1:\d+.*intershot-jobs"
     with pytest.raises(intershot.InputError, match=phrase):
-        run_here(shot, "out.zarr", queue="nowhere")
+        run_here(shot, "out.zarr", queue="nowhere", memory=0)
     result = submit_here("run", shot, "-o", "out.zarr", "--batch", *options(queue="nowhere"))
     assert (result.returncode, "nvalid partition" in result.stderr) == (2, True), result.stderr
     assert not (tmp_path / "out.zarr").exists()
@@ -164,7 +173,7 @@ def test_a_refusal_carries_slurms_message(slurm, shot, tmp_path):
 @pytest.mark.parametrize(
     ("cluster", "phrase"),
     [
-        ({"queue": "stopped", "timeout": 3}, r"within 3 s.*PENDING \(PartitionDown\)"),
+        ({"queue": "stopped", "queue_timeout": 3}, r"within 3 s.*PENDING \(PartitionDown\)"),
         ({"python": "/no/python"}, r"FAILED.*\.log ends: .*/no/python: No such file"),
     ],
     ids=["queued", "crashing"],
@@ -216,7 +225,7 @@ def test_a_watch_keeps_a_private_cluster_that_adapts_and_outlives_a_time_limit(
         transcript.wait_for(r"complete: .*\.zarr")
         assert len(set(slurm.jobs("all")) & {str(int(first) + n) for n in range(1, 9)}) >= 2
         wait_until(lambda: len(slurm.jobs()) == 1)
-        transcript.wait_for("Releasing the idle job")
+        transcript.wait_for("Released the idle job")
         os.killpg(process.pid, signal.SIGINT)
         assert process.wait(60) == 130
     for store in ("attached.zarr", "out/ECEI.022289.GT.zarr"):

@@ -23,6 +23,7 @@ from streams import free_address
 
 ANALYSIS = {"source.chunk_size": 2000, "stft.nfft": 128}
 OPTIONS = [f"--set={key}={value}" for key, value in ANALYSIS.items()]
+BRIEF = ["--set=watch.settle_time=0.1", "--set=watch.idle_timeout=0.5", *OPTIONS]
 
 
 def attached_to(client):
@@ -74,8 +75,7 @@ def test_every_shot_in_a_folder_gets_its_own_store(client, analyse, tmp_path):
     np.testing.assert_array_equal(signal_in(output / "probe-2.zarr"), second)
 
     before = snapshot(output)
-    brief = ["--set=watch.settle_time=0.1", "--set=watch.idle_timeout=0.5"]
-    again = submit_here("watch", folder, "-o", output, *attached_to(client), *OPTIONS, *brief)
+    again = submit_here("watch", folder, "-o", output, *attached_to(client), *BRIEF)
     assert again.returncode == 3
     assert f"1 of 5 shots went wrong: {folder}/broken.h5." in again.stderr
     assert again.stdout.count("complete") == 4
@@ -107,6 +107,43 @@ def test_two_devices_stream_at_once_and_a_bad_shot_does_not_stop_the_next(client
         transcript.wait_for(r"\bcomplete: .*/out/_._9\.zarr")
     for name, signal_put in zip(("7", "7-2", "_._9"), signals, strict=True):
         np.testing.assert_array_equal(signal_in(tmp_path / "out" / f"{name}.zarr"), signal_put)
+
+
+def test_a_restarted_watch_finishes_a_shot_whose_sender_has_gone(
+    client, receive, analyse, tmp_path
+):
+    shot, address = (
+        write_kstar(tmp_path / "ECEI.022289.GT.h5", ecei_counts(8, 20_000)),
+        free_address(),
+    )
+    with submitted("send", shot, f"--listen={address}", *OPTIONS):
+        store = receive(
+            f"stream://{address}", ANALYSIS | {"analysis.enabled": False}, "out/1.zarr"
+        ).store
+    assert len(intershot.status(store).chunks["received"]) == 10
+    patient = [*BRIEF, "--set=watch.idle_timeout=3"]
+    result = submit_here(
+        "watch", f"stream://{address}", "-o", store.parent, *attached_to(client), *patient
+    )
+    assert (result.returncode, result.stdout) == (0, f"complete: {store} (10 of 10 chunks done)\n")
+    assert result.stderr.count("connection refused") == 1
+    np.testing.assert_array_equal(load_store(store).coherence, analyse(shot, ANALYSIS).coherence)
+
+
+def test_two_folders_keep_their_shots_apart_in_either_order(client, tmp_path):
+    signals = {name: correlated_noise(3, 8000, seed) for seed, name in enumerate("AB")}
+    for name, samples in signals.items():
+        (tmp_path / name).mkdir()
+        write_npz(tmp_path / name / "7.npz", samples)
+    for order in ("AB", "BA"):
+        folders = [tmp_path / name for name in order]
+        result = submit_here(
+            "watch", *folders, "-o", tmp_path / "out", *attached_to(client), *BRIEF
+        )
+        assert (result.returncode, "Warning" in result.stderr) == (0, False), result.stderr
+    assert len(list(tmp_path.glob("out/*/*.zarr"))) == 2
+    for name, samples in signals.items():
+        np.testing.assert_array_equal(signal_in(tmp_path / "out" / name / "7.zarr"), samples)
 
 
 def test_a_warm_cluster_compiles_nothing_for_a_shot(tmp_path):

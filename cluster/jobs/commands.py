@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from intershot.pipelines.errors import InputError, IntershotError
 
 _PATIENCE_S = 60
-# The others describe the allocation that we are in, and would contradict a new job's.
+_PASSING_VARIABLES = ("SLURM_", "SQUEUE_", "SCANCEL_", "SACCT_")
 _LASTING_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
+_VARIABLES = {"time": "timelimit", "mem": "mem_per_node"}
 _ENDED = {
     "BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY",
     "PREEMPTED", "TIMEOUT",
@@ -44,14 +45,25 @@ def require(*programs: str) -> None:
         )
 
 
-def submit(script: str, *, withheld: Iterable[str] = (), keep_open: Iterable[int] = ()) -> str:
-    """The new job's id. It gets our environment, without the variables `withheld`."""
-    environment = {
+def environment() -> dict[str, str]:
+    """Without what describes an allocation that we are in, or would filter a command's jobs."""
+    return {
         name: value
         for name, value in os.environ.items()
-        if name not in withheld and (not name.startswith("SLURM_") or name in _LASTING_VARIABLES)
+        if name in _LASTING_VARIABLES or not name.startswith(_PASSING_VARIABLES)
     }
-    answer = _call(["sbatch", "--parsable"], script, environment, keep_open)
+
+
+def submit(
+    script: str, job_name: str, *, withheld: Iterable[str] = (), keep_open: Iterable[int] = ()
+) -> str:
+    """The new job's id. It gets our environment, without the variables `withheld`."""
+    # sbatch lets these variables overrule a script.
+    options = re.findall(r"^#SBATCH --([\w-]+)", script, re.MULTILINE)
+    overruling = [_VARIABLES.get(option, option).upper().replace("-", "_") for option in options]
+    left_out = {*withheld, *(f"SBATCH_{name}" for name in overruling)}
+    kept = {name: value for name, value in environment().items() if name not in left_out}
+    answer = _call(["sbatch", "--parsable", f"--job-name={job_name}"], script, kept, keep_open)
     # A site's wrapper may print more.
     if found := re.search(r"^(\d+)(;.*)?$", answer, re.MULTILINE):
         return found[1]
@@ -62,13 +74,18 @@ def cancel(job_id: str) -> None:
     _call(["scancel", "--quiet", job_id])
 
 
+def cancel_all(job_name: str) -> None:
+    _call(cancel_command(job_name))
+
+
 def cancel_command(job_name: str) -> list[str]:
     return ["scancel", "--quiet", f"--user={os.getuid()}", f"--name={job_name}"]
 
 
 def queued_states(job_name: str) -> dict[str, JobState]:
     """By job id. Slurm forgets a job a few minutes after its end."""
-    lines = _call(["squeue", "-h", "--states=all", f"--name={job_name}", "--format=%i|%T|%r"])
+    options = ["-h", "--all", "--states=all", f"--name={job_name}", "--format=%i|%T|%r"]
+    lines = _call(["squeue", *options])
     rows = (line.split("|", 2) for line in lines.splitlines() if line.count("|") >= 2)
     return {job_id: JobState(state, reason) for job_id, state, reason in rows}
 
@@ -83,7 +100,7 @@ def accounted_state(job_id: str, job_name: str) -> JobState | None:
 def _call(
     command: list[str],
     text: str = "",
-    environment: dict[str, str] | None = None,
+    variables: dict[str, str] | None = None,
     keep_open: Iterable[int] = (),
 ) -> str:
     try:
@@ -91,7 +108,7 @@ def _call(
             command,
             input=os.fsencode(text),
             capture_output=True,
-            env=environment,
+            env=variables or environment(),
             pass_fds=tuple(keep_open),
             start_new_session=True,  # or Ctrl-C would end it with the job's fate unknown
             timeout=_PATIENCE_S,

@@ -17,7 +17,11 @@ from intershot.pipelines.streaming.security import SECRET_VARIABLE
 # Importing it would make Ctrl-C exit with 0, also in a notebook, and fail outside the main thread.
 with mock.patch("signal.signal"):
     from dask_jobqueue import SLURMCluster
+    from dask_jobqueue.config import defaults
     from dask_jobqueue.slurm import SLURMJob
+
+JOBQUEUE_DEFAULTS = {"jobqueue.slurm": defaults["jobqueue"]["slurm"]}
+"""In place of the user's jobqueue.yaml, which is for their other clusters."""
 
 _PATIENCE_S = 120
 
@@ -41,7 +45,11 @@ class _Job(SLURMJob):
     async def start(self) -> None:
         # Holding the warden's descriptor makes it wait for a submission that is under way.
         self.job_id = await asyncio.to_thread(
-            commands.submit, self._script, withheld=[SECRET_VARIABLE], keep_open=[self._warden]
+            commands.submit,
+            self._script,
+            self.job_name,
+            withheld=[SECRET_VARIABLE],
+            keep_open=[self._warden],
         )
         await ProcessInterface.start(self)
 
@@ -59,7 +67,8 @@ class JobPool:
             name=head.name,
             cores=shape.n_cores,
             processes=shape.n_processes,
-            memory=f"{shape.memory_mb}MiB",
+            memory="1GB",  # required, and used only in the script that ours replaces
+            job_name=head.name,
             security=options["security"],
             scheduler_options=options,
             # The run reports failed tasks and lost workers itself, once and by chunk.

@@ -16,6 +16,7 @@ from intershot.cluster.jobs.commands import JobState, SlurmError
 from intershot.cluster.jobs.head import Head
 from intershot.cluster.jobs.logs import last_words
 from intershot.cluster.jobs.script import log_path
+from intershot.pipelines.errors import describe
 from intershot.pipelines.observer import Listener
 
 # Slurm is asked only while a job has no worker, and ever less often: sites ask for that.
@@ -61,12 +62,12 @@ class Keeper:
         self._labels = map("job{}".format, itertools.count())
         self._target, self._last_busy = self._fewest, time.monotonic()
         self._next_look, self._pause = 0.0, _FIRST_PAUSE_S
-        self._n_fruitless = 0
+        self._n_fruitless, self._has_worked = 0, False
         self._trouble = ""
 
     @property
     def has_given_up(self) -> bool:
-        return self._n_fruitless >= _MAX_FRUITLESS_JOBS and not self._jobs
+        return self._is_hopeless and not self._jobs
 
     def describe(self) -> str:
         by_state: dict[JobState, list[str]] = {}
@@ -76,7 +77,7 @@ class Keeper:
         return " ".join(filter(None, [listed and f"Slurm shows {listed}.", self._trouble]))
 
     def submit_lacking(self) -> None:
-        while self._n_fruitless < _MAX_FRUITLESS_JOBS and self._n_workers < self._target:
+        while not self._is_hopeless and self._n_workers < self._target:
             label, n_workers = (
                 next(self._labels),
                 min(self._n_per_job, self._most - self._n_workers),
@@ -91,37 +92,53 @@ class Keeper:
         for label in connected.keys() & self._jobs.keys():
             if not self._jobs[label].has_joined:
                 self._jobs[label].has_joined, self._jobs[label].state = True, JobState("RUNNING")
-                self._n_fruitless, self._trouble = 0, ""
+                self._has_worked, self._trouble = True, ""
                 self._next_look, self._pause = 0.0, _FIRST_PAUSE_S
-        self._adapt(connected)
+        self._adapt()
+        idle = self._idle_jobs(connected)
         is_whole = self._jobs.keys() <= connected.keys() and self._n_workers >= self._target
-        if is_whole or time.monotonic() < self._next_look:
+        if (is_whole and not idle) or time.monotonic() < self._next_look:
             return
         self._pause = min(1.3 * self._pause, _LONGEST_PAUSE_S)
         self._next_look = time.monotonic() + self._pause
         try:
+            for label in idle:
+                self._pool.remove(label)
+                self._listener.say(f"Released the idle job {self._jobs.pop(label).id}.")
             self._drop_ended()
             self.submit_lacking()
-        except SlurmError as error:
-            self._report(f"Slurm says: {error}.")
+        except (SlurmError, TimeoutError) as error:
+            self._report(f"Slurm says: {describe(error)}.")
+
+    @property
+    def _is_hopeless(self) -> bool:
+        """Once a job has worked, a failing one is a passing fault and not a wrong setting."""
+        return not self._has_worked and self._n_fruitless >= _MAX_FRUITLESS_JOBS
 
     @property
     def _n_workers(self) -> int:
         return sum(job.n_workers for job in self._jobs.values())
 
-    def _adapt(self, connected: dict[str, bool]) -> None:
+    def _adapt(self) -> None:
         if backlog := self._backlog():
             self._last_busy = time.monotonic()
-            self._target = min(
-                max(self._target, math.ceil(backlog / _CHUNKS_PER_WORKER)), self._most
-            )
-        elif time.monotonic() - self._last_busy > self._head.config.idle_timeout:
+            wanted = math.ceil(backlog / _CHUNKS_PER_WORKER)
+            self._target = min(max(self._target, wanted), self._most)
+        elif self._is_idle:
             self._target = self._fewest
-            for label, job in reversed(list(self._jobs.items())):
-                if not connected.get(label) and self._n_workers - job.n_workers >= self._fewest:
-                    self._listener.say(f"Releasing the idle job {job.id}.")
-                    self._pool.remove(label)
-                    del self._jobs[label]
+
+    @property
+    def _is_idle(self) -> bool:
+        return time.monotonic() - self._last_busy > self._head.config.idle_timeout
+
+    def _idle_jobs(self, connected: dict[str, bool]) -> list[str]:
+        idle, n_spare = [], self._n_workers - self._fewest if self._is_idle else 0
+        # Those that are still queued go first, and one that holds an actor never.
+        for label in sorted(self._jobs, key=connected.__contains__):
+            if not connected.get(label) and self._jobs[label].n_workers <= n_spare:
+                idle.append(label)
+                n_spare -= self._jobs[label].n_workers
+        return idle
 
     def _drop_ended(self) -> None:
         states = commands.queued_states(self._head.name)
@@ -136,6 +153,7 @@ class Keeper:
                 self._listener.warn(f"{ending}. Another takes its place.")
             else:
                 self._n_fruitless += 1
+                self._pause *= 2
                 log = log_path(self._head.log_folder, self._head.name, job.id)
                 self._report(f"{ending} before a worker joined. {last_words(log)}")
 

@@ -27,6 +27,7 @@ def job_script(
     options = {
         "job-name": name,
         "output": log if can_name_log else os.devnull,
+        "open-mode": "append",  # for a job that Slurm starts again
         "partition": config.queue,
         "account": config.account,
         "qos": config.qos,
@@ -46,7 +47,7 @@ def job_script(
     directives += map(_extra_directive, config.job_extra_directives)
     lines = ["#!/bin/bash", *(f"#SBATCH {directive}" for directive in directives), ""]
     if not can_name_log:
-        lines.append(f'exec >{quote(str(log_folder / name))}-"$SLURM_JOB_ID".log 2>&1')
+        lines.append(f'exec >>{quote(str(log_folder / name))}-"$SLURM_JOB_ID".log 2>&1')
     lines += [*config.job_script_prologue, _wrapped(["exec", *map(quote, command)]), ""]
     return "\n".join(lines)
 

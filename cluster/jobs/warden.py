@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from intershot.cluster.jobs.commands import environment
 from intershot.pipelines.observer import Listener
 
 _SCRIPT = 'trap "" HUP INT TERM; read -r _; rm -rf -- "$0"; "$@"'
@@ -19,6 +20,7 @@ def warden(cancel: Sequence[str], private_folder: Path, listener: Listener) -> I
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
+        env=environment(),
         start_new_session=True,
     )
     assert process.stdin is not None

@@ -8,7 +8,6 @@ import os
 import signal
 import socket
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +19,8 @@ from distributed.utils import get_ip_interface
 from intershot.cluster.addresses import LOOPBACK
 from intershot.cluster.dask_settings import MULTI_NODE_SETTINGS
 from intershot.cluster.keys import security_from
+from intershot.cluster.spawning import allow_many_files, work_folder
+from intershot.pipelines.errors import describe
 
 _CONNECT_S = 20
 
@@ -42,12 +43,11 @@ def main() -> None:
             f"The node {socket.gethostname()} cannot see {options.key_file}: either the run has "
             "ended, or that folder is not on a shared file system (cluster.scratch)."
         )
+    allow_many_files()
     if options.numba_cache:
         os.environ.setdefault("NUMBA_CACHE_DIR", options.numba_cache)
     host = _own_address(options.scheduler, options.interface)
-    with tempfile.TemporaryDirectory(
-        prefix="intershot-", dir=options.local_directory, ignore_cleanup_errors=True
-    ) as work:
+    with work_folder(options.local_directory) as work:
         dask.config.set(MULTI_NODE_SETTINGS | {"temporary-directory": work})
         asyncio.run(_serve(options, host))
 
@@ -87,11 +87,13 @@ async def _serve(options: argparse.Namespace, host: str) -> None:
         async with Nanny(options.scheduler, name=f"{options.name}-{index}", **settings) as nanny:
             await nanny.finished()
 
-    tending = asyncio.gather(*map(tend, range(rank, options.workers, n_ranks)))
+    indices = range(rank, options.workers, n_ranks)
+    tending = asyncio.gather(*map(tend, indices), return_exceptions=True)
     # Slurm's way to end a job. Dying at once would leave the work folder on the node.
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, tending.cancel)
     with contextlib.suppress(asyncio.CancelledError):
-        await tending
+        for failure in filter(None, await tending):
+            sys.exit(f"A worker did not start: {describe(failure.__cause__ or failure)}.")
 
 
 if __name__ == "__main__":

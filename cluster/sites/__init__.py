@@ -3,18 +3,17 @@
 from pathlib import Path
 from typing import Any
 
-from intershot.pipelines.config_loading import read_settings
+from intershot.pipelines.config_loading import merge_settings, read_settings
 from intershot.pipelines.errors import InputError
 from intershot.pipelines.setting_types import expand_path, suggest
 
 _FOLDER = Path(__file__).parent
-_FOLDER_KEYS = ("scratch", "log_directory", "local_directory")
 
 
 def site_settings(site: str) -> dict[str, Any]:
     names = sorted(path.stem for path in _FOLDER.glob("*.toml"))
     if site.endswith(".toml"):
-        return read_settings(Path(expand_path(site)))
+        return merge_settings(site)
     if site.lower() not in names:
         raise InputError(
             f"cluster.site '{site}' is not a .toml file or one of {', '.join(names)}."
@@ -22,10 +21,8 @@ def site_settings(site: str) -> dict[str, Any]:
         )
     settings = read_settings(_FOLDER / f"{site.lower()}.toml")
     # So that --dry-run works away from the site, where $SCRATCH is not set.
-    cluster = settings["cluster"]
-    for key in _FOLDER_KEYS:
-        if key in cluster and not _expands(cluster[key]):
-            del cluster[key]
+    if not _expands(settings["cluster"]["scratch"]):
+        del settings["cluster"]["scratch"]
     return settings
 
 

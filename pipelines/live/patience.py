@@ -9,6 +9,7 @@ from intershot.pipelines.observer import Listener
 
 TICK_S = 0.02
 """How often waiting code looks again."""
+TIME_LEFT = ", for another "
 
 _QUIET_S = 1.5
 _REMINDER_S = 15.0
@@ -57,7 +58,7 @@ class Patience:
         if self.waited_s >= self._said_at + pause:
             self._said, self._said_at = waiting_for, self.waited_s
             left = math.ceil(timeout - self.waited_s)
-            self.listener.say(f"Waiting for {waiting_for}, for another {left} s at most.")
+            self.listener.say(f"Waiting for {waiting_for}{TIME_LEFT}{left} s at most.")
 
     def sleep(self, waiting_for: str, seconds: float = TICK_S) -> None:
         deadline = time.monotonic() + seconds

@@ -45,6 +45,13 @@ def land_feed(config: Config, feed: Feed, landing: Landing) -> IntershotError | 
     return cause and RunStoppedError(str(cause))
 
 
+def land_nothing(config: Config, landing: Landing) -> IntershotError | None:
+    """Pass on for analysis what a stream left in the store."""
+    sink = StoreSink(config, landing)
+    sink.give_up()
+    return None
+
+
 class StoreSink:
     def __init__(self, config: Config, landing: Landing) -> None:
         self._config, self._landing, self._ledger = config, landing, landing.ledger

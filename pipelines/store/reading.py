@@ -2,8 +2,9 @@
 
 import json
 import math
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,13 @@ _ALWAYS_COMPUTED = ("auto_power", "variance", "channel_flags")
 def is_store(path: Path) -> bool:
     """Whether `path` is an Intershot store of any version."""
     return _read_root(path) is not None
+
+
+def stores_in(folder: Path) -> Iterator[Path]:
+    for parent, names, _ in os.walk(folder):
+        paths = [Path(parent, name) for name in sorted(names) if not name.startswith(".")]
+        yield from filter(is_store, paths)
+        names[:] = [path.name for path in paths if not (path / "zarr.json").exists()]
 
 
 class Store:

@@ -48,29 +48,32 @@ def load_key(config: StreamConfig) -> StreamKey:
     return StreamKey(seed, is_given)
 
 
-def tls_context(key: StreamKey, *, is_server: bool) -> ssl.SSLContext:
+def self_signed(seed: bytes, password: bytes | None = None) -> tuple[bytes, bytes]:
+    """A certificate and its key in PEM, from 32 bytes."""
     from cryptography import x509
     from cryptography.hazmat.primitives import serialization as formats
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-    private = Ed25519PrivateKey.from_private_bytes(key.seed)
+    private = Ed25519PrivateKey.from_private_bytes(seed)
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "intershot")])
-    # Valid at any date, since the two sites' clocks need not agree.
+    # Valid at any date, since two hosts' clocks need not agree.
     valid = datetime(1970, 1, 1, tzinfo=UTC), datetime(9999, 1, 1, tzinfo=UTC)
-    certificate = (
-        x509.CertificateBuilder(name, name, private.public_key(), 1, *valid)
-        .sign(private, None)
-        .public_bytes(formats.Encoding.PEM)
+    builder = x509.CertificateBuilder(name, name, private.public_key(), 1, *valid)
+    encryption = formats.BestAvailableEncryption(password) if password else formats.NoEncryption()
+    return (
+        builder.sign(private, None).public_bytes(formats.Encoding.PEM),
+        private.private_bytes(formats.Encoding.PEM, formats.PrivateFormat.PKCS8, encryption),
     )
+
+
+def tls_context(key: StreamKey, *, is_server: bool) -> ssl.SSLContext:
+    # `ssl` loads keys only from files, so it gets one that only this call can decrypt.
+    password = secrets.token_hex(32).encode()
+    certificate, encrypted = self_signed(key.seed, password)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if is_server else ssl.PROTOCOL_TLS_CLIENT)
     context.minimum_version = ssl.TLSVersion.TLSv1_3
     context.check_hostname, context.verify_mode = False, ssl.CERT_REQUIRED
     context.load_verify_locations(cadata=certificate.decode())
-    # `ssl` loads keys only from files, so it gets one that only this call can decrypt.
-    password = secrets.token_hex(32).encode()
-    encrypted = private.private_bytes(
-        formats.Encoding.PEM, formats.PrivateFormat.PKCS8, formats.BestAvailableEncryption(password)
-    )
     with tempfile.NamedTemporaryFile(prefix="intershot-") as file:
         file.write(certificate + encrypted)
         file.flush()

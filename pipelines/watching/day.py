@@ -6,7 +6,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -16,8 +16,11 @@ from intershot.pipelines.config import Config
 from intershot.pipelines.errors import IntershotError, describe
 from intershot.pipelines.live.patience import CalledOffError
 from intershot.pipelines.observer import Listener, Observer
+from intershot.pipelines.store.identity import REMEDY
 from intershot.pipelines.store.reading import Store, is_store
-from intershot.pipelines.summary import IncompleteRunError, Summary
+from intershot.pipelines.summary import RESUMES, IncompleteRunError, Summary
+
+_TICK_S = 0.1
 
 
 class DayObserver(Listener, Protocol):
@@ -34,14 +37,14 @@ class Day:
         self.config, self.output, self.client, self.observer = config, output, client, observer
         self.ending = threading.Event()
         self.outcomes: dict[str, bool] = {}
-        """Whether each shot's latest run went well."""
-        self._reserved: set[Path] = set()
+        """By file, or by a stream's store: whether the latest run went well."""
+        self._held: set[Path] = set()
         self._last_busy = time.monotonic()
-        self._lock = threading.Lock()
+        self._changes = threading.Condition()
 
     @property
     def idle_s(self) -> float:
-        return 0.0 if self._reserved else time.monotonic() - self._last_busy
+        return 0.0 if self._held else time.monotonic() - self._last_busy
 
     def note_activity(self) -> None:
         self._last_busy = time.monotonic()
@@ -57,20 +60,31 @@ class Day:
 
         `is_own` judges an existing store by its path and its `source` attribute.
         """
-        with self._lock:
-            for number in itertools.count(1):
-                store = self.output / f"{name}{f'-{number}' * (number > 1)}.zarr"
-                if store not in self._reserved and (
-                    not os.path.lexists(store)
-                    or (is_store(store) and is_own(store, Store(store).attributes["source"]))
-                ):
-                    break
-            self._reserved.add(store)
-        try:
+        with ExitStack() as stack:
+            with self._changes:
+                for number in itertools.count(1):
+                    store = self.output / f"{name}{f'-{number}' * (number > 1)}.zarr"
+                    if not (store in self._held or os.path.lexists(store)) or (
+                        is_store(store) and is_own(store, Store(store).attributes["source"])
+                    ):
+                        break
+                stack.enter_context(self.hold(store))
             yield store
+
+    @contextmanager
+    def hold(self, store: Path) -> Iterator[None]:
+        """Waits for another run of the same shot, which has its own bounds."""
+        with self._changes:
+            while store in self._held:
+                if self.ending.is_set():
+                    raise CalledOffError
+                self._changes.wait(_TICK_S)
+            self._held.add(store)
+        try:
+            yield
         finally:
             self.note_activity()
-            self._reserved.remove(store)
+            self._held.remove(store)
 
     def attempt(self, shot: str, run: Callable[[], Summary], listener: Listener, then: str) -> None:
         """No failure of one shot reaches the others. `then` says what happens after one."""
@@ -81,7 +95,9 @@ class Day:
         except CalledOffError:
             return
         except IntershotError as error:
-            listener.warn(f"{error} {then}")
+            # A watch has no --overwrite, and says itself how it goes on.
+            problem = str(error).replace(REMEDY, "Give the watch another output.")
+            listener.warn(f"{problem.removesuffix(RESUMES).rstrip()} {then}")
             if isinstance(error, IncompleteRunError):
                 self.observer.finished(error.summary)
         except Exception as error:  # noqa: BLE001  (shown in full, and the watch goes on)

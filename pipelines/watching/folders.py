@@ -26,7 +26,10 @@ class FolderWatch:
             for path in arrivals.ready():
                 if path not in self.running and len(self.running) < day.config.watch.parallel_shots:
                     arrivals.take(path)
-                    relative = path.relative_to(arrivals.folder)
+                    is_alone = len(self._arrivals) == 1
+                    relative = path.relative_to(
+                        arrivals.folder if is_alone else arrivals.folder.parent
+                    )
                     self.running[path] = threading.Thread(
                         target=self._attempt, args=(path, relative), daemon=True
                     )

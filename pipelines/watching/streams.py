@@ -6,7 +6,7 @@ from contextlib import closing, nullcontext
 
 from intershot.pipelines.errors import IntershotError
 from intershot.pipelines.live.announcement import Announcement
-from intershot.pipelines.live.patience import CalledOffError, PeerLostError
+from intershot.pipelines.live.patience import TIME_LEFT, CalledOffError, PeerLostError
 from intershot.pipelines.observer import Observer, Progress
 from intershot.pipelines.stream_shot import receive_shot
 from intershot.pipelines.streaming.security import StreamKey
@@ -23,12 +23,13 @@ class StreamWatch:
         self._day, self._location, self._key = day, location, key
         self._trouble = self._last_identity = ""
         self._retry_s, self._next_retry = _PAUSE_S, 0.0
+        self._said: set[str] = set()
 
     def run(self) -> None:
         """Until the day ends. An actor is always waiting, so that a shot finds one."""
         day = self._day
         while not day.ending.is_set():
-            observer = _BetweenShots(day.observer.for_shot(self._location))
+            observer = _BetweenShots(day.observer.for_shot(self._location), self._said)
             try:
                 with closing(Supervisor(day.client, observer, self._key, day.ending)) as supervisor:
                     announcement = supervisor.greet(day.config_for(self._location)).announcement
@@ -64,30 +65,34 @@ class StreamWatch:
         name = re.sub(r"[^\w.+-]|^[.-]", "_", announcement.shot_id, flags=re.ASCII)
         observer = between.shot = day.observer.for_shot(name)
 
-        def run() -> Summary:
-            identity = announcement.identity
-            with day.reserve(name, lambda _, source: source["identity"] == identity) as store:
-                config = day.config_for(self._location, store)
+        self._said.clear()
+        identity = announcement.identity
+        with day.reserve(name, lambda _, source: source["identity"] == identity) as store:
+            config = day.config_for(self._location, store)
+
+            def run() -> Summary:
                 return receive_shot(
                     config, store, lambda _: nullcontext(supervisor), observer, overwrite=False
                 )
 
-        then = "The watch tries it again while it is offered."
-        day.attempt(f"{announcement.shot_id} from {self._location}", run, observer, then)
+            day.attempt(str(store), run, observer, "The watch tries it again while it is offered.")
         self._next_retry = time.monotonic() + self._retry_s
         self._retry_s = min(2 * self._retry_s, _LONGEST_RETRY_S)
 
 
 class _BetweenShots:
-    """Keeps the reminders of a wait that lasts all day out of the log, until there is a shot."""
+    """Until there is a shot, says each reason for waiting once, and not all day."""
 
-    def __init__(self, stream: Observer) -> None:
-        self._stream = stream
+    def __init__(self, stream: Observer, said: set[str]) -> None:
+        self._stream, self._said = stream, said
         self.shot: Observer | None = None
 
     def say(self, message: str) -> None:
         if self.shot is not None:
             self.shot.say(message)
+        elif (reason := message.partition(TIME_LEFT)[0]) not in self._said:
+            self._said.add(reason)
+            self._stream.say(reason)
 
     def warn(self, message: str) -> None:
         (self.shot or self._stream).warn(message)

@@ -21,9 +21,11 @@ from intershot.pipelines.store.reading import is_store
 from intershot.pipelines.store.space import nearest_existing
 from intershot.pipelines.stream_shot import check_stream
 from intershot.pipelines.streaming.security import load_key
+from intershot.pipelines.supervisor import has_workers
 from intershot.pipelines.warm_up import warm_workers
 from intershot.pipelines.watching.day import Day, DayObserver
 from intershot.pipelines.watching.folders import FolderWatch
+from intershot.pipelines.watching.leftovers import find_leftovers, finish_leftovers
 from intershot.pipelines.watching.streams import StreamWatch
 
 _TICK_S = 0.1
@@ -71,6 +73,11 @@ def plan_watch(config: Config, inputs: Sequence[str], listener: Listener) -> Wat
         if folders[-1].is_relative_to(output):
             raise InputError(f"The output {output} holds the watched {location}. Choose another.")
     outermost = [folder for folder in folders if not set(folder.parents) & set(folders)]
+    if len({folder.name for folder in outermost}) < len(set(outermost)):
+        raise InputError(
+            "Two watched folders have the same name, which their stores' folders would share. "
+            "Watch a folder that holds both."
+        )
     return WatchPlan(config, (*dict.fromkeys(outermost),), (*dict.fromkeys(streams),), output)
 
 
@@ -86,15 +93,19 @@ def watch(plan: WatchPlan, client: Client, observer: DayObserver) -> int:
     folders = FolderWatch(day, plan.folders, {Path(path).resolve() for path in own if path})
     streams = {it: StreamWatch(day, it, load_key(config.stream)) for it in plan.streams}
     threads = [threading.Thread(target=stream.run, daemon=True) for stream in streams.values()]
+    catching_up = threading.Thread(
+        target=finish_leftovers, args=(day, find_leftovers(day)), daemon=True
+    )
     try:
-        for thread in threads:
+        for thread in [catching_up, *threads]:
             thread.start()
         observer.say(f"Watching {', '.join(plan.inputs)}. Stores go to {plan.output}")
         _keep_watch(day, folders, threads)
     finally:
         day.ending.set()
         deadline = time.monotonic() + _EXIT_S
-        for thread in filter(threading.Thread.is_alive, [*threads, *folders.running.values()]):
+        runs = [catching_up, *threads, *folders.running.values()]
+        for thread in filter(threading.Thread.is_alive, runs):
             thread.join(max(0.0, deadline - time.monotonic()))
     failures = [shot for shot, went_well in day.outcomes.items() if not went_well]
     sentences = [stream.trouble for stream in streams.values() if stream.trouble]
@@ -107,7 +118,7 @@ def watch(plan: WatchPlan, client: Client, observer: DayObserver) -> int:
 
 
 def _keep_watch(day: Day, folders: FolderWatch, streams: Sequence[threading.Thread]) -> None:
-    timeout, idle_timeout = day.config.cluster.timeout, day.config.watch.idle_timeout
+    cluster, idle_timeout = day.config.cluster, day.config.watch.idle_timeout
     last_staffed = last_census = time.monotonic()
     while True:
         began = time.monotonic()
@@ -119,17 +130,8 @@ def _keep_watch(day: Day, folders: FolderWatch, streams: Sequence[threading.Thre
             raise RunStoppedError("The watch of a stream failed, with the error above.")
         if began > last_census + _CENSUS_INTERVAL_S:
             last_census = began
-            if _has_workers(day.client, timeout):
+            if has_workers(day.client, cluster.timeout):
                 last_staffed = began
-            elif began - last_staffed > timeout:
-                raise RunStoppedError(f"There was no worker for {timeout:g} s (cluster.timeout).")
+            elif began - last_staffed > cluster.queue_patience:
+                raise RunStoppedError(f"There was no worker for {cluster.queue_limit}.")
         time.sleep(rest)
-
-
-def _has_workers(client: Client, timeout: float) -> bool:
-    if client.status != "running":
-        raise RunStoppedError(f"The Dask client is {client.status}.")
-    try:
-        return bool(client.nthreads(callback_timeout=timeout))
-    except OSError as error:
-        raise RunStoppedError(f"The Dask scheduler is gone: {error}.") from error

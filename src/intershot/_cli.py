@@ -201,11 +201,16 @@ def relay(input: str | None, listen: str, spool: str, **options: Any) -> None:
 def status(store: str) -> None:
     """Summarise a store, finished or not, and its batch job."""
     from intershot._api import NoStoreYetError
+    from intershot._progress import brief
+    from intershot.pipelines.store.reading import stores_in
+    from intershot.pipelines.summary import summarise
 
     try:
         click.echo(intershot.status(store))
     except NoStoreYetError as absence:
-        click.echo("Store         {} (no store yet)\nJob           {}".format(*absence.args))
+        path, job = absence.args
+        lines = [brief(summarise(found)) for found in stores_in(path)] or ["no store yet"]
+        click.echo("\n".join([f"Output        {path}", f"Job           {job}", *lines]))
 
 
 @commands.command()

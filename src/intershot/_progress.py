@@ -27,6 +27,12 @@ def make_display(*, show_progress: bool) -> "LineDisplay":
     return BarDisplay(console) if is_live else LineDisplay()
 
 
+def brief(summary: "Summary") -> str:
+    state = "complete" if summary.complete else "running" if summary.writer else "incomplete"
+    n_done = len(summary.chunks["done"])
+    return f"{state}: {summary.store} ({n_done} of {summary.n_chunks} chunks done)"
+
+
 class LineDisplay:
     def __init__(self, prefix: str = "") -> None:
         self._prefix = prefix
@@ -89,9 +95,7 @@ class DayDisplay(LineDisplay):
         return LineDisplay(f"{name}: ")
 
     def finished(self, summary: "Summary") -> None:
-        state = "complete" if summary.complete else "incomplete"
-        n_done = len(summary.chunks["done"])
-        self._echo(f"{state}: {summary.store} ({n_done} of {summary.n_chunks} chunks done)")
+        self._echo(brief(summary))
 
 
 class QuietDisplay(LineDisplay):

@@ -12,9 +12,12 @@ from intershot.pipelines.errors import InputError
 from intershot.pipelines.shot import output_path
 
 _ONLY_FOR = {
-    "slurm": ("queue", "account", "qos", "constraint", "walltime", "adaptive", "image"),
+    "slurm": (
+        "queue", "account", "qos", "constraint", "walltime", "processes", "cores", "memory", "gpus",
+        "job_extra_directives", "job_script_prologue", "adaptive", "interface", "image",
+    ),
     "existing": ("address", "scheduler_file"),
-}
+}  # fmt: skip
 
 
 def resolve_settings(base: ConfigLike, *overrides: Mapping[str, Any]) -> Config:

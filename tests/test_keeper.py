@@ -1,0 +1,77 @@
+"""The keeper's rules, through faults that a real Slurm does not show on demand."""
+
+import itertools
+
+import pytest
+
+from intershot._progress import LineDisplay
+from intershot.cluster import Need
+from intershot.cluster.jobs import commands, keeper
+from intershot.cluster.jobs.commands import JobState, SlurmError
+from intershot.cluster.jobs.head import Head
+from intershot.pipelines.cluster_config import ClusterConfig
+
+
+class Pool:
+    def __init__(self):
+        self.jobs, self.ids = {}, map(str, itertools.count(1))
+        self.outcome, self.backlog, self.n_refusals, self.now = "RUNNING", 0, 0, 0.0
+
+    def add(self, label, n_workers):
+        self.jobs[label] = [next(self.ids), self.outcome, n_workers]
+        return self.jobs[label][0]
+
+    def remove(self, label):
+        if self.n_refusals:
+            self.n_refusals -= 1
+            raise SlurmError("Socket timed out")
+        del self.jobs[label]
+
+    def connected(self):
+        return {label: False for label, (_, state, _) in self.jobs.items() if state == "RUNNING"}
+
+    def states(self, _):
+        return {job_id: JobState(state) for job_id, state, _ in self.jobs.values()}
+
+    def monotonic(self):
+        return self.now
+
+    def working_after(self, seconds):
+        for _ in range(seconds):
+            self.now += 1
+            self.keeper.tend()
+        return [n_workers for _, state, n_workers in self.jobs.values() if state == "RUNNING"]
+
+
+@pytest.fixture
+def pool(monkeypatch, tmp_path):
+    """Jobs of 4 workers, from 1 to 10 workers."""
+    pool = Pool()
+    monkeypatch.setattr(commands, "queued_states", pool.states)
+    monkeypatch.setattr(keeper, "time", pool)
+    head = Head(ClusterConfig(idle_timeout=60), Need(1, tmp_path), "test")
+    pool.keeper = keeper.Keeper(pool, head, (4, 1, 10), lambda: pool.backlog, LineDisplay())
+    return pool
+
+
+def test_it_grows_to_exactly_the_most_and_shrinks_through_a_failed_cancel(pool):
+    assert pool.working_after(5) == [4]
+    pool.backlog = 500
+    assert pool.working_after(5) == [4, 4, 2]
+    pool.backlog, pool.n_refusals = 0, 2
+    assert pool.working_after(50) == [4, 4, 2]
+    assert pool.working_after(60) == [4]
+
+
+def test_it_gives_up_on_jobs_that_have_never_worked(pool):
+    pool.outcome = "FAILED"
+    assert (pool.working_after(600), pool.keeper.has_given_up, next(pool.ids)) == ([], True, "4")
+
+
+def test_it_goes_on_replacing_through_a_bad_spell_without_flooding_slurm(pool):
+    assert pool.working_after(5) == [4]
+    pool.outcome = pool.jobs["job0"][1] = "NODE_FAIL"
+    assert pool.working_after(600) == []
+    assert 5 < int(next(pool.ids)) < 30
+    pool.outcome = "RUNNING"
+    assert pool.working_after(60) == [4]
