@@ -8,6 +8,8 @@ DASK_SETTINGS = {
     "distributed.scheduler.worker-ttl": "30s",
     # A call to a dead worker's port would otherwise be retried for 30 s.
     "distributed.comm.timeouts.connect": "10s",
+    # Dask would close a nanny for good whose worker is absent 15 s after it once died.
+    "distributed.deploy.lost-worker-timeout": "365d",
     # File locks fail on NERSC's file systems, and each cluster has a work folder of its own.
     "distributed.worker.use-file-locking": False,
     # Dask's default hands freed memory back at once, and every chunk would fault it in again.

@@ -1,6 +1,7 @@
 """A LocalCluster on loopback, with one worker process for each core."""
 
 import logging
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -29,7 +30,9 @@ def connect(config: ClusterConfig, need: Need, listener: Listener) -> Iterator[C
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(DASK_SETTINGS))
         stack.enter_context(spawning_workers())
-        with interrupts_held():
+        with interrupts_held(), warnings.catch_warnings():
+            # Two runs that start together both find the dashboard's usual port free.
+            warnings.filterwarnings("ignore", r"Port \d+ is already in use")
             try:
                 cluster = LocalCluster(
                     n_workers=config.workers or max(1, n_fitting),

@@ -4,11 +4,12 @@ import secrets
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from distributed import Client, KilledWorker
+from distributed.client import _current_client
 
 from intershot.pipelines.actor import IngestActor, Report
 from intershot.pipelines.cluster_config import ClusterConfig
@@ -45,6 +46,18 @@ def has_workers(client: Client, timeout: float) -> bool:
 def _check_connected(client: Client) -> None:
     if client.status != "running":
         raise RunStoppedError("The Dask scheduler is gone, or its client was closed.")
+
+
+@contextmanager
+def _as_current(client: Client) -> Iterator[None]:
+    """An actor finds its client this way. `Client.as_current` would change Dask's configuration
+    for every thread, and for good if two use it at once.
+    """
+    token = _current_client.set(client)
+    try:
+        yield
+    finally:
+        _current_client.reset(token)
 
 
 class _ActorLostError(Exception):
@@ -98,7 +111,7 @@ class Supervisor:
             _check_connected(self._client)
             self._handle = self._handle or _ActorHandle(self._client, config.cluster, self._ending)
             try:
-                with self._client.as_current():
+                with _as_current(self._client):
                     for report in self._handle.reports(job, make_argument(), self._key):
                         if (reached := self._show(report)) > furthest:
                             furthest, n_fruitless = reached, 0
@@ -170,7 +183,7 @@ class _ActorHandle:
         """Give the actor a moment to record the chunks that have just finished."""
         if self._actor is not None and self._client.status == "running":
             try:
-                with self._client.as_current():
+                with _as_current(self._client):
                     self._call("stop", _STOP_TIMEOUT_S, timeout=_STOP_TIMEOUT_S + 1)
             except _ActorLostError as loss:
                 observer.warn(f"The last few chunks may be done again on resuming ({loss}).")

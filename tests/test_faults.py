@@ -6,6 +6,7 @@ import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import dask
 import numpy as np
 import psutil
 import pytest
@@ -13,6 +14,8 @@ import xarray as xr
 
 import intershot
 from inputs import assert_same_files, ecei_counts, load_store, snapshot, write_bp
+from intershot.pipelines.config_loading import load_config
+from intershot.pipelines.warm_up import warm_workers
 from processes import (
     assert_refused,
     done_chunks,
@@ -29,7 +32,7 @@ from processes import (
 )
 
 N_CHUNKS = 200
-SETTINGS = {"source.chunk_size": 1000, "stft.nfft": 128, "cluster.workers": 2}
+SETTINGS = {"source.chunk_size": 1000, "stft.nfft": 128}
 
 
 @pytest.fixture(scope="module")
@@ -52,8 +55,9 @@ def store(tmp_path):
     shutil.rmtree(tmp_path)
 
 
-def command(shot, store):
-    return ["run", shot, "-o", store, *(f"--set={key}={value}" for key, value in SETTINGS.items())]
+def command(shot, store, n_workers=1):
+    settings = SETTINGS | {"cluster.workers": n_workers}
+    return ["run", shot, "-o", store, *(f"--set={key}={value}" for key, value in settings.items())]
 
 
 def shards_of(store, chunks):
@@ -95,10 +99,18 @@ def test_a_killed_worker_changes_nothing(shot, store, undisturbed, capsys, with_
     assert_same_files(store, undisturbed)
 
 
+def test_a_worker_that_takes_long_to_restart_is_not_given_up():
+    setting = {"distributed.deploy.lost-worker-timeout": "1ms"}  # and not Dask's 15 s
+    with dask.config.set(setting), local_cluster(1) as client:
+        (first,) = client.nthreads()
+        worker_process(client, with_actor=False).kill()
+        wait_until(lambda: set(client.nthreads()) - {first}, timeout=60)
+
+
 def test_a_frozen_worker_ends_the_run_at_its_timeout(shot, store):
     settings = SETTINGS | {"cluster.timeout": 6}
     with local_cluster(2) as client, ThreadPoolExecutor(1) as pool:
-        intershot.run(shot, store.with_name("warm.zarr"), client=client)
+        warm_workers(client, load_config(None))
         run = pool.submit(intershot.run, shot, store, settings=settings, client=client)
         wait_for_progress(store)
         frozen = worker_process(client, with_actor=False)
@@ -111,7 +123,7 @@ def test_a_frozen_worker_ends_the_run_at_its_timeout(shot, store):
 
 
 def test_all_workers_killed_twice_change_nothing(shot, store, undisturbed):
-    with submitted(*command(shot, store)) as process:
+    with submitted(*command(shot, store, n_workers=2)) as process:
         n_done = 0
         for _ in range(2):
             wait_for_progress(store, n_done + 10)

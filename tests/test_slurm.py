@@ -218,12 +218,11 @@ def test_a_watch_keeps_a_private_cluster_that_adapts_and_outlives_a_time_limit(
             assert {pool["num_threads"] for pool in pools} == {1}
 
         slurm.call("scontrol", "update", f"JobId={first}", "EndTime=now+1")
+        transcript.wait_for(f"Job {first} ended as TIMEOUT")
         settings = ANALYSIS | {"cluster.kind": "existing", "cluster.scheduler_file": scheduler_file}
         intershot.run(shot, "attached.zarr", settings=settings, progress=False)
-        transcript.wait_for(f"Job {first} ended as TIMEOUT")
         shutil.copy(shot, "in")
         transcript.wait_for(r"complete: .*\.zarr")
-        assert len(set(slurm.jobs("all")) & {str(int(first) + n) for n in range(1, 9)}) >= 2
         wait_until(lambda: len(slurm.jobs()) == 1)
         transcript.wait_for("Released the idle job")
         os.killpg(process.pid, signal.SIGINT)

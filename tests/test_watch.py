@@ -6,6 +6,7 @@ import shutil
 import signal
 import time
 
+import dask
 import numpy as np
 import pytest
 import xarray as xr
@@ -142,6 +143,7 @@ def test_two_folders_keep_their_shots_apart_in_either_order(client, tmp_path):
         )
         assert (result.returncode, "Warning" in result.stderr) == (0, False), result.stderr
     assert len(list(tmp_path.glob("out/*/*.zarr"))) == 2
+    assert dask.config.get("scheduler", None) is None, "runs in threads changed Dask's settings"
     for name, samples in signals.items():
         np.testing.assert_array_equal(signal_in(tmp_path / "out" / name / "7.zarr"), samples)
 

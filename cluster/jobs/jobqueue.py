@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 from unittest import mock
 
+import dask
 from distributed.deploy.spec import ProcessInterface
 
 from intershot.cluster.jobs import commands
@@ -17,10 +18,11 @@ from intershot.pipelines.streaming.security import SECRET_VARIABLE
 # Importing it would make Ctrl-C exit with 0, also in a notebook, and fail outside the main thread.
 with mock.patch("signal.signal"):
     from dask_jobqueue import SLURMCluster
-    from dask_jobqueue.config import defaults
     from dask_jobqueue.slurm import SLURMJob
 
-JOBQUEUE_DEFAULTS = {"jobqueue.slurm": defaults["jobqueue"]["slurm"]}
+JOBQUEUE_DEFAULTS = {
+    "jobqueue.slurm": dask.config.merge(*dask.config.defaults)["jobqueue"]["slurm"]
+}
 """In place of the user's jobqueue.yaml, which is for their other clusters."""
 
 _PATIENCE_S = 120

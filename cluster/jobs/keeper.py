@@ -134,7 +134,7 @@ class Keeper:
     def _idle_jobs(self, connected: dict[str, bool]) -> list[str]:
         idle, n_spare = [], self._n_workers - self._fewest if self._is_idle else 0
         # Those that are still queued go first, and one that holds an actor never.
-        for label in sorted(self._jobs, key=connected.__contains__):
+        for label in sorted(self._jobs, key=lambda it: (it in connected, self._jobs[it].n_workers)):
             if not connected.get(label) and self._jobs[label].n_workers <= n_spare:
                 idle.append(label)
                 n_spare -= self._jobs[label].n_workers

@@ -117,9 +117,10 @@ class Receiver:
             await asyncio.sleep(TICK_S)
 
     def _waiting_for(self) -> str:
-        if self._subscriber is None or self._stall_s > self._config.stall_timeout:
+        subscriber, was_stalled = self._subscriber, self._stall_s > self._config.stall_timeout
+        if subscriber is None or not subscriber.has_begun or was_stalled:
             return f"the sender at {self._location} ({self._trouble})"
-        note = self._subscriber.inventory.note
+        note = subscriber.inventory.note
         return f"the next chunk from {self._location}{f' ({note})' if note else ''}"
 
     async def _persist(
