@@ -36,10 +36,8 @@ class Column:
         first_hz: float,
         step_hz: float,
     ) -> "Column":
-        """The mean over the healthy channels, or without any over all that have a spectrum."""
-        has_spectrum = np.isfinite(auto_power[:, 0])
-        is_healthy = has_spectrum & ~is_flagged
-        chosen = is_healthy if is_healthy.any() else has_spectrum
+        """The mean over the healthy channels. Before the plasma there are none, and it is NaN."""
+        chosen = np.isfinite(auto_power[:, 0]) & ~is_flagged
         n_merged = -(-auto_power.shape[1] // _MAX_BINS)
         with np.errstate(all="ignore"):  # no spectrum is NaN, and no power -inf
             mean = auto_power[chosen].sum(axis=0) / chosen.sum()

@@ -97,14 +97,15 @@ class _Page:
             return
         picture = series.spectrogram(shot.columns)
         self._image.data = {key: [value] for key, value in picture.items()}
-        if len(levels := picture["image"][np.isfinite(picture["image"])]):
-            self._colours.update(low=float(np.percentile(levels, 2)), high=float(levels.max()))
+        if limits := series.colour_limits(picture["image"]):
+            self._colours.update(low=limits[0], high=limits[1])
 
     def _rate_plot(self) -> Any:
         plot = _plot("Rates", "s since the run began", "MB/s")
         for way, colour in (("input", _BLUE), ("output", _ORANGE)):
             plot.line("elapsed", way, source=self._history, color=colour, width=2, legend_label=way)
-        plot.legend.update(location="top_left", orientation="horizontal", background_fill_alpha=0.6)
+        plot.legend.update(orientation="horizontal", padding=0, margin=2, border_line_alpha=0)
+        plot.add_layout(plot.legend[0], "above")
         plot.y_range.start = 0
         return plot
 

@@ -46,3 +46,11 @@ def spectrogram(columns: Sequence[Column]) -> dict[str, Any]:
         np.fmax(image[place], values, out=image[place])
     low, high = (edge / 1e3 for edge in columns[-1].band)
     return {"image": image.T.copy(), "x": first, "dw": span, "y": low, "dh": high - low}
+
+
+def colour_limits(image: NDArray[np.float32]) -> tuple[float, float] | None:
+    """From the noise floor to the usual peak, so that one violent chunk does not dim the rest."""
+    peaks = np.fmax.reduce(image, axis=0)
+    if np.isnan(peaks).all():
+        return None
+    return float(np.nanpercentile(image, 2)), float(np.nanpercentile(peaks, 90))
