@@ -165,10 +165,14 @@ class Receiver:
             raise
         except OSError as error:  # told apart from the disk's errors, which are final
             raise ConnectionError(_reason(error)) from error
-        async with connection:
-            if not self._key.has_secret and not is_loopback(connection.remote_address[0]):
-                raise InputError(f"{self._location} is on another host. {HOW_TO_SET}")
-            yield connection
+        try:
+            async with connection:
+                if not self._key.has_secret and not is_loopback(connection.remote_address[0]):
+                    raise InputError(f"{self._location} is on another host. {HOW_TO_SET}")
+                yield connection
+        except asyncio.CancelledError:
+            connection.transport.abort()  # a goodbye that is cut short would leave the socket open
+            raise
 
     async def _await_offer(self, connection: ClientConnection) -> Offer:
         while isinstance(message := await receive(connection, Offer, Waiting), Waiting):
