@@ -10,6 +10,7 @@ dependencies:
   - adios2>=2.11=nompi*
   - bokeh>=3.1
   - click>=8.2
+  - cloudpickle>=3.0
   - cryptography>=43
   # Not plain "dask", which can resolve to a release that is years old.
   - dask-core>=2026.1
@@ -18,12 +19,14 @@ dependencies:
   - ducc0>=0.36
   - google-crc32c>=1.6
   - h5py>=3.11
-  - matplotlib-base>=3.9
+  - jinja2>=3.1
+  - matplotlib-base>=3.10
   - numba>=0.62
   - numpy>=2.0
   - prometheus_client>=0.20
   - psutil>=6.0
   - pydantic>=2.8
+  - pywavelets>=1.6
   - rich>=13.7
   - scipy>=1.14
   - websockets>=15

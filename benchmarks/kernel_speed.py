@@ -15,12 +15,13 @@ from numpy_baseline import four_statistics
 from threadpoolctl import threadpool_limits
 
 from intershot.kernels import simd
-from intershot.pipelines.analysis import make_window, plan_analysis
+from intershot.pipelines.analysis import plan_analysis
 from intershot.pipelines.chunk_analysis import ChunkAnalyser
 from intershot.pipelines.config import Config
 from intershot.pipelines.ecei.dark import measure_dark
 from intershot.pipelines.source import Header
 from intershot.pipelines.synthetic import plasma
+from intershot.pipelines.windowing import make_window
 
 
 def make_contenders():

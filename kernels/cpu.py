@@ -45,8 +45,8 @@ class CpuKernels:
         blocks = self._plans[group]
         sizes = [len(block.positions) for block in blocks]
         results = {
-            statistic.name: np.empty((sum(sizes), statistic.length(self._extent)), statistic.dtype)
-            for statistic in self._statistics
+            it.name: np.empty((sum(sizes), *it.row_sizes(self._extent).values()), it.dtype)
+            for it in self._statistics
         }
         work = Workspace(spectra, self._extent, self._tiling, max(sizes, default=0))
         for block in blocks:

@@ -70,18 +70,21 @@ class Statistic:
     definition: str
     units: str
     """`{power}` stands for the units of a spectral density of the signal."""
-    axis: Literal["frequency", "lag"]
+    axis: Literal["frequency", "lag"] | None
     full_scale: float | None
-    """The largest magnitude, for a statistic packed to int16.
-
-    None is a power: float32, divided by `Extent.power_scale`.
-    """
+    """The largest magnitude, for a statistic packed to int16. Others are float64, or a power."""
     compute: Callable[[Workspace, PairBlock, NDArray[Any]], None]
     """Fills rows `block.positions` of a (pair, axis) array."""
+    is_power: bool = False
+    """A power is float32, divided by `Extent.power_scale`."""
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(np.float32 if self.full_scale is None else np.int16)
+        return np.dtype(
+            np.int16 if self.full_scale else np.float32 if self.is_power else np.float64
+        )
 
-    def length(self, extent: Extent) -> int:
-        return len(extent.frequencies if self.axis == "frequency" else extent.lags)
+    def row_sizes(self, extent: Extent) -> dict[str, int]:
+        """The dimensions of one pair's result."""
+        sizes = {"frequency": len(extent.frequencies), "lag": len(extent.lags)}
+        return {self.axis: sizes[self.axis]} if self.axis else {}

@@ -78,10 +78,7 @@ def stft(signal: Float64, segmenting: Segmenting, tiling: Tiling) -> Spectra:
         ducc0.fft.r2c(segments[:count], axes=(2,), out=transforms[:count])
         _normalise(transforms[:count], first, normalised, energy)
 
-    # Every bin but zero and, for even nfft, the last also stands for its negative frequency.
-    n_sides = np.ones(n_frequencies)
-    n_sides[1 : (nfft + 1) // 2] = 2
-    one_sided = energy * n_sides
+    one_sided = energy * segmenting.n_sides
     total = one_sided.sum(axis=1)
     total[total == 0] = np.nan
     scales[np.isnan(total)] = np.nan

@@ -17,7 +17,7 @@ from intershot.pipelines.config import Config
 from intershot.pipelines.errors import InputError, IntershotError, RunStoppedError, describe
 from intershot.pipelines.feeds import is_live, open_feed
 from intershot.pipelines.ingest import Assignment, Ingest, Publish
-from intershot.pipelines.landing import LandAll, land_recording
+from intershot.pipelines.landing import LandAll, land_recording, land_stored
 from intershot.pipelines.live.feed import Feed, Greeting
 from intershot.pipelines.live.patience import CalledOffError, Patience, PeerLostError
 from intershot.pipelines.live.store_sink import land_feed, land_nothing
@@ -144,7 +144,9 @@ class IngestActor:
         land: LandAll = functools.partial(land_recording, config.source)
         if key is not None:
             land = functools.partial(land_feed, config, self._feed or self._open_feed(config, key))
-        elif is_live(str(config.source.path)):
+        elif config.source.path is None:
+            land = land_stored
+        elif is_live(config.source.path):
             land = functools.partial(land_nothing, config)
         self._ingest = Ingest(client, assignment, self._mailbox, publish)
         try:

@@ -1,6 +1,7 @@
 """The configuration, resolved against one shot's header into what the kernels need."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,17 +9,15 @@ import numpy as np
 from intershot.kernels.arrays import Float64, Indices
 from intershot.kernels.segmenting import Segmenting
 from intershot.kernels.statistic import Extent, Statistic
-from intershot.kernels.statistics import load_statistic
+from intershot.kernels.statistics import load_statistic, statistic_names
 from intershot.pipelines.channels import match_channels, select_pairs
-from intershot.pipelines.config import Config, StftConfig
+from intershot.pipelines.config import Config
 from intershot.pipelines.errors import InputError
+from intershot.pipelines.own_analysis import as_statistic
+from intershot.pipelines.own_statistics import OwnStatistic
 from intershot.pipelines.source import Header
-
-MIN_SEGMENTS = 2
-"""The coherence of a single segment is 1 by construction, so shorter chunks are not analysed."""
-
-# A limit typed with a few digits still includes the bin or the lag that it names.
-_BIN_TOLERANCE = 1e-6
+from intershot.pipelines.store.reading import Store
+from intershot.pipelines.windowing import BIN_TOLERANCE
 
 
 @dataclass(frozen=True)
@@ -30,23 +29,15 @@ class Analysis:
     ref: Indices
     cmp: Indices
     marked_bad: list[int]
+    frequencies: Float64
+    """Of the stored bins, in Hz."""
 
 
-def make_window(stft: StftConfig) -> Float64:
-    if stft.window == "hann":  # SciPy's to the last bit, without the second that its import takes
-        return 0.5 + 0.5 * np.cos(np.linspace(-np.pi, np.pi, stft.nfft + 1)[:-1])
-    from scipy.signal import get_window
-
-    try:
-        window = np.asarray(get_window(stft.window, stft.nfft), np.float64)
-    except (ValueError, TypeError, IndexError) as error:
-        raise InputError(
-            f"Bad setting stft.window = {stft.window!r}: {str(error).rstrip('.')}. Use a name that "
-            'scipy.signal.get_window knows, with any parameters in a list: ["kaiser", 14].'
-        ) from None
-    if not (np.isfinite(window).all() and window.any()):
-        raise InputError(f"Bad setting stft.window = {stft.window!r}: it is zero or not finite.")
-    return window
+def analysis_of(store: Store, own: Sequence[OwnStatistic] = ()) -> Analysis:
+    """Without those of its users' statistics that are not in `own`: a store holds no code."""
+    config = store.config
+    config = config.model_copy(update={"analysis": config.analysis.with_own(own)})
+    return plan_analysis(config, store.header(), store.read("stft_window"), store.power_scale)
 
 
 def plan_analysis(config: Config, header: Header, window: Float64, power_scale: float) -> Analysis:
@@ -58,11 +49,14 @@ def plan_analysis(config: Config, header: Header, window: Float64, power_scale: 
         power_scale,
     )
     ref, cmp = select_pairs(config.analysis.pairs, header.channels, header.is_ecei)
+    frequencies = np.array(extent.frequencies) * header.sample_rate / extent.nfft
+    built_in = [name for name in config.analysis.statistics if name in statistic_names()]
+    own = [as_statistic(statistic, frequencies) for statistic in config.analysis.own]
     return Analysis(
         header,
         segmenting,
         extent,
-        tuple(map(load_statistic, config.analysis.statistics)),
+        (*map(load_statistic, built_in), *own),
         ref,
         cmp,
         [
@@ -70,6 +64,7 @@ def plan_analysis(config: Config, header: Header, window: Float64, power_scale: 
             for name in config.source.bad_channels
             for row in match_channels(name, header.channels)
         ],
+        frequencies,
     )
 
 
@@ -79,7 +74,7 @@ def _frequency_bins(limits: tuple[float, float] | None, segmenting: Segmenting) 
     step = segmenting.sample_rate / segmenting.nfft
     bins = np.arange(segmenting.n_frequencies)
     kept = bins[
-        (bins >= limits[0] / step - _BIN_TOLERANCE) & (bins <= limits[1] / step + _BIN_TOLERANCE)
+        (bins >= limits[0] / step - BIN_TOLERANCE) & (bins <= limits[1] / step + BIN_TOLERANCE)
     ]
     if not kept.any():
         raise InputError(
@@ -97,5 +92,5 @@ def _lags(max_lag: float | None, segmenting: Segmenting) -> range:
             f"analysis.max_lag is in seconds, and lags reach only {nfft // 2 / sample_rate:g} s. "
             f"For {max_lag:g} samples, set it to {max_lag / sample_rate:g}."
         )
-    reach = nfft if max_lag is None else math.floor(max_lag * sample_rate + _BIN_TOLERANCE)
+    reach = nfft if max_lag is None else math.floor(max_lag * sample_rate + BIN_TOLERANCE)
     return range(-min(reach, nfft // 2), min(reach + 1, nfft - nfft // 2))

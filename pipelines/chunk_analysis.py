@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from intershot.kernels.activity import coherent_activity
 from intershot.kernels.cpu import CpuKernels
 from intershot.kernels.levels import Levels, to_float64
 from intershot.kernels.stft import Spectra
+from intershot.pipelines.adaptive import threshold, watched_bins
 from intershot.pipelines.analysis import Analysis
 from intershot.pipelines.ecei import calibration as ecei
 from intershot.pipelines.power_scale import is_out_of_range
@@ -18,21 +20,27 @@ from intershot.pipelines.status import ChannelFlag
 
 _CLIPPED_FRACTION = 0.05
 _PILE_UP = 3
+_OUT_OF_RANGE = np.uint16(ChannelFlag.POWER_OUT_OF_RANGE)
 
 
 @dataclass(frozen=True)
 class ChunkResults:
     """Arrays by their names in the store."""
 
-    per_channel: dict[str, NDArray[Any]]
+    rows: dict[str, NDArray[Any]]
+    """Of the small arrays."""
     auto_power: NDArray[np.float64]
     pair_groups: Iterator[dict[str, NDArray[Any]]]
     """Each group of pairs is computed when it is asked for, so only one is in memory."""
+    is_quiet: bool
+    """The adaptive analysis leaves out its pairs."""
 
 
 class ChunkAnalyser:
-    def __init__(self, analysis: Analysis, pairs_per_group: int) -> None:
-        self._analysis = analysis
+    def __init__(
+        self, analysis: Analysis, pairs_per_group: int, adaptive: bool | float = False
+    ) -> None:
+        self._analysis, self._adaptive = analysis, adaptive
         starts = range(0, len(analysis.ref) if analysis.statistics else 0, pairs_per_group)
         groups = [slice(start, start + pairs_per_group) for start in starts]
         self._n_groups = len(groups)
@@ -45,20 +53,29 @@ class ChunkAnalyser:
 
     def analyse(self, samples: Samples) -> ChunkResults:
         calibration = self._analysis.header.calibration
-        per_channel: dict[str, NDArray[Any]] = {}
+        rows: dict[str, NDArray[Any]] = {}
         signal, levels = to_float64(samples)
         if calibration is not None:
             ecei.normalise(signal, levels, calibration)
-            per_channel["mean_level"] = ecei.mean_level(levels, calibration)
+            rows["mean_level"] = ecei.mean_level(levels, calibration)
         spectra = self._kernels.transform(signal)
-        per_channel["variance"] = spectra.variance
-        per_channel["channel_flags"] = self._flags(samples, levels, spectra)
+        rows["variance"] = spectra.variance
+        rows["channel_flags"] = self._flags(samples, levels, spectra)
 
-        bins = self._analysis.extent.frequencies
+        is_quiet = False
+        if self._adaptive:
+            is_usable = rows["channel_flags"] & ~_OUT_OF_RANGE == 0
+            activity = coherent_activity(spectra, is_usable, watched_bins(self._analysis))
+            n_segments = self._analysis.segmenting.n_segments(samples.shape[1])
+            is_quiet = bool(activity < threshold(self._adaptive, self._analysis, n_segments))
+            rows["activity"] = np.array(activity)
+
+        bins, groups = self._analysis.extent.frequencies, range(0 if is_quiet else self._n_groups)
         return ChunkResults(
-            per_channel,
+            rows,
             spectra.auto_power[:, bins.start : bins.stop],
-            (self._kernels.pair_statistics(spectra, group) for group in range(self._n_groups)),
+            (self._kernels.pair_statistics(spectra, group) for group in groups),
+            is_quiet,
         )
 
     def _flags(self, samples: Samples, levels: Levels, spectra: Spectra) -> NDArray[np.uint16]:
@@ -75,7 +92,7 @@ class ChunkAnalyser:
             is_non_finite |= ~is_flat & ((mean_level == 0) | np.isnan(mean_level))  # no dT/T
             found[ChannelFlag.LOW_SIGNAL] = ecei.has_low_signal(samples, levels, calibration)
             found[ChannelFlag.SATURATED] = ecei.is_saturated(levels, calibration)
-        if any(statistic.full_scale is None for statistic in analysis.statistics):
+        if any(statistic.is_power for statistic in analysis.statistics):
             scale = analysis.extent.power_scale
             found[ChannelFlag.POWER_OUT_OF_RANGE] = is_out_of_range(spectra.auto_power, scale)
         found[ChannelFlag.NON_FINITE] = is_non_finite

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from intershot.pipelines.analysis import plan_analysis
+from intershot.pipelines.analysis import analysis_of
 from intershot.pipelines.chunk_analysis import ChunkAnalyser, ChunkResults
+from intershot.pipelines.own_statistics import OwnStatistic
 from intershot.pipelines.pulse import Column
 from intershot.pipelines.store.block_writer import BlockWriter
 from intershot.pipelines.store.reading import Store
@@ -39,14 +40,23 @@ class Receipt:
     stage_seconds: dict[str, float]
     n_bytes: int
     column: Column
+    is_quiet: bool
 
 
-def analyse_chunk(store: Path, staging: Path, chunk: RawChunk) -> Receipt:
+@dataclass(frozen=True)
+class Recipe:
+    """What a task needs besides the store."""
+
+    own: tuple[OwnStatistic, ...]
+    adaptive: bool | float
+
+
+def analyse_chunk(store: Path, staging: Path, recipe: Recipe, chunk: RawChunk) -> Receipt:
     """Return once every shard is durable."""
     check_visible(staging, store)
     watch = _Stopwatch()
     with _OPENING:
-        shot = _open_shot(store, staging)
+        shot = _open_shot(store, staging, recipe)
         shot.reach(chunk.index)
     samples = shot.store.read_signal(chunk.index, chunk.n_samples, chunk.checksum)
     watch.lap("read")
@@ -63,7 +73,7 @@ def analyse_chunk(store: Path, staging: Path, chunk: RawChunk) -> Receipt:
         watch.lap("write")
     shot.writers["auto_power"].write((chunk.index,), results.auto_power[np.newaxis])
     watch.lap("write")
-    return Receipt(results.per_channel, watch.seconds, n_bytes, column)
+    return Receipt(results.rows, watch.seconds, n_bytes, column, results.is_quiet)
 
 
 class _Stopwatch:
@@ -77,19 +87,18 @@ class _Stopwatch:
 
 
 class _Shot:
-    """What a worker needs for every chunk of one store. All of it comes from the store."""
+    """What a worker needs for every chunk of one store."""
 
-    def __init__(self, path: Path, staging: Path) -> None:
+    def __init__(self, path: Path, staging: Path, recipe: Recipe) -> None:
         self.store = store = Store(path)
-        analysis = plan_analysis(
-            store.config, store.header(), store.read("stft_window"), store.power_scale
-        )
+        analysis = analysis_of(store, recipe.own)
         self._analysis, self._staging = analysis, staging
         self._t_start = store.read("t_start")
         self._names = [*(statistic.name for statistic in analysis.statistics), "auto_power"]
         self.writers = self._open_writers()
         first = self.writers[self._names[0]]
-        self.analyser = ChunkAnalyser(analysis, first.block_shape[1] if analysis.statistics else 1)
+        pairs_per_group = first.block_shape[1] if analysis.statistics else 1
+        self.analyser = ChunkAnalyser(analysis, pairs_per_group, recipe.adaptive)
 
     def reach(self, index: int) -> None:
         """Open the arrays again if the store has grown since."""
@@ -102,7 +111,7 @@ class _Shot:
         rate, extent = self._analysis.header.sample_rate, self._analysis.extent
         return Column.of(
             results.auto_power,
-            results.per_channel["channel_flags"] != 0,
+            results.rows["channel_flags"] != 0,
             float(self._t_start[chunk.index]),
             chunk.n_samples / rate,
             extent.frequencies.start * rate / extent.nfft,

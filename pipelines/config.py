@@ -1,18 +1,23 @@
 """The configuration: one typed model, shared by the command line and Python."""
 
 import math
+from collections.abc import Sequence
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     Field,
+    ModelWrapValidatorHandler,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
 
-from intershot.kernels.statistics import statistic_names
+from intershot.kernels.statistics import DEFAULT_STATISTICS
 from intershot.pipelines.cluster_config import ClusterConfig
 from intershot.pipelines.errors import InputError
+from intershot.pipelines.own_statistics import OwnStatistic, resolve_statistics
 from intershot.pipelines.setting_types import (
     ANY_CASE,
     Count,
@@ -26,12 +31,14 @@ from intershot.pipelines.setting_types import (
     Seconds,
     Section,
     SomeNames,
+    as_names,
     lower,
-    suggest,
 )
 from intershot.pipelines.timeline import MAX_CHUNKS
 
 MAX_STREAMS = 32
+
+_OWN: ContextVar[list[OwnStatistic]] = ContextVar("own statistics")
 
 
 class SourceConfig(Section):
@@ -66,25 +73,54 @@ class PairLists(Section):
 
 
 class AnalysisConfig(Section):
-    statistics: Names = ("cross_power", "coherence", "cross_phase", "cross_correlation")
+    statistics: Names = DEFAULT_STATISTICS
     pairs: Literal["all", "neighbours"] | PairLists = "all"
     frequency_range: Interval | None = None
     max_lag: Annotated[Number, Field(ge=0)] | None = None
     backend: Annotated[Literal["cpu"], ANY_CASE] = "cpu"
     enabled: bool = True
+    adaptive: bool | float = False
+    _own: tuple[OwnStatistic, ...] = ()
 
-    @field_validator("statistics")
+    @property
+    def own(self) -> tuple[OwnStatistic, ...]:
+        """The code of those `statistics` that are not built in."""
+        return self._own
+
+    def with_own(self, own: Sequence[OwnStatistic]) -> Self:
+        changed = self.model_copy()
+        changed._own = tuple(own)
+        return changed
+
+    @model_validator(mode="wrap")
     @classmethod
-    def _known_statistics(cls, names: tuple[str, ...]) -> tuple[str, ...]:
-        known = statistic_names()
-        # auto_power is always stored, so asking for it changes nothing.
-        wanted = [name.lower() for name in names if name.lower() != "auto_power"]
-        for name in wanted:
-            if name not in known:
-                raise ValueError(
-                    f"'{name}' is not one of {', '.join(known)}.{suggest(name, known)}"
-                )
-        return tuple(dict.fromkeys(wanted))
+    def _keep_the_code(cls, data: Any, build: ModelWrapValidatorHandler[Self]) -> Self:
+        """Only a statistic's name is a setting."""
+        token = _OWN.set([])
+        try:
+            built = build(data)
+            return built.with_own(_OWN.get()) if _OWN.get() else built
+        finally:
+            _OWN.reset(token)
+
+    @field_validator("statistics", mode="before")
+    @classmethod
+    def _known_statistics(cls, value: Any, info: ValidationInfo) -> Any:
+        items = [value] if callable(value) else as_names(value)
+        if not isinstance(items, list):
+            return value
+        stored = (info.context or {}).get("stored", ())
+        names, own = resolve_statistics(items, stored)
+        _OWN.get().extend(own)
+        return names
+
+    @field_validator("adaptive", mode="before")
+    @classmethod
+    def _switch_or_coherence(cls, value: Any) -> Any:
+        value = {"true": True, "false": False}.get(str(value).lower(), value)
+        if isinstance(value, bool) or (isinstance(value, float) and 0 < value < 1):
+            return value
+        raise ValueError("it should be true, false or a coherence between 0 and 1")
 
     @field_validator("pairs", mode="before")
     @classmethod
@@ -99,6 +135,7 @@ class AnalysisConfig(Section):
 
 class StoreConfig(Section):
     path: PathText | None = None
+    report: bool = False
 
 
 class StreamConfig(Section):
@@ -136,6 +173,10 @@ class Config(Section):
     watch: WatchConfig = WatchConfig()
     cluster: ClusterConfig = ClusterConfig()
 
+    def changed(self, section: str, **values: Any) -> Self:
+        """With some settings replaced, unchecked."""
+        return self.model_copy(update={section: getattr(self, section).model_copy(update=values)})
+
     @model_validator(mode="after")
     def _chunks_hold_two_segments(self) -> Self:
         least = self.stft.nfft + self.stft.hop
@@ -154,13 +195,12 @@ def with_absolute_input(config: Config) -> Config:
     if "://" in config.source.path:
         return config
     # Not resolved: a link's own name may carry the shot number.
-    source = config.source.model_copy(update={"path": str(Path(config.source.path).absolute())})
-    return config.model_copy(update={"source": source})
+    return config.changed("source", path=str(Path(config.source.path).absolute()))
 
 
 def stored_settings(config: Config) -> dict[str, Any]:
     """Where and how a run took place changes no number, and is where credentials would be."""
-    left_out: Any = {"analysis": {"enabled"}}
+    left_out: Any = {"analysis": {"enabled", "adaptive"}}
     return config.model_dump(mode="json", include={"source", "stft", "analysis"}, exclude=left_out)
 
 

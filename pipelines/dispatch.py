@@ -10,7 +10,7 @@ from pathlib import Path
 
 from distributed import Client, Future
 
-from intershot.pipelines.chunk_task import RawChunk, Receipt, analyse_chunk
+from intershot.pipelines.chunk_task import RawChunk, Receipt, Recipe, analyse_chunk
 
 # One task running on every thread and one ready behind it.
 TASKS_PER_THREAD = 2
@@ -53,10 +53,11 @@ class Dispatcher:
         client: Client,
         store: Path,
         staging: Path,
+        recipe: Recipe,
         on_outcome: Callable[[int, Receipt | Exception], None],
     ) -> None:
         self._client, self._on_outcome = client, on_outcome
-        self._task = functools.partial(analyse_chunk, store, staging)
+        self._task = functools.partial(analyse_chunk, store, staging, recipe)
         # Dask's name for a task stops at the first word with a digit.
         self._name = f"analyse_chunk-0{staging.name}-{store.name}"
         self._waiting: list[int] = []

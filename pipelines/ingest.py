@@ -12,7 +12,8 @@ from typing import Any, TypeAlias
 
 from distributed import Client
 
-from intershot.pipelines.chunk_task import RawChunk, Receipt
+from intershot.pipelines.adaptive import chunks_to_fill
+from intershot.pipelines.chunk_task import RawChunk, Receipt, Recipe
 from intershot.pipelines.config import Config
 from intershot.pipelines.dispatch import Dispatcher
 from intershot.pipelines.errors import IntershotError, describe
@@ -68,6 +69,9 @@ class Ingest:
         self._client, self._assignment, self._listener = client, assignment, listener
         self._publish, self._meter = publish, Meter()
         self._ledger = Ledger(Store(assignment.store), assignment.staging)
+        for index in chunks_to_fill(self._ledger.store, assignment.config):
+            if self._ledger.statuses[index] is ChunkStatus.SKIPPED:
+                self._ledger.record(index, ChunkStatus.RECEIVED)
 
         # Holds at most one event for each chunk, and a put must not block Dask's event loop.
         self._events: queue.SimpleQueue[_Event] = queue.SimpleQueue()
@@ -80,6 +84,7 @@ class Ingest:
             client,
             assignment.store,
             assignment.staging,
+            Recipe(assignment.config.analysis.own, assignment.config.analysis.adaptive),
             lambda index, outcome: self._events.put(_Finished(index, outcome)),
         )
 
@@ -202,7 +207,8 @@ class Ingest:
             self._meter.done(raw.arrived, seconds, receipt.n_bytes, receipt.column)
             self._dispatcher.head_start.end()
 
-        self._ledger.record(raw.index, ChunkStatus.DONE, receipt.rows)
+        status = ChunkStatus.SKIPPED if receipt.is_quiet else ChunkStatus.DONE
+        self._ledger.record(raw.index, status, receipt.rows)
         self._ledger.after_commit(on_durable)
 
     def _pulse(self, *, has_ended: bool) -> None:

@@ -8,7 +8,6 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from intershot.kernels.segmenting import Segmenting
-from intershot.pipelines.analysis import MIN_SEGMENTS
 from intershot.pipelines.chunk_task import RawChunk
 from intershot.pipelines.config import Config, SourceConfig
 from intershot.pipelines.errors import IntershotError
@@ -21,6 +20,7 @@ from intershot.pipelines.store.block_writer import BlockWriter, checksum
 from intershot.pipelines.store.identity import check_unchanged
 from intershot.pipelines.store.ledger import Ledger
 from intershot.pipelines.visibility import check_visible
+from intershot.pipelines.windowing import MIN_SEGMENTS
 
 
 class Downstream(NamedTuple):
@@ -79,6 +79,13 @@ class Landing:
 
 LandAll: TypeAlias = Callable[[Landing], IntershotError | None]
 """Lands a whole source. What it returns is raised once the landed chunks have been analysed."""
+
+
+def land_stored(landing: Landing) -> None:
+    """Pass on whatever the store has the samples of, and has not analysed."""
+    failed = [raw for raw in landing.earlier(ChunkStatus.FAILED) if raw.checksum]
+    for raw in [*landing.earlier(ChunkStatus.RECEIVED), *failed]:
+        landing.analyse(raw)
 
 
 def land_recording(config: SourceConfig, landing: Landing) -> None:

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from intershot.pipelines.adaptive import chunks_to_fill
 from intershot.pipelines.config import Config
 from intershot.pipelines.errors import InputError
 from intershot.pipelines.observer import Listener
@@ -39,12 +40,20 @@ def replace_store(path: Path, plan: ShotPlan, claim: Claim) -> None:
 
 
 def take_up(
-    store: Store, plan: ShotPlan, source: dict[str, Any], claim: Claim, listener: Listener
+    store: Store,
+    config: Config,
+    plan: ShotPlan,
+    source: dict[str, Any],
+    claim: Claim,
+    listener: Listener,
 ) -> int:
     """Give a store, new or not, its `source` attribute, and count the chunks left to do."""
-    if lost := [spec.name for spec in plan.specs if spec.name not in store]:
+    needed = [spec.name for spec in plan.specs if spec.name != "activity" or plan.is_adaptive]
+    if lost := [name for name in needed if name not in store]:
         raise InputError(f"{store.path} has lost its {lost[0]}. Make it again with --overwrite.")
     statuses = store.statuses()
+    for index in chunks_to_fill(store, config):
+        statuses[index] = ChunkStatus.RECEIVED
     n_to_do = sum(not status.is_settled for status in statuses)
     check_space(store.path, bytes_needed(plan.written, statuses))
     if source != store.attributes["source"]:

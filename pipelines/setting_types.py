@@ -27,7 +27,7 @@ def expand_path(path: str | os.PathLike[str]) -> str:
     return expanded
 
 
-def _as_names(value: Any) -> Any:
+def as_names(value: Any) -> Any:
     """Take `a,b`, `[a,b]` and bare numbers too: a shell strips the quotes from a TOML list."""
     if isinstance(value, str):
         return [name.strip() for name in value.strip("[]").split(",") if name.strip()]
@@ -85,7 +85,7 @@ def _ascending(interval: tuple[float, float]) -> tuple[float, float]:
 Integer = Annotated[int, BeforeValidator(_not_boolean)]
 Number = Annotated[float, BeforeValidator(_not_boolean), Field(allow_inf_nan=False)]
 Interval = Annotated[tuple[Number, Number], BeforeValidator(_as_two), AfterValidator(_ascending)]
-Names = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
+Names = Annotated[tuple[str, ...], BeforeValidator(as_names)]
 SomeNames = Annotated[Names, Field(min_length=1)]
 PathText = Annotated[str, BeforeValidator(_as_path_text), Field(min_length=1)]
 Port = Annotated[Integer, Field(ge=1, lt=2**16 - 1)]

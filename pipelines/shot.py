@@ -19,7 +19,8 @@ from intershot.pipelines.preparation import (
 )
 from intershot.pipelines.shot_plan import ShotPlan, plan_shot
 from intershot.pipelines.sources import open_source
-from intershot.pipelines.store.claim import Claim, claim_store
+from intershot.pipelines.status import ChunkStatus
+from intershot.pipelines.store.claim import Claim, claim_store, holder
 from intershot.pipelines.store.durable import refusing_unwritable
 from intershot.pipelines.store.identity import check_same_run
 from intershot.pipelines.store.reading import Store, is_store
@@ -54,16 +55,31 @@ def run_shot(
     return run(config, path, supervise, observer, overwrite=overwrite)
 
 
-def prepare_shot(config: Config, observer: Observer, *, overwrite: bool) -> bool:
-    """A run's checks, for one that takes place later. False if it would have nothing to do."""
+@contextmanager
+def preparing_shot(config: Config, observer: Observer, *, overwrite: bool) -> Iterator[bool]:
+    """A run's checks, for one that takes place later. False if it would have nothing to do.
+
+    If the run is then refused, a store that was made for it is removed again.
+    """
     config = with_absolute_input(config)
     path = output_path(config)
     with ExitStack() as stack:
         if feeds.is_live(str(config.source.path)):
             check_stream(config, observer)
             open_output(config, path, stack, observer, overwrite=overwrite)
-            return True
-        return _prepare(config, path, stack, observer, overwrite=overwrite).n_to_do > 0
+            is_new, has_work = False, True
+        else:
+            prepared = _prepare(config, path, stack, observer, overwrite=overwrite)
+            is_new, has_work = prepared.is_new, prepared.n_to_do > 0
+    try:
+        yield has_work
+    except InputError:
+        # Under a claim, since another run may have taken the store up meanwhile.
+        if is_new and holder(path) is None:
+            with claim_store(path, observer.say):
+                if set(Store(path).statuses()) == {ChunkStatus.PENDING}:
+                    shutil.rmtree(path)
+        raise
 
 
 def output_path(config: Config) -> Path:
@@ -101,7 +117,8 @@ def _prepare(
                 store = Store(path)
                 check_same_run(store, config, source, observer.say)
                 kept = {"description": store.attributes["source"]["description"]}
-                n_to_do = take_up(store, plan, plan.attributes["source"] | kept, claim, observer)
+                record = plan.attributes["source"] | kept
+                n_to_do = take_up(store, config, plan, record, claim, observer)
     return _Prepared(plan, claim, n_to_do, is_new, must_rebuild)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from intershot.pipelines.analysis import MIN_SEGMENTS, make_window, plan_analysis
+from intershot.pipelines.analysis import plan_analysis
 from intershot.pipelines.config import Config, StftConfig
 from intershot.pipelines.errors import InputError
 from intershot.pipelines.power_scale import probe_power_scale
@@ -14,6 +14,7 @@ from intershot.pipelines.store.identity import source_record
 from intershot.pipelines.store.schema import ArraySpec, array_specs
 from intershot.pipelines.store.space import format_size
 from intershot.pipelines.timeline import Span
+from intershot.pipelines.windowing import MIN_SEGMENTS, make_window
 
 _MAX_WORKING_BYTES = 16 * 10**9
 
@@ -24,11 +25,14 @@ class ShotPlan:
     attributes: dict[str, Any]
     n_chunks: int
     is_analysed: bool
+    is_adaptive: bool
 
     @property
     def written(self) -> list[ArraySpec]:
-        """The arrays that this run fills."""
-        return [spec for spec in self.specs if self.is_analysed or spec.name == "signal"]
+        """The arrays that this run is sure to fill."""
+        if not self.is_analysed:
+            return [spec for spec in self.specs if spec.name == "signal"]
+        return [spec for spec in self.specs if not (self.is_adaptive and "pair" in spec.dimensions)]
 
 
 def plan_shot(config: Config, source: Source) -> ShotPlan:
@@ -50,7 +54,9 @@ def lay_out(
     analysis = plan_analysis(config, header, make_window(config.stft), power_scale)
     specs = array_specs(analysis, spans, growing_to)
     attributes = root_attributes(config, analysis, source)
-    return ShotPlan(specs, attributes, len(spans), config.analysis.enabled)
+    return ShotPlan(
+        specs, attributes, len(spans), config.analysis.enabled, bool(config.analysis.adaptive)
+    )
 
 
 def _check_chunk_size(header: Header, longest: int, stft: StftConfig) -> None:

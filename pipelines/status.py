@@ -2,6 +2,12 @@
 
 import enum
 
+import numpy as np
+from numpy.typing import NDArray
+
+# With this share of the channels low there is no plasma, which says nothing of their health.
+_DARK_SHARE = 0.9
+
 
 class ChunkStatus(enum.IntEnum):
     PENDING = 0
@@ -32,3 +38,8 @@ class ChannelFlag(enum.IntEnum):
     MARKED_BAD = 32
     POWER_OUT_OF_RANGE = 64
     NOT_EVALUATED = 2**15
+
+
+def is_dark(flags: NDArray[np.uint16]) -> NDArray[np.bool_]:
+    """For each chunk of (chunk, channel) flags."""
+    return np.asarray(np.mean(flags & ChannelFlag.LOW_SIGNAL.value != 0, axis=1) >= _DARK_SHARE)

@@ -4,7 +4,6 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from intershot.pipelines import feeds
-from intershot.pipelines.analysis import make_window
 from intershot.pipelines.chunk_set import ChunkSet
 from intershot.pipelines.config import Config
 from intershot.pipelines.errors import InputError, RunStoppedError
@@ -29,6 +28,7 @@ from intershot.pipelines.streaming.security import StreamKey, load_key
 from intershot.pipelines.summary import Summary, conclude, summarise
 from intershot.pipelines.supervisor import Supervise
 from intershot.pipelines.timeline import MAX_CHUNKS
+from intershot.pipelines.windowing import make_window
 
 
 def check_stream(config: Config, listener: Listener) -> StreamKey:
@@ -92,7 +92,7 @@ def _resume(config: Config, path: Path, claim: Claim, observer: Observer) -> Con
     config = adopt_settings(config, announcement)
     check_same_settings(store, config)
     record = source | {"path": config.source.path}
-    take_up(store, plan_stream(config, announcement), record, claim, observer)
+    take_up(store, config, plan_stream(config, announcement), record, claim, observer)
     return config
 
 

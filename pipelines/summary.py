@@ -10,15 +10,13 @@ from intershot.pipelines.chunk_set import ChunkSet
 from intershot.pipelines.config import Config
 from intershot.pipelines.errors import IntershotError
 from intershot.pipelines.observer import Listener
-from intershot.pipelines.status import ChannelFlag, ChunkStatus
+from intershot.pipelines.status import ChannelFlag, ChunkStatus, is_dark
 from intershot.pipelines.store.claim import holder
 from intershot.pipelines.store.reading import Store
 from intershot.pipelines.store.space import folder_size, format_size
 
 RESUMES = "The same command, without --overwrite, resumes."
 
-# With this share of the channels low there is no plasma, which says nothing of their health.
-_DARK_SHARE = 0.9
 _MAX_NAMES_SHOWN = 12
 
 
@@ -111,7 +109,11 @@ class IncompleteRunError(IntershotError):
 
 def summarise(path: Path) -> Summary:
     store = Store(path)
-    statuses, channels = store.statuses(), store.read("channel").tolist()
+    return describe_store(store, store.statuses())
+
+
+def describe_store(store: Store, statuses: Sequence[ChunkStatus]) -> Summary:
+    path, channels = store.path, store.read("channel").tolist()
     t_start, n_samples = store.read("t_start"), store.read("n_samples")
     sample_rate, source = store.attributes["sample_rate"], store.attributes["source"]
     facts = source["description"]
@@ -131,7 +133,7 @@ def summarise(path: Path) -> Summary:
         time_range=(float(t_start[0]), float(t_start[-1] + n_samples[-1] / sample_rate)),
         size_bytes=folder_size(path),
         chunks={
-            state.name.lower(): tuple(i for i, status in enumerate(statuses) if status is state)
+            state.name.lower(): tuple(i for i, status in enumerate(statuses) if status == state)
             for state in ChunkStatus
         },
         flagged_channels=_flagged_channels(store, channels),
@@ -154,7 +156,7 @@ def conclude(path: Path, config: Config, cause: str, listener: Listener) -> Summ
 def _flagged_channels(store: Store, channels: list[str]) -> dict[str, tuple[str, ...]]:
     flags = store.read("channel_flags")
     evaluated = flags[flags[:, 0] != ChannelFlag.NOT_EVALUATED.value]
-    lit = evaluated[np.mean(evaluated & ChannelFlag.LOW_SIGNAL.value != 0, axis=1) < _DARK_SHARE]
+    lit = evaluated[~is_dark(evaluated)]
     ever = np.bitwise_or.reduce(lit if len(lit) else evaluated, axis=0)
     found = {flag: np.flatnonzero(ever & flag.value) for flag in ChannelFlag}
     return {

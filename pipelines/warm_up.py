@@ -6,6 +6,7 @@ import threading
 import numpy as np
 from distributed import Client, Worker, WorkerPlugin
 
+from intershot.kernels.statistics import statistic_names
 from intershot.pipelines.analysis import plan_analysis
 from intershot.pipelines.chunk_analysis import ChunkAnalyser
 from intershot.pipelines.config import Config
@@ -19,7 +20,9 @@ _N_CHANNELS = 2
 
 def warm_workers(client: Client, config: Config) -> None:
     """Return when those present are warm. Any that join later warm themselves."""
-    kept = {"stft": config.stft, "analysis": {"statistics": config.analysis.statistics}}
+    built_in = [name for name in config.analysis.statistics if name in statistic_names()]
+    analysis = {"statistics": built_in, "adaptive": config.analysis.adaptive}
+    kept = {"stft": config.stft, "analysis": analysis}
     plugin = _WarmUp(Config.model_validate(kept))
 
     async def warm() -> dict[str, Exception | None]:
@@ -43,12 +46,13 @@ def warm_up(config: Config) -> None:
     load_readers()
     load_feeds()
     ones = np.ones(_N_CHANNELS)
-    calibration = Calibration(ones, 0 * ones, ones)
+    calibration = Calibration(ones, 0 * ones, 0.1 * ones)
     header = Header(("a", "b"), np.dtype(np.float64), 1.0, calibration=calibration)
     analysis = plan_analysis(config, header, np.ones(config.stft.nfft), 1.0)
-    shape = _N_CHANNELS, config.stft.nfft + config.stft.hop
-    samples = np.random.default_rng(0).uniform(1, 2, shape)
-    list(ChunkAnalyser(analysis, len(analysis.ref)).analyse(samples).pair_groups)
+    n_samples = config.stft.nfft + config.stft.hop
+    samples = np.random.default_rng(0).uniform(4, 5, n_samples) * ones[:, None]  # coherent
+    analyser = ChunkAnalyser(analysis, len(analysis.ref), config.analysis.adaptive)
+    list(analyser.analyse(samples).pair_groups)
 
 
 class _WarmUp(WorkerPlugin):

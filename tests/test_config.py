@@ -5,9 +5,9 @@ import pytest
 import scipy.signal
 
 from intershot import InputError
-from intershot.pipelines.analysis import make_window
 from intershot.pipelines.config import StftConfig, defining_settings
 from intershot.pipelines.config_loading import load_config, parse_assignment
+from intershot.pipelines.windowing import make_window
 
 
 def with_sets(*assignments, base=None):

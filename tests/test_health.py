@@ -6,11 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from inputs import FS, correlated_noise, ecei_names
-from intershot.pipelines.analysis import make_window, plan_analysis
+from intershot.pipelines.analysis import plan_analysis
 from intershot.pipelines.chunk_analysis import ChunkAnalyser
 from intershot.pipelines.config import Config
 from intershot.pipelines.source import Calibration, Header
 from intershot.pipelines.status import ChannelFlag as Flag
+from intershot.pipelines.windowing import make_window
 
 NOISE = correlated_noise(1, 4000)[0]
 SINE = np.sin(2 * np.pi * np.arange(4000) / 8)
@@ -19,7 +20,7 @@ SINE = np.sin(2 * np.pi * np.arange(4000) / 8)
 def flags_of(row, calibration=None):
     header = Header(tuple(ecei_names(1)), row.dtype, FS, calibration=calibration)
     analysis = plan_analysis(Config(), header, make_window(Config().stft), power_scale=1.0)
-    return ChunkAnalyser(analysis, 1).analyse(row[np.newaxis]).per_channel["channel_flags"][0]
+    return ChunkAnalyser(analysis, 1).analyse(row[np.newaxis]).rows["channel_flags"][0]
 
 
 def ecei_flags_of(volts, dark_noise=0.002):

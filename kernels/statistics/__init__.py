@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from intershot.kernels.statistic import Statistic
 
+DEFAULT_STATISTICS = ("cross_power", "coherence", "cross_phase", "cross_correlation")
+
 
 def statistic_names() -> list[str]:
     return sorted(module.name for module in pkgutil.iter_modules(__path__))

@@ -46,4 +46,5 @@ STATISTIC = Statistic(
     axis="frequency",
     full_scale=None,
     compute=_compute,
+    is_power=True,
 )

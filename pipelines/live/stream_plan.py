@@ -29,7 +29,7 @@ def adopt_settings(config: Config, announcement: Announcement) -> Config:
         "chunk_size": announcement.chunk_size,
         "bad_channels": source.bad_channels or announcement.bad_channels,
     }
-    return config.model_copy(update={"source": source.model_copy(update=adopted)})
+    return config.changed("source", **adopted)
 
 
 def plan_stream(config: Config, announcement: Announcement) -> ShotPlan:

@@ -5,7 +5,6 @@ uncompressed, so a shard is only its rows, their checksums and an index. All arr
 left to zarr-python.
 """
 
-import json
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,9 +16,8 @@ from numpy.typing import NDArray
 
 from intershot.pipelines.errors import RunStoppedError
 from intershot.pipelines.store.durable import write_durably
+from intershot.pipelines.store.layout import read_layout
 
-_KEY_ENCODING = {"name": "default", "configuration": {"separator": "."}}
-_CODECS = ["bytes", "crc32c"]
 # Below this, bypassing the page cache costs more than it saves.
 _SMALL_BYTES = 2**17
 
@@ -34,23 +32,12 @@ class BlockWriter:
         self, array: Path, staging: Path, *, cached: bool = True, is_open_ended: bool = False
     ) -> None:
         """With `is_open_ended`, the caller lengthens the first axis after writing beyond it."""
-        metadata = json.loads((array / "zarr.json").read_bytes())
+        self._layout = layout = read_layout(array)
         self._array, self._staging, self._cached = array, staging, cached
-        length, *others = metadata["shape"]
+        length, *others = layout.shape
         self._shape = (math.inf if is_open_ended else length, *others)
-        self._dtype = np.dtype(metadata["data_type"])
-        self._fill_value = self._dtype.type(metadata["fill_value"])
-        self.block_shape = tuple(metadata["chunk_grid"]["configuration"]["chunk_shape"])
-
-        codecs, self._inner_rows = metadata["codecs"], 0
-        is_ours = metadata["chunk_key_encoding"] == _KEY_ENCODING
-        if codecs[0]["name"] == "sharding_indexed":
-            sharding = codecs[0]["configuration"]
-            codecs, inner_shape = sharding["codecs"], sharding["chunk_shape"]
-            self._inner_rows = inner_shape[1]
-            is_ours &= self.block_shape[0] == 1 and tuple(inner_shape[2:]) == self.block_shape[2:]
-            is_ours &= sharding.get("index_location", "end") == "end"
-        if not is_ours or [codec["name"] for codec in codecs] != _CODECS:
+        self.block_shape = layout.block_shape
+        if not layout.is_ours:
             raise RunStoppedError(
                 f"{array} was rewritten in a layout that Intershot cannot add to."
             )
@@ -65,22 +52,22 @@ class BlockWriter:
                 raise IndexError(
                     f"block {position} of shape {values.shape} is outside {self._array}"
                 )
-        values = values.astype(self._dtype, casting="equiv", copy=False)
-        pieces = self._shard(values) if self._inner_rows else self._chunk(values, self.block_shape)
-        key = ".".join(map(str, ("c", *position)))
+        values = values.astype(self._layout.dtype, casting="equiv", copy=False)
+        is_sharded, key = self._layout.inner_rows > 0, self._layout.key(*position)
+        pieces = self._shard(values) if is_sharded else self._chunk(values, self.block_shape)
         cached = self._cached or values.nbytes < _SMALL_BYTES
         write_durably(self._array / key, pieces, self._staging, cached=cached)
 
     def _chunk(self, values: NDArray[Any], shape: tuple[int, ...]) -> Iterator[Any]:
         if values.shape != shape:
             padding = [(0, size - count) for size, count in zip(shape, values.shape, strict=True)]
-            values = np.pad(values, padding, constant_values=self._fill_value)
+            values = np.pad(values, padding, constant_values=self._layout.fill_value)
         return _with_checksum(values)
 
     def _shard(self, values: NDArray[Any]) -> Iterator[Any]:
-        rows = self._inner_rows
+        rows = self._layout.inner_rows
         inner_shape = (1, rows, *self.block_shape[2:])
-        n_bytes = int(np.prod(inner_shape)) * self._dtype.itemsize + 4
+        n_bytes = int(np.prod(inner_shape)) * values.itemsize + 4
         index = np.full((self.block_shape[1] // rows, 2), np.iinfo(np.uint64).max, np.uint64)
         for inner, start in enumerate(range(0, values.shape[1], rows)):
             index[inner] = inner * n_bytes, n_bytes

@@ -12,6 +12,7 @@ from zarr.codecs import Crc32cCodec
 
 from intershot.pipelines.analysis import Analysis
 from intershot.pipelines.config import Config, stored_settings
+from intershot.pipelines.own_analysis import trial_results
 from intershot.pipelines.store.durable import sync, write_durably
 from intershot.pipelines.store.reading import FORMAT, FORMAT_VERSION
 from intershot.pipelines.store.schema import ArraySpec
@@ -38,6 +39,7 @@ def root_attributes(config: Config, analysis: Analysis, source: dict[str, Any]) 
         "normalisation": "dT/T = V / mean(V) - 1, over each chunk" if is_ecei else "none",
         "conventions": _CONVENTIONS | {item.name: item.definition for item in analysis.statistics},
         "configuration": stored_settings(config),
+        "own_statistics": trial_results(config.analysis.own, analysis.frequencies),
         "source": source,
         "software": {name: _version(name) for name in _SOFTWARE},
     }

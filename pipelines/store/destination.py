@@ -12,7 +12,7 @@ from intershot.pipelines.errors import InputError
 from intershot.pipelines.store.claim import CLAIMS
 from intershot.pipelines.store.creation import create_store
 from intershot.pipelines.store.durable import sync
-from intershot.pipelines.store.reading import is_store
+from intershot.pipelines.store.reading import Store, is_store
 from intershot.pipelines.store.schema import ArraySpec, optional_array_names
 from intershot.pipelines.store.space import nearest_existing
 
@@ -67,9 +67,10 @@ def rebuild(
     path: Path, specs: Sequence[ArraySpec], attributes: dict[str, Any], staging: Path
 ) -> None:
     """Replace our arrays in a claimed folder. Whatever else a user keeps there stays."""
+    earlier = filter(str.isidentifier, Store(path).own_statistics) if is_store(path) else ()
     (path / "zarr.json").unlink(missing_ok=True)
     sync(path)
-    for name in {*optional_array_names(), *(spec.name for spec in specs)}:
+    for name in {*optional_array_names(), *earlier, *(spec.name for spec in specs)}:
         array = path / name
         if array.is_symlink():
             array.unlink()

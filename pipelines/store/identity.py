@@ -9,6 +9,7 @@ import numpy as np
 
 from intershot.pipelines.config import Config, defining_settings
 from intershot.pipelines.errors import InputError
+from intershot.pipelines.own_analysis import same_results, trial_results
 from intershot.pipelines.source import Gap, Source
 from intershot.pipelines.store.block_writer import checksum
 from intershot.pipelines.store.reading import Store
@@ -30,17 +31,28 @@ def source_record(source: Source, location: str) -> dict[str, Any]:
     }
 
 
-def check_same_settings(store: Store, config: Config) -> None:
+def settings_changes(store: Store, config: Config) -> str:
+    """In words, or nothing if the settings would give the store's numbers."""
     before, now = defining_settings(store.config), defining_settings(config)
     changes = [
         f"{key} was {json.dumps(before[key])} and is now {json.dumps(now[key])}"
         for key in now
         if before[key] != now[key]
     ]
-    if changes:
-        raise InputError(
-            f"{store.path} was made with other settings: {'; '.join(changes)}. {REMEDY}"
-        )
+    if changes or not config.analysis.own:
+        return "; ".join(changes)
+    results = trial_results(config.analysis.own, store.read("frequency"))
+    return "; ".join(
+        f"the function {own.name} has changed"
+        for own in config.analysis.own
+        if not same_results(store.own_statistics[own.name], results[own.name])
+        or _differ(own.source, store.attributes["conventions"][own.name])
+    )
+
+
+def check_same_settings(store: Store, config: Config) -> None:
+    if changes := settings_changes(store, config):
+        raise InputError(f"{store.path} was made with other settings: {changes}. {REMEDY}")
 
 
 def check_same_run(
@@ -77,6 +89,11 @@ def check_same_run(
 def check_unchanged(store: Store, source: Source) -> None:
     if store.attributes["source"]["identity"] != _identity(source):
         raise InputError("The input changed while the run was using it.")
+
+
+def _differ(source: str, other: str) -> bool:
+    """A function typed at a prompt has no source to compare."""
+    return bool(source and other) and source.split() != other.split()
 
 
 def _identity(source: Source) -> str:

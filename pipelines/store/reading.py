@@ -1,4 +1,4 @@
-"""Open a store by its arrays, for the pipeline's own use. Users open it with xarray."""
+"""Open a store by its arrays."""
 
 import json
 import math
@@ -13,11 +13,14 @@ import numpy as np
 import zarr
 from numpy.typing import NDArray
 
+from intershot.kernels.arrays import Indices
 from intershot.pipelines.config import Config
 from intershot.pipelines.errors import InputError, describe
 from intershot.pipelines.source import Calibration, Header, Samples
 from intershot.pipelines.status import ChunkStatus
 from intershot.pipelines.store.block_writer import checksum
+from intershot.pipelines.store.layout import Layout, read_layout
+from intershot.pipelines.store.shard_reader import read_rows
 
 FORMAT = "intershot"
 FORMAT_VERSION = 1
@@ -49,6 +52,7 @@ class Store:
         self.path, self.root = path, root
         self.attributes: dict[str, Any] = root["attributes"]
         self._arrays: dict[str, Any] = {}
+        self._layouts: dict[str, Layout] = {}
         version = self.attributes.get("format_version")
         if type(version) is not int or version > FORMAT_VERSION:
             raise InputError(
@@ -64,12 +68,22 @@ class Store:
         """The settings that it was made with, but not the input's path, which may be gone."""
         try:
             settings = self.attributes["configuration"]
-            return Config.model_validate(settings | {"source": settings["source"] | {"path": None}})
+            settings = settings | {"source": settings["source"] | {"path": None}}
+            return Config.model_validate(settings, context={"stored": self.own_statistics})
         except (KeyError, ValueError) as error:
             raise InputError(
                 f"{self.path} was made with settings that this Intershot does not know, perhaps "
                 f"by a newer one: {describe(error)}"
             ) from error
+
+    @property
+    def own_statistics(self) -> dict[str, Any]:
+        """The users' statistics in it, each with its result on a trial."""
+        return dict(self.attributes.get("own_statistics", {}))
+
+    @property
+    def array_names(self) -> list[str]:
+        return list(self.root["consolidated_metadata"]["metadata"])
 
     @property
     def power_scale(self) -> float:
@@ -92,6 +106,19 @@ class Store:
         """It is of an ECEI stream whose dark window has not arrived."""
         return self.is_of_stream and self._is_ecei and all(np.isnan(self.read("dark_level")))
 
+    def description(self, name: str) -> dict[str, Any]:
+        """An array's Zarr metadata, as the root has it."""
+        metadata: dict[str, Any] = self.root["consolidated_metadata"]["metadata"][name]
+        return metadata
+
+    def layout(self, name: str) -> Layout:
+        if name not in self._layouts:
+            try:
+                self._layouts[name] = read_layout(self.path / name)
+            except (OSError, ValueError) as error:
+                raise self._damage(name, error) from error
+        return self._layouts[name]
+
     def array(self, name: str) -> Any:
         if name not in self._arrays:
             try:
@@ -99,7 +126,7 @@ class Store:
             except (OSError, ValueError) as error:
                 raise self._damage(name, error) from error
             if self.is_of_stream:  # an array is lengthened before the root is
-                shape = tuple(self.root["consolidated_metadata"]["metadata"][name]["shape"])
+                shape = tuple(self.description(name)["shape"])
                 array = zarr.Array(
                     zarr.AsyncArray(array.metadata.update_shape(shape), array.store_path)
                 )
@@ -113,21 +140,37 @@ class Store:
         except (OSError, ValueError) as error:
             raise self._damage(name, error) from error
 
+    def read_rows(self, name: str, chunk: int, rows: Indices) -> NDArray[Any]:
+        """`array[chunk, rows]` of a sharded array. Unlike in `read`, a lost file is an error."""
+        layout = self.layout(name)
+        try:
+            if layout.is_ours and layout.inner_rows:
+                return read_rows(self.path / name, layout, chunk, rows)
+            return np.asarray(self.array(name).oindex[chunk, rows])
+        except (OSError, ValueError) as error:
+            raise self._damage(name, error) from error
+
+    def quiet_chunks(self) -> NDArray[np.bool_]:
+        """Skipped for their low activity, and not for lying outside a stream's time range."""
+        is_skipped = self.read("chunk_status") == ChunkStatus.SKIPPED
+        if not (is_skipped.any() and "activity" in self):
+            return np.zeros_like(is_skipped)
+        return np.asarray(is_skipped & np.isfinite(self.read("activity")))
+
     def statuses(self) -> list[ChunkStatus]:
         """`chunk_status`, taken back for chunks whose files a purge or a partial copy has lost."""
         codes = self.read("chunk_status").copy()
-        results = [*self.attributes["configuration"]["analysis"]["statistics"], *_ALWAYS_COMPUTED]
-        results += ["mean_level"] * self._is_ecei
+        has_channels = self._on_disk([*_ALWAYS_COMPUTED, *["mean_level"] * self._is_ecei])
+        has_pairs = self._on_disk(self.attributes["configuration"]["analysis"]["statistics"])
         claims_signal = np.isin(codes, [status for status in ChunkStatus if status.has_signal])
-        codes[(codes == ChunkStatus.DONE) & ~self._on_disk(results)] = ChunkStatus.RECEIVED
+        codes[(codes == ChunkStatus.DONE) & ~(has_channels & has_pairs)] = ChunkStatus.RECEIVED
+        codes[self.quiet_chunks() & ~has_channels] = ChunkStatus.RECEIVED
         codes[claims_signal & ~self._on_disk(_LANDED)] = ChunkStatus.PENDING
         return list(map(ChunkStatus, codes.tolist()))
 
     def read_signal(self, index: int, n_samples: int, expected_checksum: int) -> Samples:
-        plain = self._read_plain_signal(index, n_samples)
-        if plain is not None and checksum(plain) == expected_checksum:
-            return plain
-        samples = np.ascontiguousarray(self.read("signal", np.s_[index, :, :n_samples]))
+        rows = np.arange(self.layout("signal").shape[1])
+        samples = np.ascontiguousarray(self.read_rows("signal", index, rows)[:, :n_samples])
         if checksum(samples) != expected_checksum:
             raise InputError(f"{self.path} is damaged: chunk {index} of signal fails its checksum.")
         return samples
@@ -153,19 +196,6 @@ class Store:
     @property
     def _is_ecei(self) -> bool:
         return bool(self.attributes["normalisation"] != "none")
-
-    def _read_plain_signal(self, index: int, n_samples: int) -> Samples | None:
-        """A guess that the shard is as we write it, in a fraction of zarr-python's time."""
-        array = self.array("signal")
-        (_, n_channels, _), (_, n_rows, length) = array.shape, array.chunks
-        inner = np.dtype([("rows", array.dtype, (n_rows, length)), ("checksum", "u4")])
-        n_inner = -(-n_channels // n_rows)
-        try:
-            with (self.path / "signal" / f"c.{index}.0.0").open("rb", buffering=0) as file:
-                rows = np.frombuffer(file.read(n_inner * inner.itemsize), inner, n_inner)["rows"]
-        except (OSError, ValueError):
-            return None
-        return np.array(rows[..., :n_samples]).reshape(n_inner * n_rows, -1)[:n_channels]
 
     def _on_disk(self, names: Sequence[str]) -> NDArray[np.bool_]:
         """For each time chunk, whether these arrays have all their files for it."""

@@ -1,6 +1,7 @@
 """The store's arrays, as they follow from an analysis and a list of chunks."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,6 +13,7 @@ from intershot.kernels.packing import PACKED_MAX, PACKED_NAN
 from intershot.kernels.statistic import Statistic
 from intershot.kernels.statistics import statistic_names
 from intershot.pipelines.analysis import Analysis
+from intershot.pipelines.errors import InputError
 from intershot.pipelines.source import Calibration, Header
 from intershot.pipelines.status import ChannelFlag, ChunkStatus
 from intershot.pipelines.timeline import Span
@@ -24,6 +26,10 @@ _INNER_BYTES = 200_000
 # The actor rewrites a whole block of a small array to change one row of it.
 _SMALL_BLOCK_BYTES = 32_768
 _CHANNEL_PLANE = ("time", "channel")
+# Dimensions, and what readers add.
+_RESERVED = (
+    "pair", "sample", "stft_sample", "preprocessed", "chunk", "masked", "ref_power", "cmp_power"
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -66,12 +72,14 @@ def array_specs(
         ),
         _small("variance", per_channel, "f8", np.nan, _about("windowed variance", squared)),
         _small("channel_flags", per_channel, "u2", not_evaluated, _flag_attributes()),
+        _small("activity", (n_chunks,), "f8", np.nan, _about("highest coherence found")),
         _small("n_segments", (n_chunks,), "i4", 0, _about("STFT segments in the chunk")),
         _small("signal_crc32c", (n_chunks,), "u4", 0, _about("CRC-32C of the valid samples")),
         _small("chunk_status", (n_chunks,), "i1", ChunkStatus.PENDING.value, _status_attributes()),
     ]  # fmt: skip
     if header.calibration is not None:
         specs += _calibration(header.calibration, per_channel)
+    _check_own_names(analysis, specs)
     return list(map(_with_room_to_grow, specs)) if growing_to else specs
 
 
@@ -86,6 +94,15 @@ def optional_array_names() -> list[str]:
     """The arrays that one store has and another may not."""
     ecei = ["volts_per_count", "dark_level", "dark_noise", "mean_level"]
     return [*statistic_names(), "R", "z", *ecei]
+
+
+def _check_own_names(analysis: Analysis, specs: Sequence[ArraySpec]) -> None:
+    # Without regard to case, as on some file systems.
+    names = Counter(spec.name.casefold() for spec in specs)
+    names.update(name.casefold() for name in (*optional_array_names(), *_RESERVED))
+    for statistic in analysis.statistics:
+        if statistic.name not in statistic_names() and names[statistic.name.casefold()] > 1:
+            raise InputError(f"The name {statistic.name} is taken. Rename your statistic.")
 
 
 def _about(long_name: str, units: str = "1") -> dict[str, Any]:
@@ -110,13 +127,12 @@ def _coordinates(analysis: Analysis, spans: Sequence[Span]) -> list[ArraySpec]:
     header, extent = analysis.header, analysis.extent
     rate = header.sample_rate
     rows = time_rows(spans, rate)
-    frequencies = np.array(extent.frequencies) * rate / extent.nfft
     names = np.array(header.channels, np.dtypes.StringDType())
     return [
         _known("time", "time", rows["time"], "centre of the chunk", "s"),
         _known("t_start", "time", rows["t_start"], "time of the chunk's first sample", "s"),
         _known("n_samples", "time", rows["n_samples"], "samples in the chunk"),
-        _known("frequency", "frequency", frequencies, "frequency", "Hz"),
+        _known("frequency", "frequency", analysis.frequencies, "frequency", "Hz"),
         _known("lag", "lag", np.array(extent.lags) / rate, "time lag", "s"),
         _known("channel", "channel", names, "channel"),
         _known("ref", "pair", names[analysis.ref], "reference channel"),
@@ -150,7 +166,11 @@ def _statistics(analysis: Analysis, n_chunks: int, power_units: str) -> list[Arr
     if not analysis.statistics:
         return []
     extent, n_pairs = analysis.extent, len(analysis.ref)
-    row_bytes = [item.length(extent) * item.dtype.itemsize for item in analysis.statistics]
+    rows = [statistic.row_sizes(extent) for statistic in analysis.statistics]
+    row_bytes = [
+        math.prod(row.values()) * statistic.dtype.itemsize
+        for statistic, row in zip(analysis.statistics, rows, strict=True)
+    ]
     # All statistics split the pairs alike, since they are computed together.
     most = min(_MAX_SHARD_PAIRS, max(1, _MAX_GROUP_BYTES // sum(row_bytes)))
     inner = _even_part(n_pairs, min(most, max(1, _INNER_BYTES // max(row_bytes))))
@@ -158,26 +178,26 @@ def _statistics(analysis: Analysis, n_chunks: int, power_units: str) -> list[Arr
     return [
         ArraySpec(
             statistic.name,
-            ("time", "pair", statistic.axis),
-            (n_chunks, n_pairs, statistic.length(extent)),
+            ("time", "pair", *row),
+            (n_chunks, n_pairs, *row.values()),
             statistic.dtype,
             np.nan if statistic.full_scale is None else PACKED_NAN,
             _statistic_attributes(statistic, power_units, extent.power_scale),
-            block_shape=(1, shard, statistic.length(extent)),
-            inner_shape=(1, inner, statistic.length(extent)),
+            block_shape=(1, shard, *row.values()),
+            inner_shape=(1, inner, *row.values()),
         )
-        for statistic in analysis.statistics
+        for statistic, row in zip(analysis.statistics, rows, strict=True)
     ]
 
 
 def _statistic_attributes(
     statistic: Statistic, power_units: str, power_scale: float
 ) -> dict[str, Any]:
-    attributes = _about(statistic.long_name, statistic.units.format(power=power_units))
+    attributes = _about(statistic.long_name, statistic.units.replace("{power}", power_units))
     attributes["definition"] = statistic.definition
     if statistic.full_scale is not None:
         attributes |= {"scale_factor": statistic.full_scale / PACKED_MAX, "_FillValue": PACKED_NAN}
-    elif power_scale != 1:
+    elif statistic.is_power and power_scale != 1:
         attributes["scale_factor"] = power_scale
     return attributes
 

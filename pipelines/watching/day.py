@@ -50,9 +50,8 @@ class Day:
         self._last_busy = time.monotonic()
 
     def config_for(self, location: str, store: Path | None = None) -> Config:
-        source = self.config.source.model_copy(update={"path": location})
-        output = self.config.store.model_copy(update={"path": str(store or self.output)})
-        return self.config.model_copy(update={"source": source, "store": output})
+        config = self.config.changed("source", path=location)
+        return config.changed("store", path=str(store or self.output))
 
     @contextmanager
     def reserve(self, name: str, is_own: Callable[[Path, dict[str, Any]], bool]) -> Iterator[Path]:

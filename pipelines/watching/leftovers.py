@@ -39,8 +39,7 @@ def _finish(day: Day, store: Store) -> None:
     def run() -> Summary:
         with day.hold(store.path):
             config = day.config_for(location, store.path)
-            named = {"shot_id": recorded_stream(store)[0].shot_id}
-            config = config.model_copy(update={"stream": config.stream.model_copy(update=named)})
+            config = config.changed("stream", shot_id=recorded_stream(store)[0].shot_id)
             # Without a key, the actor asks no sender.
             supervisor = Supervisor(day.client, observer, None, day.ending)
             return receive_shot(

@@ -9,7 +9,6 @@ from pathlib import Path
 from distributed import Client
 
 from intershot.pipelines import feeds
-from intershot.pipelines.analysis import make_window
 from intershot.pipelines.config import Config
 from intershot.pipelines.errors import InputError, RunStoppedError
 from intershot.pipelines.observer import Listener
@@ -27,6 +26,7 @@ from intershot.pipelines.watching.day import Day, DayObserver
 from intershot.pipelines.watching.folders import FolderWatch
 from intershot.pipelines.watching.leftovers import find_leftovers, finish_leftovers
 from intershot.pipelines.watching.streams import StreamWatch
+from intershot.pipelines.windowing import make_window
 
 _TICK_S = 0.1
 # Looking takes at most a tenth of the time, however large the folders.
@@ -64,8 +64,7 @@ def plan_watch(config: Config, inputs: Sequence[str], listener: Listener) -> Wat
     for location in locations:
         if feeds.is_live(location):
             streams.append(location if "://" in location else str(Path(location).absolute()))
-            source = config.source.model_copy(update={"path": streams[-1]})
-            check_stream(config.model_copy(update={"source": source}), listener)
+            check_stream(config.changed("source", path=streams[-1]), listener)
             continue
         folders.append(Path(location).resolve())
         if not folders[-1].is_dir():

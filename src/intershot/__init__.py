@@ -9,8 +9,11 @@ from typing import TYPE_CHECKING, Any
 from intershot.pipelines.errors import InputError, IntershotError
 
 if TYPE_CHECKING:
-    from intershot._api import run, status
+    from intershot._api import fill, run, status
+    from intershot._opening import follow, open
+    from intershot._report import report
     from intershot._sender import Sender
+    from intershot.pipelines.own_statistics import statistic
     from intershot.pipelines.summary import IncompleteRunError, Summary
 
 __all__ = [
@@ -19,13 +22,23 @@ __all__ = [
     "IntershotError",
     "Sender",
     "Summary",
+    "fill",
+    "follow",
+    "open",
+    "report",
     "run",
+    "statistic",
     "status",
 ]
 
 # Imported on first use: Dask and Numba take a second, which `--help` should not wait for.
 _HOMES = {
+    "fill": "intershot._api",
+    "follow": "intershot._opening",
+    "open": "intershot._opening",
+    "report": "intershot._report",
     "run": "intershot._api",
+    "statistic": "intershot.pipelines.own_statistics",
     "status": "intershot._api",
     "IncompleteRunError": "intershot.pipelines.summary",
     "Sender": "intershot._sender",

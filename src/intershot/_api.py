@@ -1,24 +1,31 @@
 """The Python interface. The command line is a thin layer over it."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from distributed import Client
 
 from intershot import cluster
+from intershot._after_run import report_if_asked
 from intershot._progress import make_display
 from intershot._settings import check_kind_is_chosen, need_of_run, resolve_settings
 from intershot.cluster.dashboard import offer_dashboard
 from intershot.cluster.jobs.record import forget_ended_job, read_record
+from intershot.pipelines.config import Config, stored_settings
+from intershot.pipelines.config_loading import merge_settings
 from intershot.pipelines.errors import InputError
+from intershot.pipelines.filling import fill_store
+from intershot.pipelines.observer import Observer
 from intershot.pipelines.setting_types import expand_path
 from intershot.pipelines.shot import output_path, run_shot
-from intershot.pipelines.store.reading import is_store
-from intershot.pipelines.summary import Summary, summarise
+from intershot.pipelines.store.reading import Store, is_store
+from intershot.pipelines.summary import IncompleteRunError, Summary, summarise
+from intershot.pipelines.supervisor import Connect
 
 
 class NoStoreYetError(InputError):
@@ -67,29 +74,63 @@ def run(
     paths = {"source.path": input, "store.path": output}
     given = {key: os.fspath(path) for key, path in paths.items() if path is not None}
     resolved = resolve_settings(config, settings or {}, given)
-    is_usable = (
-        isinstance(client, Client) and not client.asynchronous and client.status == "running"
-    )
-    if client is not None and not is_usable:
-        raise InputError("The client must be running, and a synchronous distributed.Client.")
+    return _execute(resolved, client, progress, partial(run_shot, resolved, overwrite=overwrite))
 
+
+def fill(
+    store: str | os.PathLike[str],
+    *,
+    config: Mapping[str, Any] | str | os.PathLike[str] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    client: Client | None = None,
+    progress: bool = True,
+) -> Summary:
+    """Finish a store from its own raw signal, as `submit-workflow fill` does.
+
+    That is the chunks which an adaptive analysis skipped, or which were only received. The store
+    has the settings of its analysis; the other arguments are those of `run`.
+    """
+    path = Path(expand_path(store)).resolve()
+    given = merge_settings(config, settings or {})
+    # The file of the run that made the store may serve again, for its cluster.
+    fixed = {"source.path": None, "store.path": str(path), "analysis.enabled": True}
+    adaptive = merge_settings(settings).get("analysis", {}).get("adaptive", False)
+    stored = stored_settings(Store(path).config)
+    resolved = resolve_settings(stored, given, fixed | {"analysis.adaptive": adaptive})
+    return _execute(resolved, client, progress, partial(fill_store, path, resolved))
+
+
+def _execute(
+    config: Config,
+    client: Client | None,
+    progress: bool,
+    job: Callable[[Connect, Observer], Summary],
+) -> Summary:
     if client is None:
-        check_kind_is_chosen(resolved)
+        check_kind_is_chosen(config)
+    elif not isinstance(client, Client) or client.asynchronous or client.status != "running":
+        raise InputError("The client must be running, and a synchronous distributed.Client.")
 
     with closing(make_display(show_progress=progress)) as display:
 
         @contextmanager
         def connect(n_chunks: int) -> Iterator[Client]:
-            need = need_of_run(resolved, n_chunks)
+            need = need_of_run(config, n_chunks)
             chosen = (
-                nullcontext(client) if client else cluster.connect(resolved.cluster, need, display)
+                nullcontext(client) if client else cluster.connect(config.cluster, need, display)
             )
             with chosen as connected:
-                offer_dashboard(connected, resolved.cluster.dashboard_link, display)
-                forget_ended_job(output_path(resolved), display)
+                offer_dashboard(connected, config.cluster.dashboard_link, display)
+                forget_ended_job(output_path(config), display)
                 yield connected
 
-        return run_shot(resolved, connect, display, overwrite=overwrite)
+        try:
+            summary = job(connect, display)
+        except IncompleteRunError as error:
+            report_if_asked(config, error.summary, display)
+            raise
+        report_if_asked(config, summary, display)
+        return summary
 
 
 def status(store: str | os.PathLike[str]) -> Summary:

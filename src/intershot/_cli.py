@@ -49,6 +49,9 @@ _ports_option = click.option(
 _batch_option = click.option(
     "--batch", is_flag=True, help="Submit all of it as one Slurm job, and print the job's id."
 )
+_report_option = click.option(
+    "--report", is_flag=True, help="Write NAME.report.html and NAME.report.json beside NAME.zarr."
+)
 _dry_run_option = click.option(
     "--dry-run", is_flag=True, help="Print the Slurm job script, and do nothing else."
 )
@@ -88,6 +91,7 @@ def commands() -> None:
 @_streams_option
 @_secret_option
 @click.option("--overwrite", is_flag=True, help="Replace an existing store, and do not resume it.")
+@_report_option
 @_batch_option
 @_dry_run_option
 def run(
@@ -96,6 +100,7 @@ def run(
     config: str | None,
     assignments: tuple[str, ...],
     overwrite: bool,
+    report: bool,
     batch: bool,
     dry_run: bool,
     **stream_options: Any,
@@ -106,7 +111,9 @@ def run(
     or NPZ file with `signal` and `time`. Or it is live: stream://HOST:PORT, or a Delta generator's
     NAME.sst or dataman://HOST:PORT/NAME. The same command again resumes.
     """
-    settings = _parse_settings(assignments, **stream_options)
+    settings = _parse_settings(assignments, **stream_options) | _given(
+        {"store.report": report or None}
+    )
     if not (batch or dry_run):
         summary = intershot.run(
             input, output, config=config, settings=settings, overwrite=overwrite
@@ -127,12 +134,14 @@ def run(
 @_set_option
 @_streams_option
 @_secret_option
+@_report_option
 @_batch_option
 @_dry_run_option
 def watch(
     inputs: tuple[str, ...],
     output: str | None,
     config: str | None,
+    report: bool,
     batch: bool,
     dry_run: bool,
     **options: Any,
@@ -144,7 +153,9 @@ def watch(
     """
     from intershot._jobs import run_watch
 
-    settings = _parse_settings(**options) | _given({"store.path": output})
+    settings = _parse_settings(**options) | _given(
+        {"store.path": output, "store.report": report or None}
+    )
     run_watch(inputs, config, settings, click.echo, batch=batch, dry_run=dry_run)
 
 
@@ -198,6 +209,32 @@ def relay(input: str | None, listen: str, spool: str, **options: Any) -> None:
 
 @commands.command()
 @click.argument("store")
+@_config_option
+@_set_option
+def fill(store: str, config: str | None, assignments: tuple[str, ...]) -> None:
+    """Analyse the chunks that an adaptive run skipped, from the store's own samples."""
+    click.echo(intershot.fill(store, config=config, settings=_parse_settings(assignments)))
+
+
+@commands.command()
+@click.argument("store")
+@click.option("-o", "--output", metavar="FILE", help="The page. [default: NAME.report.html]")
+@click.option("--json", metavar="FILE", help="The same findings, for programs.")
+@click.option("--bad-channels", default="", metavar="A,B", help="More channels to leave out.")
+def report(store: str, output: str | None, json: str | None, bad_channels: str) -> None:
+    """Write one page on a shot: completeness, channel health, spectrogram and modes."""
+    from intershot._after_run import report_paths
+    from intershot._report.wording import digest
+    from intershot.pipelines.setting_types import as_names, expand_path
+
+    if output is None and json is None:
+        output = str(report_paths(Path(expand_path(store)).resolve())[0])
+    facts = intershot.report(store, output, json=json, bad_channels=as_names(bad_channels))
+    click.echo("\n".join([digest(facts), *(f"Wrote {path}" for path in (json, output) if path)]))
+
+
+@commands.command()
+@click.argument("store")
 def status(store: str) -> None:
     """Summarise a store, finished or not, and its batch job."""
     from intershot._api import NoStoreYetError
@@ -245,11 +282,11 @@ def synth(output: str, duration: float, seed: int, overwrite: bool) -> None:
     default="intershot-demo",
     show_default=True,
     metavar="FOLDER",
-    help="Where the shot, the store and the picture go (about 1.3 GB).",
+    help="Where the shot, the store and the report go (about 1.3 GB).",
 )
 @_set_option
 def demo(output: str, assignments: tuple[str, ...]) -> None:
-    """Make a synthetic shot, analyse it through ADIOS2 and draw the result."""
+    """Make a synthetic shot, analyse it through ADIOS2 and write its report."""
     from intershot._demo import run_demo
     from intershot.pipelines.setting_types import expand_path
 

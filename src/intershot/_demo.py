@@ -1,10 +1,11 @@
-"""The demo: a synthetic shot, through ADIOS2 and the main job, to a picture."""
+"""The demo: a synthetic shot, through ADIOS2 and the main job, to a report."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import intershot
+from intershot._after_run import report_paths
 from intershot.pipelines.errors import InputError
 from intershot.pipelines.synthetic.files import write_shot
 from intershot.pipelines.synthetic.plasma import TRUTH
@@ -13,20 +14,21 @@ _DURATION_S = 0.3
 
 
 def run_demo(folder: Path, settings: Mapping[str, Any], echo: Callable[[str], None]) -> None:
-    from intershot._demo_picture import draw
+    from intershot._report.wording import digest
 
-    # The picture needs the default analysis; `run` takes the shot with any other.
+    # What is said of the shot holds for the default analysis; `run` takes it with any other.
     if others := [key for key in settings if key.partition(".")[0] != "cluster"]:
         raise InputError(f"The demo takes only cluster settings, not {others[0]}.")
-    shot, store, picture = (folder / name for name in ("shot.bp", "shot.zarr", "shot.png"))
+    shot, store = folder / "shot.bp", folder / "shot.zarr"
     if not shot.exists():
         echo(f"Writing {_DURATION_S:g} s of a synthetic KSTAR shot to {shot}")
         write_shot(shot, _DURATION_S, seed=0)
     echo(describe_truth())
     echo(str(intershot.run(shot, store, settings=settings)))
-    draw(store).savefig(picture, dpi=130)
-    echo(f"\nThe store:   {store}\n             open it with xarray.open_zarr")
-    echo(f"The picture: {picture}")
+    page, facts = report_paths(store)
+    echo(f"\n{digest(intershot.report(store, page, json=facts))}")
+    echo(f"\nThe store:  {store}\n            open it with intershot.open or xarray.open_zarr")
+    echo(f"The report: {page}")
 
 
 def describe_truth() -> str:

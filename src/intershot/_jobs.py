@@ -1,20 +1,21 @@
 """`run --batch`, `watch` and their dry runs."""
 
-import shutil
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from intershot import cluster
+from intershot._after_run import report_if_asked
 from intershot._progress import DayDisplay, LineDisplay
 from intershot._settings import check_kind_is_chosen, need_of_run, resolve_settings
 from intershot.cluster import Need
-from intershot.cluster.batch import check_no_job, plan_batch, submit_batch
+from intershot.cluster.batch import Batch, check_no_job, plan_batch, submit_batch
 from intershot.cluster.dashboard import offer_dashboard
 from intershot.cluster.jobs.commands import require
 from intershot.pipelines.config import Config, with_absolute_input
 from intershot.pipelines.errors import InputError
-from intershot.pipelines.shot import output_path, prepare_shot
-from intershot.pipelines.summary import summarise
+from intershot.pipelines.shot import output_path, preparing_shot
+from intershot.pipelines.summary import Summary, summarise
 from intershot.pipelines.timeline import MAX_CHUNKS
 from intershot.pipelines.watching.watch import plan_watch, watch
 
@@ -39,18 +40,12 @@ def submit_run(
         return echo(job.script)
     require("sbatch")
     check_no_job(store)
-    is_new = not store.exists()
     # A mistake should show now, and not after a wait in the queue.
-    if not prepare_shot(config, display, overwrite=overwrite):
-        return display.say(f"No job was submitted.\n{summarise(store)}")
-    try:
-        record = submit_batch(job, store)
-    except InputError:
-        if is_new and store.exists():
-            shutil.rmtree(store)  # it is empty
-        raise
-    display.say(f"Submitted job {record.id}. Its log will be {record.log}")
-    return echo(record.id)
+    with preparing_shot(config, display, overwrite=overwrite) as has_work:
+        if not has_work:
+            report_if_asked(config, summarise(store), display)
+            return display.say(f"No job was submitted.\n{summarise(store)}")
+        return _submit(job, store, display, echo)
 
 
 def run_watch(
@@ -62,10 +57,8 @@ def run_watch(
     batch: bool,
     dry_run: bool,
 ) -> None:
-    config, display = (
-        _with_absolute_output(resolve_settings(config_file, settings)),
-        DayDisplay(echo),
-    )
+    config = _with_absolute_output(resolve_settings(config_file, settings))
+    display = _ReportingDisplay(config, echo)
     plan = plan_watch(config, inputs, display)
     need = Need(MAX_CHUNKS, plan.output, plan.folders)
     if batch:
@@ -74,9 +67,7 @@ def run_watch(
             return echo(job.script)
         require("sbatch")
         check_no_job(plan.output)
-        record = submit_batch(job, plan.output)
-        display.say(f"Submitted job {record.id}. Its log will be {record.log}")
-        return echo(record.id)
+        return _submit(job, plan.output, display, echo)
     if dry_run:
         return echo(_worker_script(config, need))
     check_kind_is_chosen(config)
@@ -86,9 +77,24 @@ def run_watch(
     return display.say(f"The watch has ended (watch.idle_timeout). Shots: {n_shots}, all complete.")
 
 
+class _ReportingDisplay(DayDisplay):
+    def __init__(self, config: Config, echo: Echo) -> None:
+        super().__init__(echo)
+        self._config = config
+
+    def finished(self, summary: Summary) -> None:
+        super().finished(summary)
+        report_if_asked(self._config, summary, self.for_shot(summary.store.stem))
+
+
+def _submit(job: Batch, output: Path, display: LineDisplay, echo: Echo) -> None:
+    record = submit_batch(job, output)
+    display.say(f"Submitted job {record.id}. Its log will be {record.log}")
+    echo(record.id)
+
+
 def _with_absolute_output(config: Config) -> Config:
-    store = config.store.model_copy(update={"path": str(output_path(config))})
-    return config.model_copy(update={"store": store})
+    return config.changed("store", path=str(output_path(config)))
 
 
 def _worker_script(config: Config, need: Need) -> str:

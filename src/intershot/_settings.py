@@ -39,6 +39,7 @@ def check_kind_is_chosen(config: Config) -> None:
 
 
 def need_of_run(config: Config, n_chunks: int) -> Need:
-    location = str(config.source.path)
-    inputs = () if "://" in location else {Path(location).absolute(), Path(location).resolve()}
+    location = config.source.path or ""
+    is_file = location and "://" not in location
+    inputs = () if not is_file else {Path(location).absolute(), Path(location).resolve()}
     return Need(n_chunks, output_path(config).parent, tuple(path.parent for path in inputs))

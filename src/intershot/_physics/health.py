@@ -1,0 +1,26 @@
+"""Which channels are sound."""
+
+import numpy as np
+import xarray as xr
+
+from intershot._physics.labels import about, channel_coordinates, chunk_times, provenance
+from intershot._reader.view import View
+from intershot.pipelines.status import ChannelFlag
+
+_FLAGS = [flag for flag in ChannelFlag if flag is not ChannelFlag.NOT_EVALUATED]
+
+
+def health(view: View) -> xr.Dataset:
+    shot, chunks = view.shot, view.lit_chunks
+    cells = np.ix_(chunks, view.rows)
+    shares = [np.mean(shot.flags[cells] & flag.value != 0, axis=0) for flag in _FLAGS]
+    masked = shot.is_masked[cells].mean(axis=0)
+    return xr.Dataset(
+        {
+            "flagged": (("flag", "channel"), shares, about("share of the chunks with the flag")),
+            "masked": ("channel", masked, about("share of the chunks in which it is masked")),
+            "bad": ("channel", masked >= 0.5, about("masked for half the time or more")),
+        },
+        channel_coordinates(shot, view.rows) | {"flag": [flag.name.lower() for flag in _FLAGS]},
+        provenance(view, chunk_times(shot, chunks)),
+    )

@@ -1,0 +1,80 @@
+"""The band-passed signal of every channel, as frames."""
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from intershot._physics import labels
+from intershot._physics.denoising import denoised
+from intershot._physics.filtering import filtered
+from intershot._physics.geometry import Places
+from intershot._physics.labels import about
+from intershot._reader.samples import samples_in, span_times, stretches
+from intershot._reader.view import View
+from intershot.kernels.arrays import Float64
+from intershot.pipelines.errors import InputError
+
+_MAX_VALUES = 5 * 10**7
+
+
+def images(view: View, step: float | None, denoise: str | None, rank: int | None) -> xr.DataArray:
+    if denoise not in (None, "svd", "wavelet"):
+        raise InputError(f'denoise must be "svd", "wavelet" or None, not {denoise!r}.')
+    if rank is not None and denoise != "svd":
+        raise InputError('rank is for denoise="svd".')
+    shot, spans = view.shot, stretches(view)
+    stride = 1 if step is None else samples_in(step, shot, "step")
+    n_frames = -(-sum(span.n_samples for span in spans) // stride)
+    if n_frames * len(view.rows) > _MAX_VALUES:
+        raise InputError(
+            f"That would be {n_frames:,} frames, and {_MAX_VALUES // len(view.rows):,} fit. "
+            "Give a shorter time, or a step in seconds between frames."
+        )
+    times = np.concatenate(
+        [it.t_start + np.arange(it.n_samples) / shot.sample_rate for it in spans]
+    )
+    frames = np.empty((n_frames, len(view.rows)))
+    for batch, signal in filtered(view, spans):
+        frames[:, batch] = signal[:, ::stride].T
+
+    # A frame without any channel, as before the plasma, stays NaN.
+    is_lit = np.isfinite(frames).any(axis=1)
+    is_bad = np.asarray(~np.isfinite(frames[is_lit]).all(axis=0))
+    if is_bad.all() or not is_lit.any():
+        raise InputError(
+            "Every channel is masked at some moment of this time. Choose another, or open the "
+            "store with mask=False."
+        )
+    places = Places.in_shot(shot, view.rows)
+    lit = frames if is_lit.all() else frames[is_lit]
+    _fill(lit, is_bad, places)
+    if denoise is not None:
+        low, high = np.clip(view.band or (0, np.inf), 0, shot.sample_rate / 2)
+        n_free = min(len(lit), round(2 * (high - low) * len(lit) * stride / shot.sample_rate))
+        lit = denoised(lit, denoise, places, rank, n_free)
+    frames[is_lit] = lit
+
+    coordinates = labels.channel_coordinates(shot, view.rows) | {
+        "time": ("time", times[::stride], about("time", "s")),
+        "filled": ("channel", is_bad, about("masked, and filled in from the others")),
+    }
+    attributes = about(labels.quantity(shot), shot.units)
+    attributes |= labels.provenance(view, span_times(shot, spans))
+    return xr.DataArray(frames, coordinates, ("time", "channel"), "signal", attributes)
+
+
+def _fill(frames: Float64, is_bad: NDArray[np.bool_], places: Places) -> None:
+    """By a thin-plate spline through the good channels. One without a position stays NaN."""
+    from scipy.interpolate import RBFInterpolator
+
+    good, bad = (np.flatnonzero(which & places.is_known) for which in (~is_bad, is_bad))
+    frames[:, is_bad] = np.nan
+    if not (len(good) and len(bad)):
+        return
+    points = np.column_stack([places.x, places.y] if places.is_plane else [places.line[0]])
+    points = (points - points[good].mean(axis=0)) / np.ptp(points[places.is_known])
+    spans_the_space = np.linalg.matrix_rank(points[good], 1e-3) == points.shape[1]
+    kernel = "thin_plate_spline" if places.is_plane and spans_the_space else "linear"
+    # The smoothing only keeps two channels at one position from making it singular.
+    spline = RBFInterpolator(points[good], np.eye(len(good)), kernel=kernel, smoothing=1e-9)
+    frames[:, bad] = frames[:, good] @ spline(points[bad]).T

@@ -1,0 +1,82 @@
+"""The coordinates and attributes that results share."""
+
+from typing import Any
+
+import numpy as np
+
+from intershot._reader.shot import Shot
+from intershot._reader.view import View
+from intershot.kernels.arrays import Float64, Indices
+
+
+def about(long_name: str, units: str = "1") -> dict[str, str]:
+    return {"long_name": long_name, "units": units}
+
+
+def quantity(shot: Shot) -> str:
+    return "δT/T" if shot.header.is_ecei else "signal"
+
+
+def about_power(shot: Shot, kind: str = "power") -> dict[str, str]:
+    return about(f"{kind} of {quantity(shot)}", shot.about("auto_power")["units"])
+
+
+def channel_coordinates(shot: Shot, rows: Indices) -> dict[str, Any]:
+    coordinates = {"channel": ("channel", shot.channels[rows], about("channel"))}
+    if (positions := shot.header.positions) is not None:
+        coordinates["R"] = ("channel", positions[0, rows], shot.about("R"))
+        coordinates["z"] = ("channel", positions[1, rows], shot.about("z"))
+    return coordinates
+
+
+def pair_coordinates(shot: Shot, ref: Indices, cmp: Indices) -> dict[str, Any]:
+    """A pair's position is its midpoint."""
+    coordinates = {
+        "ref": ("pair", shot.channels[ref], shot.about("ref")),
+        "cmp": ("pair", shot.channels[cmp], shot.about("cmp")),
+    }
+    if (positions := shot.header.positions) is not None:
+        for name, row in zip(("R", "z"), positions, strict=True):
+            coordinates[name] = ("pair", (row[ref] + row[cmp]) / 2, shot.about(name))
+    return coordinates
+
+
+def pair_names(shot: Shot, ref: int, cmp: int) -> dict[str, Any]:
+    return {"ref": shot.channels[ref], "cmp": shot.channels[cmp]}
+
+
+def frequency_coordinate(view: View) -> dict[str, Any]:
+    return {"frequency": ("frequency", view.frequencies, about("frequency", "Hz"))}
+
+
+def time_coordinates(shot: Shot, limits: Float64) -> dict[str, Any]:
+    """From (time, 2) starts and ends. A time is the mean of its samples', as in the store."""
+    start, end = limits.T
+    return {
+        "time": ("time", (start + end - 1 / shot.sample_rate) / 2, about("time", "s")),
+        "t_start": ("time", start, about("time of the first sample", "s")),
+        "t_end": ("time", end, about("time after the last sample", "s")),
+    }
+
+
+def chunk_times(shot: Shot, chunks: Indices) -> Float64:
+    return np.stack([shot.t_start[chunks], shot.t_end[chunks]], axis=1)
+
+
+def provenance(view: View, limits: Float64) -> dict[str, Any]:
+    """Which shot, time and band a result is of."""
+    attributes = {
+        "shot": shot_name(view.shot),
+        "t_start": float(limits.min()),
+        "t_end": float(limits.max()),
+    }
+    if view.band is not None:
+        attributes["band"] = [max(view.band[0], 0.0), min(view.band[1], view.shot.sample_rate / 2)]
+    return attributes
+
+
+def shot_name(shot: Shot) -> str:
+    facts = shot.header.description
+    if not facts.get("shot"):
+        return shot.store.path.stem
+    return f"#{facts['shot']} {facts.get('device') or ''}".strip()

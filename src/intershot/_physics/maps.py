@@ -1,0 +1,65 @@
+"""One number for each channel or vertical pair, from the spectra in a band."""
+
+import numpy as np
+import xarray as xr
+
+from intershot._physics import labels
+from intershot._physics.geometry import vertical_neighbours
+from intershot._physics.labels import about
+from intershot._reader.chunk_spectra import chunk_spectra, mean_spectra
+from intershot._reader.view import View
+from intershot.kernels.arrays import Float64
+
+
+def band_rms(view: View) -> xr.DataArray:
+    shot, chunks, rows = view.shot, view.chunks, view.rows
+    parts = [_rms(view, part.ref_power) for part in chunk_spectra(view, chunks, rows, rows)]
+    times = labels.chunk_times(shot, chunks)
+    coordinates = labels.time_coordinates(shot, times) | labels.channel_coordinates(shot, rows)
+    attributes = _about_rms(view) | labels.provenance(view, times)
+    return xr.DataArray(np.concatenate(parts), coordinates, ("time", "channel"), "rms", attributes)
+
+
+def rms_map(view: View) -> xr.DataArray:
+    spectra = mean_spectra(view, view.rows, view.rows)
+    coordinates = labels.channel_coordinates(view.shot, view.rows)
+    attributes = _about_rms(view) | labels.provenance(view, spectra.times)
+    return xr.DataArray(_rms(view, spectra.ref_power[0]), coordinates, "channel", "rms", attributes)
+
+
+def coherence_map(view: View, ref: int | None) -> xr.Dataset:
+    shot = view.shot
+    if ref is None:
+        refs, cmps = vertical_neighbours(shot, view.rows)
+        dimension, coordinates = "pair", labels.pair_coordinates(shot, refs, cmps)
+    else:
+        refs, cmps = np.full_like(view.rows, ref), view.rows
+        coordinates = labels.channel_coordinates(shot, cmps) | {"ref": shot.channels[ref]}
+        dimension = "channel"
+    spectra = mean_spectra(view, refs, cmps)
+    # Magnitudes, since the phase of turbulence turns across a band and its complex sum cancels.
+    scale = np.sum(np.sqrt(spectra.ref_power[0]) * np.sqrt(spectra.cmp_power[0]), axis=1)
+    coherence = np.abs(spectra.cross[0]).sum(axis=1) / np.where(scale > 0, scale, np.nan)
+    phase = np.angle(spectra.cross[0].sum(axis=1))
+    n_independent = np.where(scale > 0, spectra.n_independent[0], np.nan)
+    return xr.Dataset(
+        {
+            "coherence": (dimension, coherence, about("coherence")),
+            "cross_phase": (dimension, phase, about("cross-phase", "rad")),
+            "noise_level": (
+                dimension,
+                np.sqrt(np.pi / (4 * n_independent)),
+                about("mean coherence of unrelated signals"),
+            ),
+        },
+        coordinates,
+        labels.provenance(view, spectra.times),
+    )
+
+
+def _rms(view: View, power: Float64) -> Float64:
+    return np.asarray(np.sqrt(power.sum(axis=-1) * view.bin_width))
+
+
+def _about_rms(view: View) -> dict[str, str]:
+    return about(f"RMS of {labels.quantity(view.shot)}", view.shot.units)

@@ -1,0 +1,147 @@
+"""The spectral lines that two channels or more show in one chunk."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import gammaincinv
+
+from intershot._reader.shot import batches
+from intershot._reader.view import View
+from intershot.kernels.arrays import Float64, Indices
+from intershot.kernels.line_background import line_background
+
+LEAST_EVIDENCE = 3.0
+
+_LEAST_CONTRAST = 1.3
+# Further below a channel's strongest bin lie the window's side lobes, and rounding.
+_DYNAMIC_RANGE = 1e-10
+_N_REFERENCES = 3
+_MAX_LINES = 40
+_MEDIAN_OF_UNIT_NOISE = 0.6745
+
+
+@dataclass(frozen=True)
+class Line:
+    chunk: int
+    centre: float
+    """In bins, as is the width at half height."""
+    width: float
+    core: range
+    """The bins above half height."""
+    evidence: float
+    """At least -log of the chance that noise stands out as far."""
+    variance: float
+    """In the channel where it is largest."""
+    references: Indices
+    """The channels in which it stands out most."""
+
+
+def flank_bins(nfft: int) -> int:
+    return max(8, nfft // 24)
+
+
+def find_lines(view: View, chunks: Indices) -> Iterator[list[Line]]:
+    """From the stored auto-power alone, since nothing else of a whole shot reads fast enough."""
+    shot, stored, nfft = view.shot, view.shot.stored_bins, view.segmenting.nfft
+    # Detrending spoils bin 0, and the last of an even nfft has half the degrees of freedom.
+    bins = range(max(1, stored.start), min(stored.stop, (nfft + 1) // 2))
+    for batch in batches(len(chunks), len(view.rows) * len(stored)):
+        powers = shot.auto_power(chunks[batch], view.rows)[..., bins.start - stored.start :]
+        for chunk, power in zip(chunks[batch], powers[..., : len(bins)], strict=True):
+            usable = np.flatnonzero(np.isfinite(power).all(axis=1) & power.any(axis=1))
+            if len(usable) < 2 or len(bins) < 3:
+                yield []
+            else:
+                yield _Spectrum(view, chunk, view.rows[usable], bins, power[usable]).lines()
+
+
+class _Spectrum:
+    def __init__(self, view: View, chunk: int, rows: Indices, bins: range, power: Float64) -> None:
+        segmenting = view.shot.segmenting
+        self._chunk, self._rows, self._first = int(chunk), rows, bins.start
+        self._bin_width, self._n_flank = view.bin_width, flank_bins(segmenting.nfft)
+        self._n_averaged = n = float(segmenting.n_independent(view.shot.n_segments[chunk]))
+        self._power = np.maximum(power, _DYNAMIC_RANGE * power.max(axis=1, keepdims=True))
+        # Noise makes a valley this deep in one bin of a thousand.
+        self._background = line_background(self._power, self._n_flank, n / gammaincinv(n, 1e-3))
+        self._contrast = self._power / self._background
+        # Neither counts the highest: what one channel alone sees is pick-up.
+        ranked = np.partition(self._contrast, -2, axis=0)
+        self._second, self._mean = ranked[-2], ranked[:-1].mean(axis=0)
+
+    def lines(self) -> list[Line]:
+        evidence = self._evidence(slice(None), self._n_averaged)
+        is_free, found = evidence >= LEAST_EVIDENCE, list[Line]()
+        for at in np.argsort(-evidence)[: is_free.sum()].tolist():
+            if is_free[at] and len(found) < _MAX_LINES:
+                line = self._measure(at)
+                core = line.core.start - self._first, line.core.stop - self._first
+                is_free[max(0, core[0] - 1) : core[1] + 1] = False
+                is_new = not any(set(line.core) & set(other.core) for other in found)
+                if is_new and line.evidence >= LEAST_EVIDENCE:
+                    found.append(line)
+        return found
+
+    def _evidence(self, at: int | slice, n_averaged: float) -> Float64:
+        """Neither gains from the number of channels, since they may all share the same noise."""
+        in_a_few = _surprise(self._second[at], n_averaged, self._n_flank) - np.log(len(self._rows))
+        return np.asarray(
+            np.maximum(in_a_few, _surprise(self._mean[at], n_averaged, self._n_flank))
+        )
+
+    def _measure(self, at: int) -> Line:
+        start = max(0, at - 2 * self._n_flank)
+        near, contrast = slice(start, at + 2 * self._n_flank + 1), self._contrast[:, at]
+        seeing = np.flatnonzero(contrast >= self._second[at] / 2)
+        weights = np.minimum(contrast[seeing], self._second[at]) / self._power[seeing, at]
+        profile = weights @ self._power[seeing, near]
+        excess = profile - np.quantile(profile, 0.2)
+        first, last = _half_height(excess, at - start)
+
+        skirt = np.arange(max(0, first - 1), min(len(profile), last + 2))
+        heights = np.maximum(excess[skirt], np.finfo(float).tiny)
+        above = self._power[seeing][:, start + skirt] - self._background[seeing, at, None]
+        offset = self._first + start
+        return Line(
+            self._chunk,
+            centre=offset + float(np.average(skirt, weights=heights)),
+            width=last - first + 1,
+            core=range(offset + first, offset + last + 1),
+            evidence=float(self._evidence(at, self._n_behind(profile))),
+            variance=max(0.0, float(above.sum(axis=1).max())) * self._bin_width,
+            references=self._rows[np.argsort(-contrast)[:_N_REFERENCES]],
+        )
+
+    def _n_behind(self, profile: Float64) -> float:
+        """The segments that noise this rough has been averaged over: few, if it comes in bursts."""
+        if len(profile) < 8:
+            return self._n_averaged
+        curvature = np.diff(np.log(profile[::2]), 2)
+        variance = (np.median(np.abs(curvature)) / _MEDIAN_OF_UNIT_NOISE) ** 2 / 6
+        if variance * self._n_averaged < 2.5:
+            return self._n_averaged
+        return float(min(self._n_averaged, max(0.5, 0.5 / variance)))
+
+
+def _surprise(contrast: ArrayLike, n_averaged: float, n_flank: int) -> Float64:
+    """The log-likelihood ratio of two powers' being different, the second from a flank."""
+    ratio, n, m = np.maximum(contrast, 1), n_averaged, n_averaged * n_flank / 4
+    surprise = (n + m) * np.log((n * ratio + m) / (n + m)) - n * np.log(ratio)
+    return np.where(ratio >= _LEAST_CONTRAST, surprise, 0)
+
+
+def _half_height(excess: Float64, peak: int) -> tuple[int, int]:
+    """The first and the last bin above half of the highest between them."""
+    first = last = peak
+    while True:
+        half = excess[peak] / 2
+        while first > 0 and excess[first - 1] > half:
+            first -= 1
+        while last < len(excess) - 1 and excess[last + 1] > half:
+            last += 1
+        highest = first + int(np.argmax(excess[first : last + 1]))
+        if excess[highest] <= excess[peak]:
+            return first, last
+        first = last = peak = highest

@@ -1,0 +1,143 @@
+"""Whether a track is coherent between channels, and its amplitude and phase in each."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from intershot._physics.geometry import Places
+from intershot._physics.modes.lines import Line
+from intershot._physics.modes.tracks import Track
+from intershot._reader.cross_spectra import CrossSpectra, average
+from intershot._reader.raw_spectra import multiply, transform_bins
+from intershot._reader.samples import chunk_span, read_signal
+from intershot._reader.view import View
+from intershot.kernels.arrays import Complex128, Float64, Indices
+from intershot.kernels.significance import coherence_level
+
+_MOST_CHUNKS_EACH = 6
+# Reading and transforming the raw chunks is most of a report's time.
+_CHUNKS_IN_ALL = 120
+_CHANCE_OF_A_MODE, _CHANCE_OF_A_CHANNEL = 1e-4, 1e-2
+# What lasts fewer segments is a spike, whose spectrum has peaks by chance.
+_LEAST_SEGMENTS = 3.0
+
+
+@dataclass(frozen=True)
+class Structure:
+    """For each of the view's channels."""
+
+    reference: int
+    """A row of the shot."""
+    amplitude: Complex128
+    """Of size 1 at most. Its angle is positive where the channel lags the reference."""
+    coherence: Float64
+    is_significant: NDArray[np.bool_]
+    best_coherence: float
+    """With another channel."""
+
+
+def find_structures(view: View, tracks: list[Track]) -> list[Structure | None]:
+    """From a few raw chunks each, so that it needs no stored pair. None for one that is no mode."""
+    shot, segmenting, n_rows = view.shot, view.shot.segmenting, len(view.rows)
+    places = {row: place for place, row in enumerate(view.rows.tolist())}
+    wanted: dict[int, list[tuple[int, Line]]] = defaultdict(list)
+    references = []
+    for index, track in enumerate(tracks):
+        best = max(track.lines, key=lambda line: line.evidence)
+        references.append(np.array([places[row] for row in best.references]))
+        for line in _samples_of(track, best, len(tracks)):
+            wanted[line.chunk].append((index, line))
+
+    parts: list[list[CrossSpectra]] = [[] for _ in tracks]
+    durations: list[list[float]] = [[] for _ in tracks]
+    for chunk, members in sorted(wanted.items()):
+        span, bins = chunk_span(shot, chunk), np.unique([b for _, it in members for b in it.core])
+        spectra = transform_bins(read_signal(shot, view.rows, span), segmenting, bins)
+        for index, line in members:
+            own, refs = spectra[..., np.isin(bins, line.core)], references[index]
+            durations[index].append(_segments_filled(own[refs]))
+            ref, cmp = np.repeat(refs, n_rows), np.tile(np.arange(n_rows), len(refs))
+            parts[index].append(_summed(multiply(own, ref, cmp, segmenting, span)))
+    least = min(_LEAST_SEGMENTS, shot.n_segments[view.available].max() / 4)
+    return [
+        _structure(view, average(part), refs) if np.median(lasting) >= least else None
+        for part, refs, lasting in zip(parts, references, durations, strict=True)
+    ]
+
+
+def locate(view: View, structure: Structure) -> tuple[float, float, float]:
+    """The centre of its power in R and z, and its upward wavenumber. NaN if unknown."""
+    if view.shot.header.positions is None:
+        return np.nan, np.nan, np.nan
+    places = Places(*view.shot.header.positions[:, view.rows], ("R", "z"))
+    is_seen = structure.is_significant & places.is_known
+    if not is_seen.any():
+        return np.nan, np.nan, np.nan
+    weights = np.abs(structure.amplitude[is_seen]) ** 2
+    radius, height = (np.average(it[is_seen], weights=weights) for it in (places.x, places.y))
+    lower, upper = places.upward
+    both = is_seen[lower] & is_seen[upper]
+    lower, upper = lower[both], upper[both]
+    if len(lower) == 0:
+        return radius, height, np.nan
+    steps = structure.amplitude[upper] * structure.amplitude[lower].conj()
+    rise, shift = places.y[upper] - places.y[lower], places.x[upper] - places.x[lower]
+    return radius, height, _fit_wavenumber(steps, rise, shift)
+
+
+def _fit_wavenumber(steps: Complex128, rise: Float64, shift: Float64) -> float:
+    """Each phase step is k_z times the rise, and k_R times the shift where those differ enough."""
+    trials = np.linspace(-np.pi, np.pi, 257) / np.median(rise)
+    guess = trials[np.argmax((np.exp(-1j * np.outer(trials, rise)) @ steps).real)]
+    phases = guess * rise + np.angle(steps * np.exp(-1j * guess * rise))
+    is_scattered = len(rise) > 3 and np.std(shift / rise) > 0.05
+    design = np.column_stack([rise, shift][: 1 + is_scattered])
+    root = np.sqrt(np.abs(steps))
+    return float(np.linalg.lstsq(design * root[:, None], phases * root)[0][0])
+
+
+def _samples_of(track: Track, best: Line, n_tracks: int) -> list[Line]:
+    """Spread evenly over its strong part, so that a mode and its harmonics share their chunks."""
+    strong = [line for line in track.lines if line.variance >= best.variance / 2]
+    most = max(1, _CHUNKS_IN_ALL // n_tracks) if track.is_strong else _MOST_CHUNKS_EACH
+    count = min(most, _MOST_CHUNKS_EACH, len(strong))
+    return [strong[int((place + 0.5) * len(strong) / count)] for place in range(count)]
+
+
+def _segments_filled(spectra: Complex128) -> float:
+    """Over how many segments the references' power is spread."""
+    power = np.nansum(np.abs(spectra) ** 2, axis=(0, 2))
+    shares = power / max(power.sum(), np.finfo(float).tiny)
+    return float(1 / np.sum(shares**2)) if shares.any() else 0.0
+
+
+def _summed(spectra: CrossSpectra) -> CrossSpectra:
+    names = ("cross", "ref_power", "cmp_power")
+    return replace(spectra, **{it: getattr(spectra, it).sum(-1, keepdims=True) for it in names})
+
+
+def _structure(view: View, spectra: CrossSpectra, refs: Indices) -> Structure | None:
+    shape = len(refs), len(view.rows)
+    coherence, n_independent = (
+        spectra.coherence.reshape(shape),
+        spectra.n_independent.reshape(shape),
+    )
+    with_others = np.nan_to_num(coherence)
+    with_others[np.arange(len(refs)), refs] = 0
+    is_proof = with_others > coherence_level(n_independent, _CHANCE_OF_A_MODE / with_others.size)
+    if not is_proof.any():
+        return None
+    # The references come in order of contrast, and one of them may be pick-up.
+    scores = np.sum(with_others**2 * is_proof, axis=1)
+    best = int(np.argmax(scores >= 0.8 * scores.max()))
+    level = coherence_level(n_independent[best], _CHANCE_OF_A_CHANNEL / shape[1])
+    is_significant = coherence[best] > level
+    cross, power = (it.reshape(shape)[best] for it in (spectra.cross, spectra.ref_power))
+    amplitude = cross * (1 / power)
+    # The reference's own noise is coherent with itself.
+    amplitude[refs[best]] *= with_others[best].max()
+    amplitude /= np.abs(amplitude[is_significant]).max()
+    row = int(view.rows[refs[best]])
+    return Structure(row, amplitude, coherence[best], is_significant, with_others[best].max())

@@ -1,0 +1,123 @@
+"""Lines joined from chunk to chunk, so that a mode that chirps is one mode."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from intershot._physics.modes.lines import LEAST_EVIDENCE, Line, flank_bins
+from intershot._reader.view import View
+from intershot.kernels.arrays import Indices
+
+# A line with this much evidence does not vanish by chance, and a weaker one may for a while.
+_STRONG, _FAINT = 30.0, 8.0
+_MAX_MISSES = 3
+# Chunks that may be absent, or in which another line may cover this one.
+_MAX_GAP = 6
+_JITTER_BINS = 1.5
+# Per shot, as -log.
+_FALSE_ALARMS = 6.0
+_MAX_RELATIVE_WIDTH = 0.15
+
+
+@dataclass
+class Track:
+    lines: list[Line]
+    n_misses: int = 0
+
+    @property
+    def is_strong(self) -> bool:
+        return bool(np.median([line.evidence for line in self.lines[-15:]]) > _STRONG)
+
+    @property
+    def variance(self) -> float:
+        return float(np.mean([line.variance for line in self.lines]))
+
+    def distance(self, line: Line) -> float:
+        """Below 1 for a line that can continue it."""
+        last = self.lines[-1]
+        rates = _rates(self.lines[-5:])
+        expected = last.centre + (np.median(rates) if rates else 0) * (line.chunk - last.chunk)
+        offset = min(abs(line.centre - expected), abs(line.centre - last.centre) + 1)
+        return float(offset / (_JITTER_BINS + (line.width + last.width) / 2))
+
+
+def find_tracks(view: View, chunks: Indices, lines: Iterable[list[Line]]) -> list[Track]:
+    """Those that noise does not explain and that are narrow, strongest first."""
+    needed = math.log(len(chunks) * len(view.shot.stored_bins)) + _FALSE_ALARMS
+    tracks = filter(None, map(_trimmed, _link(view, chunks, lines)))
+    kept = [
+        track
+        for track in tracks
+        if sum(line.evidence - LEAST_EVIDENCE for line in track.lines) >= needed
+        and _is_narrow(view, track)
+    ]
+    return sorted(kept, key=lambda track: -track.variance)
+
+
+def _link(view: View, chunks: Indices, lines: Iterable[list[Line]]) -> Iterator[Track]:
+    shot, active = view.shot, list[Track]()
+    longest_gap = _MAX_GAP * shot.n_samples.max() / shot.sample_rate
+    for chunk, found in zip(chunks, lines, strict=True):
+        going_on = []
+        for track in active:
+            gap = shot.t_start[chunk] - shot.t_end[track.lines[-1].chunk]
+            if track.n_misses > (0 if track.is_strong else _MAX_MISSES) or gap > longest_gap:
+                yield track
+            else:
+                going_on.append(track)
+        active = going_on + _continue(going_on, found)
+    yield from active
+
+
+def _continue(tracks: list[Track], lines: list[Line]) -> list[Track]:
+    """Give each track the nearest line that is free, and return the new tracks of the others."""
+    links = [
+        # A stray line must not take a mode's place, nor a stray track its line.
+        ((not track.is_strong) + (line.evidence < _STRONG), distance, row, column)
+        for row, track in enumerate(tracks)
+        for column, line in enumerate(lines)
+        if abs(line.centre - track.lines[-1].centre) < 100
+        and (distance := track.distance(line)) < 1
+    ]
+    waiting, free = set(range(len(tracks))), set(range(len(lines)))
+    for *_, row, column in sorted(links):
+        if row in waiting and column in free:
+            tracks[row].lines.append(lines[column])
+            tracks[row].n_misses = 0
+            waiting.remove(row)
+            free.remove(column)
+    for row in waiting - {row for *_, row, _ in links}:
+        tracks[row].n_misses += 1
+    return [Track([lines[column]]) for column in sorted(free)]
+
+
+def _trimmed(track: Track) -> Track | None:
+    """Without the noise that happened to precede or follow a strong mode."""
+    evidence = np.array([line.evidence for line in track.lines])
+    if evidence.max() < 2 * _STRONG:
+        return track
+    clear = np.flatnonzero(evidence > _FAINT)
+    return Track(track.lines[clear[0] : clear[-1] + 1])
+
+
+def _is_narrow(view: View, track: Track) -> bool:
+    """A sweep within the chunk widens a mode's line. Turbulence is wide, and stays where it is."""
+    segmenting = view.shot.segmenting
+    widths, centres = np.array([(line.width, line.centre) for line in track.lines]).T
+    rates = np.array(_rates(track.lines) or [0.0])
+    # Steps that keep their direction, and not the jitter of a band's top.
+    steady = np.abs(rates[1:] + rates[:-1]) / 2 if len(rates) > 2 else np.abs(rates.mean())
+    broad = min(_MAX_RELATIVE_WIDTH * np.median(centres), flank_bins(segmenting.nfft) / 2)
+    allowed = max(2 * segmenting.bins_per_independent + 0.5, broad)
+    return bool(np.median(widths) - 1.3 * np.median(steady) <= allowed)
+
+
+def _rates(lines: list[Line]) -> list[float]:
+    """In bins a chunk."""
+    return [
+        (later.centre - earlier.centre) / (later.chunk - earlier.chunk)
+        for earlier, later in itertools.pairwise(lines)
+    ]

@@ -1,0 +1,34 @@
+"""The shape of each channel's distribution."""
+
+import numpy as np
+import xarray as xr
+
+from intershot._physics import labels
+from intershot._physics.filtering import filtered
+from intershot._physics.labels import about
+from intershot._reader.samples import span_times, stretches
+from intershot._reader.view import View
+
+
+def moments(view: View) -> xr.Dataset:
+    shot, spans = view.shot, stretches(view)
+    deviation, skewness, kurtosis = np.full((3, len(view.rows)), np.nan)
+    for batch, signal in filtered(view, spans):
+        for channel, row in enumerate(signal, batch.start):
+            values = row[np.isfinite(row)]
+            if len(values) and (spread := values.std()) > 0:
+                standard = (values - values.mean()) / spread
+                square = standard * standard
+                deviation[channel] = spread
+                skewness[channel] = np.mean(square * standard)
+                kurtosis[channel] = np.mean(square * square) - 3
+    about_deviation = about(f"standard deviation of {labels.quantity(shot)}", shot.units)
+    return xr.Dataset(
+        {
+            "deviation": ("channel", deviation, about_deviation),
+            "skewness": ("channel", skewness, about("skewness")),
+            "kurtosis": ("channel", kurtosis, about("excess kurtosis")),
+        },
+        labels.channel_coordinates(shot, view.rows),
+        labels.provenance(view, span_times(shot, spans)),
+    )

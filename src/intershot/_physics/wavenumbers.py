@@ -1,0 +1,54 @@
+"""S(k, f) from pairs of channels (Beall, Kim and Powers 1982)."""
+
+import numpy as np
+import xarray as xr
+
+from intershot._physics import labels
+from intershot._physics.geometry import separations
+from intershot._physics.labels import about
+from intershot._reader.raw_spectra import transforms
+from intershot._reader.view import View
+from intershot.kernels.arrays import Indices
+from intershot.pipelines.errors import InputError
+
+# Odd, so that one is centred on zero.
+_N_WAVENUMBERS = 101
+
+
+def wavenumber_spectrum(view: View, ref: Indices, cmp: Indices, *, is_vertical: bool) -> xr.Dataset:
+    shot, n_bins = view.shot, len(view.bins)
+    offsets = separations(shot, ref, cmp)
+    distances = offsets[1] if is_vertical else np.hypot(*offsets)
+    if not (distances > 0).all():
+        raise InputError("The two channels of a pair must be at different, known positions.")
+    reach = np.pi / distances.min()
+    step = 2 * reach / _N_WAVENUMBERS
+    rows, places = np.unique([ref, cmp], return_inverse=True)
+
+    power, n_used, times = np.zeros(_N_WAVENUMBERS * n_bins), 0, []
+    for span, spectra in transforms(view, rows):
+        times += [span.t_start, span.t_start + span.n_samples / shot.sample_rate]
+        for (first, second), distance in zip(places.reshape(2, -1).T, distances, strict=True):
+            is_valid = np.isfinite(spectra[first, :, 0] + spectra[second, :, 0])
+            x, y = spectra[first, is_valid], spectra[second, is_valid]
+            cells = (np.angle(x * y.conj()) / distance + reach) // step
+            cells = np.clip(cells.astype(int), 0, _N_WAVENUMBERS - 1) * n_bins + np.arange(n_bins)
+            weights = (np.abs(x) ** 2 + np.abs(y) ** 2) / 2
+            power += np.bincount(cells.ravel(), weights.ravel(), len(power))
+            n_used += len(x)
+    density = power.reshape(-1, n_bins) / (step * n_used if n_used else np.nan)
+
+    wavenumbers = (np.arange(_N_WAVENUMBERS) + 0.5) * step - reach
+    total = density.sum(axis=0)
+    mean = wavenumbers @ density / np.where(total > 0, total, np.nan)
+    name = "upward wavenumber" if is_vertical else "wavenumber from ref to cmp"
+    units = f"{shot.about('auto_power')['units']} m/rad"
+    return xr.Dataset(
+        {
+            "power": (("wavenumber", "frequency"), density, about("S(k, f)", units)),
+            "mean_wavenumber": ("frequency", mean, about(f"mean {name}", "rad/m")),
+        },
+        labels.frequency_coordinate(view)
+        | {"wavenumber": ("wavenumber", wavenumbers, about(name, "rad/m"))},
+        labels.provenance(view, np.array(times)),
+    )

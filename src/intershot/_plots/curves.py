@@ -1,0 +1,75 @@
+"""Curves, which may be drawn over each other in the same axes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+
+from intershot._plots import canvas, text
+from intershot._plots.canvas import Style
+
+PANELS = ("power", "coherence", "phase")
+
+_MAX_LEGEND = 10
+
+
+def draw_average(axes: Sequence[Axes], show: Sequence[str], mean: xr.Dataset, style: Style) -> None:
+    frequency, label = _shared_units(axes[0], mean["frequency"])
+    name = text.joined(text.subject(mean), text.time_text(mean))
+    look = canvas.line_style(style, label=name, linewidth=1.2)
+    level = mean["significance_level"]
+    for ax, panel in zip(axes, show, strict=True):
+        if panel == "power":
+            power, y_label = text.in_handy_units(mean["cross_power"])
+            (line,) = ax.plot(frequency, np.where(power > 0, power, np.nan), **look)
+            ax.set(
+                ylabel=y_label.replace(" (", "\n("), yscale="log" if any(power > 0) else "linear"
+            )
+        elif panel == "coherence":
+            (line,) = ax.plot(frequency, mean["coherence"], **look)
+            ax.axhline(float(level), color=line.get_color(), linestyle="--", linewidth=0.8)
+            percent = level.attrs["long_name"].split()[0]
+            ax.set(ylabel=f"coherence\n(dashed: {percent} % level)", ylim=(0, 1.03))
+        else:
+            shown = mean.where(mean["coherence"] > level)
+            dots: Style = {"marker": "o", "markersize": 2, "linestyle": "none", "elinewidth": 0.6}
+            line = ax.errorbar(
+                frequency, shown["cross_phase"], shown["phase_error"], **look | dots
+            )[0]
+            ax.set(ylabel="cross-phase (rad)\nwhere significant", ylim=(-np.pi, np.pi))
+            ax.set_yticks(list(canvas.PHASE_TICKS), list(canvas.PHASE_TICKS.values()))
+        look["color"] = line.get_color()
+        ax.margins(x=0)
+        if ax.xaxis.get_tick_params().get("labelbottom", True):  # not the upper of shared axes
+            ax.set_xlabel(label)
+    axes[0].legend(fontsize="small", frameon=False)
+
+
+def draw_channels(ax: Axes, array: xr.DataArray, along: str, title: str, style: Style) -> None:
+    """A curve for each channel."""
+    x, x_label = _shared_units(ax, array[along])
+    values, y_label = text.in_handy_units(array.transpose(along, "channel"))
+    if along == "time":  # no line crosses a gap
+        gaps = np.flatnonzero(
+            np.diff(x) > 1.5 * np.max(array["t_end"].data - array["t_start"].data)
+        )
+        x, values = np.insert(x, gaps + 1, np.nan), np.insert(values, gaps + 1, np.nan, axis=0)
+    is_few = array.sizes["channel"] <= _MAX_LEGEND
+    for name, curve in zip(array["channel"].to_numpy(), values.T, strict=True):
+        look = {"linewidth": 1.2} if is_few else {"linewidth": 0.5, "color": "C0", "alpha": 0.3}
+        look |= {"marker": "o", "markersize": 2.5} if len(x) < 50 else {}
+        ax.plot(x, curve, **canvas.line_style(style, label=text.short(name), **look))
+    ax.set(xlabel=x_label, ylabel=y_label)
+    ax.margins(x=0)
+    if is_few:
+        ax.legend(fontsize="small", frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    canvas.set_title(ax, title)
+
+
+def _shared_units(ax: Axes, coordinate: xr.DataArray) -> tuple[np.ndarray, str]:
+    """Those of the curves that are there already."""
+    for other in ax.get_shared_x_axes().get_siblings(ax):
+        if size := text.size_in_label(other.get_xlabel(), coordinate):
+            return coordinate.to_numpy() / size, other.get_xlabel()
+    return text.in_handy_units(coordinate)

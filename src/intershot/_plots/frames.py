@@ -1,0 +1,107 @@
+"""Images of the signal, still and moving."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import xarray as xr
+from matplotlib.animation import FuncAnimation
+from matplotlib.axes import Axes
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+
+from intershot._physics.geometry import Places
+from intershot._plots import canvas, text
+from intershot._plots.canvas import Style
+from intershot._plots.maps import frame_map, places_of
+from intershot.kernels.arrays import Float64
+from intershot.pipelines.errors import InputError
+
+_PIXELS = 240
+_FRAME_MS = 60
+
+
+def draw_frames(axes: Sequence[Axes], frames: xr.DataArray, at: Float64, style: Style) -> None:
+    times = frames["time"].to_numpy()
+    start, end, slack = frames.attrs["t_start"], frames.attrs["t_end"], 1e-9
+    if not ((at >= start - slack) & (at <= end + slack)).all():
+        raise InputError(f"at must lie within the time, {start:g} to {end:g} s.")
+    for ax, moment in zip(axes, at, strict=True):
+        _prepare(ax, frames, style, axes)(int(np.argmin(np.abs(times - moment))))
+
+
+def animate(ax: Axes, frames: xr.DataArray, style: Style) -> FuncAnimation:
+    show = _prepare(ax, frames, style, [ax])
+    show(0)
+    figure = ax.figure.figure
+    assert isinstance(figure, Figure)
+    if (engine := figure.get_layout_engine()) is not None:  # once, or the frames would jitter
+        engine.execute(figure)
+        engine.execute(figure)
+        figure.set_layout_engine("none")
+    return FuncAnimation(figure, show, len(frames), interval=_FRAME_MS)
+
+
+def _prepare(
+    ax: Axes, frames: xr.DataArray, style: Style, row: Sequence[Axes]
+) -> Callable[[int], None]:
+    """Draw what stays, and return what shows one frame. `row` share a colour bar."""
+    places, (values, label) = places_of(frames), text.in_handy_units(frames)
+    is_filled, times = frames["filled"].to_numpy(), frames["time"].to_numpy()
+    largest = canvas.reach(values[:: max(1, len(values) // 1000)], 0.999)
+    look = canvas.colours(style, canvas.DIVERGING, -largest, largest)
+    if places.is_plane:
+        extent, to_pixels = _raster(places)
+        norm = Normalize(look["vmin"], look["vmax"])
+        image = ax.imshow([[0]], look["cmap"], norm, origin="lower", extent=extent)
+        ax.plot(places.x[~is_filled], places.y[~is_filled], ".", color="0.3", markersize=1.2)
+        ax.plot(places.x[is_filled], places.y[is_filled], "kx", markersize=5, clip_on=False)
+        frame_map(ax, places)
+        if ax is row[-1]:
+            canvas.add_colour_bar(row, image, label)
+    else:
+        position, name = places.line
+        order = np.argsort(position)
+        (line,) = ax.plot(position[order], values[0, order], **canvas.line_style(style, marker="."))
+        (marks,) = ax.plot(position[is_filled], values[0, is_filled], "kx")
+        ax.set(xlabel=name, ylabel=label, ylim=(1.1 * look["vmin"], 1.1 * look["vmax"]))
+    if ax is not row[0]:
+        ax.set_ylabel("")
+        ax.tick_params(labelleft=False)
+    n_digits = max(3, int(np.ceil(-np.log10(np.diff(times).min(initial=1)))))
+    heading = "\n".join(filter(None, [text.subject(frames), text.band_text(frames)]))
+
+    def show(frame: int) -> None:
+        if places.is_plane:
+            image.set_data(to_pixels(values[frame]))
+        else:
+            line.set_ydata(values[frame, order])
+            marks.set_ydata(values[frame, is_filled])
+        canvas.set_title(ax, f"{heading}\n{times[frame]:.{n_digits}f} s")
+
+    return show
+
+
+def _raster(
+    places: Places,
+) -> tuple[tuple[float, float, float, float], Callable[[Float64], Float64]]:
+    """The image's extent, and a smooth interpolation of the channels onto its pixels."""
+    from scipy.interpolate import CloughTocher2DInterpolator
+    from scipy.spatial import Delaunay
+
+    known = places.is_known
+    points = np.column_stack([places.x, places.y])[known]
+    low, high = points.min(axis=0), points.max(axis=0)
+    counts = np.maximum(2, _PIXELS * (high - low) / (high - low).max()).astype(int)
+    x, y = (
+        a + (b - a) * (np.arange(n) + 0.5) / n for a, b, n in zip(low, high, counts, strict=True)
+    )
+    triangles = Delaunay(points)
+
+    def to_pixels(values: Float64) -> Float64:
+        if not np.isfinite(values[known]).all():
+            return np.full((len(y), len(x)), np.nan)
+        scale = canvas.reach(values)  # its tolerance is absolute
+        surface = CloughTocher2DInterpolator(triangles, values[known] / scale)
+        return np.asarray(scale * surface(x[None, :], y[:, None]))
+
+    return (low[0], high[0], low[1], high[1]), to_pixels

@@ -1,0 +1,43 @@
+"""A mode's structure, and where the modes lie in a spectrogram."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import xarray as xr
+from matplotlib import patheffects
+from matplotlib.axes import Axes
+
+from intershot._plots import canvas, text
+from intershot._plots.canvas import Style
+from intershot._plots.maps import draw_variable, mark_reference
+
+_MAX_NUMBERED = 20
+
+
+def draw_structure(axes: Sequence[Axes], mode: xr.Dataset, style: Style) -> None:
+    reference = str(mode["reference"].item())
+    draw_variable(axes[0], mode["amplitude"], "size", style)
+    draw_variable(axes[1], mode["cross_phase"], "phase", {})
+    for ax in axes:
+        mark_reference(ax, mode, reference)
+    start, end = (round(float(mode[name]), 9) for name in ("t_start", "t_end"))
+    frequency = text.frequency_text(float(mode["frequency"]))
+    canvas.set_title(axes[0], f"{frequency}\n{start:.7g} to {end:.7g} s")
+    canvas.set_title(axes[1], f"reference\n{text.short(reference)}")
+
+
+def number_modes(ax: Axes, modes: xr.Dataset) -> None:
+    """On a spectrogram, just above where each of the strongest is half-way through."""
+    size = text.size_in_label(ax.get_ylabel(), modes["path"]) or 1
+    look: Style = {
+        "color": "white",
+        "ha": "center",
+        "textcoords": "offset points",
+        "fontsize": "small",
+    }
+    outline = [patheffects.withStroke(linewidth=2, foreground="black")]
+    for index, path in enumerate(modes["path"].to_numpy()[:_MAX_NUMBERED]):
+        seen = np.flatnonzero(np.isfinite(path))
+        middle = seen[len(seen) // 2]
+        point = float(modes["time"][middle]), path[middle] / size
+        ax.annotate(str(index), point, (0, 4), path_effects=outline, **look)

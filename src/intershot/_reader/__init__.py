@@ -1,0 +1,1 @@
+"""A store as its readers see it: finished chunks, masked channels, and what follows from them."""

@@ -1,0 +1,174 @@
+"""A shot as a lazy Dataset, and the way back from a selection of it."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from intershot._reader.chunk_spectra import chunk_spectra, statistic
+from intershot._reader.cross_spectra import concatenate
+from intershot._reader.lazy import lazy_variable
+from intershot._reader.shot import Shot
+from intershot._reader.view import View
+from intershot.kernels.arrays import Float64, Indices
+from intershot.kernels.statistics import DEFAULT_STATISTICS
+from intershot.pipelines.errors import InputError
+
+_SHOT = "intershot"
+_COORDINATES = ("time", "frequency", "lag", "channel", "ref", "cmp", "R", "z")
+# As the kernels declare them, whose import would take longer than opening a store.
+_DERIVED = {
+    "cross_power": ("frequency", "cross-power spectral density", None),
+    "coherence": ("frequency", "coherence", "1"),
+    "cross_phase": ("frequency", "cross-phase", "rad"),
+    "cross_correlation": ("lag", "cross-correlation coefficient", "1"),
+}
+_MASKED = {"long_name": "whether the channel's results are hidden", "units": "1"}
+_CHUNK = {"long_name": "index of the chunk in the store", "units": "1"}
+
+
+def make_dataset(shot: Shot) -> xr.Dataset:
+    chunks = shot.finished
+    variables = pair_variables(View.whole(shot), chunks, *shot.pairs)
+    for name in shot.store.array_names:
+        if name not in variables:
+            variables[name] = _stored_variable(shot, name)
+    variables["masked"] = xr.Variable(("time", "channel"), shot.is_masked[chunks], _MASKED)
+    coordinates = {name: variables.pop(name) for name in _COORDINATES if name in variables}
+    attributes = {key: it for key, it in shot.store.attributes.items() if key != "coordinates"}
+    dataset = xr.Dataset(variables, coordinates | {"chunk": ("time", chunks, _CHUNK)}, attributes)
+    dataset.encoding = {"source": str(shot.store.path), _SHOT: _Origin(shot)}
+    return dataset
+
+
+def view_of(dataset: xr.Dataset) -> View:
+    origin = dataset.encoding.get(_SHOT)
+    if origin is None or "chunk" not in dataset.coords:
+        raise InputError(
+            "The intershot accessor needs the Dataset that intershot.open gave, or a part of it "
+            "taken with sel or isel."
+        )
+    shot = origin.shot
+    view = View(shot, np.unique(dataset["chunk"]), np.arange(len(shot.channels)))
+    if "channel" in dataset.coords:
+        view = view.narrowed(channels=dataset["channel"].to_numpy().tolist())
+    if "frequency" in dataset.coords and dataset["frequency"].size < len(shot.stored_bins):
+        frequencies = dataset["frequency"].to_numpy()
+        if frequencies.size == 0:
+            raise InputError("This selection holds no frequency.")
+        view = view.narrowed(band=(frequencies.min(), frequencies.max()))
+    return view
+
+
+def select(
+    dataset: xr.Dataset, view: View, time: object, band: object, channels: object
+) -> xr.Dataset:
+    """The part of `dataset` that is in `view`, along the axes whose argument was given."""
+    wanted: dict[str, Any] = {}
+    if time is not None:
+        wanted["time"] = np.isin(dataset["chunk"], view.chunks)
+    if band is not None:
+        wanted["frequency"] = np.isin(np.rint(dataset["frequency"] / view.bin_width), view.bins)
+        if not wanted["frequency"].any():
+            raise InputError(f"The Dataset has no frequency in the band {band}.")
+    if channels is not None:
+        names = view.shot.channels[view.rows]
+        wanted["channel"] = np.isin(dataset["channel"], names)
+        wanted["pair"] = np.isin(dataset["ref"], names) & np.isin(dataset["cmp"], names)
+    return dataset.isel({key: mask for key, mask in wanted.items() if key in dataset.dims})
+
+
+def power_variable(
+    view: View, chunks: Indices, rows: Indices, attributes: dict[str, Any]
+) -> xr.Variable:
+    """Some channels' auto-power, as if they were pairs."""
+    sizes = {"time": len(chunks), "pair": len(rows), "frequency": len(view.bins)}
+    return lazy_variable(sizes, float, partial(_read_power, view, chunks, rows), attributes)
+
+
+def pair_variables(
+    view: View, chunks: Indices, ref: Indices, cmp: Indices
+) -> dict[str, xr.Variable]:
+    """The usual statistics, stored or not, and any others that are stored."""
+    shot = view.shot
+    sizes = {"time": len(chunks), "pair": len(ref), "frequency": len(view.bins)}
+    sizes["lag"] = len(shot.lags)
+    variables = {}
+    for name in dict.fromkeys([*DEFAULT_STATISTICS, *shot.statistics]):
+        dimensions, about = statistic_facts(shot, name)
+        read = partial(_read_statistic, view, name, chunks, ref, cmp)
+        variables[name] = lazy_variable({it: sizes[it] for it in dimensions}, float, read, about)
+    return variables
+
+
+def statistic_facts(shot: Shot, name: str) -> tuple[tuple[str, ...], dict[str, Any]]:
+    """Its dimensions and its attributes."""
+    if name in shot.statistics:
+        return tuple(shot.store.description(name)["dimension_names"]), shot.about(name)
+    axis, long_name, units = _DERIVED[name]
+    units = units or shot.about("auto_power")["units"]
+    return ("time", "pair", axis), {"long_name": long_name, "units": units}
+
+
+class _Origin:
+    """Rides in `Dataset.encoding`, which selections keep and arithmetic drops."""
+
+    def __init__(self, shot: Shot) -> None:
+        self.shot = shot
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_Origin":
+        return self
+
+
+def _stored_variable(shot: Shot, name: str) -> xr.Variable:
+    description = shot.store.description(name)
+    dimensions, chunks = description["dimension_names"], shot.finished
+    at_hand: dict[str, Callable[[], NDArray[Any]]] = {
+        "channel": lambda: shot.channels,
+        "ref": lambda: shot.channels[shot.pairs[0]],
+        "cmp": lambda: shot.channels[shot.pairs[1]],
+        "channel_flags": lambda: shot.flags,
+        "chunk_status": lambda: shot.statuses.astype(np.int8),
+    }
+    if name in at_hand or len(dimensions) == 1:
+        values = at_hand[name]() if name in at_hand else shot.store.read(name)
+        values = values[chunks] if dimensions[0] == "time" else values
+        return xr.Variable(dimensions, values, shot.about(name))
+    sizes = dict(zip(dimensions, description["shape"], strict=True)) | {"time": len(chunks)}
+    read = partial(_read_channels, shot, name)
+    return lazy_variable(sizes, description["data_type"], read, shot.about(name))
+
+
+def _read_statistic(
+    view: View,
+    name: str,
+    chunks: Indices,
+    ref: Indices,
+    cmp: Indices,
+    times: Indices,
+    pairs: Indices,
+) -> Float64:
+    return statistic(view, name, chunks[times], ref[pairs], cmp[pairs])
+
+
+def _read_power(
+    view: View, chunks: Indices, rows: Indices, times: Indices, places: Indices
+) -> Float64:
+    return concatenate(chunk_spectra(view, chunks[times], rows[places], rows[places])).ref_power
+
+
+def _read_channels(shot: Shot, name: str, times: Indices, rows: Indices) -> NDArray[Any]:
+    chunks = shot.finished[times]
+    if name == "signal":
+        return shot.read(name, chunks, rows)
+    if name == "auto_power":
+        return shot.auto_power(chunks, rows)
+    shot.check_unchanged()
+    values = shot.store.read(name, slice(chunks.min(), chunks.max() + 1))
+    values = values[np.ix_(chunks - chunks.min(), rows)]
+    if name == "variance":
+        values[shot.is_masked[np.ix_(chunks, rows)]] = np.nan
+    return np.asarray(values)

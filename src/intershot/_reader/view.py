@@ -1,0 +1,164 @@
+"""A choice of chunks, channels and frequencies, from the arguments as users give them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from intershot._reader.shot import Shot
+from intershot.kernels.arrays import Float64, Indices
+from intershot.kernels.segmenting import Segmenting
+from intershot.pipelines.channels import find_channels
+from intershot.pipelines.errors import InputError
+from intershot.pipelines.windowing import BIN_TOLERANCE, make_window
+
+Limits: TypeAlias = tuple[float | None, float | None] | slice | float | None
+"""(start, end) with None for an open end, or one value."""
+Channel: TypeAlias = str | int
+Channels: TypeAlias = Channel | Sequence[Channel]
+
+_EVERYTHING = (-math.inf, math.inf)
+_MAX_NFFT = 2**22
+
+
+@dataclass(frozen=True)
+class View:
+    shot: Shot
+    available: Indices
+    """The finished chunks that the Dataset holds."""
+    rows: Indices
+    interval: tuple[float, float] = _EVERYTHING
+    band: tuple[float, float] | None = None
+    nfft: int | None = None
+    """Set if spectra are to come from the raw signal."""
+
+    @classmethod
+    def whole(cls, shot: Shot) -> "View":
+        return cls(shot, shot.finished, np.arange(len(shot.channels)))
+
+    def narrowed(
+        self,
+        time: Limits = None,
+        band: Limits = None,
+        nfft: int | None = None,
+        channels: Channels | None = None,
+    ) -> "View":
+        return replace(
+            self,
+            rows=self.rows if channels is None else self.find_all(channels, "channels"),
+            interval=_limits(time, "time", "s") or self.interval,
+            band=_limits(band, "band", "Hz") or self.band,
+            nfft=self.nfft if nfft is None else check_count(nfft, "nfft", 2, _MAX_NFFT),
+        )
+
+    @property
+    def chunks(self) -> Indices:
+        """Those whose centre is in the interval or, if there are none, those that it touches."""
+        shot, chunks, (start, end) = self.shot, self.available, self.interval
+        slack = 1e-3 / shot.sample_rate
+        centres = shot.times[chunks]
+        chosen = (centres >= start - slack) & (centres <= end + slack)
+        if not chosen.any():
+            begins = shot.t_start[chunks] <= max(start + slack, end - slack)
+            chosen = begins & (shot.t_end[chunks] > start + slack)
+        if not chosen.any():
+            raise self.emptiness()
+        return np.asarray(chunks[chosen])
+
+    @property
+    def lit_chunks(self) -> Indices:
+        """Without those before and after the plasma, unless there are no others."""
+        chunks = self.chunks
+        is_dark = self.shot.is_dark[chunks]
+        return chunks if is_dark.all() else chunks[~is_dark]
+
+    @property
+    def segmenting(self) -> Segmenting:
+        if self.nfft is None:
+            return self.shot.segmenting
+        stft = self.shot.store.config.stft.model_copy(update={"nfft": self.nfft})
+        return Segmenting(make_window(stft), stft.hop, stft.detrend, self.shot.sample_rate)
+
+    @property
+    def bin_width(self) -> float:
+        return self.shot.sample_rate / (self.nfft or self.shot.segmenting.nfft)
+
+    @property
+    def bins(self) -> range:
+        """Those in the band or, if it lies between two, the nearest."""
+        last, width = (self.nfft or self.shot.segmenting.nfft) // 2, self.bin_width
+        if self.band is None:
+            return range(last + 1) if self.nfft else self.shot.stored_bins
+        low, high = (limit / width for limit in self.band)
+        if low > last + 0.5 or high < 0:
+            raise InputError(
+                f"The band {self.band[0]:g} to {self.band[1]:g} Hz is outside the shot's "
+                f"frequencies, 0 to {last * width:g} Hz."
+            )
+        low, high = max(low, 0), min(high, last)
+        inside = range(math.ceil(low - BIN_TOLERANCE), math.floor(high + BIN_TOLERANCE) + 1)
+        nearest = min(last, round((low + high) / 2))
+        return inside or range(nearest, nearest + 1)
+
+    @property
+    def frequencies(self) -> Float64:
+        nfft = self.nfft or self.shot.segmenting.nfft
+        return np.array(self.bins) * self.shot.sample_rate / nfft
+
+    def find(self, name: Channel, argument: str) -> int:
+        """Any one of the shot's channels, so that a map's reference may lie outside it."""
+        rows = find_channels(as_names(name), self.shot.header.channels, argument)
+        if len(rows) != 1:
+            raise InputError(f"{argument} must be one channel, and {name!r} is {len(rows)}.")
+        return rows[0]
+
+    def find_all(self, names: Channels, argument: str) -> Indices:
+        rows = find_channels(as_names(names), self.shot.header.channels, argument)
+        if not rows:
+            raise InputError(f"{argument} is empty.")
+        return np.array(rows)
+
+    def emptiness(self) -> InputError:
+        shot, chunks = self.shot, self.available
+        if len(chunks) == 0:
+            which = "this selection of " * bool(len(shot.finished))
+            return InputError(f"There is no finished chunk in {which}{shot.store.path}.")
+        return InputError(
+            "No finished chunk lies between {:g} and {:g} s. ".format(*self.interval)
+            + f"They run from {shot.t_start[chunks[0]]:g} to {shot.t_end[chunks[-1]]:g} s."
+        )
+
+
+def as_names(names: Any) -> list[str]:
+    """From a name, a number such as 1203, or a list or an array of those."""
+    return [str(name) for name in np.atleast_1d(np.asarray(names, object)).tolist()]
+
+
+def check_count(value: Any, argument: str, least: int, most: float = math.inf) -> int:
+    is_whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
+    if not (is_whole and least <= value <= most):
+        reach = f"from {least} to {most:,}" if most < math.inf else f"of at least {least}"
+        raise InputError(f"{argument} must be a whole number {reach}, not {value!r}.")
+    return int(value)
+
+
+def _limits(value: Limits, argument: str, units: str) -> tuple[float, float] | None:
+    if value is None:
+        return None
+    try:
+        ends: Any = (value.start, value.stop) if isinstance(value, slice) else value
+        start, end = ends if np.ndim(ends) else (ends, ends)
+        limits = (
+            -math.inf if start is None else float(start),
+            math.inf if end is None else float(end),
+        )
+    except (TypeError, ValueError):
+        limits = math.nan, math.nan
+    if not limits[0] <= limits[1]:
+        raise InputError(
+            f"{argument} must be (start, end) in {units}, the lower first, or one value: "
+            f"not {value!r}."
+        )
+    return limits
