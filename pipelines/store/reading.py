@@ -154,7 +154,7 @@ class Store:
         """Skipped for their low activity, and not for lying outside a stream's time range."""
         is_skipped = self.read("chunk_status") == ChunkStatus.SKIPPED
         if not (is_skipped.any() and "activity" in self):
-            return np.zeros_like(is_skipped)
+            return np.zeros(len(is_skipped), bool)
         return np.asarray(is_skipped & np.isfinite(self.read("activity")))
 
     def statuses(self) -> list[ChunkStatus]:

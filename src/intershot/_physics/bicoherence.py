@@ -6,6 +6,7 @@ import xarray as xr
 from intershot._physics import labels
 from intershot._physics.labels import about
 from intershot._reader.raw_spectra import transforms
+from intershot._reader.samples import span_times, stretches
 from intershot._reader.view import View
 from intershot.kernels.significance import coherence_level
 from intershot.pipelines.errors import InputError
@@ -21,9 +22,8 @@ def bicoherence(view: View, ref: int, cmp: int) -> xr.Dataset:
     if len(f1) * len(f2) > _MAX_CELLS:
         raise InputError(f"That is over {_MAX_CELLS:,} frequency pairs. Lower nfft, or the band.")
     bispectrum, pair_power = np.zeros((len(f1), len(f2)), complex), np.zeros((len(f1), len(f2)))
-    sum_power, n_segments, scale, times = np.zeros(len(whole.bins)), 0, 0.0, []
-    for span, spectra in transforms(whole, np.array([ref, cmp])):
-        times += [span.t_start, span.t_start + span.n_samples / shot.sample_rate]
+    sum_power, n_segments, scale = np.zeros(len(whole.bins)), 0, 0.0
+    for _, spectra in transforms(whole, np.array([ref, cmp])):
         spectra = spectra[:, np.isfinite(spectra[..., 0]).all(axis=0)]
         # Sixth powers of some units would overflow.
         scale = scale or float(np.abs(spectra).max(initial=0))
@@ -50,5 +50,5 @@ def bicoherence(view: View, ref: int, cmp: int) -> xr.Dataset:
             "f1": ("f1", f1 * view.bin_width, about("first frequency", "Hz")),
             "f2": ("f2", f2 * view.bin_width, about("second frequency", "Hz")),
         },
-        labels.provenance(view, np.array(times)),
+        labels.provenance(view, span_times(stretches(view), shot.sample_rate)),
     )

@@ -59,7 +59,7 @@ def images(view: View, step: float | None, denoise: str | None, rank: int | None
         "filled": ("channel", is_bad, about("masked, and filled in from the others")),
     }
     attributes = about(labels.quantity(shot), shot.units)
-    attributes |= labels.provenance(view, span_times(shot, spans))
+    attributes |= labels.provenance(view, span_times(spans, shot.sample_rate))
     return xr.DataArray(frames, coordinates, ("time", "channel"), "signal", attributes)
 
 

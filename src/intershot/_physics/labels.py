@@ -77,6 +77,5 @@ def provenance(view: View, limits: Float64) -> dict[str, Any]:
 
 def shot_name(shot: Shot) -> str:
     facts = shot.header.description
-    if not facts.get("shot"):
-        return shot.store.path.stem
-    return f"#{facts['shot']} {facts.get('device') or ''}".strip()
+    number = f"#{facts['shot']} {facts.get('device') or ''}".strip() if facts.get("shot") else ""
+    return (number or shot.store.path.stem) + " (synthetic)" * bool(facts.get("synthetic"))

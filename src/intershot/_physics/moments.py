@@ -30,5 +30,5 @@ def moments(view: View) -> xr.Dataset:
             "kurtosis": ("channel", kurtosis, about("excess kurtosis")),
         },
         labels.channel_coordinates(shot, view.rows),
-        labels.provenance(view, span_times(shot, spans)),
+        labels.provenance(view, span_times(spans, shot.sample_rate)),
     )

@@ -7,6 +7,7 @@ from intershot._physics import labels
 from intershot._physics.geometry import separations
 from intershot._physics.labels import about
 from intershot._reader.raw_spectra import transforms
+from intershot._reader.samples import span_times, stretches
 from intershot._reader.view import View
 from intershot.kernels.arrays import Indices
 from intershot.pipelines.errors import InputError
@@ -25,9 +26,8 @@ def wavenumber_spectrum(view: View, ref: Indices, cmp: Indices, *, is_vertical: 
     step = 2 * reach / _N_WAVENUMBERS
     rows, places = np.unique([ref, cmp], return_inverse=True)
 
-    power, n_used, times = np.zeros(_N_WAVENUMBERS * n_bins), 0, []
-    for span, spectra in transforms(view, rows):
-        times += [span.t_start, span.t_start + span.n_samples / shot.sample_rate]
+    power, n_used = np.zeros(_N_WAVENUMBERS * n_bins), 0
+    for _, spectra in transforms(view, rows):
         for (first, second), distance in zip(places.reshape(2, -1).T, distances, strict=True):
             is_valid = np.isfinite(spectra[first, :, 0] + spectra[second, :, 0])
             x, y = spectra[first, is_valid], spectra[second, is_valid]
@@ -42,7 +42,8 @@ def wavenumber_spectrum(view: View, ref: Indices, cmp: Indices, *, is_vertical: 
     total = density.sum(axis=0)
     mean = wavenumbers @ density / np.where(total > 0, total, np.nan)
     name = "upward wavenumber" if is_vertical else "wavenumber from ref to cmp"
-    units = f"{shot.about('auto_power')['units']} m/rad"
+    units = shot.about("auto_power")["units"].removesuffix("/Hz")
+    units = f"{units} m/(rad Hz)".removeprefix("1 ")
     return xr.Dataset(
         {
             "power": (("wavenumber", "frequency"), density, about("S(k, f)", units)),
@@ -50,5 +51,5 @@ def wavenumber_spectrum(view: View, ref: Indices, cmp: Indices, *, is_vertical: 
         },
         labels.frequency_coordinate(view)
         | {"wavenumber": ("wavenumber", wavenumbers, about(name, "rad/m"))},
-        labels.provenance(view, np.array(times)),
+        labels.provenance(view, span_times(stretches(view), shot.sample_rate)),
     )

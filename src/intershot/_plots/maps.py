@@ -59,7 +59,7 @@ def draw_map(
         cmap=colours["cmap"],
         norm=Normalize(colours["vmin"], colours["vmax"]),
         edgecolors="face",
-        linewidths=0.3,
+        linewidths=0.6,
     )
     cells.set_cmap(cells.get_cmap().with_extremes(bad=canvas.MASKED_GREY))
     ax.add_collection(cells)
@@ -85,7 +85,7 @@ def draw_variable(ax: Axes, result: xr.DataArray, kind: str, style: Style) -> No
     values, label = text.in_handy_units(result)
     largest = canvas.reach(values)
     if kind == "outliers":
-        largest = min(largest, 1.5 * canvas.reach(values, 0.8))
+        largest = 1.5 * canvas.reach(values, 0.8)
     cmap, low, high = {
         "size": (canvas.MAGNITUDE, 0, largest),
         "coherence": (canvas.MAGNITUDE, 0, 1),

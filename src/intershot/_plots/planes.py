@@ -46,7 +46,7 @@ def draw_wavenumbers(ax: Axes, result: xr.Dataset, style: Style) -> None:
     (power, label), (wavenumbers, x_label), (frequencies, y_label) = (
         text.in_handy_units(result[name]) for name in ("power", "wavenumber", "frequency")
     )
-    look = _logarithmic(power, style, n_decades=4)
+    look = _logarithmic(power, style, n_decades=5)
     power = np.maximum(power, look["norm"].vmin)  # a cell that no segment fell in is not a gap
     mesh = ax.pcolormesh(_edges(wavenumbers), _edges(frequencies), power.T, rasterized=True, **look)
     ax.set(xlabel=x_label, ylabel=y_label)

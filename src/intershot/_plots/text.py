@@ -12,7 +12,7 @@ _PREFIXES = {
     "s": {"s": 1, "ms": 1e-3, "µs": 1e-6, "ns": 1e-9},
     "m/s": {"km/s": 1e3, "m/s": 1},
 }
-_MAX_NAME = 24
+_MAX_NAME = 28
 
 
 def plain(text: Any) -> str:
@@ -66,7 +66,9 @@ def subject(result: xr.Dataset | xr.DataArray) -> str:
     names = [
         short(result[it]) for it in ("ref", "cmp") if it in result.coords and not result[it].ndim
     ]
-    return f"{short(result.attrs['shot'])} {' × '.join(dict.fromkeys(names))}".strip()  # noqa: RUF001
+    return joined(
+        short(result.attrs["shot"]), " \N{MULTIPLICATION SIGN} ".join(dict.fromkeys(names))
+    )
 
 
 def joined(*parts: str) -> str:
@@ -75,7 +77,10 @@ def joined(*parts: str) -> str:
 
 def map_title(result: xr.Dataset | xr.DataArray) -> str:
     """On several lines, since a map is narrow."""
-    return "\n".join(filter(None, [subject(result), time_text(result), band_text(result)]))
+    parts = [short(result.attrs["shot"]), time_text(result), band_text(result)]
+    if "ref" in result.coords and not result["ref"].ndim:
+        parts.append(f"against {short(result['ref'])}")
+    return "\n".join(filter(None, parts))
 
 
 def size_in_label(label: str, array: xr.DataArray) -> float | None:

@@ -20,7 +20,7 @@ Read: TypeAlias = Callable[[Indices, Indices], NDArray[Any]]
 def lazy_variable(
     sizes: dict[str, int], dtype: DTypeLike, read: Read, attributes: dict[str, Any]
 ) -> xr.Variable:
-    array = indexing.LazilyIndexedArray(_Array(tuple(sizes.values()), dtype, read))
+    array: Any = indexing.LazilyIndexedArray(_Array(tuple(sizes.values()), dtype, read))
     cached = indexing.MemoryCachedArray(indexing.CopyOnWriteArray(array))
     return xr.Variable(tuple(sizes), cached, attributes)
 

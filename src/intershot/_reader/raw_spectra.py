@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from intershot._reader.cross_spectra import CrossSpectra
-from intershot._reader.samples import chunks_of, read_signal, samples_in, stretches
+from intershot._reader.samples import chunks_of, read_signal, samples_in, span_times, stretches
 from intershot._reader.shot import batches
 from intershot._reader.view import View
 from intershot.kernels.arrays import Complex128, Float64, Indices
@@ -50,7 +50,7 @@ def transform_bins(signal: Float64, segmenting: Segmenting, bins: Indices) -> Co
 
 
 def transforms(view: View, rows: Indices) -> Iterator[tuple[Span, Complex128]]:
-    """All segments of the view's interval, in pieces of bounded size, across chunk edges."""
+    """All segments of the view's interval, a bounded number at a time, each with its stretch."""
     shot, segmenting, spans = view.shot, view.segmenting, stretches(view)
     nfft, hop = segmenting.nfft, segmenting.hop
     _check_length(max(span.n_samples for span in spans), segmenting, "The time span")
@@ -60,13 +60,13 @@ def transforms(view: View, rows: Indices) -> Iterator[tuple[Span, Complex128]]:
         for batch in batches(len(segments), len(rows) * nfft, _PIECE_VALUES):
             first, last = segments[batch][0], segments[batch][-1]
             piece = span.part(first * hop, last * hop + nfft, shot.sample_rate)
-            yield piece, transform(read_signal(shot, rows, piece, level_of), segmenting, view.bins)
+            yield span, transform(read_signal(shot, rows, piece, level_of), segmenting, view.bins)
 
 
 def over_interval(view: View, ref: Indices, cmp: Indices) -> Iterator[CrossSpectra]:
     rows, (ref, cmp) = _distinct(ref, cmp)
-    for piece, spectra in transforms(view, rows):
-        yield multiply(spectra, ref, cmp, view.segmenting, piece)
+    for span, spectra in transforms(view, rows):
+        yield multiply(spectra, ref, cmp, view.segmenting, span)
 
 
 def of_spans(
@@ -138,6 +138,7 @@ def multiply(
         cross[pairs] = np.einsum("psf,psf->pf", spectra[x], spectra[y].conj())
         ref_power[pairs], cmp_power[pairs] = (weights @ power[x])[:, 0], (weights @ power[y])[:, 0]
     share = 1 / np.where(counts > 0, counts, np.nan)[None, :, None]
-    times = np.array([[span.t_start, span.t_start + span.n_samples / segmenting.sample_rate]])
-    means = cross * share, ref_power * share, cmp_power * share
-    return CrossSpectra(*means, counts[None], segmenting.n_independent(counts)[None], times)
+    times = span_times([span], segmenting.sample_rate)
+    ref_power, cmp_power = ref_power * share, cmp_power * share
+    tallies = counts[None], segmenting.n_independent(counts)[None]
+    return CrossSpectra(np.asarray(cross * share, complex), ref_power, cmp_power, *tallies, times)

@@ -38,9 +38,9 @@ def stretches(view: View) -> list[Span]:
     return found
 
 
-def span_times(shot: Shot, spans: list[Span]) -> Float64:
+def span_times(spans: list[Span], sample_rate: float) -> Float64:
     """(span, 2): start and end."""
-    return np.array([(it.t_start, it.t_start + it.n_samples / shot.sample_rate) for it in spans])
+    return np.array([(it.t_start, it.t_start + it.n_samples / sample_rate) for it in spans])
 
 
 def chunks_of(shot: Shot, spans: list[Span]) -> Indices:

@@ -105,7 +105,7 @@ class View:
     @property
     def frequencies(self) -> Float64:
         nfft = self.nfft or self.shot.segmenting.nfft
-        return np.array(self.bins) * self.shot.sample_rate / nfft
+        return np.asarray(np.array(self.bins) * self.shot.sample_rate / nfft)
 
     def find(self, name: Channel, argument: str) -> int:
         """Any one of the shot's channels, so that a map's reference may lie outside it."""

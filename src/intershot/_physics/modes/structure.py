@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from intershot._physics.geometry import Places
 from intershot._physics.modes.lines import Line
-from intershot._physics.modes.tracks import Track
+from intershot._physics.modes.tracks import Track, needed_surplus
 from intershot._reader.cross_spectra import CrossSpectra, average
 from intershot._reader.raw_spectra import multiply, transform_bins
 from intershot._reader.samples import chunk_span, read_signal
@@ -20,8 +20,6 @@ _MOST_CHUNKS_EACH = 6
 # Reading and transforming the raw chunks is most of a report's time.
 _CHUNKS_IN_ALL = 120
 _CHANCE_OF_A_MODE, _CHANCE_OF_A_CHANNEL = 1e-4, 1e-2
-# What lasts fewer segments is a spike, whose spectrum has peaks by chance.
-_LEAST_SEGMENTS = 3.0
 
 
 @dataclass(frozen=True)
@@ -51,27 +49,31 @@ def find_structures(view: View, tracks: list[Track]) -> list[Structure | None]:
             wanted[line.chunk].append((index, line))
 
     parts: list[list[CrossSpectra]] = [[] for _ in tracks]
-    durations: list[list[float]] = [[] for _ in tracks]
+    steadiness: list[list[float]] = [[] for _ in tracks]
     for chunk, members in sorted(wanted.items()):
         span, bins = chunk_span(shot, chunk), np.unique([b for _, it in members for b in it.core])
         spectra = transform_bins(read_signal(shot, view.rows, span), segmenting, bins)
         for index, line in members:
             own, refs = spectra[..., np.isin(bins, line.core)], references[index]
-            durations[index].append(_segments_filled(own[refs]))
+            steadiness[index].append(_steadiness(own[refs]))
             ref, cmp = np.repeat(refs, n_rows), np.tile(np.arange(n_rows), len(refs))
             parts[index].append(_summed(multiply(own, ref, cmp, segmenting, span)))
-    least = min(_LEAST_SEGMENTS, shot.n_segments[view.available].max() / 4)
+    # The spectrum of a few bursts, such as ELMs, has peaks by chance, so they must be far higher.
+    needed = needed_surplus(view)
     return [
-        _structure(view, average(part), refs) if np.median(lasting) >= least else None
-        for part, refs, lasting in zip(parts, references, durations, strict=True)
+        _structure(view, average(part), refs)
+        if track.surplus(discount=min(1, float(np.median(steady))) ** 2) >= needed
+        else None
+        for track, part, refs, steady in zip(tracks, parts, references, steadiness, strict=True)
     ]
 
 
 def locate(view: View, structure: Structure) -> tuple[float, float, float]:
     """The centre of its power in R and z, and its upward wavenumber. NaN if unknown."""
-    if view.shot.header.positions is None:
+    positions = view.shot.header.positions
+    if positions is None or not np.isfinite(positions[:, view.rows]).all(axis=0).any():
         return np.nan, np.nan, np.nan
-    places = Places(*view.shot.header.positions[:, view.rows], ("R", "z"))
+    places = Places.in_shot(view.shot, view.rows)
     is_seen = structure.is_significant & places.is_known
     if not is_seen.any():
         return np.nan, np.nan, np.nan
@@ -106,11 +108,10 @@ def _samples_of(track: Track, best: Line, n_tracks: int) -> list[Line]:
     return [strong[int((place + 0.5) * len(strong) / count)] for place in range(count)]
 
 
-def _segments_filled(spectra: Complex128) -> float:
-    """Over how many segments the references' power is spread."""
+def _steadiness(spectra: Complex128) -> float:
+    """How evenly the power is spread over the segments: 2 for a tone, and 1 for steady noise."""
     power = np.nansum(np.abs(spectra) ** 2, axis=(0, 2))
-    shares = power / max(power.sum(), np.finfo(float).tiny)
-    return float(1 / np.sum(shares**2)) if shares.any() else 0.0
+    return float(2 / np.mean((power / power.mean()) ** 2)) if power.any() else 0.0
 
 
 def _summed(spectra: CrossSpectra) -> CrossSpectra:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import statistics
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -29,31 +30,37 @@ class Track:
 
     @property
     def is_strong(self) -> bool:
-        return bool(np.median([line.evidence for line in self.lines[-15:]]) > _STRONG)
+        return statistics.median(line.evidence for line in self.lines[-15:]) > _STRONG
 
     @property
     def variance(self) -> float:
         return float(np.mean([line.variance for line in self.lines]))
 
-    def distance(self, line: Line) -> float:
-        """Below 1 for a line that can continue it."""
-        last = self.lines[-1]
-        rates = _rates(self.lines[-5:])
-        expected = last.centre + (np.median(rates) if rates else 0) * (line.chunk - last.chunk)
-        offset = min(abs(line.centre - expected), abs(line.centre - last.centre) + 1)
-        return float(offset / (_JITTER_BINS + (line.width + last.width) / 2))
+    def surplus(self, discount: float = 1.0) -> float:
+        """The evidence beyond what it takes to find a line nearby by chance."""
+        return sum(discount * line.evidence - LEAST_EVIDENCE for line in self.lines)
+
+    def distances(self, lines: list[Line]) -> list[float]:
+        """From where it is heading to each line, or infinity for one that cannot continue it."""
+        last, rates = self.lines[-1], _rates(self.lines[-5:]) or [0.0]
+        rate, fastest = statistics.median(rates), max(map(abs, rates))
+        found = []
+        for line in lines:
+            step, n_chunks = line.centre - last.centre, line.chunk - last.chunk
+            reach = _JITTER_BINS + (line.width + last.width + fastest) / 2
+            offset = abs(step - rate * n_chunks)
+            found.append(offset if min(offset, abs(step)) < reach else math.inf)
+        return found
+
+
+def needed_surplus(view: View) -> float:
+    return math.log(len(view.lit_chunks) * len(view.shot.stored_bins)) + _FALSE_ALARMS
 
 
 def find_tracks(view: View, chunks: Indices, lines: Iterable[list[Line]]) -> list[Track]:
     """Those that noise does not explain and that are narrow, strongest first."""
-    needed = math.log(len(chunks) * len(view.shot.stored_bins)) + _FALSE_ALARMS
-    tracks = filter(None, map(_trimmed, _link(view, chunks, lines)))
-    kept = [
-        track
-        for track in tracks
-        if sum(line.evidence - LEAST_EVIDENCE for line in track.lines) >= needed
-        and _is_narrow(view, track)
-    ]
+    needed, tracks = needed_surplus(view), map(_trimmed, _link(view, chunks, lines))
+    kept = [track for track in tracks if track.surplus() >= needed and _is_narrow(view, track)]
     return sorted(kept, key=lambda track: -track.variance)
 
 
@@ -78,9 +85,8 @@ def _continue(tracks: list[Track], lines: list[Line]) -> list[Track]:
         # A stray line must not take a mode's place, nor a stray track its line.
         ((not track.is_strong) + (line.evidence < _STRONG), distance, row, column)
         for row, track in enumerate(tracks)
-        for column, line in enumerate(lines)
-        if abs(line.centre - track.lines[-1].centre) < 100
-        and (distance := track.distance(line)) < 1
+        for column, (line, distance) in enumerate(zip(lines, track.distances(lines), strict=True))
+        if distance < math.inf
     ]
     waiting, free = set(range(len(tracks))), set(range(len(lines)))
     for *_, row, column in sorted(links):
@@ -94,7 +100,7 @@ def _continue(tracks: list[Track], lines: list[Line]) -> list[Track]:
     return [Track([lines[column]]) for column in sorted(free)]
 
 
-def _trimmed(track: Track) -> Track | None:
+def _trimmed(track: Track) -> Track:
     """Without the noise that happened to precede or follow a strong mode."""
     evidence = np.array([line.evidence for line in track.lines])
     if evidence.max() < 2 * _STRONG:
