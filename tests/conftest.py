@@ -37,6 +37,28 @@ def analyse(client, tmp_path):
     return run
 
 
+@pytest.fixture(scope="session")
+def store_of(client, tmp_path_factory):
+    """Run the main job on a `physics.Plasma`, and give the store's path."""
+
+    def run(plasma, settings=None, **options):
+        folder = tmp_path_factory.mktemp("plasma")
+        path = plasma.write(folder / "in.npz", **options)
+        return intershot.run(path, folder / "shot.zarr", settings=settings, client=client).store
+
+    return run
+
+
+@pytest.fixture
+def figures():
+    """Pyplot without a screen, and no figure left open."""
+    import matplotlib.pyplot as plt
+
+    plt.switch_backend("agg")
+    yield plt
+    plt.close("all")
+
+
 @pytest.fixture
 def public_data():
     """Find a file that is not part of the repository, or skip."""

@@ -1,5 +1,7 @@
 """A real measurement through the command line: ASDEX Upgrade shot 25091, from the FLAP project."""
 
+import json
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -18,7 +20,7 @@ KNOWN = {
 
 def test_the_known_answers(public_data, tmp_path):
     path = public_data("data/aug_25091_ece.nc")
-    result = submit("run", path, "-o", tmp_path / "aug.zarr", "--set", "stft.nfft=256")
+    result = submit("run", path, "-o", tmp_path / "aug.zarr", "--set", "stft.nfft=256", "--report")
     assert result.returncode == 0, result.stderr
     store = xr.open_zarr(tmp_path / "aug.zarr").load()
     assert store.attrs["sample_rate"] == 31_250
@@ -39,3 +41,8 @@ def test_the_known_answers(public_data, tmp_path):
         assert (np.isnan(store[name].values[0]) == is_dead[:, None]).all()
     signal = xr.load_dataset(path, engine="h5netcdf").signal.values
     assert_store_accurate(store, 0, signal, 31_250, np.flatnonzero(~is_dead)[::7], nfft=256)
+
+    core = json.loads((tmp_path / "aug.report.json").read_text())["modes"][0]
+    assert core["frequency_hz"] == pytest.approx(2319.3, abs=61)  # half a bin
+    assert core["R"] < 1.82
+    assert core["k_z_rad_per_m"] is None  # a line of sight cannot tell

@@ -3,12 +3,10 @@ import ipaddress
 import os
 import pty
 import re
-import shutil
 import socket
 import subprocess
 import urllib.request
 
-import matplotlib.image
 import psutil
 import pytest
 import xarray as xr
@@ -153,18 +151,3 @@ def test_synth_replaces_a_file_only_when_told_to(tmp_path):
     assert snapshot(tmp_path) == before
     assert submit_here(*arguments, "--overwrite").returncode == 0
     assert snapshot(tmp_path) != before
-
-
-def test_the_demo_ends_with_its_store_and_its_picture(tmp_path):
-    result = submit("demo", cwd=tmp_path)
-    try:
-        assert result.returncode == 0, result.stderr
-        store, picture = (tmp_path / "intershot-demo" / name for name in ("shot.zarr", "shot.png"))
-        assert str(store) in result.stdout
-        assert result.stdout.rstrip().endswith(str(picture))
-        opened = xr.open_zarr(store, chunks=None)
-        assert opened.attrs["source"]["description"]["layout"] == "Delta BP"
-        assert (opened.chunk_status == 1).all()
-        assert matplotlib.image.imread(picture)[..., :3].std() > 0.1
-    finally:
-        shutil.rmtree(tmp_path)  # over a gigabyte

@@ -9,14 +9,20 @@ from matplotlib.axes import Axes
 
 from intershot._plots import canvas, text
 from intershot._plots.canvas import Style
-from intershot._plots.maps import draw_variable, mark_reference
+from intershot._plots.maps import draw_variable, mark_reference, places_of
 
 _MAX_NUMBERED = 20
 
 
 def draw_structure(axes: Sequence[Axes], mode: xr.Dataset, style: Style) -> None:
     reference = str(mode["reference"].item())
-    draw_variable(axes[0], mode["amplitude"], "size", style)
+    places, amplitude = places_of(mode), mode["amplitude"]
+    if not places.is_plane:  # a noisy channel would be a spike in the profile
+        is_noise = np.isnan(mode["cross_phase"].to_numpy())
+        values = text.in_handy_units(amplitude)[0]
+        axes[0].plot(places.line[0][is_noise], values[is_noise], ".", color="0.7", markersize=3)
+        amplitude = amplitude.where(~is_noise)
+    draw_variable(axes[0], amplitude, "size", style)
     draw_variable(axes[1], mode["cross_phase"], "phase", {})
     for ax in axes:
         mark_reference(ax, mode, reference)
@@ -40,4 +46,4 @@ def number_modes(ax: Axes, modes: xr.Dataset) -> None:
         seen = np.flatnonzero(np.isfinite(path))
         middle = seen[len(seen) // 2]
         point = float(modes["time"][middle]), path[middle] / size
-        ax.annotate(str(index), point, (0, 4), path_effects=outline, **look)
+        ax.annotate(str(index), point, (0, 10), path_effects=outline, **look)

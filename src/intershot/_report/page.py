@@ -26,7 +26,6 @@ def render(findings: Findings, facts: dict[str, Any]) -> str:
         "facts": facts,
         "verdicts": verdicts(facts),
         "rate": frequency_text(facts["sample_rate"]),
-        "resolution": frequency_text(findings.view.bin_width),
         "runs": runs if len(runs) <= _MAX_RUNS_DRAWN else [],
         "chunk_lists": {name: str(ChunkSet.of(it)) for name, it in facts["chunks"].items() if it},
         "mode_cells": cells,

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 import warnings
 from dataclasses import replace
 
@@ -17,6 +18,7 @@ from intershot._plots.planes import draw_against_time
 from intershot._reader.view import View
 
 _DPI = 110
+_FEW_CHUNKS, _RECUT_COLUMNS, _MAX_RECUT_VALUES = 8, 50, 2 * 10**7
 # A picture takes a third of a second, so in a long list a mode that returns is drawn once.
 _ALWAYS_DRAWN = 12
 _SAME_STRUCTURE, _SAME_FREQUENCY = 0.95, 0.1
@@ -31,9 +33,7 @@ def health_picture(health: xr.Dataset) -> str:
 
 def spectrogram_picture(view: View, modes: xr.Dataset) -> str:
     """With a closer look at the low frequencies if that is where the modes are."""
-    lit = view.lit_chunks
-    shown = replace(view, available=view.available[np.isin(view.available, lit)])
-    power = spectrogram(shown, None, None, None)
+    power = _spectrogram(replace(view, available=view.lit_chunks))
     panels = {"mean of the channels": power}
     highest = 1.5 * np.nan_to_num(modes["path"]).max(initial=0)
     close = power.sel(frequency=slice(highest))
@@ -61,10 +61,22 @@ def structure_pictures(modes: xr.Dataset) -> tuple[dict[int, str], list[int]]:
     for index in range(len(frequencies)):
         shown_by.append(next((other for other in pictures if is_same[index, other]), index))
         if shown_by[-1] == index:
-            figure = Figure((1.7 * width, 0.85 * height), layout="compressed")
+            figure = Figure((1.7 * width, 0.8 * height), layout="compressed")
             draw_structure(figure.subplots(1, 2), modes.isel(mode=index), {})
             pictures[index] = _as_url(figure)
     return pictures, shown_by
+
+
+def _spectrogram(view: View) -> xr.DataArray:
+    """A shot of very few chunks is cut finer, from its raw signal."""
+    lengths, stft = view.shot.n_samples[view.available], view.shot.store.config.stft
+    if len(lengths) >= _FEW_CHUNKS or lengths.sum() * len(view.rows) > _MAX_RECUT_VALUES:
+        return spectrogram(view, None, None, None)
+    nfft = min(stft.nfft, 2 ** round(math.log2(2 * math.sqrt(lengths.max()))))
+    n_samples = min(lengths.max(), max(2 * nfft, lengths.sum() // _RECUT_COLUMNS))
+    band = view.frequencies[0], view.frequencies[-1]
+    finer = view.narrowed(band=band, nfft=nfft)
+    return spectrogram(finer, None, None, n_samples / view.shot.sample_rate)
 
 
 def _as_url(figure: Figure) -> str:

@@ -60,7 +60,7 @@ def _variables(view: View) -> dict[str, tuple[tuple[str, ...], dict[str, str]]]:
         "centre_z": ((), about("height of the centre of its power", "m")),
         "k_z": ((), about("upward wavenumber", "rad/m")),
         "amplitude": (("channel",), about_rms),
-        "cross_phase": (("channel",), about("lag behind the reference", "rad")),
+        "cross_phase": (("channel",), about("phase lag", "rad")),
         "coherence": (("channel",), about("coherence with the reference")),
     }
 

@@ -51,14 +51,18 @@ def find_structures(view: View, tracks: list[Track]) -> list[Structure | None]:
     parts: list[list[CrossSpectra]] = [[] for _ in tracks]
     steadiness: list[list[float]] = [[] for _ in tracks]
     for chunk, members in sorted(wanted.items()):
-        span, bins = chunk_span(shot, chunk), np.unique([b for _, it in members for b in it.core])
+        span = chunk_span(shot, chunk)
+        bins = np.unique([at for _, it in members for at in [*it.core, *_flanks(view, it)]])
         spectra = transform_bins(read_signal(shot, view.rows, span), segmenting, bins)
         for index, line in members:
             own, refs = spectra[..., np.isin(bins, line.core)], references[index]
-            steadiness[index].append(_steadiness(own[refs]))
+            beside = spectra[refs][..., np.isin(bins, _flanks(view, line))]
+            in_line = np.sum(np.abs(own[refs]) ** 2, axis=-1, keepdims=True)
+            steadiness[index].append(max(_steadiness(in_line), _steadiness(np.abs(beside) ** 2)))
             ref, cmp = np.repeat(refs, n_rows), np.tile(np.arange(n_rows), len(refs))
             parts[index].append(_summed(multiply(own, ref, cmp, segmenting, span)))
-    # The spectrum of a few bursts, such as ELMs, has peaks by chance, so they must be far higher.
+    # The spectrum of a few bursts, such as ELMs, has peaks by chance. So where neither a line nor
+    # the noise beside it is steady, it must be far higher.
     needed = needed_surplus(view)
     return [
         _structure(view, average(part), refs)
@@ -108,10 +112,17 @@ def _samples_of(track: Track, best: Line, n_tracks: int) -> list[Line]:
     return [strong[int((place + 0.5) * len(strong) / count)] for place in range(count)]
 
 
-def _steadiness(spectra: Complex128) -> float:
-    """How evenly the power is spread over the segments: 2 for a tone, and 1 for steady noise."""
-    power = np.nansum(np.abs(spectra) ** 2, axis=(0, 2))
-    return float(2 / np.mean((power / power.mean()) ** 2)) if power.any() else 0.0
+def _flanks(view: View, line: Line) -> list[int]:
+    beside = [line.core.start - 7, line.core.start - 4, line.core.stop + 3, line.core.stop + 6]
+    return [at for at in beside if 1 < at < view.shot.segmenting.nfft // 2]
+
+
+def _steadiness(power: Float64) -> float:
+    """How evenly (channel, segment, bin) is spread over the segments: 2 for a tone, 1 for noise."""
+    series = np.moveaxis(power, 1, -1).reshape(-1, power.shape[1])
+    series = series[series.mean(axis=1) > 0]
+    relative = series / series.mean(axis=1, keepdims=True)
+    return float(2 / np.median(np.mean(relative**2, axis=1))) if len(series) else 0.0
 
 
 def _summed(spectra: CrossSpectra) -> CrossSpectra:
