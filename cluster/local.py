@@ -13,7 +13,7 @@ from distributed.system import MEMORY_LIMIT
 from intershot.cluster import Need
 from intershot.cluster.addresses import LOOPBACK, dashboard_address
 from intershot.cluster.dask_settings import DASK_SETTINGS
-from intershot.cluster.spawning import interrupts_held, spawning_workers, work_folder
+from intershot.cluster.spawning import QuickExit, interrupts_held, spawning_workers, work_folder
 from intershot.pipelines.cluster_config import ClusterConfig
 from intershot.pipelines.errors import RunStoppedError, describe
 from intershot.pipelines.observer import Listener
@@ -45,6 +45,7 @@ def connect(config: ClusterConfig, need: Need, listener: Listener) -> Iterator[C
                     # The run reports failed tasks and lost workers itself, once and by chunk.
                     silence_logs=logging.CRITICAL,
                     death_timeout=config.timeout,
+                    plugins=[QuickExit()],
                 )
             except (OSError, RuntimeError) as error:
                 raise RunStoppedError(

@@ -1,5 +1,7 @@
 """Start worker processes without disturbing the program that asked for them."""
 
+import atexit
+import gc
 import multiprocessing.resource_tracker
 import os
 import resource
@@ -12,11 +14,19 @@ from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
 
 import dask
+from distributed import Worker, WorkerPlugin
 
 from intershot.pipelines.setting_types import expand_path
 
 _INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _ENOUGH_FILES = 2**16
+
+
+class QuickExit(WorkerPlugin):
+    """Or a run would wait for its workers' last garbage collections."""
+
+    def setup(self, worker: Worker) -> None:
+        atexit.register(gc.freeze)
 
 
 def allow_many_files() -> None:
