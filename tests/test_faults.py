@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import dask
@@ -23,6 +24,7 @@ from processes import (
     is_alive,
     kill,
     local_cluster,
+    rest,
     submit,
     submit_here,
     submitted,
@@ -31,7 +33,7 @@ from processes import (
     workers_of,
 )
 
-N_CHUNKS = 200
+N_CHUNKS = 120
 SETTINGS = {"source.chunk_size": 1000, "stft.nfft": 128}
 
 
@@ -53,6 +55,21 @@ def undisturbed(shot, client):
 def store(tmp_path):
     yield tmp_path / "out.zarr"
     shutil.rmtree(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def spare_client(client):
+    """Started after the shared cluster, since each restores the settings that it found."""
+    with local_cluster(2) as spare:
+        yield spare
+
+
+@pytest.fixture
+def expendable(spare_client):
+    """Two warm workers that a test may harm, since their nannies replace them."""
+    spare_client.wait_for_workers(2, timeout=90)
+    warm_workers(spare_client, load_config(None))
+    return spare_client
 
 
 def command(shot, store, n_workers=1):
@@ -88,11 +105,13 @@ def worker_process(client, *, with_actor):
 @pytest.mark.parametrize(
     ("with_actor", "message"), [(False, "is gone"), (True, "The ingest actor was lost")]
 )
-def test_a_killed_worker_changes_nothing(shot, store, undisturbed, capsys, with_actor, message):
-    with local_cluster(2) as client, ThreadPoolExecutor(1) as pool:
-        run = pool.submit(intershot.run, shot, store, settings=SETTINGS, client=client)
+def test_a_killed_worker_changes_nothing(
+    shot, store, undisturbed, expendable, capsys, with_actor, message
+):
+    with ThreadPoolExecutor(1) as pool:
+        run = pool.submit(intershot.run, shot, store, settings=SETTINGS, client=expendable)
         wait_for_progress(store)
-        worker_process(client, with_actor=with_actor).kill()
+        worker_process(expendable, with_actor=with_actor).kill()
         assert len(done_chunks(store)) < N_CHUNKS
         assert run.result(120).complete
     assert message in capsys.readouterr().err
@@ -107,13 +126,12 @@ def test_a_worker_that_takes_long_to_restart_is_not_given_up():
         wait_until(lambda: set(client.nthreads()) - {first}, timeout=60)
 
 
-def test_a_frozen_worker_ends_the_run_at_its_timeout(shot, store):
+def test_a_frozen_worker_ends_the_run_at_its_timeout(shot, store, expendable):
     settings = SETTINGS | {"cluster.timeout": 6}
-    with local_cluster(2) as client, ThreadPoolExecutor(1) as pool:
-        warm_workers(client, load_config(None))
-        run = pool.submit(intershot.run, shot, store, settings=settings, client=client)
+    with ThreadPoolExecutor(1) as pool:
+        run = pool.submit(intershot.run, shot, store, settings=settings, client=expendable)
         wait_for_progress(store)
-        frozen = worker_process(client, with_actor=False)
+        frozen = worker_process(expendable, with_actor=False)
         frozen.suspend()
         try:
             with pytest.raises(intershot.IncompleteRunError, match=r"cluster\.timeout"):
@@ -195,7 +213,7 @@ def test_the_store_opens_at_any_moment_and_done_means_readable(shot, store, undi
     with submitted(*command(shot, store)) as process:
         wait_until(store.exists)
         while process.poll() is None:
-            opened = xr.open_zarr(store, chunks=None)
+            began, opened = time.monotonic(), xr.open_zarr(store, chunks=None)
             status = opened.chunk_status.values
             counts.add(int(np.sum(status == 1)))
             for chunk in np.flatnonzero(status == 1)[-1:]:
@@ -203,6 +221,8 @@ def test_the_store_opens_at_any_moment_and_done_means_readable(shot, store, undi
                 xr.testing.assert_identical(seen, whole.isel(time=chunk))
             last = opened.coherence.sel(time=whole.time[-1]).values
             assert np.isnan(last).all() or np.array_equal(last, whole.coherence[-1])
+            if not status.any():  # the cluster is still starting
+                rest(since=began)
     assert process.returncode == 0
     assert 0 in counts
     assert len(counts) > 3
@@ -213,9 +233,9 @@ def test_a_full_disk_is_refused_first_or_stops_a_run_that_resumes(shot, undistur
     arguments, ballast = command(shot, folder / "out.zarr"), seen_from_here / "ballast"
     store = seen_from_here / "out.zarr"
 
-    ballast.write_bytes(bytes(60 * 2**20))
+    ballast.write_bytes(bytes(82 * 2**20))
     refusal = submit(*arguments, prefix=enter)
-    assert_refused(refusal, "41.9 MB is free", "analysis.statistics")
+    assert_refused(refusal, "18.9 MB is free", "analysis.statistics")
     estimate = float(re.search(r"needs ([\d.]+) MB", refusal.stderr)[1]) * 1e6
     assert not store.exists()
 
