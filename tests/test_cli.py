@@ -42,7 +42,7 @@ def test_a_terminal_gets_a_bar_with_rate_and_time_left(tmp_path):
     shot = write_npz(tmp_path / "in.npz", correlated_noise(3, 1_000_000))
     controller, terminal = pty.openpty()
     environment = {"TERM": "xterm", "COLUMNS": "100", "LANG": "C.UTF-8"}
-    command = [COMMAND, "run", shot, "-o", tmp_path / "out.zarr"]
+    command = [COMMAND, "run", shot, "-o", tmp_path / "out.zarr", "--set=cluster.workers=1"]
     with subprocess.Popen(command, stdout=terminal, stderr=terminal, env=environment) as process:
         os.close(terminal)
         screen = b""

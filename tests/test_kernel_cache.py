@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 PROGRAM = """
-import os, sys
+import gc, os, sys
 import numpy as np
 from intershot.kernels.jit import kernel
 
@@ -30,8 +30,10 @@ def start_together(n_processes):
     os.close(opener)
     return [os.waitpid(pid, 0)[1] for pid in children]
 
-# The children inherit a compiler that has started.
-kernel(lambda: 1)()
+# The children inherit a compiler that has started, and do not copy its pages to collect them.
+kernel(lambda values: values[-1])(np.ones(2, "c8"))
+gc.freeze()
+gc.disable()
 assert not any(start_together(int(sys.argv[1])))
 assert all(map(is_right, TYPES))
 print(sum(last.stats.cache_hits.values()))
@@ -39,7 +41,8 @@ print(sum(last.stats.cache_hits.values()))
 
 
 def count_cached(folder, n_processes):
-    environment = os.environ | {"NUMBA_CACHE_DIR": str(folder / "cache"), "OMP_NUM_THREADS": "1"}
+    frugal = {"OMP_NUM_THREADS": "1", "NUMBA_OPT": "0"}
+    environment = os.environ | frugal | {"NUMBA_CACHE_DIR": str(folder / "cache")}
     command = [sys.executable, folder / "program.py", str(n_processes)]
     result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=200)
     assert result.returncode == 0, result.stderr

@@ -80,16 +80,24 @@ def test_any_shape_and_selection_matches_scipy(tiling, data):
     check(signal + 3, pairs, tiling, Extent(nfft, bins, range(-reach, reach + 1)), **stft)
 
 
-@pytest.mark.parametrize("tiling", TILINGS, ids=str)
-def test_a_reference_chunk_is_right_for_every_pair(tiling):
+@pytest.fixture(scope="module")
+def reference_chunk():
+    """Its signal, and every pair's coherency."""
     signal = correlated_noise(192, 10_000)
-    results, spectra = compute(signal, all_pairs(192), tiling)
     x = scipy.signal.spectrogram(signal, FS, "hann", 512, 256, mode="complex")[2].swapaxes(0, 1)
     ref, cmp = np.triu_indices(192)
     cross = (x @ x.conj().swapaxes(1, 2))[:, ref, cmp].T
     power = np.sum(np.abs(x) ** 2, axis=2).T
+    return signal, cross / np.sqrt(power[ref] * power[cmp])
+
+
+@pytest.mark.parametrize("tiling", TILINGS, ids=str)
+def test_a_reference_chunk_is_right_for_every_pair(reference_chunk, tiling):
+    signal, expected_coherency = reference_chunk
+    results, spectra = compute(signal, all_pairs(192), tiling)
+    ref, cmp = np.triu_indices(192)
     coherency = results["coherence"] * np.exp(1j * results["cross_phase"])
-    assert np.abs(coherency - cross / np.sqrt(power[ref] * power[cmp])).max() < 2e-4
+    assert np.abs(coherency - expected_coherency).max() < 2e-4
     np.testing.assert_allclose(spectra.auto_power, scipy.signal.welch(signal, FS, nperseg=512)[1])
     for row in range(0, len(ref), 701):
         expected = pair_statistics(signal[ref[row]], signal[cmp[row]], FS)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import psutil
 import pytest
+import zarr
 
 import intershot
 from inputs import ecei_counts, write_kstar
@@ -39,8 +40,10 @@ class Form:
     settings: dict
 
 
-SHORT = Form(1, 4, 100, {"source.chunk_size": 1000, "stft.nfft": 128, "stream.stall_timeout": 2})
-LONG = Form(4, 20, 420, {"analysis.pairs": "neighbours"})
+FEW_PAIRS = {"analysis.pairs": "neighbours"}
+SMALL = {"source.chunk_size": 1000, "stft.nfft": 128}
+SHORT = Form(1, 4, 100, FEW_PAIRS | SMALL | {"stream.stall_timeout": 2})
+LONG = Form(4, 20, 420, FEW_PAIRS)
 
 
 class Chain:
@@ -70,12 +73,17 @@ class Chain:
         return int((statuses(self.store) != 0).sum())
 
     def await_progress(self):
-        n_before = self.n_received()
+        def count():  # in a fraction of xarray's time
+            if not self.store.exists():
+                return 0
+            return (zarr.open_array(self.store / "chunk_status", mode="r")[:] != 0).sum()
+
+        n_before = count()
 
         def has_moved():
             assert all(role.is_running for role in self.roles.values()), "a role ended early"
             time.sleep(0.1)
-            return self.n_received() > n_before
+            return count() > n_before
 
         wait_until(has_moved, 120)
 
