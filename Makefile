@@ -1,6 +1,11 @@
 PYTHON ?= python3
+# Name one to install with uv, which takes a fraction of pip's time.
+UV_VERSION ?=
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+# The longest go first, or one core would idle at the end.
+LONG_TESTS := $(patsubst %,tests/test_%.py,stream_faults bounds_checks kernel_cache faults)
+TESTS := $(LONG_TESTS) $(filter-out $(LONG_TESTS),$(sort $(shell find tests -name 'test_*.py')))
 
 .PHONY: demo test test-slurm lint benchmark install compile
 
@@ -8,7 +13,7 @@ demo: $(INSTALLED)
 	$(BIN)/submit-workflow demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	@$(BIN)/pytest --numprocesses 2 --dist worksteal $(TESTS)
 
 test-slurm: $(INSTALLED)
 	$(BIN)/pytest -m slurm
@@ -31,5 +36,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 		{ echo "Intershot needs Python 3.11 or newer. Name one: make PYTHON=python3.12 $(MAKECMDGOALS)"; exit 1; }
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet $(PIP_OPTIONS) --constraint constraints.txt --editable '.[dev]'
+	$(if $(UV_VERSION),$(BIN)/python -m pip install --quiet uv==$(UV_VERSION))
+	$(BIN)/python -m $(if $(UV_VERSION),uv )pip install --quiet $(PIP_OPTIONS) \
+		--constraint constraints.txt --editable '.[dev]'
 	touch $@
