@@ -4,7 +4,6 @@ import logging
 import os
 import re
 import subprocess
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -20,10 +19,12 @@ from intershot.cluster.jobs.joining import await_first_worker
 from intershot.cluster.jobs.logs import last_words
 from intershot.cluster.jobs.script import log_path
 from intershot.cluster.jobs.shape import Shape
+from intershot.cluster.jobs.ticking import ticking
 from intershot.cluster.jobs.warden import warden
 from intershot.cluster.spawning import interrupts_held
+from intershot.cluster.starting import owning_client, starting
 from intershot.pipelines.cluster_config import ClusterConfig
-from intershot.pipelines.errors import InputError, RunStoppedError, describe
+from intershot.pipelines.errors import InputError
 from intershot.pipelines.observer import Listener
 from intershot.pipelines.streaming.security import SECRET_VARIABLE
 
@@ -44,16 +45,13 @@ def connect(config: ClusterConfig, need: Need, listener: Listener) -> Iterator[C
         options = head.scheduler_options()
         with interrupts_held():
             stack.enter_context(warden(["true"], head.private_folder, listener))
-            try:
+            with starting("The scheduler"):
                 cluster = SpecCluster(
                     scheduler={"cls": Scheduler, "options": options},
                     security=options["security"],
                     silence_logs=logging.CRITICAL,
                 )
-            except (OSError, RuntimeError) as error:
-                raise RunStoppedError(f"The scheduler did not start: {describe(error)}.") from error
-            stack.enter_context(cluster)
-            client = stack.enter_context(Client(cluster, set_as_default=False))
+            client = stack.enter_context(owning_client(cluster))
         address, scheduler = cluster.scheduler_address, cluster.scheduler
         assert scheduler is not None
         head.publish(address)
@@ -77,7 +75,7 @@ def connect(config: ClusterConfig, need: Need, listener: Listener) -> Iterator[C
             return f"The workers' scheduler is {address}, and srun {state}. {last_words(log)}"
 
         await_first_worker(client, config, lambda: step.poll() is not None, explain, listener)
-        stack.enter_context(_closing_after(step, client))
+        stack.enter_context(ticking("intershot-srun", _TICK_S, lambda: _watch_step(step, client)))
         try:
             yield client
         finally:
@@ -108,24 +106,12 @@ def _size(config: ClusterConfig, need: Need) -> tuple[int, int, Shape]:
     return n_nodes, n_workers, full.part(-(-n_workers // n_nodes))
 
 
-@contextmanager
-def _closing_after(step: subprocess.Popen[bytes], client: Client) -> Iterator[None]:
+def _watch_step(step: subprocess.Popen[bytes], client: Client) -> bool:
     """No worker will come once `srun` has ended, and the nodes are paid for while a run waits."""
-    ending = threading.Event()
-
-    def watch() -> None:
-        while not ending.wait(_TICK_S):
-            if step.poll() is not None:
-                client.close()
-                return
-
-    thread = threading.Thread(target=watch, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        ending.set()
-        thread.join(_EXIT_S)
+    if step.poll() is None:
+        return True
+    client.close()
+    return False
 
 
 @contextmanager

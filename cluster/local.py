@@ -14,8 +14,8 @@ from intershot.cluster import Need
 from intershot.cluster.addresses import LOOPBACK, dashboard_address
 from intershot.cluster.dask_settings import DASK_SETTINGS
 from intershot.cluster.spawning import QuickExit, interrupts_held, spawning_workers, work_folder
+from intershot.cluster.starting import owning_client, starting
 from intershot.pipelines.cluster_config import ClusterConfig
-from intershot.pipelines.errors import RunStoppedError, describe
 from intershot.pipelines.observer import Listener
 
 _WORKER_BYTES = 10**9
@@ -33,7 +33,7 @@ def connect(config: ClusterConfig, need: Need, listener: Listener) -> Iterator[C
         with interrupts_held(), warnings.catch_warnings():
             # Two runs that start together both find the dashboard's usual port free.
             warnings.filterwarnings("ignore", r"Port \d+ is already in use")
-            try:
+            with starting("The local cluster"):
                 cluster = LocalCluster(
                     n_workers=config.workers or max(1, n_fitting),
                     threads_per_worker=_THREADS_PER_WORKER,
@@ -47,10 +47,5 @@ def connect(config: ClusterConfig, need: Need, listener: Listener) -> Iterator[C
                     death_timeout=config.timeout,
                     plugins=[QuickExit()],
                 )
-            except (OSError, RuntimeError) as error:
-                raise RunStoppedError(
-                    f"The local cluster did not start: {describe(error)}."
-                ) from error
-            stack.enter_context(cluster)
-            client = stack.enter_context(Client(cluster, set_as_default=False))
+            client = stack.enter_context(owning_client(cluster))
         yield client

@@ -1,6 +1,5 @@
 """A SLURMCluster: the scheduler runs here, and the workers in jobs that get replaced."""
 
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -16,14 +15,15 @@ from intershot.cluster.jobs.jobqueue import JOBQUEUE_DEFAULTS, JobPool, worker_s
 from intershot.cluster.jobs.joining import await_first_worker
 from intershot.cluster.jobs.keeper import Keeper
 from intershot.cluster.jobs.shape import Shape
+from intershot.cluster.jobs.ticking import ticking
 from intershot.cluster.jobs.warden import warden
 from intershot.cluster.spawning import interrupts_held
+from intershot.cluster.starting import owning_client, starting
 from intershot.pipelines.cluster_config import ClusterConfig
-from intershot.pipelines.errors import InputError, RunStoppedError, describe
+from intershot.pipelines.errors import InputError, describe
 from intershot.pipelines.observer import Listener
 
 _TICK_S = 0.2
-_KEEPER_EXIT_S = 10
 
 
 def example_script(config: ClusterConfig, need: Need) -> str:
@@ -44,12 +44,9 @@ def connect(config: ClusterConfig, need: Need, listener: Listener) -> Iterator[C
             leash = stack.enter_context(
                 warden(cancel_command(head.name), head.private_folder, listener)
             )
-            try:
+            with starting("The scheduler"):
                 pool = JobPool(head, shape, leash)
-            except (OSError, RuntimeError) as error:
-                raise RunStoppedError(f"The scheduler did not start: {describe(error)}.") from error
-            stack.enter_context(pool.cluster)
-            client = stack.enter_context(Client(pool.cluster, set_as_default=False))
+            client = stack.enter_context(owning_client(pool.cluster))
         address, scheduler = pool.cluster.scheduler_address, pool.cluster.scheduler
         head.publish(address)
 
@@ -62,7 +59,7 @@ def connect(config: ClusterConfig, need: Need, listener: Listener) -> Iterator[C
             raise InputError(f"Slurm refused the job: {error}. {where}") from error
         listener.say(f"{keeper.describe()} {where}")
         listener.say(f"Scheduler file: {head.scheduler_file}")
-        stack.enter_context(_tending(keeper, listener))
+        stack.enter_context(ticking("intershot-keeper", _TICK_S, lambda: _tend(keeper, listener)))
 
         def explain() -> str:
             return f"{keeper.describe()} {where}"
@@ -80,21 +77,10 @@ def _size(config: ClusterConfig, need: Need) -> tuple[Shape, int]:
     return shape, config.workers or min(shape.n_processes, need.n_chunks)
 
 
-@contextmanager
-def _tending(keeper: Keeper, listener: Listener) -> Iterator[None]:
-    ending = threading.Event()
-
-    def tend() -> None:
-        try:
-            while not ending.wait(_TICK_S):
-                keeper.tend()
-        except Exception as error:  # noqa: BLE001  (the jobs that are running can go on)
-            listener.warn(f"Jobs are no longer replaced: {describe(error)}.")
-
-    thread = threading.Thread(target=tend, name="intershot-keeper", daemon=True)
-    thread.start()
+def _tend(keeper: Keeper, listener: Listener) -> bool:
     try:
-        yield
-    finally:
-        ending.set()
-        thread.join(_KEEPER_EXIT_S)
+        keeper.tend()
+    except Exception as error:  # noqa: BLE001  (the jobs that are running can go on)
+        listener.warn(f"Jobs are no longer replaced: {describe(error)}.")
+        return False
+    return True
