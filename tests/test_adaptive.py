@@ -88,7 +88,7 @@ def test_a_stream_is_filled_after_its_sender_has_gone_but_not_outside_its_time_r
     settings = ADAPTIVE | {"source.time_range": [0, 0.1]}
     with in_background(receive, f"stream://{address}", settings) as run:
         options = {"channels": plasma.names, "sample_rate": FS, "spill": tmp_path / "spill"}
-        with intershot.Sender(address, **options) as sender:
+        with intershot.Sender(address, chunk_size=CHUNK, **options) as sender:
             sender.put(plasma.signal)
         summary = run.result()
     assert summary.chunks["skipped"] == (0, 2, 5)

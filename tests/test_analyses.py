@@ -75,7 +75,7 @@ def test_the_coherence_of_neighbours_survives_a_turning_phase_and_is_noise_elsew
     assert found.coherence.isnull().sum() == 3
     assert found.coherence.min() > 0.95
     quiet = shot.intershot.coherence_map(band=(180e3, 240e3))
-    assert quiet.coherence.mean() == pytest.approx(quiet.noise_level.mean(), rel=0.05)
+    assert quiet.coherence.mean() == pytest.approx(float(quiet.noise_level.mean()), rel=0.05)
 
 
 def test_the_phase_velocity_has_the_right_sign_and_turn(shot):

@@ -59,7 +59,7 @@ def store(store_of):
 
 def test_without_the_mask_it_is_what_plain_xarray_reads(store):
     plain, shot = xr.open_zarr(store, chunks=None), intershot.open(store, mask=False)
-    assert set(shot.variables) - set(plain.variables) == {"chunk", "masked"}
+    assert set(shot.variables) - set(plain.variables) == {"chunk_index", "masked"}
     for name, variable in plain.variables.items():
         np.testing.assert_array_equal(shot[name].values.tolist(), variable.values.tolist(), name)
         assert (shot[name].dims, shot[name].units) == (variable.dims, variable.attrs["units"])
@@ -73,11 +73,13 @@ def test_any_indexing_of_a_lazy_variable_is_numpys(store):
     def places(n):
         return st.integers(-n, n - 1) | st.slices(n) | st.lists(st.integers(0, n - 1), max_size=4)
 
-    @given(places(4), places(10), places(257))
-    def check(*key):
+    @given(st.tuples(places(4), places(10), places(257)))
+    def check(key):
         np.testing.assert_array_equal(lazy[key].values, whole[key].values)
 
     check()
+    points = {"time": xr.DataArray([3, 0, 3]), "pair": xr.DataArray([1, 9, 2])}
+    np.testing.assert_array_equal(lazy[points], whole[points])
 
 
 def test_flagged_and_listed_channels_are_masked_in_their_chunks_only(store):
@@ -177,7 +179,7 @@ def test_ecei_from_the_raw_signal_is_normalised_as_in_the_store(client, tmp_path
 def test_selections_carry_over_to_the_accessor(store):
     shot = intershot.open(store)
     part = shot.intershot.sel(time=(0.02, 0.06), band=(1e4, 2e4), channels=[A, B])
-    assert (part.chunk.values.tolist(), part.sizes["pair"]) == ([1, 2], 3)
+    assert (part.chunk_index.values.tolist(), part.sizes["pair"]) == ([1, 2], 3)
     by_xarray = shot.sel(time=slice(0.02, 0.06), frequency=slice(1e4, 2e4), channel=[A, B])
     expected = shot.intershot.rms_map(time=(0.02, 0.06), band=(1e4, 2e4), channels=[A, B])
     for chosen in (part, by_xarray, pickle.loads(pickle.dumps(part)), part.copy(deep=True)):
@@ -194,7 +196,7 @@ def test_only_finished_chunks_are_shown(copy):
     zarr.open_array(copy / "chunk_status")[1] = 5
     (copy / "coherence/c.3.0.0").unlink()
     shot = intershot.open(copy)
-    assert shot.chunk.values.tolist() == [0, 2]
+    assert shot.chunk_index.values.tolist() == [0, 2]
     assert (
         shot.intershot.average(A, B).n_segments == shot.intershot.average(A, B, nfft=512).n_segments
     )

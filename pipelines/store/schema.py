@@ -28,7 +28,8 @@ _SMALL_BLOCK_BYTES = 32_768
 _CHANNEL_PLANE = ("time", "channel")
 # Dimensions, and what readers add.
 _RESERVED = (
-    "pair", "sample", "stft_sample", "preprocessed", "chunk", "masked", "ref_power", "cmp_power"
+    "pair", "sample", "stft_sample", "preprocessed",
+    "chunk_index", "masked", "ref_power", "cmp_power",
 )  # fmt: skip
 
 

@@ -2,16 +2,15 @@
 
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 
 from intershot._physics import labels
 from intershot._physics.denoising import denoised
 from intershot._physics.filtering import filtered
 from intershot._physics.geometry import Places
+from intershot._physics.interpolation import fill_in
 from intershot._physics.labels import about
 from intershot._reader.samples import samples_in, span_times, stretches
 from intershot._reader.view import View
-from intershot.kernels.arrays import Float64
 from intershot.pipelines.errors import InputError
 
 _MAX_VALUES = 5 * 10**7
@@ -47,7 +46,7 @@ def images(view: View, step: float | None, denoise: str | None, rank: int | None
         )
     places = Places.in_shot(shot, view.rows)
     lit = frames if is_lit.all() else frames[is_lit]
-    _fill(lit, is_bad, places)
+    fill_in(lit, is_bad, places)
     if denoise is not None:
         low, high = np.clip(view.band or (0, np.inf), 0, shot.sample_rate / 2)
         n_free = min(len(lit), round(2 * (high - low) * len(lit) * stride / shot.sample_rate))
@@ -61,20 +60,3 @@ def images(view: View, step: float | None, denoise: str | None, rank: int | None
     attributes = about(labels.quantity(shot), shot.units)
     attributes |= labels.provenance(view, span_times(spans, shot.sample_rate))
     return xr.DataArray(frames, coordinates, ("time", "channel"), "signal", attributes)
-
-
-def _fill(frames: Float64, is_bad: NDArray[np.bool_], places: Places) -> None:
-    """By a thin-plate spline through the good channels. One without a position stays NaN."""
-    from scipy.interpolate import RBFInterpolator
-
-    good, bad = (np.flatnonzero(which & places.is_known) for which in (~is_bad, is_bad))
-    frames[:, is_bad] = np.nan
-    if not (len(good) and len(bad)):
-        return
-    points = np.column_stack([places.x, places.y] if places.is_plane else [places.line[0]])
-    points = (points - points[good].mean(axis=0)) / np.ptp(points[places.is_known])
-    spans_the_space = np.linalg.matrix_rank(points[good], 1e-3) == points.shape[1]
-    kernel = "thin_plate_spline" if places.is_plane and spans_the_space else "linear"
-    # The smoothing only keeps two channels at one position from making it singular.
-    spline = RBFInterpolator(points[good], np.eye(len(good)), kernel=kernel, smoothing=1e-9)
-    frames[:, bad] = frames[:, good] @ spline(points[bad]).T

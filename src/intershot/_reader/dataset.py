@@ -39,20 +39,21 @@ def make_dataset(shot: Shot) -> xr.Dataset:
     variables["masked"] = xr.Variable(("time", "channel"), shot.is_masked[chunks], _MASKED)
     coordinates = {name: variables.pop(name) for name in _COORDINATES if name in variables}
     attributes = {key: it for key, it in shot.store.attributes.items() if key != "coordinates"}
-    dataset = xr.Dataset(variables, coordinates | {"chunk": ("time", chunks, _CHUNK)}, attributes)
+    coordinates["chunk_index"] = xr.Variable("time", chunks, _CHUNK)
+    dataset = xr.Dataset(variables, coordinates, attributes)
     dataset.encoding = {"source": str(shot.store.path), _SHOT: _Origin(shot)}
     return dataset
 
 
 def view_of(dataset: xr.Dataset) -> View:
     origin = dataset.encoding.get(_SHOT)
-    if origin is None or "chunk" not in dataset.coords:
+    if origin is None or "chunk_index" not in dataset.coords:
         raise InputError(
             "The intershot accessor needs the Dataset that intershot.open gave, or a part of it "
             "taken with sel or isel."
         )
     shot = origin.shot
-    view = View(shot, np.unique(dataset["chunk"]), np.arange(len(shot.channels)))
+    view = View(shot, np.unique(dataset["chunk_index"]), np.arange(len(shot.channels)))
     if "channel" in dataset.coords:
         view = view.narrowed(channels=dataset["channel"].to_numpy().tolist())
     if "frequency" in dataset.coords and dataset["frequency"].size < len(shot.stored_bins):
@@ -69,7 +70,7 @@ def select(
     """The part of `dataset` that is in `view`, along the axes whose argument was given."""
     wanted: dict[str, Any] = {}
     if time is not None:
-        wanted["time"] = np.isin(dataset["chunk"], view.chunks)
+        wanted["time"] = np.isin(dataset["chunk_index"], view.chunks)
     if band is not None:
         wanted["frequency"] = np.isin(np.rint(dataset["frequency"] / view.bin_width), view.bins)
         if not wanted["frequency"].any():
