@@ -21,6 +21,7 @@ from intershot.cluster.keys import security_from
 from private_slurm import private_slurm
 from processes import (
     Transcript,
+    assert_refused,
     done_chunks,
     submit,
     submit_here,
@@ -159,6 +160,15 @@ def test_jobs_are_cancelled_however_the_run_ends(slurm, shot, tmp_path, number, 
 def run_here(shot, store, **cluster):
     settings = ANALYSIS | {"cluster": SLURM | cluster}
     return intershot.run(shot, store, settings=settings, progress=False)
+
+
+def test_a_refused_batch_job_removes_only_the_store_that_was_made_for_it(slurm, shot, local_result):
+    kept = shutil.copytree(local_result, Path("kept.zarr"))
+    refused = ["--batch", "--overwrite", *options(queue="nowhere")]
+    for store in ("new.zarr", kept):
+        assert_refused(submit_here("run", shot, "-o", store, *refused), "nvalid partition")
+    assert not Path("new.zarr").exists()
+    assert_same_files(kept, local_result)
 
 
 def test_a_refusal_carries_slurms_message(slurm, shot, tmp_path):

@@ -4,7 +4,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from intershot.pipelines.source import Calibration, Header, Samples
 from intershot.pipelines.status import ChunkStatus
 from intershot.pipelines.store.block_writer import checksum
 from intershot.pipelines.store.layout import Layout, read_layout
-from intershot.pipelines.store.shard_reader import read_rows
+from intershot.pipelines.store.shard_reader import ShardReader
 
 FORMAT = "intershot"
 FORMAT_VERSION = 1
@@ -140,15 +140,21 @@ class Store:
         except (OSError, ValueError) as error:
             raise self._damage(name, error) from error
 
-    def read_rows(self, name: str, chunk: int, rows: Indices) -> NDArray[Any]:
-        """`array[chunk, rows]` of a sharded array. Unlike in `read`, a lost file is an error."""
+    def row_reader(self, name: str, rows: Indices) -> Callable[[int], NDArray[Any]]:
+        """Gives `array[chunk, rows]` of a sharded array. Unlike in `read`, a lost file raises."""
         layout = self.layout(name)
-        try:
-            if layout.is_ours and layout.inner_rows:
-                return read_rows(self.path / name, layout, chunk, rows)
-            return np.asarray(self.array(name).oindex[chunk, rows])
-        except (OSError, ValueError) as error:
-            raise self._damage(name, error) from error
+        is_direct = layout.is_ours and layout.inner_rows
+        direct = ShardReader(self.path / name, layout, rows) if is_direct else None
+
+        def read(chunk: int) -> NDArray[Any]:
+            try:
+                if direct is not None:
+                    return direct.read(chunk)
+                return np.asarray(self.array(name).oindex[chunk, rows])
+            except (OSError, ValueError) as error:
+                raise self._damage(name, error) from error
+
+        return read
 
     def quiet_chunks(self) -> NDArray[np.bool_]:
         """Skipped for their low activity, and not for lying outside a stream's time range."""
@@ -170,7 +176,7 @@ class Store:
 
     def read_signal(self, index: int, n_samples: int, expected_checksum: int) -> Samples:
         rows = np.arange(self.layout("signal").shape[1])
-        samples = np.ascontiguousarray(self.read_rows("signal", index, rows)[:, :n_samples])
+        samples = np.ascontiguousarray(self.row_reader("signal", rows)(index)[:, :n_samples])
         if checksum(samples) != expected_checksum:
             raise InputError(f"{self.path} is damaged: chunk {index} of signal fails its checksum.")
         return samples

@@ -15,25 +15,42 @@ _CHECKSUM_BYTES = 4
 _ABSENT = np.iinfo(np.uint64).max
 
 
-def read_rows(array: Path, layout: Layout, chunk: int, rows: Indices) -> NDArray[Any]:
-    """`array[chunk, rows]`. A file that is absent or damaged is an OSError or a ValueError."""
-    shard_rows, *row_shape = layout.block_shape[1:]
-    n_inner = shard_rows // layout.inner_rows
-    values = np.empty((len(rows), *row_shape), layout.dtype)
-    inners, offsets = np.divmod(rows, layout.inner_rows)
-    for shard in np.unique(inners // n_inner).tolist():
-        with (array / layout.key(chunk, shard)).open("rb", buffering=0) as file:
-            descriptor, index_bytes = file.fileno(), 16 * n_inner + _CHECKSUM_BYTES
-            index_start = os.fstat(descriptor).st_size - index_bytes
-            index = _read_checked(descriptor, index_start, index_bytes).view("<u8").reshape(-1, 2)
-            for inner in np.unique(inners[inners // n_inner == shard]).tolist():
-                wanted, (start, n_bytes) = inners == inner, index[inner % n_inner].tolist()
-                if start == _ABSENT:
-                    values[wanted] = layout.fill_value
-                    continue
-                block = _read_checked(descriptor, start, n_bytes).view(layout.dtype)
-                values[wanted] = block.reshape(layout.inner_rows, *row_shape)[offsets[wanted]]
-    return values
+class ShardReader:
+    """Works out once where the rows lie, since the same are wanted of many chunks."""
+
+    def __init__(self, array: Path, layout: Layout, rows: Indices) -> None:
+        self._array, self._layout, self._n_rows = array, layout, len(rows)
+        self._n_inner = layout.block_shape[1] // layout.inner_rows
+        inners, offsets = np.divmod(rows, layout.inner_rows)
+        self._shards: dict[int, list[tuple[int, Indices, Indices]]] = {}
+        for inner in np.unique(inners).tolist():
+            shard, place = divmod(inner, self._n_inner)
+            wanted = np.flatnonzero(inners == inner)
+            self._shards.setdefault(shard, []).append((place, wanted, offsets[wanted]))
+
+    def read(self, chunk: int) -> NDArray[Any]:
+        """`array[chunk, rows]`. A file that is absent or damaged is an OSError or a ValueError."""
+        layout, row_shape = self._layout, self._layout.block_shape[2:]
+        values = np.empty((self._n_rows, *row_shape), layout.dtype)
+        for shard, inners in self._shards.items():
+            descriptor = os.open(f"{self._array}/{layout.key(chunk, shard)}", os.O_RDONLY)
+            try:
+                index = self._read_index(descriptor)
+                for place, wanted, offsets in inners:
+                    start, n_bytes = index[place].tolist()
+                    if start == _ABSENT:
+                        values[wanted] = layout.fill_value
+                        continue
+                    block = _read_checked(descriptor, start, n_bytes).view(layout.dtype)
+                    values[wanted] = block.reshape(layout.inner_rows, *row_shape)[offsets]
+            finally:
+                os.close(descriptor)
+        return values
+
+    def _read_index(self, descriptor: int) -> NDArray[np.uint64]:
+        n_bytes = 16 * self._n_inner + _CHECKSUM_BYTES
+        start = os.fstat(descriptor).st_size - n_bytes
+        return _read_checked(descriptor, start, n_bytes).view("<u8").reshape(-1, 2)
 
 
 def _read_checked(descriptor: int, start: int, n_bytes: int) -> NDArray[np.uint8]:

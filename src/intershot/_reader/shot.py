@@ -102,9 +102,10 @@ class Shot:
         self.check_unchanged()
         shape = self.store.description(name)["shape"][2:]
         values = np.empty((len(chunks), len(rows), *shape), self.store.layout(name).dtype)
+        read = self.store.row_reader(name, rows)
 
         def fill(place: int) -> None:
-            values[place] = self.store.read_rows(name, int(chunks[place]), rows)
+            values[place] = read(int(chunks[place]))
 
         _for_each(fill, range(len(chunks)))
         return values
