@@ -24,21 +24,25 @@ from intershot.pipelines.synthetic import plasma
 from intershot.pipelines.windowing import make_window
 
 
-def make_contenders():
+def reference_chunk():
     dark, *_, counts = itertools.islice(plasma.counts(10**6, seed=0), 5)
     calibration = measure_dark(dark, np.full(len(dark), plasma.VOLTS_PER_COUNT))
     header = Header(
         tuple(plasma.CHANNELS), counts.dtype, plasma.SAMPLE_RATE, calibration=calibration
     )
     config = Config()
-    window = make_window(config.stft)
-    analysis = plan_analysis(config, header, window, power_scale=1.0)
+    return plan_analysis(config, header, make_window(config.stft), power_scale=1.0), counts
+
+
+def make_contenders():
+    analysis, counts = reference_chunk()
+    calibration, segmenting = analysis.header.calibration, analysis.segmenting
     analyser = ChunkAnalyser(analysis, len(analysis.ref))
     dark_counts = calibration.dark_level / plasma.VOLTS_PER_COUNT
     arguments = (
         dark_counts,
-        window,
-        config.stft.hop,
+        segmenting.window,
+        segmenting.hop,
         plasma.SAMPLE_RATE,
         analysis.ref,
         analysis.cmp,

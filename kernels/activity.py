@@ -1,4 +1,4 @@
-"""A chunk's coherent activity, for a thirtieth of the cost of all pairs."""
+"""A chunk's coherent activity, for a small part of the cost of all pairs."""
 
 import numpy as np
 from numpy.typing import NDArray

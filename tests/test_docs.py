@@ -1,4 +1,5 @@
 import re
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -36,13 +37,57 @@ def test_the_senders_example_reaches_a_store(receive, tmp_path, monkeypatch):
         assert len(run.result().chunks["done"]) == 5
 
 
-def test_the_store_page_lists_every_variable_and_its_examples_find_the_mode(
-    client, tmp_path, monkeypatch
-):
-    monkeypatch.chdir(tmp_path)
-    write_shot(tmp_path / "shot.h5", 0.16, seed=0)
-    intershot.run("shot.h5", "shot.zarr", settings={"source.channels": "1203-1304"}, client=client)
-    names = {}
+@pytest.fixture(scope="module")
+def folder_with_a_shot(client, tmp_path_factory):
+    folder, settings = tmp_path_factory.mktemp("docs"), {"source.channels": "1203-1304"}
+    write_shot(folder / "whole.h5", 0.16, seed=0)
+    intershot.run(folder / "whole.h5", folder / "shot.zarr", settings=settings, client=client)
+    return folder
+
+
+@pytest.fixture
+def names(folder_with_a_shot, monkeypatch):
+    """For an example's variables."""
+    monkeypatch.chdir(folder_with_a_shot)
+    return {}
+
+
+def test_the_reading_page_has_every_method_and_its_example_draws(names, figures):
+    exec(examples("reading.md", "python")[0], names)
+    assert names["mean"].coherence[12] > 0.99
+    assert all(ax.has_data() for ax in names["ax"].values())
+    text, methods = (
+        (DOCS / "reading.md").read_text(),
+        dir(names["shot"].intershot) + dir(names["plot"]),
+    )
+    assert [it for it in methods if it[0] != "_" and not re.search(rf"[`.]{it}[(`]", text)] == []
+
+
+def test_the_report_page_has_every_key(names):
+    facts, text = intershot.report("shot.zarr"), (DOCS / "report.md").read_text()
+    assert [key for key in [*facts, *facts["modes"][0]] if f"`{key}`" not in text] == []
+
+
+def test_the_example_of_a_statistic_is_the_quadrature_spectrum(names, client, monkeypatch):
+    monkeypatch.setattr(intershot, "run", partial(intershot.run, client=client))
+    exec(examples("analysis.md", "python")[0].replace("shot.h5", "shot.zarr"), names)
+    pair = intershot.open("shot.zarr").intershot.pair("GT1203", "GT1303")
+    error = names["result"] - pair.cross_power * np.sin(pair.cross_phase)
+    assert (abs(error) < 1e-4 * pair.cross_power)[1:].all()
+
+
+def test_every_link_leads_somewhere():
+    for page in [DOCS.parent / "README.md", *DOCS.glob("*.md")]:
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists(), (page.name, name)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", it).replace(" ", "-") for it in headings]
+                assert anchor in anchors, (page.name, name)
+
+
+def test_the_store_page_lists_every_variable_and_its_examples_find_the_mode(names):
     exec("\n".join(examples("store.md", "python")), names)
     text = (DOCS / "store.md").read_text()
     assert [

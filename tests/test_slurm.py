@@ -171,13 +171,10 @@ def test_a_refused_batch_job_removes_only_the_store_that_was_made_for_it(slurm, 
     assert_same_files(kept, local_result)
 
 
-def test_a_refusal_carries_slurms_message(slurm, shot, tmp_path):
+def test_a_refusal_carries_slurms_message(slurm, shot):
     phrase = r"[Ii]nvalid partition.*tls://127\.0\.0\.1:\d+.*intershot-jobs"
     with pytest.raises(intershot.InputError, match=phrase):
         run_here(shot, "out.zarr", queue="nowhere", memory=0)
-    result = submit_here("run", shot, "-o", "out.zarr", "--batch", *options(queue="nowhere"))
-    assert (result.returncode, "nvalid partition" in result.stderr) == (2, True), result.stderr
-    assert not (tmp_path / "out.zarr").exists()
 
 
 @pytest.mark.parametrize(

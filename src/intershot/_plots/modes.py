@@ -11,7 +11,7 @@ from intershot._plots import canvas, text
 from intershot._plots.canvas import Style
 from intershot._plots.maps import draw_variable, mark_reference, places_of
 
-_MAX_NUMBERED = 20
+_MAX_NUMBERED = 10
 
 
 def draw_structure(axes: Sequence[Axes], mode: xr.Dataset, style: Style) -> None:
