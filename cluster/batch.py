@@ -13,7 +13,7 @@ from intershot.cluster.jobs.record import JobRecord, keep_record, read_record
 from intershot.cluster.jobs.script import job_script, log_path
 from intershot.cluster.jobs.shape import Shape
 from intershot.pipelines.config import Config
-from intershot.pipelines.config_loading import format_assignments
+from intershot.pipelines.config_printing import format_assignments
 from intershot.pipelines.errors import InputError
 from intershot.pipelines.store.durable import check_writable, refusing_unwritable
 

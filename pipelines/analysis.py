@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from intershot.pipelines.config import Config
 from intershot.pipelines.errors import InputError
 from intershot.pipelines.own_analysis import as_statistic
 from intershot.pipelines.own_statistics import OwnStatistic
+from intershot.pipelines.preprocessing import Step, plan_steps
 from intershot.pipelines.source import Header
 from intershot.pipelines.store.reading import Store
 from intershot.pipelines.windowing import BIN_TOLERANCE
@@ -31,6 +33,9 @@ class Analysis:
     marked_bad: list[int]
     frequencies: Float64
     """Of the stored bins, in Hz."""
+    steps: tuple[Step, ...]
+    preprocessed_dtype: np.dtype[Any] | None
+    """Set if the signal is stored after those steps."""
 
 
 def analysis_of(store: Store, own: Sequence[OwnStatistic] = ()) -> Analysis:
@@ -65,6 +70,9 @@ def plan_analysis(config: Config, header: Header, window: Float64, power_scale: 
             for row in match_channels(name, header.channels)
         ],
         frequencies,
+        plan_steps(config.preprocess, header.sample_rate),
+        # dT/T fits float32, and other units may not.
+        np.dtype("f4" if header.is_ecei else "f8") if config.preprocess.keep else None,
     )
 
 

@@ -1,5 +1,6 @@
 """File attributes as they are really saved: scalars, one-element arrays or padded bytes."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,11 @@ def as_text(value: Any) -> str:
         except UnicodeDecodeError:
             value = value.decode("latin-1")
     return str(value).strip("\0 \t\r\n")
+
+
+def as_number(value: Any) -> float:
+    """The first number in the attribute, or NaN."""
+    return next(iter(as_numbers(value)), math.nan)
 
 
 def as_numbers(value: Any) -> list[float]:

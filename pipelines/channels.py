@@ -1,5 +1,6 @@
 """Channels and pairs as users name them, turned into positions in the input."""
 
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,10 +18,9 @@ def match_channels(name: str, channels: Sequence[str]) -> list[int]:
     """An exact name, else one that differs only in case, else ECEI's short forms."""
     if name in channels:
         return [channels.index(name)]
-    plain = name.casefold().removeprefix("ecei_")
-    same = [
-        row for row, other in enumerate(channels) if other.casefold() in (name.casefold(), plain)
-    ]
+    folded = _folded(name)
+    plain = folded.replace("ecei_", "")
+    same = [row for row, other in enumerate(channels) if _folded(other) in (folded, plain)]
     if same:
         return same if len(same) == 1 else []
     device, cells = rectangle(plain.upper()) or ("", [])
@@ -30,6 +30,11 @@ def match_channels(name: str, channels: Sequence[str]) -> list[int]:
         for row, other in enumerate(channels)
         if grid_cell(other) in wanted and device in ("", other[:-4])
     ]
+
+
+def _folded(name: str) -> str:
+    """An accent may be typed as one character or two, and a micro sign as a mu."""
+    return unicodedata.normalize("NFKC", name.strip()).casefold()
 
 
 def find_channels(names: Sequence[str], channels: Sequence[str], setting: str) -> list[int]:
@@ -56,14 +61,11 @@ def select_rows(config: SourceConfig, channels: Sequence[str]) -> list[int]:
 
 
 def select_pairs(
-    choice: str | PairLists, channels: Sequence[str], is_ecei: bool
+    choice: str | PairLists | tuple[PairLists, ...], channels: Sequence[str], is_ecei: bool
 ) -> tuple[Indices, Indices]:
     """The ref and the cmp row of every pair, in the store's order."""
-    if isinstance(choice, PairLists):
-        refs = find_channels(choice.ref, channels, "analysis.pairs.ref")
-        cmps = find_channels(choice.cmp, channels, "analysis.pairs.cmp")
-        _check_count(len(refs) * len(cmps))
-        return np.repeat(refs, len(cmps)), np.tile(cmps, len(refs))
+    if not isinstance(choice, str):
+        return _listed_pairs(choice if isinstance(choice, tuple) else (choice,), channels)
     if choice == "all":
         _check_count(len(channels) * (len(channels) + 1) // 2)
         ref, cmp = np.triu_indices(len(channels))
@@ -75,6 +77,20 @@ def select_pairs(
         raise InputError('analysis.pairs is "neighbours", but no two channels are adjacent.')
     ref, cmp = np.array(pairs).T
     return ref, cmp
+
+
+def _listed_pairs(tables: Sequence[PairLists], channels: Sequence[str]) -> tuple[Indices, Indices]:
+    n_channels, keys = len(channels), np.empty(0, np.int64)
+    for table in tables:
+        refs = find_channels(table.ref, channels, "analysis.pairs.ref")
+        cmps = find_channels(table.cmp, channels, "analysis.pairs.cmp")
+        _check_count(len(keys) + len(refs) * len(cmps))
+        n_before = len(keys)
+        keys = np.append(keys, np.add.outer(np.multiply(refs, n_channels), cmps))
+        ref, cmp = np.divmod(keys, n_channels)
+        same = keys if table.both_orders else np.minimum(keys, cmp * n_channels + ref)
+        keys = keys[np.union1d(np.arange(n_before), np.unique(same, return_index=True)[1])]
+    return keys // n_channels, keys % n_channels
 
 
 def _check_count(n_pairs: int) -> None:

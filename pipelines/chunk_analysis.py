@@ -15,6 +15,7 @@ from intershot.pipelines.adaptive import threshold, watched_bins
 from intershot.pipelines.analysis import Analysis
 from intershot.pipelines.ecei import calibration as ecei
 from intershot.pipelines.power_scale import is_out_of_range
+from intershot.pipelines.preprocessing import preprocess
 from intershot.pipelines.source import Samples
 from intershot.pipelines.status import ChannelFlag
 
@@ -29,7 +30,8 @@ class ChunkResults:
 
     rows: dict[str, NDArray[Any]]
     """Of the small arrays."""
-    auto_power: NDArray[np.float64]
+    by_channel: dict[str, NDArray[Any]]
+    """`auto_power`, and `preprocessed` if it is kept."""
     pair_groups: Iterator[dict[str, NDArray[Any]]]
     """Each group of pairs is computed when it is asked for, so only one is in memory."""
     is_quiet: bool
@@ -58,6 +60,7 @@ class ChunkAnalyser:
         if calibration is not None:
             ecei.normalise(signal, levels, calibration)
             rows["mean_level"] = ecei.mean_level(levels, calibration)
+        preprocess(signal, self._analysis.steps)
         spectra = self._kernels.transform(signal)
         rows["variance"] = spectra.variance
         rows["channel_flags"] = self._flags(samples, levels, spectra)
@@ -71,9 +74,12 @@ class ChunkAnalyser:
             rows["activity"] = np.array(activity)
 
         bins, groups = self._analysis.extent.frequencies, range(0 if is_quiet else self._n_groups)
+        by_channel = {"auto_power": spectra.auto_power[:, bins.start : bins.stop]}
+        if (dtype := self._analysis.preprocessed_dtype) is not None:
+            by_channel["preprocessed"] = signal.astype(dtype, copy=False)
         return ChunkResults(
             rows,
-            spectra.auto_power[:, bins.start : bins.stop],
+            by_channel,
             (self._kernels.pair_statistics(spectra, group) for group in groups),
             is_quiet,
         )

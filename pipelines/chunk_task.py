@@ -63,16 +63,12 @@ def analyse_chunk(store: Path, staging: Path, recipe: Recipe, chunk: RawChunk) -
     results = shot.analyser.analyse(samples)
     column = shot.column(chunk, results)
     watch.lap("stft")
-    n_bytes = results.auto_power.nbytes
+    n_bytes = shot.write((chunk.index,), results.by_channel)
+    watch.lap("write")
     for group, statistics in enumerate(results.pair_groups):
         watch.lap("pairs")
-        while statistics:  # let go of each array as soon as it is written
-            name, values = statistics.popitem()
-            shot.writers[name].write((chunk.index, group), values[np.newaxis])
-            n_bytes += values.nbytes
+        n_bytes += shot.write((chunk.index, group), statistics)
         watch.lap("write")
-    shot.writers["auto_power"].write((chunk.index,), results.auto_power[np.newaxis])
-    watch.lap("write")
     return Receipt(results.rows, watch.seconds, n_bytes, column, results.is_quiet)
 
 
@@ -95,6 +91,7 @@ class _Shot:
         self._analysis, self._staging = analysis, staging
         self._t_start = store.read("t_start")
         self._names = [*(statistic.name for statistic in analysis.statistics), "auto_power"]
+        self._names += ["preprocessed"] * (analysis.preprocessed_dtype is not None)
         self.writers = self._open_writers()
         first = self.writers[self._names[0]]
         pairs_per_group = first.block_shape[1] if analysis.statistics else 1
@@ -107,10 +104,19 @@ class _Shot:
             self.writers = self._open_writers()
             self._t_start = self.store.read("t_start")
 
+    def write(self, position: tuple[int, ...], arrays: dict[str, NDArray[Any]]) -> int:
+        """Takes each array out, so that its memory is free as soon as it is written."""
+        n_bytes = 0
+        while arrays:
+            name, values = arrays.popitem()
+            self.writers[name].write(position, values[np.newaxis])
+            n_bytes += values.nbytes
+        return n_bytes
+
     def column(self, chunk: RawChunk, results: ChunkResults) -> Column:
         rate, extent = self._analysis.header.sample_rate, self._analysis.extent
         return Column.of(
-            results.auto_power,
+            results.by_channel["auto_power"],
             results.rows["channel_flags"] != 0,
             float(self._t_start[chunk.index]),
             chunk.n_samples / rate,

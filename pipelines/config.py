@@ -18,8 +18,10 @@ from intershot.kernels.statistics import DEFAULT_STATISTICS
 from intershot.pipelines.cluster_config import ClusterConfig
 from intershot.pipelines.errors import InputError
 from intershot.pipelines.own_statistics import OwnStatistic, resolve_statistics
+from intershot.pipelines.preprocess_config import PreprocessConfig
 from intershot.pipelines.setting_types import (
     ANY_CASE,
+    Choice,
     Count,
     EngineText,
     Integer,
@@ -37,27 +39,45 @@ from intershot.pipelines.setting_types import (
 from intershot.pipelines.timeline import MAX_CHUNKS
 
 MAX_STREAMS = 32
+MAX_NFFT = 2**22
+
+Shot = Annotated[Integer, Field(ge=0)]
+Rate = Annotated[Number, Field(gt=0)]
 
 _OWN: ContextVar[list[OwnStatistic]] = ContextVar("own statistics")
 
 
+class Expected(Section):
+    """What the user believes the input to be. The input has the last word."""
+
+    shot: Shot | None = None
+    device: str | None = None
+    sample_rate: Rate | None = None
+
+
 class SourceConfig(Section):
     path: PathText | None = None
-    chunk_size: Integer = Field(10_000, ge=1)
+    chunk_size: Integer = Field(10_000, ge=1, le=2**53)
+    max_chunks: Count | None = None
     channels: SomeNames | None = None
     bad_channels: Names = ()
     time_range: Interval | None = None
     variable: str | None = None
+    time_variable: str | None = None
     time_axis: Literal[0, 1] | None = None
-    sample_rate: Annotated[Number, Field(gt=0)] | None = None
+    time_units: Annotated[Literal["s", "ms", "us", "ns"], ANY_CASE] | None = None
+    sample_rate: Rate | None = None
+    channel_names: SomeNames | None = None
+    complex_part: Annotated[Literal["real", "imag", "abs", "angle"], ANY_CASE] | None = None
     dark_window: Interval | None = None
-    shot: Annotated[Integer, Field(ge=0)] | None = None
+    shot: Shot | None = None
+    expect: Expected = Expected()
 
 
 class StftConfig(Section):
-    nfft: Integer = Field(512, ge=2)
+    nfft: Integer = Field(512, ge=2, le=MAX_NFFT)
     overlap: Number = Field(0.5, ge=0, lt=1)
-    window: Annotated[str | tuple[str | float, ...], ANY_CASE] = "hann"
+    window: Choice | tuple[Choice | float, ...] = "hann"
     detrend: Annotated[Literal["constant", "linear", "none"], ANY_CASE] = "constant"
 
     @property
@@ -70,11 +90,13 @@ class PairLists(Section):
 
     ref: SomeNames
     cmp: SomeNames
+    both_orders: bool = True
+    """Without it, a pair is left out if it has already come the other way round."""
 
 
 class AnalysisConfig(Section):
     statistics: Names = DEFAULT_STATISTICS
-    pairs: Literal["all", "neighbours"] | PairLists = "all"
+    pairs: Literal["all", "neighbours"] | PairLists | tuple[PairLists, ...] = "all"
     frequency_range: Interval | None = None
     max_lag: Annotated[Number, Field(ge=0)] | None = None
     backend: Annotated[Literal["cpu"], ANY_CASE] = "cpu"
@@ -128,6 +150,8 @@ class AnalysisConfig(Section):
         """Choose the union's member here, so that a mistake gets one message and not two."""
         if isinstance(value, dict | PairLists):
             return PairLists.model_validate(value)
+        if isinstance(value, list | tuple) and value and not isinstance(value[0], str | int):
+            return tuple(map(PairLists.model_validate, value))
         if lower(value) in ("all", "neighbours", "neighbors"):
             return "all" if lower(value) == "all" else "neighbours"
         raise ValueError('it should be "all", "neighbours" or {ref = [...], cmp = [...]}')
@@ -136,6 +160,13 @@ class AnalysisConfig(Section):
 class StoreConfig(Section):
     path: PathText | None = None
     report: bool = False
+
+
+class FramesConfig(Section):
+    time_range: Interval | None = None
+    folder: PathText | None = None
+    step: Seconds | None = None
+    preprocessed: bool = True
 
 
 class StreamConfig(Section):
@@ -166,12 +197,25 @@ class Config(Section):
     """Every setting of a run. docs/configuration.md describes them."""
 
     source: SourceConfig = SourceConfig()
+    preprocess: PreprocessConfig = PreprocessConfig()
     stft: StftConfig = StftConfig()
     analysis: AnalysisConfig = AnalysisConfig()
     store: StoreConfig = StoreConfig()
+    frames: FramesConfig = FramesConfig()
     stream: StreamConfig = StreamConfig()
     watch: WatchConfig = WatchConfig()
     cluster: ClusterConfig = ClusterConfig()
+    _notes: tuple[str, ...] = ()
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the user should hear, once, of how their file was understood."""
+        return self._notes
+
+    def with_notes(self, notes: Sequence[str]) -> Self:
+        changed = self.model_copy()
+        changed._notes = tuple(notes)
+        return changed
 
     def changed(self, section: str, **values: Any) -> Self:
         """With some settings replaced, unchecked."""
@@ -201,7 +245,8 @@ def with_absolute_input(config: Config) -> Config:
 def stored_settings(config: Config) -> dict[str, Any]:
     """Where and how a run took place changes no number, and is where credentials would be."""
     left_out: Any = {"analysis": {"enabled", "adaptive"}}
-    return config.model_dump(mode="json", include={"source", "stft", "analysis"}, exclude=left_out)
+    sections = {"source", "preprocess", "stft", "analysis"}
+    return config.model_dump(mode="json", include=sections, exclude=left_out)
 
 
 def defining_settings(config: Config) -> dict[str, Any]:
@@ -213,7 +258,9 @@ def defining_settings(config: Config) -> dict[str, Any]:
         for key, value in values.items()
     }
     # The shot number matters only through the positions, which are part of the input's identity.
-    del settings["source.path"], settings["source.shot"], settings["analysis.backend"]
+    del settings["source.path"], settings["source.shot"], settings["source.expect"]
+    del settings["analysis.backend"]
+    settings["preprocess.sequence"] = config.preprocess.steps
     for unordered in ("source.channels", "source.bad_channels", "analysis.statistics"):
         settings[unordered] = settings[unordered] and sorted(settings[unordered])
     return settings

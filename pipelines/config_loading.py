@@ -13,28 +13,52 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from intershot.pipelines.config import Config
+from intershot.pipelines.config_files import anchor_paths, read_settings
+from intershot.pipelines.delta_config import is_delta, translate
 from intershot.pipelines.errors import InputError
 from intershot.pipelines.setting_types import Section, expand_path, suggest
 
 ConfigLike = Mapping[str, Any] | str | os.PathLike[str] | None
 
-_MAX_FILE_BYTES = 2**20
-_PATH_KEYS = ("path", "secret_file", "scheduler_file", "scratch", "log_directory")
-
 
 def load_config(base: ConfigLike, *overrides: Mapping[str, Any]) -> Config:
-    return validate_settings(merge_settings(base, *overrides))
+    settings, notes = gather_settings(base, *overrides)
+    return validate_settings(settings).with_notes(notes)
 
 
-def merge_settings(base: ConfigLike, *overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """`base` with `overrides` on top. Keys are nested or dotted, as in `stft.nfft`."""
+def gather_settings(
+    base: ConfigLike, *overrides: Mapping[str, Any], from_file: bool = False
+) -> tuple[dict[str, Any], list[str]]:
+    """`base` with `overrides` on top, and what to say of a configuration of Delta's.
+
+    With `from_file`, such a configuration's input is its source file, whatever its transport.
+    """
+    later, notes, folder = merge_settings(*overrides), [], Path()
     if isinstance(base, str | os.PathLike):
-        base = _with_paths_anchored(Path(expand_path(base)))
+        path = Path(expand_path(base)).absolute()
+        base, folder = read_settings(path), path.parent
+    if isinstance(base, Mapping) and is_delta(base):
+        content = {key: it for key, it in base.items() if not (from_file and key == "transport_rx")}
+        has_input = isinstance(later.get("source"), dict) and "path" in later["source"]
+        translation = translate(content, folder, has_input=has_input)
+        base, notes = translation.settings, translation.notes
+    settings = merge_settings(base or {})
+    if folder != Path():
+        anchor_paths(settings, folder, later)
+    _merge(settings, later)
+    return settings, notes
+
+
+def merge_settings(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """The later wins. Keys are nested or dotted, as in `stft.nfft`."""
     merged: dict[str, Any] = {}
-    for layer in (base or {}, *overrides):
+    for layer in layers:
         if not isinstance(layer, Mapping):
             raise InputError(f"Settings must be a mapping of keys to values, not {layer!r}.")
-        _merge(merged, layer)
+        try:
+            _merge(merged, layer)
+        except RecursionError:
+            raise InputError("The settings are nested too deeply.") from None
     return merged
 
 
@@ -53,49 +77,8 @@ def parse_assignment(text: str) -> tuple[str, Any]:
         raise InputError(f"--set takes section.key=value, such as stft.nfft=1024, not '{text}'.")
     try:
         return key, tomllib.loads(f"value = {value}")["value"]
-    except tomllib.TOMLDecodeError:
+    except (tomllib.TOMLDecodeError, RecursionError):
         return key, value
-
-
-def format_assignments(config: Config) -> Iterator[str]:
-    """What `parse_assignment` reads, for each setting that was given."""
-    for section, values in config.model_dump(mode="json", exclude_unset=True).items():
-        for key, value in values.items():
-            if value is not None:
-                yield f"{section}.{key}={_as_toml(value)}"
-
-
-def _as_toml(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{_as_toml(k)} = {_as_toml(v)}" for k, v in value.items()) + "}"
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")
-
-
-def read_settings(path: Path) -> dict[str, Any]:
-    try:
-        with path.open("rb") as file:
-            content = file.read(_MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"Cannot read the configuration {path}: {error.strerror}.") from None
-    if len(content) > _MAX_FILE_BYTES:
-        raise InputError(f"{path} is over 1 MiB, too large to be a configuration file.")
-    try:
-        return tomllib.loads(content.decode("utf-8-sig"))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise InputError(f"The configuration {path} is not valid TOML in UTF-8: {error}.") from None
-
-
-def _with_paths_anchored(path: Path) -> dict[str, Any]:
-    settings = read_settings(path)
-    for section in settings.values():
-        for key in _PATH_KEYS:
-            if isinstance(section, dict) and isinstance(section.get(key), str):
-                location = expand_path(section[key])
-                if location and "://" not in location:
-                    section[key] = str(path.parent / location)
-        if isinstance(section, dict) and str(section.get("site")).endswith(".toml"):
-            section["site"] = str(path.parent / expand_path(section["site"]))
-    return settings
 
 
 def _merge(target: dict[str, Any], layer: Mapping[str, Any]) -> None:
@@ -135,7 +118,7 @@ def _explain(problem: ErrorDetails) -> str:
         return f"The setting {key} is empty."
     if not key:
         return f"Bad settings: {reason}"
-    if key in Config.model_fields:
+    if key in Config.model_fields or isinstance(problem["input"], dict):
         return f"Bad settings in [{key}]: {reason}"
     return f"Bad setting {key} = {json.dumps(problem['input'], default=str)}: {reason}"
 

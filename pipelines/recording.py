@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,8 @@ from intershot.pipelines.channels import select_rows
 from intershot.pipelines.config import SourceConfig
 from intershot.pipelines.ecei.dark import check_dark_size, measure_dark
 from intershot.pipelines.errors import InputError, describe
+from intershot.pipelines.expectation import contradictions
+from intershot.pipelines.read_ahead import ReadAhead
 from intershot.pipelines.source import Calibration, Chunk, Gap, Header, Samples
 from intershot.pipelines.status import ChunkStatus
 from intershot.pipelines.timeline import MAX_CHUNKS, Span, cut_chunks, time_extent, within
@@ -32,6 +35,8 @@ class Recording:
     volts_per_count: float | None = None
     """Set, with `dark_window`, for ECEI data that has yet to be calibrated."""
     dark_window: tuple[float, float] | None = None
+    grain: int = 1
+    """The samples in one piece of the file, which is unpacked as a whole."""
 
 
 def read_rows(rows: Sequence[int], read_range: Callable[[range], Samples]) -> Samples:
@@ -48,25 +53,23 @@ class RecordedSource:
         _check_content(recording)
         self._rows = select_rows(config, whole.channels)
 
-        kept = recording.spans
-        if config.time_range is not None:
-            kept = self._within(config.time_range, "source.time_range")
-        if sum(span.n_samples for span in kept) > MAX_CHUNKS * config.chunk_size:
-            raise InputError(
-                f"{recording.path} would make over {MAX_CHUNKS:,} chunks: "
-                "raise source.chunk_size, or select a source.time_range."
-            )
-        self.windows = list(kept)
+        self.windows = kept = self._select_times(config)
         self.spans = cut_chunks(kept, config.chunk_size, whole.sample_rate)
         self.revision = _revision(recording.path)
         self.dark_window = config.dark_window or recording.dark_window
         self.dark_spans: list[Span] = []
         selected = whole.select(self._rows)
+        self._ahead = ReadAhead(
+            partial(recording.read, self._rows),
+            recording.grain,
+            len(self._rows) * whole.dtype.itemsize,
+            recording.spans[-1].stop,
+        )
         self.header = replace(
             selected,
             dtype=whole.dtype.newbyteorder("="),
             calibration=self._calibration(selected.calibration),
-        )
+        ).noting(*self._notes(config))
 
     def chunks(self, indices: Iterable[int]) -> Iterator[Chunk | Gap]:
         for index in indices:
@@ -80,8 +83,38 @@ class RecordedSource:
             else:
                 yield Chunk(index, samples)
 
+    def _select_times(self, config: SourceConfig) -> list[Span]:
+        recording, size = self._recording, config.chunk_size
+        spans = list(recording.spans)
+        if config.time_range is not None:
+            spans = self._within(config.time_range, "source.time_range")
+        kept, n_chunks, most = [], 0, config.max_chunks or MAX_CHUNKS + 1
+        for span in spans:
+            length = min(span.n_samples, (most - n_chunks) * size)
+            kept += [span.part(0, length, recording.header.sample_rate)] * (length > 0)
+            n_chunks += -(-length // size)
+        if n_chunks > MAX_CHUNKS:
+            raise InputError(
+                f"{recording.path} would make over {MAX_CHUNKS:,} chunks: "
+                "raise source.chunk_size, or select a source.time_range."
+            )
+        self._is_cut_short = kept != spans
+        return kept
+
+    def _notes(self, config: SourceConfig) -> Iterator[str]:
+        header = self._recording.header
+        yield from contradictions(config.expect, header)
+        if self._is_cut_short:
+            end = time_extent(self.windows, header.sample_rate)[1]
+            yield f"What follows {end:g} s is left out: source.max_chunks is {config.max_chunks}."
+        if config.dark_window is None and self.dark_spans and self._recording.spans[0].t_start >= 0:
+            yield (
+                "The record has no samples before t = 0, so the dark level is from its last 10 ms. "
+                "If there is still plasma then, set source.dark_window."
+            )
+
     def _read(self, span: Span) -> Samples:
-        samples = self._recording.read(self._rows, span.start, span.stop)
+        samples = self._ahead.read(span.start, span.stop)
         if samples.shape != (len(self._rows), span.n_samples):
             raise OSError(f"{span.n_samples} samples were asked for, and {samples.shape} came")
         return np.ascontiguousarray(samples, self._recording.header.dtype.newbyteorder("="))
@@ -120,8 +153,7 @@ class RecordedSource:
 def _check_content(recording: Recording) -> None:
     header, path = recording.header, recording.path
     if header.dtype.kind not in "iuf" or header.dtype.itemsize > 8:
-        kind = "complex" if header.dtype.kind == "c" else f"of type {header.dtype}"
-        raise InputError(f"The samples of {path} are {kind}; they must be real numbers.")
+        raise InputError(f"The samples of {path} are {header.dtype}; they must be real numbers.")
     if not header.channels or not any(span.n_samples for span in recording.spans):
         raise InputError(f"{path} holds no samples.")
 

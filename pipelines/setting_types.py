@@ -94,6 +94,7 @@ EngineText = Annotated[str, BeforeValidator(_as_engine_text)]
 Count = Annotated[Integer, Field(ge=1)]
 Seconds = Annotated[Number, Field(gt=0, le=10**7)]
 ANY_CASE = BeforeValidator(lower)
+Choice = Annotated[str, ANY_CASE]
 
 
 class Section(BaseModel):

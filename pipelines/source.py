@@ -11,6 +11,8 @@ from intershot.kernels.arrays import Float64
 from intershot.pipelines.status import ChunkStatus
 from intershot.pipelines.timeline import Span
 
+MAX_CHANNELS = 16_384
+
 Samples: TypeAlias = NDArray[Any]
 """(channel, sample), in the type that the source holds."""
 
@@ -42,6 +44,9 @@ class Header:
     @property
     def is_ecei(self) -> bool:
         return self.calibration is not None
+
+    def noting(self, *notes: str) -> "Header":
+        return replace(self, notes=(*self.notes, *notes))
 
     def select(self, rows: Sequence[int]) -> "Header":
         at, known = list(rows), self.calibration

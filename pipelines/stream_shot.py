@@ -7,6 +7,7 @@ from intershot.pipelines import feeds
 from intershot.pipelines.chunk_set import ChunkSet
 from intershot.pipelines.config import Config
 from intershot.pipelines.errors import InputError, RunStoppedError
+from intershot.pipelines.expectation import contradictions
 from intershot.pipelines.live.feed import Greeting
 from intershot.pipelines.live.patience import Patience
 from intershot.pipelines.live.record import recorded_stream
@@ -108,7 +109,8 @@ def _begin(
 ) -> Claim:
     announcement = greeting.announcement
     plan = plan_stream(config, announcement)
-    for note in announcement.notes:
+    unexpected = contradictions(config.source.expect, announcement.header())
+    for note in dict.fromkeys([*announcement.notes, *unexpected]):
         observer.warn(note)
     with refusing_unwritable(path):
         is_new = create_if_absent(path, config, plan)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -72,9 +73,9 @@ class Summary:
             ("Chunks", f"{self.n_chunks}{so_far}: {', '.join(counts).replace('_', ' ')}"),
             *((f"  {name}", str(ChunkSet.of(found))) for name, found in self._unfinished().items()),
             ("Flags", "" if self.flagged_channels else "none"),
-            *((f"  {flag}", _some(names)) for flag, names in self.flagged_channels.items()),
+            *((f"  {flag}", some_names(names)) for flag, names in self.flagged_channels.items()),
         ]
-        return "\n".join(f"{label:<13} {text}".rstrip() for label, text in rows)
+        return "\n".join(table_row(*row) for row in rows)
 
     def _unfinished(self) -> dict[str, tuple[int, ...]]:
         return {
@@ -116,16 +117,10 @@ def describe_store(store: Store, statuses: Sequence[ChunkStatus]) -> Summary:
     path, channels = store.path, store.read("channel").tolist()
     t_start, n_samples = store.read("t_start"), store.read("n_samples")
     sample_rate, source = store.attributes["sample_rate"], store.attributes["source"]
-    facts = source["description"]
-    about = [
-        facts["layout"],
-        *(f"{key} {facts[key]}" for key in ("device", "shot") if facts.get(key)),
-    ]
-    about += ["synthetic"] * bool(facts.get("synthetic"))
     return Summary(
         store=path,
         input=source["path"],
-        input_description=", ".join(about),
+        input_description=describe_input(source["description"]),
         n_channels=len(channels),
         n_pairs=store.array("ref").shape[0],
         statistics=tuple(store.attributes["configuration"]["analysis"]["statistics"]),
@@ -166,6 +161,15 @@ def _flagged_channels(store: Store, channels: list[str]) -> dict[str, tuple[str,
     }
 
 
-def _some(names: Sequence[str]) -> str:
+def describe_input(facts: dict[str, Any]) -> str:
+    known = [f"{key} {facts[key]}" for key in ("device", "shot") if facts.get(key)]
+    return ", ".join([facts["layout"], *known, *["synthetic"] * bool(facts.get("synthetic"))])
+
+
+def table_row(label: str, text: str) -> str:
+    return f"{label:<13} {text}".rstrip()
+
+
+def some_names(names: Sequence[str]) -> str:
     n_more = len(names) - _MAX_NAMES_SHOWN
     return ", ".join(names[:_MAX_NAMES_SHOWN]) + (f" and {n_more} more" if n_more > 0 else "")

@@ -12,14 +12,21 @@ MIN_SEGMENTS = 2
 # A limit typed with a few digits still includes the bin or the lag that it names.
 BIN_TOLERANCE = 1e-6
 
+# The flat-top window of Heinzel, Rüdiger and Schilling (2002).
+_HFT248D = (
+    1, 1.985844164102, 1.791176438506, 1.282075284005, 0.667777530266, 0.240160796576,
+    0.056656381764, 0.008134974479, 0.000624544650, 0.000019808998, 0.000000132974,
+)  # fmt: skip
+
 
 def make_window(stft: StftConfig) -> Float64:
     if stft.window == "hann":  # SciPy's to the last bit, without the second that its import takes
         return 0.5 + 0.5 * np.cos(np.linspace(-np.pi, np.pi, stft.nfft + 1)[:-1])
     from scipy.signal import get_window
 
+    name = ("general_cosine", _HFT248D) if stft.window == "hft248d" else stft.window
     try:
-        window = np.asarray(get_window(stft.window, stft.nfft), np.float64)
+        window = np.asarray(get_window(name, stft.nfft), np.float64)
     except (ValueError, TypeError, IndexError) as error:
         raise InputError(
             f"Bad setting stft.window = {stft.window!r}: {str(error).rstrip('.')}. Use a name that "

@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from intershot.pipelines.config_loading import merge_settings, read_settings
+from intershot.pipelines.config_files import read_settings
+from intershot.pipelines.config_loading import gather_settings
 from intershot.pipelines.errors import InputError
 from intershot.pipelines.setting_types import expand_path, suggest
 
@@ -13,7 +14,7 @@ _FOLDER = Path(__file__).parent
 def site_settings(site: str) -> dict[str, Any]:
     names = sorted(path.stem for path in _FOLDER.glob("*.toml"))
     if site.endswith(".toml"):
-        return merge_settings(site)
+        return gather_settings(site)[0]
     if site.lower() not in names:
         raise InputError(
             f"cluster.site '{site}' is not a .toml file or one of {', '.join(names)}."

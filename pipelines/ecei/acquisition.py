@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from intershot.kernels.arrays import Float64
-from intershot.pipelines.attributes import as_numbers, as_text
+from intershot.pipelines.attributes import as_number, as_numbers, as_text
 from intershot.pipelines.config import SourceConfig
 from intershot.pipelines.ecei.dark import usual_dark_window
 from intershot.pipelines.ecei.grid import Cell, channel_name
@@ -19,13 +19,15 @@ from intershot.pipelines.ecei.optics import Tuning, channel_positions
 from intershot.pipelines.errors import InputError
 from intershot.pipelines.recording import Recording
 from intershot.pipelines.source import Header, Samples
-from intershot.pipelines.timeline import Span, time_extent
+from intershot.pipelines.timeline import MAX_CHUNKS, Span, time_extent
 
 SYNTHETIC_ATTRIBUTE = "Synthetic"
 
 _TUNING_ATTRIBUTES = ("TFcurrent", "LoFreq", "LensFocus", "LensZoom")
 _HARMONICS = {"O": 1, "X": 2}
 _MIN_PULSE_SAMPLES = 100
+# Beyond these, an attribute is in other units than its layout's.
+_RATES_HZ, _RADII_M = (1e3, 1e8), (0.1, 10)
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class Layout:
     hz_per_rate_unit: float
     amps_per_current_unit: float
     volts_per_count: float
+    usual_shot: int | None = None
+    """One of the only campaign that has this layout."""
 
 
 def ecei_recording(
@@ -66,18 +70,29 @@ def ecei_header(
     device: str,
     cells: Sequence[Cell],
     dtype: np.dtype[Any],
+    positions: Float64 | None = None,
 ) -> Header:
+    """Without `positions`, they follow from the attributes."""
     path = str(config.path)
-    sample_rate = config.sample_rate or _number(attributes, "SampleRate") * layout.hz_per_rate_unit
-    if not 0 < sample_rate < math.inf:
-        raise InputError(f"{path} has no usable SampleRate attribute: set source.sample_rate (Hz).")
+    stated = as_number(attributes.get("SampleRate")) * layout.hz_per_rate_unit
+    if config.sample_rate is None and not _RATES_HZ[0] <= stated <= _RATES_HZ[1]:
+        found = f" (it gives {stated:g} Hz)" * (stated > 0)
+        raise InputError(
+            f"{path} has no usable SampleRate attribute{found}: set source.sample_rate (Hz)."
+        )
     is_synthetic = SYNTHETIC_ATTRIBUTE in attributes
-    shot = config.shot if config.shot is not None or is_synthetic else _shot_in_name(path)
-    positions, notes = _locate(device, shot, cells, attributes, layout)
+    named, notes = _shot_in_name(path), tuple[str, ...]()
+    shot = next((it for it in (config.shot, named, config.expect.shot) if it is not None), None)
+    if positions is None:
+        # A synthetic shot has the same optics whatever it is called.
+        campaign = config.shot if is_synthetic else shot or layout.usual_shot
+        positions, notes = _locate(device, campaign, cells, attributes, layout)
+    if named not in (None, shot):
+        notes += (f"source.shot contradicts the file's name. Shot {shot} is used, not {named}.",)
     return Header(
         channels=tuple(channel_name(device, cell) for cell in cells),
         dtype=dtype,
-        sample_rate=sample_rate,
+        sample_rate=config.sample_rate or stated,
         units="V" if layout.volts_per_count == 1 else "count",
         positions=positions,
         description={
@@ -95,7 +110,7 @@ def trigger_spans(
     sample_rate: float,
     n_samples: int,
     path: str,
-    max_spans: float = math.inf,
+    max_spans: int = MAX_CHUNKS + 1,
 ) -> list[Span]:
     """Triples of (start, pulse length, end): recording is on for a pulse, then off for one."""
     trigger = as_numbers(attributes.get("TriggerTime"))
@@ -103,6 +118,8 @@ def trigger_spans(
         f"The TriggerTime attribute of {path} is {list(trigger) or 'missing'}; it should be "
         "(start, end), or triples of (start, pulse length, end) that follow one another in time."
     )
+    while len(trigger) > 3 and not any(trigger[-3:]):  # windows that were not used
+        del trigger[-3:]
     if not trigger or not np.isfinite(trigger).all():
         raise problem
     if len(trigger) <= 2:
@@ -126,12 +143,8 @@ def trigger_spans(
     return spans
 
 
-def _number(attributes: Mapping[str, Any], name: str) -> float:
-    return next(iter(as_numbers(attributes.get(name))), math.nan)
-
-
 def _shot_in_name(path: str) -> int | None:
-    match = re.search(r"(?:ECEI\.|KSTAR_)(\d{5,6})(?!\d)", Path(path).name)
+    match = re.search(r"(?i)(?:ECEI|KSTAR)[._-](\d{5,6})(?!\d)", Path(path).name)
     return int(match[1]) if match else None
 
 
@@ -143,15 +156,16 @@ def _locate(
     layout: Layout,
 ) -> tuple[Float64 | None, tuple[str, ...]]:
     """The channels' positions, and what the user should know about them."""
-    values = {name: _number(attributes, name) for name in _TUNING_ATTRIBUTES}
-    mode = as_text(attributes.get("Mode", "X")).upper()
+    values = {name: as_number(attributes.get(name)) for name in _TUNING_ATTRIBUTES}
+    mode = as_text(attributes.get("Mode", "")).upper() or "X"
+    harmonic = as_number(attributes.get("HarmNum", _HARMONICS.get(mode)))
     unusable = [name for name, value in values.items() if not math.isfinite(value)]
-    unusable += ["TFcurrent"] * (values["TFcurrent"] == 0) + ["Mode"] * (mode not in _HARMONICS)
+    unusable += ["TFcurrent"] * (values["TFcurrent"] == 0) + ["Mode"] * (not harmonic >= 1)
     if unusable:
         return None, (f"Channel positions are not stored: no usable {', '.join(unusable)}.",)
     tuning = Tuning(
         tf_current_a=values["TFcurrent"] * layout.amps_per_current_unit,
-        harmonic=_HARMONICS[mode],
+        harmonic=round(harmonic),
         lo_frequency_ghz=values["LoFreq"],
         lens_focus_mm=values["LensFocus"],
         lens_zoom_mm=values["LensZoom"],
@@ -159,6 +173,9 @@ def _locate(
     positions = channel_positions(device, shot, cells, tuning)
     if positions is None:
         return None, (f"Channel positions are not stored: device {device} has no known optics.",)
+    if not _RADII_M[0] < positions[0, 0] < _RADII_M[1]:
+        cause = f"TFcurrent and LoFreq give R = {positions[0, 0]:.3g} m"
+        return None, (f"Channel positions are not stored: {cause}.",)
     if shot is None and device not in ("L", "G") and SYNTHETIC_ATTRIBUTE not in attributes:
         return positions, (
             "The file's name has no shot number, so z assumes the optics of shots 12298 to "

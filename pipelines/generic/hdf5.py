@@ -8,7 +8,7 @@ from typing import Any
 import h5py
 
 from intershot.pipelines.attributes import as_text
-from intershot.pipelines.generic.variable import USED_ATTRIBUTES, Variable
+from intershot.pipelines.generic.variable import Variable, used_attributes
 
 # For each dataset, and a KSTAR file has 192. Newer HDF5 versions default to eight times this.
 _CHUNK_CACHE_BYTES = 2**20
@@ -46,24 +46,35 @@ def plain_offset(dataset: Any, file: Any) -> int | None:
 @contextmanager
 def open_hdf5(path: Path) -> Iterator[dict[str, Variable]]:
     with open_file(path) as file:
-        yield {name: _variable(name, dataset) for name, dataset in _datasets(file, "", [file])}
+        yield {name: as_variable(name, dataset) for name, dataset in datasets_in(file)}
 
 
-def _datasets(group: Any, prefix: str, ancestors: list[Any]) -> Iterator[tuple[str, Any]]:
+def datasets_in(group: Any, prefix: str = "", ancestors: Any = ()) -> Iterator[tuple[str, Any]]:
     """Under every name that links give them, which h5py's own walk does not."""
+    ancestors = [*ancestors, group]
     for name, item in group.items():
         if isinstance(item, h5py.Group) and item not in ancestors:
-            yield from _datasets(item, f"{prefix}{name}/", [*ancestors, item])
+            yield from datasets_in(item, f"{prefix}{name}/", ancestors)
         elif isinstance(item, h5py.Dataset) and item.shape is not None:
             is_bare_dimension = "not a netCDF variable" in as_text(item.attrs.get("NAME", ""))
             if not is_bare_dimension:
                 yield prefix + name, item
 
 
-def _variable(name: str, dataset: Any) -> Variable:
-    attributes = {key: dataset.attrs[key] for key in USED_ATTRIBUTES if key in dataset.attrs}
-    dimensions = tuple(_dimension_name(dataset, axis) for axis in range(dataset.ndim))
-    return Variable(name, dataset.shape, dataset.dtype, dataset.__getitem__, dimensions, attributes)
+def as_variable(name: str, dataset: Any) -> Variable:
+    return Variable(
+        name,
+        dataset.shape,
+        dataset.dtype,
+        dataset.__getitem__,
+        tuple(_dimension_name(dataset, axis) for axis in range(dataset.ndim)),
+        used_attributes(dataset.attrs, dataset.parent.attrs, dataset.file.attrs),
+        grain=grain_of(dataset),
+    )
+
+
+def grain_of(dataset: Any) -> tuple[int, ...]:
+    return tuple(dataset.chunks or ())
 
 
 def _dimension_name(dataset: Any, axis: int) -> str | None:

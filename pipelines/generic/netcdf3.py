@@ -9,7 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from intershot.pipelines.errors import InputError
-from intershot.pipelines.generic.variable import Variable, starts_with
+from intershot.pipelines.generic.variable import Variable, starts_with, used_attributes
 
 
 def is_netcdf3(path: Path) -> bool:
@@ -37,7 +37,7 @@ def open_netcdf3(path: Path) -> Iterator[dict[str, Variable]]:
                 item.data.dtype,
                 functools.partial(read, name),
                 item.dimensions,
-                dict(item._attributes),
+                used_attributes(item._attributes, file._attributes),
             )
             for name, item in file.variables.items()
         }

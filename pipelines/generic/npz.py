@@ -1,12 +1,10 @@
 """NumPy's NPZ, piece by piece: `numpy.load` would read a whole array at once."""
 
-import functools
 import shutil
 import struct
 import tempfile
 import threading
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -16,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from intershot.pipelines.errors import InputError
-from intershot.pipelines.generic.variable import Variable, starts_with
+from intershot.pipelines.generic.variable import Variable, failing_once, starts_with
 
 # NumPy reads a header with `ast`, which in Python 3.11 can fail if two threads use it at once.
 _PARSING = threading.Lock()
@@ -46,14 +44,7 @@ def _variable(
             shape, is_fortran, dtype = np.lib.format.read_array_header_2_0(stream)
         header_bytes = stream.tell()
 
-    @functools.cache
-    def locate_once() -> tuple[IO[bytes], int] | Exception:
-        """A failure is kept too, or every chunk would unpack a damaged member again."""
-        try:
-            return locate()
-        except (OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-            return error
-
+    @failing_once
     def locate() -> tuple[IO[bytes], int]:
         """An uncompressed file that holds the member, and where the member starts."""
         with archive.open(member) as stream:
@@ -75,9 +66,7 @@ def _variable(
                 f"'{name}' in {path} holds pickled Python objects, which are not safe to load. "
                 "Save it as an array of numbers or strings."
             )
-        if isinstance(place := locate_once(), Exception):
-            raise place.with_traceback(None)
-        file, start = place
+        file, start = locate()
         # Mapped anew for every piece, or the pages read so far would add up in memory.
         mapped = np.memmap(
             file, dtype, "r", start + header_bytes, shape, "F" if is_fortran else "C"

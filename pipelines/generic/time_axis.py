@@ -1,11 +1,13 @@
 """A file's time variable, reduced to its start and its sample rate."""
 
 import math
+import re
 from pathlib import Path
 
 import numpy as np
 
 from intershot.kernels.arrays import Float64
+from intershot.pipelines.config import SourceConfig
 from intershot.pipelines.errors import InputError
 from intershot.pipelines.generic.variable import Variable
 
@@ -23,13 +25,13 @@ _PIECE = 2**18
 _MAX_JITTER = 0.25
 
 
-def read_time_axis(time: Variable, path: Path, sample_rate: float | None) -> tuple[float, float]:
-    """The first sample's time and the sample rate. A given `sample_rate` overrules the axis."""
+def read_time_axis(time: Variable, path: Path, config: SourceConfig) -> tuple[float, float]:
+    """The first sample's time and the sample rate. `source.sample_rate` overrules the axis."""
     (n_samples,) = time.shape
     if time.dtype.kind not in "iufMm":
         raise InputError(f"'{time.name}' in {path} holds {time.dtype} values, which are not times.")
     first = time.read(slice(0, 1))
-    per_second = _units_per_second(time, path)
+    per_second, sample_rate = _units_per_second(time, path, config.time_units), config.sample_rate
 
     def elapsed(start: int, stop: int) -> Float64:
         values = time.read(slice(start, stop))
@@ -75,12 +77,20 @@ def _simplest_rate(rate: float, uncertainty: float) -> float:
     return next(value for value in rounded if abs(value - rate) <= limit)
 
 
-def _units_per_second(time: Variable, path: Path) -> float:
+def stated_units(time: Variable) -> str:
+    """By its attribute, or by a name such as `time_ms`. NumPy's dates count as seconds."""
     if time.dtype.kind in "Mm":
-        return 1.0
+        return "s"
+    suffix = re.search(r"_(s|ms|us|ns)$", time.name.casefold())
     unit = time.units.partition(" since ")[0].strip("[]() ").casefold()
+    return unit or (suffix[1] if suffix else "")
+
+
+def _units_per_second(time: Variable, path: Path, given: str | None) -> float:
+    unit = stated_units(time) if given is None or time.dtype.kind in "Mm" else given
     if unit not in _UNITS_PER_SECOND:
         raise InputError(
-            f"'{time.name}' in {path} has the units '{time.units}'; s, ms, us and ns are known."
+            f"'{time.name}' in {path} has the units '{time.units}', which are no time. Set "
+            "source.time_units to s, ms, us or ns."
         )
     return _UNITS_PER_SECOND[unit]

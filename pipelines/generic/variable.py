@@ -1,23 +1,33 @@
 """A named array in a file, whatever the container."""
 
+import functools
+import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from intershot.pipelines.attributes import as_numbers, as_text
 
+T = TypeVar("T")
+
 _UNITS = ("units", "unit", "Units", "Unit", "UNITS")
 _FILLS = ("_FillValue", "missing_value")
-USED_ATTRIBUTES = (*_UNITS, *_FILLS, "scale_factor", "add_offset", "_Unsigned")
+_OWN_ATTRIBUTES = (*_UNITS, *_FILLS, "scale_factor", "add_offset", "_Unsigned")
+RATE_NAMES = tuple(
+    f"{name}{units}"
+    for name in ("sample_rate", "samplerate", "sampling_rate", "sampling_frequency", "fs")
+    for units in ("", "_hz", "_khz", "_mhz")
+)
+START_NAMES = ("t_start", "t0", "start_time")
 # What NetCDF leaves where nothing was written, with no attribute to say so.
 _NETCDF_DEFAULT_FILL = np.float64(9.969209968386869e36)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Variable:
     name: str
     shape: tuple[int, ...]
@@ -27,6 +37,45 @@ class Variable:
     attributes: Mapping[str, Any] = field(default_factory=dict)
     has_holes: Callable[[], bool] = lambda: False
     """Whether parts were never written, so that they read as a constant."""
+    grain: tuple[int, ...] = ()
+    """The shape of the pieces in which it is stored, if it is."""
+
+    @property
+    def last_name(self) -> str:
+        return self.name.rpartition("/")[2]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_vector(self) -> bool:
+        """MATLAB has no 1-D arrays."""
+        return self.size > 1 and self.size in self.shape
+
+    @property
+    def is_series(self) -> bool:
+        """It could be a signal."""
+        return self.dtype.kind in "iufc" and max(self.shape, default=0) > 1 and self.size > 0
+
+    def squeezed(self) -> "Variable":
+        """Without the axes of length one."""
+        kept = [axis for axis, length in enumerate(self.shape) if length != 1]
+
+        def read(index: tuple[slice, ...]) -> NDArray[Any]:
+            whole = (
+                index[kept.index(at)] if at in kept else slice(1) for at in range(len(self.shape))
+            )
+            values = np.asarray(self.read_stored(tuple(whole)))
+            return values.reshape([values.shape[axis] for axis in kept])
+
+        return replace(
+            self,
+            shape=tuple(self.shape[axis] for axis in kept),
+            read_stored=read,
+            dimensions=tuple(self.dimensions[axis] for axis in kept if self.dimensions),
+            grain=tuple(self.grain[axis] for axis in kept if self.grain),
+        )
 
     @property
     def units(self) -> str:
@@ -81,6 +130,35 @@ class Variable:
 
     def _numbers(self, *names: str) -> list[float]:
         return [number for name in names for number in as_numbers(self.attributes.get(name))]
+
+
+def used_attributes(own: Mapping[str, Any], *of_groups: Mapping[str, Any]) -> dict[str, Any]:
+    """A sample rate or a start time also holds for all within its group, the nearest first."""
+    timing = {
+        key: attributes[key]
+        for attributes in reversed((own, *of_groups))
+        for key in attributes
+        if key.casefold() in (*RATE_NAMES, *START_NAMES)
+    }
+    return timing | {key: own[key] for key in _OWN_ATTRIBUTES if key in own}
+
+
+def failing_once(make: Callable[[], T]) -> Callable[[], T]:
+    """Keep the result, and a failure too, or every chunk would unpack a damaged array again."""
+
+    @functools.cache
+    def outcome() -> T | Exception:
+        try:
+            return make()
+        except Exception as error:  # noqa: BLE001  (raised below, each time)
+            return error
+
+    def result() -> T:
+        if isinstance(found := outcome(), Exception):
+            raise found.with_traceback(None)
+        return found
+
+    return result
 
 
 def starts_with(path: Path, signature: bytes) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 import zarr
 
-from intershot.pipelines.generic.variable import Variable
+from intershot.pipelines.generic.variable import Variable, used_attributes
 
 
 def is_zarr(path: Path) -> bool:
@@ -23,12 +23,13 @@ def open_zarr(path: Path) -> Iterator[dict[str, Variable]]:
         # Stray files and string types outside the standard are of no concern to a reader.
         warnings.simplefilter("ignore", UserWarning)
         warnings.simplefilter("ignore", FutureWarning)
-        members = zarr.open_group(path, mode="r", use_consolidated=False).members(max_depth=None)
-    yield {name: _variable(name, item) for name, item in members if isinstance(item, zarr.Array)}
+        root = zarr.open_group(path, mode="r", use_consolidated=False)
+        members = sorted(root.members(max_depth=None), key=lambda member: member[0])
+    yield {name: _variable(name, it, root) for name, it in members if isinstance(it, zarr.Array)}
 
 
-def _variable(name: str, array: Any) -> Variable:
-    attributes = dict(array.attrs)
+def _variable(name: str, array: Any, root: Any) -> Variable:
+    attributes = used_attributes(array.attrs, root.attrs)
     if array.metadata.zarr_format == 3:
         dimensions = array.metadata.dimension_names or ()
         if isinstance(attributes.get("_FillValue"), str) and array.dtype.kind == "f":
@@ -37,7 +38,7 @@ def _variable(name: str, array: Any) -> Variable:
                 "<d", base64.b64decode(attributes["_FillValue"])
             )
     else:
-        dimensions = attributes.get("_ARRAY_DIMENSIONS", ())
+        dimensions = array.attrs.get("_ARRAY_DIMENSIONS", ())
         # In version 2, xarray keeps it in Zarr's own field, where 0 is only Zarr's default.
         if dimensions and array.fill_value:
             attributes.setdefault("_FillValue", array.fill_value)
@@ -45,6 +46,5 @@ def _variable(name: str, array: Any) -> Variable:
     def has_holes() -> bool:
         return bool(array.nchunks_initialized < array.nchunks)
 
-    return Variable(
-        name, array.shape, array.dtype, array.__getitem__, tuple(dimensions), attributes, has_holes
-    )
+    facts = tuple(dimensions), attributes, has_holes, array.chunks
+    return Variable(name, array.shape, array.dtype, array.__getitem__, *facts)

@@ -11,10 +11,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from intershot.kernels.arrays import Float64
 from intershot.pipelines.errors import InputError
-from intershot.pipelines.source import Calibration, Header
+from intershot.pipelines.source import MAX_CHANNELS, Calibration, Header
 from intershot.pipelines.timeline import MAX_CHUNKS, Span, Timeline
 
-MAX_CHANNELS = 16_384
 MAX_CHUNK_BYTES = 2**28
 MAX_WINDOWS = 10_000
 

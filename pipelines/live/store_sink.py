@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import math
 import threading
 
 import numpy as np
@@ -108,6 +109,7 @@ class StoreSink:
             checksum = block_writer.checksum(chunk.samples)
         span = timeline.span(chunk.index, n_samples)
         skip = wanted is not None and not within([span], wanted, timeline.sample_rate)
+        skip |= chunk.index >= (self._config.source.max_chunks or math.inf)
         raw = self._landing.land(chunk, checksum, skip=skip)
         self.has_taken_any = True
         self._ledger.after_commit(functools.partial(self._on_durable, chunk.index, raw))

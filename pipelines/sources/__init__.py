@@ -68,5 +68,5 @@ def _why_unreadable(location: str) -> str:
         return f"The input {location} is empty."
     return (
         f"The input {location} is in no format that Intershot reads: KSTAR HDF5, NetCDF, HDF5, "
-        "Zarr, NPZ, ADIOS2 BP or an Intershot store."
+        "Zarr, NPZ, MATLAB, ADIOS2 BP or an Intershot store."
     )

@@ -52,5 +52,4 @@ def open_source(config: SourceConfig) -> Iterator[Source]:
             read=read,
         )
         read([len(cells) - 1], edges[-1] - 1, edges[-1])  # fails now if the data is truncated
-        header = replace(recording.header, notes=notes + recording.header.notes)
-        yield RecordedSource(replace(recording, header=header), config)
+        yield RecordedSource(replace(recording, header=recording.header.noting(*notes)), config)

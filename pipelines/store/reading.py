@@ -166,7 +166,8 @@ class Store:
     def statuses(self) -> list[ChunkStatus]:
         """`chunk_status`, taken back for chunks whose files a purge or a partial copy has lost."""
         codes = self.read("chunk_status").copy()
-        has_channels = self._on_disk([*_ALWAYS_COMPUTED, *["mean_level"] * self._is_ecei])
+        optional = [name for name in ("mean_level", "preprocessed") if name in self.array_names]
+        has_channels = self._on_disk([*_ALWAYS_COMPUTED, *optional])
         has_pairs = self._on_disk(self.attributes["configuration"]["analysis"]["statistics"])
         claims_signal = np.isin(codes, [status for status in ChunkStatus if status.has_signal])
         codes[(codes == ChunkStatus.DONE) & ~(has_channels & has_pairs)] = ChunkStatus.RECEIVED

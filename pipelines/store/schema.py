@@ -27,10 +27,7 @@ _INNER_BYTES = 200_000
 _SMALL_BLOCK_BYTES = 32_768
 _CHANNEL_PLANE = ("time", "channel")
 # Dimensions, and what readers add.
-_RESERVED = (
-    "pair", "sample", "stft_sample", "preprocessed",
-    "chunk_index", "masked", "ref_power", "cmp_power",
-)  # fmt: skip
+_RESERVED = ("pair", "sample", "stft_sample", "chunk_index", "masked", "ref_power", "cmp_power")
 
 
 @dataclass(frozen=True)
@@ -78,6 +75,10 @@ def array_specs(
         _small("signal_crc32c", (n_chunks,), "u4", 0, _about("CRC-32C of the valid samples")),
         _small("chunk_status", (n_chunks,), "i1", ChunkStatus.PENDING.value, _status_attributes()),
     ]  # fmt: skip
+    if (dtype := analysis.preprocessed_dtype) is not None:
+        about = _about(f"{'dT/T' if header.is_ecei else 'signal'} after preprocessing", units)
+        shape = (*per_channel, longest)
+        specs.append(_per_channel_shards("preprocessed", "sample", shape, dtype, about))
     if header.calibration is not None:
         specs += _calibration(header.calibration, per_channel)
     _check_own_names(analysis, specs)
@@ -94,7 +95,7 @@ def time_rows(spans: Sequence[Span], sample_rate: float) -> dict[str, NDArray[An
 def optional_array_names() -> list[str]:
     """The arrays that one store has and another may not."""
     ecei = ["volts_per_count", "dark_level", "dark_noise", "mean_level"]
-    return [*statistic_names(), "R", "z", *ecei]
+    return [*statistic_names(), "R", "z", "preprocessed", *ecei]
 
 
 def _check_own_names(analysis: Analysis, specs: Sequence[ArraySpec]) -> None:

@@ -49,19 +49,20 @@ def bytes_needed(specs: Sequence[ArraySpec], statuses: Sequence[ChunkStatus]) ->
     return needed
 
 
+def largest_parts(needed: dict[str, int]) -> str:
+    least, names = sum(needed.values()) / 50, sorted(needed, key=lambda name: -needed[name])
+    return ", ".join(f"{it} {format_size(needed[it])}" for it in names if needed[it] > least)
+
+
 def check_space(store: Path, needed: dict[str, int], reclaimable: int = 0) -> None:
     total, free = sum(needed.values()), free_bytes(store) + reclaimable
     if total <= free:
         return
-    largest = sorted(needed, key=needed.__getitem__, reverse=True)
-    shares = [
-        f"{name} {format_size(needed[name])}" for name in largest if needed[name] > total / 50
-    ]
     raise InputError(
         f"Not enough disk space for {store}: it needs {format_size(total)} "
-        f"({', '.join(shares)}), and {format_size(free)} is free. Choose another disk, or store "
-        'less: fewer analysis.statistics (["coherence", "cross_phase"] are a third of the default, '
-        'and determine the rest), analysis.pairs = "neighbours", an analysis.frequency_range, an '
-        "analysis.max_lag, a source.time_range, fewer source.channels or a larger "
-        "source.chunk_size."
+        f"({largest_parts(needed)}), and {format_size(free)} is free. Choose another disk, or "
+        'store less: fewer analysis.statistics (["coherence", "cross_phase"] are a third of the '
+        'default, and determine the rest), analysis.pairs = "neighbours", an '
+        "analysis.frequency_range, an analysis.max_lag, a source.time_range, fewer "
+        "source.channels or a larger source.chunk_size."
     )

@@ -1,6 +1,8 @@
-"""The report that `run` and `watch` write beside a store, if `store.report` is set."""
+"""What `run` and `watch` write besides a store, if asked: the report and frames."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import intershot
@@ -18,15 +20,25 @@ def report_paths(store: Path) -> tuple[Path, Path]:
     return store.with_name(f"{name}.report.html"), store.with_name(f"{name}.report.json")
 
 
-def report_if_asked(config: Config, summary: Summary, listener: Listener) -> None:
-    """A report that cannot be written does not undo the run, whose exit status is its own."""
-    if not config.store.report:
-        return
-    page, facts = report_paths(summary.store)
+def write_extras(config: Config, summary: Summary, listener: Listener) -> None:
+    """What cannot be written does not undo the run, whose exit status is its own."""
+    if config.store.report:
+        with _drawing(listener, "There is no report."):
+            page, facts = report_paths(summary.store)
+            intershot.report(summary.store, page, json=facts)
+            listener.say(f"Report: {page}")
+    if config.frames.time_range is not None:
+        from intershot._frames import write_frames
+
+        with _drawing(listener, "There are no frames."):
+            folder, count = write_frames(summary.store, config.frames)
+            listener.say(f"Frames: {count} in {folder}")
+
+
+@contextmanager
+def _drawing(listener: Listener, failure: str) -> Iterator[None]:
     try:
         with _DRAWING:
-            intershot.report(summary.store, page, json=facts)
+            yield
     except InputError as error:
-        listener.warn(f"There is no report. {error}")
-    else:
-        listener.say(f"Report: {page}")
+        listener.warn(f"{failure} {error}")

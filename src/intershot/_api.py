@@ -11,13 +11,13 @@ from typing import Any
 from distributed import Client
 
 from intershot import cluster
-from intershot._after_run import report_if_asked
+from intershot._after_run import write_extras
 from intershot._progress import make_display
-from intershot._settings import check_kind_is_chosen, need_of_run, resolve_settings
+from intershot._settings import check_kind_is_chosen, need_of_run, resolve_settings, tell_notes
 from intershot.cluster.dashboard import offer_dashboard
 from intershot.cluster.jobs.record import forget_ended_job, read_record
 from intershot.pipelines.config import Config, stored_settings
-from intershot.pipelines.config_loading import merge_settings
+from intershot.pipelines.config_loading import gather_settings, merge_settings
 from intershot.pipelines.errors import InputError
 from intershot.pipelines.filling import fill_store
 from intershot.pipelines.observer import Observer
@@ -53,7 +53,7 @@ def run(
     output
         The store. Defaults to the setting `store.path`.
     config
-        A TOML file, or its content as a mapping.
+        A TOML or JSON file, also one of Delta's, or its content as a mapping.
     settings
         Overrides, as `--set` gives them: `{"stft.nfft": 1024}` or `{"stft": {"nfft": 1024}}`.
     client
@@ -91,10 +91,10 @@ def fill(
     has the settings of its analysis; the other arguments are those of `run`.
     """
     path = Path(expand_path(store)).resolve()
-    given = merge_settings(config, settings or {})
+    given, _ = gather_settings(config, settings or {})
     # The file of the run that made the store may serve again, for its cluster.
     fixed = {"source.path": None, "store.path": str(path), "analysis.enabled": True}
-    adaptive = merge_settings(settings).get("analysis", {}).get("adaptive", False)
+    adaptive = merge_settings(settings or {}).get("analysis", {}).get("adaptive", False)
     stored = stored_settings(Store(path).config)
     resolved = resolve_settings(stored, given, fixed | {"analysis.adaptive": adaptive})
     return _execute(resolved, client, progress, partial(fill_store, path, resolved))
@@ -112,6 +112,7 @@ def _execute(
         raise InputError("The client must be running, and a synchronous distributed.Client.")
 
     with closing(make_display(show_progress=progress)) as display:
+        tell_notes(config, display)
 
         @contextmanager
         def connect(n_chunks: int) -> Iterator[Client]:
@@ -127,9 +128,9 @@ def _execute(
         try:
             summary = job(connect, display)
         except IncompleteRunError as error:
-            report_if_asked(config, error.summary, display)
+            write_extras(config, error.summary, display)
             raise
-        report_if_asked(config, summary, display)
+        write_extras(config, summary, display)
         return summary
 
 

@@ -1,5 +1,7 @@
 """The `submit-workflow` command. Heavy imports wait until a subcommand needs them."""
 
+import atexit
+import gc
 import signal
 import sys
 from contextlib import closing
@@ -23,7 +25,9 @@ _set_option = click.option(
     metavar="SECTION.KEY=VALUE",
     help="Override one setting. The value is TOML, or else a plain string.",
 )
-_config_option = click.option("-c", "--config", metavar="FILE", help="A TOML file of settings.")
+_config_option = click.option(
+    "-c", "--config", metavar="FILE", help="Settings: TOML or JSON, or a Delta configuration."
+)
 _streams_option = click.option(
     "--streams",
     type=int,
@@ -107,9 +111,9 @@ def run(
 ) -> None:
     """Compute the spectra of every channel pair of a shot.
 
-    INPUT is a KSTAR ECEI file, an ADIOS2 .bp folder, an earlier store, or a NetCDF, HDF5, Zarr
-    or NPZ file with `signal` and `time`. Or it is live: stream://HOST:PORT, or a Delta generator's
-    NAME.sst or dataman://HOST:PORT/NAME. The same command again resumes.
+    INPUT is a KSTAR ECEI file, an ADIOS2 .bp folder, an earlier store, or a NetCDF, HDF5, Zarr,
+    NPZ or MATLAB file with a signal and its time. Or it is live: stream://HOST:PORT, or a Delta
+    generator's NAME.sst or dataman://HOST:PORT/NAME. The same command again resumes.
     """
     settings = _parse_settings(assignments, **stream_options) | _given(
         {"store.report": report or None}
@@ -177,7 +181,7 @@ def send(input: str | None, listen: str, realtime: bool, **options: Any) -> None
     from intershot._progress import make_display
     from intershot.pipelines.streaming.sending import send_input
 
-    config = _load_config(input, **options)
+    config = _load_config(input, from_file=True, **options)
     with closing(make_display(show_progress=True)) as display:
         outcome = send_input(config, listen, display, is_paced=realtime)
     click.echo(outcome)
@@ -231,6 +235,33 @@ def report(store: str, output: str | None, json: str | None, bad_channels: str) 
         output = str(report_paths(Path(expand_path(store)).resolve())[0])
     facts = intershot.report(store, output, json=json, bad_channels=as_names(bad_channels))
     click.echo("\n".join([digest(facts), *(f"Wrote {path}" for path in (json, output) if path)]))
+
+
+@commands.command()
+@click.argument("input", required=False)
+@_config_option
+@_set_option
+def inspect(input: str | None, **options: Any) -> None:
+    """Say how an input is understood, and how large its store would be. Nothing is written."""
+    from intershot._progress import LineDisplay
+    from intershot.pipelines.inspection import inspect_input
+
+    for line in inspect_input(_load_config(input, from_file=True, **options), LineDisplay()):
+        click.echo(line)
+
+
+@commands.command()
+@click.argument("file", required=False)
+@_config_option
+@_set_option
+def config(file: str | None, config: str | None, assignments: tuple[str, ...]) -> None:
+    """Print a configuration, also one of Delta's, as commented TOML. Without one: the defaults."""
+    from intershot._settings import resolve_settings
+    from intershot.pipelines.config_printing import format_config
+
+    if file and config:
+        raise intershot.InputError("Give one configuration: FILE, or -c FILE.")
+    click.echo(format_config(resolve_settings(file or config, _parse_settings(assignments))))
 
 
 @commands.command()
@@ -294,6 +325,9 @@ def demo(output: str, assignments: tuple[str, ...]) -> None:
 
 
 def main() -> None:
+    # Imports make a million objects that live to the end, and collections would only scan them.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     # A batch system's SIGTERM and a closed terminal end a run as cleanly as Ctrl-C does.
     signal.signal(signal.SIGINT, _interrupt)
     signal.signal(signal.SIGTERM, _interrupt)
@@ -318,10 +352,13 @@ def _given(settings: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if value is not None}
 
 
-def _load_config(input: str | None, config: str | None, **options: Any) -> "Config":
-    from intershot.pipelines.config_loading import load_config
+def _load_config(
+    input: str | None, config: str | None, *, from_file: bool = False, **options: Any
+) -> "Config":
+    from intershot.pipelines.config_loading import gather_settings, validate_settings
 
-    return load_config(config, _parse_settings(**options), {"source.path": input} if input else {})
+    given = _parse_settings(**options) | _given({"source.path": input})
+    return validate_settings(gather_settings(config, given, from_file=from_file)[0])
 
 
 def _fail(message: str, exit_status: int) -> NoReturn:

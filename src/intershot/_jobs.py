@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from intershot import cluster
-from intershot._after_run import report_if_asked
+from intershot._after_run import write_extras
 from intershot._progress import DayDisplay, LineDisplay
-from intershot._settings import check_kind_is_chosen, need_of_run, resolve_settings
+from intershot._settings import check_kind_is_chosen, need_of_run, resolve_settings, tell_notes
 from intershot.cluster import Need
 from intershot.cluster.batch import Batch, check_no_job, plan_batch, submit_batch
 from intershot.cluster.dashboard import offer_dashboard
@@ -38,12 +38,13 @@ def submit_run(
     job = plan_batch(config, need, ["run", *["--overwrite"] * overwrite])
     if dry_run:
         return echo(job.script)
+    tell_notes(config, display)
     require("sbatch")
     check_no_job(store)
     # A mistake should show now, and not after a wait in the queue.
     with preparing_shot(config, display, overwrite=overwrite) as has_work:
         if not has_work:
-            report_if_asked(config, summarise(store), display)
+            write_extras(config, summarise(store), display)
             return display.say(f"No job was submitted.\n{summarise(store)}")
         return _submit(job, store, display, echo)
 
@@ -59,6 +60,7 @@ def run_watch(
 ) -> None:
     config = _with_absolute_output(resolve_settings(config_file, settings))
     display = _ReportingDisplay(config, echo)
+    tell_notes(config, display)
     plan = plan_watch(config, inputs, display)
     need = Need(MAX_CHUNKS, plan.output, plan.folders)
     if batch:
@@ -84,7 +86,7 @@ class _ReportingDisplay(DayDisplay):
 
     def finished(self, summary: Summary) -> None:
         super().finished(summary)
-        report_if_asked(self._config, summary, self.for_shot(summary.store.stem))
+        write_extras(self._config, summary, self.for_shot(summary.store.stem))
 
 
 def _submit(job: Batch, output: Path, display: LineDisplay, echo: Echo) -> None:

@@ -7,8 +7,14 @@ from typing import Any
 from intershot.cluster import Need
 from intershot.cluster.sites import site_settings
 from intershot.pipelines.config import Config
-from intershot.pipelines.config_loading import ConfigLike, merge_settings, validate_settings
+from intershot.pipelines.config_loading import (
+    ConfigLike,
+    gather_settings,
+    merge_settings,
+    validate_settings,
+)
 from intershot.pipelines.errors import InputError
+from intershot.pipelines.observer import Listener
 from intershot.pipelines.shot import output_path
 
 _ONLY_FOR = {
@@ -21,10 +27,16 @@ _ONLY_FOR = {
 
 
 def resolve_settings(base: ConfigLike, *overrides: Mapping[str, Any]) -> Config:
-    settings = merge_settings(base, *overrides)
+    settings, notes = gather_settings(base, *overrides)
     cluster = settings.get("cluster")
     site = cluster.get("site") if isinstance(cluster, dict) else None
-    return validate_settings(merge_settings(site_settings(str(site)) if site else None, settings))
+    preset = site_settings(str(site)) if site else {}
+    return validate_settings(merge_settings(preset, settings)).with_notes(notes)
+
+
+def tell_notes(config: Config, listener: Listener) -> None:
+    for note in config.notes:
+        listener.say(note)
 
 
 def check_kind_is_chosen(config: Config) -> None:

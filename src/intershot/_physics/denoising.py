@@ -9,10 +9,10 @@ from intershot._physics.geometry import Places
 from intershot._reader.shot import batches
 from intershot._reader.view import check_count
 from intershot.kernels.arrays import Float64, Indices
+from intershot.kernels.preprocessing import MEDIAN_OF_UNIT_NOISE, bayes_limit, shrink
 from intershot.pipelines.errors import InputError
 
 _WAVELET, _N_LEVELS = "sym4", 2
-_MEDIAN_OF_UNIT_NOISE = 0.6745
 
 
 def denoised(
@@ -59,18 +59,13 @@ def _shrink_wavelets(frames: Float64, grid: Indices, result: Float64) -> None:
 
 def _shrink(images: Float64, axes: list[int]) -> Float64:
     """BayesShrink (Chang, Yu and Vetterli 2000), with the levels estimated from all frames."""
-    try:
-        import pywt
-    except ImportError:
-        raise InputError('denoise="wavelet" needs PyWavelets: pip install PyWavelets') from None
+    import pywt
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Level value", UserWarning)  # eight columns are few
         smooth, *levels = pywt.wavedecn(images, _WAVELET, level=_N_LEVELS, axes=axes)
-    noise = np.median(np.abs(levels[-1]["d" * len(axes)])) / _MEDIAN_OF_UNIT_NOISE
+    noise = np.median(np.abs(levels[-1]["d" * len(axes)])) / MEDIAN_OF_UNIT_NOISE
     for details in levels:
         for key, values in details.items():
-            signal = np.sqrt(max(np.mean(values**2) - noise**2, 0))
-            threshold = noise**2 / signal if signal else np.inf
-            details[key] = np.sign(values) * np.maximum(np.abs(values) - threshold, 0)
+            details[key] = shrink(values, bayes_limit(values, noise))
     return np.asarray(pywt.waverecn([smooth, *levels], _WAVELET, axes=axes))

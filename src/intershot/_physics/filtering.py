@@ -22,6 +22,7 @@ def filtered(view: View, spans: list[Span]) -> Iterator[tuple[slice, Float64]]:
     """The spans laid end to end, for a few of the view's rows at a time. NaN where masked."""
     shot, level_of = view.shot, chunks_of(view.shot, spans)
     sections, margin = _design(view)
+    is_raw = view.band is not None  # the run's own filters would leave seams
     record = list(unbroken(shot, shot.finished))
     padded = []
     for span in spans:
@@ -31,7 +32,7 @@ def filtered(view: View, spans: list[Span]) -> Iterator[tuple[slice, Float64]]:
     for batch in batches(len(view.rows), sum(it.n_samples for it in padded), _BATCH_VALUES):
         parts = []
         for span, longer in zip(spans, padded, strict=True):
-            signal = read_signal(shot, view.rows[batch], longer, level_of)
+            signal = read_signal(shot, view.rows[batch], longer, level_of, raw=is_raw)
             if sections is not None:
                 _filter(signal, sections, margin)
             parts.append(signal[:, span.start - longer.start :][:, : span.n_samples])

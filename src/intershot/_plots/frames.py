@@ -26,22 +26,27 @@ def draw_frames(axes: Sequence[Axes], frames: xr.DataArray, at: Float64, style: 
     if not ((at >= start - slack) & (at <= end + slack)).all():
         raise InputError(f"at must lie within the time, {start:g} to {end:g} s.")
     for ax, moment in zip(axes, at, strict=True):
-        _prepare(ax, frames, style, axes)(int(np.argmin(np.abs(times - moment))))
+        prepare_frames(ax, frames, style, axes)(int(np.argmin(np.abs(times - moment))))
 
 
 def animate(ax: Axes, frames: xr.DataArray, style: Style) -> FuncAnimation:
-    show = _prepare(ax, frames, style, [ax])
+    show = prepare_frames(ax, frames, style, [ax])
     show(0)
     figure = ax.figure.figure
     assert isinstance(figure, Figure)
-    if (engine := figure.get_layout_engine()) is not None:  # once, or the frames would jitter
-        engine.execute(figure)
-        engine.execute(figure)
-        figure.set_layout_engine("none")
+    hold_still(figure)
     return FuncAnimation(figure, show, len(frames), interval=_FRAME_MS)
 
 
-def _prepare(
+def hold_still(figure: Figure) -> None:
+    """Lay it out now and not again, or the frames would jitter."""
+    if (engine := figure.get_layout_engine()) is not None:
+        engine.execute(figure)
+        engine.execute(figure)
+        figure.set_layout_engine("none")
+
+
+def prepare_frames(
     ax: Axes, frames: xr.DataArray, style: Style, row: Sequence[Axes]
 ) -> Callable[[int], None]:
     """Draw what stays, and return what shows one frame. `row` share a colour bar."""

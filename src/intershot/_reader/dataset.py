@@ -165,6 +165,10 @@ def _read_channels(shot: Shot, name: str, times: Indices, rows: Indices) -> NDAr
     chunks = shot.finished[times]
     if name == "signal":
         return shot.read(name, chunks, rows)
+    if name == "preprocessed":
+        values = shot.read(name, chunks, rows)
+        values[shot.is_masked[np.ix_(chunks, rows)]] = np.nan
+        return values
     if name == "auto_power":
         return shot.auto_power(chunks, rows)
     shot.check_unchanged()

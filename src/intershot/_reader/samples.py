@@ -8,6 +8,7 @@ from intershot._reader.shot import Shot
 from intershot._reader.view import View
 from intershot.kernels.arrays import Float64, Indices
 from intershot.pipelines.errors import InputError
+from intershot.pipelines.preprocessing import preprocess
 from intershot.pipelines.timeline import Span, join_chunks, overlaps, within
 
 
@@ -48,25 +49,30 @@ def chunks_of(shot: Shot, spans: list[Span]) -> Indices:
     return np.unique([chunk for it in spans for chunk, _ in overlaps(edges, it.start, it.stop)])
 
 
-def read_signal(shot: Shot, rows: Indices, span: Span, level_of: Indices | None = None) -> Float64:
+def read_signal(
+    shot: Shot, rows: Indices, span: Span, level_of: Indices | None = None, *, raw: bool = False
+) -> Float64:
     """(row, sample), with NaN where a channel is masked.
 
     ECEI is dT/T about one level, so that there is no step between chunks. That is the mean over
-    the chunks `level_of`, by default the span's own.
+    the chunks `level_of`, by default the span's own. But unless `raw`, a store that has
+    preprocessing gives each chunk as its run had it.
     """
     edges = np.cumsum([0, *shot.n_samples]).tolist()
     pieces = list(overlaps(edges, span.start, span.stop))
-    chunks = np.array([chunk for chunk, _ in pieces])
+    chunks, steps = np.array([chunk for chunk, _ in pieces]), () if raw else shot.steps
     values = np.empty((len(rows), span.n_samples))
     for stored, (chunk, part) in zip(shot.read("signal", chunks, rows), pieces, strict=True):
+        if steps:
+            stored = stored[:, : shot.n_samples[chunk]].astype(float)
+            _normalise(stored, shot, np.array([chunk]), rows)
+            preprocess(stored, steps)
         first = edges[chunk] + part.start - span.start
         target = values[:, first : first + len(part)]
         target[:] = stored[:, part.start : part.stop]
         target[shot.is_masked[chunk, rows]] = np.nan
-    if (calibration := shot.header.calibration) is not None:
-        level = _mean_level(shot, chunks if level_of is None else level_of, rows)
-        values *= (calibration.volts_per_count[rows] / level)[:, None]
-        values -= (calibration.dark_level[rows] / level + 1)[:, None]
+    if not steps:
+        _normalise(values, shot, chunks if level_of is None else level_of, rows)
     return values
 
 
@@ -74,6 +80,13 @@ def samples_in(seconds: float, shot: Shot, argument: str) -> int:
     if not (isinstance(seconds, int | float | np.number) and 0 < seconds < np.inf):
         raise InputError(f"{argument} must be a positive number of seconds, not {seconds!r}.")
     return max(1, round(float(seconds) * shot.sample_rate))
+
+
+def _normalise(values: Float64, shot: Shot, chunks: Indices, rows: Indices) -> None:
+    if (calibration := shot.header.calibration) is not None:
+        level = _mean_level(shot, chunks, rows)
+        values *= (calibration.volts_per_count[rows] / level)[:, None]
+        values -= (calibration.dark_level[rows] / level + 1)[:, None]
 
 
 def _mean_level(shot: Shot, chunks: Indices, rows: Indices) -> Float64:

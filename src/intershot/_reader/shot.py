@@ -13,6 +13,7 @@ from intershot.kernels.arrays import Float64, Indices
 from intershot.kernels.segmenting import Segmenting
 from intershot.pipelines.channels import find_channels
 from intershot.pipelines.errors import InputError
+from intershot.pipelines.preprocessing import Step, plan_steps
 from intershot.pipelines.status import ChannelFlag, ChunkStatus, is_dark
 from intershot.pipelines.store.reading import Store
 
@@ -60,6 +61,10 @@ class Shot:
     @cached_property
     def t_end(self) -> Float64:
         return np.asarray(self.t_start + self.n_samples / self.sample_rate)
+
+    @cached_property
+    def steps(self) -> tuple[Step, ...]:
+        return plan_steps(self.store.config.preprocess, self.sample_rate)
 
     @cached_property
     def mean_level(self) -> Float64:

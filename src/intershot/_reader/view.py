@@ -11,6 +11,7 @@ from intershot._reader.shot import Shot
 from intershot.kernels.arrays import Float64, Indices
 from intershot.kernels.segmenting import Segmenting
 from intershot.pipelines.channels import find_channels
+from intershot.pipelines.config import MAX_NFFT
 from intershot.pipelines.errors import InputError
 from intershot.pipelines.windowing import BIN_TOLERANCE, make_window
 
@@ -20,7 +21,6 @@ Channel: TypeAlias = str | int
 Channels: TypeAlias = Channel | Sequence[Channel]
 
 _EVERYTHING = (-math.inf, math.inf)
-_MAX_NFFT = 2**22
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class View:
             rows=self.rows if channels is None else self.find_all(channels, "channels"),
             interval=_limits(time, "time", "s") or self.interval,
             band=_limits(band, "band", "Hz") or self.band,
-            nfft=self.nfft if nfft is None else check_count(nfft, "nfft", 2, _MAX_NFFT),
+            nfft=self.nfft if nfft is None else check_count(nfft, "nfft", 2, MAX_NFFT),
         )
 
     @property

@@ -11,6 +11,7 @@ from intershot._reader.shot import batches
 from intershot._reader.view import View
 from intershot.kernels.arrays import Float64, Indices
 from intershot.kernels.line_background import line_background
+from intershot.kernels.preprocessing import MEDIAN_OF_UNIT_NOISE
 
 LEAST_EVIDENCE = 3.0
 
@@ -19,7 +20,6 @@ _LEAST_CONTRAST = 1.3
 _DYNAMIC_RANGE = 1e-10
 _N_REFERENCES = 3
 _MAX_LINES = 40
-_MEDIAN_OF_UNIT_NOISE = 0.6745
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ class _Spectrum:
         if len(profile) < 8:
             return self._n_averaged
         curvature = np.diff(np.log(profile[::2]), 2)
-        variance = (np.median(np.abs(curvature)) / _MEDIAN_OF_UNIT_NOISE) ** 2 / 6
+        variance = (np.median(np.abs(curvature)) / MEDIAN_OF_UNIT_NOISE) ** 2 / 6
         if variance * self._n_averaged < 2.5:
             return self._n_averaged
         return float(min(self._n_averaged, max(0.5, 0.5 / variance)))
