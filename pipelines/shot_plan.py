@@ -36,8 +36,9 @@ class ShotPlan:
 
 
 def plan_shot(config: Config, source: Source) -> ShotPlan:
-    # Before the probes, which read whole chunks.
+    # What can be refused is refused before the probes, which read whole chunks.
     _check_chunk_size(source.header, max(span.n_samples for span in source.spans), config.stft)
+    plan_analysis(config, source.header, make_window(config.stft), 1.0)
     record = source_record(source, str(config.source.path))
     return lay_out(config, source.header, source.spans, probe_power_scale(source), record)
 

@@ -9,7 +9,7 @@ from hypothesis import settings
 
 import intershot
 
-pytest.register_assert_rewrite("processes", "reference", "streams")
+pytest.register_assert_rewrite("processes", "reference", "results", "streams")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

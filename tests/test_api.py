@@ -30,7 +30,12 @@ def test_the_public_names():
         "IntershotError",
         "Sender",
         "Summary",
+        "fill",
+        "follow",
+        "open",
+        "report",
         "run",
+        "statistic",
         "status",
     ]
     assert intershot.__all__ == expected

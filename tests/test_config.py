@@ -1,13 +1,17 @@
+import json
 import re
+import tomllib
 
 import numpy as np
 import pytest
 import scipy.signal
 
 from intershot import InputError
-from intershot.pipelines.config import StftConfig, defining_settings
+from intershot.pipelines.config import Config, StftConfig, defining_settings
 from intershot.pipelines.config_loading import load_config, parse_assignment
+from intershot.pipelines.config_printing import format_config
 from intershot.pipelines.windowing import make_window
+from processes import submit_here
 
 
 def with_sets(*assignments, base=None):
@@ -96,7 +100,7 @@ def test_a_file_is_overridden_key_by_key_and_its_paths_are_relative_to_it(tmp_pa
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(None, "No such file"), (b"[stft", "not valid TOML"), (b"\xff\xfe", "UTF-8")],
+    [(None, "No such file"), (b"[stft", "not valid TOML"), (b"# caf\xe9", "UTF-8")],
 )
 def test_an_unreadable_file_is_named(tmp_path, content, message):
     if content:
@@ -123,3 +127,38 @@ def test_numpy_values_are_taken_as_pythons():
 def test_the_default_window_is_scipys_to_the_last_bit(nfft):
     window = make_window(StftConfig(nfft=nfft))
     assert window.tolist() == scipy.signal.get_window("hann", nfft).tolist()
+
+
+TOML = '[source]\npath = "$DATA/a b.h5"\n[store]\npath = "~/o.zarr"\n[stft]\ndetrend = "LINEAR"\n'
+JSON = json.dumps(tomllib.loads(TOML), indent=2)
+
+
+@pytest.mark.parametrize(("name", "text"), [("a.toml", TOML), ("a.JSON", JSON), ("a.txt", JSON)])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_as_people_save_it(tmp_path, monkeypatch, name, text, encoding):
+    monkeypatch.setenv("DATA", "my data")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / name).write_text(text, encoding, newline="\r\n")
+    config = load_config(f"~/{name}")
+    assert config.source.path == str(tmp_path / "my data/a b.h5")
+    assert (config.store.path, config.stft.detrend) == (str(tmp_path / "o.zarr"), "linear")
+
+
+def test_the_printed_defaults_load_and_so_does_each_example(tmp_path, monkeypatch):
+    monkeypatch.setenv("SCRATCH", str(tmp_path))
+    printed = submit_here("config").stdout
+    assert load_config(tomllib.loads(printed)).model_dump() == Config().model_dump()
+    every = tomllib.loads(re.sub(r"(?m)^#(?=\w)", "", printed))
+    assert {name: [*it] for name, it in every.items()} == {
+        name: [*it] for name, it in Config().model_dump().items()
+    }
+    for section, values in every.items():
+        for key, value in values.items():
+            assert getattr(getattr(load_config({section: {key: value}}), section), key) is not None
+
+
+def test_odd_text_survives_printing():
+    path, parameters = 'a "b"\\\n\u03b2\x7f.h5', {"a b": "#"}
+    config = load_config({"source.path": path, "stream": {"parameters": parameters}})
+    printed = tomllib.loads(format_config(config))
+    assert (printed["source"]["path"], printed["stream"]["parameters"]) == (path, parameters)

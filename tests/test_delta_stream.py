@@ -67,6 +67,23 @@ def test_the_expected_count_over_sst_gives_the_bits_of_the_file(
         receive(contact, COUNTED)
 
 
+def test_deltas_own_configuration_receives_its_stream(generator, client, from_file, tmp_path):
+    source = {"chunk_size": 2000, "num_chunks": 10, "channel_range": ["0101-0108"]}
+    content = {
+        "diagnostic": {"shotnr": 22289, "dev": "GT", "datasource": source},
+        "transport_rx": {"engine": "SST", "params": {"IPAddress": "127.0.0.1", "Timeout": "60"}},
+        "storage": {"backend": "mongo", "datadir": "results"},
+        "preprocess": {"stft": {"nfft": 128}},
+        "analysis": {"spectral_GAP": {}, "crosscorr": {}},
+    }
+    (tmp_path / "delta.json").write_text(json.dumps(content))
+    # Delta's generator has one chunk in each step, and this one has one and a half.
+    options = {"config": tmp_path / "delta.json", "settings": {"source.max_chunks": None}}
+    with in_background(intershot.run, client=client, **options) as run, generator():
+        assert run.result().store == tmp_path / f"results/{NAME}.zarr"
+    assert_same_bits(run.result().store, from_file)
+
+
 @pytest.mark.parametrize(
     ("settings", "phrase"),
     [(SMALL, "Set stream.expected_chunks"), (SMALL | {"stream.expected_chunks": 9}, "10 is more")],

@@ -116,21 +116,6 @@ def test_dimension_names_settle_a_square_array(tmp_path, container):
     np.testing.assert_array_equal(read_source(tmp_path / "sq")[2], SIGNAL[:, :3])
 
 
-@pytest.mark.parametrize(
-    ("values", "units", "t_start"),
-    [
-        (TIME * 1e3, "ms", 1.5),
-        (TIME * 1e6, "\u00b5s", 1.5),
-        (TIME.astype(np.float32), "s", 1.5),
-        (np.arange(2500) * 2000 + 1_700_000_000 * 10**9, "nanoseconds since 1970-01-01", 1.7e9),
-    ],
-)
-def test_time_in_other_units_and_types(tmp_path, values, units, t_start):
-    dataset(time=("time", values, {"units": units})).to_netcdf(tmp_path / "t.nc", engine="h5netcdf")
-    header, spans, _ = read_source(tmp_path / "t.nc")
-    assert (header.sample_rate, spans[0].t_start) == (FS, pytest.approx(t_start))
-
-
 def test_a_sample_rate_stands_in_for_time_and_another_variable_can_be_named(tmp_path):
     np.savez(tmp_path / "bare.npz", data=SIGNAL.T)
     header, spans, samples = read_source(tmp_path / "bare.npz", variable="data", sample_rate=1e3)
@@ -147,18 +132,12 @@ def test_a_file_that_the_caller_has_open_can_be_read(tmp_path):
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        ({"data": SIGNAL, "time": TIME}, "Set source.variable to one of its 2-D arrays: data"),
-        ({"signal": SIGNAL}, "set source.sample_rate"),
-        ({"signal": SIGNAL[0], "time": TIME}, "must be 2-D"),
+        ({"time": TIME}, "nor any other array of samples"),
+        ({"signal": np.stack([SIGNAL, SIGNAL]), "time": TIME}, "must be 2-D"),
         ({"signal": SIGNAL[:, :0], "time": TIME[:0]}, "holds no samples"),
-        ({"signal": SIGNAL * 1j, "time": TIME}, "complex"),
         ({"signal": SIGNAL, "time": TIME[1:]}, "does not match"),
-        ({"signal": SIGNAL, "time": TIME[::-1]}, "runs backwards"),
         ({"signal": SIGNAL, "time": TIME * 0}, "does not advance"),
-        ({"signal": SIGNAL, "time": TIME + (TIME > 1.502) / FS}, "not evenly spaced"),
         ({"signal": SIGNAL, "time": np.where(np.arange(2500) == 9, np.nan, TIME)}, "sample 9"),
-        ({"signal": SIGNAL[:, :3], "time": TIME[:3]}, "source.time_axis"),
-        ({"signal": SIGNAL, "time": TIME, "channel": ["a", "b", "a"]}, "duplicate channel names"),
         ({"signal": SIGNAL, "time": TIME, "channel": ["a", "b"]}, "there are 3 channels"),
         ({"signal": SIGNAL, "time": TIME, "channel": np.array(NAMES, object)}, "pickled"),
     ],

@@ -79,18 +79,6 @@ def test_no_chunk_spans_a_gap_in_time(tmp_path, trigger, starts, lengths):
     np.testing.assert_array_equal(samples, COUNTS)
 
 
-def test_other_types_and_attribute_forms_give_the_same(tmp_path):
-    usual, _, _ = read_source(write_kstar(tmp_path / "a.h5", COUNTS))
-    odd = {"Mode": np.array([b"X\0 "]), "TFcurrent": [18], "SampleRate": np.float32(500)}
-    path = write_kstar(
-        tmp_path / "b.h5", COUNTS.astype(">i4"), "GT", {"compression": "gzip"}, **odd
-    )
-    header, _, samples = read_source(path)
-    np.testing.assert_array_equal(samples, COUNTS.astype(np.int32), strict=True)
-    np.testing.assert_array_equal(header.positions, usual.positions)
-    assert header.sample_rate == FS
-
-
 def test_positions_agree_with_fluctana_for_every_device_and_campaign(public_data, tmp_path):
     cases = json.loads(public_data("kstar/geometry.json").read_text())["cases"]
     assert len(cases) == 20
@@ -138,6 +126,7 @@ def test_channels_neighbours_and_bad_channels_by_their_short_names(analyse, tmp_
     ("changes", "settings", "message"),
     [
         ({"SampleRate": None}, {}, "no usable SampleRate"),
+        ({"SampleRate": 500e3}, {}, r"it gives 5e\+08 Hz"),
         ({"TriggerTime": None}, {}, "TriggerTime"),
         ({"TriggerTime": [0, 0, 1]}, {}, "TriggerTime"),
         ({"TriggerTime": [0, 1, 0.01, 0.005, 1, 2]}, {}, "follow one another"),

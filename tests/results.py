@@ -1,0 +1,43 @@
+"""What a run would store for an input, without a cluster, to compare one form with another."""
+
+import numpy as np
+
+from intershot.pipelines.analysis import plan_analysis
+from intershot.pipelines.chunk_analysis import ChunkAnalyser
+from intershot.pipelines.config_loading import load_config
+from intershot.pipelines.sources import open_source
+from intershot.pipelines.windowing import make_window
+
+PACKED = ("coherence", "cross_phase", "cross_correlation")
+
+
+def results_of(path, settings=None, config=None):
+    config = load_config(config, {"source.path": str(path)}, settings or {})
+    with open_source(config.source) as source:
+        header, spans = source.header, source.spans
+        analysis = plan_analysis(config, header, make_window(config.stft), 1.0)
+        analyser, rows = ChunkAnalyser(analysis, len(analysis.ref)), []
+        for chunk in source.chunks(range(len(spans))):
+            results = analyser.analyse(chunk.samples)
+            rows.append(results.rows | results.by_channel | next(results.pair_groups, {}))
+    return {name: np.array([row[name] for row in rows]) for name in rows[0]} | {
+        "channel": header.channels,
+        "positions": np.full(1, np.nan) if header.positions is None else header.positions,
+        "t_start": np.array([span.t_start for span in spans]),
+        "frequency": analysis.frequencies,
+        "notes": " ".join(header.notes),
+    }
+
+
+def assert_same_results(found, clean, *, but=(), rounded=False):
+    """Bit for bit. With `rounded`, the form changes the arithmetic, and so the last digit."""
+    assert found.keys() == clean.keys()
+    for name in found.keys() - {"notes", *but}:
+        if name in ("t_start", "positions"):
+            np.testing.assert_allclose(found[name], clean[name], 0, 1e-7, err_msg=name)
+        elif not rounded or name == "channel":
+            np.testing.assert_array_equal(found[name], clean[name], err_msg=name)
+        elif name in PACKED:
+            np.testing.assert_allclose(found[name], clean[name], 0, 1, err_msg=name)
+        else:
+            np.testing.assert_allclose(found[name], clean[name], 1e-5, err_msg=name)
