@@ -102,18 +102,50 @@ def test_band_pass_and_store_with_frames(delta, client, tmp_path):
         ({"stft": STFT | {"window": "hamm"}}, {"stft.window": "hamming"}),
         ({"stft": STFT | {"window": "kaiser"}}, {"stft.window": ["kaiser", 30]}),
         ({"stft": STFT | {"window": "HFT248D"}}, {"stft.window": "hft248d"}),
-        ({"stft": STFT | {"detrend": False, "overlap": 0}}, {"stft.detrend": "none", "stft.overlap": 0}),
+        (
+            {"stft": STFT | {"detrend": False, "overlap": 0}},
+            {"stft.detrend": "none", "stft.overlap": 0},
+        ),
         ({"no_bandpass_fir": BANDPASS, "wavelet_off": {}}, {}),
         (
-            {"bandpass_iir": {"wp": [5e3, 2e4], "ws": [4e3, 3e4], "gpass": 2, "gstop": 30, "fs": FS}},
-            {"preprocess.iir": {"passband": [5e3, 2e4], "stopband": [4e3, 3e4], "ripple_db": 2, "attenuation_db": 30}},
+            {
+                "bandpass_iir": {
+                    "wp": [5e3, 2e4],
+                    "ws": [4e3, 3e4],
+                    "gpass": 2,
+                    "gstop": 30,
+                    "fs": FS,
+                }
+            },
+            {
+                "preprocess.iir": {
+                    "passband": [5e3, 2e4],
+                    "stopband": [4e3, 3e4],
+                    "ripple_db": 2,
+                    "attenuation_db": 30,
+                }
+            },
         ),
         (
-            {"wavelet": {"wavelet": "db5", "method": "BayesShrink", "wavelet_levels": 5, "rescale_sigma": False}, "bandpass_fir": BANDPASS},
-            {"preprocess": {"sequence": "wavelet,butterworth", "wavelet": {"name": "db5", "levels": 5}, "butterworth": {"cutoff": [5e3, 9e3], "order": 5}}},
+            {
+                "wavelet": {
+                    "wavelet": "db5",
+                    "method": "BayesShrink",
+                    "wavelet_levels": 5,
+                    "rescale_sigma": False,
+                },
+                "bandpass_fir": BANDPASS,
+            },
+            {
+                "preprocess": {
+                    "sequence": "wavelet,butterworth",
+                    "wavelet": {"name": "db5", "levels": 5},
+                    "butterworth": {"cutoff": [5e3, 9e3], "order": 5},
+                }
+            },
         ),
     ],
-)  # fmt: skip
+)
 def test_its_steps_give_the_results_of_our_settings(delta, shot, steps, ours):
     found = results_of(shot, config=delta(preprocess=steps | {"stft": steps.get("stft", STFT)}))
     assert_same_results(found, results_of(shot, OURS | ours))

@@ -1,4 +1,5 @@
 import re
+import tomllib
 from functools import partial
 from pathlib import Path
 
@@ -6,6 +7,7 @@ import numpy as np
 import pytest
 
 import intershot
+from inputs import ecei_counts, write_kstar
 from intershot.pipelines.config import Config
 from intershot.pipelines.config_loading import load_config
 from intershot.pipelines.synthetic.files import write_shot
@@ -25,6 +27,7 @@ def test_every_setting_is_documented_and_the_example_loads(tmp_path, monkeypatch
         f"{section}.{key}" for section, values in Config().model_dump().items() for key in values
     ]
     assert [key for key in keys if f"| `{key}` |" not in text] == []
+    assert load_config(tomllib.loads(examples("analysis.md", "toml")[0])).preprocess.keep
     (tmp_path / "run.toml").write_text(examples("configuration.md", "toml")[0])
     assert load_config(tmp_path / "run.toml").stft.nfft == 1024
 
@@ -74,6 +77,14 @@ def test_the_example_of_a_statistic_is_the_quadrature_spectrum(names, client, mo
     pair = intershot.open("shot.zarr").intershot.pair("GT1203", "GT1303")
     error = names["result"] - pair.cross_power * np.sin(pair.cross_phase)
     assert (abs(error) < 1e-4 * pair.cross_power)[1:].all()
+
+
+def test_the_example_for_fluctanas_users_draws(client, tmp_path, monkeypatch, figures):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(intershot, "run", partial(intershot.run, client=client))
+    write_kstar(tmp_path / "ECEI.022289.GT.h5", ecei_counts(104, 80_000))
+    exec(examples("switching.md", "python")[0], {})
+    assert figures.gca().has_data()
 
 
 def test_every_link_leads_somewhere():

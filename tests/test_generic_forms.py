@@ -50,7 +50,13 @@ def saved(tmp_path):
         ({"signal": SIGNAL, "time_ms": TIME * 1e3}, 1.5),
         ({"signal": SIGNAL, "t_us": np.arange(3000) * 2 + 1_500_000}, 1.5),
         ({"signal": SIGNAL, "time": np.datetime64("2026-01-05", "us") + np.arange(3000) * 2}, 0),
-        ({"signal": SIGNAL, "time": np.timedelta64(1500, "ms") + np.arange(3000) * np.timedelta64(2, "us")}, 1.5),
+        (
+            {
+                "signal": SIGNAL,
+                "time": np.timedelta64(1500, "ms") + np.arange(3000) * np.timedelta64(2, "us"),
+            },
+            1.5,
+        ),
         ({"signal": SIGNAL, "fs": FS}, 0),
         ({"signal": SIGNAL.T, "sample_rate_kHz": [500], "t0": 1.5}, 1.5),
         ({"signal": SIGNAL, "time": np.arange(3000), "Fs": FS}, 0),
@@ -59,7 +65,7 @@ def saved(tmp_path):
         ({"arr_0": SIGNAL, "arr_1": TIME}, 1.5),
     ],
     ids=lambda value: ",".join(value) if isinstance(value, dict) else "",
-)  # fmt: skip
+)
 def test_plain_arrays(saved, clean, arrays, t_start):
     assert_same_results(small_results(saved(arrays)), clean(t_start=t_start))
 
