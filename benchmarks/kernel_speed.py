@@ -14,7 +14,7 @@ from machine import describe_machine
 from numpy_baseline import four_statistics
 from threadpoolctl import threadpool_limits
 
-from intershot.kernels import simd
+from intershot.kernels import tiling as tilings
 from intershot.pipelines.analysis import plan_analysis
 from intershot.pipelines.chunk_analysis import ChunkAnalyser
 from intershot.pipelines.config import Config
@@ -91,7 +91,7 @@ def main():
     low, ratio, high = np.percentile(
         np.divide(times["NumPy/BLAS"], times["Intershot"]), [10, 50, 90]
     )
-    target = 2 if simd.native_tiling() == simd.AVX512 else 3
+    target = 2 if tilings.native_tiling() == tilings.AVX512 else 3
     print(f"Ratio       median {ratio:.2f} (10 % {low:.2f}, 90 % {high:.2f}); target {target}")
     return 0 if ratio >= target else 1
 

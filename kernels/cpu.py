@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from intershot.kernels.arrays import Float64, Indices
 from intershot.kernels.pair_plan import plan_pairs
 from intershot.kernels.segmenting import Segmenting
-from intershot.kernels.simd import Tiling, native_tiling
+from intershot.kernels.tiling import Tiling, native_tiling
 from intershot.kernels.statistic import Extent, Statistic, Workspace
 from intershot.kernels.stft import Spectra, stft
 
@@ -43,7 +43,7 @@ class CpuKernels:
     def pair_statistics(self, spectra: Spectra, group: int) -> dict[str, NDArray[Any]]:
         """Each statistic as (pair, frequency or lag), packed as the store holds it."""
         blocks = self._plans[group]
-        sizes = [len(block.positions) for block in blocks]
+        sizes = [len(block.pairs) for block in blocks]
         results = {
             it.name: np.empty((sum(sizes), *it.row_sizes(self._extent).values()), it.dtype)
             for it in self._statistics

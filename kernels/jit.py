@@ -31,11 +31,6 @@ def summing_kernel(function: Function) -> Function:
     return _compile(function, fastmath=_FUSED | {"reassoc"})
 
 
-def inlined(function: Function) -> Function:
-    """A scalar function for use inside kernels, which LLVM folds into their loops."""
-    return cast(Function, numba.njit(forceinline=True, fastmath=_FUSED, **_OPTIONS)(function))
-
-
 def _compile(function: Function, fastmath: set[str]) -> Function:
     try:
         compiled = numba.njit(cache=True, fastmath=fastmath, **_OPTIONS)(function)

@@ -21,13 +21,14 @@ def compute_with(
 ) -> None:
     """Pairs with a flat or non-finite channel are NaN, and the function never sees them."""
     spectra, has_spectrum = work.once(_physical_spectra), np.isfinite(work.spectra.variance)
-    out[block.positions] = np.nan
-    valid = np.flatnonzero(has_spectrum[block.ref] & has_spectrum[block.cmp])
+    ref, cmp, positions = block.pairs.T
+    out[positions] = np.nan
+    valid = np.flatnonzero(has_spectrum[ref] & has_spectrum[cmp])
     step = max(1, _VALUES_PER_CALL // spectra[0].size)
     for start in range(0, len(valid), step):
         pairs = valid[start : start + step]
-        x, y, shape = spectra[block.ref[pairs]], spectra[block.cmp[pairs]], out.shape[1:]
-        out[block.positions[pairs]] = evaluate(function, x, y, frequencies, (len(pairs), *shape))
+        x, y, shape = spectra[ref[pairs]], spectra[cmp[pairs]], out.shape[1:]
+        out[positions[pairs]] = evaluate(function, x, y, frequencies, (len(pairs), *shape))
 
 
 def evaluate(

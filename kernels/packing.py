@@ -1,18 +1,17 @@
 """Bounded statistics as 16-bit integers."""
 
-import numpy as np
+from typing import TYPE_CHECKING
 
-from intershot.kernels.jit import inlined
+if TYPE_CHECKING:
+    from intershot.kernels.simd import Vector
 
 PACKED_MAX = 32767
 PACKED_NAN = -32768
+# Adding this to a float32 leaves the nearest integer in its last bits.
+_ROUNDER = 1.5 * 2**23
 
 
-@inlined
-def pack(fraction: np.float32) -> np.int16:
+def pack(fraction: "Vector") -> "Vector":
     """Map -1..1 to -32767..32767, clipping what rounding has pushed outside."""
-    limit = np.float32(PACKED_MAX)
-    value = np.rint(fraction * limit)
-    value = limit if value > limit else value
-    value = -limit if value < -limit else value
-    return np.int16(np.int32(np.float32(PACKED_NAN) if np.isnan(value) else value))
+    value = (fraction * PACKED_MAX).clipped(-PACKED_MAX, PACKED_MAX)
+    return (value.above(PACKED_NAN) + _ROUNDER).low_bits()

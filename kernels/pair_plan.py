@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from intershot.kernels.arrays import Indices
-from intershot.kernels.simd import Tiling
+from intershot.kernels.tiling import Tiling
 
 # A block's cross-spectra should stay in cache until every statistic has read them.
 _BLOCK_BYTES = 560_000
@@ -17,12 +17,10 @@ _CMP_SPAN = 16
 class PairBlock:
     """Pairs whose cross-spectra are computed together."""
 
-    ref: Indices
-    cmp: Indices
-    positions: Indices
-    """Each pair's position in the list that was planned."""
-    tile_origins: Indices
-    """(tile, 2): the first ref and the first cmp channel of each tile."""
+    pairs: Indices
+    """(pair, 3): ref, cmp, and its position in the list that was planned."""
+    tiles: Indices
+    """(tile, 3): its first ref and its first cmp channel, and a channel to fetch meanwhile."""
     tile_rows: Indices
     """(tile, pair of the tile): its row in the block; one past the last if it is not wanted."""
 
@@ -50,6 +48,9 @@ def plan_pairs(ref: Indices, cmp: Indices, n_frequencies: int, tiling: Tiling) -
         tile_rows = np.full((tiles[-1] + 1, pairs_per_tile), len(members))
         tile_rows[tiles, slots[members]] = np.arange(len(members))
         positions = order[members]
-        tile_origins = origins[members[opens_tile[members]]]
-        blocks.append(PairBlock(ref[positions], cmp[positions], positions, tile_origins, tile_rows))
+        firsts = origins[members[opens_tile[members]]]
+        upcoming = np.resize(np.union1d(ref[positions], cmp[positions]), len(firsts))
+        pairs = np.column_stack([ref[positions], cmp[positions], positions])
+        tables = (pairs, np.column_stack([firsts, upcoming]), tile_rows)
+        blocks.append(PairBlock(*(table.astype(np.int32) for table in tables)))
     return blocks

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from intershot.kernels.arrays import Float32, aligned_empty
 from intershot.kernels.cross_spectrum import sum_products
 from intershot.kernels.pair_plan import PairBlock
-from intershot.kernels.simd import Tiling
+from intershot.kernels.tiling import Tiling
 from intershot.kernels.stft import Spectra
 
 T = TypeVar("T")
@@ -54,7 +54,7 @@ class Workspace:
         return out
 
     def sum_products(self, spectra: Float32, block: PairBlock, out: Float32) -> None:
-        sum_products(spectra, block.tile_origins, block.tile_rows, self.tiling, out)
+        sum_products(self.tiling, spectra, block.tiles, block.tile_rows, out)
 
     def new_block_buffer(self) -> Float32:
         n_padded = len(self.spectra.normalised) * self.tiling.n_lanes
@@ -74,7 +74,7 @@ class Statistic:
     full_scale: float | None
     """The largest magnitude, for a statistic packed to int16. Others are float64, or a power."""
     compute: Callable[[Workspace, PairBlock, NDArray[Any]], None]
-    """Fills rows `block.positions` of a (pair, axis) array."""
+    """Fills the block's rows of a (pair, axis) array."""
     is_power: bool = False
     """A power is float32, divided by `Extent.power_scale`."""
 

@@ -10,7 +10,7 @@ import numpy as np
 from intershot.kernels.arrays import Complex128, Float32, Float64, aligned_empty
 from intershot.kernels.jit import kernel, summing_kernel
 from intershot.kernels.segmenting import Segmenting
-from intershot.kernels.simd import Tiling
+from intershot.kernels.tiling import Tiling
 
 _DETREND_TERMS = {"none": 0, "constant": 1, "linear": 2}
 # Channels go through the FFT in batches of about this many samples, to stay in cache.

@@ -8,7 +8,7 @@ import intershot
 from inputs import FS, assert_same_files, load_store, snapshot
 from intershot.kernels.activity import coherent_activity
 from intershot.kernels.segmenting import Segmenting
-from intershot.kernels.simd import AVX2, AVX512
+from intershot.kernels.tiling import AVX2, AVX512
 from intershot.kernels.stft import stft
 from physics import CHUNK, Plasma
 from processes import assert_refused, submit_here

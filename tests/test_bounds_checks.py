@@ -10,9 +10,9 @@ import pytest
 OVERRUN = """
 import numpy as np
 from intershot.kernels.cross_spectrum import sum_products
-from intershot.kernels.simd import AVX2
+from intershot.kernels.tiling import AVX2
 spectra, too_short = np.ones((1, 2, 3, 2, 8), "f4"), np.empty((9, 2, 7), "f4")
-sum_products(spectra, np.array([[0, 0]]), np.array([[0, 1, 2, 3]]), AVX2, too_short)
+sum_products(AVX2, spectra, np.array([[0, 0, 0]]), np.array([[0, 1, 2, 3]]), too_short)
 """
 
 

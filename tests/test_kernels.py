@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from inputs import FS, correlated_noise
-from intershot.kernels import simd
+from intershot.kernels import tiling as tilings
 from intershot.kernels.cpu import CpuKernels
 from intershot.kernels.packing import PACKED_MAX, PACKED_NAN
 from intershot.kernels.segmenting import Segmenting
@@ -18,7 +18,7 @@ from intershot.kernels.statistics import load_statistic, statistic_names
 from reference import assert_accurate, pair_statistics
 
 STATISTICS = [load_statistic(name) for name in statistic_names()]
-TILINGS = [simd.AVX512, simd.AVX2, simd.PORTABLE]
+TILINGS = [tilings.AVX512, tilings.AVX2, tilings.PORTABLE]
 
 
 def compute(signal, pairs, tiling=None, extent=None, **stft):

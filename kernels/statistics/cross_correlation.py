@@ -1,13 +1,78 @@
 """The inverse FFT of the two-sided cross-spectrum, normalised. Circular, and tapered."""
 
+import functools
+
 import ducc0
 import numpy as np
 
-from intershot.kernels.arrays import Complex64, Float32, Indices, Int16
+from intershot.kernels.arrays import Complex64, Float32, Indices, Int16, aligned_empty
+from intershot.kernels.inverse_fft import plan_inverse, transform_in_place
 from intershot.kernels.jit import kernel
 from intershot.kernels.packing import pack
 from intershot.kernels.pair_plan import PairBlock
+from intershot.kernels.simd import Array, Index, loop, steps, transposed, vector_kernel
 from intershot.kernels.statistic import Statistic, Workspace
+from intershot.kernels.tiling import Tiling
+
+
+def _compute(work: Workspace, block: PairBlock, out: Int16) -> None:
+    """Coherency times the weights is S over the root of the two variances."""
+    coherency, weights, extent = work.coherency(block), work.spectra.weights, work.extent
+    if tables := _tables(extent.nfft, extent.lags, work.tiling.n_lanes):
+        _correlate(work.tiling, coherency, weights, block.pairs, *tables, work.once(_lanes), out)
+        return
+    spectrum, correlation = (it[: len(block.pairs)] for it in work.once(_buffers))
+    _weigh(coherency, weights, block.pairs, spectrum)
+    ducc0.fft.c2r(spectrum, axes=(1,), lastsize=extent.nfft, forward=False, out=correlation)
+    _pack_lags(work.tiling, correlation, block.pairs, -extent.lags.start, out)
+
+
+@functools.lru_cache(maxsize=16)
+def _tables(nfft: int, lags: range, n_lanes: int) -> tuple[Indices, Float32, Indices] | None:
+    plan = plan_inverse(nfft)
+    padded = np.arange(lags.start, lags.stop + n_lanes)
+    return plan and (plan.passes, plan.roots, plan.places[padded % nfft])
+
+
+def _lanes(work: Workspace) -> Float32:
+    n_lanes = work.tiling.n_lanes
+    return aligned_empty((2 * n_lanes * len(work.spectra.normalised), n_lanes))
+
+
+@vector_kernel
+def _correlate(
+    tiling: Tiling,
+    coherency: Array,
+    weights: Array,
+    pairs: Array,
+    passes: Array,
+    roots: Array,
+    places: Array,
+    lanes: Array,
+    out: Array,
+) -> None:
+    """A pair in each lane. Lanes beyond the last pair repeat it."""
+    n_pairs, n_lanes = pairs.shape[0], tiling.n_lanes
+    for first in loop(0, n_pairs, n_lanes):
+        rows = [(first + lane).at_most(n_pairs - 1) for lane in range(n_lanes)]
+        refs, cmps, positions = ([pairs.index(row, k) for row in rows] for k in range(3))
+        for at in steps(weights.shape[1], n_lanes):
+            scales = [
+                weights.load(ref, at) * weights.load(cmp, at)
+                for ref, cmp in zip(refs, cmps, strict=True)
+            ]
+            for part in (0, 1):
+                weighted = [
+                    coherency.load(row, part, at) * scale
+                    for row, scale in zip(rows, scales, strict=True)
+                ]
+                for offset, values in enumerate(transposed(weighted)):
+                    lanes.store(values, (at + offset) * 2 + part, 0)
+        transform_in_place(lanes, passes, roots)
+        for at in steps(out.shape[1], n_lanes):
+            lags = [lanes.load(places.index(at + offset), 0) for offset in range(n_lanes)]
+            for position, values in zip(positions, transposed(lags), strict=True):
+                out.store(pack(values), position, at)
 
 
 def _buffers(work: Workspace) -> tuple[Complex64, Float32]:
@@ -16,41 +81,28 @@ def _buffers(work: Workspace) -> tuple[Complex64, Float32]:
 
 
 @kernel
-def _weigh(
-    coherency: Float32, weights: Float32, ref: Indices, cmp: Indices, out: Complex64
-) -> None:
-    """Turn coherency into S divided by the root of the two variances."""
-    for pair in range(len(ref)):
+def _weigh(coherency: Float32, weights: Float32, pairs: Indices, out: Complex64) -> None:
+    for pair in range(len(pairs)):
         real, imag = coherency[pair, 0], coherency[pair, 1]
-        x, y, row = weights[ref[pair]], weights[cmp[pair]], out[pair].view(np.float32)
+        x, y, row = weights[pairs[pair, 0]], weights[pairs[pair, 1]], out[pair].view(np.float32)
         for frequency in range(len(x)):
             weight = x[frequency] * y[frequency]
             row[2 * frequency] = real[frequency] * weight
             row[2 * frequency + 1] = imag[frequency] * weight
 
 
-@kernel
-def _pack_lags(correlation: Float32, positions: Indices, n_negative: int, out: Int16) -> None:
+@vector_kernel
+def _pack_lags(
+    tiling: Tiling, correlation: Array, pairs: Array, n_negative: Index, out: Array
+) -> None:
     """Negative lags, which the transform leaves at its end, come first."""
-    nfft = correlation.shape[1]
-    for pair in range(len(positions)):
-        row = out[positions[pair]]
-        _pack_run(correlation[pair, nfft - n_negative :], row[:n_negative])
-        _pack_run(correlation[pair], row[n_negative:])
-
-
-@kernel
-def _pack_run(values: Float32, out: Int16) -> None:
-    for lag in range(len(out)):
-        out[lag] = pack(values[lag])
-
-
-def _compute(work: Workspace, block: PairBlock, out: Int16) -> None:
-    spectrum, correlation = work.once(_buffers)
-    spectrum, correlation = spectrum[: len(block.ref)], correlation[: len(block.ref)]
-    _weigh(work.coherency(block), work.spectra.weights, block.ref, block.cmp, spectrum)
-    ducc0.fft.c2r(spectrum, axes=(1,), lastsize=work.extent.nfft, forward=False, out=correlation)
-    _pack_lags(correlation, block.positions, -work.extent.lags.start, out)
+    for pair in loop(0, pairs.shape[0]):
+        position = pairs.index(pair, 2)
+        for at in steps(n_negative, tiling.n_lanes):
+            values = correlation.load(pair, at + correlation.shape[1] - n_negative)
+            out.store(pack(values), position, at)
+        for at in steps(out.shape[1] - n_negative, tiling.n_lanes):
+            out.store(pack(correlation.load(pair, at)), position, at + n_negative)
 
 
 STATISTIC = Statistic(

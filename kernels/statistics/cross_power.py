@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from intershot.kernels.arrays import Float32, Indices
-from intershot.kernels.jit import kernel
+from intershot.kernels.arrays import Float32
 from intershot.kernels.pair_plan import PairBlock
+from intershot.kernels.pairwise import at_each_frequency
+from intershot.kernels.simd import Vector
 from intershot.kernels.statistic import Statistic, Workspace
 
 
@@ -13,29 +14,13 @@ def _amplitudes(work: Workspace) -> Float32:
         return np.sqrt(work.spectra.auto_power / work.extent.power_scale).astype(np.float32)
 
 
-@kernel
-def _scale_magnitudes(
-    coherency: Float32,
-    amplitudes: Float32,
-    ref: Indices,
-    cmp: Indices,
-    positions: Indices,
-    first: int,
-    out: Float32,
-) -> None:
-    for pair in range(len(positions)):
-        real, imag = coherency[pair, 0, first:], coherency[pair, 1, first:]
-        x, y = amplitudes[ref[pair], first:], amplitudes[cmp[pair], first:]
-        row = out[positions[pair]]
-        for frequency in range(len(row)):
-            re, im = real[frequency], imag[frequency]
-            row[frequency] = np.sqrt(re * re + im * im) * x[frequency] * y[frequency]
+@at_each_frequency
+def _scale_magnitudes(re: Vector, im: Vector, x: Vector, y: Vector) -> Vector:
+    return (re * re + im * im).sqrt() * x * y
 
 
 def _compute(work: Workspace, block: PairBlock, out: Float32) -> None:
-    first = work.extent.frequencies.start
-    coherency, amplitudes = work.coherency(block), work.once(_amplitudes)
-    _scale_magnitudes(coherency, amplitudes, block.ref, block.cmp, block.positions, first, out)
+    _scale_magnitudes(work, block, work.coherency(block), work.once(_amplitudes), out)
 
 
 STATISTIC = Statistic(

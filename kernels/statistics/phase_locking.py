@@ -33,7 +33,7 @@ def _phasors_and_buffer(work: Workspace) -> tuple[Float32, Float32]:
 def _compute(work: Workspace, block: PairBlock, out: Int16) -> None:
     phasors, sums = work.once(_phasors_and_buffer)
     work.sum_products(phasors, block, sums)
-    pack_magnitudes(work, block, sums, out)
+    pack_magnitudes(work, block, sums, work.spectra.defined, out)
 
 
 STATISTIC = Statistic(
