@@ -13,13 +13,16 @@ FORMAT_VERSION = 1
 
 _MODE_NUMBERS = {
     "frequency_hz": "frequency",
+    "frequency_start_hz": "frequency_start",
+    "frequency_end_hz": "frequency_end",
     "t_start": "t_start",
     "t_end": "t_end",
     "R": "centre_R",
     "z": "centre_z",
     "k_z_rad_per_m": "k_z",
     "rms": "rms",
-    "coherence": "peak_coherence",
+    "peak_coherence": "peak_coherence",
+    "harmonic_of": "harmonic_of",
 }
 
 
@@ -65,22 +68,10 @@ def _channels(health: xr.Dataset) -> list[dict[str, Any]]:
 
 def _modes(modes: xr.Dataset) -> list[dict[str, Any]]:
     columns = {key: modes[name].to_numpy().tolist() for key, name in _MODE_NUMBERS.items()}
-    references, fundamentals = (
-        modes[it].to_numpy().tolist() for it in ("reference", "harmonic_of")
-    )
     listed = []
-    for index, path in enumerate(modes["path"].to_numpy()):
-        seen = path[np.isfinite(path)].tolist()
-        numbers = {
-            key: it[index] if math.isfinite(it[index]) else None for key, it in columns.items()
-        }
-        listed.append(
-            numbers
-            | {
-                "frequency_start_hz": seen[0],
-                "frequency_end_hz": seen[-1],
-                "reference": references[index],
-                "harmonic_of": fundamentals[index] if fundamentals[index] >= 0 else None,
-            }
-        )
+    for index, reference in enumerate(modes["reference"].to_numpy().tolist()):
+        mode = {key: it[index] if math.isfinite(it[index]) else None for key, it in columns.items()}
+        if mode["harmonic_of"] is not None:
+            mode["harmonic_of"] = int(mode["harmonic_of"])
+        listed.append(mode | {"reference": reference})
     return listed

@@ -6,51 +6,73 @@ import numpy as np
 import xarray as xr
 
 from intershot._physics import labels
+from intershot._physics.geometry import Places
 from intershot._physics.labels import about
+from intershot._physics.modes.harmonics import fundamentals
 from intershot._physics.modes.lines import find_lines
-from intershot._physics.modes.structure import Structure, find_structures, locate
+from intershot._physics.modes.structure import Structure, find_structures, largest_rms, locate
+from intershot._physics.modes.successions import split
+from intershot._physics.modes.sweeps import end_bins, is_swept
 from intershot._physics.modes.tracks import Track, find_tracks
 from intershot._reader.view import View
 
 MAX_CANDIDATES = 200
 
-_MAX_HARMONIC = 12
-_HARMONIC_TOLERANCE_BINS = 0.25
-
 
 def modes(view: View) -> xr.Dataset:
     shot, chunks = view.shot, view.lit_chunks
-    low, high = view.band or (0, np.inf)
-    tracks = find_tracks(view, chunks, find_lines(view, chunks))
-    tracks = [track for track in tracks if low <= _centre(track) * view.bin_width <= high]
-    tested = tracks[:MAX_CANDIDATES]
-    found = [it for it in zip(tested, find_structures(view, tested), strict=True) if it[1]]
+    tested, n_untested = _candidates(view)
+    structures = zip(tested, find_structures(view, tested), strict=True)
+    found = [(track, _describe(view, track, it)) for track, it in structures if it]
+    found.sort(key=lambda mode: -mode[1]["rms"])
 
     paths = np.full((len(found), len(chunks)), np.nan)
     for path, (track, _) in zip(paths, found, strict=True):
         places = np.searchsorted(chunks, [line.chunk for line in track.lines])
         path[places] = [line.centre for line in track.lines]
-    rows = [_describe(view, track, structure) for track, structure in found if structure]
+    rows = [row for _, row in found]
     variables: dict[str, Any] = {
         name: (("mode", *others), np.reshape([row[name] for row in rows], shape), attributes)
         for name, (others, attributes) in _variables(view).items()
         for shape in [(len(rows), *[len(view.rows)] * len(others))]
     }
     variables["path"] = (("mode", "time"), paths * view.bin_width, about("frequency", "Hz"))
-    variables["harmonic_of"] = ("mode", _fundamentals(paths), about("its fundamental, or -1"))
+    harmonic_of = fundamentals(paths, np.array([row["k_z"] for row in rows]) * _spacing(view))
+    variables["harmonic_of"] = ("mode", harmonic_of, about("index of its fundamental"))
     times = labels.chunk_times(shot, chunks)
     coordinates = labels.channel_coordinates(shot, view.rows) | {
         "mode": np.arange(len(rows)),
         "time": labels.time_coordinates(shot, times)["time"],
     }
-    attributes = labels.provenance(view, times) | {"n_untested": len(tracks) - len(tested)}
+    attributes = labels.provenance(view, times) | {"n_untested": n_untested}
     return xr.Dataset(variables, coordinates, attributes)
+
+
+def _candidates(view: View) -> tuple[list[Track], int]:
+    """The strongest tracks in the band that may be a mode each, and how many more there are."""
+    low, high = np.divide(view.band or (0, np.inf), view.bin_width)
+    tracks = []
+    for track in find_tracks(view, view.lit_chunks, find_lines(view, view.lit_chunks)):
+        centres = [line.centre for line in track.lines]
+        is_near = min(centres) <= high and max(centres) >= low
+        if is_near and (not track.is_wide or is_swept(view, track)):
+            tracks.append(track)
+    parts = [part for track in tracks[:MAX_CANDIDATES] for part in split(view, track)]
+    return [it for it in parts if low <= _centre(it) <= high], len(tracks[MAX_CANDIDATES:])
+
+
+def _spacing(view: View) -> float:
+    places = Places.in_shot(view.shot, view.rows)
+    lower, upper = places.upward
+    return float(np.median(places.y[upper] - places.y[lower])) if len(lower) else np.nan
 
 
 def _variables(view: View) -> dict[str, tuple[tuple[str, ...], dict[str, str]]]:
     about_rms = about(f"RMS of {labels.quantity(view.shot)}", view.shot.units)
     return {
         "frequency": ((), about("mean frequency", "Hz")),
+        "frequency_start": ((), about("frequency at its start", "Hz")),
+        "frequency_end": ((), about("frequency at its end", "Hz")),
         "t_start": ((), about("start of its first chunk", "s")),
         "t_end": ((), about("end of its last chunk", "s")),
         "rms": ((), about_rms),
@@ -66,10 +88,13 @@ def _variables(view: View) -> dict[str, tuple[tuple[str, ...], dict[str, str]]]:
 
 
 def _describe(view: View, track: Track, structure: Structure) -> dict[str, Any]:
-    shot, rms = view.shot, np.sqrt(track.variance)
+    shot, rms = view.shot, largest_rms(track, structure)
+    first, last = end_bins(view, track)
     radius, height, wavenumber = locate(view, structure)
     return {
         "frequency": _centre(track) * view.bin_width,
+        "frequency_start": first * view.bin_width,
+        "frequency_end": last * view.bin_width,
         "t_start": shot.t_start[track.lines[0].chunk],
         "t_end": shot.t_end[track.lines[-1].chunk],
         "rms": rms,
@@ -85,19 +110,5 @@ def _describe(view: View, track: Track, structure: Structure) -> dict[str, Any]:
 
 
 def _centre(track: Track) -> float:
-    centres, variances = np.array([(line.centre, line.variance) for line in track.lines]).T
+    centres, variances = np.array([(line.centre, line.variance) for line in track.own_lines]).T
     return float(np.average(centres, weights=variances if variances.any() else None))
-
-
-def _fundamentals(paths: Any) -> Any:
-    """For each mode, the lowest of which it is a whole multiple for most of its time."""
-    found = np.full(len(paths), -1)
-    rising = np.argsort(np.nanmean(paths, axis=1)) if len(paths) else found
-    for mode, path in enumerate(paths):
-        own, others = path[np.isfinite(path)], paths[rising][:, np.isfinite(path)]
-        orders = np.rint(own / others)
-        is_multiple = np.abs(own - orders * others) < _HARMONIC_TOLERANCE_BINS * orders
-        fits = np.mean(is_multiple & (orders >= 2) & (orders <= _MAX_HARMONIC), axis=1) > 0.7
-        if fits.any():
-            found[mode] = rising[np.argmax(fits)]
-    return found

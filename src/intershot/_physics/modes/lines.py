@@ -18,11 +18,11 @@ LEAST_EVIDENCE = 3.0
 _LEAST_CONTRAST = 1.3
 # Further below a channel's strongest bin lie the window's side lobes, and rounding.
 _DYNAMIC_RANGE = 1e-10
-_N_REFERENCES = 3
+_N_REFERENCES, _N_WITNESSES = 3, 6
 _MAX_LINES = 40
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Line:
     chunk: int
     centre: float
@@ -33,13 +33,25 @@ class Line:
     evidence: float
     """At least -log of the chance that noise stands out as far."""
     variance: float
-    """In the channel where it is largest."""
+    """In the channel where it is largest, which noise makes too high for a weak line."""
+    variances: Float64
+    """For each of the view's channels, above its background. NaN where it is masked."""
+    noise: Float64
+    """The standard errors of those."""
     references: Indices
     """The channels in which it stands out most."""
+    witnesses: Indices
+    """A few from all over the channels that see it."""
 
 
 def flank_bins(nfft: int) -> int:
     return max(8, nfft // 24)
+
+
+def spread_evenly(values: Indices, most: int) -> Indices:
+    """With the first and the last."""
+    places: Indices = np.linspace(0, len(values) - 1, min(most, len(values))).round().astype(int)
+    return values[places]
 
 
 def find_lines(view: View, chunks: Indices) -> Iterator[list[Line]]:
@@ -54,13 +66,16 @@ def find_lines(view: View, chunks: Indices) -> Iterator[list[Line]]:
             if len(usable) < 2 or len(bins) < 3:
                 yield []
             else:
-                yield _Spectrum(view, chunk, view.rows[usable], bins, power[usable]).lines()
+                yield _Spectrum(view, chunk, usable, bins, power[usable]).lines()
 
 
 class _Spectrum:
-    def __init__(self, view: View, chunk: int, rows: Indices, bins: range, power: Float64) -> None:
+    def __init__(
+        self, view: View, chunk: int, usable: Indices, bins: range, power: Float64
+    ) -> None:
         segmenting = view.shot.segmenting
-        self._chunk, self._rows, self._first = int(chunk), rows, bins.start
+        self._chunk, self._rows, self._first = int(chunk), view.rows[usable], bins.start
+        self._usable, self._n_channels = usable, len(view.rows)
         self._bin_width, self._n_flank = view.bin_width, flank_bins(segmenting.nfft)
         self._n_averaged = n = float(segmenting.n_independent(view.shot.n_segments[chunk]))
         self._power = np.maximum(power, _DYNAMIC_RANGE * power.max(axis=1, keepdims=True))
@@ -102,7 +117,14 @@ class _Spectrum:
 
         skirt = np.arange(max(0, first - 1), min(len(profile), last + 2))
         heights = np.maximum(excess[skirt], np.finfo(float).tiny)
-        above = self._power[seeing][:, start + skirt] - self._background[seeing, at, None]
+        power = self._power[:, start + skirt]
+        variances, noise = np.full((2, self._n_channels), np.nan)
+        level = self._background[:, at]
+        above = np.sum(power - level[:, None], axis=1) * self._bin_width
+        # A tone beats with the noise, and neighbouring bins are far from independent.
+        spread = np.maximum(2 * power / level[:, None] - 1, 1).sum(axis=1)
+        variances[self._usable] = above
+        noise[self._usable] = level * np.sqrt(2 * spread / self._n_averaged) * self._bin_width
         offset = self._first + start
         return Line(
             self._chunk,
@@ -110,8 +132,11 @@ class _Spectrum:
             width=last - first + 1,
             core=range(offset + first, offset + last + 1),
             evidence=float(self._evidence(at, self._n_behind(profile))),
-            variance=max(0.0, float(above.sum(axis=1).max())) * self._bin_width,
+            variance=max(0.0, float(above[seeing].max())),
+            variances=variances,
+            noise=noise,
             references=self._rows[np.argsort(-contrast)[:_N_REFERENCES]],
+            witnesses=self._rows[spread_evenly(seeing, _N_WITNESSES)],
         )
 
     def _n_behind(self, profile: Float64) -> float:

@@ -20,6 +20,7 @@ _MOST_CHUNKS_EACH = 6
 # Reading and transforming the raw chunks is most of a report's time.
 _CHUNKS_IN_ALL = 120
 _CHANCE_OF_A_MODE, _CHANCE_OF_A_CHANNEL = 1e-4, 1e-2
+_LIKE_THE_LARGEST = 3.0
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ def find_structures(view: View, tracks: list[Track]) -> list[Structure | None]:
     wanted: dict[int, list[tuple[int, Line]]] = defaultdict(list)
     references = []
     for index, track in enumerate(tracks):
-        best = max(track.lines, key=lambda line: line.evidence)
+        best = max(track.own_lines, key=lambda line: line.evidence)
         references.append(np.array([places[row] for row in best.references]))
         for line in _samples_of(track, best, len(tracks)):
             wanted[line.chunk].append((index, line))
@@ -72,6 +73,23 @@ def find_structures(view: View, tracks: list[Track]) -> list[Structure | None]:
     ]
 
 
+def largest_rms(track: Track, structure: Structure) -> float:
+    """The mean of the channels that are as large as any, given their noise.
+
+    The very highest would be too high, by more the more channels see a weak mode.
+    """
+    variances, noise = np.array([(it.variances, it.noise) for it in track.lines]).swapaxes(0, 1)
+    counts = np.isfinite(variances).sum(axis=0)
+    seen = structure.is_significant & (counts > 0)
+    means = np.nansum(variances[:, seen], axis=0) / counts[seen]
+    errors = np.hypot.reduce(np.nan_to_num(noise[:, seen]), axis=0) / counts[seen]
+    # A noisy channel is neither the yardstick nor counts for much.
+    top = np.argmax(means - _LIKE_THE_LARGEST * errors)
+    alike = means >= means[top] - _LIKE_THE_LARGEST * np.sqrt(2) * errors[top]
+    weights = np.minimum(errors[top] / errors[alike], 1) ** 2
+    return float(np.sqrt(max(0.0, np.average(means[alike], weights=weights))))
+
+
 def locate(view: View, structure: Structure) -> tuple[float, float, float]:
     """The centre of its power in R and z, and its upward wavenumber. NaN if unknown."""
     positions = view.shot.header.positions
@@ -94,19 +112,29 @@ def locate(view: View, structure: Structure) -> tuple[float, float, float]:
 
 
 def _fit_wavenumber(steps: Complex128, rise: Float64, shift: Float64) -> float:
-    """Each phase step is k_z times the rise, and k_R times the shift where those differ enough."""
-    trials = np.linspace(-np.pi, np.pi, 257) / np.median(rise)
-    guess = trials[np.argmax((np.exp(-1j * np.outer(trials, rise)) @ steps).real)]
+    """Each phase step is k_z times the rise, and k_R times the shift where those differ enough.
+
+    Steps across a phase inversion are off by pi, and are left out.
+    """
+    turns, root = np.linspace(-1, 1, 257), np.sqrt(np.abs(steps))
+    trials = turns * np.pi / np.median(rise)
+    support = np.maximum(np.cos(np.angle(steps) - np.outer(trials, rise)), 0) ** 2 @ root
+    # Where as many steps are inverted as not, the longer wave is the likelier.
+    guess = trials[np.argmax(support * (1 - np.abs(turns) / 4))]
     phases = guess * rise + np.angle(steps * np.exp(-1j * guess * rise))
-    is_scattered = len(rise) > 3 and np.std(shift / rise) > 0.05
-    design = np.column_stack([rise, shift][: 1 + is_scattered])
-    root = np.sqrt(np.abs(steps))
-    return float(np.linalg.lstsq(design * root[:, None], phases * root)[0][0])
+    misfit = np.abs(phases - guess * rise)
+    for limit in (np.pi / 2, np.pi / 4):
+        kept = misfit <= max(limit, misfit.min())
+        is_scattered = kept.sum() > 3 and np.std((shift / rise)[kept]) > 0.05
+        design = np.column_stack([rise, shift][: 1 + is_scattered])
+        fit = np.linalg.lstsq((design * root[:, None])[kept], (phases * root)[kept])[0]
+        misfit = np.abs(phases - design @ fit)
+    return float(fit[0])
 
 
 def _samples_of(track: Track, best: Line, n_tracks: int) -> list[Line]:
     """Spread evenly over its strong part, so that a mode and its harmonics share their chunks."""
-    strong = [line for line in track.lines if line.variance >= best.variance / 2]
+    strong = [line for line in track.own_lines if line.variance >= best.variance / 2]
     most = max(1, _CHUNKS_IN_ALL // n_tracks) if track.is_strong else _MOST_CHUNKS_EACH
     count = min(most, _MOST_CHUNKS_EACH, len(strong))
     return [strong[int((place + 0.5) * len(strong) / count)] for place in range(count)]

@@ -4,9 +4,10 @@ import itertools
 import math
 import statistics
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from intershot._physics.modes.lines import LEAST_EVIDENCE, Line, flank_bins
 from intershot._reader.view import View
@@ -27,6 +28,14 @@ _MAX_RELATIVE_WIDTH = 0.15
 class Track:
     lines: list[Line]
     n_misses: int = 0
+    is_wide: bool = False
+    """Too wide for a mode, unless that chirps within its chunks."""
+    shared: frozenset[int] = frozenset()
+    """Chunks that may also hold the mode before it or after it."""
+
+    @property
+    def own_lines(self) -> list[Line]:
+        return [line for line in self.lines if line.chunk not in self.shared] or self.lines
 
     @property
     def is_strong(self) -> bool:
@@ -58,9 +67,11 @@ def needed_surplus(view: View) -> float:
 
 
 def find_tracks(view: View, chunks: Indices, lines: Iterable[list[Line]]) -> list[Track]:
-    """Those that noise does not explain and that are narrow, strongest first."""
+    """Those that noise does not explain, strongest first."""
     needed, tracks = needed_surplus(view), map(_trimmed, _link(view, chunks, lines))
-    kept = [track for track in tracks if track.surplus() >= needed and _is_narrow(view, track)]
+    kept = [
+        replace(it, is_wide=not _is_narrow(view, it)) for it in tracks if it.surplus() >= needed
+    ]
     return sorted(kept, key=lambda track: -track.variance)
 
 
@@ -75,11 +86,11 @@ def _link(view: View, chunks: Indices, lines: Iterable[list[Line]]) -> Iterator[
                 yield track
             else:
                 going_on.append(track)
-        active = going_on + _continue(going_on, found)
+        active = going_on + _continue(going_on, found, shot.is_masked[chunk])
     yield from active
 
 
-def _continue(tracks: list[Track], lines: list[Line]) -> list[Track]:
+def _continue(tracks: list[Track], lines: list[Line], is_masked: NDArray[np.bool_]) -> list[Track]:
     """Give each track the nearest line that is free, and return the new tracks of the others."""
     links = [
         # A stray line must not take a mode's place, nor a stray track its line.
@@ -96,7 +107,8 @@ def _continue(tracks: list[Track], lines: list[Line]) -> list[Track]:
             waiting.remove(row)
             free.remove(column)
     for row in waiting - {row for *_, row, _ in links}:
-        tracks[row].n_misses += 1
+        # Without two of its channels, the chunk could not have shown it.
+        tracks[row].n_misses += int(np.sum(~is_masked[tracks[row].lines[-1].witnesses]) >= 2)
     return [Track([lines[column]]) for column in sorted(free)]
 
 

@@ -1,0 +1,94 @@
+"""Where one mode takes over from another at nearly its frequency, which only the phases show."""
+
+import itertools
+from dataclasses import replace
+
+import numpy as np
+
+from intershot._physics.modes.lines import spread_evenly
+from intershot._physics.modes.tracks import Track
+from intershot._reader.raw_spectra import transform_bins
+from intershot._reader.samples import chunk_span, read_signal
+from intershot._reader.view import View
+from intershot.kernels.arrays import Complex128, Indices
+
+# One chunk that differs may hold two modes that cross.
+_LEAST_CHUNKS = 2
+_CHUNKS_A_SAMPLE, _MAX_SAMPLES, _MAX_HOPS, _MAX_ROWS = 6, 8, 4, 12
+_HOP_BINS = 1.0
+_LEAST_CHANGE = 0.3
+# A steady drift changes four times as much over two chunks as over one.
+_SUDDEN = 8
+
+
+def split(view: View, track: Track) -> list[Track]:
+    """Cut where the structure changes at once, and not where it drifts as in a chirp."""
+    if len(track.lines) < 2 * _LEAST_CHUNKS:
+        return [track]
+    samples = _samples(track)
+    rows = np.unique(np.concatenate([track.lines[at].witnesses for at in samples]))
+    shapes, edges = _Shapes(view, track, spread_evenly(rows, _MAX_ROWS)), [0]
+    for first, last in itertools.pairwise(samples):
+        for cut in shapes.cuts(first, last):
+            if edges[-1] + _LEAST_CHUNKS <= cut <= len(track.lines) - _LEAST_CHUNKS:
+                edges.append(cut)
+    parts = itertools.pairwise([*edges, len(track.lines)])
+    shared = frozenset(track.lines[at].chunk for cut in edges[1:] for at in (cut - 1, cut))
+    return [replace(track, lines=track.lines[start:stop], shared=shared) for start, stop in parts]
+
+
+def _samples(track: Track) -> list[int]:
+    """Evenly over its lines, and on both sides of its largest hops in frequency."""
+    n_lines = len(track.lines)
+    even = spread_evenly(np.arange(n_lines), min(_MAX_SAMPLES, 2 + n_lines // _CHUNKS_A_SAMPLE))
+    steps = np.diff([line.centre for line in track.lines])
+    sizes = np.abs(steps - np.median(steps))
+    hops = np.argsort(-sizes)[: min(_MAX_HOPS, np.sum(sizes > _HOP_BINS))]
+    return sorted({*even.tolist(), *hops.tolist(), *(hops + 1).tolist()})
+
+
+class _Shapes:
+    """The complex coherence among a few channels, for those of a track's lines that are needed."""
+
+    def __init__(self, view: View, track: Track, rows: Indices) -> None:
+        self._shot, self._lines, self._rows = view.shot, track.lines, rows
+        self._known: dict[int, Complex128] = {}
+
+    def cuts(self, first: int, last: int) -> list[int]:
+        """The lines after `first`, up to `last`, with which another mode begins."""
+        if self._change(first, last) <= _LEAST_CHANGE / 4:  # a chunk with both is half-way
+            return []
+        if last - first > 1:
+            middle = (first + last) // 2
+            return self.cuts(first, middle) + self.cuts(middle, last)
+        spans = [(first, last), (first - 1, last), (first, last + 1)]
+        return [last] if any(itertools.starmap(self._is_sudden, spans)) else []
+
+    def _is_sudden(self, before: int, after: int) -> bool:
+        if before < 1 or after + 1 >= len(self._lines):
+            return False
+        drift = max(self._change(before - 1, before), self._change(after, after + 1))
+        return self._change(before, after) > max(_LEAST_CHANGE, _SUDDEN * drift)
+
+    def _change(self, first: int, second: int) -> float:
+        """1 - cos of the angle between two lines' shapes, less what noise may make of it."""
+        shapes = np.array([self._shape(first), self._shape(second)])
+        shapes = shapes[:, np.isfinite(shapes).all(axis=0)]
+        if not shapes.any(axis=1).all():
+            return 0.0
+        squares = np.mean(np.abs(shapes) ** 2, axis=1)
+        cosine = np.mean(shapes[0] * shapes[1].conj()).real / np.sqrt(squares.prod())
+        n_segments = self._shot.n_segments[[self._lines[at].chunk for at in (first, second)]]
+        noise = np.mean((1 - squares) / squares / self._shot.segmenting.n_independent(n_segments))
+        return float(1 - cosine - noise * (1 + 6 / np.sqrt(shapes.shape[1])))
+
+    def _shape(self, at: int) -> Complex128:
+        if at not in self._known:
+            shot, line = self._shot, self._lines[at]
+            signal = read_signal(shot, self._rows, chunk_span(shot, line.chunk))
+            spectra = transform_bins(signal, shot.segmenting, np.array(line.core))
+            spectra = spectra.reshape(len(self._rows), -1)
+            norms = np.linalg.norm(spectra, axis=1, keepdims=True)
+            spectra *= 1 / np.where(norms > 0, norms, np.nan)
+            self._known[at] = (spectra @ spectra.conj().T)[np.triu_indices(len(spectra), 1)]
+        return self._known[at]
