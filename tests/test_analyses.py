@@ -206,6 +206,21 @@ def test_the_bicoherence_kernel_is_the_plain_sum():
         assert powers[row, column] == pytest.approx(np.sum(abs(product) ** 2) * is_filled)
 
 
+def test_moments_leave_out_the_rise_and_the_fall_of_the_plasma(client, tmp_path):
+    time = np.arange(60_000) / FS - 0.02
+    level = np.interp(time, [0, 0.005, 0.075, 0.08], [0, 2, 2, 0])
+    noise = np.random.default_rng(0).normal(0, 0.003, (8, len(time))) * (time < 0)
+    volts = level * (1 + 0.02 * np.sin(2 * np.pi * 5e3 * time)) + noise + 0.3
+    counts = np.rint(1e4 * volts).astype(np.int16)
+    path = write_kstar(tmp_path / "in.h5", counts, TriggerTime=[-0.02, 61, 60], LensFocus=None)
+    shot = intershot.open(intershot.run(path, tmp_path / "s.zarr", client=client).store)
+    found = shot.intershot.moments()
+    assert (found.t_start, found.t_end) == pytest.approx((0.02, 0.06))
+    np.testing.assert_allclose(found.deviation, 0.02 / np.sqrt(2), rtol=0.01)
+    np.testing.assert_allclose(found.kurtosis, -1.5, atol=0.01)  # a sine's
+    assert (shot.intershot.moments(time=(0, 0.06)).skewness < -3).all()
+
+
 def test_skewness_and_kurtosis(coupled, shot):
     plasma, accessor = coupled
     found, rows = accessor.moments(time=(0.01, 0.19)), plasma.signal[:, 5000:95_000] * 1e60

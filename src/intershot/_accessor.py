@@ -220,7 +220,10 @@ class Accessor:
     def moments(
         self, *, time: Limits = None, band: Limits = None, channels: Channels | None = None
     ) -> xr.Dataset:
-        """Each channel's deviation, skewness and excess kurtosis, after the filter of `images`."""
+        """Each channel's deviation, skewness and excess kurtosis, after the filter of `images`.
+
+        Without a `time`, it leaves out the chunks in which the plasma rises and falls.
+        """
         return moments(self._view(time, band, None, channels))
 
     def modes(

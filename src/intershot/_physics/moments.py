@@ -1,5 +1,7 @@
 """The shape of each channel's distribution."""
 
+from dataclasses import replace
+
 import numpy as np
 import xarray as xr
 
@@ -11,7 +13,7 @@ from intershot._reader.view import View
 
 
 def moments(view: View) -> xr.Dataset:
-    shot, spans = view.shot, stretches(view)
+    shot, spans = view.shot, stretches(view if np.isfinite(view.interval).any() else _steady(view))
     deviation, skewness, kurtosis = np.full((3, len(view.rows)), np.nan)
     for batch, signal in filtered(view, spans):
         for channel, row in enumerate(signal, batch.start):
@@ -32,3 +34,11 @@ def moments(view: View) -> xr.Dataset:
         labels.channel_coordinates(shot, view.rows),
         labels.provenance(view, span_times(spans, shot.sample_rate)),
     )
+
+
+def _steady(view: View) -> View:
+    """Without the chunks in which the plasma rises or falls, whose step would outweigh all else."""
+    is_dark = np.pad(view.shot.is_dark, 1)
+    chunks = view.lit_chunks
+    inner = chunks[~(is_dark[chunks] | is_dark[chunks + 2])]
+    return replace(view, available=inner if len(inner) else chunks)
