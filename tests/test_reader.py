@@ -1,5 +1,6 @@
 """`intershot.open`: what it shows, masks and derives, against SciPy on the input."""
 
+import json
 import pickle
 import shutil
 import subprocess
@@ -63,7 +64,23 @@ def test_without_the_mask_it_is_what_plain_xarray_reads(store):
     for name, variable in plain.variables.items():
         np.testing.assert_array_equal(shot[name].values.tolist(), variable.values.tolist(), name)
         assert (shot[name].dims, shot[name].units) == (variable.dims, variable.attrs["units"])
-    assert shot.attrs == plain.attrs
+    assert shot.attrs.keys() == plain.attrs.keys()
+    for name, value in plain.attrs.items():
+        assert (json.loads(shot.attrs[name]) if type(value) is dict else shot.attrs[name]) == value
+
+
+def test_a_selection_and_the_results_can_be_saved_as_netcdf(store, tmp_path):
+    accessor, band = intershot.open(store).intershot, (1e4, 2e4)
+    results = [
+        accessor.sel(time=0.03, band=band, channels=[A, FLAT]),
+        accessor.pair(B, A, band=band),
+        accessor.average(A, B),
+        accessor.health(),
+        accessor.modes(),
+    ]
+    for index, result in enumerate(results):
+        result.to_netcdf(tmp_path / f"{index}.nc")
+        xr.testing.assert_equal(xr.load_dataset(tmp_path / f"{index}.nc"), result)
 
 
 def test_any_indexing_of_a_lazy_variable_is_numpys(store):

@@ -1,5 +1,6 @@
 """A shot as a lazy Dataset, and the way back from a selection of it."""
 
+import json
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -38,7 +39,11 @@ def make_dataset(shot: Shot) -> xr.Dataset:
             variables[name] = _stored_variable(shot, name)
     variables["masked"] = xr.Variable(("time", "channel"), shot.is_masked[chunks], _MASKED)
     coordinates = {name: variables.pop(name) for name in _COORDINATES if name in variables}
-    attributes = {key: it for key, it in shot.store.attributes.items() if key != "coordinates"}
+    attributes = {
+        key: json.dumps(it) if isinstance(it, dict) else it  # NetCDF has no nested attributes
+        for key, it in shot.store.attributes.items()
+        if key != "coordinates"
+    }
     coordinates["chunk_index"] = xr.Variable("time", chunks, _CHUNK)
     dataset = xr.Dataset(variables, coordinates, attributes)
     dataset.encoding = {"source": str(shot.store.path), _SHOT: _Origin(shot)}
