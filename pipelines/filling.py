@@ -1,11 +1,14 @@
 """Finish a store from its own raw signal, with no input."""
 
+from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import Any
 
 from intershot.pipelines.config import Config
 from intershot.pipelines.errors import InputError, RunStoppedError
 from intershot.pipelines.observer import Observer
+from intershot.pipelines.own_statistics import not_at_hand
 from intershot.pipelines.preparation import take_up
 from intershot.pipelines.shot_plan import lay_out
 from intershot.pipelines.store.claim import claim_store
@@ -38,6 +41,20 @@ def fill_store(path: Path, config: Config, connect: Connect, observer: Observer)
             except RunStoppedError as error:
                 cause = str(error)
     return conclude(path, config, cause, observer)
+
+
+def check_has_functions(store: Store, given: Mapping[str, Any]) -> None:
+    """`given` is the user's nested settings, which must bring the store's own statistics."""
+    analysis, own = given.get("analysis"), store.own_statistics
+    listed = analysis.get("statistics") if isinstance(analysis, dict) else None
+    if own and (missing := not_at_hand(own, listed)):
+        items = ", ".join(it if it in own else f'"{it}"' for it in store.config.analysis.statistics)
+        raise InputError(
+            f"Filling {store.path} needs the function{'s' * (len(missing) > 1)} "
+            f"{' and '.join(missing)}, since a store never runs code that it holds. In Python: "
+            f'intershot.fill("{store.path}", settings={{"analysis.statistics": [{items}]}}). '
+            "For the command line, install each as an entry point in intershot.statistics."
+        )
 
 
 def _check_can_be_filled(store: Store, config: Config) -> None:

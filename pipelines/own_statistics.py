@@ -90,6 +90,14 @@ def resolve_statistics(
     return list(dict.fromkeys(names)), own
 
 
+def not_at_hand(names: Collection[str], listed: Any) -> list[str]:
+    """Those that are neither installed nor among the functions in `analysis.statistics`."""
+    items = listed if isinstance(listed, list) else [listed]
+    given = {str(getattr(item, "__name__", item)) for item in items if callable(item)}
+    installed = importlib.metadata.entry_points(group=_ENTRY_POINTS).names
+    return [name for name in names if name not in given | installed]
+
+
 def _load_installed(name: str) -> OwnStatistic:
     installed = importlib.metadata.entry_points(group=_ENTRY_POINTS)
     if name not in installed.names:

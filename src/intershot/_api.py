@@ -19,7 +19,7 @@ from intershot.cluster.jobs.record import forget_ended_job, read_record
 from intershot.pipelines.config import Config, stored_settings
 from intershot.pipelines.config_loading import gather_settings, merge_settings
 from intershot.pipelines.errors import InputError
-from intershot.pipelines.filling import fill_store
+from intershot.pipelines.filling import check_has_functions, fill_store
 from intershot.pipelines.observer import Observer
 from intershot.pipelines.setting_types import expand_path
 from intershot.pipelines.shot import output_path, run_shot
@@ -95,7 +95,8 @@ def fill(
     # The file of the run that made the store may serve again, for its cluster.
     fixed = {"source.path": None, "store.path": str(path), "analysis.enabled": True}
     adaptive = merge_settings(settings or {}).get("analysis", {}).get("adaptive", False)
-    stored = stored_settings(Store(path).config)
+    check_has_functions(existing := Store(path), given)
+    stored = stored_settings(existing.config)
     resolved = resolve_settings(stored, given, fixed | {"analysis.adaptive": adaptive})
     return _execute(resolved, client, progress, partial(fill_store, path, resolved))
 
