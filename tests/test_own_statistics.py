@@ -68,6 +68,26 @@ def test_it_runs_on_the_workers_and_appears_in_the_store(analyse, signal, path, 
     assert "Peak" not in analyse(tmp_path / "out.zarr", name="again.zarr")
 
 
+def test_its_figure_suits_its_sign_and_shape_or_says_why_there_is_none(
+    analyse, path, tmp_path, figures
+):
+    pairs = {"ref": ["a"], "cmp": ["c"]}
+    store = analyse(path, {"analysis.statistics": notebook(), "analysis.pairs": pairs})
+    plot = intershot.open(tmp_path / "out.zarr").intershot.plot
+    (mesh,) = plot.pair("a", "c", show="quadrature").collections
+    largest = float(abs(store.quadrature).max())
+    assert (mesh.cmap.name, mesh.get_clim()) == ("RdBu_r", (-largest, largest))
+    ax = plot.pair("a", "c", show="Peak")
+    assert (ax.get_ylabel(), *ax.lines[0].get_ydata()) == ("Peak (kHz)", FS / 16e3, FS / 16e3)
+    for names, options, cause in [
+        ("ca", {}, r"stored for \(a, c\)"),
+        ("ab", {}, "not among analysis.pairs"),
+        ("ac", {"nfft": 128}, "leave out nfft"),
+    ]:
+        with pytest.raises(intershot.InputError, match=cause):
+            plot.pair(*names, show="quadrature", **options)
+
+
 def test_it_resumes_unless_the_function_has_changed_and_is_removed_with_its_store(
     analyse, client, path, tmp_path
 ):
@@ -75,8 +95,10 @@ def test_it_resumes_unless_the_function_has_changed_and_is_removed_with_its_stor
     analyse(path, {"analysis.statistics": notebook()[0], "analysis.enabled": False})
     with pytest.raises(intershot.InputError, match="the function quadrature has changed"):
         analyse(path, {"analysis.statistics": notebook(gain=2)[0]})
-    with pytest.raises(intershot.InputError, match="list the function"):
-        intershot.fill(store, client=client)
+    call = r'needs the function quadrature.*settings={"analysis.statistics": \[quadrature\]}'
+    for settings in (None, {"analysis.statistics": "quadrature"}):
+        with pytest.raises(intershot.InputError, match=call):
+            intershot.fill(store, settings=settings, client=client)
     assert intershot.fill(
         store, settings={"analysis.statistics": notebook()[0]}, client=client
     ).complete
@@ -95,6 +117,7 @@ def test_an_installed_one_is_named_like_any_other(analyse, path, tmp_path, monke
     monkeypatch.syspath_prepend(tmp_path)
     store = analyse(path, {"analysis.statistics": "top,coherence"})
     assert (store.top[0] == FS / 16).all()
+    assert intershot.fill(tmp_path / "out.zarr").complete
     assert "argmax" in store.top.definition
     with pytest.raises(intershot.InputError, match="Did you mean 'top'"):
         analyse(path, {"analysis.statistics": "topp"})

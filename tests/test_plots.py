@@ -89,6 +89,26 @@ def test_a_movie_moves(accessor, figures, tmp_path):
         accessor.plot.movie(band=BAND)
 
 
+def test_no_narrow_line_is_lost_between_the_pixels_and_a_zoom_resolves_it(store_of, figures):
+    plasma, lines = Plasma(2, 2, 1), np.array([400, 1111, 1822, 2533, 3244]) * FS / 8192
+    for hertz in lines:
+        plasma.wave(hertz, 3)
+    plot = intershot.open(store_of(plasma, {"analysis.statistics": []})).intershot.plot
+    figure, ax = figures.subplots(figsize=(3, 2), dpi=100)
+    plot.spectrogram(A, nfft=8192, step=0.04, ax=ax, cmap="gray")
+
+    def bright_kilohertz():
+        figure.canvas.draw()
+        grey = np.asarray(figure.canvas.buffer_rgba())[::-1, round(ax.bbox.intervalx.mean()), 0]
+        rows = np.arange(int(ax.bbox.y0) + 2, int(ax.bbox.y1) - 1)
+        rows = rows[grey[rows] > 245]
+        return ax.transData.inverted().transform(np.c_[rows, rows + 0.5])[:, 1]
+
+    assert (abs(bright_kilohertz()[:, None] - lines / 1e3).min(axis=0) < 2).all()
+    ax.set_ylim(22, 27)
+    assert 0 < np.ptp(bright_kilohertz()) < FS / 8192e3
+
+
 def test_a_gap_in_time_stays_blank(client, figures, tmp_path):
     path = write_kstar(tmp_path / "in.h5", ecei_counts(2, 40_000), TriggerTime=[-0.012, 0.04, 1])
     shot = intershot.open(intershot.run(path, tmp_path / "s.zarr", client=client).store, mask=False)

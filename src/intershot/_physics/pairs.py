@@ -43,6 +43,27 @@ def pair(view: View, ref: int, cmp: int, step: float | None) -> xr.Dataset:
     return xr.Dataset(variables, coordinates, labels.provenance(view, times)).isel(pair=0)
 
 
+def check_own_statistic(view: View, result: xr.Dataset, name: str) -> None:
+    """Say why a user's statistic has no value in what `pair` gave: the store never runs it."""
+    shot = view.shot
+    if name not in shot.store.own_statistics:
+        return
+    if name not in result:
+        raise InputError(f"{name} is only as the run stored it: leave out nfft and step.")
+    if result[name].notnull().any():
+        return
+    ref, cmp = (str(result[it].item()) for it in ("ref", "cmp"))
+    rows = np.array([view.find(ref, "ref"), view.find(cmp, "cmp")])
+    forward, backward = shot.find_pairs(rows, rows[::-1]) >= 0
+    if forward:
+        cause = "a channel is masked, the chunks were skipped, or the band was not stored"
+    elif backward:
+        cause = f"it is stored for ({cmp}, {ref}), and a statistic of your own cannot be reversed"
+    else:
+        cause = "that pair was not among analysis.pairs"
+    raise InputError(f"{name} has no value for ({ref}, {cmp}): {cause}.")
+
+
 def average(view: View, ref: int, cmp: int, confidence: float) -> xr.Dataset:
     if not 0 < confidence < 1:
         raise InputError(f"confidence must be between 0 and 1, such as 0.95, not {confidence!r}.")

@@ -8,6 +8,7 @@ import xarray as xr
 from matplotlib.animation import FuncAnimation
 from matplotlib.axes import Axes
 
+from intershot._physics.pairs import check_own_statistic
 from intershot._plots import canvas, curves, frames, planes, text
 from intershot._plots.canvas import SomeAxes, Style, get_axes
 from intershot._plots.health import draw_health
@@ -58,12 +59,14 @@ class Plots:
     def pair(
         self, *names: Channel, show: str = "coherence", ax: Axes | None = None, **options: Any
     ) -> Axes:
-        """`show` is the variable to draw against time."""
+        """`show` is the variable to draw against time: a curve if it is one number a chunk."""
         style = _take_style(options)
         pair = self._data.pair(*names, **options)
-        _check_choice([show], [str(name) for name in pair.data_vars if pair[name].ndim == 2])
+        check_own_statistic(self._data._view(), pair, show)
+        _check_choice([show], [str(name) for name in pair.data_vars])
         (ax,) = get_axes(ax, canvas.WIDE)
-        planes.draw_against_time(ax, pair[show], text.subject(pair), style)
+        draw = curves.draw_series if pair[show].ndim == 1 else planes.draw_against_time
+        draw(ax, pair[show], text.subject(pair), style)
         return ax
 
     def average(

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 
 from intershot._plots import canvas, text
 from intershot._plots.canvas import Style
+from intershot.kernels.arrays import Float64
 
 PANELS = ("power", "coherence", "phase")
 
@@ -50,11 +51,8 @@ def draw_channels(ax: Axes, array: xr.DataArray, along: str, title: str, style: 
     """A curve for each channel."""
     x, x_label = _shared_units(ax, array[along])
     values, y_label = text.in_handy_units(array.transpose(along, "channel"))
-    if along == "time":  # no line crosses a gap
-        gaps = np.flatnonzero(
-            np.diff(x) > 1.5 * np.max(array["t_end"].data - array["t_start"].data)
-        )
-        x, values = np.insert(x, gaps + 1, np.nan), np.insert(values, gaps + 1, np.nan, axis=0)
+    if along == "time":
+        x, values = _broken_at_gaps(array, values)
     is_few = array.sizes["channel"] <= _MAX_LEGEND
     for name, curve in zip(array["channel"].to_numpy(), values.T, strict=True):
         look = {"linewidth": 1.2} if is_few else {"linewidth": 0.5, "color": "C0", "alpha": 0.3}
@@ -65,6 +63,28 @@ def draw_channels(ax: Axes, array: xr.DataArray, along: str, title: str, style: 
     if is_few:
         ax.legend(fontsize="small", frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     canvas.set_title(ax, title)
+
+
+def draw_series(ax: Axes, array: xr.DataArray, title: str, style: Style) -> None:
+    """One number against time."""
+    values, label = _shared_y_units(ax, array)
+    look = canvas.line_style(style, linewidth=1.2, marker="o", markersize=2.5)
+    ax.plot(*_broken_at_gaps(array, values), **look)
+    ax.set(xlabel="time (s)", ylabel=label)
+    canvas.set_title(ax, title)
+
+
+def _broken_at_gaps(array: xr.DataArray, values: Float64) -> tuple[Float64, Float64]:
+    """Times and values with NaN between them, so that no line crosses a gap."""
+    times, longest = array["time"].to_numpy(), np.max(array["t_end"].data - array["t_start"].data)
+    after = np.flatnonzero(np.diff(times) > 1.5 * longest) + 1
+    return np.insert(times, after, np.nan), np.insert(values.astype(float), after, np.nan, axis=0)
+
+
+def _shared_y_units(ax: Axes, array: xr.DataArray) -> tuple[Float64, str]:
+    if size := text.size_in_label(ax.get_ylabel(), array):
+        return array.to_numpy() / size, ax.get_ylabel()
+    return text.in_handy_units(array)
 
 
 def _shared_units(ax: Axes, coordinate: xr.DataArray) -> tuple[np.ndarray, str]:

@@ -23,6 +23,9 @@ def draw_structure(axes: Sequence[Axes], mode: xr.Dataset, style: Style) -> None
         axes[0].plot(places.line[0][is_noise], values[is_noise], ".", color="0.7", markersize=3)
         amplitude = amplitude.where(~is_noise)
     draw_variable(axes[0], amplitude, "size", style)
+    if not places.is_plane:  # or the noise on a flat profile would look like structure
+        axes[0].update_datalim([(0, 0)], updatex=False)
+        axes[0].autoscale_view()
     draw_variable(axes[1], mode["cross_phase"], "phase", {})
     for ax in axes:
         mark_reference(ax, mode, reference)

@@ -7,6 +7,7 @@ from matplotlib.colors import LogNorm
 
 from intershot._plots import canvas, text
 from intershot._plots.canvas import Style
+from intershot._plots.peaks import PeakKeeper
 from intershot.kernels.arrays import Float64
 
 _MAX_DECADES = 6
@@ -16,14 +17,15 @@ _MAX_COLUMNS = 4000
 def draw_against_time(ax: Axes, array: xr.DataArray, title: str, style: Style) -> None:
     """(time, frequency or lag). A gap in time stays blank."""
     values, label = text.in_handy_units(array)
-    if array.attrs["units"].endswith("/Hz"):
+    is_signed = bool((values < 0).any())
+    if array.attrs["units"].endswith("/Hz") and not is_signed:
         look = _logarithmic(values[:, min(1, values.shape[1] - 1) :], style)
     elif array.name == "cross_phase":
         look = canvas.colours(style, canvas.CYCLIC, -np.pi, np.pi)
     elif array.name in ("coherence", "phase_locking"):
         look = canvas.colours(style, canvas.MAGNITUDE, 0, 1)
     else:
-        largest, is_signed = canvas.reach(values), (values < 0).any()
+        largest = canvas.reach(values)
         cmap = canvas.DIVERGING if is_signed else canvas.MAGNITUDE
         look = canvas.colours(style, cmap, -largest * is_signed, largest)
     starts, ends = array["t_start"].to_numpy(), array["t_end"].to_numpy()
@@ -36,6 +38,8 @@ def draw_against_time(ax: Axes, array: xr.DataArray, title: str, style: Style) -
     heights, height_label = text.in_handy_units(array[array.dims[1]])
     columns = np.insert(values, gaps + 1, np.nan, axis=0)
     mesh = ax.pcolormesh(edges, _edges(heights), columns.T, rasterized=True, **look)
+    if array.name not in ("cross_phase", "cross_correlation"):  # these have no lines to lose
+        ax.add_artist(PeakKeeper(ax, mesh, edges, _edges(heights), columns.T))
     ax.set(xlabel="time (s)", ylabel=height_label)
     _limit(ax, heights)
     canvas.add_colour_bar(ax, mesh, label)
