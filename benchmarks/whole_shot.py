@@ -24,11 +24,13 @@ SECONDS_PER_CHUNK = 0.02
 TIMEOUT_S = 3600
 
 
-def run_watched(shot, store):
+def run_watched(shot, store, *options):
     """Seconds from command to exit, and the peak resident bytes of the client and each worker."""
     peaks = {}
     start = time.perf_counter()
-    with psutil.Popen([*COMMAND, "run", shot, "-o", store], stdout=subprocess.DEVNULL) as client:
+    with psutil.Popen(
+        [*COMMAND, "run", shot, "-o", store, *options], stdout=subprocess.DEVNULL
+    ) as client:
         while client.poll() is None:
             if time.perf_counter() - start > TIMEOUT_S:
                 client.terminate()

@@ -11,6 +11,7 @@ Float64: TypeAlias = NDArray[np.float64]
 Complex64: TypeAlias = NDArray[np.complex64]
 Complex128: TypeAlias = NDArray[np.complex128]
 Int16: TypeAlias = NDArray[np.int16]
+Int32: TypeAlias = NDArray[np.int32]
 Indices: TypeAlias = NDArray[np.int64]
 
 _CACHE_LINE_BYTES = 64

@@ -1,17 +1,24 @@
 """The CPU back end: one chunk's signal to its pair statistics, on one core."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from intershot.kernels.arrays import Float64, Indices
+from intershot.kernels.levels import Levels, Zero, to_float64
 from intershot.kernels.pair_plan import plan_pairs
 from intershot.kernels.segmenting import Segmenting
-from intershot.kernels.tiling import Tiling, native_tiling
 from intershot.kernels.statistic import Extent, Statistic, Workspace
 from intershot.kernels.stft import Spectra, stft
+from intershot.kernels.tiling import Tiling, native_tiling
+
+Prepare = Callable[[slice, Float64], None]
+"""Changes these channels' signal in place."""
+
+# So that no whole chunk is held in float64.
+_BATCH_SAMPLES = 160_000
 
 
 class CpuKernels:
@@ -36,9 +43,22 @@ class CpuKernels:
             plan_pairs(ref, cmp, segmenting.n_frequencies, self._tiling) for ref, cmp in pair_groups
         ]
 
-    def transform(self, signal: Float64) -> Spectra:
-        """The STFT of a C-contiguous (channel, sample) array."""
-        return stft(signal, self._segmenting, self._tiling)
+    def transform(
+        self, samples: NDArray[Any], zero: Zero | None = None, prepare: Prepare | None = None
+    ) -> tuple[Levels, Spectra]:
+        """The STFT of (channel, sample): with `zero` of their dT/T, and after `prepare`."""
+        levels, step = [], max(1, _BATCH_SAMPLES // samples.shape[1])
+
+        def batches() -> Iterator[Float64]:
+            for rows in (slice(first, first + step) for first in range(0, len(samples), step)):
+                signal, measured = to_float64(samples[rows], zero and zero.select(rows))
+                levels.append(measured)
+                if prepare is not None:
+                    prepare(rows, signal)
+                yield signal
+
+        spectra = stft(batches(), samples.shape, self._segmenting, self._tiling)
+        return Levels.join(levels), spectra
 
     def pair_statistics(self, spectra: Spectra, group: int) -> dict[str, NDArray[Any]]:
         """Each statistic as (pair, frequency or lag), packed as the store holds it."""

@@ -17,6 +17,7 @@ def sum_products(tiling: Tiling, spectra: Array, tiles: Array, rows: Array, out:
     `spectra` is (frequency group, channel, segment, re/im, lane). A vector's lanes are adjacent
     frequencies, so each pair's result is contiguous with no transpose.
     """
+    spectra.assume_ending(2, tiling.n_lanes)
     n_groups, _, n_segments, _, _ = spectra.shape
     for group in loop(0, n_groups):
         for start in loop(0, n_segments, _SEGMENTS_PER_RUN):
@@ -51,7 +52,10 @@ def _sum_tile(
         for offset in range(0, 2 * tiling.n_lanes, _FLOATS_PER_LINE):
             spectra.prefetch(group + 1, upcoming, segment, 0, offset)
         xs, ys = (
-            [[spectra.load(group, first + k, segment, part, 0) for part in (0, 1)] for k in range(n)]
+            [
+                [spectra.load(group, first + k, segment, part, 0) for part in (0, 1)]
+                for k in range(n)
+            ]
             for first, n in ((ref, tiling.n_refs), (cmp, tiling.n_cmps))
         )
         pairs = list(zip(itertools.product(xs, ys), sums[::2], sums[1::2], strict=True))

@@ -1,7 +1,8 @@
-"""Each channel's mean, deviation and pile-up at its extremes, for calibration and health."""
+"""Each channel's mean, deviation and pile-up at its extremes, and its calibration to dT/T."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,39 +22,67 @@ class Levels:
     n_at_extreme: Indices
     """How many samples equal the lowest value, or the highest if that is more."""
 
+    @classmethod
+    def join(cls, parts: Sequence["Levels"]) -> "Levels":
+        return cls(*(np.concatenate([getattr(it, of.name) for it in parts]) for of in fields(cls)))
 
-def to_float64(samples: NDArray[Any]) -> tuple[Float64, Levels]:
-    """Copy (channel, sample) of any real type, measuring each row while it is in cache."""
-    n_channels = len(samples)
-    signal = np.empty(samples.shape)
-    lowest = samples.min(axis=1).astype(np.float64)
-    highest = samples.max(axis=1).astype(np.float64)
-    mean, deviation = np.empty((2, n_channels))
-    n_at_extreme = np.empty(n_channels, np.int64)
-    for channel, row in enumerate(signal):
-        row[:] = samples[channel]
-        measured = _measure(row, lowest[channel], highest[channel])
-        mean[channel], deviation[channel], n_at_extreme[channel] = measured
-    return signal, Levels(lowest, highest, mean, deviation, n_at_extreme)
+
+class Zero(NamedTuple):
+    """A channel's voltage is its samples times `volts_per_count`, less `dark_level`."""
+
+    volts_per_count: Float64
+    dark_level: Float64
+
+    def select(self, rows: slice) -> "Zero":
+        return Zero(self.volts_per_count[rows], self.dark_level[rows])
+
+    def volts(self, counts: Float64) -> Float64:
+        return counts * self.volts_per_count - self.dark_level
+
+
+def to_float64(samples: NDArray[Any], zero: Zero | None = None) -> tuple[Float64, Levels]:
+    """Copy (channel, sample) of any real type, and measure it.
+
+    With `zero`, the copy is dT/T = V / mean(V) - 1. A mean of zero makes a channel non-finite.
+    """
+    signal = samples.astype(np.float64, order="C")
+    lowest, highest = (it.astype(np.float64) for it in (samples.min(axis=1), samples.max(axis=1)))
+    mean, deviation = np.empty((2, len(samples)))
+    levels = Levels(lowest, highest, mean, deviation, np.empty(len(samples), np.int64))
+    _measure(signal, lowest, highest, mean, deviation, levels.n_at_extreme)
+    if zero is not None:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            _shift_and_scale(signal, mean, zero.volts_per_count / zero.volts(mean))
+    return signal, levels
 
 
 @summing_kernel
-def _measure(row: Float64, lowest: float, highest: float) -> tuple[float, float, int]:
-    total = squares = 0.0
-    n_lowest = n_highest = 0
-    for sample in range(len(row)):
-        excess = row[sample] - lowest
-        total += excess
-        squares += excess * excess
-        n_lowest += row[sample] == lowest
-        n_highest += row[sample] == highest
-    mean = total / len(row)
-    return lowest + mean, np.sqrt(abs(squares / len(row) - mean * mean)), max(n_lowest, n_highest)
+def _measure(
+    signal: Float64,
+    lowest: Float64,
+    highest: Float64,
+    means: Float64,
+    deviations: Float64,
+    n_at_extreme: Indices,
+) -> None:
+    for channel in range(len(signal)):
+        row, low, high = signal[channel], lowest[channel], highest[channel]
+        total = squares = 0.0
+        n_lowest = n_highest = 0
+        for sample in range(len(row)):
+            excess = row[sample] - low
+            total += excess
+            squares += excess * excess
+            n_lowest += row[sample] == low
+            n_highest += row[sample] == high
+        mean = total / len(row)
+        means[channel] = low + mean
+        deviations[channel] = np.sqrt(abs(squares / len(row) - mean * mean))
+        n_at_extreme[channel] = max(n_lowest, n_highest)
 
 
 @kernel
-def shift_and_scale(signal: Float64, offsets: Float64, gains: Float64) -> None:
-    """signal = (signal - offset) gain for each channel, in place."""
+def _shift_and_scale(signal: Float64, offsets: Float64, gains: Float64) -> None:
     for channel in range(len(signal)):
         row, offset, gain = signal[channel], offsets[channel], gains[channel]
         for sample in range(len(row)):

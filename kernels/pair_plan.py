@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from intershot.kernels.arrays import Indices
+from intershot.kernels.arrays import Indices, Int32
 from intershot.kernels.tiling import Tiling
 
 # A block's cross-spectra should stay in cache until every statistic has read them.
@@ -17,11 +17,11 @@ _CMP_SPAN = 16
 class PairBlock:
     """Pairs whose cross-spectra are computed together."""
 
-    pairs: Indices
+    pairs: Int32
     """(pair, 3): ref, cmp, and its position in the list that was planned."""
-    tiles: Indices
+    tiles: Int32
     """(tile, 3): its first ref and its first cmp channel, and a channel to fetch meanwhile."""
-    tile_rows: Indices
+    tile_rows: Int32
     """(tile, pair of the tile): its row in the block; one past the last if it is not wanted."""
 
 

@@ -26,7 +26,8 @@ def at_each_frequency(formula: Formula) -> Fill:
     ) -> None:
         for pair in loop(0, pairs.shape[0]):
             ref, cmp, position = (pairs.index(pair, column) for column in range(3))
-            for at in steps(out.shape[1], tiling.n_lanes):
+            # Several vectors at once, since each step of a formula waits for the one before.
+            for at in steps(out.shape[1], 4 * tiling.n_lanes, tiling.n_lanes):
                 re, im = (sums.load(pair, part, at + first) for part in (0, 1))
                 x, y = (factors.load(channel, at + first) for channel in (ref, cmp))
                 out.store(formula(re, im, x, y), position, at)

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from intershot.kernels.arrays import Float32, aligned_empty
 from intershot.kernels.cross_spectrum import sum_products
 from intershot.kernels.pair_plan import PairBlock
-from intershot.kernels.tiling import Tiling
 from intershot.kernels.stft import Spectra
+from intershot.kernels.tiling import Tiling
 
 T = TypeVar("T")
 

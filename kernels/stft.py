@@ -1,20 +1,22 @@
 """The short-time Fourier transform: float64 through the FFT, then normalised float32."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 import ducc0
 import numpy as np
 
-from intershot.kernels.arrays import Complex128, Float32, Float64, aligned_empty
+from intershot.kernels.arrays import Float32, Float64, aligned_empty
 from intershot.kernels.jit import kernel, summing_kernel
 from intershot.kernels.segmenting import Segmenting
+from intershot.kernels.simd import Array, Index, Sum, interleaved, loop, vector_kernel, where
 from intershot.kernels.tiling import Tiling
 
 _DETREND_TERMS = {"none": 0, "constant": 1, "linear": 2}
-# Channels go through the FFT in batches of about this many samples, to stay in cache.
-_BATCH_SAMPLES = 40_000
+# Channels go through the FFT with about this many samples, to stay in cache.
+_FFT_SAMPLES = 40_000
 # Smaller weights add nothing to a correlation, and their products would be slow denormals.
 _NEGLIGIBLE_WEIGHT = 1e-12
 
@@ -50,9 +52,11 @@ class Spectra:
         return weights.astype(np.float32)
 
 
-def stft(signal: Float64, segmenting: Segmenting, tiling: Tiling) -> Spectra:
-    """Transform `signal`, which is (channel, sample) and holds at least one segment."""
-    n_channels, n_samples = signal.shape
+def stft(
+    batches: Iterable[Float64], shape: tuple[int, ...], segmenting: Segmenting, tiling: Tiling
+) -> Spectra:
+    """Transform a (channel, sample) signal of this shape, which comes some channels at a time."""
+    n_channels, n_samples = shape
     nfft, n_frequencies = segmenting.nfft, segmenting.n_frequencies
     n_segments = segmenting.n_segments(n_samples)
     if n_segments == 0:
@@ -62,22 +66,26 @@ def stft(signal: Float64, segmenting: Segmenting, tiling: Tiling) -> Spectra:
 
     normalised = aligned_empty((n_groups, n_padded, n_segments, 2, tiling.n_lanes))
     normalised[:, n_channels:] = 0
-    energy = np.empty((n_channels, n_frequencies))
+    energy = np.empty((n_channels, n_groups * tiling.n_lanes))
     scales = np.empty(n_channels)
 
-    batch = min(n_channels, max(1, _BATCH_SAMPLES // (n_segments * nfft)))
-    segments = np.empty((batch, n_segments, nfft))
-    transforms = np.empty((batch, n_segments, n_frequencies), np.complex128)
-    n_terms = _DETREND_TERMS[segmenting.detrend]
-    for first in range(0, n_channels, batch):
-        count = min(batch, n_channels - first)
-        rows = slice(first, first + count)
-        _cut_segments(
-            signal[rows], segmenting.window, segmenting.hop, n_terms, segments, scales[rows]
-        )
-        ducc0.fft.r2c(segments[:count], axes=(2,), out=transforms[:count])
-        _normalise(transforms[:count], first, normalised, energy)
+    most = min(n_channels, max(1, _FFT_SAMPLES // (n_segments * nfft)))
+    segments = np.empty((most, n_segments, nfft))
+    transforms = np.zeros((most, n_segments, n_groups * tiling.n_lanes), np.complex128)
+    window, n_terms, first = segmenting.window, _DETREND_TERMS[segmenting.detrend], 0
+    for signal in (it[at : at + most] for it in batches for at in range(0, len(it), most)):
+        count = len(signal)
+        _cut_segments(signal, window, segmenting.hop, n_terms, segments, scales[first:])
+        ducc0.fft.r2c(segments[:count], axes=(2,), out=transforms[:count, :, :n_frequencies])
+        _normalise(tiling, transforms[:count].view(np.float64), first, normalised, energy)
+        first += count
+    return from_energy(normalised, energy[:, :n_frequencies], scales, segmenting, n_segments)
 
+
+def from_energy(
+    normalised: Float32, energy: Float64, scales: Float64, segmenting: Segmenting, n_segments: int
+) -> Spectra:
+    """`energy` is the sum of |X|^2 over the segments, for each channel divided by its scale."""
     one_sided = energy * segmenting.n_sides
     total = one_sided.sum(axis=1)
     total[total == 0] = np.nan
@@ -87,7 +95,7 @@ def stft(signal: Float64, segmenting: Segmenting, tiling: Tiling) -> Spectra:
         return Spectra(
             normalised,
             auto_power=one_sided * (to_power / segmenting.sample_rate)[:, None],
-            variance=total * to_power / nfft,
+            variance=total * to_power / segmenting.nfft,
             variance_share=energy / total[:, None],
         )
 
@@ -152,30 +160,28 @@ def _distance_from_first(samples: Float64) -> float:
     return total
 
 
-@kernel
-def _normalise(transforms: Complex128, first: int, normalised: Float32, energy: Float64) -> None:
+@vector_kernel
+def _normalise(
+    tiling: Tiling, transforms: Array, first: Index, normalised: Array, energy: Array
+) -> None:
     """Sum |X|^2 over the segments, and store X divided by the root of that sum."""
-    n_channels, n_segments, n_frequencies = transforms.shape
-    n_groups, n_lanes = normalised.shape[0], normalised.shape[4]
-    gains = np.empty(n_frequencies)
-    row = np.zeros((2, n_groups * n_lanes), np.float32)
-    for offset in range(n_channels):
-        channel = first + offset
-        sums = energy[channel]
-        sums[:] = 0
-        for segment in range(n_segments):
-            values = transforms[offset, segment]
-            for frequency in range(n_frequencies):
-                sums[frequency] += values[frequency].real ** 2 + values[frequency].imag ** 2
-        for frequency in range(n_frequencies):
-            gains[frequency] = 1 / np.sqrt(sums[frequency]) if sums[frequency] > 0 else 0.0
-        for segment in range(n_segments):
-            values = transforms[offset, segment]
-            for frequency in range(n_frequencies):
-                row[0, frequency] = values[frequency].real * gains[frequency]
-                row[1, frequency] = values[frequency].imag * gains[frequency]
-            for group in range(n_groups):
-                for lane in range(n_lanes):
-                    at = np.uint64(group * n_lanes + lane)
-                    normalised[group, channel, segment, 0, lane] = row[0, at]
-                    normalised[group, channel, segment, 1, lane] = row[1, at]
+    n_lanes, width = tiling.n_lanes, 2 * tiling.n_lanes
+    normalised.assume_ending(2, n_lanes)
+    n_channels, n_segments, _ = transforms.shape
+    parts = range(0, width, 2), range(1, width, 2)
+    for channel in loop(0, n_channels):
+        for group in loop(0, normalised.shape[0]):
+            squares = Sum(width, n_bits=64)
+            for segment in loop(0, n_segments):
+                values = transforms.load(channel, segment, group * width, n_lanes=width)
+                squares.add(values * values)
+                normalised.prefetch(group + 1, first + channel, segment, 0, 0)
+            total = squares.total.pick(parts[0]) + squares.total.pick(parts[1])
+            energy.store(total, first + channel, group * n_lanes)
+            gains = where(total > 0, total.like(1) / total.sqrt(), 0)
+            gains = interleaved(gains, gains)
+            for segment in loop(0, n_segments):
+                values = transforms.load(channel, segment, group * width, n_lanes=width)
+                unit = (values * gains).to_float32()
+                for part, lanes in enumerate(parts):
+                    normalised.store(unit.pick(lanes), group, first + channel, segment, part, 0)

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from intershot.kernels.activity import coherent_activity
+from intershot.kernels.arrays import Float64
 from intershot.kernels.cpu import CpuKernels
-from intershot.kernels.levels import Levels, to_float64
+from intershot.kernels.levels import Levels
 from intershot.kernels.stft import Spectra
 from intershot.pipelines.adaptive import threshold, watched_bins
 from intershot.pipelines.analysis import Analysis
@@ -54,14 +55,22 @@ class ChunkAnalyser:
         )
 
     def analyse(self, samples: Samples) -> ChunkResults:
-        calibration = self._analysis.header.calibration
+        calibration, steps = self._analysis.header.calibration, self._analysis.steps
         rows: dict[str, NDArray[Any]] = {}
-        signal, levels = to_float64(samples)
+        dtype = self._analysis.preprocessed_dtype
+        by_channel = {} if dtype is None else {"preprocessed": np.empty(samples.shape, dtype)}
+
+        def prepare(channels: slice, signal: Float64) -> None:
+            preprocess(signal, steps)
+            if by_channel:
+                by_channel["preprocessed"][channels] = signal
+
+        zero = ecei.zero_of(calibration) if calibration else None
+        levels, spectra = self._kernels.transform(
+            samples, zero, prepare if steps or by_channel else None
+        )
         if calibration is not None:
-            ecei.normalise(signal, levels, calibration)
             rows["mean_level"] = ecei.mean_level(levels, calibration)
-        preprocess(signal, self._analysis.steps)
-        spectra = self._kernels.transform(signal)
         rows["variance"] = spectra.variance
         rows["channel_flags"] = self._flags(samples, levels, spectra)
 
@@ -74,9 +83,7 @@ class ChunkAnalyser:
             rows["activity"] = np.array(activity)
 
         bins, groups = self._analysis.extent.frequencies, range(0 if is_quiet else self._n_groups)
-        by_channel = {"auto_power": spectra.auto_power[:, bins.start : bins.stop]}
-        if (dtype := self._analysis.preprocessed_dtype) is not None:
-            by_channel["preprocessed"] = signal.astype(dtype, copy=False)
+        by_channel["auto_power"] = spectra.auto_power[:, bins.start : bins.stop]
         return ChunkResults(
             rows,
             by_channel,

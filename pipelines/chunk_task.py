@@ -61,6 +61,7 @@ def analyse_chunk(store: Path, staging: Path, recipe: Recipe, chunk: RawChunk) -
     samples = shot.store.read_signal(chunk.index, chunk.n_samples, chunk.checksum)
     watch.lap("read")
     results = shot.analyser.analyse(samples)
+    del samples  # with many channels, as large as the pairs' results that follow
     column = shot.column(chunk, results)
     watch.lap("stft")
     n_bytes = shot.write((chunk.index,), results.by_channel)

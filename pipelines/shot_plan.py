@@ -67,7 +67,7 @@ def _check_chunk_size(header: Header, longest: int, stft: StftConfig) -> None:
             f"The input has only {longest} samples in a row, and two segments of stft.nfft "
             f"({stft.nfft}) need {least}. Lower stft.nfft."
         )
-    # Raw and float64 samples, and the STFT.
+    # The samples, their preprocessed form, and the STFT.
     working_bytes = len(header.channels) * longest * (16 + 4 * stft.nfft / stft.hop)
     if working_bytes > _MAX_WORKING_BYTES:
         raise InputError(

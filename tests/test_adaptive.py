@@ -8,8 +8,8 @@ import intershot
 from inputs import FS, assert_same_files, load_store, snapshot
 from intershot.kernels.activity import coherent_activity
 from intershot.kernels.segmenting import Segmenting
-from intershot.kernels.tiling import AVX2, AVX512
 from intershot.kernels.stft import stft
+from intershot.kernels.tiling import AVX2, AVX512
 from physics import CHUNK, Plasma
 from processes import assert_refused, submit_here
 from reference import pair_statistics
@@ -112,7 +112,9 @@ def test_noise_is_almost_always_skipped(store_of):
 def test_with_every_channel_a_reference_the_activity_is_the_highest_coherence(tiling, bins):
     signal = Plasma(0.2, 4, 1).signal
     signal[3] = signal[0]
-    spectra = stft(signal, Segmenting(np.hanning(101)[:-1], 50, "constant", FS), tiling)
+    spectra = stft(
+        [signal], signal.shape, Segmenting(np.hanning(101)[:-1], 50, "constant", FS), tiling
+    )
     pairs = [(0, 1), (0, 2), (1, 2)]
     expected = max(
         pair_statistics(*signal[[*it]], FS, 100)["coherence"][bins].max() for it in pairs

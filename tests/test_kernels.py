@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from inputs import FS, correlated_noise
 from intershot.kernels import tiling as tilings
 from intershot.kernels.cpu import CpuKernels
+from intershot.kernels.inverse_fft import plan_inverse
 from intershot.kernels.packing import PACKED_MAX, PACKED_NAN
 from intershot.kernels.segmenting import Segmenting
 from intershot.kernels.statistic import Extent
@@ -29,7 +30,7 @@ def compute(signal, pairs, tiling=None, extent=None, **stft):
     segmenting = Segmenting(window, nfft - math.floor(stft["overlap"] * nfft), stft["detrend"], FS)
     extent = extent or whole_extent(nfft)
     kernels = CpuKernels(segmenting, extent, STATISTICS, [tuple(np.array(pairs).T)], tiling)
-    spectra = kernels.transform(np.ascontiguousarray(signal, np.float64))
+    _, spectra = kernels.transform(signal)
     results = kernels.pair_statistics(spectra, 0)
     for statistic in STATISTICS:
         packed = results[statistic.name]
@@ -107,6 +108,21 @@ def test_a_reference_chunk_is_right_for_every_pair(reference_chunk, tiling):
 @pytest.mark.parametrize("nfft", [2, 3, 500, 509, 2048, 20_000])
 def test_extreme_and_prime_lengths(nfft):
     check(correlated_noise(3, 6 * nfft), all_pairs(3), nfft=nfft, window="hamming")
+
+
+@pytest.mark.parametrize("tiling", TILINGS, ids=str)
+@pytest.mark.parametrize("nfft", [2, 4, 6, 10, 16, 30, 96, 250, 360, 1024, 8192])
+def test_the_inverse_fft_of_every_radix_and_vector_width(tiling, nfft):
+    assert plan_inverse(nfft) is not None
+    check(correlated_noise(2, 4 * nfft), all_pairs(2), tiling, nfft=nfft, window="hamming")
+
+
+def test_the_phase_is_right_all_round_the_circle_and_on_the_axes():
+    angles = np.linspace(-np.pi, np.pi, 721)
+    tones = np.cos(2 * np.pi * np.arange(32) / 4 - angles[:, np.newaxis])
+    results, _ = compute(tones, [(360, row) for row in range(721)], nfft=16)
+    error = np.angle(np.exp(1j * (results["cross_phase"][:, 4] - angles)))
+    assert np.abs(error).max() < 0.5 * np.pi / PACKED_MAX + 3e-6
 
 
 @pytest.mark.parametrize("unit", [1e-140, 1e-21, 1e19, 1e140])

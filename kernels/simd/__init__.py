@@ -8,13 +8,14 @@ lists unroll into registers, and `loop`, `steps` and `when` are the control flow
 from intershot.kernels.simd.control import Sum, loop, steps, when
 from intershot.kernels.simd.memory import Array
 from intershot.kernels.simd.tracing import vector_kernel
-from intershot.kernels.simd.values import Index, Vector, transposed, where
+from intershot.kernels.simd.values import Index, Vector, interleaved, transposed, where
 
 __all__ = [
     "Array",
     "Index",
     "Sum",
     "Vector",
+    "interleaved",
     "loop",
     "steps",
     "transposed",

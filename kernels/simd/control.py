@@ -21,16 +21,20 @@ def when(condition: Any) -> AbstractContextManager[None]:
     return block
 
 
-def steps(length: Index, n_lanes: int) -> Iterator[Index]:
-    """Along a row, a vector at a time. The last step's loads and stores end with the row."""
-    whole = length // n_lanes * n_lanes
-    yield from loop(0, whole, n_lanes)
-    with when(whole < length):
-        builder, kind = BUILDER.get(), ir.VectorType(cgutils.int32_t, n_lanes)
-        n_left = builder.trunc((length - whole).value, cgutils.int32_t)
+def steps(length: Index, *widths: int) -> Iterator[Index]:
+    """Along a row, with each width as far as it goes. The last step's vectors end with the row."""
+    start = Index.of(0)
+    for width in widths:
+        stop = length // width * width
+        yield from (Index(at.value, width) for at in loop(start, stop, width))
+        start = stop
+    with when(start < length):
+        builder, kind = BUILDER.get(), ir.VectorType(cgutils.int32_t, widths[-1])
+        n_left = builder.trunc((length - start).value, cgutils.int32_t)
         spread = Vector(builder.insert_element(kind(None), n_left, cgutils.int32_t(0)))
-        mask = builder.icmp_signed("<", kind(list(range(n_lanes))), spread.pick([0] * n_lanes).value)
-        yield Index(whole.value, mask)
+        lanes = kind(list(range(widths[-1])))
+        mask = builder.icmp_signed("<", lanes, spread.pick([0] * widths[-1]).value)
+        yield Index(start.value, widths[-1], mask)
 
 
 class Sum:

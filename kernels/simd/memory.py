@@ -16,6 +16,14 @@ class Array:
         self._view = context.make_array(kind)(context, BUILDER.get(), value)
         self.shape = [Index(it) for it in cgutils.unpack_tuple(BUILDER.get(), self._view.shape)]
 
+    def assume_ending(self, *lengths: int) -> None:
+        """The last axes have these lengths. Known strides leave registers free."""
+        for axis, length in enumerate(lengths, self._kind.ndim - len(lengths)):
+            if self._context.enable_boundscheck:
+                with BUILDER.get().if_then(BUILDER.get().not_(self.shape[axis].equals(length))):
+                    self._context.call_conv.return_user_exc(BUILDER.get(), IndexError)
+            self.shape[axis] = Index.of(length)
+
     def index(self, *at: Index | int) -> Index:
         """One element of an array of integers."""
         value = BUILDER.get().load(self._pointer(at))
@@ -28,7 +36,7 @@ class Array:
     def load(self, *at: Index | int, n_lanes: int | None = None) -> Vector:
         """The elements from `at` on along the last axis. Lanes that a mask leaves out are 0."""
         element = self._context.get_data_type(self._kind.dtype)
-        kind = ir.VectorType(element, n_lanes or self._n_lanes)
+        kind = ir.VectorType(element, n_lanes or Index.of(at[-1]).n_lanes or self._n_lanes)
         pointer, mask = self._vector_pointer(at, kind), Index.of(at[-1]).mask
         if mask is None:
             return Vector(BUILDER.get().load(pointer, align=1))
@@ -66,6 +74,8 @@ class Array:
             raise TypeError(f"{len(at)} indices for {self._kind}")
         indices = [Index.of(it).value for it in at]
         is_checked &= self._context.enable_boundscheck
-        return cgutils.get_item_pointer(
-            self._context, BUILDER.get(), self._kind, self._view, indices, boundscheck=is_checked
-        )
+        shape = [length.value for length in self.shape]
+        return cgutils.get_item_pointer2(
+            self._context, BUILDER.get(), self._view.data, shape, None, "C", indices,
+            boundscheck=is_checked,
+        )  # fmt: skip

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from llvmlite import ir
@@ -23,8 +23,10 @@ def call(name: str, result: Any, *arguments: Any) -> Any:
 @dataclass(frozen=True)
 class Index:
     value: Any
+    n_lanes: int | None = None
+    """For a step along a row: its width."""
     mask: Any = None
-    """For the last step along a row: the lanes that are still inside it."""
+    """For the last such step: the lanes that are still inside the row."""
 
     @classmethod
     def of(cls, number: "Index | int") -> "Index":
@@ -56,9 +58,8 @@ class Index:
         return Index(BUILDER.get().select(self < other, self.value, Index.of(other).value))
 
     def _apply(self, operation: str, other: "Index | int") -> "Index":
-        other = Index.of(other)
-        value = getattr(BUILDER.get(), operation)(self.value, other.value)
-        return Index(value, self.mask or other.mask)
+        value = getattr(BUILDER.get(), operation)(self.value, Index.of(other).value)
+        return replace(self, value=value)
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,13 @@ class Vector:
         """What is not above it becomes `floor`, and so does NaN."""
         return where(self > floor, self, floor)
 
+    def flipped_by(self, other: "Vector") -> "Vector":
+        """Negated where `other` has its sign bit set. Of float32."""
+        builder, words = BUILDER.get(), ir.VectorType(cgutils.int32_t, len(self))
+        signs = builder.and_(builder.bitcast(other.value, words), words([-(2**31)] * len(self)))
+        flipped = builder.xor(builder.bitcast(self.value, words), signs)
+        return Vector(builder.bitcast(flipped, self.value.type))
+
     def like(self, other: "Vector | float") -> "Vector":
         """A number in every lane of such a vector."""
         if isinstance(other, Vector):
@@ -122,12 +130,8 @@ class Vector:
 
     def low_bits(self) -> "Vector":
         """Each float32's last 16 bits, as an integer."""
-        builder, words, halves = (
-            BUILDER.get(),
-            ir.VectorType(ir.IntType(32), len(self)),
-            ir.VectorType(ir.IntType(16), len(self)),
-        )
-        return Vector(builder.trunc(builder.bitcast(self.value, words), halves))
+        halves = BUILDER.get().bitcast(self.value, ir.VectorType(ir.IntType(16), 2 * len(self)))
+        return Vector(halves).pick(range(0, 2 * len(self), 2))
 
     def _apply(self, operation: str, other: "Vector | float") -> "Vector":
         emit = getattr(BUILDER.get(), operation)
@@ -147,11 +151,17 @@ def where(condition: Any, chosen: Vector, otherwise: Vector | float) -> Vector:
 
 
 def transposed(rows: Sequence[Vector]) -> list[Vector]:
-    """Of a square of 32-bit lanes. Each round is one instruction a vector on x86."""
-    n_lanes, rows = len(rows), list(rows)
-    for bit in (1 << it for it in range(n_lanes.bit_length() - 1)):
+    """Of a square whose cells are 32 bits: one lane, or two of int16."""
+    n_lanes, rows = len(rows[0]), list(rows)
+    for distance in (1 << it for it in range(len(rows).bit_length() - 1)):
+        bit = distance * n_lanes // len(rows)
         low = [lane + (n_lanes - bit) * bool(lane & bit) for lane in range(n_lanes)]
-        for first in (row for row in range(n_lanes) if not row & bit):
-            a, b = rows[first], rows[first + bit]
-            rows[first], rows[first + bit] = a.pick(low, b), a.pick([it + bit for it in low], b)
+        for first in (row for row in range(len(rows)) if not row & distance):
+            a, b = rows[first], rows[first + distance]
+            rows[first] = a.pick(low, b)
+            rows[first + distance] = a.pick([lane + bit for lane in low], b)
     return rows
+
+
+def interleaved(even: Vector, odd: Vector) -> Vector:
+    return even.pick([lane // 2 + lane % 2 * len(even) for lane in range(2 * len(even))], odd)

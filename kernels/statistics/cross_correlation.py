@@ -5,12 +5,12 @@ import functools
 import ducc0
 import numpy as np
 
-from intershot.kernels.arrays import Complex64, Float32, Indices, Int16, aligned_empty
+from intershot.kernels.arrays import Complex64, Float32, Indices, Int16, Int32, aligned_empty
 from intershot.kernels.inverse_fft import plan_inverse, transform_in_place
 from intershot.kernels.jit import kernel
 from intershot.kernels.packing import pack
 from intershot.kernels.pair_plan import PairBlock
-from intershot.kernels.simd import Array, Index, loop, steps, transposed, vector_kernel
+from intershot.kernels.simd import Array, Index, interleaved, loop, steps, transposed, vector_kernel
 from intershot.kernels.statistic import Statistic, Workspace
 from intershot.kernels.tiling import Tiling
 
@@ -21,7 +21,8 @@ def _compute(work: Workspace, block: PairBlock, out: Int16) -> None:
     if tables := _tables(extent.nfft, extent.lags, work.tiling.n_lanes):
         _correlate(work.tiling, coherency, weights, block.pairs, *tables, work.once(_lanes), out)
         return
-    spectrum, correlation = (it[: len(block.pairs)] for it in work.once(_buffers))
+    spectrum, correlation = work.once(_buffers)
+    spectrum, correlation = spectrum[: len(block.pairs)], correlation[: len(block.pairs)]
     _weigh(coherency, weights, block.pairs, spectrum)
     ducc0.fft.c2r(spectrum, axes=(1,), lastsize=extent.nfft, forward=False, out=correlation)
     _pack_lags(work.tiling, correlation, block.pairs, -extent.lags.start, out)
@@ -29,9 +30,10 @@ def _compute(work: Workspace, block: PairBlock, out: Int16) -> None:
 
 @functools.lru_cache(maxsize=16)
 def _tables(nfft: int, lags: range, n_lanes: int) -> tuple[Indices, Float32, Indices] | None:
-    plan = plan_inverse(nfft)
-    padded = np.arange(lags.start, lags.stop + n_lanes)
-    return plan and (plan.passes, plan.roots, plan.places[padded % nfft])
+    if (plan := plan_inverse(nfft)) is None:
+        return None
+    padded = np.arange(lags.start, lags.stop + 2 * n_lanes)
+    return plan.passes, plan.roots, plan.places[padded % nfft]
 
 
 def _lanes(work: Workspace) -> Float32:
@@ -53,6 +55,8 @@ def _correlate(
 ) -> None:
     """A pair in each lane. Lanes beyond the last pair repeat it."""
     n_pairs, n_lanes = pairs.shape[0], tiling.n_lanes
+    lanes.assume_ending(n_lanes)
+    roots.assume_ending(2)
     for first in loop(0, n_pairs, n_lanes):
         rows = [(first + lane).at_most(n_pairs - 1) for lane in range(n_lanes)]
         refs, cmps, positions = ([pairs.index(row, k) for row in rows] for k in range(3))
@@ -61,6 +65,8 @@ def _correlate(
                 weights.load(ref, at) * weights.load(cmp, at)
                 for ref, cmp in zip(refs, cmps, strict=True)
             ]
+            for position in positions:
+                out.prefetch(position, at * 2)
             for part in (0, 1):
                 weighted = [
                     coherency.load(row, part, at) * scale
@@ -69,10 +75,11 @@ def _correlate(
                 for offset, values in enumerate(transposed(weighted)):
                     lanes.store(values, (at + offset) * 2 + part, 0)
         transform_in_place(lanes, passes, roots)
-        for at in steps(out.shape[1], n_lanes):
-            lags = [lanes.load(places.index(at + offset), 0) for offset in range(n_lanes)]
-            for position, values in zip(positions, transposed(lags), strict=True):
-                out.store(pack(values), position, at)
+        for at in steps(out.shape[1], 2 * n_lanes):
+            lags = (pack(lanes.load(places.index(at + k), 0)) for k in range(2 * n_lanes))
+            in_twos = [interleaved(lag, next(lags)) for lag in lags]
+            for position, values in zip(positions, transposed(in_twos), strict=True):
+                out.store(values, position, at)
 
 
 def _buffers(work: Workspace) -> tuple[Complex64, Float32]:
@@ -81,7 +88,7 @@ def _buffers(work: Workspace) -> tuple[Complex64, Float32]:
 
 
 @kernel
-def _weigh(coherency: Float32, weights: Float32, pairs: Indices, out: Complex64) -> None:
+def _weigh(coherency: Float32, weights: Float32, pairs: Int32, out: Complex64) -> None:
     for pair in range(len(pairs)):
         real, imag = coherency[pair, 0], coherency[pair, 1]
         x, y, row = weights[pairs[pair, 0]], weights[pairs[pair, 1]], out[pair].view(np.float32)

@@ -1,10 +1,10 @@
-"""From counts to dT/T, and the checks of a channel's health that need volts."""
+"""A chunk's mean level, and the checks of a channel's health that need volts."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from intershot.kernels.arrays import Float64
-from intershot.kernels.levels import Levels, shift_and_scale
+from intershot.kernels.levels import Levels, Zero
 from intershot.pipelines.source import Calibration, Samples
 
 _LOW_SIGNAL_VOLTS = 0.01
@@ -12,16 +12,13 @@ _MAX_NOISE_TO_SIGNAL = 0.3
 _SATURATED_VOLTS = 1e-3
 
 
+def zero_of(calibration: Calibration) -> Zero:
+    return Zero(calibration.volts_per_count, calibration.dark_level)
+
+
 def mean_level(levels: Levels, calibration: Calibration) -> Float64:
     """Each channel's mean over the chunk, in volts above its dark level."""
-    return levels.mean * calibration.volts_per_count - calibration.dark_level
-
-
-def normalise(counts: Float64, levels: Levels, calibration: Calibration) -> None:
-    """Replace counts by dT/T = V / mean(V) - 1. A mean of zero makes the channel non-finite."""
-    with np.errstate(divide="ignore"):
-        gains = calibration.volts_per_count / mean_level(levels, calibration)
-    shift_and_scale(counts, levels.mean, gains)
+    return zero_of(calibration).volts(levels.mean)
 
 
 def has_low_signal(samples: Samples, levels: Levels, calibration: Calibration) -> NDArray[np.bool_]:
