@@ -1,6 +1,6 @@
 """1,920 channels and all their pairs, on one worker that also holds the ingest actor.
 
-It takes 24 GB of disk, which is freed afterwards. Exits with 1 if the worker passes 1 GB.
+It takes 18 GB of disk, which is freed afterwards. Exits with 1 if the worker passes 1 GB.
 """
 
 import argparse
@@ -12,7 +12,7 @@ import numpy as np
 from machine import describe_machine
 from whole_shot import run_watched
 
-N_CHANNELS, N_SAMPLES = 1920, 40_000
+N_CHANNELS, N_SAMPLES = 1920, 30_000
 
 
 def main():

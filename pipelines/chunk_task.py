@@ -1,6 +1,7 @@
 """The Dask task: read one raw chunk from the store, analyse it, and write its shards."""
 
 import functools
+import math
 import threading
 import time
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from intershot.pipelines.pulse import Column
 from intershot.pipelines.store.block_writer import BlockWriter
 from intershot.pipelines.store.reading import Store
 from intershot.pipelines.visibility import check_visible
+from intershot.pipelines.worker_memory import chunks_at_once
 
 _OPENING = threading.Lock()
 
@@ -54,10 +56,15 @@ class Recipe:
 def analyse_chunk(store: Path, staging: Path, recipe: Recipe, chunk: RawChunk) -> Receipt:
     """Return once every shard is durable."""
     check_visible(staging, store)
-    watch = _Stopwatch()
     with _OPENING:
         shot = _open_shot(store, staging, recipe)
         shot.reach(chunk.index)
+    with shot.places:
+        return _analyse(shot, chunk)
+
+
+def _analyse(shot: "_Shot", chunk: RawChunk) -> Receipt:
+    watch = _Stopwatch()
     samples = shot.store.read_signal(chunk.index, chunk.n_samples, chunk.checksum)
     watch.lap("read")
     results = shot.analyser.analyse(samples)
@@ -97,6 +104,7 @@ class _Shot:
         first = self.writers[self._names[0]]
         pairs_per_group = first.block_shape[1] if analysis.statistics else 1
         self.analyser = ChunkAnalyser(analysis, pairs_per_group, recipe.adaptive)
+        self.places = threading.Semaphore(chunks_at_once(self._working_bytes()))
 
     def reach(self, index: int) -> None:
         """Open the arrays again if the store has grown since."""
@@ -124,6 +132,13 @@ class _Shot:
             extent.frequencies.start * rate / extent.nfft,
             rate / extent.nfft,
         )
+
+    def _working_bytes(self) -> int:
+        """The samples, their STFT, and one file of each result."""
+        signal, segmenting = self.store.layout("signal"), self._analysis.segmenting
+        stft = math.prod(signal.block_shape) * 4 * segmenting.nfft // segmenting.hop
+        layouts = [signal, *map(self.store.layout, self._names)]
+        return stft + sum(math.prod(it.block_shape) * it.dtype.itemsize for it in layouts)
 
     def _open_writers(self) -> dict[str, BlockWriter]:
         path, staging = self.store.path, self._staging

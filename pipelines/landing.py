@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -99,12 +100,17 @@ def land_recording(config: SourceConfig, landing: Landing) -> None:
     check_visible(Path(str(config.path)))
     with open_source(config) as source:
         check_unchanged(ledger.store, source)
-        for item in source.chunks(indices):
-            if isinstance(item, Gap):
-                landing.listener.warn(f"Chunk {item.index} {item.reason}")
-                ledger.record(item.index, item.status)
-            elif raw := landing.land(item, checksum(item.samples)):
+        for raw in map(partial(_land_item, landing), source.chunks(indices)):
+            if raw is not None:
                 landing.analyse(raw)
                 landing.give_way()
             if landing.is_ending():
                 return
+
+
+def _land_item(landing: Landing, item: Chunk | Gap) -> RawChunk | None:
+    if isinstance(item, Chunk):
+        return landing.land(item, checksum(item.samples))
+    landing.listener.warn(f"Chunk {item.index} {item.reason}")
+    landing.ledger.record(item.index, item.status)
+    return None

@@ -72,16 +72,16 @@ class RecordedSource:
         ).noting(*self._notes(config))
 
     def chunks(self, indices: Iterable[int]) -> Iterator[Chunk | Gap]:
-        for index in indices:
-            try:
-                samples = self._read(self.spans[index])
-            except SamplesAbsentError as error:
-                yield Gap(index, ChunkStatus.MISSING, str(error))
-            except Exception as error:  # noqa: BLE001  (each format's library has its own)
-                reason = f"cannot be read from {self._recording.path}: {describe(error)}"
-                yield Gap(index, ChunkStatus.FAILED, reason)
-            else:
-                yield Chunk(index, samples)
+        return map(self._chunk, indices)
+
+    def _chunk(self, index: int) -> Chunk | Gap:
+        try:
+            return Chunk(index, self._read(self.spans[index]))
+        except SamplesAbsentError as error:
+            return Gap(index, ChunkStatus.MISSING, str(error))
+        except Exception as error:  # noqa: BLE001  (each format's library has its own)
+            reason = f"cannot be read from {self._recording.path}: {describe(error)}"
+            return Gap(index, ChunkStatus.FAILED, reason)
 
     def _select_times(self, config: SourceConfig) -> list[Span]:
         recording, size = self._recording, config.chunk_size

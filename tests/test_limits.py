@@ -5,9 +5,21 @@ import sys
 import tracemalloc
 
 import h5py
+import numpy as np
 import pytest
 
+from inputs import FS, correlated_noise
+from intershot.pipelines.analysis import plan_analysis
+from intershot.pipelines.chunk_analysis import ChunkAnalyser
+from intershot.pipelines.config import Config
+from intershot.pipelines.generic.mapped import in_pieces
+from intershot.pipelines.source import Header
+from intershot.pipelines.store.schema import array_specs
+from intershot.pipelines.timeline import Span
+from intershot.pipelines.windowing import make_window
+from intershot.pipelines.worker_memory import chunks_at_once
 from processes import assert_refused, submit_here
+from reference import assert_accurate, pair_statistics
 
 
 @pytest.mark.parametrize(
@@ -52,6 +64,46 @@ def test_an_input_beyond_a_limit(tmp_path, shape, settings, cause):
 def test_a_configuration_beyond_a_limit(tmp_path, content, cause):
     (tmp_path / "run.cfg").write_bytes(content)
     assert_refused(submit_here("config", tmp_path / "run.cfg"), cause, "run.cfg")
+
+
+def test_1920_channels_are_worked_through_in_blocks():
+    signal = correlated_noise(1920, 1024).astype(np.float32)
+    config, header = Config(), Header(tuple(map(str, range(1920))), signal.dtype, FS)
+    analysis = plan_analysis(config, header, make_window(config.stft), 1.0)
+    specs = {spec.name: spec for spec in array_specs(analysis, [Span(0, 1024, 0)])}
+    n_each = specs["coherence"].block_shape[1]
+    analyser = ChunkAnalyser(analysis, n_each)
+    next(analyser.analyse(signal).pair_groups)  # compiling takes memory too
+    tracemalloc.start()
+    try:
+        groups = analyser.analyse(signal).pair_groups
+        rows = [next(groups)["coherence"][-1] / 32767 for _ in range(4)]
+        assert tracemalloc.get_traced_memory()[1] < 110e6  # all pairs would be 5,700 MB
+    finally:
+        tracemalloc.stop()
+    for group, row in enumerate(rows, 1):
+        ref, cmp = (side[group * n_each - 1] for side in np.triu_indices(1920))
+        assert_accurate({"coherence": row}, pair_statistics(signal[ref], signal[cmp], FS))
+
+
+def test_large_chunks_take_turns_on_a_worker(client):
+    counts = client.gather(client.map(chunks_at_once, [80 * 10**6, 300 * 10**6, 10**10]))
+    assert counts == [6, 1, 1]
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("index", [np.s_[:, 5:9], np.s_[3:60, :], np.s_[7:8, 30:], np.s_[9:9, :]])
+def test_a_mapped_file_is_read_a_few_rows_at_a_time(order, index):
+    values, shapes = np.arange(70 * 50).reshape(70, 50), []
+
+    def read(part):
+        shapes.append(values[part].shape)
+        return values[part]
+
+    as_if_huge = 2**20
+    found = in_pieces(read, values.shape, as_if_huge, order)(index)
+    np.testing.assert_array_equal(found, values[index], strict=True)
+    assert max(shape[order == "F"] for shape in shapes) <= 16
 
 
 def test_help_imports_nothing_heavy():

@@ -12,6 +12,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from intershot.pipelines.generic.mapped import in_pieces
 from intershot.pipelines.generic.variable import Variable, failing_once
 
 _MATRIX, _COMPRESSED = 14, 15
@@ -80,11 +81,11 @@ def _matrix(
 
     def read(index: tuple[slice, ...]) -> NDArray[Any]:
         holder, start = locate()
-        # Mapped anew for every piece, or the pages read so far would add up in memory.
         mapped = np.memmap(holder, order + _TYPES[kind], "r", start + values.start, shape, "F")
         return np.array(mapped[index], dtype)
 
-    return Variable(head[name].decode("latin-1"), shape, dtype, read)
+    bounded = in_pieces(read, shape, dtype.itemsize, "F")
+    return Variable(head[name].decode("latin-1"), shape, dtype, bounded)
 
 
 def _element(data: bytes, order: str, at: int) -> tuple[int, slice, int]:

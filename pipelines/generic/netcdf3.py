@@ -9,6 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from intershot.pipelines.errors import InputError
+from intershot.pipelines.generic.mapped import in_pieces
 from intershot.pipelines.generic.variable import Variable, starts_with, used_attributes
 
 
@@ -24,7 +25,6 @@ def open_netcdf3(path: Path) -> Iterator[dict[str, Variable]]:
         raise InputError(f"{path} is NetCDF's CDF-5 variant: convert it with `nccopy -k nc4`.")
 
     def read(name: str, index: tuple[slice, ...]) -> NDArray[Any]:
-        # Mapped anew for every piece, or the pages read so far would add up in memory.
         with path.open("rb") as stream, netcdf_file(stream, mmap=True) as file:
             values: NDArray[Any] = file.variables[name].data[index].copy()
         return values
@@ -35,7 +35,7 @@ def open_netcdf3(path: Path) -> Iterator[dict[str, Variable]]:
                 name,
                 item.shape,
                 item.data.dtype,
-                functools.partial(read, name),
+                in_pieces(functools.partial(read, name), item.shape, item.data.itemsize),
                 item.dimensions,
                 used_attributes(item._attributes, file._attributes),
             )

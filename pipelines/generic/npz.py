@@ -8,12 +8,13 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from intershot.pipelines.errors import InputError
+from intershot.pipelines.generic.mapped import in_pieces
 from intershot.pipelines.generic.variable import Variable, failing_once, starts_with
 
 # NumPy reads a header with `ast`, which in Python 3.11 can fail if two threads use it at once.
@@ -43,6 +44,7 @@ def _variable(
         else:
             shape, is_fortran, dtype = np.lib.format.read_array_header_2_0(stream)
         header_bytes = stream.tell()
+    order: Literal["C", "F"] = "F" if is_fortran else "C"
 
     @failing_once
     def locate() -> tuple[IO[bytes], int]:
@@ -67,10 +69,6 @@ def _variable(
                 "Save it as an array of numbers or strings."
             )
         file, start = locate()
-        # Mapped anew for every piece, or the pages read so far would add up in memory.
-        mapped = np.memmap(
-            file, dtype, "r", start + header_bytes, shape, "F" if is_fortran else "C"
-        )
-        return np.array(mapped[index])
+        return np.array(np.memmap(file, dtype, "r", start + header_bytes, shape, order)[index])
 
-    return Variable(name, shape, dtype, read)
+    return Variable(name, shape, dtype, in_pieces(read, shape, dtype.itemsize, order))

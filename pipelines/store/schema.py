@@ -20,7 +20,7 @@ from intershot.pipelines.timeline import Span
 
 _MAX_SHARD_PAIRS = 32_768
 # One shard of every statistic is in a worker's memory at a time.
-_MAX_GROUP_BYTES = 100_000_000
+_MAX_GROUP_BYTES = 64_000_000
 # Small enough to read one pair over a whole shot quickly, large enough to write in few calls.
 _INNER_BYTES = 200_000
 # The actor rewrites a whole block of a small array to change one row of it.
