@@ -1,5 +1,8 @@
 """Where the clusters that we start differ from Dask's defaults."""
 
+# Of a worker. While one task waits for the disk, the other computes.
+LEAST_THREADS = 2
+
 _WORKER_ENVIRONMENT = "distributed.nanny.pre-spawn-environ"
 _THREAD_POOLS = ("OMP", "MKL", "OPENBLAS", "NUMBA", "DUCC0")
 

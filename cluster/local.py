@@ -12,15 +12,13 @@ from distributed.system import MEMORY_LIMIT
 
 from intershot.cluster import Need
 from intershot.cluster.addresses import LOOPBACK, dashboard_address
-from intershot.cluster.dask_settings import DASK_SETTINGS
+from intershot.cluster.dask_settings import DASK_SETTINGS, LEAST_THREADS
 from intershot.cluster.spawning import QuickExit, interrupts_held, spawning_workers, work_folder
 from intershot.cluster.starting import owning_client, starting
 from intershot.pipelines.cluster_config import ClusterConfig
 from intershot.pipelines.observer import Listener
 
 _WORKER_BYTES = 10**9
-# While one task waits for the disk, the other computes.
-_THREADS_PER_WORKER = 2
 
 
 @contextmanager
@@ -36,7 +34,7 @@ def connect(config: ClusterConfig, need: Need, listener: Listener) -> Iterator[C
             with starting("The local cluster"):
                 cluster = LocalCluster(
                     n_workers=config.workers or max(1, n_fitting),
-                    threads_per_worker=_THREADS_PER_WORKER,
+                    threads_per_worker=LEAST_THREADS,
                     host=LOOPBACK,
                     dashboard_address=dashboard,
                     local_directory=stack.enter_context(work_folder(config.local_directory)),

@@ -11,13 +11,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from distributed import Client, get_client, get_worker
+from distributed import Client, Worker, get_client, get_worker
 
 from intershot.pipelines.config import Config
 from intershot.pipelines.errors import InputError, IntershotError, RunStoppedError, describe
 from intershot.pipelines.feeds import is_live, open_feed
-from intershot.pipelines.ingest import Assignment, Ingest, Publish
-from intershot.pipelines.landing import LandAll, land_recording, land_stored
+from intershot.pipelines.ingest import Assignment, Ingest
+from intershot.pipelines.landing import LandAll, land_stored
+from intershot.pipelines.landing_files import land_recording
 from intershot.pipelines.live.feed import Feed, Greeting
 from intershot.pipelines.live.patience import CalledOffError, Patience, PeerLostError
 from intershot.pipelines.live.store_sink import land_feed, land_nothing
@@ -87,8 +88,7 @@ class IngestActor:
 
     def start(self, assignment: Assignment, key: StreamKey | None) -> None:
         self._greeting = None
-        publish = functools.partial(get_worker().log_event, TOPIC)
-        job = functools.partial(self._fill, get_client(), publish, assignment, key)
+        job = functools.partial(self._fill, get_client(), get_worker(), assignment, key)
         self._begin(job, assignment.store)
 
     async def poll(self, patience_s: float) -> Report:
@@ -137,7 +137,7 @@ class IngestActor:
         return self._feed
 
     def _fill(
-        self, client: Client, publish: Publish, assignment: Assignment, key: StreamKey | None
+        self, client: Client, worker: Worker, assignment: Assignment, key: StreamKey | None
     ) -> None:
         check_visible(assignment.staging, assignment.store)
         config = assignment.config
@@ -148,7 +148,8 @@ class IngestActor:
             land = land_stored
         elif is_live(config.source.path):
             land = functools.partial(land_nothing, config)
-        self._ingest = Ingest(client, assignment, self._mailbox, publish)
+        publish = functools.partial(worker.log_event, TOPIC)
+        self._ingest = Ingest(client, assignment, self._mailbox, publish, worker.address)
         try:
             self._error = self._ingest.run(land, self._should_stop)
         except InputError as error:  # too late to be a refusal

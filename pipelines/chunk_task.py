@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from distributed import get_worker
 from numpy.typing import NDArray
 
 from intershot.pipelines.analysis import analysis_of
 from intershot.pipelines.chunk_analysis import ChunkAnalyser, ChunkResults
 from intershot.pipelines.own_statistics import OwnStatistic
 from intershot.pipelines.pulse import Column
+from intershot.pipelines.stages import Lap, Stopwatch
 from intershot.pipelines.store.block_writer import BlockWriter
 from intershot.pipelines.store.reading import Store
 from intershot.pipelines.visibility import check_visible
@@ -31,16 +33,16 @@ class RawChunk:
     n_samples: int
     checksum: int
     arrived: float = field(default_factory=time.monotonic)
-    landed: float = field(default_factory=time.monotonic)
-    """Both by the actor's clock."""
+    """By the actor's monotonic clock."""
+    landed: float = field(default_factory=time.time)
 
 
 @dataclass(frozen=True)
 class Receipt:
     rows: dict[str, NDArray[Any]]
     """Of the small arrays: a few values for each channel."""
-    stage_seconds: dict[str, float]
-    n_bytes: int
+    laps: dict[str, Lap]
+    worker: str
     column: Column
     is_quiet: bool
 
@@ -56,41 +58,38 @@ class Recipe:
 def analyse_chunk(store: Path, staging: Path, recipe: Recipe, chunk: RawChunk) -> Receipt:
     """Return once every shard is durable."""
     check_visible(staging, store)
+    shot = open_shot(store, staging, recipe)
     with _OPENING:
-        shot = _open_shot(store, staging, recipe)
         shot.reach(chunk.index)
     with shot.places:
         return _analyse(shot, chunk)
 
 
-def _analyse(shot: "_Shot", chunk: RawChunk) -> Receipt:
-    watch = _Stopwatch()
+def open_shot(store: Path, staging: Path, recipe: Recipe) -> "WorkersShot":
+    with _OPENING:
+        return _opened(store, staging, recipe)
+
+
+def _analyse(shot: "WorkersShot", chunk: RawChunk) -> Receipt:
+    watch = Stopwatch()
     samples = shot.store.read_signal(chunk.index, chunk.n_samples, chunk.checksum)
-    watch.lap("read")
+    watch.lap("read", samples.nbytes)
     results = shot.analyser.analyse(samples)
     del samples  # with many channels, as large as the pairs' results that follow
     column = shot.column(chunk, results)
-    watch.lap("stft")
-    n_bytes = shot.write((chunk.index,), results.by_channel)
-    watch.lap("write")
+    watch.lap("stft", _size(results.by_channel))
     for group, statistics in enumerate(results.pair_groups):
-        watch.lap("pairs")
-        n_bytes += shot.write((chunk.index, group), statistics)
-        watch.lap("write")
-    return Receipt(results.rows, watch.seconds, n_bytes, column, results.is_quiet)
+        watch.lap("pairs", _size(statistics))
+        watch.lap("write", shot.write((chunk.index, group), statistics))
+    watch.lap("write", shot.write((chunk.index,), results.by_channel))
+    return Receipt(results.rows, watch.laps, get_worker().address, column, results.is_quiet)
 
 
-class _Stopwatch:
-    def __init__(self) -> None:
-        self.seconds: dict[str, float] = {}
-        self._last = time.monotonic()
-
-    def lap(self, stage: str) -> None:
-        before, self._last = self._last, time.monotonic()
-        self.seconds[stage] = self.seconds.get(stage, 0.0) + self._last - before
+def _size(arrays: dict[str, NDArray[Any]]) -> int:
+    return sum(values.nbytes for values in arrays.values())
 
 
-class _Shot:
+class WorkersShot:
     """What a worker needs for every chunk of one store."""
 
     def __init__(self, path: Path, staging: Path, recipe: Recipe) -> None:
@@ -146,4 +145,4 @@ class _Shot:
 
 
 # The staging folder is new for every run, so a store that was overwritten is read afresh.
-_open_shot = functools.lru_cache(maxsize=16)(_Shot)
+_opened = functools.lru_cache(maxsize=16)(WorkersShot)

@@ -160,6 +160,7 @@ class AnalysisConfig(Section):
 class StoreConfig(Section):
     path: PathText | None = None
     report: bool = False
+    inner_pairs: Count | None = None
 
 
 class FramesConfig(Section):

@@ -47,6 +47,7 @@ COMMENTS: dict[str, dict[str, tuple[str, str]]] = {
     "store": {
         "path": ("The output.", '"shot.zarr"'),
         "report": ("Write the shot report beside it.", ""),
+        "inner_pairs": ("The most pairs that are read together, if not 200 kB of them.", "64"),
     },
     "frames": {
         "time_range": ("In s: draw an image of each sample in this time.", "[2.7175, 2.7178]"),

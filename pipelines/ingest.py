@@ -1,5 +1,6 @@
 """The ingest loop: landed chunks become futures, and receipts become finished chunks."""
 
+import math
 import queue
 import threading
 import time
@@ -16,20 +17,23 @@ from intershot.pipelines.adaptive import chunks_to_fill
 from intershot.pipelines.chunk_task import RawChunk, Receipt, Recipe
 from intershot.pipelines.config import Config
 from intershot.pipelines.dispatch import Dispatcher
-from intershot.pipelines.errors import IntershotError, describe
+from intershot.pipelines.errors import IntershotError, RunStoppedError, describe
 from intershot.pipelines.landing import Downstream, LandAll, Landing
 from intershot.pipelines.observer import Listener, Progress
 from intershot.pipelines.pulse import Meter, Pulse
+from intershot.pipelines.stages import Lap
 from intershot.pipelines.status import ChunkStatus
 from intershot.pipelines.store.durable import is_out_of_space
 from intershot.pipelines.store.ledger import Ledger
 from intershot.pipelines.store.reading import Store
+from intershot.pipelines.store.timings import TimingsWriter
 from intershot.pipelines.visibility import UnseenError
 
 _TICK_S = 0.02
 _COMMIT_INTERVAL_S = 0.1
 _CENSUS_INTERVAL_S = 1.0
 _PULSE_INTERVAL_S = 0.25
+_TIMINGS_INTERVAL_S = 5.0
 _LANDING_EXIT_S = 5
 
 Publish: TypeAlias = Callable[[dict[str, Any]], None]
@@ -64,11 +68,19 @@ class Ingest:
     """
 
     def __init__(
-        self, client: Client, assignment: Assignment, listener: Listener, publish: Publish
+        self,
+        client: Client,
+        assignment: Assignment,
+        listener: Listener,
+        publish: Publish,
+        address: str,
     ) -> None:
+        """`address` is that of the worker on which it runs."""
         self._client, self._assignment, self._listener = client, assignment, listener
         self._publish, self._meter = publish, Meter()
         self._ledger = Ledger(Store(assignment.store), assignment.staging)
+        self._timings = TimingsWriter(assignment.store, assignment.staging)
+        self._address, self._next_timings = address, time.monotonic() + _TIMINGS_INTERVAL_S
         for index in chunks_to_fill(self._ledger.store, assignment.config):
             if self._ledger.statuses[index] is ChunkStatus.SKIPPED:
                 self._ledger.record(index, ChunkStatus.RECEIVED)
@@ -129,6 +141,7 @@ class Ingest:
             self._dispatcher.release()
             self._ledger.take_commit()()
             landing.join(_LANDING_EXIT_S)
+            self._keep_timings()
             self._pulse(has_ended=True)
         return self._cause
 
@@ -150,6 +163,8 @@ class Ingest:
             if commit.done() and (now >= next_commit or dispatcher.head_start.is_under_way):
                 commit.result()
                 if self._ledger.has_changes:
+                    if now >= self._next_timings:
+                        self._ledger.after_commit(self._keep_timings)
                     commit = committer.submit(self._ledger.take_commit())
                     next_commit = now + _COMMIT_INTERVAL_S
             with suppress(queue.Empty):
@@ -163,13 +178,28 @@ class Ingest:
         config, staging = self._assignment.config, self._assignment.staging
         analyse = self._events.put if config.analysis.enabled else lambda _: None
         give_way = self._dispatcher.head_start.give_way if config.analysis.enabled else lambda: None
-        downstream = Downstream(analyse, give_way, self.ending.is_set, self._meter)
+        downstream = Downstream(analyse, give_way, self.ending.is_set, self._received)
         try:
             cause = land(Landing(config, self._ledger, staging, self._listener, downstream))
         except Exception as error:  # noqa: BLE001  (the loop raises it again)
             self._events.put(error)
         else:
             self._events.put(_SourceEnded(cause))
+
+    def _received(self, index: int, lap: Lap) -> None:
+        self._meter.received(lap)
+        self._timings.record(index, {"receive": lap}, self._address)
+
+    def _keep_timings(self) -> None:
+        """They are worth no chunk, so a failure to write them stops only them."""
+        if self._next_timings == math.inf:
+            return
+        self._next_timings = time.monotonic() + _TIMINGS_INTERVAL_S
+        try:
+            self._timings.flush(len(self._ledger.statuses))
+        except (OSError, ValueError, KeyError, RunStoppedError) as error:
+            self._next_timings = math.inf
+            self._listener.warn(f"This run's timings are no longer kept: {describe(error)}.")
 
     def _handle(self, event: _Event) -> None:
         self._n_handled += 1
@@ -200,11 +230,12 @@ class Ingest:
         )
 
     def _accept(self, raw: RawChunk, receipt: Receipt) -> None:
-        seconds = receipt.stage_seconds
-        seconds["wait"] = max(0.0, time.monotonic() - raw.landed - sum(seconds.values()))
+        wait = Lap(raw.landed, max(0.0, receipt.laps["read"].start - raw.landed))
+        laps = {"wait": wait, **receipt.laps}
+        self._timings.record(raw.index, laps, receipt.worker)
 
         def on_durable() -> None:
-            self._meter.done(raw.arrived, seconds, receipt.n_bytes, receipt.column)
+            self._meter.done(raw.arrived, laps, receipt.column)
             self._dispatcher.head_start.end()
 
         status = ChunkStatus.SKIPPED if receipt.is_quiet else ChunkStatus.DONE
@@ -231,3 +262,4 @@ class Ingest:
             others = f", and so are {len(gone) - 1} more" * (len(gone) > 1)
             self._listener.warn(f"The worker {gone[0]} is gone{others}. Chunks go to the others.")
         self._workers = workers
+        self._timings.meet(workers)

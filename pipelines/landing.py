@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -10,17 +9,14 @@ import numpy as np
 
 from intershot.kernels.segmenting import Segmenting
 from intershot.pipelines.chunk_task import RawChunk
-from intershot.pipelines.config import Config, SourceConfig
+from intershot.pipelines.config import Config
 from intershot.pipelines.errors import IntershotError
 from intershot.pipelines.observer import Listener
-from intershot.pipelines.pulse import Meter
-from intershot.pipelines.source import Chunk, Gap
-from intershot.pipelines.sources import open_source
+from intershot.pipelines.source import Chunk
+from intershot.pipelines.stages import Lap, Stopwatch
 from intershot.pipelines.status import ChunkStatus
-from intershot.pipelines.store.block_writer import BlockWriter, checksum
-from intershot.pipelines.store.identity import check_unchanged
+from intershot.pipelines.store.block_writer import BlockWriter
 from intershot.pipelines.store.ledger import Ledger
-from intershot.pipelines.visibility import check_visible
 from intershot.pipelines.windowing import MIN_SEGMENTS
 
 
@@ -29,7 +25,7 @@ class Downstream(NamedTuple):
     give_way: Callable[[], None]
     """Leaves the disk to the first chunk's results for a moment, if the source can wait."""
     is_ending: Callable[[], bool]
-    meter: Meter
+    received: Callable[[int, Lap], None]
 
 
 class Landing:
@@ -44,7 +40,7 @@ class Landing:
         downstream: Downstream,
     ) -> None:
         self.ledger, self.staging, self.listener = ledger, staging, listener
-        self.analyse, self.give_way, self.is_ending, self._meter = downstream
+        self.analyse, self.give_way, self.is_ending, self._received = downstream
         store, stft = ledger.store, config.stft
         window, rate = store.read("stft_window"), store.attributes["sample_rate"]
         self._segmenting = Segmenting(window, stft.hop, stft.detrend, rate)
@@ -65,11 +61,14 @@ class Landing:
             if found is status
         ]
 
-    def land(self, chunk: Chunk, known_checksum: int, *, skip: bool = False) -> RawChunk | None:
-        """None for a chunk that is not to be analysed."""
-        arrived = time.monotonic()
+    def land(
+        self, chunk: Chunk, known_checksum: int, *, skip: bool = False, reading: Lap | None = None
+    ) -> RawChunk | None:
+        """None for a chunk that is not to be analysed. `reading` is what it took to get it."""
+        arrived, watch = time.monotonic(), Stopwatch()
+        watch.laps = {"receive": reading} if reading else {}
         self._writer.write((chunk.index,), chunk.samples[np.newaxis])
-        self._meter.received(chunk.samples.nbytes, arrived)
+        self._received(chunk.index, watch.lap("receive", chunk.samples.nbytes))
         raw = RawChunk(chunk.index, chunk.samples.shape[1], known_checksum, arrived)
         n_segments = self._segmenting.n_segments(raw.n_samples)
         status = ChunkStatus.TOO_SHORT if n_segments < MIN_SEGMENTS else ChunkStatus.RECEIVED
@@ -87,30 +86,3 @@ def land_stored(landing: Landing) -> None:
     failed = [raw for raw in landing.earlier(ChunkStatus.FAILED) if raw.checksum]
     for raw in [*landing.earlier(ChunkStatus.RECEIVED), *failed]:
         landing.analyse(raw)
-
-
-def land_recording(config: SourceConfig, landing: Landing) -> None:
-    """With one chunk at a time in memory."""
-    ledger = landing.ledger
-    for received in landing.earlier(ChunkStatus.RECEIVED):
-        landing.analyse(received)
-    indices = [index for index, status in enumerate(ledger.statuses) if not status.has_signal]
-    if not indices:
-        return
-    check_visible(Path(str(config.path)))
-    with open_source(config) as source:
-        check_unchanged(ledger.store, source)
-        for raw in map(partial(_land_item, landing), source.chunks(indices)):
-            if raw is not None:
-                landing.analyse(raw)
-                landing.give_way()
-            if landing.is_ending():
-                return
-
-
-def _land_item(landing: Landing, item: Chunk | Gap) -> RawChunk | None:
-    if isinstance(item, Chunk):
-        return landing.land(item, checksum(item.samples))
-    landing.listener.warn(f"Chunk {item.index} {item.reason}")
-    landing.ledger.record(item.index, item.status)
-    return None

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from intershot.pipelines.stages import STAGES, Lap
+
 TOPIC = "intershot"
-STAGES = ("receive", "wait", "read", "stft", "pairs", "write")
 
 _MAX_BINS = 300
 
@@ -89,19 +90,17 @@ class Meter:
     def __init__(self) -> None:
         self._news, self._lock = News(), threading.Lock()
 
-    def received(self, n_bytes: int, arrived: float) -> None:
+    def received(self, lap: Lap) -> None:
         with self._lock:
-            self._news.counts.update(received=1, input_bytes=n_bytes)
-            self._news.stage_seconds["receive"] += time.monotonic() - arrived
+            self._news.counts.update(received=1, input_bytes=lap.n_bytes)
+            self._news.stage_seconds["receive"] += lap.seconds
 
-    def done(
-        self, arrived: float, stage_seconds: dict[str, float], n_bytes: int, column: Column
-    ) -> None:
+    def done(self, arrived: float, laps: dict[str, Lap], column: Column) -> None:
         with self._lock:
             news = self._news
-            news.counts.update(done=1, output_bytes=n_bytes)
-            for stage, seconds in stage_seconds.items():
-                news.stage_seconds[stage] += seconds
+            news.counts.update(done=1, output_bytes=laps["write"].n_bytes)
+            for stage, lap in laps.items():
+                news.stage_seconds[stage] += lap.seconds
             news.delays.append(time.monotonic() - arrived)
             news.columns.append(column)
 

@@ -37,6 +37,8 @@ class Recording:
     dark_window: tuple[float, float] | None = None
     grain: int = 1
     """The samples in one piece of the file, which is unpacked as a whole."""
+    is_by_channel: bool = False
+    """Each channel's samples lie together in the file."""
 
 
 def read_rows(rows: Sequence[int], read_range: Callable[[range], Samples]) -> Samples:
@@ -63,7 +65,8 @@ class RecordedSource:
             partial(recording.read, self._rows),
             recording.grain,
             len(self._rows) * whole.dtype.itemsize,
-            recording.spans[-1].stop,
+            kept[-1].stop,
+            is_by_channel=recording.is_by_channel,
         )
         self.header = replace(
             selected,

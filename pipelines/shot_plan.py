@@ -53,7 +53,7 @@ def lay_out(
 ) -> ShotPlan:
     _check_chunk_size(header, growing_to or max(span.n_samples for span in spans), config.stft)
     analysis = plan_analysis(config, header, make_window(config.stft), power_scale)
-    specs = array_specs(analysis, spans, growing_to)
+    specs = array_specs(analysis, spans, growing_to, config.store.inner_pairs)
     attributes = root_attributes(config, analysis, source)
     return ShotPlan(
         specs, attributes, len(spans), config.analysis.enabled, bool(config.analysis.adaptive)

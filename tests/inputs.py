@@ -84,7 +84,11 @@ def load_store(path):
 def assert_same_files(store, expected):
     """Bit for bit, in a fraction of the time that decoding hundreds of chunks would take."""
     found, wanted = (
-        {file.relative_to(root): file for file in Path(root).glob("*/*")}
+        {
+            file.relative_to(root): file
+            for file in Path(root).glob("*/*")
+            if file.parent.name != "timings"
+        }
         for root in (store, expected)
     )
     assert found.keys() == wanted.keys()

@@ -12,7 +12,8 @@ from browser import in_bokeh, open_browser, why_no_browser
 from inputs import FS, correlated_noise, write_npz
 from intershot.cluster.dashboard import series
 from intershot.cluster.dashboard.board import Sample
-from intershot.pipelines.pulse import STAGES, Column
+from intershot.pipelines.pulse import Column
+from intershot.pipelines.stages import STAGES
 from processes import wait_until
 from streams import free_address, in_background
 

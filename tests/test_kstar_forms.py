@@ -1,5 +1,6 @@
 """Every form of a KSTAR file, against the clean file's results."""
 
+import itertools
 import json
 
 import h5py
@@ -212,14 +213,21 @@ def test_the_caches_positions_agree_with_fluctana(public_data, tmp_path):
         np.testing.assert_allclose(positions, [case["R_m"], case["z_m"]], 0, 1e-6)
 
 
-def test_a_long_compressed_piece_is_unpacked_once():
+@pytest.mark.parametrize(
+    ("layout", "edges"),
+    [
+        ({"grain": 10_000}, [0, 10_000, 20_000, 26_000]),
+        ({"grain": 1, "is_by_channel": True}, [0, 2000, 6000, 14_000, 26_000]),
+    ],
+)
+def test_slabs_read_each_sample_once_and_follow_the_files_pieces(layout, edges):
     reads = []
 
     def read(start, stop):
         reads.append((start, stop))
         return COUNTS[:, start:stop]
 
-    ahead = ReadAhead(read, grain=10_000, sample_bytes=32, end=26_000)
+    ahead = ReadAhead(read, sample_bytes=32, end=26_000, **layout)
     pieces = [ahead.read(start, start + 2000) for start in range(0, 26_000, 2000)]
     np.testing.assert_array_equal(np.hstack(pieces), COUNTS)
-    assert reads == [(0, 10_000), (10_000, 20_000), (20_000, 26_000)]
+    assert reads == list(itertools.pairwise(edges))

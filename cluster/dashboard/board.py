@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from distributed import Scheduler, SchedulerPlugin
 
-from intershot.pipelines.pulse import STAGES, TOPIC, Column, Pulse
+from intershot.pipelines.pulse import TOPIC, Column, Pulse
+from intershot.pipelines.stages import STAGES
 
 DELAY_BOUNDS_S = (0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, float("inf"))
 

@@ -18,7 +18,7 @@ from tornado.ioloop import IOLoop
 
 from intershot.cluster.dashboard import series
 from intershot.cluster.dashboard.board import Board, Shot
-from intershot.pipelines.pulse import STAGES
+from intershot.pipelines.stages import STAGES
 
 _PAGE = "intershot"
 _REFRESH_MS = 500

@@ -14,6 +14,7 @@ from distributed.security import Security
 
 from intershot.cluster import Need
 from intershot.cluster.addresses import dashboard_address, scheduler_host
+from intershot.cluster.dask_settings import LEAST_THREADS
 from intershot.cluster.jobs.container import container_prefix
 from intershot.cluster.keys import KEY_ENTRY, security_from, write_key, write_private
 from intershot.pipelines.cluster_config import ClusterConfig
@@ -92,7 +93,7 @@ class Head:
         config = self.config
         options = {
             "workers": n_workers,
-            "threads": n_threads,
+            "threads": max(n_threads, LEAST_THREADS),
             "timeout": config.timeout,
             "key-file": self.key_file,
             "interface": config.interface,

@@ -65,7 +65,14 @@ def open_source(config: SourceConfig) -> Iterator[Source]:
         spans = trigger_spans(attributes, rate, channels.n_samples, str(path))
         dark = _dark_window(_DIII_D_DARK_WINDOW if is_diii_d else _DARK_WINDOW, spans, rate)
         recording = Recording(
-            path, header, spans, channels.read, layout.volts_per_count, dark, channels.grain
+            path,
+            header,
+            spans,
+            channels.read,
+            layout.volts_per_count,
+            dark,
+            channels.grain,
+            is_by_channel=True,
         )
         yield RecordedSource(recording, config)
 

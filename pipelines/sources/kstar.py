@@ -40,7 +40,8 @@ def open_source(config: SourceConfig) -> Iterator[Source]:
             read=channels.read,
         )
         header = recording.header.noting(*channels.notes)
-        yield RecordedSource(replace(recording, header=header, grain=channels.grain), config)
+        recording = replace(recording, header=header, grain=channels.grain, is_by_channel=True)
+        yield RecordedSource(recording, config)
 
 
 def _channel_names(file: Any) -> Iterator[str]:

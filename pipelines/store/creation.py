@@ -59,10 +59,12 @@ def create_store(
         ]
         _create_array(folder / spec.name, spec, {"coordinates": " ".join(labels)} if labels else {})
         arrays[spec.name] = json.loads((folder / spec.name / "zarr.json").read_bytes())
+    if coordinates:
+        attributes = attributes | {"coordinates": " ".join(spec.name for spec in coordinates)}
     root = {
         "zarr_format": 3,
         "node_type": "group",
-        "attributes": attributes | {"coordinates": " ".join(spec.name for spec in coordinates)},
+        "attributes": attributes,
         "consolidated_metadata": {"kind": "inline", "must_understand": False, "metadata": arrays},
     }
     publish_root(folder, root, staging)

@@ -18,6 +18,8 @@ from intershot.pipelines.source import Calibration, Header
 from intershot.pipelines.status import ChannelFlag, ChunkStatus
 from intershot.pipelines.timeline import Span
 
+TIMINGS = "timings"
+
 _MAX_SHARD_PAIRS = 32_768
 # One shard of every statistic is in a worker's memory at a time.
 _MAX_GROUP_BYTES = 64_000_000
@@ -47,7 +49,10 @@ class ArraySpec:
 
 
 def array_specs(
-    analysis: Analysis, spans: Sequence[Span], growing_to: int | None = None
+    analysis: Analysis,
+    spans: Sequence[Span],
+    growing_to: int | None = None,
+    inner_pairs: int | None = None,
 ) -> list[ArraySpec]:
     """`growing_to` is the most samples in a chunk, for a store that will have more chunks."""
     header, n_chunks = analysis.header, len(spans)
@@ -59,7 +64,7 @@ def array_specs(
     not_evaluated = ChannelFlag.NOT_EVALUATED.value
     specs = [
         *_coordinates(analysis, spans),
-        *_statistics(analysis, n_chunks, power),
+        *_statistics(analysis, n_chunks, power, inner_pairs),
         _per_channel_shards(
             "auto_power", "frequency", (*per_channel, len(analysis.extent.frequencies)),
             np.dtype(np.float64), _about("auto-power spectral density", power),
@@ -93,9 +98,9 @@ def time_rows(spans: Sequence[Span], sample_rate: float) -> dict[str, NDArray[An
 
 
 def optional_array_names() -> list[str]:
-    """The arrays that one store has and another may not."""
+    """The arrays and groups that one store has and another may not."""
     ecei = ["volts_per_count", "dark_level", "dark_noise", "mean_level"]
-    return [*statistic_names(), "R", "z", "preprocessed", *ecei]
+    return [*statistic_names(), "R", "z", "preprocessed", *ecei, TIMINGS]
 
 
 def _check_own_names(analysis: Analysis, specs: Sequence[ArraySpec]) -> None:
@@ -131,15 +136,15 @@ def _coordinates(analysis: Analysis, spans: Sequence[Span]) -> list[ArraySpec]:
     rows = time_rows(spans, rate)
     names = np.array(header.channels, np.dtypes.StringDType())
     return [
-        _known("time", "time", rows["time"], "centre of the chunk", "s"),
-        _known("t_start", "time", rows["t_start"], "time of the chunk's first sample", "s"),
-        _known("n_samples", "time", rows["n_samples"], "samples in the chunk"),
-        _known("frequency", "frequency", analysis.frequencies, "frequency", "Hz"),
-        _known("lag", "lag", np.array(extent.lags) / rate, "time lag", "s"),
-        _known("channel", "channel", names, "channel"),
-        _known("ref", "pair", names[analysis.ref], "reference channel"),
-        _known("cmp", "pair", names[analysis.cmp], "compared channel"),
-        _known("stft_window", "stft_sample", analysis.segmenting.window, "STFT window"),
+        known_array("time", "time", rows["time"], "centre of the chunk", "s"),
+        known_array("t_start", "time", rows["t_start"], "time of the chunk's first sample", "s"),
+        known_array("n_samples", "time", rows["n_samples"], "samples in the chunk"),
+        known_array("frequency", "frequency", analysis.frequencies, "frequency", "Hz"),
+        known_array("lag", "lag", np.array(extent.lags) / rate, "time lag", "s"),
+        known_array("channel", "channel", names, "channel"),
+        known_array("ref", "pair", names[analysis.ref], "reference channel"),
+        known_array("cmp", "pair", names[analysis.cmp], "compared channel"),
+        known_array("stft_window", "stft_sample", analysis.segmenting.window, "STFT window"),
         *_positions(header),
     ]
 
@@ -148,23 +153,29 @@ def _positions(header: Header) -> list[ArraySpec]:
     if header.positions is None:
         return []
     return [
-        _known("R", "channel", header.positions[0], "major radius", "m"),
-        _known("z", "channel", header.positions[1], "height", "m"),
+        known_array("R", "channel", header.positions[0], "major radius", "m"),
+        known_array("z", "channel", header.positions[1], "height", "m"),
     ]
 
 
 def _calibration(calibration: Calibration, per_channel: tuple[int, int]) -> list[ArraySpec]:
     return [
-        _known("volts_per_count", "channel", calibration.volts_per_count, "unit of signal", "V"),
-        _known("dark_level", "channel", calibration.dark_level, "median in the dark window", "V"),
-        _known(
+        known_array(
+            "volts_per_count", "channel", calibration.volts_per_count, "unit of signal", "V"
+        ),
+        known_array(
+            "dark_level", "channel", calibration.dark_level, "median in the dark window", "V"
+        ),
+        known_array(
             "dark_noise", "channel", calibration.dark_noise, "deviation in the dark window", "V"
         ),
         _small("mean_level", per_channel, "f8", np.nan, _about("mean above the dark level", "V")),
     ]
 
 
-def _statistics(analysis: Analysis, n_chunks: int, power_units: str) -> list[ArraySpec]:
+def _statistics(
+    analysis: Analysis, n_chunks: int, power_units: str, inner_pairs: int | None
+) -> list[ArraySpec]:
     if not analysis.statistics:
         return []
     extent, n_pairs = analysis.extent, len(analysis.ref)
@@ -175,7 +186,7 @@ def _statistics(analysis: Analysis, n_chunks: int, power_units: str) -> list[Arr
     ]
     # All statistics split the pairs alike, since they are computed together.
     most = min(_MAX_SHARD_PAIRS, max(1, _MAX_GROUP_BYTES // sum(row_bytes)))
-    inner = _even_part(n_pairs, min(most, max(1, _INNER_BYTES // max(row_bytes))))
+    inner = _even_part(n_pairs, min(most, inner_pairs or max(1, _INNER_BYTES // max(row_bytes))))
     shard = inner * _even_part(math.ceil(n_pairs / inner), most // inner)
     return [
         ArraySpec(
@@ -240,7 +251,7 @@ def _with_room_to_grow(spec: ArraySpec) -> ArraySpec:
     return replace(spec, block_shape=(_small_block_rows(spec.shape, spec.dtype), *spec.shape[1:]))
 
 
-def _known(
+def known_array(
     name: str, dimension: str, values: ArrayLike, long_name: str, units: str = "1"
 ) -> ArraySpec:
     array = np.asarray(values)
