@@ -58,7 +58,8 @@ def make_contenders():
 def check_agreement(ours, theirs):
     live = ours["coherence"][:, 1] != -32768
     ours, theirs = (
-        {name: values[live] for name, values in side.items()} for side in (ours, theirs)
+        {name: values[live] for name, values in side.items() if name != "auto_power"}
+        for side in (ours, theirs)
     )
     for name in ("coherence", "cross_correlation"):
         np.testing.assert_allclose(ours[name], theirs[name], rtol=0, atol=1)

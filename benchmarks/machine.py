@@ -4,11 +4,22 @@ import os
 import re
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 from intershot import cluster
 from intershot._progress import LineDisplay
+from intershot.cluster.dask_settings import DASK_SETTINGS
 from intershot.pipelines.cluster_config import ClusterConfig
+
+# As in a worker, so that freed memory is not faulted in again for every chunk.
+WORKERS_MALLOC = {
+    key.rpartition(".")[2]: str(value) for key, value in DASK_SETTINGS.items() if "MALLOC" in key
+}
+
+
+def spread(values):
+    return f"{np.median(values):.3g} ({np.min(values):.3g} to {np.max(values):.3g})"
 
 
 def local_cluster(folder, n_workers=None):

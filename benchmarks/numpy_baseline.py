@@ -43,6 +43,7 @@ def four_statistics(counts, dark_counts, window, hop, sample_rate, ref, cmp, blo
     inverse_deviation = 1 / np.sqrt(sides @ power)
 
     results = {
+        "auto_power": (power.T * density).astype(np.float64),
         "cross_power": np.empty((len(ref), n_frequencies), np.float32),
         "coherence": np.empty((len(ref), n_frequencies), np.int16),
         "cross_phase": np.empty((len(ref), n_frequencies), np.int16),

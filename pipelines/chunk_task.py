@@ -103,7 +103,10 @@ class WorkersShot:
         first = self.writers[self._names[0]]
         pairs_per_group = first.block_shape[1] if analysis.statistics else 1
         self.analyser = ChunkAnalyser(analysis, pairs_per_group, recipe.adaptive)
-        self.places = threading.Semaphore(chunks_at_once(self._working_bytes()))
+
+    @functools.cached_property
+    def places(self) -> threading.Semaphore:
+        return threading.Semaphore(chunks_at_once(self._working_bytes()))
 
     def reach(self, index: int) -> None:
         """Open the arrays again if the store has grown since."""

@@ -27,11 +27,12 @@ def load_config(base: ConfigLike, *overrides: Mapping[str, Any]) -> Config:
 
 
 def gather_settings(
-    base: ConfigLike, *overrides: Mapping[str, Any], from_file: bool = False
+    base: ConfigLike, *overrides: Mapping[str, Any], from_file: bool = False, is_watch: bool = False
 ) -> tuple[dict[str, Any], list[str]]:
     """`base` with `overrides` on top, and what to say of a configuration of Delta's.
 
     With `from_file`, such a configuration's input is its source file, whatever its transport.
+    With `is_watch`, its output is a folder for stores.
     """
     later, notes, folder = merge_settings(*overrides), [], Path()
     if isinstance(base, str | os.PathLike):
@@ -39,8 +40,8 @@ def gather_settings(
         base, folder = read_settings(path), path.parent
     if isinstance(base, Mapping) and is_delta(base):
         content = {key: it for key, it in base.items() if not (from_file and key == "transport_rx")}
-        has_input = isinstance(later.get("source"), dict) and "path" in later["source"]
-        translation = translate(content, folder, has_input=has_input)
+        source = later["source"] if isinstance(later.get("source"), dict) else {}
+        translation = translate(content, folder, source, is_watch=is_watch)
         base, notes = translation.settings, translation.notes
     settings = merge_settings(base or {})
     if folder != Path():

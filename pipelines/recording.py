@@ -110,10 +110,18 @@ class RecordedSource:
         if self._is_cut_short:
             end = time_extent(self.windows, header.sample_rate)[1]
             yield f"What follows {end:g} s is left out: source.max_chunks is {config.max_chunks}."
-        if config.dark_window is None and self.dark_spans and self._recording.spans[0].t_start >= 0:
+        if config.dark_window is not None or not self.dark_spans:
+            return
+        end = time_extent(self.dark_spans, header.sample_rate)[1]
+        if self._recording.spans[0].t_start >= 0:
             yield (
                 "The record has no samples before t = 0, so the dark level is from its last 10 ms. "
                 "If there is still plasma then, set source.dark_window."
+            )
+        elif end * header.sample_rate > 0.5:
+            yield (
+                f"The record starts so late that the dark window reaches {end:g} s. If there is "
+                "plasma by then, set source.dark_window."
             )
 
     def _read(self, span: Span) -> Samples:

@@ -192,6 +192,17 @@ def test_the_input_is_the_command_lines_or_else_the_transports(delta, shot, tmp_
     np.testing.assert_allclose(found["coherence"][1:], wanted["coherence"][1:], atol=1)
 
 
+def test_other_inputs_never_take_the_configurations_store(delta, shot, tmp_path):
+    config, results = delta({"datasource": {"source_file": "$UNSET/x.h5"}}), tmp_path / "my results"
+    other = load_config(config, {"source.path": "ECEI.022290.GR.h5"})
+    assert other.store.path == str(results / "ECEI.022290.GR.zarr")
+    (tmp_path / "day").mkdir()
+    script = submit_here("watch", tmp_path / "day", "-c", config, "--batch", "--dry-run")
+    assert f'store.path="{results}"' in script.stdout, script.stderr
+    renamed = results_of(shot.rename(tmp_path / "mine.h5"), config=config)
+    assert "optics of the configuration's, 22289" in renamed["notes"]
+
+
 def test_a_shot_device_or_rate_that_contradicts_the_file_gets_a_warning(delta, shot):
     config = delta({"shotnr": 25259, "dev": "HT"}, preprocess={"stft": STFT | {"fs": 1e6}})
     found = results_of(shot, config=config)

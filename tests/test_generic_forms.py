@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import scipy.io
 import xarray as xr
+import zarr
 from results import assert_same_results, results_of
 
 from inputs import FS, correlated_noise, write_npz
@@ -60,6 +61,9 @@ def saved(tmp_path):
         ({"signal": SIGNAL, "fs": FS}, 0),
         ({"signal": SIGNAL.T, "sample_rate_kHz": [500], "t0": 1.5}, 1.5),
         ({"signal": SIGNAL, "time": np.arange(3000), "Fs": FS}, 0),
+        ({"signal": SIGNAL, "time": np.arange(3000) + 500_000, "fs": FS, "t0_ms": 500}, 1.5),
+        ({"signal": SIGNAL, "time": TIME * 1e3, "time_units": "ms"}, 1.5),
+        ({"signal": SIGNAL, "fs": 500, "fs_units": "kHz", "t0": 1.5, "t0_unit": "seconds"}, 1.5),
         ({"data": SIGNAL, "t": TIME, "gain": np.ones((3, 2))}, 1.5),
         ({"Signal": SIGNAL, "Time": TIME, "current": TIME * 0}, 1.5),
         ({"arr_0": SIGNAL, "arr_1": TIME}, 1.5),
@@ -87,12 +91,37 @@ def test_time_with_units(tmp_path, clean, time, units, t_start):
     assert found["t_start"][0] == pytest.approx(t_start)
 
 
-@pytest.mark.parametrize("holder", ["/", "ece", "ece/data"])
-def test_a_sample_rate_as_an_attribute(tmp_path, clean, holder):
-    with h5py.File(tmp_path / "in.h5", "w") as file:
-        file["ece/data"] = SIGNAL
-        file[holder].attrs.update(sampling_rate=FS, t_start=1.5)
-    assert_same_results(small_results(tmp_path / "in.h5"), clean())
+@pytest.mark.parametrize("holder", ["ece", "ece/raw", "ece/raw/data"])
+@pytest.mark.parametrize("container", [h5py.File, zarr.open_group])
+def test_the_nearest_sample_rate_holds(tmp_path, clean, holder, container):
+    file = container(tmp_path / "in", mode="w")
+    file["ece/raw/data"], file["fs"], file["time"] = SIGNAL, np.array([1e3]), np.arange(100.0)
+    file.attrs["sample_rate"] = 2e3
+    file[holder].attrs.update({"sampling_rate": FS, "t_start": 1.5})
+    del file
+    assert_same_results(small_results(tmp_path / "in"), clean())
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_zarr_array_by_itself(tmp_path, clean, version):
+    zarr.create_array(tmp_path / "in", data=SIGNAL, zarr_format=version).attrs["fs"] = FS
+    assert_same_results(small_results(tmp_path / "in"), clean(t_start=0))
+
+
+@pytest.mark.parametrize(("rate", "note"), [(FS, ""), (1e6, "The first is used")])
+def test_the_signals_own_coordinate_is_its_time_beside_a_rate(tmp_path, clean, rate, note):
+    time = ("zeit", TIME * 1e3, {"units": "ms"})
+    data = xr.Dataset({"te": (("probe", "zeit"), SIGNAL)}, {"zeit": time}, {"fs": rate})
+    data.to_netcdf(tmp_path / "in.nc", engine="scipy")
+    found = small_results(tmp_path / "in.nc")
+    assert_same_results(found, clean())
+    assert found["notes"].partition(":")[0] == note
+
+
+def test_float32_time_hides_no_gap_of_a_few_of_its_steps(saved):
+    time = 60 + (np.arange(3000) + 10 * (np.arange(3000) >= 1500)) / FS
+    with pytest.raises(InputError, match="not evenly spaced"):
+        small_results(saved({"signal": SIGNAL, "time": time.astype(np.float32)}))
 
 
 @pytest.mark.parametrize("engine", ["h5netcdf", "scipy"])
@@ -182,8 +211,8 @@ UNEVEN = TIME + (TIME > 1.502) / FS
         ({"signal": SIGNAL, "t": TIME, "tt": 2 * TIME}, "could be the time", "time_variable", "t"),
         ({"signal": SIGNAL, "t0": 1.5}, "no sample rate", "sample_rate", FS),
         ({"signal": SIGNAL, "time": UNEVEN}, "not evenly spaced", "sample_rate", FS),
-        ({"signal": SIGNAL, "time": 3 - TIME}, "runs backwards", "sample_rate", FS),
-        ({"signal": SIGNAL, "time": TIME * 1e3, "fs": FS}, "gives 500 Hz", "time_units", "MS"),
+        ({"signal": SIGNAL, "time": TIME[::-1]}, "runs backwards", "sample_rate", FS),
+        ({"signal": SIGNAL, "time": TIME * 1e3, "fs": FS}, "gives 500 Hz, and", "time_units", "MS"),
         ({"signal": SIGNAL + 1j, "time": TIME}, "complex", "complex_part", "real"),
         (
             {"signal": SIGNAL, "time": TIME, "channel": ["a", "b", "a"]},
@@ -211,6 +240,18 @@ def test_a_square_array_needs_its_time_axis(saved):
     assert_same_results(small_results(path, {"source.time_axis": 0}), wanted)
 
 
-def test_a_guess_at_the_time_is_said(saved):
-    notes = small_results(saved({"signal": SIGNAL, "x": TIME * 1e3}))["notes"]
-    assert "from 'x', as seconds, which gives 500 Hz" in notes
+@pytest.mark.parametrize(
+    ("arrays", "note"),
+    [
+        ({"x": TIME}, "from 'x', as seconds, which gives 500000 Hz"),
+        ({"time": TIME * 1e3}, "from 'time', as seconds, which gives 500 Hz from 1500 s"),
+        ({"time": TIME, "R": [180, 190, 200]}, "'R' has no units and is taken as metres"),
+    ],
+)
+def test_a_guess_is_said(saved, arrays, note):
+    assert note in small_results(saved({"signal": SIGNAL} | arrays))["notes"]
+
+
+@pytest.mark.parametrize("arrays", [{"time": TIME}, {"t": TIME, "Fs": FS}])
+def test_what_is_clear_gets_no_warning(saved, arrays):
+    assert small_results(saved({"signal": SIGNAL} | arrays))["notes"] == ""

@@ -112,6 +112,11 @@ def test_without_a_pre_trigger_interval_the_end_is_dark(tmp_path, clean):
     assert "last 10 ms" in found["notes"]
 
 
+def test_a_dark_window_that_reaches_the_plasma_gets_a_warning(tmp_path):
+    found = results_of(write_kstar(tmp_path / NAME, COUNTS, TriggerTime=[-0.002, 5]))
+    assert "reaches 0.009 s" in found["notes"]
+
+
 @pytest.mark.parametrize(
     "changes", [{"LensZoom": None}, {"TFcurrent": 0}, {"TFcurrent": 18e3}, {"Mode": "?"}], ids=repr
 )

@@ -15,13 +15,15 @@ def is_delta(content: Mapping[str, Any]) -> bool:
     return "diagnostic" in content
 
 
-def translate(content: Mapping[str, Any], folder: Path, *, has_input: bool) -> Translation:
-    """`folder` is where its relative paths begin. With `has_input`, its own input is not used."""
+def translate(
+    content: Mapping[str, Any], folder: Path, source: Mapping[str, Any], *, is_watch: bool
+) -> Translation:
+    """`folder` is where its relative paths begin. `source` has the overrides of that section."""
     root, result = Table(content), Translation()
     diagnostic = root.table("diagnostic")
-    if (name := diagnostic.get("name", str, "kstarecei")).lower() != "kstarecei":
+    if (kind := diagnostic.get("name", str, "kstarecei")).lower() != "kstarecei":
         raise InputError(
-            f"The Delta configuration's diagnostic.name is '{name}', and only kstarecei is known. "
+            f"The Delta configuration's diagnostic.name is '{kind}', and only kstarecei is known. "
             "Other diagnostics are read as generic files, with settings of Intershot's own."
         )
     if "task_list" in content:
@@ -29,8 +31,10 @@ def translate(content: Mapping[str, Any], folder: Path, *, has_input: bool) -> T
             "This Delta configuration has a task_list, which only Delta's early versions read. "
             "Write it as their later `analysis` section."
         )
-    stream = translate_input(root, folder, result, has_input=has_input)
-    translate_storage(root.table("storage"), stream, result)
+    stream = translate_input(root, folder, result, has_input="path" in source)
+    given = str(source.get("path") or "")
+    name = Path(given).stem if given and "://" not in given else stream
+    translate_storage(root.table("storage"), "" if is_watch else f"{name}.zarr", result)
     translate_preprocess(root.table("preprocess"), result)
     translate_analysis(root.table("analysis"), result)
     if unread := root.unread():

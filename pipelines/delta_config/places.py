@@ -43,12 +43,13 @@ def translate_input(root: Table, folder: Path, result: Translation, *, has_input
     return stream
 
 
-def translate_storage(storage: Table, stream: str, result: Translation) -> None:
+def translate_storage(storage: Table, name: str, result: Translation) -> None:
+    """`name` is the store's, or empty for a folder of stores."""
     backend = storage.get("backend", str, "null").lower()
     storage.skip("datastore")
     folders = [storage.get(key, str) for key in ("datadir", "basedir")]
     folder = next(filter(None, folders[::-1] if backend == "numpy" else folders), None)
-    result.set("store", path=f"{folder}/{stream}.zarr" if folder else Path.cwd() / f"{stream}.zarr")
+    result.set("store", path=str(Path(folder or Path.cwd(), name)))
     kind = {"mongo": "Mongo", "numpy": "NumPy"}.get(backend, backend)
     result.notes.append(f"Delta's {kind} storage becomes a Zarr store.")
 

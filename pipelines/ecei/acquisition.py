@@ -87,6 +87,11 @@ def ecei_header(
         # A synthetic shot has the same optics whatever it is called.
         campaign = config.shot if is_synthetic else shot or layout.usual_shot
         positions, notes = _locate(device, campaign, cells, attributes, layout)
+        if positions is not None and (config.shot, named) == (None, None) and shot is not None:
+            notes += (
+                f"The input's name has no shot number, so z has the optics of the configuration's, "
+                f"{shot}. For another campaign, set source.shot.",
+            )
     if named not in (None, shot):
         notes += (f"source.shot contradicts the file's name. Shot {shot} is used, not {named}.",)
     return Header(

@@ -14,6 +14,7 @@ from intershot.pipelines.generic.variable import Variable
 _NAMES = ("channels", "channel_names", "channel_name", "names", "labels", "ch")
 _NUMBERED = ("numbered",)
 _REMEDY = 'Set source.channel_names to a list of names, or to "numbered".'
+_LARGEST_M = 25
 _UNITS_PER_METRE = {"": 1, "cm": 100, "mm": 1000} | dict.fromkeys(
     ("m", "meter", "meters", "metre", "metres"), 1
 )
@@ -63,6 +64,10 @@ def positions(
         per_metre = _UNITS_PER_METRE.get(variable.units.casefold())
         if per_metre and variable.size == n_channels and variable.dtype.kind in "iuf":
             row[:] = np.ravel(variable.read()).astype(np.float64) / per_metre
+            if not variable.units and (np.abs(row) > _LARGEST_M).any():
+                notes.append(
+                    f"'{variable.name}' has no units and is taken as metres, though it is large."
+                )
         else:
             notes.append(f"'{variable.name}' is not stored: it is not one length for each channel.")
     return (None if np.isnan(found).all() else found), tuple(notes)

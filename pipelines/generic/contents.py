@@ -1,9 +1,11 @@
 """Which of a file's variables is the signal, and which go with it."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
+from typing import Any
 
 from intershot.pipelines.errors import InputError
 from intershot.pipelines.generic.variable import Variable
@@ -70,6 +72,19 @@ class Contents:
                     return found
         return None
 
+    def fact(self, variable: Variable, names: Sequence[str]) -> tuple[str, Any, str] | None:
+        """The name, value and units of the nearest attribute or scalar of one of these names."""
+        levels = zip_longest(self._groups(variable), variable.inherited, fillvalue=None)
+        for members, attributes in [(None, variable.attributes), *levels]:
+            scalars = [it for it in members or () if it.size == 1 and it.dtype.kind in "iufSU"]
+            for name in names:
+                for scalar in (it for it in scalars if it.last_name.casefold() == name):
+                    return scalar.name, scalar.read(), scalar.units
+                for key, value in (attributes or {}).items():
+                    if key.casefold() == name:
+                        return key, value, ""
+        return None
+
     def times_by_name(self, signal: Variable) -> list[Variable]:
         """`time` itself, whatever its shape, or else those of a like name that fit the signal."""
         own = [name for name in signal.dimensions if _TIME_NAME.fullmatch(str(name).casefold())]
@@ -86,11 +101,11 @@ class Contents:
 
     def _groups(self, signal: Variable) -> list[list[Variable]]:
         """The other members of its group, and of each that holds that."""
-        folders = [signal.name.rpartition("/")[0]]
+        folders = [signal.group]
         while folders[-1]:
             folders.append(folders[-1].rpartition("/")[0])
         others = [it for it in self.variables.values() if it.name != signal.name]
-        return [[it for it in others if it.name.rpartition("/")[0] == at] for at in folders]
+        return [[it for it in others if it.group == at] for at in folders]
 
     @staticmethod
     def _times(variables: Iterable[Variable]) -> list[Variable]:

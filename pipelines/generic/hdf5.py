@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import h5py
@@ -62,14 +62,16 @@ def datasets_in(group: Any, prefix: str = "", ancestors: Any = ()) -> Iterator[t
 
 
 def as_variable(name: str, dataset: Any) -> Variable:
+    file, folders = dataset.file, PurePosixPath("/", name).parents
     return Variable(
         name,
         dataset.shape,
         dataset.dtype,
         dataset.__getitem__,
         tuple(_dimension_name(dataset, axis) for axis in range(dataset.ndim)),
-        used_attributes(dataset.attrs, dataset.parent.attrs, dataset.file.attrs),
+        used_attributes(dataset.attrs),
         grain=grain_of(dataset),
+        inherited=tuple(used_attributes(file[str(it)].attrs) for it in folders),
     )
 
 

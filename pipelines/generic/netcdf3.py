@@ -37,7 +37,8 @@ def open_netcdf3(path: Path) -> Iterator[dict[str, Variable]]:
                 item.data.dtype,
                 in_pieces(functools.partial(read, name), item.shape, item.data.itemsize),
                 item.dimensions,
-                used_attributes(item._attributes, file._attributes),
+                used_attributes(item._attributes),
+                inherited=(used_attributes(file._attributes),),
             )
             for name, item in file.variables.items()
         }

@@ -7,11 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from intershot.kernels.arrays import Float64
-from intershot.pipelines.config import SourceConfig
 from intershot.pipelines.errors import InputError
 from intershot.pipelines.generic.variable import Variable
 
-_UNITS_PER_SECOND = {
+UNITS_PER_SECOND = {
     **dict.fromkeys(("", "s", "sec", "secs", "second", "seconds"), 1.0),
     **dict.fromkeys(("ms", "msec", "millisecond", "milliseconds"), 1e3),
     **dict.fromkeys(("us", "\u03bcs", "usec", "microsecond", "microseconds"), 1e6),
@@ -25,13 +24,15 @@ _PIECE = 2**18
 _MAX_JITTER = 0.25
 
 
-def read_time_axis(time: Variable, path: Path, config: SourceConfig) -> tuple[float, float]:
-    """The first sample's time and the sample rate. `source.sample_rate` overrules the axis."""
+def read_time_axis(
+    time: Variable, path: Path, units: str, sample_rate: float | None
+) -> tuple[float, float]:
+    """The first sample's time and the sample rate. A given `sample_rate` overrules the axis."""
     (n_samples,) = time.shape
     if time.dtype.kind not in "iufMm":
         raise InputError(f"'{time.name}' in {path} holds {time.dtype} values, which are not times.")
     first = time.read(slice(0, 1))
-    per_second, sample_rate = _units_per_second(time, path, config.time_units), config.sample_rate
+    per_second = _units_per_second(time, path, units)
 
     def elapsed(start: int, stop: int) -> Float64:
         values = time.read(slice(start, stop))
@@ -46,18 +47,24 @@ def read_time_axis(time: Variable, path: Path, config: SourceConfig) -> tuple[fl
     else:
         t_start = float(first[0] / (np.timedelta64(1, "s") if first.dtype.kind == "m" else 1.0))
         t_start /= per_second
-    if sample_rate is not None and math.isfinite(t_start):
-        return t_start, sample_rate
-
-    remedy = "If the samples are evenly spaced all the same, set source.sample_rate (Hz)."
     # From the whole span: two neighbours in float32 can put the rate off by a percent.
     duration = float(elapsed(n_samples - 1, n_samples)[0])
+    if sample_rate is not None and math.isfinite(t_start):
+        return t_start + (duration if duration < 0 else 0), sample_rate
+
+    if duration < 0:
+        raise InputError(
+            f"'{time.name}' in {path} runs backwards. If the samples do too, save both reversed, "
+            "or every phase has the wrong sign. If they do not, set source.sample_rate (Hz)."
+        )
+    remedy = "If the samples are evenly spaced all the same, set source.sample_rate (Hz)."
     if not 0 < duration < math.inf:
-        problem = "runs backwards" if duration < 0 else "does not advance, or is not finite"
-        raise InputError(f"'{time.name}' in {path} {problem}. {remedy}")
+        raise InputError(f"'{time.name}' in {path} does not advance, or is not finite. {remedy}")
     step = duration / (n_samples - 1)
     precision = float(np.finfo(first.dtype).eps) if first.dtype.kind == "f" else 0.0
-    tolerance = max(_MAX_JITTER * step, 2 * precision * (abs(t_start) + duration))
+    largest = max(abs(t_start), abs(t_start + duration), duration) * per_second
+    last_digit = precision * 2.0 ** math.floor(math.log2(largest)) / per_second
+    tolerance = max(_MAX_JITTER * step, 2 * last_digit)
     for start in range(0, n_samples, _PIECE):
         stop = min(start + _PIECE, n_samples)
         error = np.abs(elapsed(start, stop) - step * np.arange(start, stop))
@@ -86,11 +93,11 @@ def stated_units(time: Variable) -> str:
     return unit or (suffix[1] if suffix else "")
 
 
-def _units_per_second(time: Variable, path: Path, given: str | None) -> float:
-    unit = stated_units(time) if given is None or time.dtype.kind in "Mm" else given
-    if unit not in _UNITS_PER_SECOND:
+def _units_per_second(time: Variable, path: Path, units: str) -> float:
+    unit = "s" if time.dtype.kind in "Mm" else units
+    if unit not in UNITS_PER_SECOND:
         raise InputError(
-            f"'{time.name}' in {path} has the units '{time.units}', which are no time. Set "
+            f"'{time.name}' in {path} has the units '{unit}', which are no time. Set "
             "source.time_units to s, ms, us or ns."
         )
-    return _UNITS_PER_SECOND[unit]
+    return UNITS_PER_SECOND[unit]

@@ -22,7 +22,11 @@ RATE_NAMES = tuple(
     for name in ("sample_rate", "samplerate", "sampling_rate", "sampling_frequency", "fs")
     for units in ("", "_hz", "_khz", "_mhz")
 )
-START_NAMES = ("t_start", "t0", "start_time")
+START_NAMES = tuple(
+    f"{name}{units}"
+    for name in ("t_start", "t0", "start_time")
+    for units in ("", "_s", "_ms", "_us", "_ns")
+)
 # What NetCDF leaves where nothing was written, with no attribute to say so.
 _NETCDF_DEFAULT_FILL = np.float64(9.969209968386869e36)
 
@@ -39,6 +43,12 @@ class Variable:
     """Whether parts were never written, so that they read as a constant."""
     grain: tuple[int, ...] = ()
     """The shape of the pieces in which it is stored, if it is."""
+    inherited: tuple[Mapping[str, Any], ...] = ()
+    """The attributes of its group, and of each that holds that."""
+
+    @property
+    def group(self) -> str:
+        return self.name.rpartition("/")[0]
 
     @property
     def last_name(self) -> str:
@@ -132,15 +142,15 @@ class Variable:
         return [number for name in names for number in as_numbers(self.attributes.get(name))]
 
 
-def used_attributes(own: Mapping[str, Any], *of_groups: Mapping[str, Any]) -> dict[str, Any]:
-    """A sample rate or a start time also holds for all within its group, the nearest first."""
-    timing = {
+def used_attributes(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """Others are not read, since some cannot be."""
+    return {
         key: attributes[key]
-        for attributes in reversed((own, *of_groups))
         for key in attributes
-        if key.casefold() in (*RATE_NAMES, *START_NAMES)
+        if key in _OWN_ATTRIBUTES
+        or key.casefold() in (*RATE_NAMES, *START_NAMES)
+        or key.casefold().endswith(("_units", "_unit"))
     }
-    return timing | {key: own[key] for key in _OWN_ATTRIBUTES if key in own}
 
 
 def failing_once(make: Callable[[], T]) -> Callable[[], T]:

@@ -1,20 +1,21 @@
-"""Zarr groups, versions 2 and 3."""
+"""Zarr groups and single arrays, versions 2 and 3."""
 
 import base64
 import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import zarr
+from zarr.errors import ContainsArrayError, GroupNotFoundError
 
 from intershot.pipelines.generic.variable import Variable, used_attributes
 
 
 def is_zarr(path: Path) -> bool:
-    return (path / "zarr.json").is_file() or (path / ".zgroup").is_file()
+    return any((path / name).is_file() for name in ("zarr.json", ".zgroup", ".zarray"))
 
 
 @contextmanager
@@ -23,13 +24,20 @@ def open_zarr(path: Path) -> Iterator[dict[str, Variable]]:
         # Stray files and string types outside the standard are of no concern to a reader.
         warnings.simplefilter("ignore", UserWarning)
         warnings.simplefilter("ignore", FutureWarning)
-        root = zarr.open_group(path, mode="r", use_consolidated=False)
-        members = sorted(root.members(max_depth=None), key=lambda member: member[0])
-    yield {name: _variable(name, it, root) for name, it in members if isinstance(it, zarr.Array)}
+        members: dict[str, Any]
+        try:
+            root = zarr.open_group(path, mode="r", use_consolidated=False)
+            members = {".": root, **dict(root.members(max_depth=None))}
+        except (ContainsArrayError, GroupNotFoundError):
+            members = {"signal": zarr.open_array(path, mode="r")}
+    arrays = sorted(name for name, it in members.items() if isinstance(it, zarr.Array))
+    yield {name: _variable(name, members) for name in arrays}
 
 
-def _variable(name: str, array: Any, root: Any) -> Variable:
-    attributes = used_attributes(array.attrs, root.attrs)
+def _variable(name: str, members: dict[str, Any]) -> Variable:
+    array, folders = members[name], map(str, PurePosixPath(name).parents)
+    inherited = tuple(used_attributes(members[it].attrs) for it in folders if it in members)
+    attributes = used_attributes(array.attrs)
     if array.metadata.zarr_format == 3:
         dimensions = array.metadata.dimension_names or ()
         if isinstance(attributes.get("_FillValue"), str) and array.dtype.kind == "f":
@@ -46,5 +54,5 @@ def _variable(name: str, array: Any, root: Any) -> Variable:
     def has_holes() -> bool:
         return bool(array.nchunks_initialized < array.nchunks)
 
-    facts = tuple(dimensions), attributes, has_holes, array.chunks
+    facts = tuple(dimensions), attributes, has_holes, array.chunks, inherited
     return Variable(name, array.shape, array.dtype, array.__getitem__, *facts)

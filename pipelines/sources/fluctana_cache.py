@@ -15,7 +15,7 @@ from intershot.pipelines.ecei.acquisition import Layout, ecei_header, trigger_sp
 from intershot.pipelines.ecei.channel_datasets import CHANNEL_NAME, ChannelDatasets
 from intershot.pipelines.ecei.dark import usual_dark_window
 from intershot.pipelines.generic.hdf5 import as_variable, is_hdf5, open_file
-from intershot.pipelines.generic.time_axis import read_time_axis
+from intershot.pipelines.generic.time_axis import read_time_axis, stated_units
 from intershot.pipelines.recording import RecordedSource, Recording
 from intershot.pipelines.source import Source
 from intershot.pipelines.timeline import Span, within
@@ -91,7 +91,9 @@ def _time_base(
     """TIME overrules the attributes, whose rate fluctana has rounded to whole kHz."""
     if getattr(file.get("TIME"), "shape", None) != (n_samples,):
         return {}
-    t_start, rate = read_time_axis(as_variable("TIME", file["TIME"]), path, config)
+    time = as_variable("TIME", file["TIME"])
+    units = config.time_units or stated_units(time)
+    t_start, rate = read_time_axis(time, path, units, config.sample_rate)
     stated = as_number(attributes.get("SampleRate"))
     is_same = math.isclose(stated, rate, rel_tol=1e-6)
     return {"TriggerTime": t_start, "SampleRate": stated if is_same else rate}

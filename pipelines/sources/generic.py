@@ -116,8 +116,8 @@ def _find_time_axis(
         if not axes:
             raise InputError(
                 f"'{time.name}' in {contents.path} has shape {time.shape}, which does not match "
-                f"the time axis of '{signal.name}', shape {signal.shape}. source.time_variable "
-                "names another."
+                f"the time axis of '{signal.name}', shape {signal.shape}: all channels need one "
+                "1-D time. Name another with source.time_variable, or set source.sample_rate (Hz)."
             )
     if len(axes) == 2 and signal.dimensions:
         time_names = {"time", *(time.dimensions if time else ())} - {None}

@@ -45,7 +45,7 @@ class Timings:
     bytes: NDArray[Any]
     worker: NDArray[Any]
     workers: list[dict[str, Any]]
-    """Each has an `address`, its `threads`, and the time at which its `run` began."""
+    """Of each: `address`, `threads`, when its `run` began, and when it was `seen`."""
 
 
 def read_timings(store: Path) -> Timings:
@@ -69,11 +69,16 @@ class TimingsWriter:
         self._folder, self._staging, self._run = store / TIMINGS, staging, time.time()
         self._lock = threading.Lock()
         self._laps: dict[tuple[int, int], tuple[Lap, str | None]] = {}
-        self._threads: dict[str, int] = {}
+        self._workers: dict[str, dict[str, Any]] = {}
 
     def meet(self, threads_by_worker: Mapping[str, int]) -> None:
+        """These are the workers now."""
+        now = time.time()
         with self._lock:
-            self._threads |= threads_by_worker
+            for address, n_threads in threads_by_worker.items():
+                first = self._workers.get(address, {"seen": [now]})["seen"][0]
+                facts = {"address": address, "threads": n_threads, "run": self._run}
+                self._workers[address] = facts | {"seen": [first, now]}
 
     def record(self, index: int, laps: Mapping[str, Lap], worker: str | None) -> None:
         with self._lock:
@@ -81,10 +86,10 @@ class TimingsWriter:
 
     def flush(self, n_chunks: int) -> None:
         with self._lock:
-            laps, self._laps, threads = self._laps, {}, dict(self._threads)
+            laps, self._laps, ours = self._laps, {}, list(self._workers.values())
         if not laps:
             return
-        workers = self._publish(max(n_chunks, max(laps)[0] + 1), threads)
+        workers = self._publish(max(n_chunks, max(laps)[0] + 1), ours)
         places = {it["address"]: at for at, it in enumerate(workers) if it["run"] == self._run}
         by_file: dict[int, list[tuple[Any, ...]]] = defaultdict(list)
         for (index, stage), (lap, worker) in laps.items():
@@ -99,17 +104,15 @@ class TimingsWriter:
                     values[cell[:2]] = cell[column]
                 writer.write((file,), values)
 
-    def _publish(self, n_chunks: int, threads: dict[str, int]) -> list[dict[str, Any]]:
+    def _publish(self, n_chunks: int, ours: list[dict[str, Any]]) -> list[dict[str, Any]]:
         """Make the group, or bring its length and its workers up to date."""
-        ours = [{"address": it, "threads": n, "run": self._run} for it, n in threads.items()]
         if not self._folder.exists():
             draft = self._staging / secrets.token_hex(8)
             draft.mkdir()
             create_store(draft, _specs(n_chunks), {"workers": ours}, self._staging)
             draft.rename(self._folder)
             return ours
-        content = (self._folder / "zarr.json").read_bytes()
-        root = json.loads(content)
+        root = json.loads((self._folder / "zarr.json").read_bytes())
         earlier = [it for it in root["attributes"]["workers"] if it["run"] != self._run]
         root["attributes"]["workers"] = earlier + ours
         for name in _ARRAYS:
@@ -118,8 +121,7 @@ class TimingsWriter:
                 metadata["shape"][0] = n_chunks
                 encoded = json.dumps(metadata).encode()
                 write_durably(self._folder / name / "zarr.json", [encoded], self._staging)
-        if root != json.loads(content):
-            publish_root(self._folder, root, self._staging)
+        publish_root(self._folder, root, self._staging)
         return earlier + ours
 
 

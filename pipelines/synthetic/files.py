@@ -1,6 +1,7 @@
 """Write the synthetic shot as KSTAR's HDF5, or as a BP file in Delta's layout."""
 
 import dataclasses
+import itertools
 import json
 import math
 import shutil
@@ -18,11 +19,13 @@ from intershot.pipelines.ecei import delta_layout
 from intershot.pipelines.ecei.acquisition import SYNTHETIC_ATTRIBUTE, Layout
 from intershot.pipelines.errors import InputError, describe
 from intershot.pipelines.sources import kstar, open_source
+from intershot.pipelines.store.durable import refusing_unwritable, sync
 from intershot.pipelines.store.reading import is_store
 from intershot.pipelines.store.space import format_size, free_bytes
 from intershot.pipelines.synthetic import plasma
 
 _HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
+_REPEATED_BLOCKS = 6
 
 
 def write_shot(path: Path, duration_s: float, seed: int, *, overwrite: bool = False) -> None:
@@ -54,6 +57,21 @@ def write_shot(path: Path, duration_s: float, seed: int, *, overwrite: bool = Fa
             draft.replace(path)
     except (OSError, RuntimeError) as error:
         raise InputError(f"Cannot write {path}: {describe(error)}.") from error
+
+
+def write_repeating_shot(path: Path, n_samples: int) -> None:
+    """For tests of speed: the dark interval, and then the same 0.1 s of plasma again and again."""
+    dark, *lit = plasma.counts(_REPEATED_BLOCKS * plasma.BLOCK_SAMPLES, seed=0)
+    blocks = itertools.chain([dark], itertools.cycle(lit))
+    starts = range(0, n_samples, plasma.BLOCK_SAMPLES)
+    if (needed := dark.nbytes * len(starts)) > free_bytes(path):
+        raise InputError(
+            f"The test's input needs {format_size(needed)}, and does not fit on the disk."
+        )
+    with refusing_unwritable(path):
+        cut = (block[:, : n_samples - start] for start, block in zip(starts, blocks, strict=False))
+        _write_hdf5(path, cut, n_samples, seed=0)
+        sync(path)
 
 
 def _is_synthetic(path: Path) -> bool:

@@ -58,7 +58,8 @@ def run_watch(
     batch: bool,
     dry_run: bool,
 ) -> None:
-    config = _with_absolute_output(resolve_settings(config_file, settings))
+    unused = {"source.path": None} if inputs else {}
+    config = _with_absolute_output(resolve_settings(config_file, settings, unused, is_watch=True))
     display = _ReportingDisplay(config, echo)
     tell_notes(config, display)
     plan = plan_watch(config, inputs, display)

@@ -26,8 +26,10 @@ _ONLY_FOR = {
 }  # fmt: skip
 
 
-def resolve_settings(base: ConfigLike, *overrides: Mapping[str, Any]) -> Config:
-    settings, notes = gather_settings(base, *overrides)
+def resolve_settings(
+    base: ConfigLike, *overrides: Mapping[str, Any], is_watch: bool = False
+) -> Config:
+    settings, notes = gather_settings(base, *overrides, is_watch=is_watch)
     cluster = settings.get("cluster")
     site = cluster.get("site") if isinstance(cluster, dict) else None
     preset = site_settings(str(site)) if site else {}

@@ -11,7 +11,7 @@ from intershot.pipelines.store.space import nearest_existing
 _REPLACEABLE = (".html", ".htm", ".json")
 
 
-def check_targets(store: Path, *names: str | os.PathLike[str] | None) -> list[Path | None]:
+def check_targets(store: Path | None, *names: str | os.PathLike[str] | None) -> list[Path | None]:
     paths = [None if name is None else Path(expand_path(name)).absolute() for name in names]
     files = [path.resolve() for path in paths if path is not None and not _is_device(path)]
     if len(set(files)) < len(files):
@@ -20,8 +20,8 @@ def check_targets(store: Path, *names: str | os.PathLike[str] | None) -> list[Pa
         with refusing_unwritable(path):
             if path.is_dir():
                 raise InputError(f"{path} is a folder. Name the file to write.")
-            if path.is_relative_to(store) or path.name == "zarr.json":
-                raise InputError(f"{path} is inside a store. Write the report beside it.")
+            if (store and path.is_relative_to(store)) or path.name == "zarr.json":
+                raise InputError(f"{path} is inside a store. Write beside it.")
             if path.exists() and path.stat().st_size and path.suffix.lower() not in _REPLACEABLE:
                 raise InputError(f"{path} exists and is no .html or .json, so it is left alone.")
             check_writable(nearest_existing(path.parent))

@@ -1,0 +1,1 @@
+"""The capacity test: each stage alone and all together, on a cluster that is given."""

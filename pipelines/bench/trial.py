@@ -1,0 +1,143 @@
+"""One set of settings through the four tests."""
+
+import asyncio
+import secrets
+import shutil
+import time
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from distributed import Client, Future, KilledWorker
+
+from intershot.pipelines.bench import tasks
+from intershot.pipelines.bench.accuracy import check_accuracy
+from intershot.pipelines.chunk_task import RawChunk, Recipe
+from intershot.pipelines.config import Config
+from intershot.pipelines.errors import RunStoppedError, describe
+from intershot.pipelines.observer import Observer
+from intershot.pipelines.profiling import RECEIVE, WRITE, profile_store
+from intershot.pipelines.shot import run_shot
+from intershot.pipelines.stages import Lap
+from intershot.pipelines.status import ChunkStatus
+from intershot.pipelines.store.reading import Store
+from intershot.pipelines.warm_up import warm_workers
+
+
+def run_trial(client: Client, config: Config, folder: Path, observer: Observer) -> dict[str, Any]:
+    """Its store lies in `folder`, and is removed again."""
+    store = folder / f"{secrets.token_hex(4)}.zarr"
+    config = config.changed("store", path=str(store)).changed("analysis", enabled=True)
+    warm_workers(client, config)
+
+    observer.say("Ingest only")
+    _run(client, config.changed("analysis", enabled=False), observer)
+    rates = {"ingest": _steady_rate(store, RECEIVE)}
+    rates |= _halves(client, config, store, observer)
+    shutil.rmtree(store)
+
+    observer.say("All together")
+    _run(client, config, observer)
+    rates["all"] = _steady_rate(store, WRITE)
+    profile, threads = profile_store(store), client.nthreads()
+    for rate in rates.values():
+        rate["real_time_multiple"] = rate["chunks_per_second"] * profile.chunk_seconds
+    facts = {
+        "workers": len(threads),
+        "threads": sum(threads.values()),
+        "chunks": profile.n_chunks,
+        "tests": rates,
+        "bottleneck": profile.bottleneck,
+        "pair_read_seconds": _pair_read_seconds(store),
+        "accuracy": check_accuracy(store),
+    }
+    shutil.rmtree(store)
+    return facts
+
+
+def _run(client: Client, config: Config, observer: Observer) -> None:
+    _on_every_worker(client, config, tasks.drop_from_cache, Path(str(config.source.path)))
+    run_shot(config, lambda _: nullcontext(client), observer, overwrite=False)
+
+
+def _steady_rate(store: Path, stage: int) -> dict[str, float]:
+    """From the end of the first chunk, which goes alone, to that of the last."""
+    timings = profile_store(store).timings
+    took = np.isfinite(timings.start[:, stage])
+    ends = (timings.start + timings.elapsed)[took, stage]
+    return _rate(len(ends) - 1, np.ptp(ends), timings.bytes[took, stage].mean())
+
+
+def _halves(
+    client: Client, config: Config, path: Path, observer: Observer
+) -> dict[str, dict[str, float]]:
+    store, staging = Store(path), path / ".staging"
+    staging.mkdir()
+    rows = zip(*(store.read(it).tolist() for it in ("n_samples", "signal_crc32c")), strict=True)
+    chunks = [RawChunk(index, *row) for index, row in enumerate(rows)]
+    chunks = [
+        it
+        for it, state in zip(chunks, store.statuses(), strict=True)
+        if state is ChunkStatus.RECEIVED
+    ]
+    model = max(chunks, key=lambda chunk: chunk.n_samples)
+    own, adaptive = config.analysis.own, config.analysis.adaptive
+    shot, whole = (path, staging, Recipe(own, adaptive)), (path, staging, Recipe(own, False))
+    try:
+        _on_every_worker(client, config, tasks.prepare, *whole, model)
+        observer.say("Compute only")
+        compute = _map(client, config, partial(tasks.compute_only, *shot), chunks)
+        observer.say("Write only")
+        write = _map(client, config, partial(tasks.write_only, *whole, model), chunks)
+    finally:
+        _on_every_worker(client, config, tasks.forget)
+    return {"compute": compute, "write": write}
+
+
+def _map(
+    client: Client, config: Config, task: Callable[[RawChunk], Lap], chunks: Sequence[RawChunk]
+) -> dict[str, float]:
+    futures: list[Future[Lap]] = client.map(task, chunks, key="bench", pure=False)
+    try:
+        laps = [future.result(config.cluster.timeout) for future in futures]
+    except (OSError, KilledWorker) as error:
+        raise RunStoppedError(f"The test's tasks did not finish: {describe(error)}.") from error
+    finally:
+        client.cancel(futures)
+    seconds = max(it.start + it.seconds for it in laps) - min(it.start for it in laps)
+    return _rate(len(laps), seconds, laps[0].n_bytes)
+
+
+def _rate(n_chunks: int, seconds: float, bytes_each: float) -> dict[str, float]:
+    rate = float(n_chunks / seconds)
+    return {"chunks_per_second": rate, "bytes_per_second": rate * float(bytes_each)}
+
+
+def _on_every_worker(
+    client: Client, config: Config, function: Callable[..., None], *arguments: Any
+) -> None:
+    try:
+        client.run(_in_a_thread, function, *arguments, callback_timeout=config.cluster.timeout)
+    except OSError as error:
+        raise RunStoppedError(f"A worker could not prepare: {describe(error)}.") from error
+
+
+async def _in_a_thread(function: Callable[..., None], *arguments: Any) -> None:
+    await asyncio.to_thread(function, *arguments)
+
+
+def _pair_read_seconds(path: Path) -> float | None:
+    """To read one pair of one chunk, which is what small inner chunks are for."""
+    store = Store(path)
+    names = store.config.analysis.statistics
+    done = np.flatnonzero(store.read("chunk_status") == ChunkStatus.DONE).tolist()
+    if not (names and done):
+        return None
+    readers, start = [store.row_reader(name, np.array([0])) for name in names], time.perf_counter()
+    for chunk in done:
+        for read in readers:
+            read(chunk)
+    return (time.perf_counter() - start) / len(done)

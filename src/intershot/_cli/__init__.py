@@ -1,0 +1,73 @@
+"""The `submit-workflow` command. Heavy imports wait until a subcommand needs them."""
+
+import atexit
+import gc
+import signal
+import sys
+from types import FrameType
+from typing import Any, NoReturn
+
+import click
+
+import intershot
+from intershot._cli import looking, running, speed, streaming, synthetic
+
+_BAD_INPUT, _INCOMPLETE, _INTERRUPTED = 2, 3, 130
+_RESUMING = ("run", "watch", "fill", "send", "relay", "synth", "demo")
+_COMMANDS = [
+    command
+    for module in (looking, running, speed, streaming, synthetic)
+    for command in vars(module).values()
+    if isinstance(command, click.Command)
+]
+
+
+class _Commands(click.Group):
+    """Turns our errors into one paragraph and an exit status."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except intershot.InputError as error:
+            _fail(f"Error: {error}", _BAD_INPUT)
+        except intershot.IntershotError as error:
+            _fail(f"Error: {error}", _INCOMPLETE)
+        except KeyboardInterrupt:
+            if ctx.invoked_subcommand not in _RESUMING:
+                _fail("Interrupted.", _INTERRUPTED)
+            proviso = ", without --overwrite," * (
+                ctx.invoked_subcommand in ("run", "synth", "demo")
+            )
+            _fail(f"Interrupted. The same command{proviso} resumes.", _INTERRUPTED)
+
+
+@click.group(
+    cls=_Commands, commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]}
+)
+@click.version_option(package_name="intershot", prog_name="Intershot")
+def commands() -> None:
+    """Between-shot spectral analysis for fusion experiments.
+
+    Exit status: 0 complete, 2 bad input or settings, 3 chunks unfinished, 130 interrupted.
+    """
+
+
+def main() -> None:
+    # Imports make a million objects that live to the end, and collections would only scan them.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+    # A batch system's SIGTERM and a closed terminal end a run as cleanly as Ctrl-C does.
+    signal.signal(signal.SIGINT, _interrupt)
+    signal.signal(signal.SIGTERM, _interrupt)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # unless under nohup
+        signal.signal(signal.SIGHUP, _interrupt)
+    commands(prog_name="submit-workflow")
+
+
+def _interrupt(_number: int, _frame: FrameType | None) -> NoReturn:
+    raise KeyboardInterrupt
+
+
+def _fail(message: str, exit_status: int) -> NoReturn:
+    click.echo(message, err=True)
+    sys.exit(exit_status)

@@ -1,0 +1,103 @@
+"""Commands that fill stores."""
+
+from typing import Any
+
+import click
+
+import intershot
+from intershot._cli.options import (
+    batch_option,
+    config_option,
+    dry_run_option,
+    parse_settings,
+    report_option,
+    secret_option,
+    set_option,
+    streams_option,
+    without_unset,
+)
+
+
+@click.command()
+@click.argument("input", required=False)
+@click.option("-o", "--output", metavar="STORE", help="The Zarr store to write or to resume.")
+@config_option
+@set_option
+@streams_option
+@secret_option
+@click.option("--overwrite", is_flag=True, help="Replace an existing store, and do not resume it.")
+@report_option
+@batch_option
+@dry_run_option
+def run(
+    input: str | None,
+    output: str | None,
+    config: str | None,
+    assignments: tuple[str, ...],
+    overwrite: bool,
+    report: bool,
+    batch: bool,
+    dry_run: bool,
+    **stream_options: Any,
+) -> None:
+    """Compute the spectra of every channel pair of a shot.
+
+    INPUT is a KSTAR ECEI file, an ADIOS2 .bp folder, an earlier store, or a NetCDF, HDF5, Zarr,
+    NPZ or MATLAB file with a signal and its time. Or it is live: stream://HOST:PORT, or a Delta
+    generator's NAME.sst or dataman://HOST:PORT/NAME. The same command again resumes.
+    """
+    settings = parse_settings(assignments, **stream_options) | without_unset(
+        {"store.report": report or None}
+    )
+    if not (batch or dry_run):
+        summary = intershot.run(
+            input, output, config=config, settings=settings, overwrite=overwrite
+        )
+        return click.echo(summary)
+    from intershot._jobs import submit_run
+
+    settings |= without_unset({"source.path": input, "store.path": output})
+    return submit_run(
+        config, settings, click.echo, batch=batch, dry_run=dry_run, overwrite=overwrite
+    )
+
+
+@click.command()
+@click.argument("inputs", nargs=-1)
+@click.option("-o", "--output", metavar="FOLDER", help="Where each shot's store goes.")
+@config_option
+@set_option
+@streams_option
+@secret_option
+@report_option
+@batch_option
+@dry_run_option
+def watch(
+    inputs: tuple[str, ...],
+    output: str | None,
+    config: str | None,
+    report: bool,
+    batch: bool,
+    dry_run: bool,
+    **options: Any,
+) -> None:
+    """Keep a warm cluster, and analyse every shot that appears.
+
+    INPUTS are folders and streams. It runs until Ctrl-C, or until no shot has come for
+    watch.idle_timeout. The same command again resumes.
+    """
+    from intershot._jobs import run_watch
+
+    settings = parse_settings(**options) | without_unset(
+        {"store.path": output, "store.report": report or None}
+    )
+    run_watch(inputs, config, settings, click.echo, batch=batch, dry_run=dry_run)
+
+
+@click.command()
+@click.argument("store")
+@config_option
+@set_option
+def fill(store: str, config: str | None, assignments: tuple[str, ...]) -> None:
+    """Analyse the chunks that an adaptive run skipped, from the store's own samples."""
+    click.echo(intershot.fill(store, config=config, settings=parse_settings(assignments)))

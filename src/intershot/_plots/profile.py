@@ -1,0 +1,64 @@
+"""A run's queue and its workers, over time."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from intershot._plots.canvas import set_title
+from intershot.kernels.arrays import Float64
+from intershot.pipelines.profiling import READ, RECEIVE, TASK, WAIT, Profile, occupancy
+from intershot.pipelines.stages import STAGES
+
+_MOST_BINS, _LEAST_BINS = 200, 40
+_COLOURS = ("#56B4E9", "#009E73", "#0072B2", "#E69F00")
+
+
+def draw_profile(profile: Profile, name: str) -> Figure:
+    figure = Figure((8, 6.5), dpi=120, layout="constrained")
+    queue, workers, ingest = figure.subplots(3, sharex=True, height_ratios=[3, 3, 1.4])
+    n_bins = int(np.clip(profile.n_chunks / 4, _LEAST_BINS, _MOST_BINS))
+    edges, timings = np.linspace(0, profile.seconds, n_bins + 1), profile.timings
+    set_title(queue, name.replace("$", r"\$"))
+    _draw_queue(queue, profile)
+    _draw_workers(workers, profile, edges)
+    receiving = _mean_count(timings.start[:, RECEIVE], timings.elapsed[:, RECEIVE], edges)
+    ingest.stairs(receiving, edges, fill=True, color="0.55")
+    ingest.set(ylabel="chunks being\nreceived", xlabel="time since the first chunk (s)")
+    ingest.set_xlim(0, profile.seconds)
+    for ax in (queue, workers, ingest):
+        ax.set_ylim(bottom=0)
+        for end in profile.run_ends[:-1]:
+            ax.axvline(end, color="0.3", linestyle=":")
+    figure.align_ylabels()
+    return figure
+
+
+def _draw_queue(ax: Axes, profile: Profile) -> None:
+    """Each chunk at the time at which it left the queue."""
+    start, waited = profile.timings.start[:, READ], profile.timings.elapsed[:, WAIT]
+    ax.plot(start, waited, ".", markersize=4, color=_COLOURS[2], clip_on=False, rasterized=True)
+    ax.set_ylabel("a chunk's time in the queue (s)")
+
+
+def _draw_workers(ax: Axes, profile: Profile, edges: Float64) -> None:
+    elapsed = profile.timings.elapsed[:, TASK]
+    # With several shards, pairs and write take turns, and are drawn one after the other.
+    before = np.nancumsum(elapsed, axis=1) - elapsed
+    starts, floor = profile.timings.start[:, [READ]] + before, np.zeros(len(edges) - 1)
+    for stage, (label, colour) in enumerate(zip(STAGES[TASK], _COLOURS, strict=True)):
+        top = floor + _mean_count(starts[:, stage], elapsed[:, stage], edges)
+        ax.stairs(top, edges, baseline=floor, fill=True, color=colour, label=label)
+        floor = top
+    ends = [0, *profile.run_ends]
+    ax.stairs(profile.run_threads, ends, baseline=None, color="black", label="all threads")
+    ax.set(ylabel="busy worker threads", ylim=(0, 1.25 * max(profile.run_threads)))
+    ax.legend(loc="upper center", ncols=5, frameon=False)
+
+
+def _mean_count(starts: Float64, lengths: Float64, edges: Float64) -> Float64:
+    took = np.isfinite(starts + lengths)
+    if not took.any():
+        return np.zeros(len(edges) - 1)
+    times, counts = occupancy(starts[took], lengths[took])
+    integral = np.concatenate([[0], np.cumsum(counts[:-1] * np.diff(times))])
+    return np.asarray(np.diff(np.interp(edges, times, integral)) / np.diff(edges))
