@@ -11,8 +11,10 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -32,26 +34,53 @@ print((time.perf_counter() - start) / 60)
 """
 
 
-def seconds_of(command, output, environment=None):
+def seconds_of(command, output, environment=None, reuse=False):
     os.sync()
-    start, options = time.perf_counter(), {"env": os.environ | (environment or {})}
-    subprocess.run(
-        [*map(str, command)], check=True, capture_output=True, timeout=TIMEOUT_S, **options
-    )
-    seconds = time.perf_counter() - start
+    options = {"env": os.environ | (environment or {}), "capture_output": True}
+    with reusing_pages(output.parent) if reuse else nullcontext():
+        start = time.perf_counter()
+        subprocess.run([*map(str, command)], check=True, timeout=TIMEOUT_S, **options)
+        seconds = time.perf_counter() - start
     shutil.rmtree(output)
     return seconds
 
 
-def intershot(shot, folder, n_workers, n_chunks):
+def intershot(shot, folder, n_workers, n_chunks, reuse=False):
     settings = [f"--set=source.max_chunks={n_chunks}", f"--set=cluster.workers={n_workers}"]
     command = [sys.executable, "-m", "intershot", "run", shot, "-o", folder / "out", *settings]
-    return seconds_of(command, folder / "out")
+    return seconds_of(command, folder / "out", reuse=reuse)
 
 
-def plain_script(shot, folder, n_chunks):
+def plain_script(shot, folder, n_chunks, reuse=False):
     command = [sys.executable, HERE / "plain_script.py", shot, folder / "out", n_chunks]
-    return seconds_of(command, folder / "out", WORKERS_MALLOC)
+    return seconds_of(command, folder / "out", WORKERS_MALLOC, reuse)
+
+
+@contextmanager
+def reusing_pages(ram):
+    """Fill the RAM disk first, and make room only as it is needed.
+
+    A virtual machine may hand free memory back to its host, and then writes to it at a third of
+    the speed, or not, as chance has it.
+    """
+    ending = threading.Event()
+    with tempfile.TemporaryFile(dir=ram) as ballast, ThreadPoolExecutor(1) as pool:
+        size = LONG * CHUNK_BYTES
+        ballast.writelines(bytes(2**20) for _ in range(size // 2**20))
+        ballast.flush()
+        most = shutil.disk_usage(ram).used - 4 * CHUNK_BYTES
+
+        def give_way():
+            while not ending.wait(0.05):
+                excess = shutil.disk_usage(ram).used - most
+                ballast.truncate(max(0, os.fstat(ballast.fileno()).st_size - max(0, excess)))
+
+        giving = pool.submit(give_way)
+        try:
+            yield
+        finally:
+            ending.set()
+            giving.result()
 
 
 def per_chunk(run):
@@ -101,9 +130,11 @@ def tiny_run(folder):
 
 def one_turn(shot, ram, disk):
     return {
-        "RAM disk": per_chunk(partial(intershot, shot, ram, 2)),
-        "plain script": per_chunk(partial(plain_script, shot, ram)),
-        "one worker": per_chunk(partial(intershot, shot, ram, 1)),
+        "RAM disk, as it comes": per_chunk(partial(intershot, shot, ram, 2)),
+        "script, as it comes": per_chunk(partial(plain_script, shot, ram)),
+        "RAM disk": per_chunk(partial(intershot, shot, ram, 2, reuse=True)),
+        "plain script": per_chunk(partial(plain_script, shot, ram, reuse=True)),
+        "one worker": per_chunk(partial(intershot, shot, ram, 1, reuse=True)),
         "one kernel process": bare_kernels(1),
         "two kernel processes": bare_kernels(2),
         "disk": per_chunk(partial(intershot, shot, disk, 2)),
@@ -137,6 +168,11 @@ def main():
     )
     targets = {
         "Plain script / RAM disk": (times["plain script"] / ours, 2.5, np.inf),
+        "The same, as it comes": (
+            times["script, as it comes"] / times["RAM disk, as it comes"],
+            2.5,
+            np.inf,
+        ),
         "Disk / its bound": (times["disk"] / np.maximum(ours, times["raw write"]), 0, 1.25),
         "Second worker / kernel": (times["one worker"] / ours / kernels_gain, 0.85, np.inf),
         "Tiny input, s": (times["tiny input"], 0, 6),

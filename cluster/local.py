@@ -17,6 +17,7 @@ from intershot.cluster.spawning import QuickExit, interrupts_held, spawning_work
 from intershot.cluster.starting import owning_client, starting
 from intershot.pipelines.cluster_config import ClusterConfig
 from intershot.pipelines.observer import Listener
+from intershot.pipelines.worker_cores import ONE_CORE
 
 _WORKER_BYTES = 10**9
 
@@ -26,7 +27,7 @@ def connect(config: ClusterConfig, need: Need, listener: Listener) -> Iterator[C
     n_fitting = min(CPU_COUNT, MEMORY_LIMIT // _WORKER_BYTES, need.n_chunks)
     dashboard = dashboard_address(config.dashboard_address, LOOPBACK)
     with ExitStack() as stack:
-        stack.enter_context(dask.config.set(DASK_SETTINGS))
+        stack.enter_context(dask.config.set(DASK_SETTINGS | {ONE_CORE: True}))
         stack.enter_context(spawning_workers())
         with interrupts_held(), warnings.catch_warnings():
             # Two runs that start together both find the dashboard's usual port free.

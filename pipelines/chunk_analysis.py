@@ -35,6 +35,7 @@ class ChunkResults:
     """`auto_power`, and `preprocessed` if it is kept."""
     pair_groups: Iterator[dict[str, NDArray[Any]]]
     """Each group of pairs is computed when it is asked for, so only one is in memory."""
+    n_groups: int
     is_quiet: bool
     """The adaptive analysis leaves out its pairs."""
 
@@ -88,6 +89,7 @@ class ChunkAnalyser:
             rows,
             by_channel,
             (self._kernels.pair_statistics(spectra, group) for group in groups),
+            len(groups),
             is_quiet,
         )
 

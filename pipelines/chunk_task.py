@@ -4,6 +4,7 @@ import functools
 import math
 import threading
 import time
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,8 +19,10 @@ from intershot.pipelines.own_statistics import OwnStatistic
 from intershot.pipelines.pulse import Column
 from intershot.pipelines.stages import Lap, Stopwatch
 from intershot.pipelines.store.block_writer import BlockWriter
+from intershot.pipelines.store.durable import is_in_memory
 from intershot.pipelines.store.reading import Store
 from intershot.pipelines.visibility import check_visible
+from intershot.pipelines.worker_cores import Turn
 from intershot.pipelines.worker_memory import chunks_at_once
 
 _OPENING = threading.Lock()
@@ -61,8 +64,8 @@ def analyse_chunk(store: Path, staging: Path, recipe: Recipe, chunk: RawChunk) -
     shot = open_shot(store, staging, recipe)
     with _OPENING:
         shot.reach(chunk.index)
-    with shot.places:
-        return _analyse(shot, chunk)
+    with shot.places, closing(Turn()) as turn:
+        return _analyse(shot, chunk, turn)
 
 
 def open_shot(store: Path, staging: Path, recipe: Recipe) -> "WorkersShot":
@@ -70,18 +73,21 @@ def open_shot(store: Path, staging: Path, recipe: Recipe) -> "WorkersShot":
         return _opened(store, staging, recipe)
 
 
-def _analyse(shot: "WorkersShot", chunk: RawChunk) -> Receipt:
+def _analyse(shot: "WorkersShot", chunk: RawChunk, turn: Turn) -> Receipt:
     watch = Stopwatch()
     samples = shot.store.read_signal(chunk.index, chunk.n_samples, chunk.checksum)
     watch.lap("read", samples.nbytes)
+    turn.take()
     results = shot.analyser.analyse(samples)
     del samples  # with many channels, as large as the pairs' results that follow
     column = shot.column(chunk, results)
     watch.lap("stft", _size(results.by_channel))
-    for group, statistics in enumerate(results.pair_groups):
+    for group in range(results.n_groups):
+        turn.take()
+        statistics = next(results.pair_groups)
         watch.lap("pairs", _size(statistics))
-        watch.lap("write", shot.write((chunk.index, group), statistics))
-    watch.lap("write", shot.write((chunk.index,), results.by_channel))
+        watch.lap("write", shot.write((chunk.index, group), statistics, turn))
+    watch.lap("write", shot.write((chunk.index,), results.by_channel, turn))
     return Receipt(results.rows, watch.laps, get_worker().address, column, results.is_quiet)
 
 
@@ -96,6 +102,7 @@ class WorkersShot:
         self.store = store = Store(path)
         analysis = analysis_of(store, recipe.own)
         self._analysis, self._staging = analysis, staging
+        self._is_in_memory = is_in_memory(path)
         self._t_start = store.read("t_start")
         self._names = [*(statistic.name for statistic in analysis.statistics), "auto_power"]
         self._names += ["preprocessed"] * (analysis.preprocessed_dtype is not None)
@@ -115,8 +122,12 @@ class WorkersShot:
             self.writers = self._open_writers()
             self._t_start = self.store.read("t_start")
 
-    def write(self, position: tuple[int, ...], arrays: dict[str, NDArray[Any]]) -> int:
+    def write(self, position: tuple[int, ...], arrays: dict[str, NDArray[Any]], turn: Turn) -> int:
         """Takes each array out, so that its memory is free as soon as it is written."""
+        if self._is_in_memory:  # where writing is all the processor's work
+            turn.take()
+        else:
+            turn.close()
         n_bytes = 0
         while arrays:
             name, values = arrays.popitem()

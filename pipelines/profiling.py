@@ -18,6 +18,7 @@ TASK = slice(READ, None)
 # Above this share of the time, a part counts as fully occupied.
 _OCCUPIED = 0.7
 _CHUNKS_PER_THREAD = 3
+_SHORT_TASK_S = 0.5
 
 
 @dataclass(frozen=True)
@@ -67,9 +68,12 @@ class Profile:
         n_threads = max(self.run_threads)
         if self.n_chunks < _CHUNKS_PER_THREAD * n_threads:
             return "unknown"
-        if self.worker_use >= _OCCUPIED:
+        has_queue = np.nansum(self.timings.elapsed[:, WAIT]) > n_threads * self.seconds
+        # Large chunks leave threads idle, for want of memory.
+        is_large = np.nansum(self.timings.elapsed[:, TASK]) > _SHORT_TASK_S * self.n_chunks
+        if self.worker_use >= _OCCUPIED or (has_queue and is_large):
             return "disk" if self.disk_wait > 0.5 else "processors"
-        if np.nansum(self.timings.elapsed[:, WAIT]) > n_threads * self.seconds:
+        if has_queue:
             return "scheduling"
         if self.ingest_use >= _OCCUPIED:
             return "ingest"

@@ -14,7 +14,6 @@ from distributed.security import Security
 
 from intershot.cluster import Need
 from intershot.cluster.addresses import dashboard_address, scheduler_host
-from intershot.cluster.dask_settings import LEAST_THREADS
 from intershot.cluster.jobs.container import container_prefix
 from intershot.cluster.keys import KEY_ENTRY, security_from, write_key, write_private
 from intershot.pipelines.cluster_config import ClusterConfig
@@ -93,7 +92,7 @@ class Head:
         config = self.config
         options = {
             "workers": n_workers,
-            "threads": max(n_threads, LEAST_THREADS),
+            "threads": n_threads,
             "timeout": config.timeout,
             "key-file": self.key_file,
             "interface": config.interface,

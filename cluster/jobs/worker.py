@@ -17,10 +17,11 @@ from distributed.comm.addressing import get_address_host_port
 from distributed.utils import get_ip_interface
 
 from intershot.cluster.addresses import LOOPBACK
-from intershot.cluster.dask_settings import MULTI_NODE_SETTINGS
+from intershot.cluster.dask_settings import LEAST_THREADS, MULTI_NODE_SETTINGS
 from intershot.cluster.keys import security_from
 from intershot.cluster.spawning import allow_many_files, work_folder
 from intershot.pipelines.errors import describe
+from intershot.pipelines.worker_cores import ONE_CORE
 
 _CONNECT_S = 20
 
@@ -29,7 +30,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scheduler")
     parser.add_argument("--workers", type=int, required=True, help="of the whole job or step")
-    parser.add_argument("--threads", type=int, required=True)
+    parser.add_argument("--threads", type=int, required=True, help="that compute, in each")
     parser.add_argument("--timeout", type=float, required=True)
     parser.add_argument("--key-file", type=Path)
     parser.add_argument("--interface")
@@ -48,7 +49,9 @@ def main() -> None:
         os.environ.setdefault("NUMBA_CACHE_DIR", options.numba_cache)
     host = _own_address(options.scheduler, options.interface)
     with work_folder(options.local_directory) as work:
-        dask.config.set(MULTI_NODE_SETTINGS | {"temporary-directory": work})
+        dask.config.set(
+            MULTI_NODE_SETTINGS | {"temporary-directory": work, ONE_CORE: options.threads == 1}
+        )
         asyncio.run(_serve(options, host))
 
 
@@ -73,7 +76,7 @@ async def _serve(options: argparse.Namespace, host: str) -> None:
     rank = int(os.environ.get("SLURM_PROCID", 0))
     n_ranks = int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
     settings: dict[str, Any] = {
-        "nthreads": options.threads,
+        "nthreads": max(options.threads, LEAST_THREADS),
         "host": host,
         "security": options.key_file and security_from(options.key_file),
         "death_timeout": options.timeout,

@@ -3,6 +3,7 @@
 import functools
 import os
 from collections import deque
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +11,17 @@ from numpy.typing import NDArray
 
 from intershot.pipelines.chunk_task import RawChunk, Recipe, WorkersShot, open_shot
 from intershot.pipelines.stages import Lap, Stopwatch
+from intershot.pipelines.worker_cores import Turn
 
 Arrays = dict[str, NDArray[Any]]
 
 
 def compute_only(store: Path, staging: Path, recipe: Recipe, chunk: RawChunk) -> Lap:
     shot = open_shot(store, staging, recipe)
-    with shot.places:
+    with shot.places, closing(Turn()) as turn:
         watch = Stopwatch()
         samples = shot.store.read_signal(chunk.index, chunk.n_samples, chunk.checksum)
+        turn.take()
         deque(shot.analyser.analyse(samples).pair_groups, maxlen=0)
         return watch.lap("compute")
 
@@ -27,15 +30,14 @@ def write_only(store: Path, staging: Path, recipe: Recipe, model: RawChunk, chun
     """Writes the results of the chunk `model` in this one's place."""
     shot = open_shot(store, staging, recipe)
     by_channel, first_group = _results(shot, model)
-    watch, n_bytes = Stopwatch(), shot.write((chunk.index,), dict(by_channel))
-    n_pairs, n_each = (
-        shot.store.layout("ref").shape[0],
-        max(map(len, first_group.values()), default=0),
-    )
-    for group, first in enumerate(range(0, n_pairs, n_each) if n_each else ()):
-        arrays = {name: values[: n_pairs - first] for name, values in first_group.items()}
-        n_bytes += shot.write((chunk.index, group), arrays)
-    return watch.lap("write", n_bytes)
+    n_pairs = shot.store.description("ref")["shape"][0]
+    n_each = max(map(len, first_group.values()), default=0)
+    with closing(Turn()) as turn:
+        watch, n_bytes = Stopwatch(), shot.write((chunk.index,), dict(by_channel), turn)
+        for group, first in enumerate(range(0, n_pairs, n_each) if n_each else ()):
+            arrays = {name: values[: n_pairs - first] for name, values in first_group.items()}
+            n_bytes += shot.write((chunk.index, group), arrays, turn)
+        return watch.lap("write", n_bytes)
 
 
 def prepare(store: Path, staging: Path, recipe: Recipe, model: RawChunk) -> None:

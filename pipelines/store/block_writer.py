@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from intershot.pipelines.errors import RunStoppedError
-from intershot.pipelines.store.durable import write_durably
+from intershot.pipelines.store.durable import is_in_memory, write_durably
 from intershot.pipelines.store.layout import read_layout
 
 # Below this, bypassing the page cache costs more than it saves.
@@ -33,7 +33,7 @@ class BlockWriter:
     ) -> None:
         """With `is_open_ended`, the caller lengthens the first axis after writing beyond it."""
         self._layout = layout = read_layout(array)
-        self._array, self._staging, self._cached = array, staging, cached
+        self._array, self._staging, self._cached = array, staging, cached or is_in_memory(array)
         length, *others = layout.shape
         self._shape = (math.inf if is_open_ended else length, *others)
         self.block_shape = layout.block_shape

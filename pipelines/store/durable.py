@@ -95,6 +95,14 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+def is_in_memory(path: Path) -> bool:
+    """It lies on a RAM disk, where there is no cache to bypass."""
+    device = path.stat().st_dev
+    number, mounts = f"{os.major(device)}:{os.minor(device)}", Path("/proc/self/mountinfo")
+    lines = mounts.read_text(errors="replace").splitlines() if mounts.exists() else []
+    return any(line.split()[2] == number and " - tmpfs " in line for line in lines)
+
+
 def check_writable(folder: Path) -> None:
     """For a run that would otherwise find out only after waiting for its input."""
     tempfile.TemporaryFile(dir=folder).close()
