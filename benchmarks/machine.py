@@ -19,7 +19,9 @@ WORKERS_MALLOC = {
 
 
 def spread(values):
-    return f"{np.median(values):.3g} ({np.min(values):.3g} to {np.max(values):.3g})"
+    """The median and the range, to three digits."""
+    middle, low, high = (float(f"{it:.3g}") for it in np.percentile(values, [50, 0, 100]))
+    return f"{middle:g} ({low:g} to {high:g})"
 
 
 def local_cluster(folder, n_workers=None):

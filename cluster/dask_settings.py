@@ -15,6 +15,10 @@ DASK_SETTINGS = {
     "distributed.deploy.lost-worker-timeout": "365d",
     # File locks fail on NERSC's file systems, and each cluster has a work folder of its own.
     "distributed.worker.use-file-locking": False,
+    # At their usual pace, Dask's measurements of itself keep an idle cluster busy.
+    "distributed.admin.tick.interval": "200ms",
+    "distributed.admin.system-monitor.interval": "1s",
+    "distributed.worker.profile.interval": "100ms",
     # Dask's default hands freed memory back at once, and every chunk would fault it in again.
     f"{_WORKER_ENVIRONMENT}.MALLOC_TRIM_THRESHOLD_": 2**28,
     f"{_WORKER_ENVIRONMENT}.MALLOC_MMAP_THRESHOLD_": 2**25,

@@ -9,7 +9,6 @@ import tempfile
 import time
 from pathlib import Path
 
-import dask
 import numpy as np
 import psutil
 import pytest
@@ -22,18 +21,13 @@ from intershot._progress import LineDisplay
 from intershot.pipelines.cluster_config import ClusterConfig
 
 COMMAND = str(Path(sys.executable).with_name("submit-workflow"))
-# Dask's measurements of itself take a sixth of a core for an idle cluster. Commands keep them.
-UNMEASURED = {
-    "distributed.admin.tick.interval": "500ms",
-    "distributed.worker.profile.enabled": False,
-}
 
 
 @contextlib.contextmanager
 def local_cluster(n_workers):
     config = ClusterConfig(workers=n_workers, dashboard_address="127.0.0.1:0")
     need = cluster.Need(1, Path(tempfile.gettempdir()))
-    with dask.config.set(UNMEASURED), cluster.connect(config, need, LineDisplay()) as client:
+    with cluster.connect(config, need, LineDisplay()) as client:
         yield client
 
 
