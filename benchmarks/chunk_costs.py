@@ -14,6 +14,8 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
+import numpy as np
+import psutil
 from machine import describe_machine, local_cluster
 from stream_timing import CHUNK_BYTES, SECONDS_PER_CHUNK, write_reference_shot
 
@@ -34,6 +36,11 @@ def read_counters(counters):
     return counters
 
 
+def file_bytes(pids):
+    each = [psutil.Process(pid).io_counters() for pid in pids]
+    return np.sum([(it.read_chars, it.write_chars) for it in each], axis=0)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--chunks", type=int, default=100)
@@ -51,12 +58,13 @@ def main():
         warm_workers(client, load_config(None))
         cpu_before = sum(client.run(time.process_time).values())
         workers, before = set(client.run(os.getpid).values()), read_counters({})
-        after = dict(before)
+        after, moved = dict(before), file_bytes(workers)
         run = pool.submit(intershot.run, shot, store, client=client, progress=False)
         while wait([run], timeout=0.2).not_done:
             read_counters(after)
         read_counters(after)
         stored = run.result().size_bytes
+        read, written = file_bytes(workers) - moved
         cpu = (sum(client.run(time.process_time).values()) - cpu_before) / options.chunks
 
     owners = {(us, peer): pid for us, peer, pid in after}
@@ -67,6 +75,8 @@ def main():
         totals[kind] += (n_bytes - before.get((us, peer, pid), 0)) / options.chunks
     print(f"A chunk: {CHUNK_BYTES / 1e6:.2f} MB raw, {stored / options.chunks / 1e6:.1f} MB stored")
     print(f"To and from the scheduler and the client: {totals['head'] / 1e3:.1f} kB a chunk")
+    print(f"Read: {read / options.chunks / CHUNK_BYTES:.3f} times the input, with its journal")
+    print(f"Written: {written / stored:.3f} times the store")
     print(f"Between workers: {totals['workers'] / 1e3:.1f} kB a chunk")
     print(f"CPU time of the workers, the actor's included: {1e3 * cpu:.0f} ms a chunk")
     cores, rate = cpu / SECONDS_PER_CHUNK, stored / options.chunks / SECONDS_PER_CHUNK

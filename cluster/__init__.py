@@ -26,6 +26,7 @@ class Need:
     output_folder: Path
     """Where the stores go, and so a folder that the workers share."""
     input_folders: tuple[Path, ...] = ()
+    uses_gpus: bool = False
 
 
 def connect(

@@ -1,4 +1,4 @@
-"""A LocalCluster on loopback, with one worker process for each core."""
+"""A LocalCluster on loopback, with one worker process for each core or GPU."""
 
 import logging
 import warnings
@@ -13,6 +13,7 @@ from distributed.system import MEMORY_LIMIT
 from intershot.cluster import Need
 from intershot.cluster.addresses import LOOPBACK, dashboard_address
 from intershot.cluster.dask_settings import DASK_SETTINGS, LEAST_THREADS
+from intershot.cluster.gpus import GpuCluster, local_shape
 from intershot.cluster.spawning import QuickExit, interrupts_held, spawning_workers, work_folder
 from intershot.cluster.starting import owning_client, starting
 from intershot.pipelines.cluster_config import ClusterConfig
@@ -25,17 +26,20 @@ _WORKER_BYTES = 10**9
 @contextmanager
 def connect(config: ClusterConfig, need: Need, listener: Listener) -> Iterator[Client]:
     n_fitting = min(CPU_COUNT, MEMORY_LIMIT // _WORKER_BYTES, need.n_chunks)
+    n_workers, n_threads = config.workers or max(1, n_fitting), LEAST_THREADS
+    if need.uses_gpus:
+        n_workers, n_threads = local_shape(config.workers)
     dashboard = dashboard_address(config.dashboard_address, LOOPBACK)
     with ExitStack() as stack:
-        stack.enter_context(dask.config.set(DASK_SETTINGS | {ONE_CORE: True}))
+        stack.enter_context(dask.config.set(DASK_SETTINGS | {ONE_CORE: not need.uses_gpus}))
         stack.enter_context(spawning_workers())
         with interrupts_held(), warnings.catch_warnings():
             # Two runs that start together both find the dashboard's usual port free.
             warnings.filterwarnings("ignore", r"Port \d+ is already in use")
             with starting("The local cluster"):
-                cluster = LocalCluster(
-                    n_workers=config.workers or max(1, n_fitting),
-                    threads_per_worker=LEAST_THREADS,
+                cluster = (GpuCluster if need.uses_gpus else LocalCluster)(
+                    n_workers=n_workers,
+                    threads_per_worker=n_threads,
                     host=LOOPBACK,
                     dashboard_address=dashboard,
                     local_directory=stack.enter_context(work_folder(config.local_directory)),

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from intershot.kernels.arrays import Float32, Indices
 from intershot.kernels.jit import kernel
-from intershot.kernels.stft import Spectra
+from intershot.kernels.spectra import Spectra
 
 N_REFERENCES = 3
 

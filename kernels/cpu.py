@@ -1,38 +1,32 @@
 """The CPU back end: one chunk's signal to its pair statistics, on one core."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from intershot.kernels.arrays import Float64, Indices
+from intershot.kernels.arrays import Float64
+from intershot.kernels.backend import PairGroups, Prepare
 from intershot.kernels.levels import Levels, Zero, to_float64
 from intershot.kernels.pair_plan import plan_pairs
 from intershot.kernels.segmenting import Segmenting
+from intershot.kernels.spectra import Spectra
 from intershot.kernels.statistic import Extent, Statistic, Workspace
-from intershot.kernels.stft import Spectra, stft
+from intershot.kernels.stft import stft
 from intershot.kernels.tiling import Tiling, native_tiling
-
-Prepare = Callable[[slice, Float64], None]
-"""Changes these channels' signal in place."""
 
 # So that no whole chunk is held in float64.
 _BATCH_SAMPLES = 160_000
 
 
 class CpuKernels:
-    """Planned once a shot, and then safe to call from several threads.
-
-    The pairs come in groups (ref, cmp) whose results are made one at a time, to bound memory.
-    """
-
     def __init__(
         self,
         segmenting: Segmenting,
         extent: Extent,
         statistics: Sequence[Statistic],
-        pair_groups: Sequence[tuple[Indices, Indices]],
+        pair_groups: PairGroups,
         tiling: Tiling | None = None,
     ) -> None:
         self._segmenting = segmenting
@@ -46,7 +40,6 @@ class CpuKernels:
     def transform(
         self, samples: NDArray[Any], zero: Zero | None = None, prepare: Prepare | None = None
     ) -> tuple[Levels, Spectra]:
-        """The STFT of (channel, sample): with `zero` of their dT/T, and after `prepare`."""
         levels, step = [], max(1, _BATCH_SAMPLES // samples.shape[1])
 
         def batches() -> Iterator[Float64]:
@@ -61,7 +54,6 @@ class CpuKernels:
         return Levels.join(levels), spectra
 
     def pair_statistics(self, spectra: Spectra, group: int) -> dict[str, NDArray[Any]]:
-        """Each statistic as (pair, frequency or lag), packed as the store holds it."""
         blocks = self._plans[group]
         sizes = [len(block.pairs) for block in blocks]
         results = {

@@ -27,6 +27,10 @@ class Segmenting:
     def n_frequencies(self) -> int:
         return self.nfft // 2 + 1
 
+    @property
+    def n_trend_terms(self) -> int:
+        return ("none", "constant", "linear").index(self.detrend)
+
     def n_segments(self, n_samples: int) -> int:
         return max(0, (n_samples - self.nfft) // self.hop + 1)
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from intershot.kernels.arrays import Float32, aligned_empty
 from intershot.kernels.cross_spectrum import sum_products
 from intershot.kernels.pair_plan import PairBlock
-from intershot.kernels.stft import Spectra
+from intershot.kernels.spectra import Spectra
 from intershot.kernels.tiling import Tiling
 
 T = TypeVar("T")

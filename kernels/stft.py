@@ -2,54 +2,19 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cached_property
 
 import ducc0
 import numpy as np
 
-from intershot.kernels.arrays import Float32, Float64, aligned_empty
+from intershot.kernels.arrays import Float64, aligned_empty
 from intershot.kernels.jit import kernel, summing_kernel
 from intershot.kernels.segmenting import Segmenting
 from intershot.kernels.simd import Array, Index, Sum, interleaved, loop, vector_kernel, where
+from intershot.kernels.spectra import Spectra
 from intershot.kernels.tiling import Tiling
 
-_DETREND_TERMS = {"none": 0, "constant": 1, "linear": 2}
 # Channels go through the FFT with about this many samples, to stay in cache.
 _FFT_SAMPLES = 40_000
-# Smaller weights add nothing to a correlation, and their products would be slow denormals.
-_NEGLIGIBLE_WEIGHT = 1e-12
-
-
-@dataclass(frozen=True)
-class Spectra:
-    """One chunk's STFT, split into a shape and a size for each channel and frequency.
-
-    `normalised` has unit length along the segments. Its sum of products is therefore the complex
-    coherency, and float32 holds it well whatever the units or the spectrum's dynamic range.
-    A flat or non-finite channel has zeros there, and NaN everywhere else.
-    """
-
-    normalised: Float32
-    """(frequency group, channel, segment, re/im, lane); groups and channels padded with zeros."""
-    auto_power: Float64
-    """(channel, frequency): the one-sided density."""
-    variance: Float64
-    """(channel,): the windowed zero-lag autocorrelation."""
-    variance_share: Float64
-    """(channel, frequency): the part of the variance in one bin of the two-sided spectrum."""
-
-    @cached_property
-    def defined(self) -> Float32:
-        """(channel, frequency): 1, or NaN where there is no power to normalise by."""
-        return np.where(self.variance_share > 0, np.float32(1), np.float32(np.nan))
-
-    @cached_property
-    def weights(self) -> Float32:
-        """(channel, frequency): coherency times two channels' weights is their normalised S."""
-        weights = np.sqrt(self.variance_share)
-        weights[weights < _NEGLIGIBLE_WEIGHT] = 0
-        return weights.astype(np.float32)
 
 
 def stft(
@@ -72,32 +37,14 @@ def stft(
     most = min(n_channels, max(1, _FFT_SAMPLES // (n_segments * nfft)))
     segments = np.empty((most, n_segments, nfft))
     transforms = np.zeros((most, n_segments, n_groups * tiling.n_lanes), np.complex128)
-    window, n_terms, first = segmenting.window, _DETREND_TERMS[segmenting.detrend], 0
+    window, n_terms, first = segmenting.window, segmenting.n_trend_terms, 0
     for signal in (it[at : at + most] for it in batches for at in range(0, len(it), most)):
         count = len(signal)
         _cut_segments(signal, window, segmenting.hop, n_terms, segments, scales[first:])
         ducc0.fft.r2c(segments[:count], axes=(2,), out=transforms[:count, :, :n_frequencies])
         _normalise(tiling, transforms[:count].view(np.float64), first, normalised, energy)
         first += count
-    return from_energy(normalised, energy[:, :n_frequencies], scales, segmenting, n_segments)
-
-
-def from_energy(
-    normalised: Float32, energy: Float64, scales: Float64, segmenting: Segmenting, n_segments: int
-) -> Spectra:
-    """`energy` is the sum of |X|^2 over the segments, for each channel divided by its scale."""
-    one_sided = energy * segmenting.n_sides
-    total = one_sided.sum(axis=1)
-    total[total == 0] = np.nan
-    scales[np.isnan(total)] = np.nan
-    with np.errstate(over="ignore"):  # samples beyond 1e154 have no power in float64
-        to_power = scales**2 / (n_segments * np.sum(segmenting.window**2))
-        return Spectra(
-            normalised,
-            auto_power=one_sided * (to_power / segmenting.sample_rate)[:, None],
-            variance=total * to_power / segmenting.nfft,
-            variance_share=energy / total[:, None],
-        )
+    return Spectra(normalised, energy[:, :n_frequencies], scales, segmenting)
 
 
 @kernel

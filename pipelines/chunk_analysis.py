@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from intershot.kernels.activity import coherent_activity
 from intershot.kernels.arrays import Float64
-from intershot.kernels.cpu import CpuKernels
+from intershot.kernels.backend import make_kernels
 from intershot.kernels.levels import Levels
-from intershot.kernels.stft import Spectra
+from intershot.kernels.spectra import Spectra
 from intershot.pipelines.adaptive import threshold, watched_bins
 from intershot.pipelines.analysis import Analysis
 from intershot.pipelines.ecei import calibration as ecei
@@ -42,13 +42,18 @@ class ChunkResults:
 
 class ChunkAnalyser:
     def __init__(
-        self, analysis: Analysis, pairs_per_group: int, adaptive: bool | float = False
+        self,
+        analysis: Analysis,
+        pairs_per_group: int,
+        adaptive: bool | float = False,
+        backend: str = "cpu",
     ) -> None:
         self._analysis, self._adaptive = analysis, adaptive
         starts = range(0, len(analysis.ref) if analysis.statistics else 0, pairs_per_group)
         groups = [slice(start, start + pairs_per_group) for start in starts]
         self._n_groups = len(groups)
-        self._kernels = CpuKernels(
+        self._kernels = make_kernels(
+            backend,
             analysis.segmenting,
             analysis.extent,
             analysis.statistics,

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from intershot.pipelines.analysis import analysis_of
 from intershot.pipelines.chunk_analysis import ChunkAnalyser, ChunkResults
+from intershot.pipelines.config import Config
 from intershot.pipelines.own_statistics import OwnStatistic
 from intershot.pipelines.pulse import Column
 from intershot.pipelines.stages import Lap, Stopwatch
@@ -56,6 +57,11 @@ class Recipe:
 
     own: tuple[OwnStatistic, ...]
     adaptive: bool | float
+    backend: str
+
+    @classmethod
+    def of(cls, config: Config) -> "Recipe":
+        return cls(config.analysis.own, config.analysis.adaptive, config.analysis.backend)
 
 
 def analyse_chunk(store: Path, staging: Path, recipe: Recipe, chunk: RawChunk) -> Receipt:
@@ -109,7 +115,7 @@ class WorkersShot:
         self.writers = self._open_writers()
         first = self.writers[self._names[0]]
         pairs_per_group = first.block_shape[1] if analysis.statistics else 1
-        self.analyser = ChunkAnalyser(analysis, pairs_per_group, recipe.adaptive)
+        self.analyser = ChunkAnalyser(analysis, pairs_per_group, recipe.adaptive, recipe.backend)
 
     @functools.cached_property
     def places(self) -> threading.Semaphore:

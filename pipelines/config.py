@@ -99,7 +99,7 @@ class AnalysisConfig(Section):
     pairs: Literal["all", "neighbours"] | PairLists | tuple[PairLists, ...] = "all"
     frequency_range: Interval | None = None
     max_lag: Annotated[Number, Field(ge=0)] | None = None
-    backend: Annotated[Literal["cpu"], ANY_CASE] = "cpu"
+    backend: Annotated[Literal["cpu", "cuda"], ANY_CASE] = "cpu"
     enabled: bool = True
     adaptive: bool | float = False
     _own: tuple[OwnStatistic, ...] = ()
@@ -108,6 +108,10 @@ class AnalysisConfig(Section):
     def own(self) -> tuple[OwnStatistic, ...]:
         """The code of those `statistics` that are not built in."""
         return self._own
+
+    @property
+    def uses_gpus(self) -> bool:
+        return self.enabled and self.backend == "cuda"
 
     def with_own(self, own: Sequence[OwnStatistic]) -> Self:
         changed = self.model_copy()

@@ -40,7 +40,7 @@ COMMENTS: dict[str, dict[str, tuple[str, str]]] = {
         "pairs": ("all, neighbours, or {ref = [...], cmp = [...]}.", ""),
         "frequency_range": ("In Hz. It crops the stored spectra.", "[0, 100e3]"),
         "max_lag": ("In s. It crops the stored correlation.", "1e-4"),
-        "backend": ("What computes the statistics.", ""),
+        "backend": ("cpu, or cuda for NVIDIA GPUs (experimental).", ""),
         "enabled": ("With false, the samples are only brought into the store.", ""),
         "adaptive": ("True, or a coherence: skip the pairs of quiet chunks.", ""),
     },

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 
 from distributed import Client
 
+from intershot.kernels.backend import BackendError
 from intershot.pipelines.adaptive import chunks_to_fill
 from intershot.pipelines.chunk_task import RawChunk, Receipt, Recipe
 from intershot.pipelines.config import Config
@@ -96,7 +97,7 @@ class Ingest:
             client,
             assignment.store,
             assignment.staging,
-            Recipe(assignment.config.analysis.own, assignment.config.analysis.adaptive),
+            Recipe.of(assignment.config),
             lambda index, outcome: self._events.put(_Finished(index, outcome)),
         )
 
@@ -217,6 +218,8 @@ class Ingest:
         raw, attempt = self._dispatcher.take_back(index)
         if not isinstance(outcome, Exception):
             return self._accept(raw, outcome)
+        if isinstance(outcome, BackendError):
+            raise RunStoppedError(f"A worker cannot use its GPU. {outcome}")
         is_shared = isinstance(outcome, UnseenError) or is_out_of_space(outcome)
         if is_shared or not self._assignment.staging.is_dir():
             raise outcome  # other chunks would fail alike

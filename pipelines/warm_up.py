@@ -21,7 +21,9 @@ _N_CHANNELS = 2
 def warm_workers(client: Client, config: Config) -> None:
     """Return when those present are warm. Any that join later warm themselves."""
     built_in = [name for name in config.analysis.statistics if name in statistic_names()]
-    analysis = {"statistics": built_in, "adaptive": config.analysis.adaptive}
+    analysis = config.analysis.model_dump(include={"adaptive", "backend"}) | {
+        "statistics": built_in
+    }
     kept = {"stft": config.stft, "analysis": analysis}
     plugin = _WarmUp(Config.model_validate(kept))
 
@@ -51,8 +53,12 @@ def warm_up(config: Config) -> None:
     analysis = plan_analysis(config, header, np.ones(config.stft.nfft), 1.0)
     n_samples = config.stft.nfft + config.stft.hop
     samples = np.random.default_rng(0).uniform(4, 5, n_samples) * ones[:, None]  # coherent
-    analyser = ChunkAnalyser(analysis, len(analysis.ref), config.analysis.adaptive)
+    analyser = ChunkAnalyser(
+        analysis, len(analysis.ref), config.analysis.adaptive, config.analysis.backend
+    )
     list(analyser.analyse(samples).pair_groups)
+    if config.analysis.backend == "cuda":  # whose first kernels are compiled for each type
+        analyser.analyse((100 * samples).astype(np.int16))
 
 
 class _WarmUp(WorkerPlugin):

@@ -16,7 +16,8 @@ def results_of(path, settings=None, config=None):
     with open_source(config.source) as source:
         header, spans = source.header, source.spans
         analysis = plan_analysis(config, header, make_window(config.stft), 1.0)
-        analyser, rows = ChunkAnalyser(analysis, len(analysis.ref)), []
+        choices = config.analysis.adaptive, config.analysis.backend
+        analyser, rows = ChunkAnalyser(analysis, len(analysis.ref), *choices), []
         for chunk in source.chunks(range(len(spans))):
             results = analyser.analyse(chunk.samples)
             rows.append(results.rows | results.by_channel | next(results.pair_groups, {}))

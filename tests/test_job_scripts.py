@@ -99,6 +99,15 @@ def test_a_batch_job_books_what_the_workers_need(dry_run, cluster, expected):
     assert "partition" not in found
 
 
+def test_the_gpu_preset_gives_each_gpu_a_worker(dry_run):
+    assert {"--workers=4", "--threads=32"} <= set(command_of(dry_run(site="perlmutter-gpu")))
+    job = dry_run("--batch", site="perlmutter-gpu", workers=8)
+    assert (directives(job)["nodes"], directives(job)["cpus-per-task"]) == ("2", "128")
+    assert {'--set=analysis.backend="cuda"', "--set=cluster.processes=4"} <= set(command_of(job))
+    with pytest.raises(AssertionError, match="book no GPU"):
+        dry_run(site="perlmutter-gpu", gpus=0)
+
+
 def test_a_copy_of_a_preset_serves_another_site(dry_run, tmp_path, monkeypatch):
     monkeypatch.setenv("SCRATCH", str(tmp_path / "scratch"))
     shutil.copy(SITES / "perlmutter-cpu.toml", "ours.toml")

@@ -6,6 +6,8 @@ from pathlib import Path
 from intershot.pipelines.cluster_config import ClusterConfig
 from intershot.pipelines.errors import InputError
 
+_WITH_GPUS = {"podman-hpc": "--gpu", "podman": "--device=nvidia.com/gpu=all"}
+
 
 def container_prefix(config: ClusterConfig, shared: Sequence[Path]) -> list[str]:
     """The folders `shared` keep their paths inside."""
@@ -18,6 +20,7 @@ def container_prefix(config: ClusterConfig, shared: Sequence[Path]) -> list[str]
         raise InputError(f"{config.container_runtime} cannot mount {unmountable[0]}: it has a ':'.")
     return [
         *(config.container_runtime, "run", "--rm", "--network=host", "--env=SLURM_*"),
+        *[_WITH_GPUS[config.container_runtime]] * bool(config.gpus),
         *(f"--volume={folder}:{folder}" for folder in folders),
         *("--", config.image),
     ]

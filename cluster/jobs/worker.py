@@ -20,6 +20,7 @@ from intershot.cluster.addresses import LOOPBACK
 from intershot.cluster.dask_settings import LEAST_THREADS, MULTI_NODE_SETTINGS
 from intershot.cluster.keys import security_from
 from intershot.cluster.spawning import allow_many_files, work_folder
+from intershot.kernels import GPU_VARIABLE
 from intershot.pipelines.errors import describe
 from intershot.pipelines.worker_cores import ONE_CORE
 
@@ -87,7 +88,8 @@ async def _serve(options: argparse.Namespace, host: str) -> None:
     }
 
     async def tend(index: int) -> None:
-        async with Nanny(options.scheduler, name=f"{options.name}-{index}", **settings) as nanny:
+        name, own = f"{options.name}-{index}", {GPU_VARIABLE: str(index // n_ranks)}
+        async with Nanny(options.scheduler, name=name, env=own, **settings) as nanny:
             await nanny.finished()
 
     indices = range(rank, options.workers, n_ranks)

@@ -2,7 +2,6 @@
 
 import functools
 
-import ducc0
 import numpy as np
 
 from intershot.kernels.arrays import Complex64, Float32, Indices, Int16, Int32, aligned_empty
@@ -21,6 +20,8 @@ def _compute(work: Workspace, block: PairBlock, out: Int16) -> None:
     if tables := _tables(extent.nfft, extent.lags, work.tiling.n_lanes):
         _correlate(work.tiling, coherency, weights, block.pairs, *tables, work.once(_lanes), out)
         return
+    import ducc0  # the GPU's benchmark reads this file's declaration without it
+
     spectrum, correlation = work.once(_buffers)
     spectrum, correlation = spectrum[: len(block.pairs)], correlation[: len(block.pairs)]
     _weigh(coherency, weights, block.pairs, spectrum)

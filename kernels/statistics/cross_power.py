@@ -1,7 +1,5 @@
 """abs(S), a one-sided density."""
 
-import numpy as np
-
 from intershot.kernels.arrays import Float32
 from intershot.kernels.pair_plan import PairBlock
 from intershot.kernels.pairwise import at_each_frequency
@@ -10,8 +8,7 @@ from intershot.kernels.statistic import Statistic, Workspace
 
 
 def _amplitudes(work: Workspace) -> Float32:
-    with np.errstate(over="ignore"):  # the pipeline flags powers beyond float32's range
-        return np.sqrt(work.spectra.auto_power / work.extent.power_scale).astype(np.float32)
+    return work.spectra.amplitudes(work.extent.power_scale)
 
 
 @at_each_frequency

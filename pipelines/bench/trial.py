@@ -6,6 +6,7 @@ import shutil
 import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 import numpy as np
 from distributed import Client, Future, KilledWorker
 
+from intershot.kernels.backend import BackendError
 from intershot.pipelines.bench import tasks
 from intershot.pipelines.bench.accuracy import check_accuracy
 from intershot.pipelines.chunk_task import RawChunk, Recipe
@@ -84,8 +86,8 @@ def _halves(
         if state is ChunkStatus.RECEIVED
     ]
     model = max(chunks, key=lambda chunk: chunk.n_samples)
-    own, adaptive = config.analysis.own, config.analysis.adaptive
-    shot, whole = (path, staging, Recipe(own, adaptive)), (path, staging, Recipe(own, False))
+    recipe = Recipe.of(config)
+    shot, whole = (path, staging, recipe), (path, staging, replace(recipe, adaptive=False))
     try:
         _on_every_worker(client, config, tasks.prepare, *whole, model)
         observer.say("Compute only")
@@ -103,7 +105,7 @@ def _map(
     futures: list[Future[Lap]] = client.map(task, chunks, key="bench", pure=False)
     try:
         laps = [future.result(config.cluster.timeout) for future in futures]
-    except (OSError, KilledWorker) as error:
+    except (OSError, KilledWorker, BackendError) as error:
         raise RunStoppedError(f"The test's tasks did not finish: {describe(error)}.") from error
     finally:
         client.cancel(futures)
@@ -121,7 +123,7 @@ def _on_every_worker(
 ) -> None:
     try:
         client.run(_in_a_thread, function, *arguments, callback_timeout=config.cluster.timeout)
-    except OSError as error:
+    except (OSError, BackendError) as error:
         raise RunStoppedError(f"A worker could not prepare: {describe(error)}.") from error
 
 

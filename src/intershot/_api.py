@@ -96,7 +96,7 @@ def fill(
     fixed = {"source.path": None, "store.path": str(path), "analysis.enabled": True}
     adaptive = merge_settings(settings or {}).get("analysis", {}).get("adaptive", False)
     check_has_functions(existing := Store(path), given)
-    stored = stored_settings(existing.config)
+    stored = stored_settings(existing.config.changed("analysis", backend="cpu"))
     resolved = resolve_settings(stored, given, fixed | {"analysis.adaptive": adaptive})
     return _execute(resolved, client, progress, partial(fill_store, path, resolved))
 

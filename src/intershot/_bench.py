@@ -60,11 +60,11 @@ def run_bench(bench: Bench) -> Generator[dict[str, Any], None, None]:
     trials, display = _plan_trials(bench), _Display()
     with _scratch(bench.folder) as folder:
         inputs = {Path(str(trials[0][1].source.path)).parent} if bench.input else set()
-        need = cluster.Need(MAX_CHUNKS, folder, tuple(inputs))
         # Only the number of chunks depends on the cluster, so mistakes show before it starts.
         for _, config in trials:
             _with_input(config, LEAST_CHUNKS, folder)
-        for settings, group in itertools.groupby(trials, lambda trial: trial[1].cluster):
+        for (settings, uses_gpus), group in itertools.groupby(trials, _cluster_of):
+            need = cluster.Need(MAX_CHUNKS, folder, tuple(inputs), uses_gpus)
             with cluster.connect(settings, need, display) as client:
                 n_threads = _await_workers(client, settings)
                 n_chunks = bench.n_chunks or max(_USUAL_CHUNKS, _CHUNKS_PER_THREAD * n_threads)
@@ -85,6 +85,10 @@ def summarise_bench(bench: Bench, trials: list[dict[str, Any]]) -> dict[str, Any
         "accurate": all(it["largest_error"] <= it["limit"] for it in errors),
         "trials": trials,
     }
+
+
+def _cluster_of(trial: tuple[Any, Config]) -> tuple[ClusterConfig, bool]:
+    return trial[1].cluster, trial[1].analysis.uses_gpus
 
 
 def _plan_trials(bench: Bench) -> list[tuple[dict[str, Any], Config]]:

@@ -63,7 +63,7 @@ def run_watch(
     display = _ReportingDisplay(config, echo)
     tell_notes(config, display)
     plan = plan_watch(config, inputs, display)
-    need = Need(MAX_CHUNKS, plan.output, plan.folders)
+    need = Need(MAX_CHUNKS, plan.output, plan.folders, config.analysis.uses_gpus)
     if batch:
         job = plan_batch(config, need, ["watch", "--", *plan.inputs])
         if dry_run:

@@ -33,7 +33,12 @@ def resolve_settings(
     cluster = settings.get("cluster")
     site = cluster.get("site") if isinstance(cluster, dict) else None
     preset = site_settings(str(site)) if site else {}
-    return validate_settings(merge_settings(preset, settings)).with_notes(notes)
+    config = validate_settings(merge_settings(preset, settings)).with_notes(notes)
+    if not config.analysis.uses_gpus:
+        return config
+    from intershot.cluster.gpus import with_a_process_a_gpu
+
+    return with_a_process_a_gpu(config)
 
 
 def tell_notes(config: Config, listener: Listener) -> None:
@@ -56,4 +61,5 @@ def need_of_run(config: Config, n_chunks: int) -> Need:
     location = config.source.path or ""
     is_file = location and "://" not in location
     inputs = () if not is_file else {Path(location).absolute(), Path(location).resolve()}
-    return Need(n_chunks, output_path(config).parent, tuple(path.parent for path in inputs))
+    folders = tuple(path.parent for path in inputs)
+    return Need(n_chunks, output_path(config).parent, folders, config.analysis.uses_gpus)

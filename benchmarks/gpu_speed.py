@@ -1,0 +1,163 @@
+"""The CUDA back end: its accuracy, and then its speed beside CuPy's batched matrix products.
+
+It needs only NumPy, SciPy, Numba and CuPy, and runs from a checkout without an install. Both times
+include the transfers. Exits with 1 if a result is wrong, or if a target for an H100 is missed.
+With NUMBA_ENABLE_CUDASIM=1 it checks a tiny chunk, and times nothing.
+"""
+
+import argparse
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import scipy.signal
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "src"))
+
+from intershot.kernels.backend import BackendError, make_kernels
+from intershot.kernels.cuda.device import is_simulated, this_threads_device
+from intershot.kernels.levels import Zero
+from intershot.kernels.segmenting import Segmenting
+from intershot.kernels.statistic import Extent
+from intershot.kernels.statistics import DEFAULT_STATISTICS, load_statistic
+
+RATE, DARK_COUNTS, FULL_SCALE = 500e3, 300.0, 32767
+TARGET_RATIO, TARGET_MS, N_THREADS = 2, 5, 4
+
+
+def make_counts(n_channels, n_samples):
+    """Each channel sees a common signal a sample later than the last. The last one is dead."""
+    rng = np.random.default_rng(0)
+    common = rng.standard_normal(n_samples + n_channels)
+    shared = np.array([common[n_channels - row :][:n_samples] for row in range(n_channels)])
+    counts = 10_000 + 200 * (shared + 0.5 * rng.standard_normal(shared.shape))
+    counts[-1] = 9000
+    return counts.astype(np.int16)
+
+
+def make_ours(counts, segmenting, ref, cmp):
+    nfft, statistics = segmenting.nfft, [load_statistic(it) for it in DEFAULT_STATISTICS]
+    extent = Extent(nfft, range(nfft // 2 + 1), range(-(nfft // 2), nfft - nfft // 2))
+    kernels = make_kernels("cuda", segmenting, extent, statistics, [(ref, cmp)])
+    zero = Zero(np.ones(len(counts)), np.full(len(counts), DARK_COUNTS))
+    return lambda: kernels.pair_statistics(kernels.transform(counts, zero)[1], 0)
+
+
+def make_baseline(xp, counts, segmenting, ref, cmp):
+    """The same work at the same precision, with the same pinned transfers."""
+    device, nfft, n_channels = this_threads_device(), segmenting.nfft, len(counts)
+    n_segments = segmenting.n_segments(counts.shape[1])
+    density = segmenting.n_sides / (RATE * n_segments * np.sum(segmenting.window**2))
+    cuts = np.add.outer(segmenting.hop * np.arange(n_segments), np.arange(nfft))
+    tables = (
+        cuts,
+        segmenting.window,
+        ref,
+        cmp,
+        density.astype("f4"),
+        segmenting.n_sides.astype("f4"),
+    )
+    with device.working():
+        cuts, window, ref, cmp, density, sides = map(device.upload, tables)
+
+    def pack(fraction):
+        clipped = xp.clip(xp.rint(fraction * xp.float32(FULL_SCALE)), -FULL_SCALE, FULL_SCALE)
+        return xp.fmax(clipped, xp.float32(-FULL_SCALE - 1)).astype(xp.int16)
+
+    def run():
+        with device.working(), np.errstate(all="ignore"):
+            volts = device.upload(counts) - DARK_COUNTS
+            segments = (volts / volts.mean(axis=1, keepdims=True) - 1)[:, cuts]
+            segments = (segments - segments.mean(axis=2, keepdims=True)) * window
+            x = xp.fft.rfft(segments).transpose(2, 0, 1).astype(xp.complex64, order="C")
+            products = x @ x.conj().transpose(0, 2, 1)
+            power = products.reshape(len(x), -1)[:, :: n_channels + 1].real.T
+            cross = xp.ascontiguousarray(products[:, ref, cmp].T)
+            size, gain, weight = xp.abs(cross), 1 / xp.sqrt(power), 1 / xp.sqrt(power @ sides)
+            lags = xp.fft.irfft(cross, nfft, norm="forward") * (weight[ref] * weight[cmp])[:, None]
+            results = {
+                "cross_power": size * density,
+                "coherence": pack(size * gain[ref] * gain[cmp]),
+                "cross_phase": pack(xp.angle(cross) / xp.float32(np.pi)),
+                "cross_correlation": xp.fft.fftshift(pack(lags), axes=1),
+            }
+            return {name: device.download(values) for name, values in results.items()}
+
+    return run
+
+
+def largest_errors(results, counts, nfft, ref, cmp):
+    """Against SciPy in float64, as shares of what is allowed, over some 200 pairs."""
+    volts = counts - DARK_COUNTS
+    signal, options = volts / volts.mean(axis=1, keepdims=True) - 1, {"fs": RATE, "nperseg": nfft}
+    rows = np.flatnonzero(cmp < len(counts) - 1)[:: max(1, len(ref) // 200)]
+    x, y, found = signal[ref[rows]], signal[cmp[rows]], {k: v[rows] for k, v in results.items()}
+    cross = scipy.signal.csd(x, y, **options)[1].conj()
+    two_sided = scipy.signal.csd(x, y, return_onesided=False, **options)[1].conj()
+    xx, yy = (scipy.signal.welch(it, **options)[1] for it in (x, y))
+    scale, total = np.sqrt(xx * yy), np.sqrt(xx.sum(axis=1) * yy.sum(axis=1))[:, None]
+    lags = np.fft.fftshift(np.fft.ifft(two_sided, norm="forward").real, axes=1) / total
+    turn = np.angle(np.exp(1j * np.pi / FULL_SCALE * found["cross_phase"]) / cross)
+    errors = {
+        "cross_power": (found["cross_power"] - np.abs(cross)) / scale / 2e-4,
+        "coherence": (found["coherence"] / FULL_SCALE - np.abs(cross) / scale) / 2e-4,
+        "cross_phase": turn[np.abs(cross) > 0.05 * scale] / 1e-3,
+        "cross_correlation": (found["cross_correlation"] / FULL_SCALE - lags) / 2e-4,
+    }
+    return {name: np.abs(values).max() for name, values in errors.items()}
+
+
+def check(name, results, counts, nfft, ref, cmp):
+    errors = largest_errors(results, counts, nfft, ref, cmp)
+    print(f"{name}, share of the allowed error:", *(f"{k} {v:.2f}" for k, v in errors.items()))
+    is_dead_marked = (results["coherence"][cmp == len(counts) - 1] == -FULL_SCALE - 1).all()
+    if not (is_dead_marked and all(it <= 1 for it in errors.values())):
+        sys.exit(f"{name} is wrong.")
+
+
+def milliseconds(run):
+    start = time.perf_counter()
+    run()
+    return 1e3 * (time.perf_counter() - start)
+
+
+def compare_speed(ours, baseline, n_rounds):
+    times = np.array([[milliseconds(ours), milliseconds(baseline)] for _ in range(n_rounds)])
+    columns = {"Intershot, ms": times[:, 0], "CuPy, ms": times[:, 1]}
+    for name, values in (columns | {"Ratio": times[:, 1] / times[:, 0]}).items():
+        print(f"{name:<14} {np.median(values):.2f} ({values.min():.2f} to {values.max():.2f})")
+    with ThreadPoolExecutor(N_THREADS) as pool:
+        for _ in range(2):  # the first makes each thread's stream and FFT plans
+            total = milliseconds(lambda: list(pool.map(milliseconds, [ours] * n_rounds)))
+    print(f"With {N_THREADS} threads, whose transfers overlap: {total / n_rounds:.2f} ms a chunk")
+    print(f"Targets on an H100: a ratio of {TARGET_RATIO}, and {TARGET_MS} ms")
+    ratio = np.median(times[:, 1] / times[:, 0])
+    return ratio >= TARGET_RATIO and np.median(times[:, 0]) <= TARGET_MS
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=50)
+    n_rounds = parser.parse_args().rounds
+    n_channels, n_samples, nfft = (4, 60, 12) if is_simulated() else (192, 10_000, 512)
+    counts, (ref, cmp) = make_counts(n_channels, n_samples), np.triu_indices(n_channels)
+    segmenting = Segmenting(scipy.signal.get_window("hann", nfft), nfft // 2, "constant", RATE)
+    try:
+        ours = make_ours(counts, segmenting, ref, cmp)
+    except BackendError as error:
+        sys.exit(str(error))
+    xp = np if is_simulated() else __import__("cupy")
+    baseline = make_baseline(xp, counts, segmenting, ref, cmp)
+    check("Intershot", ours(), counts, nfft, ref, cmp)
+    check("Baseline", baseline(), counts, nfft, ref, cmp)
+    if is_simulated():
+        print("This was the simulator, so nothing is timed.")
+        return 0
+    print(xp.cuda.runtime.getDeviceProperties(xp.cuda.Device().id)["name"].decode())
+    return 0 if compare_speed(ours, baseline, n_rounds) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""The CUDA back end. Only `analysis.backend = "cuda"` imports it."""

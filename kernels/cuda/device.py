@@ -1,0 +1,174 @@
+"""A thread's way to its GPU, or to the simulator: a stream, memory, transfers and FFTs."""
+
+import os
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from intershot.kernels import GPU_VARIABLE
+from intershot.kernels.backend import BackendError
+
+_OTHERWISE = 'or set analysis.backend = "cpu".'
+_BLOCK_THREADS, _MOST_BLOCKS = 256, 4096
+_THREAD = threading.local()
+
+
+def is_simulated() -> bool:
+    return os.environ.get("NUMBA_ENABLE_CUDASIM", "0") not in ("", "0")
+
+
+def count_devices() -> int:
+    try:
+        from numba import cuda
+
+        if is_simulated():
+            return 1
+        import cupy
+    except ImportError as error:
+        raise BackendError(
+            f"The CUDA back end lacks a package ({str(error).strip().splitlines()[0]}). Install "
+            f"Intershot with its extra, `pip install '.[cuda]'`, {_OTHERWISE}"
+        ) from error
+    try:
+        count = int(cupy.cuda.runtime.getDeviceCount())
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        if "NoDevice" not in str(error):
+            raise BackendError(
+                f"There is no usable NVIDIA driver ({error}). Run on a GPU node whose driver "
+                f"supports CUDA 12, {_OTHERWISE}"
+            ) from error
+        count = 0
+    if count == 0:
+        raise BackendError(
+            "No GPU is visible. Check CUDA_VISIBLE_DEVICES, book one with cluster.gpus under "
+            f"Slurm, {_OTHERWISE}"
+        )
+    if not cuda.is_available():
+        raise BackendError(
+            "Numba cannot compile for this GPU. Install Intershot with its extra, "
+            f"`pip install '.[cuda]'`, {_OTHERWISE}"
+        )
+    return count
+
+
+class Simulator:
+    """Numba's simulator runs each CUDA thread as a Python thread, on NumPy's arrays."""
+
+    # It swaps the module that a kernel sees, for all threads at once.
+    _ONE_AT_A_TIME = threading.RLock()
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        # NumPy's scalars warn of NaN, as a GPU does not.
+        with self._ONE_AT_A_TIME, warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            yield
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
+        """Filled with nonsense, as a GPU's memory is."""
+        values = np.empty(shape, dtype)
+        values.reshape(-1).view(np.uint8).fill(0xFF)
+        return values
+
+    def upload(self, values: NDArray[Any]) -> Any:
+        return np.array(values, order="C")
+
+    def download(self, values: Any) -> NDArray[Any]:
+        return np.array(values)
+
+    def rfft(self, segments: Any) -> Any:
+        return np.fft.rfft(segments)
+
+    def irfft(self, spectra: Any, nfft: int) -> Any:
+        return np.fft.irfft(spectra, nfft, norm="forward")
+
+    def launch(self, kernel: Any, blocks: Any, threads: int, *arguments: Any) -> None:
+        kernel[blocks, threads](*arguments)
+
+    def for_each(self, kernel: Any, count: int, *arguments: Any) -> None:
+        self.launch(kernel, 2, 3, *arguments)
+
+
+class Gpu:
+    """CuPy has the memory and cuFFT, and Numba's kernels run on the same stream."""
+
+    def __init__(self) -> None:
+        import cupy
+        from numba import cuda
+
+        index = int(os.environ.get(GPU_VARIABLE, 0)) % count_devices()
+        cupy.cuda.Device(index).use()
+        cuda.select_device(index)
+        self._cupy, self._cuda = cupy, cuda
+        self._stream = cupy.cuda.Stream(non_blocking=True)
+        self._numba_stream = cuda.external_stream(self._stream.ptr)
+        self._uploading: list[NDArray[Any]] = []
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """All else is done inside this. Downloads are whole once it has ended."""
+        try:
+            with self._stream:
+                yield
+        except (self._cupy.cuda.memory.OutOfMemoryError, self._cupy.cuda.cufft.CuFFTError) as error:
+            if not isinstance(error, MemoryError) and "ALLOC" not in str(error):
+                raise
+            raise BackendError(
+                f"The GPU has too little memory ({error}). Lower source.chunk_size, stft.overlap "
+                f"or the worker's threads (cluster.cores), free the GPU, {_OTHERWISE}"
+            ) from error
+        finally:
+            self._stream.synchronize()
+            self._uploading.clear()
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
+        return self._cupy.empty(shape, dtype)
+
+    def upload(self, values: NDArray[Any]) -> Any:
+        pinned, copy = self._pinned_like(values), self.empty(values.shape, values.dtype)
+        pinned[...] = values
+        copy.set(pinned, self._stream)
+        self._uploading.append(pinned)
+        return copy
+
+    def download(self, values: Any) -> NDArray[Any]:
+        pinned = self._pinned_like(values)
+        values.get(self._stream, out=pinned, blocking=False)
+        return pinned
+
+    def rfft(self, segments: Any) -> Any:
+        return self._cupy.fft.rfft(segments)
+
+    def irfft(self, spectra: Any, nfft: int) -> Any:
+        return self._cupy.fft.irfft(spectra, nfft, norm="forward")
+
+    def launch(self, kernel: Any, blocks: Any, threads: int, *arguments: Any) -> None:
+        """Numba would otherwise wait for the stream at each of CuPy's arrays."""
+        shared = (
+            self._cuda.as_cuda_array(it, sync=False) if isinstance(it, self._cupy.ndarray) else it
+            for it in arguments
+        )
+        kernel[blocks, threads, self._numba_stream](*shared)
+
+    def for_each(self, kernel: Any, count: int, *arguments: Any) -> None:
+        """For a kernel that strides over `count` items, whatever its grid."""
+        blocks = min(_MOST_BLOCKS, -(-count // _BLOCK_THREADS))
+        self.launch(kernel, blocks, _BLOCK_THREADS, *arguments)
+
+    def _pinned_like(self, values: Any) -> NDArray[Any]:
+        import cupyx
+
+        pinned: NDArray[Any] = cupyx.empty_pinned(values.shape, values.dtype)
+        return pinned
+
+
+def this_threads_device() -> Gpu | Simulator:
+    """Each has its own stream, so one chunk's transfers overlap another's kernels."""
+    if not hasattr(_THREAD, "device"):
+        _THREAD.device = Simulator() if is_simulated() else Gpu()
+    device: Gpu | Simulator = _THREAD.device
+    return device

@@ -1,0 +1,74 @@
+"""Device kernels from a group's coherency to its packed statistics.
+
+`factors` is (channel, frequency), `pairs` is (ref or cmp, pair), and `first` the lowest kept bin.
+"""
+
+import math
+from typing import Any
+
+from numba import cuda, float32, int16
+
+from intershot.kernels.packing import PACKED_MAX, PACKED_NAN
+
+
+@cuda.jit
+def cross_power(coherency: Any, factors: Any, pairs: Any, first: int, out: Any) -> None:
+    for item in range(cuda.grid(1), out.size, cuda.gridsize(1)):
+        pair, column = divmod(item, out.shape[1])
+        x, y = factors[pairs[0, pair], first + column], factors[pairs[1, pair], first + column]
+        out[pair, column] = _magnitude(coherency[pair, first + column]) * x * y
+
+
+@cuda.jit
+def coherence(coherency: Any, factors: Any, pairs: Any, first: int, out: Any) -> None:
+    for item in range(cuda.grid(1), out.size, cuda.gridsize(1)):
+        pair, column = divmod(item, out.shape[1])
+        x, y = factors[pairs[0, pair], first + column], factors[pairs[1, pair], first + column]
+        out[pair, column] = _pack(_magnitude(coherency[pair, first + column]) * x * y)
+
+
+@cuda.jit
+def cross_phase(coherency: Any, factors: Any, pairs: Any, first: int, out: Any) -> None:
+    for item in range(cuda.grid(1), out.size, cuda.gridsize(1)):
+        pair, column = divmod(item, out.shape[1])
+        x, y = factors[pairs[0, pair], first + column], factors[pairs[1, pair], first + column]
+        value = coherency[pair, first + column]
+        out[pair, column] = _pack(math.atan2(value.imag, value.real) * float32(1 / math.pi) * x * y)
+
+
+@cuda.jit
+def weigh(coherency: Any, factors: Any, pairs: Any) -> None:
+    """In place, into S over the root of the two variances.
+
+    cuFFT may transform two rows as one, so NaN is kept out until `pack_lags`.
+    """
+    for item in range(cuda.grid(1), coherency.size, cuda.gridsize(1)):
+        pair, frequency = divmod(item, coherency.shape[1])
+        weight = factors[pairs[0, pair], frequency] * factors[pairs[1, pair], frequency]
+        weight = float32(0) if math.isnan(weight) else weight
+        value = coherency[pair, frequency]
+        coherency[pair, frequency] = complex(value.real * weight, value.imag * weight)
+
+
+@cuda.jit
+def pack_lags(correlation: Any, factors: Any, pairs: Any, first: int, out: Any) -> None:
+    """`first` is the lowest kept lag. The transform leaves negative ones at its end."""
+    for item in range(cuda.grid(1), out.size, cuda.gridsize(1)):
+        pair, column = divmod(item, out.shape[1])
+        lag = first + column
+        value = correlation[pair, lag + correlation.shape[1] if lag < 0 else lag]
+        is_defined = not math.isnan(factors[pairs[0, pair], 0] * factors[pairs[1, pair], 0])
+        out[pair, column] = _pack(value) if is_defined else int16(PACKED_NAN)
+
+
+@cuda.jit(device=True)
+def _magnitude(value: Any) -> Any:
+    return float32(math.sqrt(value.real * value.real + value.imag * value.imag))
+
+
+@cuda.jit(device=True)
+def _pack(fraction: Any) -> Any:
+    if math.isnan(fraction):
+        return int16(PACKED_NAN)
+    limit = float32(PACKED_MAX)
+    return int16(round(max(-limit, min(limit, float32(fraction) * limit))))
