@@ -28,7 +28,7 @@ compile: $(INSTALLED)
 
 benchmark: $(INSTALLED)
 	$(BIN)/python benchmarks/kernel_speed.py
-	$(BIN)/python benchmarks/whole_shot.py --chunks 50
+	$(BIN)/python benchmarks/pipeline_speed.py --turns 1
 
 install: $(INSTALLED)
 

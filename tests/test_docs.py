@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import xarray as xr
 
 import intershot
 from inputs import ecei_counts, write_kstar
@@ -104,6 +105,9 @@ def test_the_store_page_lists_every_variable_and_its_examples_find_the_mode(name
     assert [
         name for name in [*names["shot"].variables, *names["shot"].attrs] if f"`{name}`" not in text
     ] == []
+    timings = xr.open_zarr("shot.zarr/timings")
+    listed = [*timings.variables, *timings.attrs, *timings.attrs["workers"][0]]
+    assert [name for name in listed if f"`{name}`" not in text] == []
     assert names["coherence"][12] > 0.99
     rise = np.diff(names["shot"].z.sel(channel=["GT1203", "GT1303"]))[0]
     assert names["phase"][12] == pytest.approx(15 * rise, abs=0.02)
