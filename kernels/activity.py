@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from intershot.kernels.arrays import Float32, Indices
-from intershot.kernels.jit import kernel
+from intershot.kernels.simd import Array, Sum, loop, vector_kernel
 from intershot.kernels.spectra import Spectra
+from intershot.kernels.tiling import Tiling
 
 N_REFERENCES = 3
 
@@ -22,39 +22,29 @@ def coherent_activity(spectra: Spectra, is_usable: NDArray[np.bool_], bins: rang
     share = spectra.variance_share[rows]
     usual = np.median(share[:, bins.start : bins.stop], axis=1, keepdims=True)
     ranks = np.argsort(-share / np.maximum(usual, 1e-200), axis=0)
-    references = np.ascontiguousarray(rows[ranks[:N_REFERENCES]])
-    highest = _highest_square(spectra.normalised, rows, references, bins.start, bins.stop)
-    return min(1.0, float(np.sqrt(highest)))
+    references = rows[ranks[:N_REFERENCES]]
+    n_groups, n_channels, *_, n_lanes = spectra.normalised.shape
+    padded = np.pad(references, [(0, 0), (0, n_groups * n_lanes - share.shape[1])])
+    # Every lane has its own reference, so those are gathered first.
+    chosen = padded.reshape(-1, n_groups, 1, 1, n_lanes).swapaxes(0, 1)
+    gathered = np.ascontiguousarray(np.take_along_axis(spectra.normalised, chosen, axis=1))
+    squares = np.empty((len(references), n_channels, padded.shape[1]), np.float32)
+    _squared_coherence(Tiling(n_lanes, 1, 1), gathered, spectra.normalised, squares)
+    np.put_along_axis(squares, padded[:, np.newaxis], 0, axis=1)
+    return min(1.0, float(np.sqrt(squares[:, rows, bins.start : bins.stop].max())))
 
 
-@kernel
-def _highest_square(
-    spectra: Float32, rows: Indices, references: Indices, first: int, stop: int
-) -> float:
-    _, _, n_segments, _, n_lanes = spectra.shape
-    # Every lane has its own reference, so those are gathered to keep the inner loop contiguous.
-    x = np.zeros((n_segments, 2, n_lanes), np.float32)
-    sums = np.empty((2, n_lanes), np.float32)
-    highest = 0.0
-    for group in range(first // n_lanes, (stop - 1) // n_lanes + 1):
-        lanes = range(max(0, first - group * n_lanes), min(n_lanes, stop - group * n_lanes))
-        for reference in references[:, group * n_lanes :]:
-            for lane in lanes:
-                for segment in range(n_segments):
-                    for part in range(2):
-                        x[segment, part, lane] = spectra[
-                            group, reference[lane], segment, part, lane
-                        ]
-            for channel in rows:
-                y = spectra[group, channel]
-                sums[:] = 0
-                for segment in range(n_segments):
-                    for lane in range(n_lanes):
-                        a, b = x[segment, 0, lane], x[segment, 1, lane]
-                        c, d = y[segment, 0, lane], y[segment, 1, lane]
-                        sums[0, lane] += a * c + b * d
-                        sums[1, lane] += b * c - a * d
-                for lane in lanes:
-                    if reference[lane] != channel:
-                        highest = max(highest, sums[0, lane] ** 2 + sums[1, lane] ** 2)
-    return highest
+@vector_kernel
+def _squared_coherence(tiling: Tiling, references: Array, spectra: Array, out: Array) -> None:
+    n_groups, n_channels, n_segments, _, _ = spectra.shape
+    for group in loop(0, n_groups):
+        for channel in loop(0, n_channels):
+            for reference in loop(0, references.shape[1]):
+                ac, bd, bc, ad = (Sum(tiling.n_lanes) for _ in range(4))
+                for segment in loop(0, n_segments):
+                    a, b = (references.load(group, reference, segment, it, 0) for it in (0, 1))
+                    c, d = (spectra.load(group, channel, segment, it, 0) for it in (0, 1))
+                    for total, product in ((ac, a * c), (bd, b * d), (bc, b * c), (ad, a * d)):
+                        total.add(product)
+                re, im = ac.total + bd.total, bc.total - ad.total
+                out.store(re * re + im * im, reference, channel, group * tiling.n_lanes)

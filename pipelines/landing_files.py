@@ -15,8 +15,10 @@ from intershot.pipelines.store.identity import check_unchanged
 from intershot.pipelines.visibility import check_visible
 
 # A durable write mostly waits, and on a network file system several wait no longer than one.
-_MOST_WRITERS = 8
+_MOST_WRITERS = 4
 _MOST_BYTES = 2**25
+# For smaller chunks Dask is the limit, and more threads would only slow it.
+_LEAST_BYTES = 2**17
 
 
 def land_recording(config: SourceConfig, landing: Landing) -> None:
@@ -36,14 +38,17 @@ def _land_chunks(source: Source, indices: list[int], landing: Landing) -> None:
     """A disk that hangs is bounded by the supervisor's timeout."""
     header, items = source.header, source.chunks(indices)
     longest = max(span.n_samples for span in source.spans)
-    n_fitting = _MOST_BYTES // (len(header.channels) * longest * header.dtype.itemsize)
+    n_bytes = len(header.channels) * longest * header.dtype.itemsize
+    n_ahead = min(_MOST_WRITERS, _MOST_BYTES // n_bytes) if n_bytes >= _LEAST_BYTES else 0
     writes: deque[Future[None]] = deque()
     with ThreadPoolExecutor(_MOST_WRITERS, "intershot-landing") as writers:
         for count in range(len(indices)):
             watch = Stopwatch()
-            writes.append(writers.submit(_land_one, landing, next(items), watch.lap("receive")))
-            most = min(n_fitting, _MOST_WRITERS) if count else 0
-            while len(writes) > most:
+            if count and n_ahead:
+                writes.append(writers.submit(_land_one, landing, next(items), watch.lap("receive")))
+            else:
+                _land_one(landing, next(items), watch.lap("receive"))
+            while len(writes) > n_ahead:
                 writes.popleft().result()
             landing.give_way()
             if landing.is_ending():

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from intershot.pipelines.source import Samples
 
 _MAX_SLAB_BYTES = 2**27
-_USUAL_SLAB_BYTES = 2**26
+_USUAL_SLAB_BYTES = 2**25
 
 
 class ReadAhead:
