@@ -4,7 +4,7 @@ UV_VERSION ?=
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 # The longest go first, or one core would idle at the end.
-LONG_TESTS := $(patsubst %,tests/test_%.py,stream_faults bounds_checks kernel_cache faults)
+LONG_TESTS := $(patsubst %,tests/test_%.py,stream_faults bounds_checks cuda kernel_cache faults)
 TESTS := $(LONG_TESTS) $(filter-out $(LONG_TESTS),$(sort $(shell find tests -name 'test_*.py')))
 
 .PHONY: demo test test-slurm lint benchmark install compile

@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from dask.system import CPU_COUNT
-from distributed import LocalCluster
+from distributed import Nanny
 
 from intershot.cluster.dask_settings import LEAST_THREADS
 from intershot.kernels import GPU_VARIABLE
@@ -16,12 +16,12 @@ from intershot.pipelines.errors import InputError
 _MOST_THREADS = 16
 
 
-class GpuCluster(LocalCluster):
-    def new_worker_spec(self) -> dict[Any, Any]:
-        return {
-            name: spec | {"options": spec["options"] | {"env": {GPU_VARIABLE: str(name)}}}
-            for name, spec in super().new_worker_spec().items()
-        }
+class GpuNanny(Nanny):
+    """A LocalCluster names its workers 0, 1 and so on."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        options["env"] = {GPU_VARIABLE: str(options["name"])}
+        super().__init__(*arguments, **options)
 
 
 def local_shape(n_workers: int | None) -> tuple[int, int]:

@@ -13,7 +13,7 @@ from distributed.system import MEMORY_LIMIT
 from intershot.cluster import Need
 from intershot.cluster.addresses import LOOPBACK, dashboard_address
 from intershot.cluster.dask_settings import DASK_SETTINGS, LEAST_THREADS
-from intershot.cluster.gpus import GpuCluster, local_shape
+from intershot.cluster.gpus import GpuNanny, local_shape
 from intershot.cluster.spawning import QuickExit, interrupts_held, spawning_workers, work_folder
 from intershot.cluster.starting import owning_client, starting
 from intershot.pipelines.cluster_config import ClusterConfig
@@ -37,7 +37,8 @@ def connect(config: ClusterConfig, need: Need, listener: Listener) -> Iterator[C
             # Two runs that start together both find the dashboard's usual port free.
             warnings.filterwarnings("ignore", r"Port \d+ is already in use")
             with starting("The local cluster"):
-                cluster = (GpuCluster if need.uses_gpus else LocalCluster)(
+                cluster = LocalCluster(
+                    worker_class=GpuNanny if need.uses_gpus else None,
                     n_workers=n_workers,
                     threads_per_worker=n_threads,
                     host=LOOPBACK,

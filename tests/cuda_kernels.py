@@ -14,7 +14,8 @@ from test_kernels import all_pairs, check, compute, whole_extent
 
 import intershot
 from inputs import FS, correlated_noise, ecei_counts, write_kstar
-from intershot.kernels.backend import make_kernels
+from intershot.kernels.backend import BackendError, make_kernels
+from intershot.kernels.cuda.device import this_threads_device
 from intershot.kernels.levels import Zero
 from intershot.kernels.segmenting import Segmenting
 from intershot.kernels.statistic import Extent
@@ -95,6 +96,12 @@ def test_levels_and_calibration(dtype):
     np.testing.assert_allclose(
         spectra.auto_power, scipy.signal.welch(relative, FS, "hann", 8, 0)[1]
     )
+
+
+def test_too_little_memory_names_the_remedy():
+    device = this_threads_device()
+    with pytest.raises(BackendError, match=r"too little memory.*chunk_size"), device.working():
+        device.empty((2**55,), np.uint8)
 
 
 def test_threads_do_not_disturb_each_other():

@@ -2,8 +2,10 @@
 
 import json
 import re
+from types import SimpleNamespace
 
 from numba import cuda, types
+from numba.cuda import dispatcher
 
 from intershot.kernels.cuda import cross_spectrum, statistics, stft
 
@@ -29,6 +31,8 @@ SIGNATURES = {
     statistics.pack_lags: (FACTORS, FACTORS, PAIRS, N, COUNTS),
 }
 
+# For a device function, Numba asks the GPU at hand which kind it is.
+dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=(8, 0))
 facts = {}
 for kernel, signature in SIGNATURES.items():
     code = "".join(cuda.compile_ptx(kernel.py_func, signature, cc=it)[0] for it in ((8, 0), (9, 0)))

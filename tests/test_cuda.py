@@ -70,7 +70,7 @@ def test_every_kernel_compiles_for_a100_and_h100_with_its_tile_in_registers():
     assert set(facts) == set(re.findall(r"@cuda\.jit\ndef (\w+)", sources))
     assert all(it["targets"] == ["sm_80", "sm_90"] for it in facts.values())
     assert not facts["sum_products"]["has_local_memory"]
-    assert not any(facts[it]["has_float64"] for it in ("sum_products", "coherence", "weigh"))
+    assert not any(facts[it]["has_float64"] for it in ("sum_products", "cross_phase", "pack_lags"))
 
 
 def test_without_a_gpu_a_run_is_refused_and_never_falls_back(shot, tmp_path):

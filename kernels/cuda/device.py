@@ -1,6 +1,8 @@
 """A thread's way to its GPU, or to the simulator: a stream, memory, transfers and FFTs."""
 
 import os
+import re
+import sys
 import threading
 import warnings
 from collections.abc import Iterator
@@ -14,6 +16,7 @@ from intershot.kernels import GPU_VARIABLE
 from intershot.kernels.backend import BackendError
 
 _OTHERWISE = 'or set analysis.backend = "cpu".'
+_NO_MEMORY = re.compile("out.of.memory|ALLOC_FAILED", re.IGNORECASE)
 _BLOCK_THREADS, _MOST_BLOCKS = 256, 4096
 _THREAD = threading.local()
 
@@ -29,7 +32,7 @@ def count_devices() -> int:
         if is_simulated():
             return 1
         import cupy
-    except ImportError as error:
+    except (ImportError, RuntimeError) as error:  # the second for a shared library
         raise BackendError(
             f"The CUDA back end lacks a package ({str(error).strip().splitlines()[0]}). Install "
             f"Intershot with its extra, `pip install '.[cuda]'`, {_OTHERWISE}"
@@ -56,6 +59,20 @@ def count_devices() -> int:
     return count
 
 
+@contextmanager
+def _naming_lack_of_memory() -> Iterator[None]:
+    """CuPy's pool, the runtime, the driver and cuFFT each report it in their own way."""
+    try:
+        yield
+    except Exception as error:
+        if not (isinstance(error, MemoryError) or _NO_MEMORY.search(str(error))):
+            raise
+        raise BackendError(
+            f"The GPU has too little memory ({error}). Lower source.chunk_size, stft.overlap or "
+            f"the worker's threads (cluster.cores), free the GPU, {_OTHERWISE}"
+        ) from error
+
+
 class Simulator:
     """Numba's simulator runs each CUDA thread as a Python thread, on NumPy's arrays."""
 
@@ -65,8 +82,14 @@ class Simulator:
     @contextmanager
     def working(self) -> Iterator[None]:
         # NumPy's scalars warn of NaN, as a GPU does not.
-        with self._ONE_AT_A_TIME, warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            yield
+        quiet = warnings.catch_warnings(action="ignore", category=RuntimeWarning)
+        with self._ONE_AT_A_TIME, _naming_lack_of_memory(), quiet:
+            usual = sys.getswitchinterval()
+            sys.setswitchinterval(1e-4)  # it waits for its threads in a busy loop
+            try:
+                yield
+            finally:
+                sys.setswitchinterval(usual)
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
         """Filled with nonsense, as a GPU's memory is."""
@@ -103,6 +126,7 @@ class Gpu:
         index = int(os.environ.get(GPU_VARIABLE, 0)) % count_devices()
         cupy.cuda.Device(index).use()
         cuda.select_device(index)
+        warnings.filterwarnings("ignore", r"Grid size \d+ will likely")  # some steps are small
         self._cupy, self._cuda = cupy, cuda
         self._stream = cupy.cuda.Stream(non_blocking=True)
         self._numba_stream = cuda.external_stream(self._stream.ptr)
@@ -112,15 +136,8 @@ class Gpu:
     def working(self) -> Iterator[None]:
         """All else is done inside this. Downloads are whole once it has ended."""
         try:
-            with self._stream:
+            with _naming_lack_of_memory(), self._stream:
                 yield
-        except (self._cupy.cuda.memory.OutOfMemoryError, self._cupy.cuda.cufft.CuFFTError) as error:
-            if not isinstance(error, MemoryError) and "ALLOC" not in str(error):
-                raise
-            raise BackendError(
-                f"The GPU has too little memory ({error}). Lower source.chunk_size, stft.overlap "
-                f"or the worker's threads (cluster.cores), free the GPU, {_OTHERWISE}"
-            ) from error
         finally:
             self._stream.synchronize()
             self._uploading.clear()
@@ -169,6 +186,7 @@ class Gpu:
 def this_threads_device() -> Gpu | Simulator:
     """Each has its own stream, so one chunk's transfers overlap another's kernels."""
     if not hasattr(_THREAD, "device"):
-        _THREAD.device = Simulator() if is_simulated() else Gpu()
+        with _naming_lack_of_memory():
+            _THREAD.device = Simulator() if is_simulated() else Gpu()
     device: Gpu | Simulator = _THREAD.device
     return device

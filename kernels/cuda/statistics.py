@@ -71,4 +71,4 @@ def _pack(fraction: Any) -> Any:
     if math.isnan(fraction):
         return int16(PACKED_NAN)
     limit = float32(PACKED_MAX)
-    return int16(round(max(-limit, min(limit, float32(fraction) * limit))))
+    return int16(math.floor(max(-limit, min(limit, float32(fraction) * limit)) + float32(0.5)))
