@@ -134,6 +134,14 @@ def test_a_batch_job_on_two_nodes_keeps_text_as_text_and_shows_in_status(
     assert_nothing_is_left(slurm, tmp_path)
 
 
+def test_the_capacity_test_waits_for_all_its_jobs_and_leaves_nothing(slurm, shot, tmp_path):
+    result = submit("bench", shot, "-o", tmp_path / "disk", "--chunks=12", *options(workers=2))
+    assert result.returncode == 0, result.stderr
+    assert "2 with 4 threads, on 12 chunks" in result.stdout
+    assert_nothing_is_left(slurm, tmp_path)
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_a_queued_job_for_a_stream_shows_before_its_store_exists(slurm, monkeypatch):
     for variable in ("SBATCH_JOB_NAME", "SBATCH_PARTITION", "SQUEUE_PARTITION"):
         monkeypatch.setenv(variable, "debug")  # none may overrule the settings or hide the job
@@ -220,7 +228,7 @@ def test_a_watch_keeps_a_private_cluster_that_adapts_and_outlives_a_time_limit(
         with pytest.raises(OSError, match=r"reset|closed|Timed out"):
             Client(address.replace("tls:", "tcp:"), timeout=0.5, set_as_default=False)
         with Client(address, security=security_from(key), set_as_default=False) as client:
-            assert list(client.nthreads().values()) == [1]
+            assert list(client.nthreads().values()) == [2]
             (pools,) = client.run(lambda: __import__("threadpoolctl").threadpool_info()).values()
             assert {pool["num_threads"] for pool in pools} == {1}
 

@@ -67,7 +67,7 @@ class BlockWriter:
     def _shard(self, values: NDArray[Any]) -> Iterator[Any]:
         rows = self._layout.inner_rows
         inner_shape = (1, rows, *self.block_shape[2:])
-        n_bytes = int(np.prod(inner_shape)) * values.itemsize + 4
+        n_bytes = math.prod(inner_shape) * values.itemsize + 4
         index = np.full((self.block_shape[1] // rows, 2), np.iinfo(np.uint64).max, np.uint64)
         for inner, start in enumerate(range(0, values.shape[1], rows)):
             index[inner] = inner * n_bytes, n_bytes
