@@ -19,6 +19,7 @@ from intershot.pipelines.status import ChannelFlag, ChunkStatus
 from intershot.pipelines.timeline import Span
 
 TIMINGS = "timings"
+SLOW_VALUES = "slow_values"
 
 _MAX_SHARD_PAIRS = 32_768
 # One shard of every statistic is in a worker's memory at a time.
@@ -100,7 +101,7 @@ def time_rows(spans: Sequence[Span], sample_rate: float) -> dict[str, NDArray[An
 def optional_array_names() -> list[str]:
     """The arrays and groups that one store has and another may not."""
     ecei = ["volts_per_count", "dark_level", "dark_noise", "mean_level"]
-    return [*statistic_names(), "R", "z", "preprocessed", *ecei, TIMINGS]
+    return [*statistic_names(), "R", "z", "preprocessed", *ecei, TIMINGS, SLOW_VALUES]
 
 
 def _check_own_names(analysis: Analysis, specs: Sequence[ArraySpec]) -> None:

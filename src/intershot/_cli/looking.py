@@ -1,4 +1,4 @@
-"""Commands that describe an input, a configuration or a store."""
+"""Commands that describe an input, a configuration or a store, or write a store out."""
 
 from pathlib import Path
 from typing import Any
@@ -73,3 +73,27 @@ def report(store: str, output: str | None, json: str | None, bad_channels: str) 
         output = str(report_paths(Path(expand_path(store)).resolve())[0])
     facts = intershot.report(store, output, json=json, bad_channels=as_names(bad_channels))
     click.echo("\n".join([digest(facts), *(f"Wrote {path}" for path in (json, output) if path)]))
+
+
+@click.command()
+@click.argument("store")
+@click.option(
+    "-o", "--output", required=True, metavar="FILE", help="NAME.nxs for NeXus, NAME.nc for NetCDF."
+)
+@click.option("--time", nargs=2, type=float, metavar="START END", help="In s. [default: all]")
+@click.option(
+    "--pair",
+    "pairs",
+    nargs=2,
+    multiple=True,
+    metavar="REF CMP",
+    help="Each may be a list or a range of channels. It may be repeated. [default: those stored]",
+)
+@click.option("--statistics", metavar="A,B", help="[default: those stored]")
+@click.option("--overwrite", is_flag=True, help="Replace an existing file.")
+def export(store: str, output: str, **options: Any) -> None:
+    """Write a store's finished chunks, or a part of them, as NeXus or NetCDF."""
+    from intershot._export import export_store
+    from intershot._progress import LineDisplay
+
+    click.echo(export_store(store, output, LineDisplay(), **options))

@@ -1,0 +1,74 @@
+"""`submit-workflow export`: a selection of a store as one NeXus or NetCDF file."""
+
+import secrets
+from collections.abc import Sequence
+from pathlib import Path
+
+import h5py
+
+from intershot._export.netcdf import write_netcdf
+from intershot._export.nexus import write_nexus
+from intershot._export.selection import Selection, select
+from intershot._reader.shot import Shot
+from intershot.pipelines.errors import InputError, describe
+from intershot.pipelines.observer import Listener
+from intershot.pipelines.setting_types import expand_path
+from intershot.pipelines.store.durable import check_writable, refusing_unwritable, sync
+from intershot.pipelines.store.space import format_size, free_bytes, nearest_existing
+
+_WRITERS = {".nxs": write_nexus, ".nx5": write_nexus, ".nc": write_netcdf}
+
+
+def export_store(
+    store: str,
+    output: str,
+    listener: Listener,
+    *,
+    time: tuple[float, float] | None,
+    pairs: Sequence[tuple[str, str]],
+    statistics: str | None,
+    overwrite: bool,
+) -> str:
+    """Return a line on what was written."""
+    shot = Shot(Path(expand_path(store)).resolve(), mask=False)
+    path = Path(expand_path(output)).resolve()
+    suffix = Path(output).suffix.lower()
+    if suffix not in _WRITERS:
+        raise InputError(f"The output {output} should end in .nxs for NeXus, or .nc for NetCDF.")
+    selection = select(shot, time, pairs, statistics)
+    with refusing_unwritable(path):
+        _check_target(path, selection, overwrite=overwrite)
+        path.parent.mkdir(parents=True, exist_ok=True)
+    if selection.left_out:
+        listener.warn(f"Chunks {selection.left_out} have no results, and are left out.")
+
+    draft = path.with_name(f".intershot-{secrets.token_hex(6)}")
+    try:
+        with h5py.File(draft, "x", track_order=True, locking=False) as file:
+            _WRITERS[suffix](file, selection)
+        sync(draft)
+        draft.replace(path)
+        sync(path.parent)
+    except (OSError, RuntimeError) as error:  # HDF5 reports a full disk as either
+        raise InputError(f"Cannot write to {path}: {describe(error)}.") from error
+    finally:
+        draft.unlink(missing_ok=True)
+    return f"Wrote {path} ({format_size(path.stat().st_size)}): {selection}."
+
+
+def _check_target(path: Path, selection: Selection, *, overwrite: bool) -> None:
+    store = selection.shot.store
+    if path.is_relative_to(store.path):
+        raise InputError(f"{path} is inside the store. Write beside it.")
+    if path == Path(store.attributes["source"]["path"]).resolve():
+        raise InputError(f"{path} is the store's own input, so it is left alone.")
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is not a plain file. Name the file to write.")
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} exists. Choose another name, or replace it with --overwrite.")
+    check_writable(nearest_existing(path.parent))
+    if (needed := selection.n_bytes) > (free := free_bytes(path)):
+        raise InputError(
+            f"Not enough disk space for {path}: it needs {format_size(needed)}, and "
+            f"{format_size(free)} is free. Select less with --time, --pair or --statistics."
+        )
