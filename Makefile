@@ -7,7 +7,7 @@ INSTALLED := .venv/.installed
 LONG_TESTS := $(patsubst %,tests/test_%.py,stream_faults bounds_checks cuda kernel_cache faults)
 TESTS := $(LONG_TESTS) $(filter-out $(LONG_TESTS),$(sort $(shell find tests -name 'test_*.py')))
 
-.PHONY: demo test test-slurm lint benchmark install compile
+.PHONY: demo test test-slurm test-facility kafka lint benchmark install compile
 
 demo: $(INSTALLED)
 	$(BIN)/submit-workflow demo
@@ -17,6 +17,19 @@ test: $(INSTALLED)
 
 test-slurm: $(INSTALLED)
 	$(BIN)/pytest -m slurm
+
+# In a network namespace with only loopback, since EPICS broadcasts wherever it can.
+test-facility: $(INSTALLED) kafka
+	unshare --net $(if $(filter 0,$(shell id -u)),,--map-root-user) \
+		sh -c 'PATH=$$PATH:/usr/sbin ip link set lo up && exec $(BIN)/pytest -m facility tests/test_facility.py'
+
+kafka: build/kafka/.fetched
+
+build/kafka/.fetched: tests/kafka-pom.xml
+	rm -rf $(@D)
+	mvn --batch-mode --quiet --file $< -DoutputDirectory=$(CURDIR)/$(@D) \
+		org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies
+	touch $@
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

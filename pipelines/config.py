@@ -191,6 +191,17 @@ class StreamConfig(Section):
         return self
 
 
+class KafkaConfig(Section):
+    client_file: PathText | None = None
+    """The client's settings are no part of this model, which is printed and put in job scripts."""
+    place_by: Annotated[Literal["timestamp", "id"], ANY_CASE] = "timestamp"
+
+    @field_validator("client_file")
+    @classmethod
+    def _for_any_working_folder(cls, path: str | None) -> str | None:
+        return path and str(Path(path).absolute())
+
+
 class WatchConfig(Section):
     pattern: Annotated[str, Field(min_length=1)] = "*"
     settle_time: Seconds = 2.0
@@ -208,6 +219,7 @@ class Config(Section):
     store: StoreConfig = StoreConfig()
     frames: FramesConfig = FramesConfig()
     stream: StreamConfig = StreamConfig()
+    kafka: KafkaConfig = KafkaConfig()
     watch: WatchConfig = WatchConfig()
     cluster: ClusterConfig = ClusterConfig()
     _notes: tuple[str, ...] = ()

@@ -65,6 +65,10 @@ COMMENTS: dict[str, dict[str, tuple[str, str]]] = {
         "shot_id": ("Names the shot at a sender, and accepts only that at a receiver.", '"22289"'),
         "expected_chunks": ("The steps that Delta's generator will send.", "500"),
     },
+    "kafka": {
+        "client_file": ("The Kafka client's own settings, as key=value.", '"kafka.properties"'),
+        "place_by": ("What gives an array its place in the shot: timestamp or id.", ""),
+    },
     "watch": {
         "pattern": ("The names that a watch takes from its folders.", ""),
         "settle_time": ("Seconds for which a file must not have changed.", ""),

@@ -9,7 +9,9 @@ from intershot.pipelines.errors import InputError
 from intershot.pipelines.setting_types import expand_path
 
 _MAX_FILE_BYTES = 2**20
-_PATH_KEYS = ("path", "folder", "secret_file", "scheduler_file", "scratch", "log_directory")
+_PATH_KEYS = (
+    "path", "folder", "secret_file", "client_file", "scheduler_file", "scratch", "log_directory",
+)  # fmt: skip
 
 
 def read_settings(path: Path) -> dict[str, Any]:

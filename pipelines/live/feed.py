@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from intershot.pipelines.chunk_set import ChunkSet
 from intershot.pipelines.live.announcement import Announcement
 from intershot.pipelines.live.length import Length
 from intershot.pipelines.source import Chunk
+from intershot.pipelines.store.slow_values import SlowValueWriter
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,13 @@ class Sink(Protocol):
 
     def put(self, chunk: Chunk, checksum: int) -> None:
         """Write a chunk, which joins `stored` then or soon after. Its memory is free on return."""
+
+
+@runtime_checkable
+class KeepsSlowValues(Protocol):
+    """A sink that is a store."""
+
+    def slow_values(self, time_zero: str) -> SlowValueWriter: ...
 
 
 class Feed(Protocol):

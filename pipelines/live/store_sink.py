@@ -21,6 +21,7 @@ from intershot.pipelines.live.record import length_record, recorded_stream
 from intershot.pipelines.source import Chunk
 from intershot.pipelines.status import ChunkStatus
 from intershot.pipelines.store import block_writer
+from intershot.pipelines.store.slow_values import SlowValueWriter
 from intershot.pipelines.timeline import within
 
 # A dark window that is complete by this chunk is no reason to tell of a wait.
@@ -113,6 +114,9 @@ class StoreSink:
         raw = self._landing.land(chunk, checksum, skip=skip)
         self.has_taken_any = True
         self._ledger.after_commit(functools.partial(self._on_durable, chunk.index, raw))
+
+    def slow_values(self, time_zero: str) -> SlowValueWriter:
+        return SlowValueWriter(self._ledger.store.path, self._landing.staging, time_zero)
 
     def flush(self) -> None:
         """Wait for a commit. The supervisor's timeout bounds this."""

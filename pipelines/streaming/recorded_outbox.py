@@ -23,7 +23,7 @@ class RecordedOutbox:
         self, source: Source, config: Config, listener: Listener, *, is_paced: bool
     ) -> None:
         self._source, self._listener = source, listener
-        self.announcement = _announce(source, config)
+        self.announcement = announce_recording(source, config)
         self._length = Length.announced(self.announcement)
         self._n_recorded = 0 if is_paced else len(source.spans)
         self._clock_offset: float | None = None
@@ -68,7 +68,7 @@ class RecordedOutbox:
             self._clock_offset = spans[lacking.first].t_start - time.monotonic()
 
 
-def _announce(source: Source, config: Config) -> Announcement:
+def announce_recording(source: Source, config: Config) -> Announcement:
     header, window = source.header, source.dark_window
     name = re.sub(r"[^\w.-]", "_", Path(str(config.source.path)).stem, flags=re.ASCII)[:100]
     first = next(source.chunks([0]))

@@ -1,5 +1,6 @@
 """The options that commands share, and the settings that they stand for."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -28,9 +29,9 @@ secret_option = click.option(
     metavar="FILE",
     help="The secret that both ends of a stream share, in place of $INTERSHOT_SECRET.",
 )
-listen_option = click.option(
+listen_option = partial(
+    click.option,
     "--listen",
-    required=True,
     metavar="HOST:PORT",
     help="Where the receiver connects. Anything but loopback needs a secret.",
 )

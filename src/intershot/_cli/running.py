@@ -43,8 +43,9 @@ def run(
     """Compute the spectra of every channel pair of a shot.
 
     INPUT is a KSTAR ECEI file, an ADIOS2 .bp folder, an earlier store, or a NetCDF, HDF5, Zarr,
-    NPZ or MATLAB file with a signal and its time. Or it is live: stream://HOST:PORT, or a Delta
-    generator's NAME.sst or dataman://HOST:PORT/NAME. The same command again resumes.
+    NPZ or MATLAB file with a signal and its time. Or it is live: stream://HOST:PORT,
+    kafka://HOST:PORT/TOPIC, or a Delta generator's NAME.sst or dataman://HOST:PORT/NAME. The same
+    command again resumes.
     """
     settings = parse_settings(assignments, **stream_options) | without_unset(
         {"store.report": report or None}

@@ -15,35 +15,46 @@ from intershot._cli.options import (
     set_option,
     streams_option,
 )
+from intershot.pipelines.errors import InputError
+from intershot.pipelines.facility import require_extra
 
 
 @click.command()
 @click.argument("input", required=False)
-@listen_option
+@listen_option()
+@click.option("--to", metavar="kafka://HOST:PORT/TOPIC", help="Publish it, in place of --listen.")
 @click.option("--realtime", is_flag=True, help="Pace the chunks as the digitiser made them.")
 @config_option
 @set_option
 @streams_option
 @ports_option
 @secret_option
-def send(input: str | None, listen: str, realtime: bool, **options: Any) -> None:
-    """Offer a shot to one receiver, until it has every chunk.
+def send(
+    input: str | None, listen: str | None, to: str | None, realtime: bool, **options: Any
+) -> None:
+    """Offer a shot to one receiver until it has every chunk, or publish it to Kafka.
 
     INPUT is any file that `run` reads, or the folder in which an intershot.Sender or a relay
     left chunks. The same command again resumes.
     """
     from intershot._progress import make_display
-    from intershot.pipelines.streaming.sending import send_input
 
+    if (listen is None) == (to is None):
+        raise InputError("Give either --listen HOST:PORT or --to kafka://HOST:PORT/TOPIC.")
+    if to is None:
+        from intershot.pipelines.streaming.sending import send_input as deliver
+    else:
+        require_extra("kafka")
+        from intershot.pipelines.facility.sending import publish_input as deliver
     config = load_config(input, from_file=True, **options)
     with closing(make_display(show_progress=True)) as display:
-        outcome = send_input(config, listen, display, is_paced=realtime)
+        outcome = deliver(config, listen or to or "", display, is_paced=realtime)
     click.echo(outcome)
 
 
 @click.command()
 @click.argument("input", required=False)
-@listen_option
+@listen_option(required=True)
 @click.option("--spool", required=True, metavar="FOLDER", help="Where chunks wait, on disk.")
 @config_option
 @set_option
@@ -63,3 +74,25 @@ def relay(input: str | None, listen: str, spool: str, **options: Any) -> None:
     with closing(make_display(show_progress=True)) as display:
         outcome = relay_stream(config, listen, Path(expand_path(spool)).absolute(), display)
     click.echo(outcome)
+
+
+@click.command()
+@click.argument("variables", nargs=-1, required=True)
+@click.option("--to", required=True, metavar="kafka://HOST:PORT/TOPIC", help="Where they go.")
+@click.option(
+    "--shot-variable",
+    metavar="NAME",
+    help="A variable that holds the shot's number, and 0 between shots. It starts and stops them.",
+)
+@config_option
+@set_option
+def forward(variables: tuple[str, ...], to: str, shot_variable: str | None, **options: Any) -> None:
+    """Publish EPICS process variables to Kafka, until Ctrl-C.
+
+    VARIABLES are PVAccess names of numbers or of NTNDArray frames.
+    """
+    require_extra("epics")
+    from intershot._progress import LineDisplay
+    from intershot.pipelines.facility.forwarding import Forwarder
+
+    Forwarder(variables, shot_variable, to, load_config(None, **options), LineDisplay()).run()

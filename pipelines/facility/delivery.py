@@ -1,0 +1,181 @@
+"""Bring one shot from the topics into a sink, and commit offsets behind what is durable."""
+
+import math
+import time
+from collections.abc import Iterable
+
+from intershot.pipelines.chunk_set import ChunkSet
+from intershot.pipelines.config import Config
+from intershot.pipelines.errors import RunStoppedError
+from intershot.pipelines.facility.assembly import Assembly
+from intershot.pipelines.facility.bookmark import Bookmark
+from intershot.pipelines.facility.holding import HOLD_S, Holding
+from intershot.pipelines.facility.messages import (
+    NS_PER_MS,
+    Frame,
+    Skipped,
+    SlowValue,
+    Start,
+    Stop,
+    decode,
+)
+from intershot.pipelines.facility.reader import Offsets, Reader, Record
+from intershot.pipelines.facility.shot_marks import SKEW_MS, ShotMarks
+from intershot.pipelines.facility.slow_buffer import SlowBuffer
+from intershot.pipelines.live.feed import Sink, is_whole
+from intershot.pipelines.live.patience import Patience, PeerLostError
+
+_COMMIT_INTERVAL_S = 0.5
+_JITTER = "If timestamps are not exact to a sample, set kafka.place_by=id."
+
+
+class Delivery:
+    def __init__(self, reader: Reader, sink: Sink, config: Config, patience: Patience) -> None:
+        self._reader, self._sink, self._config, self._patience = reader, sink, config, patience
+        self._announcement = sink.announcement
+        self._marks = marks = ShotMarks.of(sink.announcement)
+        self._assembly, self._skipped = Assembly(sink), Skipped(patience.listener)
+        self._slow = SlowBuffer(sink, marks.zero_ns, patience.listener)
+        self._holding = Holding()
+        self._bookmark = Bookmark(reader)
+        self._is_groups_shot = self._bookmark.is_at(sink.announcement.identity)
+        self._search_from = self._bookmark.search_from
+        self._stop_ns = marks.stop_ns
+        self._stop_ms = marks.stop_ns // NS_PER_MS if marks.stop_ns else None
+        """When it stopped, by Kafka's clock."""
+        self._stops: Offsets = {}
+        self._other_starts: Offsets = {}
+        self._now_ms, self._last_frame_at = 0, time.monotonic()
+
+    def run(self) -> None:
+        reader, sink = self._reader, self._sink
+        if is_whole(sink) and not self._is_groups_shot:
+            return
+        reader.seek(reader.offsets_at(self._marks.since_ms) | self._bookmark.resume_point(sink))
+        self._patience.renew()
+        try:
+            self._read_to_the_end()
+            self._release(math.inf)
+        finally:
+            self._skipped.report()
+        self._slow.flush()
+        self._assembly.finish()
+        self._patience.renew()
+        while self._assembly.taken - sink.stored or not sink.length.is_final:
+            self._patience.sleep("the disk")
+        if self._is_groups_shot:
+            ends = _earliest(reader.positions, [self._other_starts])
+            self._bookmark.move_on(
+                {it: max(at, self._search_from.get(it, 0)) for it, at in ends.items()}
+            )
+        n_chunks = self._announcement.timeline.count(self._assembly.end)
+        if lacking := ChunkSet.below(n_chunks) - sink.stored:
+            raise RunStoppedError(
+                f"{reader.connection.location} lacks samples of chunks {lacking}."
+            )
+
+    def _read_to_the_end(self) -> None:
+        reader, next_commit = self._reader, 0.0
+        while not self._is_over():
+            if record := reader.next():
+                self._take(record)
+            self._release(math.inf if self._marks.tag or self._stops else self._now_ms)
+            if time.monotonic() >= next_commit:
+                self._commit()
+                next_commit = time.monotonic() + _COMMIT_INTERVAL_S
+            try:
+                self._patience.check(reader.connection.awaiting(f"shot {self._marks.job_id}"))
+            except PeerLostError:
+                # Silence ends a shot only if it is the sender's, and not the broker's.
+                if not reader.has_read_all():
+                    self._slow.flush()
+                    raise
+                self._patience.listener.warn(
+                    f"Neither an array nor a run stop (6s4t) came for {self._patience.timeout:g} s "
+                    "(stream.timeout), so the shot ends here."
+                )
+                return
+
+    def _is_over(self) -> bool:
+        if self._stop_ms is None:
+            return False
+        reader, lateness_s = self._reader, self._config.stream.stall_timeout
+        quiet_s = time.monotonic() - self._last_frame_at
+        if self._is_whole():  # but a facility's last slow values may follow
+            has_settled = bool(self._marks.tag) or quiet_s > HOLD_S
+            return (reader.is_at_end and has_settled) or self._now_ms > self._stop_ms + SKEW_MS
+        # A later `send` of the same shot may fill the gaps, so that is read to the end.
+        if not self._marks.tag and self._now_ms > self._stop_ms + 1000 * lateness_s:
+            return True
+        is_due = time.time() > self._stop_ms / 1000
+        return quiet_s > lateness_s and is_due and reader.has_read_all()
+
+    def _is_whole(self) -> bool:
+        assert self._stop_ns is not None
+        end_ns = self._marks.first_ns + self._assembly.end / self._announcement.sample_rate * 1e9
+        reaches_stop = self._sink.length.is_final or end_ns > self._stop_ns - NS_PER_MS
+        return reaches_stop and not self._assembly.has_gap
+
+    def _take(self, record: Record) -> None:
+        self._now_ms = record.time_ms
+        message = decode(record, self._skipped)
+        if isinstance(message, Frame | SlowValue):
+            self._holding.add(message, record)
+        elif message is not None:
+            self._take_command(message, record)
+
+    def _release(self, now_ms: float) -> None:
+        for message, record in self._holding.due(now_ms, is_live=self._reader.is_at_end):
+            if isinstance(message, Frame):
+                if self._marks.holds(message, record, self._stop_ns):
+                    self._take_frame(message, record)
+            elif self._stop_ns is None or message.time_ns <= self._stop_ns:
+                self._slow.add(message)
+
+    def _take_command(self, message: Start | Stop, record: Record) -> None:
+        marks = self._marks
+        is_unseen = record.offset >= self._search_from.get(record.partition, 0)
+        if isinstance(message, Start) and is_unseen and not marks.is_own_start(message, record):
+            self._other_starts.setdefault(record.partition, record.offset)
+        if marks.is_ended_by(message, record) and message.time_ns < (self._stop_ns or 2**63):
+            self._stops.setdefault(record.partition, record.offset)
+            self._stop_ns, self._last_frame_at = message.time_ns, time.monotonic()
+            ahead_ms = 0 if marks.tag else message.time_ns // NS_PER_MS
+            self._stop_ms = max(record.time_ms, ahead_ms)
+
+    def _take_frame(self, frame: Frame, record: Record) -> None:
+        held, marks, skip = self._announcement, self._marks, self._skipped.add
+        samples = frame.samples(None if marks.tag else self._config.source.time_axis)
+        start, length = marks.place(frame, held.sample_rate), self._sink.length
+        if (samples.ndim, len(samples), samples.dtype.name) != (2, len(held.channels), held.dtype):
+            return skip("another shape or type than the first array", record)
+        if marks.first_number is not None and samples.shape[1] > marks.frame_samples:
+            return skip("longer than the first array", record)
+        if start is None or start < 0:
+            return skip("earlier than the first array", record)
+        # One wild timestamp must not make the store a million chunks long.
+        in_reach = self._assembly.end + self._patience.timeout * held.sample_rate
+        limit = length.n_samples if length.is_final else held.timeline.n_samples
+        if start > in_reach or start + samples.shape[1] > limit:
+            return skip("beyond the shot's end", record)
+        if not self._assembly.add(start, samples, record):
+            skip("overlapping another array", record, _JITTER * (marks.first_number is None))
+        self._last_frame_at = time.monotonic()
+        return self._patience.renew()
+
+    def _commit(self) -> None:
+        self._slow.flush()
+        if self._is_groups_shot:
+            stored = self._sink.stored
+            needed = [*self._assembly.needed_records(stored), self._holding.needed_records()]
+            needed += [self._stops, self._other_starts]
+            offsets = _earliest(self._reader.positions, needed)
+            self._bookmark.advance(offsets, self._sink, len(stored))
+
+
+def _earliest(positions: Offsets, held: Iterable[Offsets]) -> Offsets:
+    earliest = dict(positions)
+    for offsets in held:
+        for partition, offset in offsets.items():
+            earliest[partition] = min(earliest[partition], offset)
+    return earliest

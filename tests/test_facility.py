@@ -1,0 +1,394 @@
+"""Against a real broker and a real PVAccess server. `make test-facility` runs these."""
+
+import json
+import random
+import signal
+import socket
+import time
+from contextlib import closing, contextmanager
+
+import numpy as np
+import pytest
+import streaming_data_types as ess
+import xarray as xr
+from streaming_data_types.dataarray_da00 import Variable
+
+import intershot
+from broker import running_broker
+from inputs import FS, correlated_noise, ecei_counts, write_kstar, write_npz
+from intershot._progress import DayDisplay, LineDisplay
+from intershot.pipelines.chunk_set import ChunkSet
+from intershot.pipelines.config_loading import load_config
+from intershot.pipelines.facility import reader
+from intershot.pipelines.facility.connection import Connection
+from intershot.pipelines.facility.feed import KafkaFeed
+from intershot.pipelines.live.length import Length
+from intershot.pipelines.live.patience import CalledOffError, Patience
+from intershot.pipelines.store.slow_values import read_slow_values
+from intershot.pipelines.streaming.security import load_key
+from intershot.pipelines.watching.day import Day
+from intershot.pipelines.watching.streams import StreamWatch
+from processes import assert_refused, submit_here, wait_until
+from streams import Role, assert_same_bits, in_background, statuses
+
+pytestmark = pytest.mark.facility
+
+SAMPLES = (100 * correlated_noise(4, 57_000)).astype(np.int16)
+FRAME = 3000
+FRAME_NS = round(FRAME / FS * 1e9)
+N_FRAMES = SAMPLES.shape[1] // FRAME
+RATE = {"source.sample_rate": FS}
+
+
+@pytest.fixture(scope="module")
+def broker():
+    # EPICS broadcasts on every interface, whatever its settings.
+    assert [name for _, name in socket.if_nameindex()] == ["lo"], "run `make test-facility`"
+    with running_broker() as running:
+        yield running
+
+
+@pytest.fixture
+def topic(broker):
+    return broker.new_topic()
+
+
+@pytest.fixture(scope="module")
+def from_file(client, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("file")
+    path = write_npz(folder / "in.npz", SAMPLES)
+    return intershot.run(path, folder / "shot.zarr", client=client, progress=False).store
+
+
+class Shot:
+    """A facility's messages for SAMPLES, made with ESS's library alone."""
+
+    def __init__(self, name="shot", start_ms=None):
+        self.name, self.start_ms = name, start_ms or time.time_ns() // 10**6
+        self.start = ess.serialise_pl72(name, "", start_time=self.start_ms)
+        self.stop = ess.serialise_6s4t(name, stop_time=self.start_ms + N_FRAMES * FRAME_NS // 10**6)
+
+    def time_of(self, number):
+        return self.start_ms * 10**6 + number * FRAME_NS
+
+    def frames(self, numbers=range(N_FRAMES), source="camera", samples=SAMPLES, jitter_ns=0):
+        return [
+            ess.serialise_ad00(
+                source, 700 + it, self.time_of(it) + it % 3 * jitter_ns, frame_of(it, samples)
+            )
+            for it in numbers
+        ]
+
+
+def frame_of(number, samples=SAMPLES):
+    return np.ascontiguousarray(samples[:, number % N_FRAMES * FRAME :][:, :FRAME])
+
+
+def test_a_published_file_gives_the_files_own_store_at_any_chunk_size(
+    topic, analyse, receive, tmp_path
+):
+    path = write_kstar(tmp_path / "ECEI.022289.GT.h5", ecei_counts(16, 47_000))
+    sent = submit_here("send", path, "--to", topic.url, "--set=stream.shot_id=22289")
+    assert sent.returncode == 0, sent.stderr
+    assert "Published all 5 chunks" in sent.stdout
+    analyse(path, name="file.zarr")
+    assert_same_bits(receive(topic.url).store, tmp_path / "file.zarr")
+    assert sum(topic.committed()) == 7
+
+    settings = {"source.chunk_size": 7000}
+    analyse(path, settings, name="file-7000.zarr")
+    again = receive(topic.url, settings | {"stream.shot_id": "22289"}, "again.zarr")
+    assert_same_bits(again.store, tmp_path / "file-7000.zarr")
+
+
+def test_frames_in_any_order_among_other_messages(broker, topic, receive, from_file, capfd):
+    shot, control = Shot(), broker.new_topic(1)
+    frames = [*shot.frames(), *shot.frames([4, 9]), *shot.frames([-1, N_FRAMES])]
+    frames += shot.frames(range(5), source="other camera", samples=-SAMPLES)
+    frames += [frames[3][:200], frames[5][:9000], b"", b"\0\0\0\0ev44" + bytes(20)]
+    frames += [ess.serialise_ad00("camera", 1, shot.time_of(7), np.ones((3, FRAME), np.int16))]
+    random.Random(0).shuffle(frames)
+    currents = [ess.serialise_f144("PF1:I", 1.5 * it, shot.time_of(it)) for it in (2, 0, 2, 99)]
+    control.publish(shot.start, shot.stop, *currents[:1])
+    topic.publish(
+        *frames, *currents[1:], ess.serialise_f144("gas", np.array([1, 2]), shot.time_of(1))
+    )
+    store = receive(f"{topic.url},{control.name}", RATE | {"source.variable": "camera"}).store
+
+    assert_same_bits(store, from_file)
+    said = capfd.readouterr().err
+    for phrase in ("5 messages in all", "unusable ad00: 2", "schema ev44: 1", "first array: 1"):
+        assert phrase in said
+    slow = read_slow_values(store)
+    assert (slow["PF1:I"].time.tolist(), slow["PF1:I"].value.tolist()) == ([0, 0.012], [0, 3])
+    assert slow["gas[1]"].value.tolist() == [2]
+
+
+def test_data_arrays_describe_themselves_and_a_timeout_ends_them(topic, receive, from_file, capfd):
+    shot = Shot()
+    clock = Variable("time", 2.0 * np.arange(FRAME), axes=["time"], unit="us")
+    signals = (np.ascontiguousarray(frame_of(it).T) for it in range(N_FRAMES))
+    topic.publish(
+        shot.start,
+        *(
+            ess.serialise_da00(
+                "camera", shot.time_of(it), [clock, Variable("signal", data, ["time", "channel"])]
+            )
+            for it, data in enumerate(signals)
+        ),
+    )
+    assert_same_bits(receive(topic.url, {"stream.timeout": 4}).store, from_file)
+    assert "so the shot ends here" in capfd.readouterr().err
+
+
+def test_a_gap_is_missing_until_the_same_command_finds_it_filled(topic, receive, from_file):
+    shot, settings = Shot(), RATE | {"stream.stall_timeout": 1}
+    topic.publish(shot.start, *shot.frames(it for it in range(N_FRAMES) if it != 6), shot.stop)
+    with pytest.raises(intershot.IncompleteRunError, match="lacks samples of chunks 1-2") as caught:
+        receive(topic.url, settings)
+    assert caught.value.summary.chunks["missing"] == (1, 2)
+    topic.publish(*shot.frames([6]))
+    assert_same_bits(receive(topic.url, RATE).store, from_file)
+
+
+def test_ids_place_frames_whose_timestamps_jitter(topic, receive, from_file):
+    shot = Shot()
+    topic.publish(shot.start, *shot.frames(jitter_ns=100_000), shot.stop)
+    assert_same_bits(receive(topic.url, RATE | {"kafka.place_by": "id"}).store, from_file)
+
+
+def test_an_empty_shot_is_passed_over_and_a_whole_store_needs_no_topic(
+    broker, topic, receive, from_file, capfd
+):
+    empty, shot = Shot("empty", start_ms=1000), Shot(start_ms=5000)
+    topic.publish(empty.start, empty.stop, shot.start, *shot.frames(), shot.stop)
+    receive(topic.url, RATE | {"stream.stall_timeout": 1, "analysis.enabled": False})
+    assert "Shot empty has no array" in capfd.readouterr().err
+    assert_same_bits(receive(f"kafka://{broker.address}/gone", RATE).store, from_file)
+
+
+def test_a_partition_that_is_far_ahead_waits_and_loses_nothing(broker, monkeypatch):
+    monkeypatch.setattr(reader, "_BUFFER_BYTES", 0)
+    monkeypatch.setattr(reader, "_LEAST_BUFFER_BYTES", 100_000)
+    early, late = broker.new_topic(1), broker.new_topic(1)
+    messages = [bytes([it]) * 60_000 for it in range(24)]
+    early.publish(*messages[:12])
+    late.publish(*messages[12:])
+    connection = Connection(f"{late.url},{early.name}", None)
+    connection.settings["max.partition.fetch.bytes"] = "200000"
+    with closing(reader.Reader(connection, "test", Patience(60, LineDisplay()))) as merged:
+        merged.seek(dict.fromkeys(merged.partitions, 0))
+        found = [wait_until(merged.next).value for _ in messages]
+        assert wait_until(lambda: not merged.next() and merged.has_read_all())
+    assert found == messages
+
+
+def test_what_the_frames_do_not_say_is_asked_for(topic, receive, tmp_path):
+    shot = Shot()
+    topic.publish(shot.start, *shot.frames([0]), *shot.frames([1], source="other"))
+    with pytest.raises(intershot.InputError, match=r"'camera'.* Name one in source\.variable"):
+        receive(topic.url, RATE)
+    with pytest.raises(intershot.InputError, match=r"Set source\.sample_rate"):
+        receive(topic.url, {"source.variable": "camera"})
+    assert not (tmp_path / "streamed.zarr").exists()
+
+
+def test_a_watch_takes_each_shot_once_and_keeps_them_apart(topic, client, from_file, tmp_path):
+    first = Shot("first")
+    second = Shot("second", first.time_of(N_FRAMES) // 10**6)
+    topic.publish(first.start, *first.frames())  # its stop never comes
+    frames = second.frames(samples=-SAMPLES)
+    topic.publish(*frames[:2], second.start, *frames[2:], second.stop)
+    config, lines = load_config(RATE), []
+    day = Day(config, tmp_path, client, DayDisplay(lines.append))
+    with in_background(StreamWatch(day, topic.url, load_key(config.stream)).run):
+        try:
+            wait_until(lambda: len(day.outcomes) == 2)
+        finally:
+            day.ending.set()
+    assert list(day.outcomes.values()) == [True, True]
+    assert len(lines) == 2
+    assert_same_bits(tmp_path / "first.zarr", from_file)
+    stored = xr.open_zarr(tmp_path / "second.zarr", chunks=None).signal.values
+    np.testing.assert_array_equal(np.hstack(stored)[:, :57_000], -SAMPLES)
+    assert sum(topic.committed()) == 2 * N_FRAMES + 3
+
+
+class SlowDisk:
+    """A sink on which a chunk is durable only when the test says so."""
+
+    name = "slow disk"
+
+    def __init__(self, announcement):
+        self.announcement, self.stored, self.length, self.given = (
+            announcement,
+            ChunkSet(),
+            Length(0),
+            [],
+        )
+
+    def reach(self, length):
+        self.length = length
+
+    def put(self, chunk, checksum):
+        self.given.append(chunk.index)
+
+
+def test_offsets_stay_behind_what_is_durable_and_an_open_shot_is_found_again(broker):
+    topic, shot, ending = broker.new_topic(1), Shot(), []
+    topic.publish(shot.start, *shot.frames())
+    config = load_config(RATE | {"source.path": topic.url})
+    patience = Patience(60, LineDisplay(), lambda: bool(ending))
+    with closing(KafkaFeed(config, patience)) as feed:
+        disk = SlowDisk(feed.greet().announcement)
+        with in_background(feed.deliver, disk) as delivery:
+            try:
+                wait_until(lambda: disk.given == [0, 1, 2, 3, 4])
+                # Chunk 2 begins in frame 6, which follows the start.
+                disk.stored = ChunkSet.of([0, 1, 3])
+                assert wait_until(lambda: topic.committed()[0] > 1 and topic.committed()) == [7]
+            finally:
+                ending.append(True)
+            with pytest.raises(CalledOffError):
+                delivery.result()
+    with closing(KafkaFeed(config, Patience(60, LineDisplay()))) as feed:
+        assert feed.greet().announcement == disk.announcement
+
+
+def test_a_message_limit_says_what_to_raise_and_leaves_no_shot(broker, tmp_path):
+    topic = broker.new_topic(max_message_bytes=50_000)
+    result = submit_here("send", write_npz(tmp_path / "in.npz", SAMPLES), "--to", topic.url)
+    assert_refused(result, "max.message.bytes", "at least 81")
+    assert topic.read() == []
+
+
+def test_tls_and_sasl_pass_through_and_the_password_goes_nowhere(
+    broker, topic, receive, tmp_path, capfd
+):
+    def client_file(password):
+        path = tmp_path / f"{len(password)}.properties"
+        path.write_text(
+            "# as the facility gave it\nsecurity.protocol=SASL_SSL\nsasl.mechanism = PLAIN\n"
+            f"sasl.username=physicist\nsasl.password={password}\nssl.ca.location={broker.certificate}"
+        )
+        return path
+
+    url, path = (
+        f"kafka://{broker.secure_address}/{topic.name}",
+        write_npz(tmp_path / "in.npz", SAMPLES),
+    )
+    right, wrong = client_file(broker.password), client_file(f"{broker.password}0")
+    refused = submit_here("send", path, "--to", url, f"--set=kafka.client_file={wrong}")
+    assert_refused(refused, "Invalid username or password")
+    with pytest.raises(intershot.InputError, match="Invalid username or password") as caught:
+        receive(url, {"kafka.client_file": wrong})
+    sent = submit_here("send", path, "--to", url, f"--set=kafka.client_file={right}")
+    summary = receive(url, {"kafka.client_file": right})
+    assert summary.complete
+    printed = submit_here("config", f"--set=kafka.client_file={right}").stdout
+    texts = [refused.stderr, str(caught.value), sent.stderr, printed, *capfd.readouterr()]
+    files = [it.read_bytes() for it in summary.store.rglob("*") if it.is_file()]
+    assert broker.password.encode() not in b"".join([*files, *map(str.encode, texts)])
+
+
+@contextmanager
+def controller(shot_number=0, since=0.0):
+    """A PVAccess server, as a function that posts an update."""
+    from p4p.nt import NTNDArray, NTScalar
+    from p4p.server import Server
+    from p4p.server.thread import SharedPV
+
+    types = {
+        "CAM": NTNDArray(),
+        "PF1:I": NTScalar("d"),
+        "SHOT": NTScalar("i"),
+        "NOTE": NTScalar("s"),
+    }
+    first = {"CAM": np.zeros(0, np.int16), "PF1:I": 7.0, "SHOT": shot_number, "NOTE": "text"}
+    variables = {
+        name: SharedPV(initial=types[name].wrap(first[name], timestamp=since)) for name in types
+    }
+
+    def post(name, content, time_ns, number=None):
+        value = types[name].wrap(content)
+        value["timeStamp.secondsPastEpoch"], value["timeStamp.nanoseconds"] = divmod(time_ns, 10**9)
+        if number is not None:
+            value["uniqueId"] = number
+        variables[name].post(value)
+
+    with Server(providers=[variables]):
+        yield post
+
+
+def forwarding(topic, monkeypatch):
+    monkeypatch.setenv("EPICS_PVA_ADDR_LIST", "127.0.0.1")
+    monkeypatch.setenv("EPICS_PVA_AUTO_ADDR_LIST", "NO")
+    return Role("forward", "CAM", "PF1:I", "NOTE", "--shot-variable=SHOT", "--to", topic.url)
+
+
+def n_published(topic, schema=b"ad00"):
+    return sum(value[4:8] == schema for value in topic.read())
+
+
+def post_frames(post, shot, numbers):
+    for number in numbers:
+        post("CAM", frame_of(number), shot.time_of(number), 700 + number)
+
+
+def test_epics_to_store_equals_the_file_though_consumer_and_broker_are_killed(
+    broker, topic, client, from_file, tmp_path, monkeypatch
+):
+    store = tmp_path / "shot.zarr"
+    run = ["run", topic.url, "-o", store, "--set=source.sample_rate=500e3"]
+    local = ["--set=cluster.workers=1", "--set=cluster.dashboard_address=127.0.0.1:0"]
+    with (
+        forwarding(topic, monkeypatch) as forward,
+        controller() as post,
+        Role(*run, *local) as consumer,
+    ):
+        for name in ("CAM", "PF1:I", "SHOT"):
+            forward.wait_for(f"{name} is connected")
+        shot = Shot()
+        post("SHOT", 22289, shot.time_of(0))
+        post_frames(post, shot, range(8))
+        post("PF1:I", 8.5, shot.time_of(5))
+        wait_until(lambda: statuses(store).tolist() == [1, 1] and sum(topic.committed()) > 3)
+        consumer.kill()
+
+        post_frames(post, shot, range(8, 12))
+        settings = RATE | {"stream.timeout": 120}
+        with in_background(
+            intershot.run, topic.url, store, settings=settings, client=client
+        ) as again:
+            wait_until(lambda: len(statuses(store)) == 3)
+            broker.kill()
+            post_frames(post, shot, range(12, N_FRAMES))
+            post("SHOT", 0, shot.time_of(N_FRAMES))
+            broker.start()
+            assert again.result().complete
+    assert_same_bits(store, from_file)
+    assert read_slow_values(store)["PF1:I"].value.tolist() == [7.0, 8.5]
+    assert n_published(topic) == N_FRAMES
+
+
+def test_the_forwarder_reconnects_to_epics_and_counts_what_it_missed(topic, monkeypatch):
+    def counters():
+        beats = [it for it in topic.read() if it[4:8] == b"x5f2"]
+        return beats and json.loads(ess.deserialise_x5f2(beats[-1]).status_json)["variables"]
+
+    shot = Shot()
+    with forwarding(topic, monkeypatch) as forward:
+        with controller() as post:
+            forward.wait_for("CAM is connected")
+            post_frames(post, shot, [0, 1])
+            wait_until(lambda: n_published(topic) == 2)
+        forward.wait_for("CAM is disconnected")
+        with controller() as post:
+            post_frames(post, shot, [5])
+            forward.wait_for("EPICS dropped 3 frames of CAM before ID 705")
+            wait_until(lambda: (found := counters()) and found["CAM"]["published"] == 3)
+            assert counters()["CAM"]["dropped_by_epics"] == 3
+            forward.process.send_signal(signal.SIGTERM)
+            assert forward.wait() == 130
+        assert "NOTE is not forwarded" in forward.log
+        assert "3 published, 3 dropped by epics, 0 undelivered" in forward.log
