@@ -243,7 +243,7 @@ def test_offsets_stay_behind_what_is_durable_and_an_open_shot_is_found_again(bro
         disk = SlowDisk(feed.greet().announcement)
         with in_background(feed.deliver, disk) as delivery:
             try:
-                wait_until(lambda: disk.given == [0, 1, 2, 3, 4])
+                wait_until(lambda: sorted(disk.given) == [0, 1, 2, 3, 4])
                 # Chunk 2 begins in frame 6, which follows the start.
                 disk.stored = ChunkSet.of([0, 1, 3])
                 assert wait_until(lambda: topic.committed()[0] > 1 and topic.committed()) == [7]

@@ -30,7 +30,7 @@ class Memory:
     def reach(self, length):
         self.length = length
 
-    def put(self, chunk, checksum):
+    def put(self, chunk):
         assert chunk.index not in self.chunks
         self.chunks[chunk.index] = chunk.samples.tolist()
 
@@ -41,7 +41,7 @@ def test_exactly_the_whole_chunks_come_of_frames_lost_repeated_and_shuffled(leng
     samples = np.arange(2 * edges[-1]).reshape(2, -1)
     arrivals = data.draw(st.lists(st.sampled_from(range(len(lengths))), min_size=1, max_size=30))
     sink, has_come = Memory(), np.zeros(edges[max(arrivals) + 1], bool)
-    assembly = Assembly(sink)
+    assembly = Assembly(sink, sink.put)
     for offset, frame in enumerate(arrivals):
         part = slice(edges[frame], edges[frame + 1])
         assert assembly.add(part.start, samples[:, part], Record(("t", 0), offset, 0, b"", None))

@@ -1,5 +1,6 @@
 """Cut frames of any length, which come in any order, into a stream's chunks."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,7 +11,6 @@ from intershot.pipelines.facility.reader import Offsets, Record
 from intershot.pipelines.live.feed import Sink
 from intershot.pipelines.live.length import Length
 from intershot.pipelines.source import Chunk, Samples
-from intershot.pipelines.store.block_writer import checksum
 
 _PARTS_BYTES = 2**28
 _LEAST_PARTS = 4
@@ -26,7 +26,8 @@ class _Part:
 class Assembly:
     """It also knows which records must be read again if this process dies."""
 
-    def __init__(self, sink: Sink) -> None:
+    def __init__(self, sink: Sink, write: Callable[[Chunk], None]) -> None:
+        self._write = write
         self._sink, self._timeline = sink, sink.announcement.timeline
         self._most_parts = max(_LEAST_PARTS, _PARTS_BYTES // sink.announcement.chunk_bytes)
         self.taken = sink.stored
@@ -99,6 +100,5 @@ class Assembly:
 
     def _put(self, index: int, samples: Samples) -> None:
         self._parts.pop(index, None)
-        samples = np.ascontiguousarray(samples)
-        self._sink.put(Chunk(index, samples), checksum(samples))
+        self._write(Chunk(index, np.ascontiguousarray(samples)))
         self.taken = self.taken.plus(index)

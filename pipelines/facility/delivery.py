@@ -22,6 +22,7 @@ from intershot.pipelines.facility.messages import (
 from intershot.pipelines.facility.reader import Offsets, Reader, Record
 from intershot.pipelines.facility.shot_marks import SKEW_MS, ShotMarks
 from intershot.pipelines.facility.slow_buffer import SlowBuffer
+from intershot.pipelines.facility.writing import Writers
 from intershot.pipelines.live.feed import Sink, is_whole
 from intershot.pipelines.live.patience import Patience, PeerLostError
 
@@ -34,7 +35,11 @@ class Delivery:
         self._reader, self._sink, self._config, self._patience = reader, sink, config, patience
         self._announcement = sink.announcement
         self._marks = marks = ShotMarks.of(sink.announcement)
-        self._assembly, self._skipped = Assembly(sink), Skipped(patience.listener)
+        self._writers = Writers(sink)
+        self._assembly, self._skipped = (
+            Assembly(sink, self._writers.put),
+            Skipped(patience.listener),
+        )
         self._slow = SlowBuffer(sink, marks.zero_ns, patience.listener)
         self._holding = Holding()
         self._bookmark = Bookmark(reader)
@@ -56,10 +61,12 @@ class Delivery:
         try:
             self._read_to_the_end()
             self._release(math.inf)
+            self._slow.flush()
+            self._assembly.finish()
+            self._writers.collect(at_most=0)
         finally:
+            self._writers.close()
             self._skipped.report()
-        self._slow.flush()
-        self._assembly.finish()
         self._patience.renew()
         while self._assembly.taken - sink.stored or not sink.length.is_final:
             self._patience.sleep("the disk")
@@ -164,6 +171,7 @@ class Delivery:
         return self._patience.renew()
 
     def _commit(self) -> None:
+        self._writers.collect()
         self._slow.flush()
         if self._is_groups_shot:
             stored = self._sink.stored
