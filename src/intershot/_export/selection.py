@@ -54,7 +54,7 @@ class Selection:
     def __str__(self) -> str:
         n_chunks, n_pairs = len(self.labels["time"]), len(self.labels["pair"])
         names = ", ".join(name for name in self.results if name not in _PER_CHANNEL[1:])
-        slow = f", and {len(self.slow_values)} slow values" * bool(self.slow_values)
+        slow = ", and slow values" * bool(self.slow_values)
         return f"{names} for {n_chunks:,} chunks and {n_pairs:,} pairs{slow}"
 
 
