@@ -94,6 +94,8 @@ def _size(config: ClusterConfig, need: Need) -> tuple[int, int, Shape]:
     groups = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ["SLURM_JOB_CPUS_PER_NODE"])
     n_nodes = sum(int(count or 1) for _, count in groups)
     n_cores = min(int(cores) for cores, _ in groups)
+    if need.uses_gpus and not config.cores:  # the few workers share out the node
+        config = config.model_copy(update={"cores": max(n_cores, config.processes or 1)})
     full = Shape.of(config, default_processes=n_cores)
     n_fitting = min(full.n_processes, n_cores // full.n_threads)
     n_workers = config.workers or max(1, min(n_nodes * n_fitting, need.n_chunks))

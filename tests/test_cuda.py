@@ -13,7 +13,7 @@ import xarray as xr
 
 import intershot
 from inputs import FS, correlated_noise, write_npz
-from intershot.cluster import Need, connect
+from intershot.cluster import Need, allocation, connect
 from intershot.pipelines.cluster_config import ClusterConfig
 from processes import assert_refused, submit
 from reference import assert_store_accurate
@@ -67,6 +67,7 @@ def test_the_benchmark_needs_no_other_packages_and_its_two_versions_are_right():
 def test_every_kernel_compiles_for_a100_and_h100_with_its_tile_in_registers():
     facts = json.loads(python(ROOT / "tests/cuda_ptx.py", env=os.environ))
     sources = "".join(path.read_text() for path in (ROOT / "kernels/cuda").glob("*.py"))
+    assert not re.search(r"@cuda\.jit.*\n.*\n(?:(?: .*)?\n)*? .*\b(?:min|max)\(", sources)
     assert set(facts) == set(re.findall(r"@cuda\.jit\ndef (\w+)", sources))
     assert all(it["targets"] == ["sm_80", "sm_90"] for it in facts.values())
     assert not facts["sum_products"]["has_local_memory"]
@@ -95,6 +96,14 @@ def test_each_local_worker_has_its_own_gpu(monkeypatch, tmp_path):
     config = ClusterConfig(dashboard_address="127.0.0.1:0")
     with connect(config, Need(1, tmp_path, uses_gpus=True), None) as client:
         assert sorted(client.run(os.getenv, "INTERSHOT_GPU").values()) == ["0", "1"]
+
+
+def test_an_allocations_gpu_workers_share_out_its_cores(monkeypatch, tmp_path):
+    for name, value in {"ID": "1", "CPUS_PER_NODE": "128(x2)"}.items():
+        monkeypatch.setenv(f"SLURM_JOB_{name}", value)
+    config = ClusterConfig(kind="allocation", processes=4)
+    n_nodes, n_workers, shape = allocation._size(config, Need(500, tmp_path, uses_gpus=True))
+    assert (n_nodes, n_workers, shape.n_threads) == (2, 8, 32)
 
 
 def test_a_cpu_run_imports_nothing_of_it():

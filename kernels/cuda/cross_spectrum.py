@@ -45,7 +45,7 @@ def sum_products(spectra: Any, origins: Any, positions: Any, out: Any) -> None:
                 sums[part, i, j] = errors[part, i, j] = run[part, i, j] = 0
 
     for start in range(0, spectra.shape[2], _RUN):
-        length = min(_RUN, spectra.shape[2] - start)
+        length = _RUN if start + _RUN < spectra.shape[2] else spectra.shape[2] - start
         for side in range(2):
             channel = origins[tile, side] + patch
             is_present = channel < spectra.shape[1]

@@ -71,4 +71,6 @@ def _pack(fraction: Any) -> Any:
     if math.isnan(fraction):
         return int16(PACKED_NAN)
     limit = float32(PACKED_MAX)
-    return int16(math.floor(max(-limit, min(limit, float32(fraction) * limit)) + float32(0.5)))
+    value = float32(fraction) * limit
+    value = limit if value > limit else -limit if value < -limit else value
+    return int16(math.floor(value + float32(0.5)))

@@ -19,11 +19,11 @@ def measure(samples: Any, levels: Any) -> None:
     low, high = math.inf, -math.inf
     for sample in range(thread, n_samples, ROW_THREADS):
         value = float64(samples[channel, sample])
-        low, high = _lower(low, value), -_lower(-high, -value)
+        low, high = _lower(low, value), _higher(high, value)
     ends[0, thread], ends[1, thread] = low, high
     cuda.syncthreads()
     for other in range(ROW_THREADS):
-        low, high = _lower(low, ends[0, other]), -_lower(-high, -ends[1, other])
+        low, high = _lower(low, ends[0, other]), _higher(high, ends[1, other])
 
     total = squares = n_lowest = n_highest = 0.0
     for sample in range(thread, n_samples, ROW_THREADS):
@@ -39,7 +39,7 @@ def measure(samples: Any, levels: Any) -> None:
         mean = _total(sums, 0) / n_samples
         levels[0, channel], levels[1, channel], levels[2, channel] = low, high, low + mean
         levels[3, channel] = math.sqrt(abs(_total(sums, 1) / n_samples - mean * mean))
-        levels[4, channel] = max(_total(sums, 2), _total(sums, 3))
+        levels[4, channel] = _higher(_total(sums, 2), _total(sums, 3))
 
 
 @cuda.jit
@@ -50,8 +50,8 @@ def calibrate(samples: Any, levels: Any, zero: Any, n_used: int, signal: Any, sc
     offset, gain = 0.0, 1.0
     if zero.shape[0] == 2:
         offset = levels[2, channel]
-        volts = offset * zero[0, channel] - zero[1, channel]
-        gain = zero[0, channel] / volts if volts != 0 else math.nan
+        volts, dark = offset * zero[0, channel], zero[1, channel]
+        gain = zero[0, channel] / (volts - dark) if volts != dark else math.nan
     first, used, whole = (float64(samples[channel, 0]) - offset) * gain, 0.0, 0.0
     for sample in range(thread, samples.shape[1], ROW_THREADS):
         value = (float64(samples[channel, sample]) - offset) * gain
@@ -66,7 +66,8 @@ def calibrate(samples: Any, levels: Any, zero: Any, n_used: int, signal: Any, sc
         used = _total(spreads, 0)
         scales[channel] = math.nan
         if used > 0 and math.isfinite(_total(spreads, 1)):
-            scales[channel] = math.ldexp(1.0, max(-1000, math.frexp(used / n_used)[1]))
+            exponent = math.frexp(used / n_used)[1]
+            scales[channel] = math.ldexp(1.0, exponent if exponent > -1000 else -1000)
 
 
 @cuda.jit
@@ -128,6 +129,11 @@ def normalise(transforms: Any, normalised: Any, energy: Any) -> None:
 def _lower(a: float, b: float) -> float:
     """NaN wins."""
     return b if b < a or math.isnan(b) else a
+
+
+@cuda.jit(device=True)
+def _higher(a: float, b: float) -> float:
+    return b if b > a or math.isnan(b) else a
 
 
 @cuda.jit(device=True)
