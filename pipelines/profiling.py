@@ -1,6 +1,7 @@
 """Where a store's runs spent their time, and what held them back."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from intershot.kernels.arrays import Float64
 from intershot.pipelines.errors import InputError
 from intershot.pipelines.stages import STAGES
+from intershot.pipelines.status import ChunkStatus
 from intershot.pipelines.store.reading import Store
 from intershot.pipelines.store.timings import Timings, read_timings
 
@@ -27,8 +29,12 @@ class Profile:
     """Its times count from the first chunk's arrival, with the runs laid end to end."""
     run_ends: list[float]
     run_threads: list[int]
+    n_workers: int
+    """The most at once."""
+    n_unfinished: int
+    """Of the store's chunks."""
     chunk_seconds: float
-    """The mean length of a chunk, in the shot's time."""
+    """The mean length of a chunk that can be analysed, in the shot's time."""
     is_of_stream: bool
 
     @property
@@ -36,8 +42,13 @@ class Profile:
         return self.run_ends[-1]
 
     @property
+    def n_analysed(self) -> int:
+        return int(np.isfinite(self.timings.start[:, READ]).sum())
+
+    @property
     def n_chunks(self) -> int:
-        return int(np.isfinite(self.timings.start).any(axis=1).sum())
+        """The ingest runs ahead, so what was only received counts only where none was analysed."""
+        return self.n_analysed or int(np.isfinite(self.timings.start[:, RECEIVE]).sum())
 
     @property
     def worker_use(self) -> float:
@@ -68,10 +79,12 @@ class Profile:
         n_threads = max(self.run_threads)
         if self.n_chunks < _CHUNKS_PER_THREAD * n_threads:
             return "unknown"
-        has_queue = np.nansum(self.timings.elapsed[:, WAIT]) > n_threads * self.seconds
+        start, elapsed = self.timings.start, self.timings.elapsed
+        in_tasks = np.nansum(elapsed[:, TASK], axis=1)
+        has_queue = self._steady_use(start[:, WAIT], elapsed[:, WAIT]) > 1
         # Large chunks leave threads idle, for want of memory.
-        is_large = np.nansum(self.timings.elapsed[:, TASK]) > _SHORT_TASK_S * self.n_chunks
-        if self.worker_use >= _OCCUPIED or (has_queue and is_large):
+        is_large = in_tasks.sum() > _SHORT_TASK_S * self.n_chunks
+        if self._steady_use(start[:, READ], in_tasks) >= _OCCUPIED or (has_queue and is_large):
             return "disk" if self.disk_wait > 0.5 else "processors"
         if has_queue:
             return "scheduling"
@@ -96,10 +109,12 @@ class Profile:
         return {
             "runs": len(self.run_ends),
             "chunks": self.n_chunks,
+            "chunks_analysed": self.n_analysed,
+            "chunks_unfinished": self.n_unfinished,
             "seconds": self.seconds,
             "chunks_per_second": rate,
             "real_time_multiple": rate * self.chunk_seconds,
-            "workers": len({worker["address"] for worker in self.timings.workers}),
+            "workers": self.n_workers,
             "threads": max(self.run_threads),
             "worker_use": self.worker_use,
             "ingest_use": self.ingest_use,
@@ -107,6 +122,17 @@ class Profile:
             "bottleneck": self.bottleneck,
             "stages": {name: self.stage_facts(stage) for stage, name in enumerate(STAGES)},
         }
+
+    def _steady_use(self, starts: Float64, lengths: Float64) -> float:
+        """Their time for each thread, after each run's first result, for which the rest wait."""
+        timings, used, available = self.timings, 0.0, 0.0
+        results = timings.start[:, READ] + np.nansum(timings.elapsed[:, TASK], axis=1)
+        runs = zip(pairwise([0.0, *self.run_ends]), self.run_threads, strict=True)
+        for (begin, end), n_threads in runs:
+            first = results[timings.start[:, READ] >= begin].min(initial=end)
+            used += np.nansum(np.clip(starts + lengths, first, end) - np.clip(starts, first, end))
+            available += (end - first) * n_threads
+        return float(used / available) if available else 0.0
 
     def _covered(self, stage: int) -> float:
         starts = self.timings.start[:, stage]
@@ -125,29 +151,34 @@ def occupancy(starts: Float64, lengths: Float64) -> tuple[Float64, Float64]:
 def profile_store(path: Path) -> Profile:
     store = Store(path)
     timings = read_timings(path)
-    start, run_ends, run_threads = np.full_like(timings.start, np.nan), [0.0], []
+    start, run_ends, crews = np.full_like(timings.start, np.nan), [0.0], []
     for run in sorted({worker["run"] for worker in timings.workers}):
         members = [at for at, worker in enumerate(timings.workers) if worker["run"] == run]
         cells = np.isin(timings.worker, members)
         if cells.any():
             start[cells] = timings.start[cells] - timings.start[cells].min() + run_ends[-1]
             run_ends.append(float((start + timings.elapsed)[cells].max()))
-            run_threads.append(_threads_at_once([timings.workers[at] for at in members]))
-    if not run_threads:
+            crews.append(_largest_crew([timings.workers[at] for at in members]))
+    if not crews:
         raise InputError(f"{path} has no timings yet.")
     elapsed = np.where(np.isfinite(start), timings.elapsed, np.nan)
+    statuses = store.statuses()
+    lengths = store.read("n_samples")[[it is not ChunkStatus.TOO_SHORT for it in statuses]]
     return Profile(
         replace(timings, start=start, elapsed=elapsed),
         run_ends[1:],
-        run_threads,
-        float(store.read("n_samples").mean() / store.attributes["sample_rate"]),
+        [sum(crew) for crew in crews],
+        max(map(len, crews)),
+        sum(not it.is_settled for it in statuses),
+        float(lengths.sum() / max(1, np.count_nonzero(lengths)) / store.attributes["sample_rate"]),
         store.is_of_stream,
     )
 
 
-def _threads_at_once(workers: list[dict[str, Any]]) -> int:
-    """A worker that replaced another does not add to them."""
-    return max(
-        sum(it["threads"] for it in workers if it["seen"][0] <= moment <= it["seen"][1])
+def _largest_crew(workers: list[dict[str, Any]]) -> list[int]:
+    """Each one's threads. A worker that replaced another does not add to them."""
+    crews = (
+        [it["threads"] for it in workers if it["seen"][0] <= moment <= it["seen"][1]]
         for moment in {worker["seen"][0] for worker in workers}
     )
+    return max(crews, key=sum)

@@ -18,7 +18,8 @@ def attached(client, tmp_path, monkeypatch):
 
 
 def test_a_sweep_reports_each_test_and_leaves_only_its_json(attached, tmp_path):
-    sweeps = ["--sweep=source.chunk_size=2000,4000", "--sweep=store.inner_pairs=8"]
+    sweeps = [f"--sweep=source.chunk_size={it}" for it in (2000, 4000)]
+    sweeps.append("--sweep=store.inner_pairs=8")
     result = submit_here("bench", "-o", "new/a", "--json=b.json", *SMALL, *sweeps, *attached)
     assert result.returncode == 0, result.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["b.json"]
@@ -70,6 +71,13 @@ def test_the_check_finds_a_wrong_statistic(analyse, tmp_path, name):
     assert [it for it, found in errors.items() if found["largest_error"] > found["limit"]] == [name]
 
 
+def test_an_input_without_results_is_not_called_accurate(attached, tmp_path):
+    write_npz(tmp_path / "in.npz", 0 * correlated_noise(2, 40_000))
+    result = submit_here("bench", "in.npz", "--json=b.json", *attached)
+    assert "not checked" in result.stdout, result.stderr
+    assert json.loads((tmp_path / "b.json").read_text())["accurate"] is None
+
+
 def test_each_worker_count_gets_its_cluster_and_an_interrupt_leaves_nothing(tmp_path):
     with submitted("bench", "-o", tmp_path, *SMALL, "--sweep=cluster.workers=1,2") as process:
         transcript = Transcript(process)
@@ -86,6 +94,7 @@ def test_each_worker_count_gets_its_cluster_and_an_interrupt_leaves_nothing(tmp_
         (["--sweep=stft.nftt=64,128"], "Did you mean 'stft.nfft'"),
         (["--sweep=stft.window=hann,wrong"], "stft.window"),
         (["--sweep=cluster.workers=1,2"], "cannot be swept"),
+        (["--sweep=analysis.enabled=true,false"], "cannot be swept"),
         (["--chunks=1000000"], "does not fit"),
         (["stream://127.0.0.1:1"], "is a stream"),
         (["-o", "/proc/x"], "Cannot write"),

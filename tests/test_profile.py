@@ -59,7 +59,9 @@ def test_the_command_prints_draws_and_writes_the_same_facts(store, tmp_path):
 def test_a_shot_that_was_received_and_analysed_later_has_both_runs(client, tmp_path):
     shot, store = write_npz(tmp_path / "in.npz", correlated_noise(2, 9000)), tmp_path / "o.zarr"
     intershot.run(shot, store, settings=SMALL | {"analysis.enabled": False}, client=client)
-    assert submit_here("profile", store).returncode == 0
+    said = " ".join(submit_here("profile", store).stdout.split())
+    assert "9 received" in said
+    assert "Unfinished 9 " in said
     intershot.fill(store, client=client)
     facts = profile_store(store).facts()
     assert (facts["runs"], {it["chunks"] for it in facts["stages"].values()}) == (2, {9})
@@ -67,7 +69,7 @@ def test_a_shot_that_was_received_and_analysed_later_has_both_runs(client, tmp_p
     assert profile_store(store).facts()["runs"] == 1
 
 
-def write_timings(store, arrival, receive, pace, compute, cpu, write):
+def write_timings(store, arrival, receive, pace, compute, cpu, write, warm_up=0, n_analysed=600):
     """Chunks that come every `arrival` s, and that two threads begin every `pace` s."""
     shutil.rmtree(store / "timings")
     (staging := store.with_name("staging")).mkdir()
@@ -75,6 +77,7 @@ def write_timings(store, arrival, receive, pace, compute, cpu, write):
     writer.meet({"w": 2})
     for index in range(600):
         landed, begun = 1e9 + index * arrival + receive, 1e9 + index * pace + receive
+        begun += warm_up
         laps = {
             "receive": Lap(landed - receive, receive),
             "wait": Lap(landed, begun - landed),
@@ -83,7 +86,7 @@ def write_timings(store, arrival, receive, pace, compute, cpu, write):
             "pairs": Lap(begun, compute, cpu),
             "write": Lap(begun + compute, write),
         }
-        writer.record(index, laps, "w")
+        writer.record(index, laps if index < n_analysed else {"receive": laps["receive"]}, "w")
         if index in (0, 300, 599):  # it grows, as a stream's does
             writer.flush(index + 1)
 
@@ -107,6 +110,28 @@ def test_the_bottleneck_that_was_put_in_is_named(store, times, bottleneck, worke
     profile = profile_store(store)
     assert (profile.bottleneck, profile.n_chunks) == (bottleneck, 600)
     assert profile.worker_use == pytest.approx(worker_use, 0.01)
+
+
+def test_a_slow_start_is_not_taken_for_the_bottleneck(store):
+    write_timings(store, 0.01, 0.01, 0.1, 0.18, 0.09, 0.02, warm_up=60)
+    profile = profile_store(store)
+    assert (profile.bottleneck, profile.worker_use) == ("processors", pytest.approx(0.5, 0.01))
+
+
+def test_chunks_that_only_wait_do_not_raise_the_rate(store):
+    write_timings(store, 0.01, 0.01, 0.1, 0.18, 0.09, 0.02, n_analysed=100)
+    facts = profile_store(store).facts()
+    assert (facts["chunks"], facts["chunks_per_second"]) == (100, pytest.approx(10, 0.02))
+
+
+def test_a_remnant_too_short_to_analyse_does_not_lower_the_multiple(analyse, tmp_path):
+    analyse(write_npz(tmp_path / "in.npz", correlated_noise(2, 4010)), SMALL)
+    facts = profile_store(tmp_path / "out.zarr").facts()
+    assert facts["real_time_multiple"] == pytest.approx(0.008 / facts["seconds"])
+
+
+def test_the_figure_is_kept_out_of_the_store(store):
+    assert_refused(submit_here("profile", store, "-o", store / "a.png"), "inside a store")
 
 
 def test_damaged_timings_cost_no_chunk_and_are_named(store, client, capsys):

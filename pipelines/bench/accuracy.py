@@ -30,7 +30,9 @@ def check_accuracy(path: Path) -> dict[str, dict[str, Any]]:
     done = np.flatnonzero(store.read("chunk_status") == ChunkStatus.DONE)
     most = max(1, _MOST_TERMS // analysis.extent.nfft)
     for chunk in _sample(rng, len(done), _N_CHUNKS):
-        for pair in _sample(rng, len(analysis.ref), _N_PAIRS):
+        is_alive = np.isfinite(store.read("variance", int(done[chunk])))
+        alive = np.flatnonzero(is_alive[analysis.ref] & is_alive[analysis.cmp])
+        for pair in alive[_sample(rng, len(alive), _N_PAIRS)]:
             columns = [
                 _sample(rng, len(axis), most)
                 for axis in (analysis.extent.frequencies, analysis.extent.lags)
@@ -60,8 +62,6 @@ def _errors(
     store: Store, analysis: Analysis, chunk: int, pair: int, columns: Indices, lags: Indices
 ) -> dict[str, Float64]:
     rows, extent = np.array([analysis.ref[pair], analysis.cmp[pair]]), analysis.extent
-    if not np.isfinite(store.read("variance", chunk)[rows]).all():
-        return {}
     x, y = segments = _segments(store, analysis, chunk, rows)
     bins = extent.frequencies.start + columns
     spectra = _dft(segments, bins)

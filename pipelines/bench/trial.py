@@ -67,8 +67,12 @@ def _run(client: Client, config: Config, observer: Observer) -> None:
 
 def _steady_rate(store: Path, stage: int) -> dict[str, float]:
     """From the end of the first chunk, which goes alone, to that of the last."""
-    timings = profile_store(store).timings
-    took = np.isfinite(timings.start[:, stage])
+    profile = profile_store(store)
+    timings, took = profile.timings, np.isfinite(profile.timings.start[:, stage])
+    if len(profile.run_ends) > 1 or took.sum() < max(2, profile.n_chunks):
+        raise RunStoppedError(
+            "A worker was lost during the test, or its timings were, so there is no rate to give."
+        )
     ends = (timings.start + timings.elapsed)[took, stage]
     return _rate(len(ends) - 1, np.ptp(ends), timings.bytes[took, stage].mean())
 

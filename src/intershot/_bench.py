@@ -39,6 +39,7 @@ _SETTLING_S = 3.0
 _POLL_S = 0.2
 # A configuration's input and outputs are a real shot's, and are not touched.
 _UNSET = {"store.path": None, "source.max_chunks": None}
+_SET_BY_THE_TEST = {*_UNSET, "source.path", "analysis.enabled"}
 _SYNTHETIC = {
     f"source.{key}": None
     for key in ("time_range", "dark_window", "sample_rate", "shot", "variable", "channels")
@@ -82,7 +83,7 @@ def summarise_bench(bench: Bench, trials: list[dict[str, Any]]) -> dict[str, Any
         "folder": str(bench.folder),
         "real_time_multiple": best["tests"]["all"]["real_time_multiple"],
         "best_settings": best["settings"],
-        "accurate": all(it["largest_error"] <= it["limit"] for it in errors),
+        "accurate": all(it["largest_error"] <= it["limit"] for it in errors) if errors else None,
         "trials": trials,
     }
 
@@ -96,6 +97,8 @@ def _plan_trials(bench: Bench) -> list[tuple[dict[str, Any], Config]]:
         raise InputError(f"That sweep has over {_MOST_TRIALS:,} combinations.")
     if bench.input and feeds.is_live(bench.input):
         raise InputError(f"{bench.input} is a stream, and the test reads its input several times.")
+    for key in bench.sweeps.keys() & _SET_BY_THE_TEST:
+        raise InputError(f"The test sets {key} itself, so it cannot be swept.")
     # The cluster's settings change slowest, so that each cluster starts once.
     keys = sorted(bench.sweeps, key=lambda key: not key.startswith("cluster."))
     base, trials = _UNSET | ({} if bench.input else _SYNTHETIC), []

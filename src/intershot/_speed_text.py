@@ -21,10 +21,13 @@ def profile_text(facts: dict[str, Any]) -> str:
     runs = f", over {facts['runs']} runs" * (facts["runs"] > 1)
     pace = f"{facts['chunks_per_second']:.3g} chunks/s, {_real_time(facts)}"
     use = f"busy {facts['worker_use']:.0%} of the time, and {facts['disk_wait']:.0%} of that"
+    count = f"{facts['chunks']:,} {'analysed' if facts['chunks_analysed'] else 'received'}"
+    unfinished = table_row("Unfinished", f"{facts['chunks_unfinished']:,} of the store's chunks")
     stages = [_stage_row(name, it) for name, it in facts["stages"].items() if it["chunks"]]
     return "\n".join(
         [
-            table_row("Chunks", f"{facts['chunks']:,} in {facts['seconds']:.3g} s{runs}: {pace}"),
+            table_row("Chunks", f"{count} in {facts['seconds']:.3g} s{runs}: {pace}"),
+            *[unfinished] * bool(facts["chunks_unfinished"]),
             table_row("Workers", f"{_workers(facts)}, {use} waiting for the disk"),
             table_row("Ingest", f"busy {facts['ingest_use']:.0%} of the time"),
             "",
@@ -40,7 +43,7 @@ def trial_text(trial: dict[str, Any]) -> str:
         (
             _TESTS[name],
             f"{it['chunks_per_second']:.3g}",
-            f"{it['bytes_per_second'] / 1e6:,.0f}" * bool(it["bytes_per_second"]),
+            _megabytes(it["bytes_per_second"]),
             f"{it['real_time_multiple']:.3g}",
         )
         for name, it in trial["tests"].items()
@@ -55,7 +58,11 @@ def trial_text(trial: dict[str, Any]) -> str:
             *[table_row("Settings", _assignments(trial["settings"]))] * bool(trial["settings"]),
             table_row("Workers", f"{_workers(trial)}, on {trial['chunks']:,} chunks"),
             *_table([("Test", "chunks/s", "MB/s", "x real time"), *tests]),
-            *_table([("Against a DFT", "RMS error", "largest", "limit"), *errors]),
+            *(
+                _table([("Against a DFT", "RMS error", "largest", "limit"), *errors])
+                if errors
+                else [table_row("Against a DFT", "not checked: no sampled chunk has a result")]
+            ),
             *([table_row("One pair", f"is read in {read * 1e3:.2g} ms a chunk")] if read else []),
             table_row("Bottleneck", _BOTTLENECKS[trial["bottleneck"]]),
             "",
@@ -73,6 +80,10 @@ def _stage_row(name: str, facts: dict[str, Any]) -> tuple[str, ...]:
     seconds, cpu, size = (facts[it] / facts["chunks"] for it in ("seconds", "cpu_seconds", "bytes"))
     times = (f"{1e3 * it:,.1f}" for it in (seconds, cpu, facts["longest_seconds"]))
     return name, *times, format_size(size) if size else ""
+
+
+def _megabytes(n_bytes: float) -> str:
+    return format(n_bytes / 1e6, ",.0f" if n_bytes >= 1e7 else ".2g") if n_bytes else ""
 
 
 def _real_time(facts: dict[str, Any]) -> str:

@@ -35,6 +35,8 @@ def profile(store: str, output: str | None, json_file: str | None) -> None:
     picture = Path(expand_path(output)).absolute() if output else path.with_name(usual)
     if picture.suffix.lower() not in _PICTURES:
         raise intershot.InputError(f"Name the figure .png, .pdf or .svg, not {picture.name}.")
+    if picture.resolve().is_relative_to(path):
+        raise intershot.InputError(f"{picture} is inside a store. Write beside it.")
     click.echo(profile_text(found.facts()))
     if target := check_targets(path, json_file)[0]:
         write_file(target, json.dumps(found.facts(), indent=1))
@@ -87,7 +89,9 @@ def bench(
 
     folder, trials = Path(expand_path(output)).resolve(), []
     target = check_targets(None, json_file)[0]
-    swept = dict(map(_parse_sweep, sweeps))
+    swept: dict[str, list[Any]] = {}
+    for key, values in map(_parse_sweep, sweeps):
+        swept.setdefault(key, []).extend(values)
     plan = Bench(input, folder, config, parse_settings(assignments), swept, chunks)
     with closing(run_bench(plan)) as results:
         for trial in results:
@@ -97,7 +101,7 @@ def bench(
                 write_file(target, json.dumps(summarise_bench(plan, trials), indent=1))
     facts = summarise_bench(plan, trials)
     click.echo(verdict_text(facts))
-    if not facts["accurate"]:
+    if facts["accurate"] is False:
         raise RunStoppedError(
             "An error is over its limit. Do not trust this installation's results."
         )
