@@ -12,7 +12,7 @@ import time
 import numpy as np
 from machine import WORKERS_MALLOC, describe_machine, spread
 from numpy_baseline import four_statistics
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from intershot.kernels.cpu import CpuKernels
 from intershot.kernels.pair_plan import plan_pairs
@@ -122,6 +122,8 @@ def main():
     if not WORKERS_MALLOC.items() <= os.environ.items():  # it is read when a process starts
         os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | WORKERS_MALLOC)
     print(describe_machine())
+    # OPENBLAS_CORETYPE can hold BLAS to narrower vectors than the CPU's, which would flatter us.
+    print("BLAS kernels:", *{it.get("architecture", it["prefix"]) for it in threadpool_info()})
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     with threadpool_limits(1):
         met = [compare((192, 512), n_rounds, 3 if native_tiling() == AVX512 else 4.5)]

@@ -33,7 +33,7 @@ def plan_pairs(ref: Indices, cmp: Indices, n_frequencies: int, tiling: Tiling) -
     origins = np.stack([ref - ref % tiling.n_refs, cmp - cmp % tiling.n_cmps], axis=1)
     slots = ref % tiling.n_refs * tiling.n_cmps + cmp % tiling.n_cmps
 
-    order = np.lexsort((slots, origins[:, 1], origins[:, 0], cmp // _CMP_SPAN))
+    order = np.lexsort((slots, origins[:, 1], origins[:, 0], origins[:, 1] // _CMP_SPAN))
     origins, slots = origins[order], slots[order]
     opens_tile = np.r_[True, (origins[1:] != origins[:-1]).any(axis=1)]
     if (~opens_tile[1:] & (slots[1:] == slots[:-1])).any():

@@ -16,7 +16,8 @@ class Tiling:
     n_cmps: int
 
 
-AVX512 = Tiling(n_lanes=16, n_refs=2, n_cmps=4)
+# 18 sums and 12 operands fit its 32 registers. A larger tile spills.
+AVX512 = Tiling(n_lanes=16, n_refs=3, n_cmps=3)
 AVX2 = Tiling(n_lanes=8, n_refs=2, n_cmps=2)
 PORTABLE = Tiling(n_lanes=4, n_refs=2, n_cmps=2)
 
