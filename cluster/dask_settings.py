@@ -22,6 +22,8 @@ DASK_SETTINGS = {
     # Dask's default hands freed memory back at once, and every chunk would fault it in again.
     f"{_WORKER_ENVIRONMENT}.MALLOC_TRIM_THRESHOLD_": 2**28,
     f"{_WORKER_ENVIRONMENT}.MALLOC_MMAP_THRESHOLD_": 2**25,
+    # A thread's own arena hands back its 64 MiB heaps whatever those thresholds say.
+    f"{_WORKER_ENVIRONMENT}.MALLOC_ARENA_MAX": 1,
     **{f"{_WORKER_ENVIRONMENT}.{library}_NUM_THREADS": 1 for library in _THREAD_POOLS},
 }
 
