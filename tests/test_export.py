@@ -136,6 +136,7 @@ def test_unfinished_chunks_are_named_and_damage_leaves_no_file(store, tmp_path):
         (["-o", "old.nxs/shot.nxs"], "Cannot write"),
         (["-o", "new.nxs", "--time", 5, 6], "No finished chunk"),
         (["-o", "new.nxs", "--pair", "r0c0", "r9c9"], "r9c9"),
+        (["-o", "new.nxs", "--statistics", ","], "is empty"),
         (["-o", "new.nxs", "--statistics", "coherance"], "Did you mean 'coherence'"),
     ],
 )

@@ -4,18 +4,21 @@ import json
 import random
 import signal
 import socket
-import time
+import threading
 from contextlib import closing, contextmanager
 
+import h5py
 import numpy as np
 import pytest
 import streaming_data_types as ess
 import xarray as xr
+from confluent_kafka import Producer
+from facility_shot import FRAME, N_FRAMES, RATE, SAMPLES, Shot, frame_of
 from streaming_data_types.dataarray_da00 import Variable
 
 import intershot
 from broker import running_broker
-from inputs import FS, correlated_noise, ecei_counts, write_kstar, write_npz
+from inputs import FS, ecei_counts, write_kstar, write_npz
 from intershot._progress import DayDisplay, LineDisplay
 from intershot.pipelines.chunk_set import ChunkSet
 from intershot.pipelines.config_loading import load_config
@@ -32,12 +35,6 @@ from processes import assert_refused, submit_here, wait_until
 from streams import Role, assert_same_bits, in_background, statuses
 
 pytestmark = pytest.mark.facility
-
-SAMPLES = (100 * correlated_noise(4, 57_000)).astype(np.int16)
-FRAME = 3000
-FRAME_NS = round(FRAME / FS * 1e9)
-N_FRAMES = SAMPLES.shape[1] // FRAME
-RATE = {"source.sample_rate": FS}
 
 
 @pytest.fixture(scope="module")
@@ -58,30 +55,6 @@ def from_file(client, tmp_path_factory):
     folder = tmp_path_factory.mktemp("file")
     path = write_npz(folder / "in.npz", SAMPLES)
     return intershot.run(path, folder / "shot.zarr", client=client, progress=False).store
-
-
-class Shot:
-    """A facility's messages for SAMPLES, made with ESS's library alone."""
-
-    def __init__(self, name="shot", start_ms=None):
-        self.name, self.start_ms = name, start_ms or time.time_ns() // 10**6
-        self.start = ess.serialise_pl72(name, "", start_time=self.start_ms)
-        self.stop = ess.serialise_6s4t(name, stop_time=self.start_ms + N_FRAMES * FRAME_NS // 10**6)
-
-    def time_of(self, number):
-        return self.start_ms * 10**6 + number * FRAME_NS
-
-    def frames(self, numbers=range(N_FRAMES), source="camera", samples=SAMPLES, jitter_ns=0):
-        return [
-            ess.serialise_ad00(
-                source, 700 + it, self.time_of(it) + it % 3 * jitter_ns, frame_of(it, samples)
-            )
-            for it in numbers
-        ]
-
-
-def frame_of(number, samples=SAMPLES):
-    return np.ascontiguousarray(samples[:, number % N_FRAMES * FRAME :][:, :FRAME])
 
 
 def test_a_published_file_gives_the_files_own_store_at_any_chunk_size(
@@ -117,16 +90,34 @@ def test_frames_in_any_order_among_other_messages(broker, topic, receive, from_f
 
     assert_same_bits(store, from_file)
     said = capfd.readouterr().err
-    for phrase in ("5 messages in all", "unusable ad00: 2", "schema ev44: 1", "first array: 1"):
+    for phrase in ("5 messages in all", "unusable ad00: 2", "schema ev44: 1", "shot's arrays: 1"):
         assert phrase in said
     slow = read_slow_values(store)
     assert (slow["PF1:I"].time.tolist(), slow["PF1:I"].value.tolist()) == ([0, 0.012], [0, 3])
     assert slow["gas[1]"].value.tolist() == [2]
 
 
-def test_data_arrays_describe_themselves_and_a_timeout_ends_them(topic, receive, from_file, capfd):
+@contextmanager
+def other_traffic(broker, topic):
+    ending, producer = threading.Event(), Producer(broker.client_settings())
+
+    def chatter():
+        while not ending.wait(0.005):
+            producer.produce(topic.name, ess.serialise_f144("coil", 1.0, 0))
+        producer.flush(60)
+
+    with in_background(chatter):
+        try:
+            yield
+        finally:
+            ending.set()
+
+
+def test_data_arrays_describe_themselves_and_a_timeout_ends_them(
+    broker, topic, receive, from_file, capfd
+):
     shot = Shot()
-    clock = Variable("time", 2.0 * np.arange(FRAME), axes=["time"], unit="us")
+    clock = Variable("time", np.float32(2 + np.arange(FRAME) / FS), axes=["time"], unit="s")
     signals = (np.ascontiguousarray(frame_of(it).T) for it in range(N_FRAMES))
     topic.publish(
         shot.start,
@@ -137,7 +128,8 @@ def test_data_arrays_describe_themselves_and_a_timeout_ends_them(topic, receive,
             for it, data in enumerate(signals)
         ),
     )
-    assert_same_bits(receive(topic.url, {"stream.timeout": 4}).store, from_file)
+    with other_traffic(broker, topic):
+        assert_same_bits(receive(topic.url, {"stream.timeout": 4}).store, from_file)
     assert "so the shot ends here" in capfd.readouterr().err
 
 
@@ -151,10 +143,51 @@ def test_a_gap_is_missing_until_the_same_command_finds_it_filled(topic, receive,
     assert_same_bits(receive(topic.url, RATE).store, from_file)
 
 
-def test_ids_place_frames_whose_timestamps_jitter(topic, receive, from_file):
-    shot = Shot()
+def test_the_advice_on_jittering_timestamps_works(topic, receive, from_file, capfd):
+    shot, by_id = Shot(), RATE | {"kafka.place_by": "id"}
     topic.publish(shot.start, *shot.frames(jitter_ns=100_000), shot.stop)
-    assert_same_bits(receive(topic.url, RATE | {"kafka.place_by": "id"}).store, from_file)
+    with pytest.raises(intershot.IncompleteRunError):
+        receive(topic.url, RATE | {"stream.stall_timeout": 1})
+    assert "--overwrite --set kafka.place_by=id --set stream.shot_id=shot" in capfd.readouterr().err
+    with pytest.raises(intershot.InputError, match=r"--overwrite --set stream\.shot_id=shot"):
+        receive(topic.url, by_id)
+    again = receive(topic.url, by_id | {"stream.shot_id": "shot"}, overwrite=True)
+    assert_same_bits(again.store, from_file)
+
+
+def test_an_unusable_shot_holds_the_group_only_until_a_usable_one_comes(
+    topic, receive, from_file, capfd, tmp_path
+):
+    bad, good = Shot("bad", start_ms=1000), Shot("good", start_ms=5000)
+    cube = ess.serialise_ad00("camera", 0, bad.time_of(0), np.ones((2, 2, 9), np.int16))
+    topic.publish(bad.start, cube, bad.stop)
+    with pytest.raises(intershot.InputError, match=r"Shot bad is unusable.*\(2, 2, 9\)"):
+        receive(topic.url, RATE)
+    odd = ess.serialise_ad00("camera", 0, good.time_of(0), np.ones((3, FRAME), np.int16))
+    topic.publish(good.start, odd, *good.frames(), good.stop)
+    with pytest.raises(intershot.InputError, match=r"Set source\.sample_rate"):
+        receive(topic.url)
+    assert sum(topic.committed()) == 0
+
+    store = receive(topic.url, RATE).store
+    assert_same_bits(store, from_file)
+    assert "To take it, set stream.shot_id=bad" in capfd.readouterr().err
+    submit_here("export", store, "-o", tmp_path / "good.nxs")
+    with h5py.File(tmp_path / "good.nxs") as file:
+        found = [file["entry"][it][()] for it in ("entry_identifier", "start_time", "end_time")]
+    assert found == [b"good", b"1970-01-01T00:00:05+00:00", b"1970-01-01T00:00:05.114000+00:00"]
+
+
+def test_a_source_that_begins_later_and_an_early_end_are_told(topic, receive, capfd, tmp_path):
+    shot = Shot()
+    topic.publish(shot.start, *shot.frames(range(4), source="monitor"))
+    with in_background(receive, topic.url, RATE | {"stream.stall_timeout": 1}) as run:
+        wait_until((tmp_path / "streamed.zarr").exists)
+        topic.publish(*shot.frames(), shot.stop)
+        run.result()
+    said = capfd.readouterr().err
+    assert "from another source, 'camera': 19" in said
+    assert "The arrays end 0.09 s before" in said
 
 
 def test_an_empty_shot_is_passed_over_and_a_whole_store_needs_no_topic(
@@ -179,7 +212,8 @@ def test_a_partition_that_is_far_ahead_waits_and_loses_nothing(broker, monkeypat
     with closing(reader.Reader(connection, "test", Patience(60, LineDisplay()))) as merged:
         merged.seek(dict.fromkeys(merged.partitions, 0))
         found = [wait_until(merged.next).value for _ in messages]
-        assert wait_until(lambda: not merged.next() and merged.has_read_all())
+        assert merged.has_passed(merged.ends())
+        assert merged.next() is None
     assert found == messages
 
 
@@ -194,8 +228,8 @@ def test_what_the_frames_do_not_say_is_asked_for(topic, receive, tmp_path):
 
 
 def test_a_watch_takes_each_shot_once_and_keeps_them_apart(topic, client, from_file, tmp_path):
-    first = Shot("first")
-    second = Shot("second", first.time_of(N_FRAMES) // 10**6)
+    first = Shot("same")
+    second = Shot("same", first.time_of(N_FRAMES) // 10**6)
     topic.publish(first.start, *first.frames())  # its stop never comes
     frames = second.frames(samples=-SAMPLES)
     topic.publish(*frames[:2], second.start, *frames[2:], second.stop)
@@ -208,8 +242,8 @@ def test_a_watch_takes_each_shot_once_and_keeps_them_apart(topic, client, from_f
             day.ending.set()
     assert list(day.outcomes.values()) == [True, True]
     assert len(lines) == 2
-    assert_same_bits(tmp_path / "first.zarr", from_file)
-    stored = xr.open_zarr(tmp_path / "second.zarr", chunks=None).signal.values
+    assert_same_bits(tmp_path / "same.zarr", from_file)
+    stored = xr.open_zarr(tmp_path / "same-2.zarr", chunks=None).signal.values
     np.testing.assert_array_equal(np.hstack(stored)[:, :57_000], -SAMPLES)
     assert sum(topic.committed()) == 2 * N_FRAMES + 3
 
@@ -257,9 +291,11 @@ def test_offsets_stay_behind_what_is_durable_and_an_open_shot_is_found_again(bro
 
 def test_a_message_limit_says_what_to_raise_and_leaves_no_shot(broker, tmp_path):
     topic = broker.new_topic(max_message_bytes=50_000)
-    result = submit_here("send", write_npz(tmp_path / "in.npz", SAMPLES), "--to", topic.url)
-    assert_refused(result, "max.message.bytes", "at least 81")
+    path = write_npz(tmp_path / "in.npz", SAMPLES)
+    assert_refused(submit_here("send", path, "--to", topic.url), "max.message.bytes", "at least 81")
     assert topic.read() == []
+    raised = broker.new_topic(1, max_message_bytes=82_000)
+    assert submit_here("send", path, "--to", raised.url).returncode == 0
 
 
 def test_tls_and_sasl_pass_through_and_the_password_goes_nowhere(

@@ -4,12 +4,19 @@ import sys
 
 import numpy as np
 import pytest
+import streaming_data_types as ess
 from hypothesis import given
 from hypothesis import strategies as st
+from p4p.nt import NTNDArray
 
 from intershot.pipelines.chunk_set import ChunkSet
+from intershot.pipelines.config import Config
+from intershot.pipelines.facility import epics
 from intershot.pipelines.facility.assembly import Assembly
+from intershot.pipelines.facility.messages import Frame, Skipped
+from intershot.pipelines.facility.placing import Placing
 from intershot.pipelines.facility.reader import Record
+from intershot.pipelines.facility.shot_marks import ShotMarks
 from intershot.pipelines.live.announcement import announce
 from intershot.pipelines.live.length import Length
 from intershot.pipelines.source import Header
@@ -21,8 +28,10 @@ NOWHERE = "kafka://127.0.0.1:9/topic"
 
 
 class Memory:
-    def __init__(self):
-        header = Header(("a", "b"), np.dtype("i8"), 1.0, description={"layout": "test"})
+    def __init__(self, **marks):
+        marks = ShotMarks("1", None, 0, 0, None, **marks)
+        description = {"layout": "test"} | marks.description()
+        header = Header(("a", "b"), np.dtype("i8"), 1.0, description=description)
         facts = {"shot_id": "1", "chunk_size": CHUNK, "is_open_ended": True}
         self.announcement = announce(header, [Span(0, 10**6, 0.0)], **facts)
         self.stored, self.length, self.chunks = ChunkSet(), Length(0), {}
@@ -56,6 +65,49 @@ def test_exactly_the_whole_chunks_come_of_frames_lost_repeated_and_shuffled(leng
     }
 
 
+def place(frames, stop_s, **marks):
+    """Frames of one chunk each, as (ID, time in chunks, channels). Each sample is 1 s."""
+    sink = Memory(**marks)
+    assembly = Assembly(sink, sink.put)
+    placing = Placing(assembly, sink, Config(), Skipped(None))
+    for offset, (number, time, n_channels) in enumerate(frames):
+        frame = Frame("a", time * CHUNK * 10**9, np.full((n_channels, CHUNK), time), number)
+        placing.add(frame, Record(("t", 0), offset, 0, b"", None))
+    placing.settle(stop_s and stop_s * 10**9)
+    assembly.finish()
+    times = {index: samples[0][0] for index, samples in sink.chunks.items()}
+    return times, sink.announcement.timeline.count(sink.length.n_samples)
+
+
+@given(st.permutations([0, 1, 2, 3, 30, 30]), st.sampled_from([None, 4 * CHUNK]))
+def test_a_wild_timestamp_does_not_lengthen_the_shot(times, stop_s):
+    assert place([(0, time, 2) for time in times], stop_s) == ({0: 0, 1: 1, 2: 2, 3: 3}, 4)
+
+
+def test_a_lone_frame_before_the_stop_is_kept():
+    assert place([(0, 0, 2), (0, 30, 2)], 31 * CHUNK) == ({0: 0, 30: 30}, 31)
+
+
+def test_unusable_frames_at_the_end_leave_missing_chunks():
+    assert place([(0, 0, 2), (0, 1, 3), (0, 2, 3)], 3 * CHUNK) == ({0: 0}, 3)
+
+
+@pytest.mark.parametrize(
+    ("numbers", "n_kept"), [([5, 6, 5, 6, 7, 8], 2), ([5, 6, 0, 1, 2, 3], 2), ([5] * 6, 1)]
+)
+def test_ids_that_begin_again_leave_the_rest_missing(numbers, n_kept):
+    frames = [(number, time, 2) for time, number in enumerate(numbers)]
+    found = place(frames, 6 * CHUNK, first_number=5, frame_samples=CHUNK)
+    assert found == ({time: time for time in range(n_kept)}, 6)
+
+
+def test_a_frame_is_forwarded_without_an_attribute_that_ad00_cannot_hold():
+    frame = NTNDArray().wrap(np.ones((2, 4), np.int16))
+    frame["attribute"] = [{"name": "huge", "value": ("L", 2**63)}, {"name": "gain", "value": 2.0}]
+    attributes = ess.deserialise_ad00(epics.encode_frame("CAM", frame, 1)).attributes
+    assert [(it.name, it.data) for it in attributes] == [("gain", 2.0)]
+
+
 @pytest.mark.parametrize(
     ("module", "arguments", "extra"),
     [
@@ -77,6 +129,7 @@ def test_a_missing_extra_is_named(monkeypatch, tmp_path, module, arguments, extr
         ("kafka://127.0.0.1/topic", "", "kafka://HOST:PORT/TOPIC"),
         ("kafka://me:hunter2@127.0.0.1:9/topic", "", "kafka.client_file"),
         (NOWHERE, "\nsasl.password hunter2", "Line 2"),
+        (NOWHERE, "group.id=", "group.id"),
         (NOWHERE, "sasl.passwort=hunter2", "sasl.passwort"),
         (NOWHERE, "sasl.password=hunter2\nsasl.oauthbearer.method=hunter2", "[hidden]"),
     ],

@@ -1,5 +1,6 @@
 """The announcement of a facility's own shot, from its first frame and the settings."""
 
+import zlib
 from dataclasses import replace
 
 from intershot.pipelines.config import Config
@@ -33,11 +34,16 @@ def announce_frames(start: Start, marks: ShotMarks, first: Frame, config: Config
         if first.number is None:
             raise InputError(f"{about} are da00, which has no ID. Set kafka.place_by=timestamp.")
         marks = replace(marks, first_number=first.number, frame_samples=samples.shape[1])
-    description = {"layout": "Kafka arrays", "run_name": start.run_name[:200]} | marks.description()
+    description = {"layout": "Kafka arrays", "run_name": start.run_name[:200]}
+    # A facility may use a job ID again, or for several sources.
+    own = f"{start.time_ns} {config.kafka.place_by} {first.source}"
     return announce(
-        Header(names, samples.dtype, rate, first.units, description=description),
+        Header(
+            names, samples.dtype, rate, first.units, description=description | marks.description()
+        ),
         [Span(0, MAX_CHUNKS * source.chunk_size, (first.time_ns - start.time_ns) / 1e9)],
         shot_id=start.job_id,
+        fingerprint=zlib.crc32(own.encode()),
         chunk_size=source.chunk_size,
         is_open_ended=True,
         power_scale=choose_power_scale(spectral_decades(samples, rate)),

@@ -97,7 +97,9 @@ class Connection:
         return self._redacted(error.str())
 
     def awaiting(self, what: str) -> str:
-        return f"{what} at {self.location}" + f" ({self._trouble})" * bool(self._trouble)
+        is_plain = "security.protocol" not in self.settings
+        hint = "; TLS or SASL would need kafka.client_file" * is_plain
+        return f"{what} at {self.location}" + f" ({self._trouble}{hint})" * bool(self._trouble)
 
     def _redacted(self, text: str) -> str:
         for key, value in self.settings.items():
@@ -122,5 +124,7 @@ def _read_properties(path: Path) -> dict[str, str]:
         if not (equals and re.fullmatch(r"[a-z][a-z0-9._]*", key)):
             # The line is not quoted, since it may be a secret.
             raise InputError(f"Line {number} of {path} should be a Kafka setting, as key=value.")
+        if key == "group.id" and not value:  # on which the client would abort
+            raise InputError(f"group.id in {path} is empty. Name a group, or leave the line out.")
         settings[key] = value
     return settings

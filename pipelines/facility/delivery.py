@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from intershot.pipelines.chunk_set import ChunkSet
 from intershot.pipelines.config import Config
-from intershot.pipelines.errors import RunStoppedError
+from intershot.pipelines.errors import InputError, RunStoppedError
 from intershot.pipelines.facility.assembly import Assembly
 from intershot.pipelines.facility.bookmark import Bookmark
 from intershot.pipelines.facility.holding import HOLD_S, Holding
@@ -19,6 +19,7 @@ from intershot.pipelines.facility.messages import (
     Stop,
     decode,
 )
+from intershot.pipelines.facility.placing import Placing
 from intershot.pipelines.facility.reader import Offsets, Reader, Record
 from intershot.pipelines.facility.shot_marks import SKEW_MS, ShotMarks
 from intershot.pipelines.facility.slow_buffer import SlowBuffer
@@ -27,7 +28,6 @@ from intershot.pipelines.live.feed import Sink, is_whole
 from intershot.pipelines.live.patience import Patience, PeerLostError
 
 _COMMIT_INTERVAL_S = 0.5
-_JITTER = "If timestamps are not exact to a sample, set kafka.place_by=id."
 
 
 class Delivery:
@@ -35,12 +35,11 @@ class Delivery:
         self._reader, self._sink, self._config, self._patience = reader, sink, config, patience
         self._announcement = sink.announcement
         self._marks = marks = ShotMarks.of(sink.announcement)
-        self._writers = Writers(sink)
-        self._assembly, self._skipped = (
-            Assembly(sink, self._writers.put),
-            Skipped(patience.listener),
-        )
-        self._slow = SlowBuffer(sink, marks.zero_ns, patience.listener)
+        _check_same_placing(marks, config)
+        self._writers, self._skipped = Writers(sink), Skipped(patience.listener)
+        self._assembly = Assembly(sink, self._writers.put)
+        self._placing = Placing(self._assembly, sink, config, self._skipped)
+        self._slow = SlowBuffer(sink, marks, patience.listener)
         self._holding = Holding()
         self._bookmark = Bookmark(reader)
         self._is_groups_shot = self._bookmark.is_at(sink.announcement.identity)
@@ -51,6 +50,8 @@ class Delivery:
         self._stops: Offsets = {}
         self._other_starts: Offsets = {}
         self._now_ms, self._last_frame_at = 0, time.monotonic()
+        self._horizon: Offsets | None = None
+        """Where the partitions ended once the shot had fallen silent."""
 
     def run(self) -> None:
         reader, sink = self._reader, self._sink
@@ -61,6 +62,7 @@ class Delivery:
         try:
             self._read_to_the_end()
             self._release(math.inf)
+            self._placing.settle(self._stop_ns)
             self._slow.flush()
             self._assembly.finish()
             self._writers.collect(at_most=0)
@@ -75,6 +77,11 @@ class Delivery:
             self._bookmark.move_on(
                 {it: max(at, self._search_from.get(it, 0)) for it, at in ends.items()}
             )
+        chunk_s = self._announcement.chunk_size / self._announcement.sample_rate
+        if self._stop_ns and not self._marks.tag and self._shortfall_s() > chunk_s:
+            self._patience.listener.say(
+                f"The arrays end {self._shortfall_s():.3g} s before the shot does."
+            )
         n_chunks = self._announcement.timeline.count(self._assembly.end)
         if lacking := ChunkSet.below(n_chunks) - sink.stored:
             raise RunStoppedError(
@@ -83,6 +90,7 @@ class Delivery:
 
     def _read_to_the_end(self) -> None:
         reader, next_commit = self._reader, 0.0
+        timed_out_at: Offsets | None = None
         while not self._is_over():
             if record := reader.next():
                 self._take(record)
@@ -90,18 +98,22 @@ class Delivery:
             if time.monotonic() >= next_commit:
                 self._commit()
                 next_commit = time.monotonic() + _COMMIT_INTERVAL_S
+            if timed_out_at and timed_out_at is self._horizon and self._has_read_all():
+                return self._patience.listener.warn(
+                    f"Neither an array nor a run stop (6s4t) came for {self._patience.timeout:g} s "
+                    "(stream.timeout), so the shot ends here."
+                )
             try:
                 self._patience.check(reader.connection.awaiting(f"shot {self._marks.job_id}"))
             except PeerLostError:
                 # Silence ends a shot only if it is the sender's, and not the broker's.
-                if not reader.has_read_all():
+                is_second_time = timed_out_at and timed_out_at is self._horizon
+                timed_out_at = self._horizon = reader.ends()
+                if timed_out_at is None or is_second_time:
                     self._slow.flush()
                     raise
-                self._patience.listener.warn(
-                    f"Neither an array nor a run stop (6s4t) came for {self._patience.timeout:g} s "
-                    "(stream.timeout), so the shot ends here."
-                )
-                return
+                self._patience.renew()
+        return None
 
     def _is_over(self) -> bool:
         if self._stop_ms is None:
@@ -115,13 +127,17 @@ class Delivery:
         if not self._marks.tag and self._now_ms > self._stop_ms + 1000 * lateness_s:
             return True
         is_due = time.time() > self._stop_ms / 1000
-        return quiet_s > lateness_s and is_due and reader.has_read_all()
+        return quiet_s > lateness_s and is_due and self._has_read_all()
 
     def _is_whole(self) -> bool:
-        assert self._stop_ns is not None
-        end_ns = self._marks.first_ns + self._assembly.end / self._announcement.sample_rate * 1e9
-        reaches_stop = self._sink.length.is_final or end_ns > self._stop_ns - NS_PER_MS
+        reaches_stop = self._sink.length.is_final or self._shortfall_s() < 1e-3
         return reaches_stop and not self._assembly.has_gap
+
+    def _shortfall_s(self) -> float:
+        """From the last sample to the stop."""
+        assert self._stop_ns is not None
+        duration_s = self._assembly.end / self._announcement.sample_rate
+        return (self._stop_ns - self._marks.first_ns) / 1e9 - duration_s
 
     def _take(self, record: Record) -> None:
         self._now_ms = record.time_ms
@@ -134,10 +150,11 @@ class Delivery:
     def _release(self, now_ms: float) -> None:
         for message, record in self._holding.due(now_ms, is_live=self._reader.is_at_end):
             if isinstance(message, Frame):
-                if self._marks.holds(message, record, self._stop_ns):
-                    self._take_frame(message, record)
+                self._take_frame(message, record)
             elif self._stop_ns is None or message.time_ns <= self._stop_ns:
                 self._slow.add(message)
+        if self._stop_ns is not None:
+            self._placing.settle(self._stop_ns)
 
     def _take_command(self, message: Start | Stop, record: Record) -> None:
         marks = self._marks
@@ -146,29 +163,31 @@ class Delivery:
             self._other_starts.setdefault(record.partition, record.offset)
         if marks.is_ended_by(message, record) and message.time_ns < (self._stop_ns or 2**63):
             self._stops.setdefault(record.partition, record.offset)
-            self._stop_ns, self._last_frame_at = message.time_ns, time.monotonic()
+            self._stop_ns = message.time_ns
+            self._note_activity()
             ahead_ms = 0 if marks.tag else message.time_ns // NS_PER_MS
             self._stop_ms = max(record.time_ms, ahead_ms)
 
     def _take_frame(self, frame: Frame, record: Record) -> None:
-        held, marks, skip = self._announcement, self._marks, self._skipped.add
-        samples = frame.samples(None if marks.tag else self._config.source.time_axis)
-        start, length = marks.place(frame, held.sample_rate), self._sink.length
-        if (samples.ndim, len(samples), samples.dtype.name) != (2, len(held.channels), held.dtype):
-            return skip("another shape or type than the first array", record)
-        if marks.first_number is not None and samples.shape[1] > marks.frame_samples:
-            return skip("longer than the first array", record)
-        if start is None or start < 0:
-            return skip("earlier than the first array", record)
-        # One wild timestamp must not make the store a million chunks long.
-        in_reach = self._assembly.end + self._patience.timeout * held.sample_rate
-        limit = length.n_samples if length.is_final else held.timeline.n_samples
-        if start > in_reach or start + samples.shape[1] > limit:
-            return skip("beyond the shot's end", record)
-        if not self._assembly.add(start, samples, record):
-            skip("overlapping another array", record, _JITTER * (marks.first_number is None))
-        self._last_frame_at = time.monotonic()
-        return self._patience.renew()
+        marks = self._marks
+        if marks.holds(frame, record, self._stop_ns):
+            if self._placing.add(frame, record):
+                self._note_activity()
+        elif not self._config.source.variable and marks.covers(frame, record, self._stop_ns):
+            advice = f"The shot began with '{marks.source}'. Name a source in source.variable."
+            self._skipped.add(f"from another source, '{frame.source}'", record, advice)
+
+    def _note_activity(self) -> None:
+        self._last_frame_at, self._horizon = time.monotonic(), None
+        self._patience.renew()
+
+    def _has_read_all(self) -> bool:
+        """Of what was there when this was first asked: other traffic may never pause."""
+        self._horizon = self._horizon or self._reader.ends()
+        if self._horizon is None or not self._reader.has_passed(self._horizon):
+            return False
+        self._release(math.inf)
+        return self._horizon is not None
 
     def _commit(self) -> None:
         self._writers.collect()
@@ -176,9 +195,19 @@ class Delivery:
         if self._is_groups_shot:
             stored = self._sink.stored
             needed = [*self._assembly.needed_records(stored), self._holding.needed_records()]
-            needed += [self._stops, self._other_starts]
+            needed += [self._stops, self._other_starts, *self._placing.needed_records()]
             offsets = _earliest(self._reader.positions, needed)
             self._bookmark.advance(offsets, self._sink, len(stored))
+
+
+def _check_same_placing(marks: ShotMarks, config: Config) -> None:
+    used = "timestamp" if marks.first_number is None else "id"
+    is_named = "place_by" in config.kafka.model_fields_set
+    if is_named and config.kafka.place_by != used and not marks.tag:
+        raise InputError(
+            f"The store's arrays were placed with kafka.place_by={used}. To place them anew, add "
+            f"--overwrite --set stream.shot_id={marks.job_id}."
+        )
 
 
 def _earliest(positions: Offsets, held: Iterable[Offsets]) -> Offsets:

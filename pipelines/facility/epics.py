@@ -8,8 +8,10 @@ import streaming_data_types as ess
 from p4p import Value
 from streaming_data_types.area_detector_ad00 import Attribute
 
+from intershot.pipelines.errors import IntershotError
 
-class UnsupportedError(Exception):
+
+class UnsupportedError(IntershotError):
     pass
 
 
@@ -21,7 +23,7 @@ def time_ns_of(value: Value) -> int:
     """When the data was taken, or else when it was posted, or else now."""
     for name in ("dataTimeStamp", "timeStamp"):
         if seconds := value.get(f"{name}.secondsPastEpoch"):
-            return int(seconds) * 10**9 + int(value[f"{name}.nanoseconds"])
+            return int(seconds) * 10**9 + int(value.get(f"{name}.nanoseconds", 0))
     return time.time_ns()
 
 
@@ -46,10 +48,14 @@ def encode_frame(name: str, value: Value, time_ns: int) -> bytes | None:
     attributes = [
         Attribute(it["name"], it.get("descriptor") or "", it.get("source") or "", it["value"])
         for it in value["attribute"] or ()
-        if type(it["value"]) in (int, float, str)
+        if _fits_ad00(it["value"])
     ]
     frame = samples.reshape(shape or -1)
     return bytes(ess.serialise_ad00(name, value["uniqueId"], time_ns, frame, attributes))
+
+
+def _fits_ad00(attribute: Any) -> bool:
+    return type(attribute) in (float, str) or (type(attribute) is int and attribute < 2**63)
 
 
 def encode_number(name: str, value: Value, time_ns: int) -> bytes:

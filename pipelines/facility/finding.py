@@ -10,6 +10,7 @@ from intershot.pipelines.config import Config
 from intershot.pipelines.errors import InputError
 from intershot.pipelines.facility.announcing import announce_frames
 from intershot.pipelines.facility.bookmark import Bookmark
+from intershot.pipelines.facility.first_frames import FirstFrames
 from intershot.pipelines.facility.messages import (
     NS_PER_MS,
     Frame,
@@ -27,44 +28,68 @@ from intershot.pipelines.live.patience import Patience, PeerLostError
 # The first frame may come after others: this much is looked through for it.
 _FIRST_FRAME_BYTES = 2**27
 _FIRST_FRAME_S = 0.5
+_MOST_NAMED = 20
 
 
 class Finder:
     def __init__(self, reader: Reader, config: Config, patience: Patience) -> None:
         self._reader, self._config, self._patience = reader, config, patience
         self._named = config.stream.shot_id
+        self._other_sources: set[str] = set()
 
     def find(self, at_most_s: float) -> Announcement:
         """The shot that is named, or else the oldest that the consumer group has not finished."""
-        reader = self._reader
+        reader, listener = self._reader, self._patience.listener
         # A named shot leaves the group where it is.
         bookmark = None if self._named else Bookmark(reader)
         reset = reader.connection.settings.get("auto.offset.reset")
         wants_new = bookmark is not None and reset in ("latest", "largest", "end")
         offsets = {partition: ends[wants_new] for partition, ends in reader.limits().items()}
         offsets |= bookmark.search_from if bookmark else {}
+        unusable: list[tuple[str, str]] = []
         while True:
-            start, record = self._next_start(offsets, bookmark, at_most_s)
+            start, record = self._next_start(offsets, bookmark, at_most_s, unusable)
+            if unusable:
+                listener.say(f"Shot {unusable[-1][0]} is unusable, so {start.job_id} is tried.")
             offsets, marks = dict(reader.positions), ShotMarks.begun_by(start, record)
             data_from = reader.offsets_at(marks.since_ms)
-            if announcement := self._announce(start, marks, data_from):
-                if bookmark:
-                    at_start = offsets | {record.partition: record.offset}
-                    bookmark.open_shot(announcement.identity, at_start, data_from)
-                return announcement
-            wanted = self._config.source.variable
-            self._patience.listener.warn(
+            self._other_sources.clear()
+            try:
+                announcement = self._announce(start, marks, data_from)
+            except InputError as error:
+                reader.connection.check()  # a refusal by the broker is no fault of the shot
+                unusable.append((start.job_id, str(error)))
+                continue
+            if announcement:
+                break
+            wanted, others = self._config.source.variable, sorted(self._other_sources)
+            listener.warn(
                 f"Shot {start.job_id} has no array{f' from {wanted}' * bool(wanted)}, and is "
-                "passed over."
+                "passed over." + f" It has arrays from {', '.join(others)}." * bool(others)
             )
+        # Only a usable shot moves the group on, or wrong settings would use up every shot.
+        for job_id, reason in unusable:
+            listener.warn(
+                f"Shot {job_id} is passed over. {reason} To take it, set stream.shot_id={job_id}."
+            )
+        if bookmark:
+            at_start = offsets | {record.partition: record.offset}
+            bookmark.open_shot(announcement.identity, at_start, data_from)
+        return announcement
 
     def _next_start(
-        self, offsets: Offsets, bookmark: Bookmark | None, at_most_s: float
+        self,
+        offsets: Offsets,
+        bookmark: Bookmark | None,
+        at_most_s: float,
+        unusable: list[tuple[str, str]],
     ) -> tuple[Start, Record]:
+        """After an unusable shot, only one that is there already will do."""
         reader, skipped = self._reader, Skipped(self._patience.listener)
         what = f"the start of shot {self._named}" if self._named else "a new run start (pl72)"
+        ends = {partition: it[1] for partition, it in reader.limits().items()} if unusable else {}
         reader.seek(offsets)
-        while True:
+        while not (unusable and (self._named or reader.has_passed(ends))):
             record = reader.next()
             start = decode(record, skipped) if record and schema_of(record) == b"pl72" else None
             if record and isinstance(start, Start) and self._named in (None, start.job_id):
@@ -72,9 +97,12 @@ class Finder:
             try:
                 self._patience.check(reader.connection.awaiting(what), at_most_s)
             except PeerLostError:
-                if bookmark:  # or a watch would read all that lies between two shots again
+                # Or a watch would read all that lies between two shots again.
+                if bookmark and not unusable:
                     bookmark.move_on(reader.positions)
                 raise
+        job_id, reason = unusable[-1]
+        raise InputError(f"Shot {job_id} is unusable. {reason}")
 
     def _announce(self, start: Start, marks: ShotMarks, data_from: Offsets) -> Announcement | None:
         source = self._config.source
@@ -92,12 +120,12 @@ class Finder:
         try:
             return Announcement.model_validate(sent.model_dump() | changes)
         except ValidationError as error:
-            raise InputError(f"Shot {start.job_id} is unusable: {first_problem(error)}.") from None
+            raise InputError(f"It breaks a limit: {first_problem(error)}.") from None
 
     def _first_frame(self, marks: ShotMarks, data_from: Offsets) -> Frame | None:
         """None if the shot ends without one."""
         reader, quiet = self._reader, Skipped(None)  # these messages are read again
-        first: Frame | None = None
+        frames = FirstFrames(self._config.source.time_axis)
         stop_ns, n_bytes, seen_at = marks.stop_ns, 0, time.monotonic()
         lateness_ms = 1000 * self._config.stream.stall_timeout
         given_up_ms = stop_ns / NS_PER_MS + lateness_ms if stop_ns else math.inf
@@ -108,22 +136,18 @@ class Finder:
             message = record and decode(record, quiet)
             if record and isinstance(message, Start | Stop) and marks.is_ended_by(message, record):
                 stop_ns = min(message.time_ns, stop_ns or message.time_ns)
-                if first is not None and first.time_ns >= stop_ns:  # it overtook the stop
-                    first, n_bytes = None, 0
+                frames.end_at(stop_ns)
                 given_up_ms = min(
                     given_up_ms, max(record.time_ms, stop_ns / NS_PER_MS) + lateness_ms
                 )
-            elif record and isinstance(message, Frame) and marks.holds(message, record, stop_ns):
-                if first is None:
-                    seen_at = time.monotonic()
-                elif first.source != message.source:
-                    raise InputError(
-                        f"Shot {marks.job_id} has arrays from several sources, among them "
-                        f"'{first.source}' and '{message.source}'. Name one in source.variable."
-                    )
-                if first is None or message.time_ns < first.time_ns:
-                    first = message
-            if first is not None:
+            elif record and isinstance(message, Frame) and marks.covers(message, record, stop_ns):
+                if marks.holds(message, record, stop_ns):
+                    if frames.first is None:
+                        seen_at, n_bytes = time.monotonic(), 0
+                    frames.add(message)
+                elif len(self._other_sources) < _MOST_NAMED:
+                    self._other_sources.add(message.source)
+            if frames.first is not None:
                 n_bytes += len(record.value) if record else 0
                 if reader.is_at_end and time.monotonic() - seen_at > _FIRST_FRAME_S:
                     break
@@ -132,4 +156,4 @@ class Finder:
                 if now_ms > given_up_ms:
                     break
             self._patience.check(reader.connection.awaiting(f"an array of shot {marks.job_id}"))
-        return first
+        return frames.first

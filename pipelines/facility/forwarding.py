@@ -108,8 +108,8 @@ class Forwarder:
             counters.connected = True
             self._listener.say(f"{name} is connected.")
         counters.received += 1
-        time_ns = epics.time_ns_of(update)
         try:
+            time_ns = epics.time_ns_of(update)
             if name == self._shot_name:
                 self._change_shot(name, str(epics.plain_value(update) or "").strip(), time_ns)
             elif epics.is_frame(update):
@@ -117,9 +117,9 @@ class Forwarder:
             else:
                 self._last_numbers[name] = epics.encode_number(name, update, time_ns)
                 self._publish(name, self._last_numbers[name])
-        except epics.UnsupportedError as error:
+        except Exception as error:  # noqa: BLE001  (a server may send any structure)
             counters.unsupported += 1
-            self._warn(name, "unsupported", f"{name} is not forwarded: {error}.")
+            self._warn(name, "unsupported", f"{name} is not forwarded: {describe(error)}.")
 
     def _forward_frame(self, name: str, frame: Value, time_ns: int) -> None:
         number, last = frame["uniqueId"], self._last_frames.get(name)

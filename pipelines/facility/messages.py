@@ -12,6 +12,7 @@ import streaming_data_types as ess
 from intershot.kernels.arrays import Float64
 from intershot.pipelines.attributes import as_number
 from intershot.pipelines.facility.reader import Record
+from intershot.pipelines.generic.time_axis import UNITS_PER_SECOND, simplest_rate
 from intershot.pipelines.live.announcement import Announcement
 from intershot.pipelines.observer import Listener
 from intershot.pipelines.source import Samples
@@ -21,7 +22,6 @@ FIRST_SAMPLE = "first_sample"
 SAMPLE_RATE = "sample_rate"
 NS_PER_MS = 10**6
 
-_PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "\N{MICRO SIGN}s": 1e6, "ns": 1e9}
 _MAX_SLOW_ELEMENTS = 256
 _MAX_KINDS = 20
 
@@ -73,6 +73,10 @@ class Stop:
 Message: TypeAlias = Frame | SlowValue | Start | Stop
 
 
+class _OverLimitError(Exception):
+    pass
+
+
 class Skipped:
     """Says the first of each kind at once, and the totals at the end."""
 
@@ -102,6 +106,8 @@ def decode(record: Record, skipped: Skipped) -> Message | None:
     if schema in _DECODERS:
         try:
             return _DECODERS[schema](record)
+        except _OverLimitError as error:
+            skipped.add(str(error), record)
         except Exception:  # noqa: BLE001  (FlatBuffers checks nothing, so any error may come)
             skipped.add(f"damaged or unusable {schema.decode()}", record)
     elif schema != b"x5f2":  # a heartbeat
@@ -129,10 +135,8 @@ def _data_array(record: Record) -> Frame:
     variables = {variable.name: variable for variable in array.data}
     signal, clock = variables.get("signal", array.data[0]), variables.get("time")
     axes, rate = list(signal.axes or ()), None
-    if clock is not None and np.size(clock.data) > 1 and (clock.unit or "s") in _PER_SECOND:
-        times = np.ravel(clock.data)
-        step = float(times[-1] - times[0]) / (len(times) - 1) / _PER_SECOND[clock.unit or "s"]
-        rate = float(f"{1 / step:.9g}") if step > 0 else None
+    if clock is not None and (per_second := UNITS_PER_SECOND.get((clock.unit or "").casefold())):
+        rate = _rate_of(np.ravel(clock.data), per_second)
     return Frame(
         array.source_name,
         array.timestamp_ns,
@@ -143,11 +147,20 @@ def _data_array(record: Record) -> Frame:
     )
 
 
+def _rate_of(times: Samples, per_second: float) -> float | None:
+    first, last = times[[0, -1]].tolist() if len(times) else (0, 0)
+    if not last > first:
+        return None
+    precision = float(np.finfo(times.dtype).eps) if times.dtype.kind == "f" else 0.0
+    uncertainty = precision * (abs(first) + last - first) / (last - first)
+    return simplest_rate(per_second * (len(times) - 1) / (last - first), uncertainty)
+
+
 def _log_data(record: Record) -> SlowValue:
     log = ess.deserialise_f144(record.value)
     values = np.array(log.value, np.float64)
     if values.size > _MAX_SLOW_ELEMENTS:
-        raise ValueError("too many elements")
+        raise _OverLimitError(f"f144 of over {_MAX_SLOW_ELEMENTS} numbers")
     return SlowValue(log.source_name, log.timestamp_unix_ns, values)
 
 

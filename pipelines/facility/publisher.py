@@ -11,6 +11,8 @@ from intershot.pipelines.facility.connection import MAX_MESSAGE_BYTES, Connectio
 from intershot.pipelines.facility.reader import TAG_HEADER
 
 _FRAMING_BYTES = 1000
+# The broker's limit is for a batch, which is 1 MB by default. A larger message goes alone.
+_BATCH_BYTES = 2**14
 _LONGEST_TIMEOUT_MS = 2**31 - 1
 
 OnAnswer = Callable[[IntershotError | None], None]
@@ -25,6 +27,7 @@ class Publisher:
             raise InputError(f"--to takes one topic, and {location} has several.")
         defaults = {
             "message.max.bytes": MAX_MESSAGE_BYTES,
+            "batch.size": _BATCH_BYTES,
             "queue.buffering.max.kbytes": MAX_MESSAGE_BYTES // 1024,
             "message.timeout.ms": min(
                 max(1000, int(config.stream.timeout * 1000)), _LONGEST_TIMEOUT_MS
@@ -73,7 +76,8 @@ class Publisher:
             return InputError(
                 f"A message of {n_bytes:,} bytes is too large for {location} ({reason}). Raise the "
                 "topic's max.message.bytes, or the broker's message.max.bytes, to at least "
-                f"{n_bytes + _FRAMING_BYTES}, or send smaller arrays (source.chunk_size)."
+                f"{max(n_bytes, _BATCH_BYTES) + _FRAMING_BYTES}, or make the arrays smaller "
+                "(for `send`, with source.chunk_size)."
             )
         if error.code() == KafkaError._MSG_TIMED_OUT:
             waited_for = self.connection.awaiting("the broker")

@@ -142,15 +142,20 @@ class Reader:
     def is_at_end(self) -> bool:
         return all(lane.is_at_end and not lane.records for lane in self._lanes.values())
 
-    def has_read_all(self) -> bool:
-        """Unlike `is_at_end`, this asks the broker, which may have gone since."""
+    def ends(self) -> Offsets | None:
+        """Where the partitions end now. Unlike `limits`, this does not wait for a broker."""
         try:
-            return self.is_at_end and all(
-                self._limits_of(partition)[1] <= lane.end for partition, lane in self._lanes.items()
-            )
+            return {partition: self._limits_of(partition)[1] for partition in self._lanes}
         except KafkaException as error:
             self.connection.note(error.args[0])
-            return False
+            return None
+
+    def has_passed(self, ends: Offsets) -> bool:
+        # Offsets may have no record, such as those of a transaction's marks.
+        return all(
+            max(self.positions[partition], 0 if lane.records else lane.end) >= ends[partition]
+            for partition, lane in self._lanes.items()
+        )
 
     def next(self) -> Record | None:
         """None if no record is due within a moment."""

@@ -1,6 +1,7 @@
 """What tells one shot's messages from the others, and where each frame belongs in it."""
 
 from dataclasses import asdict, dataclass, fields
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from intershot.pipelines.errors import InputError
@@ -47,7 +48,14 @@ class ShotMarks:
         return cls(**{it.name: facts[_PREFIX + it.name] for it in fields(cls)})
 
     def description(self) -> dict[str, Any]:
-        return {_PREFIX + key: value for key, value in asdict(self).items()}
+        own = {_PREFIX + key: value for key, value in asdict(self).items()}
+        # The clock of `send` says only when it published.
+        return own if self.tag else own | {"time_zero": self.time_zero}
+
+    @property
+    def time_zero(self) -> str:
+        date = datetime.fromtimestamp(0, UTC) + timedelta(microseconds=self.zero_ns // 1000)
+        return date.isoformat()
 
     def is_own_start(self, start: Start, record: Record) -> bool:
         """A sender that was started again repeats it."""
@@ -64,7 +72,11 @@ class ShotMarks:
         return is_alike and is_later and not self.is_own_start(message, record)
 
     def holds(self, frame: Frame, record: Record, stop_ns: int | None) -> bool:
-        if record.tag != self.tag or self.source not in ("", frame.source):
+        return self.source in ("", frame.source) and self.covers(frame, record, stop_ns)
+
+    def covers(self, frame: Frame, record: Record, stop_ns: int | None) -> bool:
+        """Whatever its source."""
+        if record.tag != self.tag:
             return False
         is_before_stop = stop_ns is None or frame.time_ns < stop_ns
         return bool(self.tag) or (frame.time_ns >= self.start_ns and is_before_stop)
@@ -74,7 +86,10 @@ class ShotMarks:
         if self.tag:
             return frame.first_sample
         if self.first_number is None:
-            return round((frame.time_ns - self.first_ns) * sample_rate / 1e9)
+            return self.place_by_time(frame, sample_rate)
         if frame.number is None:
             return None
         return (frame.number - self.first_number) * self.frame_samples
+
+    def place_by_time(self, frame: Frame, sample_rate: float) -> int:
+        return round((frame.time_ns - self.first_ns) * sample_rate / 1e9)

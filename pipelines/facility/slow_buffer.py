@@ -1,10 +1,9 @@
 """A shot's `f144` values, on their way into the store."""
 
-from datetime import UTC, datetime, timedelta
-
 import numpy as np
 
 from intershot.pipelines.facility.messages import SlowValue
+from intershot.pipelines.facility.shot_marks import ShotMarks
 from intershot.pipelines.live.feed import KeepsSlowValues, Sink
 from intershot.pipelines.observer import Listener
 from intershot.pipelines.store.slow_values import MAX_READINGS, Reading
@@ -13,12 +12,11 @@ _MOST_WAITING = 50_000
 
 
 class SlowBuffer:
-    def __init__(self, sink: Sink, zero_ns: int, listener: Listener) -> None:
-        self._zero_ns, self._listener = zero_ns, listener
-        date = datetime.fromtimestamp(0, UTC) + timedelta(microseconds=zero_ns // 1000)
+    def __init__(self, sink: Sink, marks: ShotMarks, listener: Listener) -> None:
+        self._zero_ns, self._listener = marks.zero_ns, listener
         self._writer = None
         if isinstance(sink, KeepsSlowValues):
-            self._writer = sink.slow_values(date.isoformat())
+            self._writer = sink.slow_values(marks.time_zero)
         self._waiting: list[Reading] = []
         self._has_warned = False
 

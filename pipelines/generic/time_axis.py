@@ -74,10 +74,10 @@ def read_time_axis(
                 f"'{time.name}' in {path} is not evenly spaced: sample {start + worst} is "
                 f"{error[worst] / step:.3g} samples away from its place. {remedy}"
             )
-    return t_start, _simplest_rate(1 / step, precision * (abs(t_start) + duration) / duration)
+    return t_start, simplest_rate(1 / step, precision * (abs(t_start) + duration) / duration)
 
 
-def _simplest_rate(rate: float, uncertainty: float) -> float:
+def simplest_rate(rate: float, uncertainty: float) -> float:
     """The roundest rate within the axis's own rounding: 31,250 Hz and not 31,249.96 Hz."""
     limit = rate * min(max(uncertainty, 1e-14), 1e-4)
     rounded = (float(f"{rate:.{digits}g}") for digits in range(1, 18))

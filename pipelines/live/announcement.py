@@ -39,7 +39,7 @@ class Announcement(BaseModel):
 
     shot_id: Text = Field(min_length=1)
     fingerprint: int | None = None
-    """The first chunk's checksum, so that a shot ID used twice does not mix two shots."""
+    """Such as the first chunk's checksum, so that a shot ID used twice does not mix two shots."""
     channels: tuple[Text, ...] = Field(min_length=1, max_length=MAX_CHANNELS)
     dtype: SampleType
     sample_rate: Finite = Field(gt=0)

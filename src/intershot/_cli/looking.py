@@ -87,7 +87,7 @@ def report(store: str, output: str | None, json: str | None, bad_channels: str) 
     nargs=2,
     multiple=True,
     metavar="REF CMP",
-    help="Each may be a list or a range of channels. It may be repeated. [default: those stored]",
+    help="Each may be a list, or an ECEI rectangle. It may be repeated. [default: those stored]",
 )
 @click.option("--statistics", metavar="A,B", help="[default: those stored]")
 @click.option("--overwrite", is_flag=True, help="Replace an existing file.")

@@ -1,7 +1,7 @@
 """One NXentry, with an NXdata for each result and an NXlog for each slow value."""
 
 import importlib.metadata
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import h5py
 
@@ -12,11 +12,10 @@ from intershot.pipelines.summary import describe_input
 
 
 def write_nexus(file: h5py.File, selection: Selection) -> None:
-    store = selection.shot.store
     now = datetime.now(UTC).isoformat(timespec="seconds")
     file.attrs.update(NX_class="NXroot", default="entry", creator="Intershot", file_time=now)
     entry = _group(file, "entry", "NXentry")
-    entry["title"] = describe_input(store.attributes["source"]["description"])
+    _identify(entry, selection)
     entry["program_name"] = "Intershot"
     entry["program_name"].attrs["version"] = importlib.metadata.version("intershot")
     provenance = _group(entry, "provenance", "NXcollection")
@@ -29,6 +28,19 @@ def write_nexus(file: h5py.File, selection: Selection) -> None:
         key = f"{name}_" if name in entry else name  # a user's statistic may be called `title`
         entry.attrs.setdefault("default", key)
         _write_data(_group(entry, key, "NXdata"), name, selection)
+
+
+def _identify(entry: h5py.Group, selection: Selection) -> None:
+    source = selection.shot.store.attributes["source"]
+    facts = source["description"]
+    shot = facts.get("shot") or source.get("stream", {}).get("announcement", {}).get("shot_id")
+    entry["title"] = describe_input(facts | {"shot": shot})
+    if shot:
+        entry["entry_identifier"] = str(shot)
+    if time_zero := facts.get("time_zero"):
+        for name, time in zip(("start_time", "end_time"), selection.span, strict=True):
+            date = datetime.fromisoformat(time_zero) + timedelta(seconds=time)
+            entry[name] = date.isoformat()
 
 
 def _write_data(group: h5py.Group, name: str, selection: Selection) -> None:

@@ -35,6 +35,8 @@ class Selection:
     dtypes: dict[str, np.dtype[Any]]
     """In which each result is written."""
     slow_values: dict[str, Series]
+    span: tuple[float, float]
+    """From the first sample to the end of the last, in s."""
     left_out: ChunkSet
     """The chunks in the selected time that have no results."""
 
@@ -72,6 +74,8 @@ def select(
 
     offered = pair_variables(view, chunks, ref, cmp)
     names = shot.statistics if statistics is None else as_names(statistics.lower())
+    if statistics is not None and not names:
+        raise InputError(f"--statistics is empty. Choose among {', '.join(offered)}.")
     results = {}
     for name in (it for it in names if it not in _PER_CHANNEL):
         known = {other.lower(): other for other in offered}
@@ -97,10 +101,11 @@ def select(
     start, end = view.interval
     is_wanted = (shot.times >= start) & (shot.times <= end)
     left_out = ChunkSet.of(np.setdiff1d(np.flatnonzero(is_wanted), chunks).tolist())
-    covered = (shot.t_start[chunks[0]], shot.t_end[chunks[-1]]) if time else (-math.inf, math.inf)
+    span = float(shot.t_start[chunks[0]]), float(shot.t_end[chunks[-1]])
+    covered = span if time else (-math.inf, math.inf)
     slow = {name: _during(it, *covered) for name, it in read_slow_values(shot.store.path).items()}
     slow = {name: series for name, series in slow.items() if len(series.time)}
-    return Selection(shot, labels, results, dtypes, slow, left_out)
+    return Selection(shot, labels, results, dtypes, slow, span, left_out)
 
 
 def _find_pairs(shot: Shot, pairs: Sequence[tuple[str, str]]) -> tuple[Indices, Indices]:
