@@ -90,7 +90,7 @@ def test_frames_in_any_order_among_other_messages(broker, topic, receive, from_f
 
     assert_same_bits(store, from_file)
     said = capfd.readouterr().err
-    for phrase in ("5 messages in all", "unusable ad00: 2", "schema ev44: 1", "shot's arrays: 1"):
+    for phrase in ("skipped: 5 in all", "unusable ad00: 2", "schema ev44: 1", "shot's arrays: 1"):
         assert phrase in said
     slow = read_slow_values(store)
     assert (slow["PF1:I"].time.tolist(), slow["PF1:I"].value.tolist()) == ([0, 0.012], [0, 3])
@@ -148,7 +148,7 @@ def test_the_advice_on_jittering_timestamps_works(topic, receive, from_file, cap
     topic.publish(shot.start, *shot.frames(jitter_ns=100_000), shot.stop)
     with pytest.raises(intershot.IncompleteRunError):
         receive(topic.url, RATE | {"stream.stall_timeout": 1})
-    assert "--overwrite --set kafka.place_by=id --set stream.shot_id=shot" in capfd.readouterr().err
+    assert "--overwrite --set stream.shot_id=shot --set kafka.place_by=id" in capfd.readouterr().err
     with pytest.raises(intershot.InputError, match=r"--overwrite --set stream\.shot_id=shot"):
         receive(topic.url, by_id)
     again = receive(topic.url, by_id | {"stream.shot_id": "shot"}, overwrite=True)

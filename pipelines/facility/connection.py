@@ -97,8 +97,10 @@ class Connection:
         return self._redacted(error.str())
 
     def awaiting(self, what: str) -> str:
+        # A secured port answers plain text by hanging up.
+        was_cut_off = bool(re.search("brokers are down|[Dd]isconnected", self._trouble))
         is_plain = "security.protocol" not in self.settings
-        hint = "; TLS or SASL would need kafka.client_file" * is_plain
+        hint = "; TLS or SASL would need kafka.client_file" * (is_plain and was_cut_off)
         return f"{what} at {self.location}" + f" ({self._trouble}{hint})" * bool(self._trouble)
 
     def _redacted(self, text: str) -> str:

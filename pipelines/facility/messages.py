@@ -94,7 +94,7 @@ class Skipped:
     def report(self) -> None:
         if self._counts and self._listener:
             kinds = "; ".join(f"{kind}: {count:,}" for kind, count in self._counts.items())
-            self._listener.warn(f"Skipped {self._counts.total():,} messages in all ({kinds}).")
+            self._listener.warn(f"Messages skipped: {self._counts.total():,} in all ({kinds}).")
 
 
 def schema_of(record: Record) -> bytes:

@@ -26,6 +26,7 @@ class Placing:
     def __init__(self, assembly: Assembly, sink: Sink, config: Config, skipped: Skipped) -> None:
         self._assembly, self._sink, self._config, self._skip = assembly, sink, config, skipped.add
         self._marks, self._rate = ShotMarks.of(sink.announcement), sink.announcement.sample_rate
+        self._anew = f"--overwrite --set stream.shot_id={self._marks.job_id}"
         self._ahead: _Placed | None = None
         """The furthest frame, if it leaves a gap. Its timestamp may be wild, so it waits."""
         self._highest: tuple[int, int, Record] | None = None
@@ -45,7 +46,8 @@ class Placing:
         elif marks.first_number is not None and (fault := self._fault_of_id(frame, record)):
             start = max(marks.place_by_time(frame, self._rate), self._assembly.end)
         if start is None or start < 0:
-            self._skip(fault or "earlier than the first array", record)
+            advice = f"To include it, run again with {self._anew}." * (not fault and not marks.tag)
+            self._skip(fault or "earlier than the first array", record, advice)
             return False
         in_reach = self._assembly.end + self._config.stream.timeout * self._rate
         limit = length.n_samples if length.is_final else held.timeline.n_samples
@@ -108,8 +110,8 @@ class Placing:
             self._assembly.end = max(self._assembly.end, placed.start + 1)
         elif not self._assembly.add(placed.start, placed.samples, placed.record):
             advice = (
-                "If timestamps are not exact to a sample, run again with --overwrite --set "
-                f"kafka.place_by=id --set stream.shot_id={self._marks.job_id}."
+                "Check source.sample_rate. If timestamps are not exact to a sample, run again with "
+                f"{self._anew} --set kafka.place_by=id."
             )
             is_by_time = self._marks.first_number is None and not self._marks.tag
             self._skip("overlapping another array", placed.record, advice * is_by_time)
