@@ -3,6 +3,7 @@
 On a machine with a GPU, `pytest tests/cuda_kernels.py` runs it there.
 """
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -108,6 +109,17 @@ def test_threads_do_not_disturb_each_other():
     signals = [correlated_noise(2, 20, seed) for seed in range(3)]
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(lambda signal: check(signal, [(0, 1)], nfft=4), signals))
+
+
+def test_a_block_has_one_shared_memory_however_its_threads_take_turns(monkeypatch):
+    empty = np.empty
+
+    def yielding_empty(*arguments, **options):
+        time.sleep(0.005)
+        return empty(*arguments, **options)
+
+    monkeypatch.setattr(np, "empty", yielding_empty)
+    check(correlated_noise(2, 20), [(0, 1)], nfft=4)
 
 
 @intershot.statistic(units="{power}")

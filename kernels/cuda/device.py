@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from intershot.kernels import GPU_VARIABLE
 from intershot.kernels.backend import BackendError
+from intershot.kernels.cuda.simulated_memory import mend_shared_memory
 
 _OTHERWISE = 'or set analysis.backend = "cpu".'
 _NO_MEMORY = re.compile("out.of.memory|ALLOC_FAILED", re.IGNORECASE)
@@ -78,6 +79,9 @@ class Simulator:
 
     # It swaps the module that a kernel sees, for all threads at once.
     _ONE_AT_A_TIME = threading.RLock()
+
+    def __init__(self) -> None:
+        mend_shared_memory()
 
     @contextmanager
     def working(self) -> Iterator[None]:
