@@ -3,9 +3,11 @@ PYTHON ?= python3
 UV_VERSION ?=
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-# The longest go first, or one core would idle at the end.
-LONG_TESTS := $(patsubst %,tests/test_%.py,stream_faults bounds_checks cuda kernel_cache faults)
-TESTS := $(LONG_TESTS) $(filter-out $(LONG_TESTS),$(sort $(shell find tests -name 'test_*.py')))
+# Those that wait go first, while CI has other work for the cores. The short ones fill the end.
+WAITING := stream_faults stream sender faults stream_protocol delta_stream watch
+LONG := bench cli notebooks bounds_checks cuda kernels modes resume store reader
+FIRST_TESTS := $(patsubst %,tests/test_%.py,$(WAITING) $(LONG))
+TESTS := $(FIRST_TESTS) $(filter-out $(FIRST_TESTS),$(sort $(shell find tests -name 'test_*.py')))
 
 .PHONY: demo test test-slurm test-facility kafka lint benchmark install compile
 
@@ -13,10 +15,10 @@ demo: $(INSTALLED)
 	$(BIN)/submit-workflow demo
 
 test: $(INSTALLED)
-	@$(BIN)/pytest --numprocesses 2 --dist worksteal $(TESTS)
+	@$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(TESTS)
 
 test-slurm: $(INSTALLED)
-	$(BIN)/pytest -m slurm
+	$(BIN)/pytest -m slurm tests/test_slurm.py
 
 # In a network namespace with only loopback, since EPICS broadcasts wherever it can.
 test-facility: $(INSTALLED) kafka
@@ -34,7 +36,7 @@ build/kafka/.fetched: tests/kafka-pom.xml
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	nice -n 19 $(BIN)/mypy
 
 compile: $(INSTALLED)
 	$(BIN)/python -m intershot.pipelines.warm_up

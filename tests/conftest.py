@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import subprocess
@@ -13,6 +14,9 @@ pytest.register_assert_rewrite("processes", "reference", "results", "streams")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+# As in `submit-workflow`: frequent collections would only scan what the imports made.
+gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session")

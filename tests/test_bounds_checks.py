@@ -20,6 +20,7 @@ sum_products(AVX2, spectra, np.array([[0, 0, 0]]), np.array([[0, 1, 2, 3]]), too
 def checked_python(tmp_path):
     # Numba's cache does not know of the setting, so it needs one of its own.
     environment = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
+    environment["NUMBA_OPT"] = "1"  # compiles sooner, with the same checks
 
     def run(*arguments):
         command = [sys.executable, *arguments]

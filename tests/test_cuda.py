@@ -30,6 +30,12 @@ for name in ("ducc0", "dask", "distributed", "zarr", "pydantic", "xarray", "h5py
 sys.argv.pop(0)
 runpy.run_path(sys.argv[0], run_name="__main__")
 """
+# The simulator's threads take turns anyway, and waking each other across cores is slow.
+PYTEST_ON_ONE_CORE = """
+import os, pytest
+os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+raise SystemExit(pytest.main())
+"""
 
 
 def python(*arguments, env=SIMULATED):
@@ -45,7 +51,7 @@ def shot(tmp_path):
 
 
 def test_the_kernels_in_the_simulator():
-    python("-m", "pytest", "-q", "-p", "no:cacheprovider", ROOT / "tests/cuda_kernels.py")
+    python("-c", PYTEST_ON_ONE_CORE, "-q", "-p", "no:cacheprovider", ROOT / "tests/cuda_kernels.py")
 
 
 def test_the_command_makes_the_cpus_store_which_the_cpu_can_finish(shot, analyse, client, tmp_path):
