@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from intershot.pipelines.chunk_set import ChunkSet
 from intershot.pipelines.config import Config
-from intershot.pipelines.errors import InputError, RunStoppedError
+from intershot.pipelines.errors import RunStoppedError
 from intershot.pipelines.facility.assembly import Assembly
 from intershot.pipelines.facility.bookmark import Bookmark
 from intershot.pipelines.facility.holding import HOLD_S, Holding
@@ -35,7 +35,6 @@ class Delivery:
         self._reader, self._sink, self._config, self._patience = reader, sink, config, patience
         self._announcement = sink.announcement
         self._marks = marks = ShotMarks.of(sink.announcement)
-        _check_same_placing(marks, config)
         self._writers, self._skipped = Writers(sink), Skipped(patience.listener)
         self._assembly = Assembly(sink, self._writers.put)
         self._placing = Placing(self._assembly, sink, config, self._skipped)
@@ -52,6 +51,7 @@ class Delivery:
         self._now_ms, self._last_frame_at = 0, time.monotonic()
         self._horizon: Offsets | None = None
         """Where the partitions ended once the shot had fallen silent."""
+        self._has_timed_out = False
 
     def run(self) -> None:
         reader, sink = self._reader, self._sink
@@ -90,7 +90,6 @@ class Delivery:
 
     def _read_to_the_end(self) -> None:
         reader, next_commit = self._reader, 0.0
-        timed_out_at: Offsets | None = None
         while not self._is_over():
             if record := reader.next():
                 self._take(record)
@@ -98,7 +97,7 @@ class Delivery:
             if time.monotonic() >= next_commit:
                 self._commit()
                 next_commit = time.monotonic() + _COMMIT_INTERVAL_S
-            if timed_out_at and timed_out_at is self._horizon and self._has_read_all():
+            if self._has_timed_out and self._has_read_all():
                 return self._patience.listener.warn(
                     f"Neither an array nor a run stop (6s4t) came for {self._patience.timeout:g} s "
                     "(stream.timeout), so the shot ends here."
@@ -107,11 +106,11 @@ class Delivery:
                 self._patience.check(reader.connection.awaiting(f"shot {self._marks.job_id}"))
             except PeerLostError:
                 # Silence ends a shot only if it is the sender's, and not the broker's.
-                is_second_time = timed_out_at and timed_out_at is self._horizon
-                timed_out_at = self._horizon = reader.ends()
-                if timed_out_at is None or is_second_time:
+                self._horizon = reader.ends()
+                if self._horizon is None or self._has_timed_out:
                     self._slow.flush()
                     raise
+                self._has_timed_out = True
                 self._patience.renew()
         return None
 
@@ -178,7 +177,7 @@ class Delivery:
             self._skipped.add(f"from another source, '{frame.source}'", record, advice)
 
     def _note_activity(self) -> None:
-        self._last_frame_at, self._horizon = time.monotonic(), None
+        self._last_frame_at, self._horizon, self._has_timed_out = time.monotonic(), None, False
         self._patience.renew()
 
     def _has_read_all(self) -> bool:
@@ -198,16 +197,6 @@ class Delivery:
             needed += [self._stops, self._other_starts, *self._placing.needed_records()]
             offsets = _earliest(self._reader.positions, needed)
             self._bookmark.advance(offsets, self._sink, len(stored))
-
-
-def _check_same_placing(marks: ShotMarks, config: Config) -> None:
-    used = "timestamp" if marks.first_number is None else "id"
-    is_named = "place_by" in config.kafka.model_fields_set
-    if is_named and config.kafka.place_by != used and not marks.tag:
-        raise InputError(
-            f"The store's arrays were placed with kafka.place_by={used}. To place them anew, add "
-            f"--overwrite --set stream.shot_id={marks.job_id}."
-        )
 
 
 def _earliest(positions: Offsets, held: Iterable[Offsets]) -> Offsets:

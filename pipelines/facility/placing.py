@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from intershot.pipelines.config import Config
+from intershot.pipelines.errors import InputError
 from intershot.pipelines.facility.assembly import Assembly
 from intershot.pipelines.facility.messages import Frame, Skipped
 from intershot.pipelines.facility.reader import Offsets, Record
@@ -33,6 +34,7 @@ class Placing:
         """The ID, time and record of the frame with the highest ID."""
         self._restart: tuple[int, Record] | None = None
         """The time and record of the frame with which the IDs began again."""
+        self._check_same_placing()
 
     def add(self, frame: Frame, record: Record) -> bool:
         """False if it is skipped."""
@@ -73,6 +75,15 @@ class Placing:
     def needed_records(self) -> list[Offsets]:
         records = (it[-1] for it in (self._ahead, self._highest, self._restart) if it)
         return [{record.partition: record.offset} for record in records]
+
+    def _check_same_placing(self) -> None:
+        kafka, marks = self._config.kafka, self._marks
+        used = "timestamp" if marks.first_number is None else "id"
+        if "place_by" in kafka.model_fields_set and kafka.place_by != used and not marks.tag:
+            raise InputError(
+                f"The store's arrays were placed with kafka.place_by={used}. To place them anew, "
+                f"add {self._anew}."
+            )
 
     def _fault_of_id(self, frame: Frame, record: Record) -> str:
         """A lower ID at a later time is no second copy: the counter was reset."""
