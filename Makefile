@@ -36,10 +36,11 @@ build/kafka/.fetched: tests/kafka-pom.xml
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	nice -n 19 $(BIN)/mypy
 
 compile: $(INSTALLED)
-	$(BIN)/python -m intershot.pipelines.warm_up
+	$(BIN)/python -m intershot.pipelines.engine.warm_up
 
 benchmark: $(INSTALLED)
 	$(BIN)/python benchmarks/kernel_speed.py

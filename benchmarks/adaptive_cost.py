@@ -7,7 +7,7 @@ import numpy as np
 from kernel_speed import reference_chunk
 from machine import describe_machine
 
-from intershot.pipelines.chunk_analysis import ChunkAnalyser
+from intershot.pipelines.analysis.chunk import ChunkAnalyser
 
 SETTINGS = {"not adaptive": False, "busy": True, "quiet": 1 - 1e-9}
 

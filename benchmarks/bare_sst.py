@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from adios2 import bindings
 
-from intershot.pipelines.store.block_writer import BlockWriter
+from intershot.pipelines.store.shards import BlockWriter
 
 SHAPE = (192, 10_000)
 SST = {"DataTransport": "WAN", "QueueLimit": "8", "QueueFullPolicy": "Block", "StatsLevel": "0"}

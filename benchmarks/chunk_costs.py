@@ -20,8 +20,8 @@ from machine import describe_machine, local_cluster
 from stream_timing import CHUNK_BYTES, SECONDS_PER_CHUNK, write_reference_shot
 
 import intershot
-from intershot.pipelines.config_loading import load_config
-from intershot.pipelines.warm_up import warm_workers
+from intershot.pipelines.config.loading import load_config
+from intershot.pipelines.engine.warm_up import warm_workers
 
 TARGET_BYTES = 50_000
 SOCKET = re.compile(r"(\S+:\d+) +(\S+:\d+) +users:.*?pid=(\d+).*\n.*?bytes_received:(\d+)")

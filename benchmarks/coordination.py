@@ -18,9 +18,9 @@ from distributed import as_completed
 from machine import describe_machine, local_cluster
 
 from intershot.cluster.dashboard import offer_dashboard
-from intershot.pipelines.config_loading import load_config
-from intershot.pipelines.dispatch import TASKS_PER_THREAD
-from intershot.pipelines.shot import run_shot
+from intershot.pipelines.config.loading import load_config
+from intershot.pipelines.engine.ingest import TASKS_PER_THREAD
+from intershot.pipelines.workflows.run import run_shot
 
 CHUNK_SIZE, NFFT, N_CHANNELS = 64, 16, 2
 TARGET_RATE, TARGET_RATIO = 100, 0.7

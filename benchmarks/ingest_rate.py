@@ -9,10 +9,11 @@ from pathlib import Path
 from machine import describe_machine, local_cluster, spread
 
 import intershot
-from intershot.pipelines import landing_files, read_ahead
-from intershot.pipelines.bench.tasks import drop_from_cache
-from intershot.pipelines.profiling import profile_store
-from intershot.pipelines.synthetic.files import write_repeating_shot
+from intershot.pipelines.engine import raw_write as landing_files
+from intershot.pipelines.readers import recording as read_ahead
+from intershot.pipelines.tools.bench.tasks import drop_from_cache
+from intershot.pipelines.tools.profile import profile_store
+from intershot.pipelines.tools.synth.files import write_repeating_shot
 
 N_CHUNKS = 250
 WAYS = {
@@ -22,7 +23,8 @@ WAYS = {
 
 
 def choose(slab_bytes, writing_bytes):
-    from intershot.pipelines import landing_files, read_ahead
+    from intershot.pipelines.engine import raw_write as landing_files
+    from intershot.pipelines.readers import recording as read_ahead
 
     read_ahead._USUAL_SLAB_BYTES, landing_files._MOST_BYTES = slab_bytes, writing_bytes
 

@@ -22,7 +22,7 @@ from machine import WORKERS_MALLOC, describe_machine, local_cluster, spread
 from stream_timing import CHUNK_BYTES, COMMAND, TIMEOUT_S, write_reference_shot
 
 import intershot
-from intershot.pipelines.store.block_writer import BlockWriter
+from intershot.pipelines.store.shards import BlockWriter
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from broker import running_broker

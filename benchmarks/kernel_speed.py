@@ -14,17 +14,17 @@ from machine import WORKERS_MALLOC, describe_machine, spread
 from numpy_baseline import four_statistics
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from intershot.kernels.cpu import CpuKernels
-from intershot.kernels.pair_plan import plan_pairs
-from intershot.kernels.statistic import Workspace
-from intershot.kernels.tiling import AVX512, native_tiling
-from intershot.pipelines.analysis import plan_analysis
-from intershot.pipelines.chunk_analysis import ChunkAnalyser
-from intershot.pipelines.config import Config
-from intershot.pipelines.ecei.dark import measure_dark
-from intershot.pipelines.source import Header
-from intershot.pipelines.synthetic import plasma
-from intershot.pipelines.windowing import make_window
+from intershot.kernels.cpu.backend import CpuKernels
+from intershot.kernels.jit.tiling import AVX512, native_tiling
+from intershot.kernels.pairs.statistic import Workspace
+from intershot.kernels.spec.pair_plan import plan_pairs
+from intershot.pipelines.analysis.chunk import ChunkAnalyser
+from intershot.pipelines.analysis.plan import plan_analysis
+from intershot.pipelines.analysis.window import make_window
+from intershot.pipelines.config.model import Config
+from intershot.pipelines.core.diagnostic import Header
+from intershot.pipelines.ecei.calibration import measure_dark
+from intershot.pipelines.tools.synth import plasma
 
 OTHER_SHAPES = [(16, 512), (768, 512), (192, 500), (192, 2048)]
 

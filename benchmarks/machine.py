@@ -8,9 +8,9 @@ import numpy as np
 import psutil
 
 from intershot import cluster
-from intershot._progress import LineDisplay
-from intershot.cluster.dask_settings import DASK_SETTINGS
-from intershot.pipelines.cluster_config import ClusterConfig
+from intershot._api.progress import LineDisplay
+from intershot.cluster.startup import DASK_SETTINGS
+from intershot.pipelines.config.cluster import ClusterConfig
 
 # As in a worker, so that freed memory is not faulted in again for every chunk.
 WORKERS_MALLOC = {

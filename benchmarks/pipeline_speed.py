@@ -21,7 +21,7 @@ from pathlib import Path
 import numpy as np
 from machine import WORKERS_MALLOC, describe_machine, spread
 
-from intershot.pipelines.synthetic.files import write_repeating_shot
+from intershot.pipelines.tools.synth.files import write_repeating_shot
 
 HERE = Path(__file__).parent
 SHORT, LONG, CHUNK_BYTES, TIMEOUT_S = 10, 110, 61_500_000, 1200

@@ -10,7 +10,7 @@ import tensorstore
 import zarr
 from machine import describe_machine
 
-from intershot.pipelines.store.block_writer import BlockWriter
+from intershot.pipelines.store.shards import BlockWriter
 
 N_ROUNDS = 20
 SHARD = (1, 18_528, 257)

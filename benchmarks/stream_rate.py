@@ -20,8 +20,8 @@ from machine import describe_machine, local_cluster
 from stream_timing import CHUNK_BYTES, COMMAND, TIMEOUT_S, time_delivery, write_reference_shot
 
 import intershot
-from intershot.pipelines.adios import sst_environment
-from intershot.pipelines.store.block_writer import BlockWriter
+from intershot.pipelines.store.shards import BlockWriter
+from intershot.pipelines.system.adios import sst_environment
 
 TARGET_MB_S = 450
 

@@ -1,6 +1,6 @@
 """Where a run takes place. Internal to Intershot.
 
-Each `cluster.kind` is a module here with a context manager `connect(config, need, listener)` that
+Each `cluster.kind` has a module with a context manager `connect(config, need, listener)` that
 gives a Dask client, and leaves nothing running when it exits.
 """
 
@@ -13,8 +13,15 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from distributed import Client
 
-    from intershot.pipelines.cluster_config import ClusterConfig
-    from intershot.pipelines.observer import Listener
+    from intershot.pipelines.config.cluster import ClusterConfig
+    from intershot.pipelines.core.observer import Listener
+
+_MODULES = {
+    "local": "local",
+    "existing": "existing",
+    "slurm": "slurm.jobqueue",
+    "allocation": "slurm.allocation",
+}
 
 
 @dataclass(frozen=True)
@@ -32,9 +39,9 @@ class Need:
 def connect(
     config: "ClusterConfig", need: Need, listener: "Listener"
 ) -> AbstractContextManager["Client"]:
-    from intershot.cluster.spawning import allow_many_files  # Dask is imported on first use
+    from intershot.cluster.startup import allow_many_files
 
     allow_many_files()
-    module = importlib.import_module(f"{__name__}.{config.kind}")
+    module = importlib.import_module(f"{__name__}.{_MODULES[config.kind]}")
     manager: AbstractContextManager[Client] = module.connect(config, need, listener)
     return manager

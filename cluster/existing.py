@@ -10,10 +10,10 @@ from distributed import Client
 from distributed.security import Security
 
 from intershot.cluster import Need
-from intershot.cluster.keys import KEY_ENTRY, security_from
-from intershot.pipelines.cluster_config import ClusterConfig
-from intershot.pipelines.errors import InputError, describe
-from intershot.pipelines.observer import Listener
+from intershot.cluster.network import KEY_ENTRY, security_from
+from intershot.pipelines.config.cluster import ClusterConfig
+from intershot.pipelines.core.errors import InputError, describe
+from intershot.pipelines.core.observer import Listener
 
 # A scheduler that is up answers at once, and one that is starting within seconds.
 _MOST_PATIENCE_S = 15.0

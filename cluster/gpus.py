@@ -6,11 +6,11 @@ from typing import Any
 from dask.system import CPU_COUNT
 from distributed import Nanny
 
-from intershot.cluster.dask_settings import LEAST_THREADS
+from intershot.cluster.startup import LEAST_THREADS
 from intershot.kernels import GPU_VARIABLE
 from intershot.kernels.backend import BackendError, count_gpus
-from intershot.pipelines.config import Config
-from intershot.pipelines.errors import InputError
+from intershot.pipelines.config.model import Config
+from intershot.pipelines.core.errors import InputError
 
 # A GPU takes milliseconds for a chunk, and all these threads write its results.
 _MOST_THREADS = 16

@@ -11,14 +11,21 @@ from distributed import Client, LocalCluster
 from distributed.system import MEMORY_LIMIT
 
 from intershot.cluster import Need
-from intershot.cluster.addresses import LOOPBACK, dashboard_address
-from intershot.cluster.dask_settings import DASK_SETTINGS, LEAST_THREADS
 from intershot.cluster.gpus import GpuNanny, local_shape
-from intershot.cluster.spawning import QuickExit, interrupts_held, spawning_workers, work_folder
-from intershot.cluster.starting import owning_client, starting
-from intershot.pipelines.cluster_config import ClusterConfig
-from intershot.pipelines.observer import Listener
-from intershot.pipelines.worker_cores import ONE_CORE
+from intershot.cluster.network import LOOPBACK, dashboard_address
+from intershot.cluster.startup import (
+    DASK_SETTINGS,
+    LEAST_THREADS,
+    QuickExit,
+    interrupts_held,
+    owning_client,
+    spawning_workers,
+    starting,
+    work_folder,
+)
+from intershot.pipelines.config.cluster import ClusterConfig
+from intershot.pipelines.core.observer import Listener
+from intershot.pipelines.system.worker import ONE_CORE
 
 _WORKER_BYTES = 10**9
 

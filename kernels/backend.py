@@ -5,11 +5,11 @@ from typing import Any, Protocol, TypeAlias
 
 from numpy.typing import NDArray
 
-from intershot.kernels.arrays import Float64, Indices
-from intershot.kernels.levels import Levels, Zero
-from intershot.kernels.segmenting import Segmenting
-from intershot.kernels.spectra import Spectra
-from intershot.kernels.statistic import Extent, Statistic
+from intershot.kernels.pairs.statistic import Extent, Statistic
+from intershot.kernels.signal.levels import Levels, Zero
+from intershot.kernels.spec.arrays import Float64, Indices
+from intershot.kernels.spec.segmenting import Segmenting
+from intershot.kernels.spec.spectra import Spectra
 
 Prepare: TypeAlias = Callable[[slice, Float64], None]
 """Changes these channels' signal in place."""
@@ -41,11 +41,11 @@ def make_kernels(
     pair_groups: PairGroups,
 ) -> Kernels:
     if backend == "cpu":
-        from intershot.kernels.cpu import CpuKernels
+        from intershot.kernels.cpu.backend import CpuKernels
 
         return CpuKernels(segmenting, extent, statistics, pair_groups)
     count_gpus()
-    from intershot.kernels.cuda.chunk import CudaKernels
+    from intershot.kernels.cuda.backend import CudaKernels
 
     return CudaKernels(segmenting, extent, statistics, pair_groups)
 

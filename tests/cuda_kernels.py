@@ -17,9 +17,9 @@ import intershot
 from inputs import FS, correlated_noise, ecei_counts, write_kstar
 from intershot.kernels.backend import BackendError, make_kernels
 from intershot.kernels.cuda.device import this_threads_device
-from intershot.kernels.levels import Zero
-from intershot.kernels.segmenting import Segmenting
-from intershot.kernels.statistic import Extent
+from intershot.kernels.pairs.statistic import Extent
+from intershot.kernels.signal.levels import Zero
+from intershot.kernels.spec.segmenting import Segmenting
 
 
 @pytest.fixture(autouse=True)

@@ -8,8 +8,8 @@ import h5py
 import numpy as np
 import xarray as xr
 
-from intershot.pipelines.config import SourceConfig
-from intershot.pipelines.sources import open_source
+from intershot.pipelines.config.model import SourceConfig
+from intershot.pipelines.readers import open_source
 
 FS = 500e3
 TUNING = {"Mode": "X", "LoFreq": 79.5, "LensFocus": 503.0, "LensZoom": 200.0}

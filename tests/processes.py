@@ -16,9 +16,9 @@ import zarr
 from click.testing import CliRunner
 
 from intershot import cluster
+from intershot._api.progress import LineDisplay
 from intershot._cli import commands
-from intershot._progress import LineDisplay
-from intershot.pipelines.cluster_config import ClusterConfig
+from intershot.pipelines.config.cluster import ClusterConfig
 
 COMMAND = str(Path(sys.executable).with_name("submit-workflow"))
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from intershot.pipelines.analysis import plan_analysis
-from intershot.pipelines.chunk_analysis import ChunkAnalyser
-from intershot.pipelines.config_loading import load_config
-from intershot.pipelines.sources import open_source
-from intershot.pipelines.windowing import make_window
+from intershot.pipelines.analysis.chunk import ChunkAnalyser
+from intershot.pipelines.analysis.plan import plan_analysis
+from intershot.pipelines.analysis.window import make_window
+from intershot.pipelines.config.loading import load_config
+from intershot.pipelines.readers import open_source
 
 PACKED = ("coherence", "cross_phase", "cross_correlation")
 

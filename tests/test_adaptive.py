@@ -6,10 +6,10 @@ import xarray as xr
 
 import intershot
 from inputs import FS, assert_same_files, load_store, snapshot
-from intershot.kernels.activity import coherent_activity
-from intershot.kernels.segmenting import Segmenting
-from intershot.kernels.stft import stft
-from intershot.kernels.tiling import AVX2, AVX512
+from intershot.kernels.cpu.activity import coherent_activity
+from intershot.kernels.cpu.stft import stft
+from intershot.kernels.jit.tiling import AVX2, AVX512
+from intershot.kernels.spec.segmenting import Segmenting
 from physics import CHUNK, Plasma
 from processes import assert_refused, submit_here
 from reference import pair_statistics

@@ -6,7 +6,7 @@ import scipy.stats
 
 import intershot
 from inputs import FS, ecei_names, write_kstar
-from intershot.kernels.bicoherence import add_triples
+from intershot.kernels.signal.bicoherence import add_triples
 from physics import DZ, Plasma, hump
 
 MODE_HZ, K_Z, VELOCITY = 15_625.0, 30.0, -2_500.0

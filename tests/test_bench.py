@@ -5,7 +5,7 @@ import pytest
 import zarr
 
 from inputs import correlated_noise, snapshot, write_npz
-from intershot.pipelines.bench.accuracy import check_accuracy
+from intershot.pipelines.tools.bench.accuracy import check_accuracy
 from processes import Transcript, assert_refused, submit_here, submitted
 
 SMALL = ["--chunks=6", "--set=source.chunk_size=2000", "--set=source.channels=1201-1308"]

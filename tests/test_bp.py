@@ -6,8 +6,9 @@ import pytest
 
 from inputs import ecei_counts, read_source, write_bp, write_kstar
 from intershot import InputError
-from intershot.pipelines.config import SourceConfig
-from intershot.pipelines.sources import _bp_reader, open_source
+from intershot.pipelines.config.model import SourceConfig
+from intershot.pipelines.readers import bp as _bp_reader
+from intershot.pipelines.readers import open_source
 
 COUNTS = ecei_counts(16, 26_000)
 VOLTS = COUNTS * 1e-4

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from intershot import InputError, IntershotError
-from intershot.pipelines.store import claim
-from intershot.pipelines.store.claim import CLAIMS, claim_store, holder
-from intershot.pipelines.store.durable import write_durably
+from intershot.pipelines.store import lease as claim
+from intershot.pipelines.store.lease import CLAIMS, claim_store, holder
+from intershot.pipelines.system.durable import write_durably
 
 
 def on_host(monkeypatch, name):

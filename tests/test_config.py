@@ -7,10 +7,10 @@ import pytest
 import scipy.signal
 
 from intershot import InputError
-from intershot.pipelines.config import Config, StftConfig, defining_settings
-from intershot.pipelines.config_loading import load_config, parse_assignment
-from intershot.pipelines.config_printing import format_config
-from intershot.pipelines.windowing import make_window
+from intershot.pipelines.analysis.window import make_window
+from intershot.pipelines.config.loading import load_config, parse_assignment
+from intershot.pipelines.config.model import Config, StftConfig, defining_settings
+from intershot.pipelines.config.printing import format_config
 from processes import submit_here
 
 

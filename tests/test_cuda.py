@@ -13,8 +13,9 @@ import xarray as xr
 
 import intershot
 from inputs import FS, correlated_noise, write_npz
-from intershot.cluster import Need, allocation, connect
-from intershot.pipelines.cluster_config import ClusterConfig
+from intershot.cluster import Need, connect
+from intershot.cluster.slurm import allocation
+from intershot.pipelines.config.cluster import ClusterConfig
 from processes import assert_refused, submit
 from reference import assert_store_accurate
 
@@ -114,7 +115,8 @@ def test_an_allocations_gpu_workers_share_out_its_cores(monkeypatch, tmp_path):
 
 def test_a_cpu_run_imports_nothing_of_it():
     script = (
-        "import sys, intershot._api, intershot.pipelines.warm_up as it, intershot.cluster.local"
+        "import sys, intershot._api.running,"
+        " intershot.pipelines.engine.warm_up as it, intershot.cluster.local"
     )
     output = python("-c", f"{script}; it.warm_up(it.Config()); print(*sys.modules)", env=os.environ)
     assert "intershot.kernels.cpu" in output

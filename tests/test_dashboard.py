@@ -11,9 +11,9 @@ import intershot
 from browser import in_bokeh, open_browser, why_no_browser
 from inputs import FS, correlated_noise, write_npz
 from intershot.cluster.dashboard import series
-from intershot.cluster.dashboard.board import Sample
-from intershot.pipelines.pulse import Column
-from intershot.pipelines.stages import STAGES
+from intershot.cluster.dashboard.history import Sample
+from intershot.pipelines.core.stages import STAGES
+from intershot.pipelines.engine.telemetry import Column
 from processes import wait_until
 from streams import free_address, in_background
 

@@ -13,7 +13,7 @@ from results import assert_same_results, results_of
 
 import intershot
 from inputs import FS, ecei_counts, write_bp, write_kstar
-from intershot.pipelines.config_loading import load_config
+from intershot.pipelines.config.loading import load_config
 from processes import assert_refused, submit, submit_here
 from reference import assert_store_accurate
 

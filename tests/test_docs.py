@@ -9,9 +9,9 @@ import xarray as xr
 
 import intershot
 from inputs import ecei_counts, write_kstar
-from intershot.pipelines.config import Config
-from intershot.pipelines.config_loading import load_config
-from intershot.pipelines.synthetic.files import write_shot
+from intershot.pipelines.config.loading import load_config
+from intershot.pipelines.config.model import Config
+from intershot.pipelines.tools.synth.files import write_shot
 from streams import free_address, in_background
 
 DOCS = Path(__file__).parents[1] / "docs"

@@ -19,18 +19,18 @@ from streaming_data_types.dataarray_da00 import Variable
 import intershot
 from broker import running_broker
 from inputs import FS, ecei_counts, write_kstar, write_npz
-from intershot._progress import DayDisplay, LineDisplay
-from intershot.pipelines.chunk_set import ChunkSet
-from intershot.pipelines.config_loading import load_config
-from intershot.pipelines.facility import reader
-from intershot.pipelines.facility.connection import Connection
-from intershot.pipelines.facility.feed import KafkaFeed
-from intershot.pipelines.live.length import Length
-from intershot.pipelines.live.patience import CalledOffError, Patience
+from intershot._api.progress import DayDisplay, LineDisplay
+from intershot.pipelines.config.loading import load_config
+from intershot.pipelines.core.chunk_set import ChunkSet
+from intershot.pipelines.core.errors import CalledOffError
 from intershot.pipelines.store.slow_values import read_slow_values
-from intershot.pipelines.streaming.security import load_key
-from intershot.pipelines.watching.day import Day
-from intershot.pipelines.watching.streams import StreamWatch
+from intershot.pipelines.streams.announcement import Length
+from intershot.pipelines.streams.kafka import reader
+from intershot.pipelines.streams.kafka.connection import Connection
+from intershot.pipelines.streams.kafka.delivery import KafkaFeed
+from intershot.pipelines.streams.security import load_key
+from intershot.pipelines.streams.timeout import Patience
+from intershot.pipelines.workflows.watch import Day, StreamWatch
 from processes import assert_refused, submit_here, wait_until
 from streams import Role, assert_same_bits, in_background, statuses
 

@@ -9,18 +9,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from p4p.nt import NTNDArray
 
-from intershot.pipelines.chunk_set import ChunkSet
-from intershot.pipelines.config import Config
-from intershot.pipelines.facility import epics
-from intershot.pipelines.facility.assembly import Assembly
-from intershot.pipelines.facility.messages import Frame, Skipped
-from intershot.pipelines.facility.placing import Placing
-from intershot.pipelines.facility.reader import Record
-from intershot.pipelines.facility.shot_marks import ShotMarks
-from intershot.pipelines.live.announcement import announce
-from intershot.pipelines.live.length import Length
-from intershot.pipelines.source import Header
-from intershot.pipelines.timeline import Span
+from intershot.pipelines.config.model import Config
+from intershot.pipelines.core.chunk_set import ChunkSet
+from intershot.pipelines.core.diagnostic import Header
+from intershot.pipelines.core.timeline import Span
+from intershot.pipelines.streams.announcement import Length, announce
+from intershot.pipelines.streams.kafka import epics
+from intershot.pipelines.streams.kafka.assembly import Assembly, Placing
+from intershot.pipelines.streams.kafka.messages import Frame, Skipped
+from intershot.pipelines.streams.kafka.reader import Record
+from intershot.pipelines.streams.kafka.shot_marks import ShotMarks
 from processes import assert_refused, submit_here
 
 CHUNK = 16

@@ -15,8 +15,8 @@ import xarray as xr
 
 import intershot
 from inputs import assert_same_files, ecei_counts, load_store, snapshot, write_bp
-from intershot.pipelines.config_loading import load_config
-from intershot.pipelines.warm_up import warm_workers
+from intershot.pipelines.config.loading import load_config
+from intershot.pipelines.engine.warm_up import warm_workers
 from processes import (
     assert_refused,
     done_chunks,

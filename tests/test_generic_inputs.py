@@ -8,8 +8,8 @@ import xarray as xr
 
 from inputs import FS, correlated_noise, read_source, write_npz
 from intershot import InputError
-from intershot.pipelines.config import SourceConfig
-from intershot.pipelines.sources import open_source
+from intershot.pipelines.config.model import SourceConfig
+from intershot.pipelines.readers import open_source
 
 SIGNAL = correlated_noise(3, 2500).astype(np.float32)
 TIME = 1.5 + np.arange(2500) / FS

@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from inputs import FS, correlated_noise, ecei_names
-from intershot.pipelines.analysis import plan_analysis
-from intershot.pipelines.chunk_analysis import ChunkAnalyser
-from intershot.pipelines.config import Config
-from intershot.pipelines.source import Calibration, Header
-from intershot.pipelines.status import ChannelFlag as Flag
-from intershot.pipelines.windowing import make_window
+from intershot.pipelines.analysis.chunk import ChunkAnalyser
+from intershot.pipelines.analysis.plan import plan_analysis
+from intershot.pipelines.analysis.window import make_window
+from intershot.pipelines.config.model import Config
+from intershot.pipelines.core.diagnostic import Calibration, Header
+from intershot.pipelines.core.status import ChannelFlag as Flag
 
 NOISE = correlated_noise(1, 4000)[0]
 SINE = np.sin(2 * np.pi * np.arange(4000) / 8)

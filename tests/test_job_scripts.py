@@ -12,10 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import intershot
+from intershot._api.settings import resolve_settings
 from intershot._cli import commands
-from intershot._settings import resolve_settings
-from intershot.cluster.jobs.script import quote
-from intershot.pipelines.config_loading import load_config, parse_assignment
+from intershot.cluster.slurm.script import quote
+from intershot.pipelines.config.loading import load_config, parse_assignment
 
 SITES = Path(__file__).parents[1] / "cluster" / "sites"
 

@@ -4,12 +4,13 @@ import itertools
 
 import pytest
 
-from intershot._progress import LineDisplay
+from intershot._api.progress import LineDisplay
 from intershot.cluster import Need
-from intershot.cluster.jobs import commands, keeper
-from intershot.cluster.jobs.commands import JobState, SlurmError
-from intershot.cluster.jobs.head import Head
-from intershot.pipelines.cluster_config import ClusterConfig
+from intershot.cluster.slurm import autoscaler as keeper
+from intershot.cluster.slurm import commands
+from intershot.cluster.slurm.commands import JobState, SlurmError
+from intershot.cluster.slurm.head import Head
+from intershot.pipelines.config.cluster import ClusterConfig
 
 
 class Pool:

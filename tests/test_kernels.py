@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from inputs import FS, correlated_noise
-from intershot.kernels import tiling as tilings
-from intershot.kernels.cpu import CpuKernels
-from intershot.kernels.inverse_fft import plan_inverse
-from intershot.kernels.packing import PACKED_MAX, PACKED_NAN
-from intershot.kernels.segmenting import Segmenting
-from intershot.kernels.statistic import Extent
+from intershot.kernels.cpu.backend import CpuKernels
+from intershot.kernels.jit import tiling as tilings
+from intershot.kernels.pairs.inverse_fft import plan_inverse
+from intershot.kernels.pairs.statistic import Extent
+from intershot.kernels.spec.packing import PACKED_MAX, PACKED_NAN
+from intershot.kernels.spec.segmenting import Segmenting
 from intershot.kernels.statistics import load_statistic, statistic_names
 from reference import assert_accurate, pair_statistics
 

@@ -9,7 +9,7 @@ import pytest
 from results import assert_same_results, results_of
 
 from inputs import FS, TUNING, ecei_counts, ecei_names, read_source, write_kstar
-from intershot.pipelines.read_ahead import ReadAhead
+from intershot.pipelines.readers.recording import ReadAhead
 
 NAME = "ECEI.022289.GT.h5"
 COUNTS = ecei_counts(16, 26_000)

@@ -9,15 +9,15 @@ import numpy as np
 import pytest
 
 from inputs import FS, correlated_noise
-from intershot.pipelines.analysis import plan_analysis
-from intershot.pipelines.chunk_analysis import ChunkAnalyser
-from intershot.pipelines.config import Config
-from intershot.pipelines.generic.mapped import in_pieces
-from intershot.pipelines.source import Header
+from intershot.pipelines.analysis.chunk import ChunkAnalyser
+from intershot.pipelines.analysis.plan import plan_analysis
+from intershot.pipelines.analysis.window import make_window
+from intershot.pipelines.config.model import Config
+from intershot.pipelines.core.diagnostic import Header
+from intershot.pipelines.core.timeline import Span
+from intershot.pipelines.readers.containers.variable import in_pieces
 from intershot.pipelines.store.schema import array_specs
-from intershot.pipelines.timeline import Span
-from intershot.pipelines.windowing import make_window
-from intershot.pipelines.worker_memory import chunks_at_once
+from intershot.pipelines.system.worker import chunks_at_once
 from processes import assert_refused, submit_here
 from reference import assert_accurate, pair_statistics
 

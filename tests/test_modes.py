@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import intershot
 from inputs import FS
-from intershot.kernels.line_background import line_background
+from intershot.kernels.signal.line_background import line_background
 from physics import DZ, Plasma, flat_band, hump
 
 

@@ -10,7 +10,7 @@ import nbformat
 import pytest
 import xarray as xr
 
-from intershot.pipelines.synthetic.plasma import TRUTH
+from intershot.pipelines.tools.synth.plasma import TRUTH
 from physics import Plasma, hump
 from processes import submit
 

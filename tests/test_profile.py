@@ -10,9 +10,9 @@ import xarray as xr
 
 import intershot
 from inputs import correlated_noise, ecei_counts, write_kstar, write_npz
-from intershot.pipelines.profiling import profile_store
-from intershot.pipelines.stages import STAGES, Lap
+from intershot.pipelines.core.stages import STAGES, Lap
 from intershot.pipelines.store.timings import TimingsWriter
+from intershot.pipelines.tools.profile import profile_store
 from processes import assert_refused, submit_here
 
 N_CHUNKS, CHUNK_BYTES = 30, 8 * 1000 * 8

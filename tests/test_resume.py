@@ -9,8 +9,8 @@ import zarr
 
 import intershot
 from inputs import correlated_noise, ecei_counts, load_store, snapshot, write_kstar, write_npz
-from intershot.pipelines.status import ChunkStatus
-from intershot.pipelines.store.ledger import Ledger
+from intershot.pipelines.core.status import ChunkStatus
+from intershot.pipelines.store.journal import Ledger
 from intershot.pipelines.store.reading import Store
 
 SIGNAL = correlated_noise(3, 70_000)

@@ -17,7 +17,7 @@ from distributed import Client
 
 import intershot
 from inputs import assert_same_files, ecei_counts, write_kstar
-from intershot.cluster.keys import security_from
+from intershot.cluster.network import security_from
 from private_slurm import private_slurm
 from processes import (
     Transcript,

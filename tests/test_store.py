@@ -14,8 +14,8 @@ import zarr
 
 import intershot
 from inputs import FS, correlated_noise, write_npz
-from intershot.pipelines.store.block_writer import BlockWriter
-from intershot.pipelines.store.durable import write_durably
+from intershot.pipelines.store.shards import BlockWriter
+from intershot.pipelines.system.durable import write_durably
 from reference import assert_accurate, assert_store_accurate, pair_statistics
 
 SIGNAL = correlated_noise(5, 23_000)

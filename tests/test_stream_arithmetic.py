@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from intershot import InputError
-from intershot.pipelines.chunk_set import ChunkSet
-from intershot.pipelines.live.cutter import Cutter
-from intershot.pipelines.live.length import Length
-from intershot.pipelines.timeline import Span, Timeline, cut_chunks
+from intershot.pipelines.core.chunk_set import ChunkSet
+from intershot.pipelines.core.timeline import Span, Timeline, cut_chunks
+from intershot.pipelines.streams.announcement import Length
+from intershot.pipelines.streams.feed import Cutter
 
 RATE = 3e5
 NUMBERS = st.sets(st.integers(0, 200))

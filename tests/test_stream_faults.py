@@ -16,7 +16,7 @@ import zarr
 
 import intershot
 from inputs import ecei_counts, write_kstar
-from intershot.pipelines.synthetic.files import write_shot
+from intershot.pipelines.tools.synth.files import write_shot
 from network import join, new_host, why_no_namespaces
 from processes import command_of, is_alive, wait_until
 from streams import Role, assert_same_bits, statuses

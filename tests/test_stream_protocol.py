@@ -18,17 +18,17 @@ from websockets.sync.server import serve
 import intershot
 from inputs import correlated_noise, write_npz
 from intershot import InputError
-from intershot.pipelines.chunk_set import ChunkSet
-from intershot.pipelines.config_loading import load_config
-from intershot.pipelines.live.patience import Patience
-from intershot.pipelines.sources import open_source
-from intershot.pipelines.streaming import session
-from intershot.pipelines.streaming.messages import PROTOCOL, Offer
-from intershot.pipelines.streaming.receiver import Receiver
-from intershot.pipelines.streaming.recorded_outbox import RecordedOutbox
-from intershot.pipelines.streaming.security import load_key, tls_context
-from intershot.pipelines.streaming.server import Server
-from intershot.pipelines.streaming.spool import open_spool
+from intershot.pipelines.config.loading import load_config
+from intershot.pipelines.core.chunk_set import ChunkSet
+from intershot.pipelines.readers import open_source
+from intershot.pipelines.streams.security import load_key, tls_context
+from intershot.pipelines.streams.sst import server as session
+from intershot.pipelines.streams.sst.feed import Receiver
+from intershot.pipelines.streams.sst.messages import PROTOCOL, Offer
+from intershot.pipelines.streams.sst.outbox import RecordedOutbox
+from intershot.pipelines.streams.sst.server import Server
+from intershot.pipelines.streams.sst.spool import open_spool
+from intershot.pipelines.streams.timeout import Patience
 from processes import assert_refused, command_of, submit_here, wait_until
 from streams import free_address, in_background, sending
 

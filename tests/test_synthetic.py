@@ -9,7 +9,7 @@ import xarray as xr
 
 import intershot
 from inputs import read_source
-from intershot.pipelines.synthetic.files import write_shot
+from intershot.pipelines.tools.synth.files import write_shot
 
 QUIET, ISLAND = [2, 9, 10, 11, 12], [4, 5, 6, 7]
 

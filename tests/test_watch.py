@@ -15,10 +15,10 @@ from click.testing import CliRunner
 import intershot
 from inputs import correlated_noise, ecei_counts, load_store, snapshot, write_kstar, write_npz
 from intershot._cli import commands
-from intershot.pipelines.config import WatchConfig
-from intershot.pipelines.config_loading import load_config
-from intershot.pipelines.warm_up import warm_workers
-from intershot.pipelines.watching.arrivals import Arrivals
+from intershot.pipelines.config.loading import load_config
+from intershot.pipelines.config.model import WatchConfig
+from intershot.pipelines.engine.warm_up import warm_workers
+from intershot.pipelines.workflows.arrivals import Arrivals
 from processes import Transcript, local_cluster, submit_here, submitted, wait_until
 from streams import free_address
 

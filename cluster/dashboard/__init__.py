@@ -7,9 +7,9 @@ import dask
 from distributed import Client, Scheduler
 from distributed.comm.addressing import get_address_host
 
-from intershot.cluster.dashboard.board import Board, board_of
-from intershot.pipelines.errors import describe
-from intershot.pipelines.observer import Listener
+from intershot.cluster.dashboard.history import Board, board_of
+from intershot.pipelines.core.errors import describe
+from intershot.pipelines.core.observer import Listener
 
 _PLAIN_LINK = "{scheme}://{host}:{port}/status"
 _PATIENCE_S = 60

@@ -8,7 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from intershot.cluster.dashboard.board import DELAY_BOUNDS_S, Board
+from intershot.cluster.dashboard.history import DELAY_BOUNDS_S, Board
 
 _COUNTERS = {
     "received": ("chunks_received", "Chunks written to a store as raw samples"),

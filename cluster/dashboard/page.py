@@ -17,8 +17,8 @@ from distributed.dashboard.scheduler import template_variables
 from tornado.ioloop import IOLoop
 
 from intershot.cluster.dashboard import series
-from intershot.cluster.dashboard.board import Board, Shot
-from intershot.pipelines.stages import STAGES
+from intershot.cluster.dashboard.history import Board, Shot
+from intershot.pipelines.core.stages import STAGES
 
 _PAGE = "intershot"
 _REFRESH_MS = 500

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from intershot.cluster.dashboard.board import Sample, Totals
-from intershot.pipelines.pulse import Column
+from intershot.cluster.dashboard.history import Sample, Totals
+from intershot.pipelines.engine.telemetry import Column
 
 _RATE_WINDOW_S = 2.0
 _MAX_WIDTH = 800

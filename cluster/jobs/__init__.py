@@ -1,1 +1,1 @@
-"""What the kinds of cluster that run under Slurm share."""
+"""The module name under which released job scripts start their workers."""

@@ -3,10 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from intershot.pipelines.config_files import read_settings
-from intershot.pipelines.config_loading import gather_settings
-from intershot.pipelines.errors import InputError
-from intershot.pipelines.setting_types import expand_path, suggest
+from intershot.pipelines.config.loading import gather_settings, read_settings
+from intershot.pipelines.core.errors import InputError, suggest
+from intershot.pipelines.system.paths import expand_path
 
 _FOLDER = Path(__file__).parent
 

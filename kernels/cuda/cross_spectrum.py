@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numba import cuda, float32
 
-from intershot.kernels.arrays import Indices, Int32
 from intershot.kernels.cuda.stft import N_LANES
+from intershot.kernels.spec.arrays import Indices, Int32
 
 TILE, _PATCH = 16, 4
 _N_PATCHES = TILE // _PATCH

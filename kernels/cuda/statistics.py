@@ -8,7 +8,7 @@ from typing import Any
 
 from numba import cuda, float32, int16
 
-from intershot.kernels.packing import PACKED_MAX, PACKED_NAN
+from intershot.kernels.spec.packing import PACKED_MAX, PACKED_NAN
 
 
 @cuda.jit

@@ -5,7 +5,7 @@ import pkgutil
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from intershot.kernels.statistic import Statistic
+    from intershot.kernels.pairs.statistic import Statistic
 
 DEFAULT_STATISTICS = ("cross_power", "coherence", "cross_phase", "cross_correlation")
 

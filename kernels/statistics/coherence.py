@@ -1,11 +1,11 @@
 """abs(S) / sqrt(Sxx Syy), not squared."""
 
-from intershot.kernels.arrays import Int16
-from intershot.kernels.packing import pack
-from intershot.kernels.pair_plan import PairBlock
-from intershot.kernels.pairwise import at_each_frequency
-from intershot.kernels.simd import Vector
-from intershot.kernels.statistic import Statistic, Workspace
+from intershot.kernels.jit.simd import Vector
+from intershot.kernels.pairs.pairwise import at_each_frequency
+from intershot.kernels.pairs.statistic import Statistic, Workspace
+from intershot.kernels.spec.arrays import Int16
+from intershot.kernels.spec.packing import pack
+from intershot.kernels.spec.pair_plan import PairBlock
 
 
 @at_each_frequency

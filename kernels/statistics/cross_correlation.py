@@ -4,14 +4,22 @@ import functools
 
 import numpy as np
 
-from intershot.kernels.arrays import Complex64, Float32, Indices, Int16, Int32, aligned_empty
-from intershot.kernels.inverse_fft import plan_inverse, transform_in_place
 from intershot.kernels.jit import kernel
-from intershot.kernels.packing import pack
-from intershot.kernels.pair_plan import PairBlock
-from intershot.kernels.simd import Array, Index, interleaved, loop, steps, transposed, vector_kernel
-from intershot.kernels.statistic import Statistic, Workspace
-from intershot.kernels.tiling import Tiling
+from intershot.kernels.jit.simd import (
+    Array,
+    Index,
+    interleaved,
+    loop,
+    steps,
+    transposed,
+    vector_kernel,
+)
+from intershot.kernels.jit.tiling import Tiling
+from intershot.kernels.pairs.inverse_fft import plan_inverse, transform_in_place
+from intershot.kernels.pairs.statistic import Statistic, Workspace
+from intershot.kernels.spec.arrays import Complex64, Float32, Indices, Int16, Int32, aligned_empty
+from intershot.kernels.spec.packing import pack
+from intershot.kernels.spec.pair_plan import PairBlock
 
 
 def _compute(work: Workspace, block: PairBlock, out: Int16) -> None:

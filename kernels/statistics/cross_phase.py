@@ -2,12 +2,12 @@
 
 import math
 
-from intershot.kernels.arrays import Int16
-from intershot.kernels.packing import pack
-from intershot.kernels.pair_plan import PairBlock
-from intershot.kernels.pairwise import at_each_frequency
-from intershot.kernels.simd import Vector
-from intershot.kernels.statistic import Statistic, Workspace
+from intershot.kernels.jit.simd import Vector
+from intershot.kernels.pairs.pairwise import at_each_frequency
+from intershot.kernels.pairs.statistic import Statistic, Workspace
+from intershot.kernels.spec.arrays import Int16
+from intershot.kernels.spec.packing import pack
+from intershot.kernels.spec.pair_plan import PairBlock
 
 # Minimax fit of arctan(t) / (pi t) in t^2 on 0..1, lowest power first. Its error of
 # 1.7e-6 rad is a thirtieth of the packing's; libm's atan2 would not vectorise.

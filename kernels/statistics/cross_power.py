@@ -1,10 +1,10 @@
 """abs(S), a one-sided density."""
 
-from intershot.kernels.arrays import Float32
-from intershot.kernels.pair_plan import PairBlock
-from intershot.kernels.pairwise import at_each_frequency
-from intershot.kernels.simd import Vector
-from intershot.kernels.statistic import Statistic, Workspace
+from intershot.kernels.jit.simd import Vector
+from intershot.kernels.pairs.pairwise import at_each_frequency
+from intershot.kernels.pairs.statistic import Statistic, Workspace
+from intershot.kernels.spec.arrays import Float32
+from intershot.kernels.spec.pair_plan import PairBlock
 
 
 def _amplitudes(work: Workspace) -> Float32:

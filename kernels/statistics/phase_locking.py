@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from intershot.kernels.arrays import Float32, Int16, aligned_empty
 from intershot.kernels.jit import kernel
-from intershot.kernels.pair_plan import PairBlock
-from intershot.kernels.statistic import Statistic, Workspace
+from intershot.kernels.pairs.statistic import Statistic, Workspace
+from intershot.kernels.spec.arrays import Float32, Int16, aligned_empty
+from intershot.kernels.spec.pair_plan import PairBlock
 from intershot.kernels.statistics.coherence import pack_magnitudes
 
 

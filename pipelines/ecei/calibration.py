@@ -1,15 +1,42 @@
-"""A chunk's mean level, and the checks of a channel's health that need volts."""
+"""ECEI calibration: the dark level, a chunk's mean level, and the health checks that need volts."""
+
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from intershot.kernels.arrays import Float64
-from intershot.kernels.levels import Levels, Zero
-from intershot.pipelines.source import Calibration, Samples
+from intershot.kernels.signal.levels import Levels, Zero
+from intershot.kernels.spec.arrays import Float64
+from intershot.pipelines.core.diagnostic import Calibration
+from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.core.source import Samples
+from intershot.pipelines.core.timeline import Span, time_extent
 
+_MAX_DARK_VALUES = 2**26
 _LOW_SIGNAL_VOLTS = 0.01
 _MAX_NOISE_TO_SIGNAL = 0.3
 _SATURATED_VOLTS = 1e-3
+
+
+def usual_dark_window(spans: Sequence[Span], sample_rate: float) -> tuple[float, float]:
+    """Before the plasma if the record starts before it, and otherwise at the record's end."""
+    start, end = time_extent(spans, sample_rate)
+    return (start + 0.001, start + 0.011) if start < 0 else (end - 0.01, end)
+
+
+def check_dark_size(spans: Sequence[Span], n_channels: int) -> None:
+    if sum(span.n_samples for span in spans) * n_channels > _MAX_DARK_VALUES:
+        raise InputError("source.dark_window is too long to hold in memory; 10 ms is usual.")
+
+
+def measure_dark(samples: Samples, volts_per_count: Float64) -> Calibration:
+    """Each channel's median and deviation in the dark window, over its finite samples."""
+    level, noise = np.full((2, len(samples)), np.nan)
+    for channel, row in enumerate(samples):
+        volts = row[np.isfinite(row)].astype(np.float64) * volts_per_count[channel]
+        if len(volts):
+            level[channel], noise[channel] = np.median(volts), np.std(volts)
+    return Calibration(volts_per_count, level, noise)
 
 
 def zero_of(calibration: Calibration) -> Zero:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from intershot.kernels.arrays import Float64
-from intershot.pipelines.ecei.grid import N_ROWS, Cell
+from intershot.kernels.spec.arrays import Float64
+from intershot.pipelines.core.channels import N_ROWS, Cell
 
 _ELECTRON_CHARGE, _ELECTRON_MASS, _MU0 = 1.602e-19, 9.109e-31, 4e-7 * math.pi
 _TOROIDAL_FIELD_TURNS = 896

@@ -13,14 +13,13 @@ import numpy as np
 import zarr
 from numpy.typing import NDArray
 
-from intershot.kernels.arrays import Indices
-from intershot.pipelines.config import Config
-from intershot.pipelines.errors import InputError, describe
-from intershot.pipelines.source import Calibration, Header, Samples
-from intershot.pipelines.status import ChunkStatus
-from intershot.pipelines.store.block_writer import checksum
-from intershot.pipelines.store.layout import Layout, read_layout
-from intershot.pipelines.store.shard_reader import ShardReader
+from intershot.kernels.spec.arrays import Indices
+from intershot.pipelines.config.model import Config
+from intershot.pipelines.core.diagnostic import Calibration, Header
+from intershot.pipelines.core.errors import InputError, describe
+from intershot.pipelines.core.source import Samples
+from intershot.pipelines.core.status import ChunkStatus
+from intershot.pipelines.store.shards import Layout, ShardReader, checksum, read_layout
 
 FORMAT = "intershot"
 FORMAT_VERSION = 1

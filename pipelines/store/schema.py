@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from intershot.kernels.packing import PACKED_MAX, PACKED_NAN
-from intershot.kernels.statistic import Statistic
+from intershot.kernels.pairs.statistic import Statistic
+from intershot.kernels.spec.packing import PACKED_MAX, PACKED_NAN
 from intershot.kernels.statistics import statistic_names
-from intershot.pipelines.analysis import Analysis
-from intershot.pipelines.errors import InputError
-from intershot.pipelines.source import Calibration, Header
-from intershot.pipelines.status import ChannelFlag, ChunkStatus
-from intershot.pipelines.timeline import Span
+from intershot.pipelines.analysis.plan import Analysis
+from intershot.pipelines.core.diagnostic import Calibration, Header
+from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.core.status import ChannelFlag, ChunkStatus
+from intershot.pipelines.core.timeline import Span
 
 TIMINGS = "timings"
 SLOW_VALUES = "slow_values"

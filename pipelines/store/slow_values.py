@@ -14,12 +14,13 @@ import numpy as np
 import zarr
 from numpy.typing import NDArray
 
-from intershot.kernels.arrays import Float64
-from intershot.pipelines.errors import InputError, describe
-from intershot.pipelines.store.block_writer import BlockWriter
-from intershot.pipelines.store.creation import create_store, publish_root
-from intershot.pipelines.store.durable import sync, write_durably
+from intershot.kernels.spec.arrays import Float64
+from intershot.pipelines.core.errors import InputError, describe
+from intershot.pipelines.store.creation import create_store
+from intershot.pipelines.store.metadata import publish_root
 from intershot.pipelines.store.schema import SLOW_VALUES, ArraySpec
+from intershot.pipelines.store.shards import BlockWriter
+from intershot.pipelines.system.durable import sync, write_durably
 
 MAX_READINGS = 1_000_000
 

@@ -1,37 +1,15 @@
 """How much disk a run needs, and the refusal when there is less."""
 
 import math
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from intershot.pipelines.errors import InputError
-from intershot.pipelines.status import ChunkStatus
+from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.core.status import ChunkStatus
 from intershot.pipelines.store.schema import ArraySpec
+from intershot.pipelines.system.paths import format_size, free_bytes
 
 _FILE_OVERHEAD_BYTES = 4096
-
-
-def format_size(n_bytes: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if n_bytes < 999.5:
-            return f"{n_bytes:.3g} {unit}"
-        n_bytes /= 1000
-    return f"{n_bytes:,.1f} TB"
-
-
-def folder_size(folder: Path) -> int:
-    """Bytes in the arrays' files, which are replaced while a run goes on but never vanish."""
-    return sum(file.stat().st_size for file in folder.glob("*/c.*"))
-
-
-def nearest_existing(path: Path) -> Path:
-    return next(at for at in (path, *path.absolute().parents) if at.exists())
-
-
-def free_bytes(path: Path) -> int:
-    """On the disk where `path` is, or would be."""
-    return shutil.disk_usage(nearest_existing(path)).free
 
 
 def bytes_needed(specs: Sequence[ArraySpec], statuses: Sequence[ChunkStatus]) -> dict[str, int]:

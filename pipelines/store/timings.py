@@ -17,12 +17,13 @@ import numpy as np
 import zarr
 from numpy.typing import NDArray
 
-from intershot.pipelines.errors import InputError, describe
-from intershot.pipelines.stages import STAGES, Lap
-from intershot.pipelines.store.block_writer import BlockWriter
-from intershot.pipelines.store.creation import create_store, publish_root
-from intershot.pipelines.store.durable import write_durably
+from intershot.pipelines.core.errors import InputError, describe
+from intershot.pipelines.core.stages import STAGES, Lap
+from intershot.pipelines.store.creation import create_store
+from intershot.pipelines.store.metadata import publish_root
 from intershot.pipelines.store.schema import TIMINGS, ArraySpec, known_array
+from intershot.pipelines.store.shards import BlockWriter
+from intershot.pipelines.system.durable import write_durably
 
 _ROWS_PER_FILE = 512
 # In the order of a Lap's fields, and then the worker.

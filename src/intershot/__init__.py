@@ -6,15 +6,15 @@ The names in `__all__` are the public interface. Every submodule is internal.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from intershot.pipelines.errors import InputError, IntershotError
+from intershot.pipelines.core.errors import InputError, IntershotError
 
 if TYPE_CHECKING:
-    from intershot._api import fill, run, status
-    from intershot._opening import follow, open
+    from intershot._api.opening import follow, open
+    from intershot._api.running import fill, run, status
+    from intershot._api.sender import Sender
     from intershot._report import report
-    from intershot._sender import Sender
-    from intershot.pipelines.own_statistics import statistic
-    from intershot.pipelines.summary import IncompleteRunError, Summary
+    from intershot.pipelines.config.custom_statistics import statistic
+    from intershot.pipelines.store.summary import IncompleteRunError, Summary
 
 __all__ = [
     "IncompleteRunError",
@@ -33,16 +33,16 @@ __all__ = [
 
 # Imported on first use: Dask and Numba take a second, which `--help` should not wait for.
 _HOMES = {
-    "fill": "intershot._api",
-    "follow": "intershot._opening",
-    "open": "intershot._opening",
+    "fill": "intershot._api.running",
+    "follow": "intershot._api.opening",
+    "open": "intershot._api.opening",
     "report": "intershot._report",
-    "run": "intershot._api",
-    "statistic": "intershot.pipelines.own_statistics",
-    "status": "intershot._api",
-    "IncompleteRunError": "intershot.pipelines.summary",
-    "Sender": "intershot._sender",
-    "Summary": "intershot.pipelines.summary",
+    "run": "intershot._api.running",
+    "statistic": "intershot.pipelines.config.custom_statistics",
+    "status": "intershot._api.running",
+    "IncompleteRunError": "intershot.pipelines.store.summary",
+    "Sender": "intershot._api.sender",
+    "Summary": "intershot.pipelines.store.summary",
 }
 
 

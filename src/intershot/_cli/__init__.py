@@ -10,13 +10,13 @@ from typing import Any, NoReturn
 import click
 
 import intershot
-from intershot._cli import looking, running, speed, streaming, synthetic
+from intershot._cli import inspection, running, speed, streaming, synthetic
 
 _BAD_INPUT, _INCOMPLETE, _INTERRUPTED = 2, 3, 130
 _RESUMING = ("run", "watch", "fill", "send", "relay", "synth", "demo")
 _COMMANDS = [
     command
-    for module in (looking, running, speed, streaming, synthetic)
+    for module in (inspection, running, speed, streaming, synthetic)
     for command in vars(module).values()
     if isinstance(command, click.Command)
 ]

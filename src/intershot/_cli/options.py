@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from intershot.pipelines.config import Config
+    from intershot.pipelines.config.model import Config
 
 set_option = click.option(
     "--set",
@@ -53,7 +53,7 @@ dry_run_option = click.option(
 
 def parse_settings(assignments: tuple[str, ...], **stream_options: Any) -> dict[str, Any]:
     """Each of the stream's options is short for the setting of its name."""
-    from intershot.pipelines.config_loading import parse_assignment
+    from intershot.pipelines.config.loading import parse_assignment
 
     flagged = {f"stream.{key}": value for key, value in stream_options.items()}
     return dict(map(parse_assignment, assignments)) | without_unset(flagged)
@@ -66,7 +66,7 @@ def without_unset(settings: dict[str, Any]) -> dict[str, Any]:
 def load_config(
     input: str | None, config: str | None, *, from_file: bool = False, **options: Any
 ) -> "Config":
-    from intershot.pipelines.config_loading import gather_settings, validate_settings
+    from intershot.pipelines.config.loading import gather_settings, validate_settings
 
     given = parse_settings(**options) | without_unset({"source.path": input})
     return validate_settings(gather_settings(config, given, from_file=from_file)[0])

@@ -55,7 +55,7 @@ def run(
             input, output, config=config, settings=settings, overwrite=overwrite
         )
         return click.echo(summary)
-    from intershot._jobs import submit_run
+    from intershot._cli.jobs import submit_run
 
     settings |= without_unset({"source.path": input, "store.path": output})
     return submit_run(
@@ -87,7 +87,7 @@ def watch(
     INPUTS are folders and streams. It runs until Ctrl-C, or until no shot has come for
     watch.idle_timeout. The same command again resumes.
     """
-    from intershot._jobs import run_watch
+    from intershot._cli.jobs import run_watch
 
     settings = parse_settings(**options) | without_unset(
         {"store.path": output, "store.report": report or None}

@@ -23,12 +23,12 @@ _as_json = click.option(
 @_as_json
 def profile(store: str, output: str | None, json_file: str | None) -> None:
     """Show where a run's time went, and name its bottleneck."""
+    from intershot._cli.speed_text import profile_text
     from intershot._plots.profile import draw_profile
     from intershot._report.files import check_targets, write_file
-    from intershot._speed_text import profile_text
-    from intershot.pipelines.profiling import profile_store
-    from intershot.pipelines.setting_types import expand_path
-    from intershot.pipelines.store.durable import refusing_unwritable
+    from intershot.pipelines.system.durable import refusing_unwritable
+    from intershot.pipelines.system.paths import expand_path
+    from intershot.pipelines.tools.profile import profile_store
 
     path = Path(expand_path(store)).resolve()
     found, usual = profile_store(path), f"{path.name.removesuffix('.zarr')}.profile.png"
@@ -81,11 +81,11 @@ def bench(
     It runs the ingest, the computing and the writing alone and then together, on INPUT or else
     on a synthetic KSTAR shot. It needs 2 GB by default, and leaves no file.
     """
-    from intershot._bench import Bench, run_bench, summarise_bench
+    from intershot._cli.bench import Bench, run_bench, summarise_bench
+    from intershot._cli.speed_text import trial_text, verdict_text
     from intershot._report.files import check_targets, write_file
-    from intershot._speed_text import trial_text, verdict_text
-    from intershot.pipelines.errors import RunStoppedError
-    from intershot.pipelines.setting_types import expand_path
+    from intershot.pipelines.core.errors import RunStoppedError
+    from intershot.pipelines.system.paths import expand_path
 
     folder, trials = Path(expand_path(output)).resolve(), []
     target = check_targets(None, json_file)[0]
@@ -108,7 +108,7 @@ def bench(
 
 
 def _parse_sweep(text: str) -> tuple[str, list[Any]]:
-    from intershot.pipelines.config_loading import parse_assignment
+    from intershot.pipelines.config.loading import parse_assignment
 
     key, _, listed = (part.strip() for part in text.partition("="))
     if not (key and listed.strip("[], ")):

@@ -15,8 +15,8 @@ from intershot._cli.options import (
     set_option,
     streams_option,
 )
-from intershot.pipelines.errors import InputError
-from intershot.pipelines.facility import require_extra
+from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.streams.kafka import require_extra
 
 
 @click.command()
@@ -37,15 +37,15 @@ def send(
     INPUT is any file that `run` reads, or the folder in which an intershot.Sender or a relay
     left chunks. The same command again resumes.
     """
-    from intershot._progress import make_display
+    from intershot._api.progress import make_display
 
     if (listen is None) == (to is None):
         raise InputError("Give either --listen HOST:PORT or --to kafka://HOST:PORT/TOPIC.")
     if to is None:
-        from intershot.pipelines.streaming.sending import send_input as deliver
+        from intershot.pipelines.workflows.send import send_input as deliver
     else:
         require_extra("kafka")
-        from intershot.pipelines.facility.sending import publish_input as deliver
+        from intershot.pipelines.workflows.publish import publish_input as deliver
     config = load_config(input, from_file=True, **options)
     with closing(make_display(show_progress=True)) as display:
         outcome = deliver(config, listen or to or "", display, is_paced=realtime)
@@ -66,9 +66,9 @@ def relay(input: str | None, listen: str, spool: str, **options: Any) -> None:
 
     INPUT is stream://HOST:PORT, or a Delta generator's stream. The same command again resumes.
     """
-    from intershot._progress import make_display
-    from intershot.pipelines.setting_types import expand_path
-    from intershot.pipelines.streaming.relaying import relay_stream
+    from intershot._api.progress import make_display
+    from intershot.pipelines.system.paths import expand_path
+    from intershot.pipelines.workflows.relay import relay_stream
 
     config = load_config(input, **options)
     with closing(make_display(show_progress=True)) as display:
@@ -92,7 +92,7 @@ def forward(variables: tuple[str, ...], to: str, shot_variable: str | None, **op
     VARIABLES are PVAccess names of numbers or of NTNDArray frames.
     """
     require_extra("epics")
-    from intershot._progress import LineDisplay
-    from intershot.pipelines.facility.forwarding import Forwarder
+    from intershot._api.progress import LineDisplay
+    from intershot.pipelines.workflows.forward import Forwarder
 
     Forwarder(variables, shot_variable, to, load_config(None, **options), LineDisplay()).run()

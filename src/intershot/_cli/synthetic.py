@@ -24,9 +24,9 @@ from intershot._cli.options import (
 @click.option("--overwrite", is_flag=True, help="Replace FILE if it is a synthetic shot.")
 def synth(output: str, duration: float, seed: int, overwrite: bool) -> None:
     """Write a synthetic KSTAR ECEI shot with known physics."""
-    from intershot._demo import describe_truth
-    from intershot.pipelines.setting_types import expand_path
-    from intershot.pipelines.synthetic.files import write_shot
+    from intershot._cli.demo import describe_truth
+    from intershot.pipelines.system.paths import expand_path
+    from intershot.pipelines.tools.synth.files import write_shot
 
     path = Path(expand_path(output))
     write_shot(path, duration, seed, overwrite=overwrite)
@@ -47,7 +47,7 @@ def synth(output: str, duration: float, seed: int, overwrite: bool) -> None:
 @set_option
 def demo(output: str, assignments: tuple[str, ...]) -> None:
     """Make a synthetic shot, analyse it through ADIOS2 and write its report."""
-    from intershot._demo import run_demo
-    from intershot.pipelines.setting_types import expand_path
+    from intershot._cli.demo import run_demo
+    from intershot.pipelines.system.paths import expand_path
 
     run_demo(Path(expand_path(output)).absolute(), parse_settings(assignments), click.echo)

@@ -10,11 +10,10 @@ from intershot._export.netcdf import write_netcdf
 from intershot._export.nexus import write_nexus
 from intershot._export.selection import Selection, select
 from intershot._reader.shot import Shot
-from intershot.pipelines.errors import InputError, describe
-from intershot.pipelines.observer import Listener
-from intershot.pipelines.setting_types import expand_path
-from intershot.pipelines.store.durable import check_writable, refusing_unwritable, sync
-from intershot.pipelines.store.space import format_size, free_bytes, nearest_existing
+from intershot.pipelines.core.errors import InputError, describe
+from intershot.pipelines.core.observer import Listener
+from intershot.pipelines.system.durable import check_writable, refusing_unwritable, sync
+from intershot.pipelines.system.paths import expand_path, format_size, free_bytes, nearest_existing
 
 _WRITERS = {".nxs": write_nexus, ".nx5": write_nexus, ".nc": write_netcdf}
 

@@ -8,7 +8,7 @@ import h5py
 from intershot._export.hdf5 import plain_names, write_label, write_result
 from intershot._export.selection import Selection
 from intershot.pipelines.store.slow_values import time_zero_of
-from intershot.pipelines.summary import describe_input
+from intershot.pipelines.store.summary import describe_input
 
 
 def write_nexus(file: h5py.File, selection: Selection) -> None:

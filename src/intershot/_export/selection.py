@@ -12,11 +12,11 @@ import xarray as xr
 from intershot._reader.dataset import make_dataset, pair_variables
 from intershot._reader.shot import Shot
 from intershot._reader.view import View
-from intershot.kernels.arrays import Indices
-from intershot.pipelines.channels import find_channels
-from intershot.pipelines.chunk_set import ChunkSet
-from intershot.pipelines.errors import InputError
-from intershot.pipelines.setting_types import as_names, suggest
+from intershot.kernels.spec.arrays import Indices
+from intershot.pipelines.config.types import as_names
+from intershot.pipelines.core.channels import find_channels
+from intershot.pipelines.core.chunk_set import ChunkSet
+from intershot.pipelines.core.errors import InputError, suggest
 from intershot.pipelines.store.slow_values import Series, read_slow_values
 
 _PER_CHANNEL = ("auto_power", "variance", "channel_flags")

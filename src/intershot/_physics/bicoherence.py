@@ -8,14 +8,14 @@ from intershot._physics.labels import about
 from intershot._reader.raw_spectra import transforms
 from intershot._reader.samples import span_times, stretches
 from intershot._reader.view import View
-from intershot.kernels.significance import coherence_level
-from intershot.pipelines.errors import InputError
+from intershot.kernels.spec.significance import coherence_level
+from intershot.pipelines.core.errors import InputError
 
 _MAX_CELLS = 2 * 10**7
 
 
 def bicoherence(view: View, ref: int, cmp: int) -> xr.Dataset:
-    from intershot.kernels.bicoherence import add_triples
+    from intershot.kernels.signal.bicoherence import add_triples
 
     shot, bins, whole = view.shot, view.bins, view.narrowed(band=(0, None))
     f1, f2 = np.array(bins), np.arange(1 - bins.stop, bins.stop)

@@ -8,9 +8,9 @@ import numpy as np
 from intershot._physics.geometry import Places
 from intershot._reader.shot import batches
 from intershot._reader.view import check_count
-from intershot.kernels.arrays import Float64, Indices
-from intershot.kernels.preprocessing import MEDIAN_OF_UNIT_NOISE, bayes_limit, shrink
-from intershot.pipelines.errors import InputError
+from intershot.kernels.signal.preprocessing import MEDIAN_OF_UNIT_NOISE, bayes_limit, shrink
+from intershot.kernels.spec.arrays import Float64, Indices
+from intershot.pipelines.core.errors import InputError
 
 _WAVELET, _N_LEVELS = "sym4", 2
 

@@ -8,9 +8,9 @@ import numpy as np
 from intershot._reader.samples import chunks_of, read_signal, unbroken
 from intershot._reader.shot import batches
 from intershot._reader.view import View
-from intershot.kernels.arrays import Float64
-from intershot.pipelines.errors import InputError
-from intershot.pipelines.timeline import Span
+from intershot.kernels.spec.arrays import Float64
+from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.core.timeline import Span
 
 _ORDER = 4
 # The filter runs in for as long as its slowest pole takes to decay this far.

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from intershot._reader.shot import Shot
-from intershot.kernels.arrays import Float64, Indices
-from intershot.pipelines.ecei.grid import grid_cell
-from intershot.pipelines.errors import InputError
+from intershot.kernels.spec.arrays import Float64, Indices
+from intershot.pipelines.core.channels import grid_cell
+from intershot.pipelines.core.errors import InputError
 
 # How far to the side, as a share of the distance ahead, a neighbour may lie.
 _CONE = 0.3

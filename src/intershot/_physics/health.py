@@ -5,7 +5,7 @@ import xarray as xr
 
 from intershot._physics.labels import about, channel_coordinates, chunk_times, provenance
 from intershot._reader.view import View
-from intershot.pipelines.status import ChannelFlag
+from intershot.pipelines.core.status import ChannelFlag
 
 _FLAGS = [flag for flag in ChannelFlag if flag is not ChannelFlag.NOT_EVALUATED]
 

@@ -11,7 +11,7 @@ from intershot._physics.interpolation import fill_in
 from intershot._physics.labels import about
 from intershot._reader.samples import samples_in, span_times, stretches
 from intershot._reader.view import View
-from intershot.pipelines.errors import InputError
+from intershot.pipelines.core.errors import InputError
 
 _MAX_VALUES = 5 * 10**7
 

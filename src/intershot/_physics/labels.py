@@ -6,7 +6,7 @@ import numpy as np
 
 from intershot._reader.shot import Shot
 from intershot._reader.view import View
-from intershot.kernels.arrays import Float64, Indices
+from intershot.kernels.spec.arrays import Float64, Indices
 
 
 def about(long_name: str, units: str = "1") -> dict[str, str]:

@@ -8,7 +8,7 @@ from intershot._physics.geometry import vertical_neighbours
 from intershot._physics.labels import about
 from intershot._reader.chunk_spectra import chunk_spectra, mean_spectra
 from intershot._reader.view import View
-from intershot.kernels.arrays import Float64
+from intershot.kernels.spec.arrays import Float64
 
 
 def band_rms(view: View) -> xr.DataArray:

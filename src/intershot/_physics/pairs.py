@@ -12,9 +12,9 @@ from intershot._reader.chunk_spectra import chunk_spectra, mean_spectra
 from intershot._reader.cross_spectra import CrossSpectra, concatenate
 from intershot._reader.dataset import pair_variables, power_variable
 from intershot._reader.view import View
-from intershot.kernels.arrays import Float64, Indices
-from intershot.kernels.significance import coherence_level, phase_error
-from intershot.pipelines.errors import InputError
+from intershot.kernels.spec.arrays import Float64, Indices
+from intershot.kernels.spec.significance import coherence_level, phase_error
+from intershot.pipelines.core.errors import InputError
 
 
 def pair(view: View, ref: int, cmp: int, step: float | None) -> xr.Dataset:

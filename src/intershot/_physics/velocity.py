@@ -8,8 +8,8 @@ from intershot._physics.geometry import separations, vertical_neighbours
 from intershot._physics.labels import about
 from intershot._reader.chunk_spectra import mean_spectra
 from intershot._reader.view import View
-from intershot.kernels.arrays import Float64, Indices
-from intershot.kernels.significance import coherence_level, phase_error
+from intershot.kernels.spec.arrays import Float64, Indices
+from intershot.kernels.spec.significance import coherence_level, phase_error
 
 # That noise makes any bin of the band significant.
 _CHANCE = 0.01

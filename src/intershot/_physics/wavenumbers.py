@@ -9,8 +9,8 @@ from intershot._physics.labels import about
 from intershot._reader.raw_spectra import transforms
 from intershot._reader.samples import span_times, stretches
 from intershot._reader.view import View
-from intershot.kernels.arrays import Indices
-from intershot.pipelines.errors import InputError
+from intershot.kernels.spec.arrays import Indices
+from intershot.pipelines.core.errors import InputError
 
 # Odd, so that one is centred on zero.
 _N_WAVENUMBERS = 101

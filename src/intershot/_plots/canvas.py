@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colorbar import Colorbar
 
-from intershot.kernels.arrays import Float64
-from intershot.pipelines.errors import InputError
+from intershot.kernels.spec.arrays import Float64
+from intershot.pipelines.core.errors import InputError
 
 Style: TypeAlias = dict[str, Any]
 """What the user has set of vmin, vmax, cmap, label and color."""

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from intershot._plots import canvas, text
 from intershot._plots.canvas import Style
-from intershot.kernels.arrays import Float64
+from intershot.kernels.spec.arrays import Float64
 
 PANELS = ("power", "coherence", "phase")
 

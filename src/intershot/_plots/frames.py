@@ -13,8 +13,8 @@ from intershot._physics.geometry import Places
 from intershot._plots import canvas, text
 from intershot._plots.canvas import Style
 from intershot._plots.maps import frame_map, places_of
-from intershot.kernels.arrays import Float64
-from intershot.pipelines.errors import InputError
+from intershot.kernels.spec.arrays import Float64
+from intershot.pipelines.core.errors import InputError
 
 _PIXELS = 240
 _FRAME_MS = 60

@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from intershot._physics.geometry import Places
 from intershot._plots import canvas, text
 from intershot._plots.canvas import Style
-from intershot.kernels.arrays import Float64
+from intershot.kernels.spec.arrays import Float64
 
 _N_NEIGHBOURS = 8
 _MAX_STRETCH = 1.5

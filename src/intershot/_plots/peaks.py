@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.backend_bases import RendererBase
 from matplotlib.collections import QuadMesh
 
-from intershot.kernels.arrays import Float64
+from intershot.kernels.spec.arrays import Float64
 
 
 class PeakKeeper(Artist):

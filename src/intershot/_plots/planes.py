@@ -8,7 +8,7 @@ from matplotlib.colors import LogNorm
 from intershot._plots import canvas, text
 from intershot._plots.canvas import Style
 from intershot._plots.peaks import PeakKeeper
-from intershot.kernels.arrays import Float64
+from intershot.kernels.spec.arrays import Float64
 
 _MAX_DECADES = 6
 _MAX_COLUMNS = 4000

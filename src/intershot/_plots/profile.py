@@ -5,9 +5,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from intershot._plots.canvas import set_title
-from intershot.kernels.arrays import Float64
-from intershot.pipelines.profiling import READ, RECEIVE, TASK, WAIT, Profile, occupancy
-from intershot.pipelines.stages import STAGES
+from intershot.kernels.spec.arrays import Float64
+from intershot.pipelines.core.stages import STAGES
+from intershot.pipelines.tools.profile import READ, RECEIVE, TASK, WAIT, Profile, occupancy
 
 _MOST_BINS, _LEAST_BINS = 200, 40
 _COLOURS = ("#56B4E9", "#009E73", "#0072B2", "#E69F00")

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from intershot.kernels.arrays import Float64
+from intershot.kernels.spec.arrays import Float64
 
 _PREFIXES = {
     "Hz": {"GHz": 1e9, "MHz": 1e6, "kHz": 1e3, "Hz": 1},

@@ -10,9 +10,9 @@ from intershot._reader.cross_spectra import CrossSpectra, average, concatenate
 from intershot._reader.samples import chunk_span
 from intershot._reader.shot import Shot, batches
 from intershot._reader.view import View
-from intershot.kernels.arrays import Float64, Indices
+from intershot.kernels.spec.arrays import Float64, Indices
 from intershot.kernels.statistics import statistic_names
-from intershot.pipelines.status import ChannelFlag
+from intershot.pipelines.core.status import ChannelFlag
 
 
 def mean_spectra(view: View, ref: Indices, cmp: Indices) -> CrossSpectra:

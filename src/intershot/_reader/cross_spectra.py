@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from intershot.kernels.arrays import Complex128, Float64, Indices
+from intershot.kernels.spec.arrays import Complex128, Float64, Indices
 
 
 @dataclass(frozen=True)

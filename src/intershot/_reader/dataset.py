@@ -14,9 +14,9 @@ from intershot._reader.cross_spectra import concatenate
 from intershot._reader.lazy import lazy_variable
 from intershot._reader.shot import Shot
 from intershot._reader.view import View
-from intershot.kernels.arrays import Float64, Indices
+from intershot.kernels.spec.arrays import Float64, Indices
 from intershot.kernels.statistics import DEFAULT_STATISTICS
-from intershot.pipelines.errors import InputError
+from intershot.pipelines.core.errors import InputError
 
 _SHOT = "intershot"
 _COORDINATES = ("time", "frequency", "lag", "channel", "ref", "cmp", "R", "z")

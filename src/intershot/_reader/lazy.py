@@ -11,7 +11,7 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 
 from intershot._reader.shot import batches
-from intershot.kernels.arrays import Indices
+from intershot.kernels.spec.arrays import Indices
 
 Read: TypeAlias = Callable[[Indices, Indices], NDArray[Any]]
 """Gives the values for some places on the first axis and some on the second."""

@@ -9,11 +9,11 @@ from intershot._reader.cross_spectra import CrossSpectra
 from intershot._reader.samples import chunks_of, read_signal, samples_in, span_times, stretches
 from intershot._reader.shot import batches
 from intershot._reader.view import View
-from intershot.kernels.arrays import Complex128, Float64, Indices
-from intershot.kernels.segmenting import Segmenting
-from intershot.pipelines.errors import InputError
-from intershot.pipelines.timeline import Span
-from intershot.pipelines.windowing import MIN_SEGMENTS
+from intershot.kernels.spec.arrays import Complex128, Float64, Indices
+from intershot.kernels.spec.segmenting import Segmenting
+from intershot.pipelines.analysis.window import MIN_SEGMENTS
+from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.core.timeline import Span
 
 _PIECE_VALUES = 2**22
 _MAX_COLUMNS = 10**5

@@ -6,10 +6,10 @@ import numpy as np
 
 from intershot._reader.shot import Shot
 from intershot._reader.view import View
-from intershot.kernels.arrays import Float64, Indices
-from intershot.pipelines.errors import InputError
-from intershot.pipelines.preprocessing import preprocess
-from intershot.pipelines.timeline import Span, join_chunks, overlaps, within
+from intershot.kernels.spec.arrays import Float64, Indices
+from intershot.pipelines.analysis.preprocessing import preprocess
+from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.core.timeline import Span, join_chunks, overlaps, within
 
 
 def chunk_span(shot: Shot, chunk: int) -> Span:

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from intershot.kernels.arrays import Float64, Indices
-from intershot.kernels.segmenting import Segmenting
-from intershot.pipelines.channels import find_channels
-from intershot.pipelines.errors import InputError
-from intershot.pipelines.preprocessing import Step, plan_steps
-from intershot.pipelines.status import ChannelFlag, ChunkStatus, is_dark
+from intershot.kernels.spec.arrays import Float64, Indices
+from intershot.kernels.spec.segmenting import Segmenting
+from intershot.pipelines.analysis.preprocessing import Step, plan_steps
+from intershot.pipelines.core.channels import find_channels
+from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.core.status import ChannelFlag, ChunkStatus, is_dark
 from intershot.pipelines.store.reading import Store
 
 _NO_SPECTRUM = ChannelFlag.FLAT | ChannelFlag.NON_FINITE | ChannelFlag.NOT_EVALUATED

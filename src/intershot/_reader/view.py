@@ -1,25 +1,27 @@
 """A choice of chunks, channels and frequencies, from the arguments as users give them."""
 
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from intershot._reader.shot import Shot
-from intershot.kernels.arrays import Float64, Indices
-from intershot.kernels.segmenting import Segmenting
-from intershot.pipelines.channels import find_channels
-from intershot.pipelines.config import MAX_NFFT
-from intershot.pipelines.errors import InputError
-from intershot.pipelines.windowing import BIN_TOLERANCE, make_window
+from intershot.kernels.spec.arrays import Float64, Indices
+from intershot.kernels.spec.segmenting import Segmenting
+from intershot.pipelines.analysis.window import BIN_TOLERANCE, make_window
+from intershot.pipelines.config.model import MAX_NFFT
+from intershot.pipelines.core.channels import find_channels
+from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.system.paths import expand_path
 
 Limits: TypeAlias = tuple[float | None, float | None] | slice | float | None
 """(start, end) with None for an open end, or one value."""
 Channel: TypeAlias = str | int
 Channels: TypeAlias = Channel | Sequence[Channel]
-
 _EVERYTHING = (-math.inf, math.inf)
 
 
@@ -162,3 +164,8 @@ def _limits(value: Limits, argument: str, units: str) -> tuple[float, float] | N
             f"not {value!r}."
         )
     return limits
+
+
+def open_shot(store: str | os.PathLike[str], *, mask: bool, bad_channels: Channels) -> Shot:
+    path = Path(expand_path(store)).resolve()
+    return Shot(path, mask=mask, bad_channels=as_names(bad_channels))

@@ -4,8 +4,7 @@ import os
 from json import dumps
 from typing import Any
 
-from intershot._opening import open_shot
-from intershot._reader.view import Channels
+from intershot._reader.view import Channels, open_shot
 from intershot._report.facts import as_json
 from intershot._report.files import check_targets, write_file
 from intershot._report.findings import investigate

@@ -3,10 +3,9 @@
 import os
 from pathlib import Path
 
-from intershot.pipelines.errors import InputError
-from intershot.pipelines.setting_types import expand_path
-from intershot.pipelines.store.durable import check_writable, refusing_unwritable, write_durably
-from intershot.pipelines.store.space import nearest_existing
+from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.system.durable import check_writable, refusing_unwritable, write_durably
+from intershot.pipelines.system.paths import expand_path, nearest_existing
 
 _REPLACEABLE = (".html", ".htm", ".json")
 

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
-from intershot._opening import open_shot
 from intershot._physics.health import health
 from intershot._physics.modes import MAX_CANDIDATES, modes
 from intershot._reader.shot import Shot
-from intershot._reader.view import Channels, View
-from intershot.pipelines.summary import Summary, describe_store
+from intershot._reader.view import Channels, View, open_shot
+from intershot.pipelines.store.summary import Summary, describe_store
 
 
 @dataclass(frozen=True)

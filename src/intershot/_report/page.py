@@ -10,8 +10,8 @@ from intershot._plots.text import frequency_text
 from intershot._report import pictures
 from intershot._report.findings import Findings
 from intershot._report.wording import mode_cells, verdicts
-from intershot.pipelines.chunk_set import ChunkSet
-from intershot.pipelines.status import ChunkStatus
+from intershot.pipelines.core.chunk_set import ChunkSet
+from intershot.pipelines.core.status import ChunkStatus
 
 _MAX_RUNS_DRAWN = 2000
 

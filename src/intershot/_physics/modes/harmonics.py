@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from intershot.kernels.arrays import Float64
+from intershot.kernels.spec.arrays import Float64
 
 _MAX_ORDER = 12
 # Some multiple of a low frequency is near any line, so a high order needs one just below it.

@@ -9,9 +9,9 @@ from scipy.special import gammaincinv
 
 from intershot._reader.shot import batches
 from intershot._reader.view import View
-from intershot.kernels.arrays import Float64, Indices
-from intershot.kernels.line_background import line_background
-from intershot.kernels.preprocessing import MEDIAN_OF_UNIT_NOISE
+from intershot.kernels.signal.line_background import line_background
+from intershot.kernels.signal.preprocessing import MEDIAN_OF_UNIT_NOISE
+from intershot.kernels.spec.arrays import Float64, Indices
 
 LEAST_EVIDENCE = 3.0
 

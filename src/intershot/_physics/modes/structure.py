@@ -13,8 +13,8 @@ from intershot._reader.cross_spectra import CrossSpectra, average
 from intershot._reader.raw_spectra import multiply, transform_bins
 from intershot._reader.samples import chunk_span, read_signal
 from intershot._reader.view import View
-from intershot.kernels.arrays import Complex128, Float64, Indices
-from intershot.kernels.significance import coherence_level
+from intershot.kernels.spec.arrays import Complex128, Float64, Indices
+from intershot.kernels.spec.significance import coherence_level
 
 _MOST_CHUNKS_EACH = 6
 # Reading and transforming the raw chunks is most of a report's time.

@@ -10,7 +10,7 @@ from intershot._physics.modes.tracks import Track
 from intershot._reader.raw_spectra import transform_bins
 from intershot._reader.samples import chunk_span, read_signal
 from intershot._reader.view import View
-from intershot.kernels.arrays import Complex128, Indices
+from intershot.kernels.spec.arrays import Complex128, Indices
 
 # One chunk that differs may hold two modes that cross.
 _LEAST_CHUNKS = 2

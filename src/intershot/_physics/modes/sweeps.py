@@ -7,7 +7,7 @@ from intershot._physics.modes.tracks import Track
 from intershot._reader.raw_spectra import transform
 from intershot._reader.samples import chunk_span, read_signal
 from intershot._reader.view import View
-from intershot.kernels.arrays import Float64
+from intershot.kernels.spec.arrays import Float64
 
 _CHUNKS_EACH = 3
 _MARGIN_BINS = 2

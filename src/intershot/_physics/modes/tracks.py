@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from intershot._physics.modes.lines import LEAST_EVIDENCE, Line, flank_bins
 from intershot._reader.view import View
-from intershot.kernels.arrays import Indices
+from intershot.kernels.spec.arrays import Indices
 
 # A line with this much evidence does not vanish by chance, and a weaker one may for a while.
 _STRONG, _FAINT = 30.0, 8.0

@@ -1,0 +1,1 @@
+"""Clusters and batch jobs under Slurm."""

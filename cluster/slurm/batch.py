@@ -1,0 +1,95 @@
+"""A whole command as one Slurm job, in which the cluster is of the kind `allocation`."""
+
+import logging
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from intershot.cluster import Need
+from intershot.cluster.slurm import commands
+from intershot.cluster.slurm.head import Head, new_job_name
+from intershot.cluster.slurm.record import JobRecord, keep_record, read_record
+from intershot.cluster.slurm.script import Shape, job_script, log_path
+from intershot.pipelines.config.model import Config
+from intershot.pipelines.config.printing import format_assignments
+from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.system.durable import check_writable, refusing_unwritable
+
+# For the scheduler and the client.
+_HEAD_MB = 1000
+_LOG = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Batch:
+    name: str
+    log_folder: Path
+    script: str
+
+
+def plan_batch(config: Config, need: Need, arguments: Sequence[str]) -> Batch:
+    """`arguments` are the subcommand and its flags. The script carries every setting itself."""
+    cluster = config.cluster
+    if cluster.kind == "existing":
+        raise InputError(
+            '--batch starts a cluster of its own, so cluster.kind cannot be "existing".'
+        )
+    full = Shape.of(cluster, default_processes=cluster.workers or 1)
+    n_workers = cluster.workers or full.n_processes
+    n_nodes = full.n_jobs(n_workers)
+    shape = full.part(-(-n_workers // n_nodes))
+    if cluster.memory is None:
+        shape = replace(shape, memory_mb=shape.memory_mb + _HEAD_MB)
+    # The site's settings are all spelled out, and `host` was an address of the login node.
+    changes = {"kind": "allocation", "workers": n_workers, "site": None, "host": None}
+    inside = config.model_copy(update={"cluster": cluster.model_copy(update=changes)})
+    python = sys.executable if cluster.image else cluster.python or sys.executable
+    settings = [f"--set={assignment}" for assignment in format_assignments(inside)]
+    command = [python, "-P", "-m", "intershot", arguments[0], *settings, *arguments[1:]]
+    head = Head(cluster, need, new_job_name())
+    # The other nodes go on if one fails, and a job that started again would overwrite again.
+    own = ("--no-kill", *["--no-requeue"] * ("--overwrite" in arguments))
+    directives = {"job_extra_directives": (*own, *cluster.job_extra_directives)}
+    script = job_script(
+        cluster.model_copy(update=directives), head.name, n_nodes, shape, head.log_folder, command
+    )
+    return Batch(head.name, head.log_folder, script)
+
+
+def check_no_job(output: Path) -> None:
+    record = read_record(output)
+    if record is not None and record.is_active():
+        raise InputError(
+            f"Job {record.id} is already queued or running for {output}. Wait for it, or end it "
+            f"with `scancel {record.id}`."
+        )
+
+
+def submit_batch(batch: Batch, output: Path) -> JobRecord:
+    for folder in (batch.log_folder, output.parent):
+        with refusing_unwritable(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            check_writable(folder)
+    try:
+        job_id = commands.submit(batch.script, batch.name)
+    except commands.SlurmError as error:
+        _withdraw(batch)
+        raise InputError(
+            f"Slurm refused the job: {error}. --dry-run shows its script. Its log would have gone "
+            f"to {batch.log_folder}."
+        ) from error
+    except KeyboardInterrupt:
+        _withdraw(batch)
+        raise
+    record = JobRecord(job_id, batch.name, log_path(batch.log_folder, batch.name, job_id))
+    keep_record(output, record)
+    return record
+
+
+def _withdraw(batch: Batch) -> None:
+    """A submission that gave no answer may have arrived all the same."""
+    try:
+        commands.cancel_all(batch.name)
+    except commands.SlurmError as error:
+        _LOG.warning("Look for a job named %s, which could not be cancelled: %s", batch.name, error)

@@ -1,0 +1,154 @@
+"""What a job books and runs. Of what users give, only `job_script_prologue` is code."""
+
+import math
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from dask.utils import parse_bytes
+
+from intershot.pipelines.config.cluster import ClusterConfig
+from intershot.pipelines.core.errors import InputError
+
+# For each process and again for each thread: twice what reference chunks take.
+_ALLOWANCE_MB = 1000
+_WIDTH = 96
+_WITH_GPUS = {"podman-hpc": "--gpu", "podman": "--device=nvidia.com/gpu=all"}
+
+
+@dataclass(frozen=True)
+class Shape:
+    """Of a full job. One with fewer processes books its share of the cores and the memory."""
+
+    n_processes: int
+    n_cores: int
+    memory_mb: int
+    """0 is all of the node's."""
+
+    @classmethod
+    def of(cls, config: ClusterConfig, default_processes: int) -> "Shape":
+        n_processes = config.processes or config.cores or default_processes
+        n_cores = config.cores or n_processes
+        memory_mb = _ALLOWANCE_MB * (n_processes + n_cores)
+        if config.memory is not None:
+            # To Slurm, G is binary.
+            size = config.memory + "iB" * (config.memory[-1] in "MGTmgt")
+            memory_mb = math.ceil(parse_bytes(size) / 2**20)
+        return cls(n_processes, n_cores, memory_mb)
+
+    @property
+    def n_threads(self) -> int:
+        """Of each process."""
+        return self.n_cores // self.n_processes
+
+    def part(self, n_processes: int) -> "Shape":
+        if n_processes >= self.n_processes:
+            return self
+        memory_mb = math.ceil(self.memory_mb * n_processes / self.n_processes)
+        return Shape(n_processes, n_processes * self.n_threads, memory_mb)
+
+    def n_jobs(self, n_workers: int) -> int:
+        return math.ceil(n_workers / self.n_processes)
+
+
+def job_script(
+    config: ClusterConfig,
+    name: str,
+    n_nodes: int,
+    shape: Shape,
+    log_folder: Path,
+    command: Sequence[str],
+) -> str:
+    """The log is `log_path(log_folder, name, job_id)`."""
+    # Slurm has no way to write a control character or a backslash in a log's name.
+    can_name_log = str(log_folder).isprintable() and "\\" not in str(log_folder)
+    log = log_path(Path(str(log_folder).replace("%", "%%")), name, "%j")
+    options = {
+        "job-name": name,
+        "output": log if can_name_log else os.devnull,
+        "open-mode": "append",  # for a job that Slurm starts again
+        "partition": config.queue,
+        "account": config.account,
+        "qos": config.qos,
+        "constraint": config.constraint,
+        "time": config.walltime,
+        "nodes": n_nodes,
+        "ntasks-per-node": 1,
+        "cpus-per-task": shape.n_cores,
+        "mem": f"{shape.memory_mb}M" if shape.memory_mb else 0,
+        "gpus-per-node": config.gpus or None,
+    }
+    directives = [
+        f"--{key}={_quote_for_sbatch(str(value))}"
+        for key, value in options.items()
+        if value is not None
+    ]
+    directives += map(_extra_directive, config.job_extra_directives)
+    lines = ["#!/bin/bash", *(f"#SBATCH {directive}" for directive in directives), ""]
+    if not can_name_log:
+        lines.append(f'exec >>{quote(str(log_folder / name))}-"$SLURM_JOB_ID".log 2>&1')
+    lines += [*config.job_script_prologue, _wrapped(["exec", *map(quote, command)]), ""]
+    return "\n".join(lines)
+
+
+def log_path(folder: Path, job_name: str, job_id: str) -> Path:
+    return folder / f"{job_name}-{job_id}.log"
+
+
+def quote(text: str) -> str:
+    """One word for Bash, on one line: sbatch reads the script too, and does not know quotes."""
+    if text.isprintable():
+        return shlex.quote(text)
+    escaped = (
+        character
+        if character.isprintable() and character not in "'\\"
+        else "".join(f"\\x{byte:02x}" for byte in os.fsencode(character))
+        for character in text
+    )
+    return f"$'{''.join(escaped)}'"
+
+
+def _quote_for_sbatch(text: str) -> str:
+    if re.fullmatch(r"[\w@%+=:,./-]+", text, re.ASCII):
+        return text
+    return '"' + re.sub(r'(["\\])', r"\\\1", text) + '"'
+
+
+def _extra_directive(directive: str) -> str:
+    parts = re.fullmatch(r"(--[\w-]+|-\w)(?:=| *)(.*)", directive)
+    assert parts is not None
+    option, value = parts.groups()
+    if len(value) > 1 and value[0] == value[-1] in "'\"":  # as written for dask-jobqueue
+        value = value[1:-1]
+    separator = "=" if option.startswith("--") else " "
+    return f"{option}{separator}{_quote_for_sbatch(value)}" if value else option
+
+
+def _wrapped(words: Sequence[str]) -> str:
+    lines = [words[0]]
+    for word in words[1:]:
+        if len(lines[-1]) + len(word) < _WIDTH:
+            lines[-1] += f" {word}"
+        else:
+            lines.append(f"    {word}")
+    return " \\\n".join(lines)
+
+
+def container_prefix(config: ClusterConfig, shared: Sequence[Path]) -> list[str]:
+    """The folders `shared` keep their paths inside."""
+    if config.image is None:
+        return []
+    if config.container_runtime == "shifter":  # the site mounts its file systems itself
+        return ["shifter", f"--image={config.image}"]
+    folders = sorted({folder for folder in shared if not set(folder.parents) & set(shared)})
+    if unmountable := [folder for folder in folders if ":" in str(folder)]:
+        raise InputError(f"{config.container_runtime} cannot mount {unmountable[0]}: it has a ':'.")
+    return [
+        *(config.container_runtime, "run", "--rm", "--network=host", "--env=SLURM_*"),
+        *[_WITH_GPUS[config.container_runtime]] * bool(config.gpus),
+        *(f"--volume={folder}:{folder}" for folder in folders),
+        *("--", config.image),
+    ]

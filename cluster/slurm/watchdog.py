@@ -1,0 +1,57 @@
+"""Look after a cluster's jobs while it is in use, and cancel them however this process ends."""
+
+import subprocess
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from intershot.cluster.slurm.commands import environment
+from intershot.pipelines.core.observer import Listener
+
+_SCRIPT = 'trap "" HUP INT TERM; read -r _; rm -rf -- "$0"; "$@"'
+_PATIENCE_S = 60
+_EXIT_S = 10
+
+
+@contextmanager
+def warden(cancel: Sequence[str], private_folder: Path, listener: Listener) -> Iterator[int]:
+    """Gives a descriptor. The warden acts once every process that holds it has closed it."""
+    process = subprocess.Popen(
+        ["sh", "-c", _SCRIPT, private_folder, *cancel],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        env=environment(),
+        start_new_session=True,
+    )
+    assert process.stdin is not None
+    try:
+        yield process.stdin.fileno()
+    finally:
+        try:
+            complaint = process.communicate(timeout=_PATIENCE_S)[1].decode(errors="replace")
+        except subprocess.TimeoutExpired:
+            complaint = f"no answer in {_PATIENCE_S} s"
+        if process.returncode != 0:
+            listener.warn(
+                f"Jobs may be left ({' '.join(complaint.split())}). Run: {' '.join(cancel)}"
+            )
+
+
+@contextmanager
+def ticking(name: str, interval_s: float, tick: Callable[[], bool]) -> Iterator[None]:
+    """Call `tick` after every interval, until it returns False or the block ends."""
+    ending = threading.Event()
+
+    def run() -> None:
+        while not ending.wait(interval_s) and tick():
+            pass
+
+    thread = threading.Thread(target=run, name=name, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ending.set()
+        thread.join(_EXIT_S)

@@ -1,0 +1,132 @@
+"""Start a cluster of our own without disturbing the program that asked for it."""
+
+import atexit
+import gc
+import multiprocessing.resource_tracker
+import os
+import resource
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.machinery import ModuleSpec
+
+import dask
+from distributed import Client, SpecCluster, Worker, WorkerPlugin
+
+from intershot.pipelines.core.errors import RunStoppedError, describe
+from intershot.pipelines.system.paths import expand_path
+
+# Of a worker. While one task waits for the disk, the other computes.
+LEAST_THREADS = 2
+_WORKER_ENVIRONMENT = "distributed.nanny.pre-spawn-environ"
+_THREAD_POOLS = ("OMP", "MKL", "OPENBLAS", "NUMBA", "DUCC0")
+DASK_SETTINGS = {
+    # A frozen worker is replaced after once to twice this long.
+    "distributed.scheduler.worker-ttl": "30s",
+    # A call to a dead worker's port would otherwise be retried for 30 s.
+    "distributed.comm.timeouts.connect": "10s",
+    # Dask would close a nanny for good whose worker is absent 15 s after it once died.
+    "distributed.deploy.lost-worker-timeout": "365d",
+    # File locks fail on NERSC's file systems, and each cluster has a work folder of its own.
+    "distributed.worker.use-file-locking": False,
+    # At their usual pace, Dask's measurements of itself keep an idle cluster busy.
+    "distributed.admin.tick.interval": "200ms",
+    "distributed.admin.system-monitor.interval": "1s",
+    "distributed.worker.profile.interval": "100ms",
+    # Dask's default hands freed memory back at once, and every chunk would fault it in again.
+    f"{_WORKER_ENVIRONMENT}.MALLOC_TRIM_THRESHOLD_": 2**28,
+    f"{_WORKER_ENVIRONMENT}.MALLOC_MMAP_THRESHOLD_": 2**25,
+    # A thread's own arena hands back its 64 MiB heaps whatever those thresholds say.
+    f"{_WORKER_ENVIRONMENT}.MALLOC_ARENA_MAX": 1,
+    **{f"{_WORKER_ENVIRONMENT}.{library}_NUM_THREADS": 1 for library in _THREAD_POOLS},
+}
+# Between nodes, a busy network or a file system that stalls a worker is no reason to drop it.
+MULTI_NODE_SETTINGS = DASK_SETTINGS | {
+    "distributed.scheduler.worker-ttl": "120s",
+    "distributed.comm.timeouts.connect": "30s",
+}
+_INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_ENOUGH_FILES = 2**16
+
+
+@contextmanager
+def starting(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, RuntimeError) as error:
+        raise RunStoppedError(f"{what} did not start: {describe(error)}.") from error
+
+
+@contextmanager
+def owning_client(cluster: SpecCluster) -> Iterator[Client]:
+    """The cluster closes after it."""
+    with cluster, Client(cluster, set_as_default=False) as client:
+        yield client
+
+
+class QuickExit(WorkerPlugin):
+    """Or a run would wait for its workers' last garbage collections."""
+
+    def setup(self, worker: Worker) -> None:
+        atexit.register(gc.freeze)
+
+
+def allow_many_files() -> None:
+    """A nanny takes 8 descriptors and a scheduler 4 for each worker, and 1,024 is a usual limit."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _ENOUGH_FILES)), hard))
+
+
+def work_folder(parent: str | None) -> tempfile.TemporaryDirectory[str]:
+    """`parent` is expanded here, since it may name a variable that only a job has."""
+    folder = expand_path(parent) if parent else None
+    return tempfile.TemporaryDirectory(prefix="intershot-", dir=folder, ignore_cleanup_errors=True)
+
+
+@contextmanager
+def interrupts_held() -> Iterator[None]:
+    """Put off Ctrl-C until there is a cluster to close. Workers started here never see it."""
+    held: list[int] = []
+    handlers = {}
+    if threading.current_thread() is threading.main_thread():
+        for number in _INTERRUPTS:
+            if callable(signal.getsignal(number)):
+                handlers[number] = signal.signal(number, lambda caught, _: held.append(caught))
+    multiprocessing.resource_tracker.ensure_running()  # starting it later would clear the mask
+    # Dask's threads inherit the mask, and so does every worker that they start or restart.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if held:
+            signal.raise_signal(held[0])
+
+
+@contextmanager
+def spawning_workers() -> Iterator[None]:
+    """Hide the user's script from the workers, and undo what Dask does to the environment.
+
+    Python runs the main script again in every spawned process, so one without a `__main__`
+    guard would start clusters without end. Dask sets OMP_NUM_THREADS=1 and more in the parent.
+    """
+    names = list(dask.config.get("distributed.nanny.pre-spawn-environ"))
+    names += ["PYTHONHASHSEED", "DASK_PARENT", "__DASK_PARENT_PID"]
+    environment = {name: os.environ.get(name) for name in names}
+    main = sys.modules["__main__"]
+    spec = getattr(main, "__spec__", None)
+    main.__spec__ = ModuleSpec("__main__", None)  # multiprocessing never imports one of this name
+    try:
+        yield
+    finally:
+        main.__spec__ = spec
+        for name, value in environment.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

@@ -1,0 +1,1 @@
+"""Kernels for one channel's samples or spectrum, which any back end or reader may call."""

@@ -1,0 +1,89 @@
+"""Each channel's mean, deviation and pile-up at its extremes, and its calibration to dT/T."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from intershot.kernels.jit import kernel, summing_kernel
+from intershot.kernels.spec.arrays import Float64, Indices
+
+
+@dataclass(frozen=True)
+class Levels:
+    """One value a channel."""
+
+    lowest: Float64
+    highest: Float64
+    mean: Float64
+    deviation: Float64
+    n_at_extreme: Indices
+    """How many samples equal the lowest value, or the highest if that is more."""
+
+    @classmethod
+    def join(cls, parts: Sequence["Levels"]) -> "Levels":
+        return cls(*(np.concatenate([getattr(it, of.name) for it in parts]) for of in fields(cls)))
+
+
+class Zero(NamedTuple):
+    """A channel's voltage is its samples times `volts_per_count`, less `dark_level`."""
+
+    volts_per_count: Float64
+    dark_level: Float64
+
+    def select(self, rows: slice) -> "Zero":
+        return Zero(self.volts_per_count[rows], self.dark_level[rows])
+
+    def volts(self, counts: Float64) -> Float64:
+        return counts * self.volts_per_count - self.dark_level
+
+
+def to_float64(samples: NDArray[Any], zero: Zero | None = None) -> tuple[Float64, Levels]:
+    """Copy (channel, sample) of any real type, and measure it.
+
+    With `zero`, the copy is dT/T = V / mean(V) - 1. A mean of zero makes a channel non-finite.
+    """
+    signal = samples.astype(np.float64, order="C")
+    lowest, highest = (it.astype(np.float64) for it in (samples.min(axis=1), samples.max(axis=1)))
+    mean, deviation = np.empty((2, len(samples)))
+    levels = Levels(lowest, highest, mean, deviation, np.empty(len(samples), np.int64))
+    _measure(signal, lowest, highest, mean, deviation, levels.n_at_extreme)
+    if zero is not None:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            _shift_and_scale(signal, mean, zero.volts_per_count / zero.volts(mean))
+    return signal, levels
+
+
+@summing_kernel
+def _measure(
+    signal: Float64,
+    lowest: Float64,
+    highest: Float64,
+    means: Float64,
+    deviations: Float64,
+    n_at_extreme: Indices,
+) -> None:
+    for channel in range(len(signal)):
+        row, low, high = signal[channel], lowest[channel], highest[channel]
+        total = squares = 0.0
+        n_lowest = n_highest = 0
+        for sample in range(len(row)):
+            excess = row[sample] - low
+            total += excess
+            squares += excess * excess
+            n_lowest += row[sample] == low
+            n_highest += row[sample] == high
+        mean = total / len(row)
+        means[channel] = low + mean
+        deviations[channel] = np.sqrt(abs(squares / len(row) - mean * mean))
+        n_at_extreme[channel] = max(n_lowest, n_highest)
+
+
+@kernel
+def _shift_and_scale(signal: Float64, offsets: Float64, gains: Float64) -> None:
+    for channel in range(len(signal)):
+        row, offset, gain = signal[channel], offsets[channel], gains[channel]
+        for sample in range(len(row)):
+            row[sample] = (row[sample] - offset) * gain

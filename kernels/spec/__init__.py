@@ -1,0 +1,1 @@
+"""What is to be computed: segments, pairs and packing."""

@@ -1,0 +1,1 @@
+"""The analysis of one chunk in memory, from raw samples to results."""

@@ -1,0 +1,149 @@
+"""The configuration, resolved against one shot's header into what the kernels need."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from intershot.kernels.pairs.statistic import Extent, Statistic
+from intershot.kernels.spec.arrays import Float64, Indices
+from intershot.kernels.spec.segmenting import Segmenting
+from intershot.kernels.statistics import load_statistic, statistic_names
+from intershot.pipelines.analysis.custom import as_statistic
+from intershot.pipelines.analysis.preprocessing import Step, plan_steps
+from intershot.pipelines.analysis.window import BIN_TOLERANCE
+from intershot.pipelines.config.model import Config, PairLists
+from intershot.pipelines.core.channels import find_channels, grid_cell, match_channels
+from intershot.pipelines.core.diagnostic import Header
+from intershot.pipelines.core.errors import InputError
+
+_MAX_PAIRS = 5_000_000
+
+
+@dataclass(frozen=True)
+class Analysis:
+    header: Header
+    segmenting: Segmenting
+    extent: Extent
+    statistics: tuple[Statistic, ...]
+    ref: Indices
+    cmp: Indices
+    marked_bad: list[int]
+    frequencies: Float64
+    """Of the stored bins, in Hz."""
+    steps: tuple[Step, ...]
+    preprocessed_dtype: np.dtype[Any] | None
+    """Set if the signal is stored after those steps."""
+
+
+def plan_analysis(config: Config, header: Header, window: Float64, power_scale: float) -> Analysis:
+    segmenting = Segmenting(window, config.stft.hop, config.stft.detrend, header.sample_rate)
+    extent = Extent(
+        segmenting.nfft,
+        _frequency_bins(config.analysis.frequency_range, segmenting),
+        _lags(config.analysis.max_lag, segmenting),
+        power_scale,
+    )
+    ref, cmp = select_pairs(config.analysis.pairs, header.channels, header.is_ecei)
+    frequencies = np.array(extent.frequencies) * header.sample_rate / extent.nfft
+    built_in = [name for name in config.analysis.statistics if name in statistic_names()]
+    own = [as_statistic(statistic, frequencies) for statistic in config.analysis.own]
+    return Analysis(
+        header,
+        segmenting,
+        extent,
+        (*map(load_statistic, built_in), *own),
+        ref,
+        cmp,
+        [
+            row
+            for name in config.source.bad_channels
+            for row in match_channels(name, header.channels)
+        ],
+        frequencies,
+        plan_steps(config.preprocess, header.sample_rate),
+        # dT/T fits float32, and other units may not.
+        np.dtype("f4" if header.is_ecei else "f8") if config.preprocess.keep else None,
+    )
+
+
+def _frequency_bins(limits: tuple[float, float] | None, segmenting: Segmenting) -> range:
+    if limits is None:
+        return range(segmenting.n_frequencies)
+    step = segmenting.sample_rate / segmenting.nfft
+    bins = np.arange(segmenting.n_frequencies)
+    kept = bins[
+        (bins >= limits[0] / step - BIN_TOLERANCE) & (bins <= limits[1] / step + BIN_TOLERANCE)
+    ]
+    if not kept.any():
+        raise InputError(
+            f"analysis.frequency_range [{limits[0]:g}, {limits[1]:g}] Hz holds no frequency "
+            "above 0: "
+            f"they run from 0 to {bins[-1] * step:g} Hz in steps of {step:g} Hz."
+        )
+    return range(int(kept[0]), int(kept[-1]) + 1)
+
+
+def _lags(max_lag: float | None, segmenting: Segmenting) -> range:
+    nfft, sample_rate = segmenting.nfft, segmenting.sample_rate
+    if max_lag is not None and max_lag >= 1 and max_lag * sample_rate > nfft:
+        raise InputError(
+            f"analysis.max_lag is in seconds, and lags reach only {nfft // 2 / sample_rate:g} s. "
+            f"For {max_lag:g} samples, set it to {max_lag / sample_rate:g}."
+        )
+    reach = nfft if max_lag is None else math.floor(max_lag * sample_rate + BIN_TOLERANCE)
+    return range(-min(reach, nfft // 2), min(reach + 1, nfft - nfft // 2))
+
+
+def select_pairs(
+    choice: str | PairLists | tuple[PairLists, ...], channels: Sequence[str], is_ecei: bool
+) -> tuple[Indices, Indices]:
+    """The ref and the cmp row of every pair, in the store's order."""
+    if not isinstance(choice, str):
+        return _listed_pairs(choice if isinstance(choice, tuple) else (choice,), channels)
+    if choice == "all":
+        _check_count(len(channels) * (len(channels) + 1) // 2)
+        ref, cmp = np.triu_indices(len(channels))
+        return ref, cmp
+    pairs = (
+        _grid_neighbours(channels) if is_ecei else [(i, i + 1) for i in range(len(channels) - 1)]
+    )
+    if not pairs:
+        raise InputError('analysis.pairs is "neighbours", but no two channels are adjacent.')
+    ref, cmp = np.array(pairs).T
+    return ref, cmp
+
+
+def _listed_pairs(tables: Sequence[PairLists], channels: Sequence[str]) -> tuple[Indices, Indices]:
+    n_channels, keys = len(channels), np.empty(0, np.int64)
+    for table in tables:
+        refs = find_channels(table.ref, channels, "analysis.pairs.ref")
+        cmps = find_channels(table.cmp, channels, "analysis.pairs.cmp")
+        _check_count(len(keys) + len(refs) * len(cmps))
+        n_before = len(keys)
+        keys = np.append(keys, np.add.outer(np.multiply(refs, n_channels), cmps))
+        ref, cmp = np.divmod(keys, n_channels)
+        same = keys if table.both_orders else np.minimum(keys, cmp * n_channels + ref)
+        keys = keys[np.union1d(np.arange(n_before), np.unique(same, return_index=True)[1])]
+    return keys // n_channels, keys % n_channels
+
+
+def _check_count(n_pairs: int) -> None:
+    if n_pairs > _MAX_PAIRS:
+        raise InputError(
+            f"That would be {n_pairs:,} pairs, over the limit of {_MAX_PAIRS:,}: "
+            "select fewer with analysis.pairs or source.channels."
+        )
+
+
+def _grid_neighbours(channels: Sequence[str]) -> list[tuple[int, int]]:
+    """Each channel with the next one inwards and the next one up."""
+    rows = {cell: row for row, name in enumerate(channels) if (cell := grid_cell(name))}
+    return [
+        (row, rows[neighbour])
+        for (v, h), row in rows.items()
+        for neighbour in ((v, h + 1), (v + 1, h))
+        if neighbour in rows
+    ]

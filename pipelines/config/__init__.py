@@ -1,0 +1,1 @@
+"""The settings: their model, their one loader, and the translation of Delta's JSON."""

@@ -1,0 +1,1 @@
+"""The terms that every other package uses: errors, channels, timelines and chunks."""

@@ -1,0 +1,67 @@
+"""Channel names: their place on an ECEI grid, and the forms in which users type them."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from intershot.pipelines.core.errors import InputError, suggest
+
+Cell: TypeAlias = tuple[int, int]
+N_ROWS, N_COLUMNS = 24, 8
+
+
+def channel_name(device: str, cell: Cell) -> str:
+    return f"{device}{cell[0]:02d}{cell[1]:02d}"
+
+
+def grid_cell(name: str) -> Cell | None:
+    match = re.fullmatch(r"[A-Z]+(\d\d)(\d\d)", name)
+    return (int(match[1]), int(match[2])) if match else None
+
+
+def rectangle(text: str) -> tuple[str, list[Cell]] | None:
+    """The device, if given, and the cells of `1203`, `0101-2408` or `GT0101-2408`, row by row."""
+    match = re.fullmatch(r"([A-Z]*)(\d?\d)(\d\d)(?:-(?:\1)?(\d\d)(\d\d))?", text)
+    if not match:
+        return None
+    v1, h1 = int(match[2]), int(match[3])
+    v2, h2 = (int(match[4]), int(match[5])) if match[4] else (v1, h1)
+    return match[1], [(v, h) for v in range(v1, v2 + 1) for h in range(h1, h2 + 1)]
+
+
+def match_channels(name: str, channels: Sequence[str]) -> list[int]:
+    """An exact name, else one that differs only in case, else ECEI's short forms."""
+    if name in channels:
+        return [channels.index(name)]
+    folded = _folded(name)
+    plain = folded.replace("ecei_", "")
+    same = [row for row, other in enumerate(channels) if _folded(other) in (folded, plain)]
+    if same:
+        return same if len(same) == 1 else []
+    device, cells = rectangle(plain.upper()) or ("", [])
+    wanted = set(cells)
+    return [
+        row
+        for row, other in enumerate(channels)
+        if grid_cell(other) in wanted and device in ("", other[:-4])
+    ]
+
+
+def _folded(name: str) -> str:
+    """An accent may be typed as one character or two, and a micro sign as a mu."""
+    return unicodedata.normalize("NFKC", name.strip()).casefold()
+
+
+def find_channels(names: Sequence[str], channels: Sequence[str], setting: str) -> list[int]:
+    """The rows that `names` mean, in the order given and each once."""
+    rows: list[int] = []
+    for name in names:
+        found = match_channels(name, channels)
+        if not found:
+            raise InputError(
+                f"{setting} names '{name}', which is not among the {len(channels)} channels "
+                f"({channels[0]} to {channels[-1]}).{suggest(name, list(channels))}"
+            )
+        rows += found
+    return list(dict.fromkeys(rows))

@@ -1,0 +1,256 @@
+"""Land a feed's chunks in a store, and pass each on for analysis once it is acknowledgeable."""
+
+import functools
+import hashlib
+import math
+import threading
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+
+from intershot.pipelines.config.model import Config, SourceConfig, select_rows
+from intershot.pipelines.core.chunk_set import ChunkSet
+from intershot.pipelines.core.errors import (
+    CalledOffError,
+    InputError,
+    IntershotError,
+    RunStoppedError,
+)
+from intershot.pipelines.core.source import Chunk
+from intershot.pipelines.core.status import ChunkStatus
+from intershot.pipelines.core.timeline import Span, within
+from intershot.pipelines.ecei.calibration import check_dark_size, measure_dark, usual_dark_window
+from intershot.pipelines.engine.raw_write import Landing
+from intershot.pipelines.engine.task import RawChunk
+from intershot.pipelines.store import shards
+from intershot.pipelines.store.reading import Store
+from intershot.pipelines.store.shards import BlockWriter
+from intershot.pipelines.store.slow_values import SlowValueWriter
+from intershot.pipelines.streams.announcement import Announcement, Length, first_problem
+from intershot.pipelines.streams.feed import Feed
+from intershot.pipelines.streams.timeout import TICK_S
+
+# A dark window that is complete by this chunk is no reason to tell of a wait.
+_EARLY_CHUNKS = 10
+
+
+def land_feed(config: Config, feed: Feed, landing: Landing) -> IntershotError | None:
+    sink = StoreSink(config, landing)
+    cause: IntershotError | None = None
+    try:
+        try:
+            feed.deliver(sink)
+        except (InputError, RunStoppedError) as error:
+            cause = error
+        finally:
+            feed.close()
+        sink.flush()
+    except CalledOffError:
+        return None
+    if isinstance(cause, InputError) and not sink.has_taken_any:
+        return cause  # a refusal, which says nothing about the chunks
+    sink.give_up()
+    return cause and RunStoppedError(str(cause))
+
+
+def land_nothing(config: Config, landing: Landing) -> IntershotError | None:
+    """Pass on for analysis what a stream left in the store."""
+    sink = StoreSink(config, landing)
+    sink.give_up()
+    return None
+
+
+class StoreSink:
+    def __init__(self, config: Config, landing: Landing) -> None:
+        self._config, self._landing, self._ledger = config, landing, landing.ledger
+        store = self._ledger.store
+        self.announcement, self.length = recorded_stream(store)
+        made = f"{store.path}:{store.attributes['created']}"
+        self.name = hashlib.sha256(made.encode(errors="replace")).hexdigest()[:16]
+        self.has_taken_any = False
+        self._reached = self.length
+        self._rows = select_rows(config.source, self.announcement.channels)
+        self._lock = threading.Lock()
+
+        # The sender has let go of what it delivered, so a failed chunk is tried from the store.
+        for raw in landing.earlier(ChunkStatus.FAILED):
+            if self._is_intact(raw):
+                self._ledger.record(raw.index, ChunkStatus.RECEIVED)
+        statuses = enumerate(self._ledger.statuses)
+        self.stored = ChunkSet.of(index for index, status in statuses if status.has_signal)
+
+        self._dark: DarkWindow | None = None
+        if must_measure_dark(self.announcement, config.source) and store.lacks_dark_level():
+            self._dark = DarkWindow(self.announcement, config.source)
+        self._held = landing.earlier(ChunkStatus.RECEIVED)
+        self._pass_on()
+        if self._dark and not 0 < self._dark.chunks(self.length).stop <= _EARLY_CHUNKS:
+            landing.listener.say(
+                f"The analysis needs the dark window ({self._dark}). Until that arrives, chunks "
+                "wait in the store."
+            )
+
+    def reach(self, length: Length) -> None:
+        timeline = self.announcement.timeline
+        with self._lock:
+            before, now = self._reached, self._reached.merged(length, timeline)
+            if now == before:
+                return
+            self._reached = now
+            first = max(0, timeline.count(before.n_samples) - 1)
+            indices = range(first, timeline.count(now.n_samples))
+            source = self._ledger.store.attributes["source"]
+            self._ledger.extend(
+                first,
+                [timeline.span(index, now.n_samples) for index in indices],
+                source | {"stream": source["stream"] | length_record(now)},
+            )
+            self._ledger.after_commit(functools.partial(self._on_longer, now))
+
+    def put(self, chunk: Chunk, checksum: int) -> None:
+        timeline, wanted = self.announcement.timeline, self._config.source.time_range
+        n_samples = timeline.span(chunk.index).start + chunk.samples.shape[1]
+        self.reach(Length(n_samples))
+        if len(self._rows) < len(chunk.samples):
+            chunk = Chunk(chunk.index, np.ascontiguousarray(chunk.samples[self._rows]))
+            checksum = shards.checksum(chunk.samples)
+        span = timeline.span(chunk.index, n_samples)
+        skip = wanted is not None and not within([span], wanted, timeline.sample_rate)
+        skip |= chunk.index >= (self._config.source.max_chunks or math.inf)
+        raw = self._landing.land(chunk, checksum, skip=skip)
+        self.has_taken_any = True
+        self._ledger.after_commit(functools.partial(self._on_durable, chunk.index, raw))
+
+    def slow_values(self, time_zero: str) -> SlowValueWriter:
+        return SlowValueWriter(self._ledger.store.path, self._landing.staging, time_zero)
+
+    def flush(self) -> None:
+        """Wait for a commit. The supervisor's timeout bounds this."""
+        committed = threading.Event()
+        self._ledger.after_commit(committed.set)
+        while not committed.wait(TICK_S):
+            if self._landing.is_ending():
+                raise CalledOffError
+
+    def give_up(self) -> None:
+        for index in ChunkSet.below(len(self._ledger.statuses)) - self.stored:
+            self._ledger.record(index, ChunkStatus.MISSING)
+        if self._held and self._config.analysis.enabled:
+            self._landing.listener.warn(
+                f"The dark window ({self._dark}) never arrived, so the {len(self._held)} chunks "
+                "that did cannot be normalised. Their samples are kept: a later run finishes them "
+                "if it gets that window, or give this store as input with a source.dark_window."
+            )
+            for raw in self._held:
+                self._ledger.record(raw.index, ChunkStatus.FAILED)
+
+    def _on_longer(self, length: Length) -> None:
+        self.length = length
+        self._pass_on()
+
+    def _on_durable(self, index: int, raw: RawChunk | None) -> None:
+        self.stored = self.stored.plus(index)
+        if raw is not None:
+            self._held.append(raw)
+        self._pass_on()
+
+    def _pass_on(self) -> None:
+        if self._dark is not None:
+            needed = self._dark.chunks(self.length)
+            if not needed or needed - self.stored:
+                return
+            self._dark.measure(self._ledger.store, self.length, self._landing.staging)
+            self._dark = None
+        for raw in self._held:
+            self._landing.analyse(raw)
+        self._held.clear()
+
+    def _is_intact(self, raw: RawChunk) -> bool:
+        try:
+            self._ledger.store.read_signal(raw.index, raw.n_samples, raw.checksum)
+        except InputError as error:
+            self._landing.listener.warn(f"{error} It is asked for again.")
+            return False
+        return True
+
+
+def must_measure_dark(announcement: Announcement, config: SourceConfig) -> bool:
+    if announcement.volts_per_count is None:
+        if config.dark_window is not None:
+            raise InputError(f"source.dark_window is for ECEI data, which {config.path} is not.")
+        return False
+    return announcement.dark is None or config.dark_window not in (None, announcement.dark_window)
+
+
+class DarkWindow:
+    def __init__(self, announcement: Announcement, config: SourceConfig) -> None:
+        self._timeline = timeline = announcement.timeline
+        self._window = config.dark_window or announcement.dark_window
+        windows = timeline.windows()
+        if self._window is None and (windows[0].t_start < 0 or not announcement.is_open_ended):
+            self._window = usual_dark_window(windows, timeline.sample_rate)
+        if self._window is not None:
+            spans = within(windows, self._window, timeline.sample_rate)
+            if not spans:
+                raise InputError(
+                    f"The dark window ({self}) holds no sample of {config.path}, which starts at "
+                    f"{windows[0].t_start:g} s. Set another source.dark_window."
+                )
+            check_dark_size(spans, len(announcement.channels))
+
+    def __str__(self) -> str:
+        return "{:g} to {:g} s".format(*self._window) if self._window else "the last 10 ms"
+
+    def chunks(self, length: Length) -> ChunkSet:
+        """Those that hold it. None do, if that depends on an end that has yet to come."""
+        index_of = self._timeline.index_of
+        return ChunkSet.from_ranges(
+            (index_of(span.start), index_of(span.stop - 1) + 1) for span in self._spans(length)
+        )
+
+    def measure(self, store: Store, length: Length, staging: Path) -> None:
+        lengths, checksums = store.read("n_samples").tolist(), store.read("signal_crc32c").tolist()
+        pieces = []
+        for index in self.chunks(length):
+            samples = store.read_signal(index, lengths[index], checksums[index])
+            start = self._timeline.span(index).start
+            pieces += [
+                samples[:, max(0, span.start - start) : span.stop - start].copy()
+                for span in self._spans(length)
+                if span.stop > start
+            ]
+        dark = measure_dark(np.hstack(pieces), store.read("volts_per_count"))
+        # The level goes last, since it is what shows that this was done.
+        for name, values in (("dark_noise", dark.dark_noise), ("dark_level", dark.dark_level)):
+            BlockWriter(store.path / name, staging).write((0,), values)
+
+    def _spans(self, length: Length) -> list[Span]:
+        windows = self._timeline.windows(length.n_samples if length.is_final else None)
+        if not windows or (self._window is None and not length.is_final):
+            return []
+        rate = self._timeline.sample_rate
+        return within(windows, self._window or usual_dark_window(windows, rate), rate)
+
+
+def stream_record(location: str, announcement: Announcement, length: Length) -> dict[str, Any]:
+    return {
+        "path": location,
+        "identity": announcement.identity,
+        "description": announcement.description,
+        "stream": {"announcement": announcement.model_dump(mode="json")} | length_record(length),
+    }
+
+
+def length_record(length: Length) -> dict[str, Any]:
+    return {"n_samples": length.n_samples, "has_ended": length.is_final}
+
+
+def recorded_stream(store: Store) -> tuple[Announcement, Length]:
+    record = store.attributes["source"]["stream"]
+    try:
+        announcement = Announcement.model_validate(record["announcement"])
+    except ValidationError as error:
+        raise InputError(f"{store.path} is damaged: {first_problem(error)}.") from None
+    return announcement, Length(record["n_samples"], record["has_ended"])

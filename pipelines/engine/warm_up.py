@@ -1,0 +1,77 @@
+"""Have every worker import and compile before a shot arrives, and not during it."""
+
+import asyncio
+import threading
+
+import numpy as np
+from distributed import Client, Worker, WorkerPlugin
+
+from intershot.kernels.statistics import statistic_names
+from intershot.pipelines.analysis.chunk import ChunkAnalyser
+from intershot.pipelines.analysis.plan import plan_analysis
+from intershot.pipelines.config.model import Config
+from intershot.pipelines.core.diagnostic import Calibration, Header
+from intershot.pipelines.core.errors import RunStoppedError, describe
+from intershot.pipelines.readers import load_readers
+from intershot.pipelines.streams import load_feeds
+
+_N_CHANNELS = 2
+
+
+def warm_workers(client: Client, config: Config) -> None:
+    """Return when those present are warm. Any that join later warm themselves."""
+    built_in = [name for name in config.analysis.statistics if name in statistic_names()]
+    analysis = config.analysis.model_dump(include={"adaptive", "backend"}) | {
+        "statistics": built_in
+    }
+    kept = {"stft": config.stft, "analysis": analysis}
+    plugin = _WarmUp(Config.model_validate(kept))
+
+    async def warm() -> dict[str, Exception | None]:
+        await client.register_plugin(plugin, name="intershot-warm-up")
+        outcomes: dict[str, Exception | None] = await client.run(plugin.wait, on_error="return")
+        return outcomes
+
+    try:
+        outcomes = client.sync(warm, callback_timeout=config.cluster.timeout)
+    except (ImportError, OSError) as error:
+        raise RunStoppedError(f"The workers did not warm up: {describe(error)}.") from error
+    for worker, failure in outcomes.items():
+        # A worker that went away meanwhile is replaced like any other.
+        if failure is not None and not isinstance(failure, OSError):
+            raise RunStoppedError(f"The worker {worker} did not warm up: {describe(failure)}.")
+
+
+def warm_up(config: Config) -> None:
+    import intershot.pipelines.engine.actor  # noqa: F401
+
+    load_readers()
+    load_feeds()
+    ones = np.ones(_N_CHANNELS)
+    calibration = Calibration(ones, 0 * ones, 0.1 * ones)
+    header = Header(("a", "b"), np.dtype(np.float64), 1.0, calibration=calibration)
+    analysis = plan_analysis(config, header, np.ones(config.stft.nfft), 1.0)
+    n_samples = config.stft.nfft + config.stft.hop
+    samples = np.random.default_rng(0).uniform(4, 5, n_samples) * ones[:, None]  # coherent
+    analyser = ChunkAnalyser(
+        analysis, len(analysis.ref), config.analysis.adaptive, config.analysis.backend
+    )
+    list(analyser.analyse(samples).pair_groups)
+    if config.analysis.backend == "cuda":  # whose first kernels are compiled for each type
+        analyser.analyse((100 * samples).astype(np.int16))
+
+
+class _WarmUp(WorkerPlugin):
+    def __init__(self, config: Config) -> None:
+        self._config = config
+
+    def setup(self, worker: Worker) -> None:
+        """In a thread, since a worker that compiles on its event loop sends no heartbeat."""
+        threading.Thread(target=warm_up, args=(self._config,), daemon=True).start()
+
+    async def wait(self) -> None:
+        await asyncio.to_thread(warm_up, self._config)
+
+
+if __name__ == "__main__":
+    warm_up(Config())

@@ -1,0 +1,49 @@
+"""Classic NetCDF."""
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.readers.containers.variable import (
+    Variable,
+    in_pieces,
+    starts_with,
+    used_attributes,
+)
+
+
+def is_netcdf3(path: Path) -> bool:
+    return starts_with(path, b"CDF")
+
+
+@contextmanager
+def open_netcdf3(path: Path) -> Iterator[dict[str, Variable]]:
+    from scipy.io import netcdf_file  # slow to import, and seldom needed
+
+    if starts_with(path, b"CDF\x05"):
+        raise InputError(f"{path} is NetCDF's CDF-5 variant: convert it with `nccopy -k nc4`.")
+
+    def read(name: str, index: tuple[slice, ...]) -> NDArray[Any]:
+        with path.open("rb") as stream, netcdf_file(stream, mmap=True) as file:
+            values: NDArray[Any] = file.variables[name].data[index].copy()
+        return values
+
+    with path.open("rb") as stream, netcdf_file(stream, mmap=True) as file:
+        variables = {
+            name: Variable(
+                name,
+                item.shape,
+                item.data.dtype,
+                in_pieces(functools.partial(read, name), item.shape, item.data.itemsize),
+                item.dimensions,
+                used_attributes(item._attributes),
+                inherited=(used_attributes(file._attributes),),
+            )
+            for name, item in file.variables.items()
+        }
+    yield variables

@@ -1,0 +1,1 @@
+"""The recorded inputs, one module for each format."""

@@ -1,0 +1,57 @@
+"""An Intershot store as input: its raw signal is analysed again, with any other settings."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from intershot.pipelines.config.model import SourceConfig
+from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.core.source import Samples, Source
+from intershot.pipelines.core.status import ChunkStatus
+from intershot.pipelines.core.timeline import join_chunks, overlaps
+from intershot.pipelines.readers.recording import RecordedSource, Recording, SamplesAbsentError
+from intershot.pipelines.store.reading import Store, is_store
+
+
+def recognises(location: str) -> bool:
+    return is_store(Path(location))
+
+
+@contextmanager
+def open_source(config: SourceConfig) -> Iterator[Source]:
+    store = Store(Path(str(config.path)))
+    header = store.header()
+    for name in ("sample_rate", "shot"):
+        if getattr(config, name) not in (None, getattr(store.config.source, name)):
+            raise InputError(f"source.{name} cannot be changed when the input is a store.")
+    if store.lacks_dark_level() and config.dark_window is None:
+        raise InputError(
+            f"The dark window of {store.path} never arrived. Set source.dark_window to an interval "
+            "without plasma that it does hold."
+        )
+    statuses, checksums = store.statuses(), store.read("signal_crc32c")
+    lengths = store.read("n_samples").tolist()
+    edges = np.cumsum([0, *lengths]).tolist()
+
+    @functools.lru_cache(maxsize=1)  # smaller chunks read the same stored one in turn
+    def stored_chunk(index: int) -> Samples:
+        failed_after_landing = statuses[index] is ChunkStatus.FAILED and checksums[index] != 0
+        if not (statuses[index].has_signal or failed_after_landing):
+            raise SamplesAbsentError(f"is not in {store.path}, whose chunk {index} never arrived")
+        return store.read_signal(index, lengths[index], int(checksums[index]))
+
+    def read(rows: Sequence[int], start: int, stop: int) -> Samples:
+        pieces = overlaps(edges, start, stop)
+        return np.hstack([stored_chunk(i)[rows, part.start : part.stop] for i, part in pieces])
+
+    spans = join_chunks(store.read("t_start").tolist(), lengths, header.sample_rate)
+    header = replace(
+        header,
+        description=header.description | {"layout": "Intershot store"},
+        notes=(f"{store.path} is of a stream whose end has not arrived.",) * store.is_open,
+    )
+    yield RecordedSource(Recording(store.path, header, spans, read), config)

@@ -1,0 +1,49 @@
+"""KSTAR's native ECEI files: HDF5 with one dataset of counts for each channel."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from intershot.pipelines.config.model import SourceConfig
+from intershot.pipelines.core.source import Source
+from intershot.pipelines.readers.containers.hdf5 import is_hdf5, open_file
+from intershot.pipelines.readers.ecei import CHANNEL_NAME, ChannelDatasets, Layout, ecei_recording
+from intershot.pipelines.readers.recording import RecordedSource
+
+LAYOUT = Layout("KSTAR ECEI", hz_per_rate_unit=1e3, amps_per_current_unit=1e3, volts_per_count=1e-4)
+
+
+def recognises(location: str) -> bool:
+    if not is_hdf5(Path(location)):
+        return False
+    with open_file(Path(location)) as file:
+        return any(_channel_names(file))
+
+
+@contextmanager
+def open_source(config: SourceConfig) -> Iterator[Source]:
+    path = Path(str(config.path))
+    with open_file(path) as file, path.open("rb", buffering=0) as raw:
+        found = {name: file.get(f"ECEI/{name}/Voltage") for name in _channel_names(file)}
+        channels = ChannelDatasets(path, file, raw, found)
+        recording = ecei_recording(
+            config,
+            LAYOUT,
+            file["ECEI"].attrs,
+            device=channels.device,
+            cells=channels.cells,
+            dtype=channels.dtype,
+            n_samples=channels.n_samples,
+            read=channels.read,
+        )
+        header = recording.header.noting(*channels.notes)
+        recording = replace(recording, header=header, grain=channels.grain, is_by_channel=True)
+        yield RecordedSource(recording, config)
+
+
+def _channel_names(file: Any) -> Iterator[str]:
+    group = file.get("ECEI")
+    names = group if hasattr(group, "keys") else ()
+    return (name for name in names if name.startswith("ECEI_") and CHANNEL_NAME.fullmatch(name))

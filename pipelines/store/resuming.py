@@ -1,0 +1,135 @@
+"""Whether a store belongs to this input and these settings, so that a run may resume it."""
+
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from intershot.pipelines.analysis.chunk import threshold
+from intershot.pipelines.analysis.custom import same_results, trial_results
+from intershot.pipelines.analysis.plan import (
+    Analysis,
+    plan_analysis,
+)
+from intershot.pipelines.config.custom_statistics import OwnStatistic
+from intershot.pipelines.config.model import Config, defining_settings
+from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.core.source import Gap, Source
+from intershot.pipelines.store.reading import Store
+from intershot.pipelines.store.shards import checksum
+
+REMEDY = "Choose another output, or replace this one with --overwrite."
+
+
+class OtherInputError(InputError):
+    """The store is of other samples."""
+
+
+def source_record(source: Source, location: str) -> dict[str, Any]:
+    """The store's `source` attribute."""
+    return {
+        "path": location,
+        "identity": _identity(source),
+        "revision": source.revision,
+        "description": source.header.description,
+    }
+
+
+def settings_changes(store: Store, config: Config) -> str:
+    """In words, or nothing if the settings would give the store's numbers."""
+    before, now = defining_settings(store.config), defining_settings(config)
+    changes = [
+        f"{key} was {json.dumps(before[key])} and is now {json.dumps(now[key])}"
+        for key in now
+        if before[key] != now[key]
+    ]
+    if changes or not config.analysis.own:
+        return "; ".join(changes)
+    results = trial_results(config.analysis.own, store.read("frequency"))
+    return "; ".join(
+        f"the function {own.name} has changed"
+        for own in config.analysis.own
+        if not same_results(store.own_statistics[own.name], results[own.name])
+        or _differ(own.source, store.attributes["conventions"][own.name])
+    )
+
+
+def check_same_settings(store: Store, config: Config) -> None:
+    if changes := settings_changes(store, config):
+        raise InputError(f"{store.path} was made with other settings: {changes}. {REMEDY}")
+
+
+def check_same_run(
+    store: Store, config: Config, source: Source, say: Callable[[str], None]
+) -> None:
+    """Raise an InputError unless resuming would give what a fresh run gives.
+
+    An input that was moved, copied or touched is the same input if its samples are.
+    """
+    recorded = store.attributes["source"]
+    if store.is_of_stream:
+        raise OtherInputError(f"{store.path} was made from the stream {recorded['path']}. {REMEDY}")
+    check_same_settings(store, config)
+    origin = f"{store.path} was made from another input ({recorded['path']}, as it was then)"
+    if recorded["identity"] != _identity(source):
+        raise OtherInputError(
+            f"{origin}: the channels, times, calibration or positions differ (for a renamed ECEI "
+            f"file, set source.shot). {REMEDY}"
+        )
+    if recorded["revision"] == source.revision:
+        return
+    stored = [index for index, status in enumerate(store.statuses()) if status.has_signal]
+    say(
+        f"The input was moved or modified: comparing it with the {len(stored)} chunks in the store."
+    )
+    checksums = store.read("signal_crc32c")
+    for item in source.chunks(stored):
+        if isinstance(item, Gap):
+            raise InputError(f"{origin}: chunk {item.index} {item.reason}. {REMEDY}")
+        if checksum(item.samples) != checksums[item.index]:
+            raise OtherInputError(f"{origin}: the samples of chunk {item.index} differ. {REMEDY}")
+
+
+def check_unchanged(store: Store, source: Source) -> None:
+    if store.attributes["source"]["identity"] != _identity(source):
+        raise InputError("The input changed while the run was using it.")
+
+
+def _differ(source: str, other: str) -> bool:
+    """A function typed at a prompt has no source to compare."""
+    return bool(source and other) and source.split() != other.split()
+
+
+def _identity(source: Source) -> str:
+    """A digest of everything but the samples, which the chunks' checksums cover."""
+    header = source.header
+    # Derived values are rounded, since their last digits may differ between machines.
+    derived = [] if header.positions is None else [header.positions]
+    if header.calibration is not None:
+        derived += [header.calibration.volts_per_count, header.calibration.dark_level]
+    facts = [
+        header.channels,
+        header.dtype.name,
+        header.sample_rate,
+        [(span.t_start, span.n_samples) for span in source.spans],
+        [[f"{value:.7g}" for value in np.ravel(values)] for values in derived],
+    ]
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
+
+
+def analysis_of(store: Store, own: Sequence[OwnStatistic] = ()) -> Analysis:
+    """Without those of its users' statistics that are not in `own`: a store holds no code."""
+    config = store.config
+    config = config.model_copy(update={"analysis": config.analysis.with_own(own)})
+    return plan_analysis(config, store.header(), store.read("stft_window"), store.power_scale)
+
+
+def chunks_to_fill(store: Store, config: Config) -> list[int]:
+    """Those that an earlier run skipped as quiet, and this one would not."""
+    is_quiet = store.quiet_chunks()
+    if not (config.analysis.enabled and is_quiet.any()):
+        return []
+    least = threshold(config.analysis.adaptive, analysis_of(store), store.read("n_segments"))
+    return np.flatnonzero(is_quiet & ~(store.read("activity") < least)).tolist()

@@ -1,0 +1,181 @@
+"""What a stream says of itself before its first chunk. It comes from a peer, so it is checked."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from intershot.kernels.spec.arrays import Float64
+from intershot.pipelines.core.diagnostic import MAX_CHANNELS, Calibration, Header
+from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.core.timeline import MAX_CHUNKS, Span, Timeline
+
+MAX_CHUNK_BYTES = 2**28
+MAX_WINDOWS = 10_000
+_IDENTIFYING = {
+    "shot_id", "fingerprint", "channels", "dtype", "sample_rate", "chunk_size", "windows",
+    "is_open_ended", "dark_window",
+}  # fmt: skip
+Finite = Annotated[float, Field(allow_inf_nan=False)]
+Text = Annotated[str, Field(max_length=200)]
+PerChannel = tuple[Finite | None, ...]
+"""JSON has no NaN."""
+SampleType = Literal[
+    "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
+    "float16", "float32", "float64",
+]  # fmt: skip
+
+
+class Announcement(BaseModel):
+    """Stores and spools keep it, so a field may be added but never changed."""
+
+    model_config = ConfigDict(frozen=True)
+
+    shot_id: Text = Field(min_length=1)
+    fingerprint: int | None = None
+    """Such as the first chunk's checksum, so that a shot ID used twice does not mix two shots."""
+    channels: tuple[Text, ...] = Field(min_length=1, max_length=MAX_CHANNELS)
+    dtype: SampleType
+    sample_rate: Finite = Field(gt=0)
+    chunk_size: int = Field(ge=1)
+    windows: tuple[tuple[Finite, Annotated[int, Field(ge=1, le=2**53)]], ...] = Field(
+        min_length=1, max_length=MAX_WINDOWS
+    )
+    """(t_start, n_samples) of each stretch without a gap."""
+    is_open_ended: bool
+    """The stream may end anywhere within `windows`."""
+    units: Text = "1"
+    power_scale: Finite = Field(1.0, gt=0)
+    positions: tuple[PerChannel, PerChannel] | None = None
+    volts_per_count: PerChannel | None = None
+    """Set for ECEI data."""
+    dark_window: tuple[Finite, Finite] | None = None
+    """Without it or `dark`, the usual one."""
+    dark: tuple[PerChannel, PerChannel] | None = None
+    """Level and noise, where the stream does not carry the dark window."""
+    bad_channels: tuple[Text, ...] = Field((), max_length=MAX_CHANNELS)
+    description: dict[Text, Text | bool | int | None] = Field(max_length=32)
+    notes: tuple[Annotated[str, Field(max_length=1000)], ...] = Field((), max_length=32)
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        n_channels = len(self.channels)
+        rows = [self.volts_per_count, *(self.positions or ()), *(self.dark or ())]
+        if any(row is not None and len(row) != n_channels for row in rows):
+            raise ValueError(f"positions and calibrations need {n_channels} values each")
+        if len(set(self.channels)) < n_channels:
+            raise ValueError("two channels have the same name")
+        if "layout" not in self.description:
+            raise ValueError("the description has no layout")
+        if self.timeline.n_chunks > MAX_CHUNKS:
+            raise ValueError(f"the limit is {MAX_CHUNKS:,} chunks")
+        if self.chunk_bytes > MAX_CHUNK_BYTES:
+            raise ValueError(
+                f"a chunk has {self.chunk_bytes:,} bytes, and the limit is {MAX_CHUNK_BYTES:,}"
+            )
+        starts = [t_start for t_start, _ in self.windows]
+        if starts != sorted(set(starts)):
+            raise ValueError("its times run backwards")
+        return self
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        return Timeline(self.windows, self.chunk_size, self.sample_rate)
+
+    @cached_property
+    def identity(self) -> str:
+        return hashlib.sha256(self.model_dump_json(include=_IDENTIFYING).encode()).hexdigest()[:32]
+
+    @property
+    def chunk_shape(self) -> tuple[int, int]:
+        """Of the longest chunk."""
+        return len(self.channels), self.timeline.longest
+
+    @property
+    def chunk_bytes(self) -> int:
+        return math.prod(self.chunk_shape) * np.dtype(self.dtype).itemsize
+
+    def header(self) -> Header:
+        """The dark level is NaN if it has yet to be measured."""
+        calibration = None
+        if self.volts_per_count is not None:
+            unknown = (None,) * len(self.channels)
+            level, noise = map(_as_array, self.dark or (unknown, unknown))
+            calibration = Calibration(_as_array(self.volts_per_count), level, noise)
+        return Header(
+            channels=self.channels,
+            dtype=np.dtype(self.dtype),
+            sample_rate=self.sample_rate,
+            units=self.units,
+            positions=None if self.positions is None else _as_array(self.positions),
+            calibration=calibration,
+            description=dict(self.description),
+            notes=self.notes,
+        )
+
+
+def announce(header: Header, windows: Sequence[Span], **facts: Any) -> Announcement:
+    """Raise an InputError if the result would break a limit."""
+    known = {
+        "channels": header.channels,
+        "dtype": header.dtype.name,
+        "sample_rate": header.sample_rate,
+        "windows": [(window.t_start, window.n_samples) for window in windows],
+        "units": header.units,
+        "positions": None if header.positions is None else list(map(per_channel, header.positions)),
+        "description": header.description,
+        "notes": header.notes,
+    }
+    try:
+        return Announcement.model_validate(known | facts)
+    except ValidationError as error:
+        raise InputError(f"This cannot be streamed: {first_problem(error)}.") from None
+
+
+def per_channel(values: Any) -> PerChannel:
+    return tuple(value if math.isfinite(value) else None for value in map(float, values))
+
+
+def first_problem(error: ValidationError) -> str:
+    """Without the value, which may be huge."""
+    problem = error.errors()[0]
+    reason = problem["msg"].removeprefix("Value error, ")
+    return ": ".join([*(part for part in problem["loc"] if isinstance(part, str)), reason])[:300]
+
+
+def _as_array(values: Any) -> Float64:
+    return np.array(values, np.float64)
+
+
+@dataclass(frozen=True)
+class Length:
+    n_samples: int
+    is_final: bool = False
+    """The stream ends here, and not just what has been heard of it."""
+
+    @classmethod
+    def announced(cls, announcement: Announcement) -> "Length":
+        if announcement.is_open_ended:
+            return cls(0)
+        return cls(announcement.timeline.n_samples, is_final=True)
+
+    def merged(self, other: "Length", timeline: Timeline) -> "Length":
+        """What follows from both, or an InputError if they cannot be of the same shot."""
+        short, long = sorted((self, other), key=lambda at: (at.n_samples, at.is_final))
+        if not 0 <= short.n_samples <= long.n_samples <= timeline.n_samples:
+            raise InputError(
+                f"The stream has {long.n_samples:,} samples, and its limit is "
+                f"{timeline.n_samples:,}."
+            )
+        can_grow = not short.is_final and timeline.is_boundary(short.n_samples)
+        if short.n_samples < long.n_samples and not can_grow:
+            raise InputError(
+                f"The stream ended after {short.n_samples:,} samples, and also has "
+                f"{long.n_samples:,}: two different shots have the same shot ID."
+            )
+        return long

@@ -1,0 +1,1 @@
+"""The stream of an unchanged Delta generator."""

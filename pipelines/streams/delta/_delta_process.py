@@ -1,0 +1,68 @@
+"""The child process that reads a plain ADIOS2 stream. It describes each step, and is told what
+to do with it."""
+
+import contextlib
+from typing import Any
+
+import adios2
+import numpy as np
+from adios2 import bindings as adios
+
+from intershot.pipelines.system.adios import plain_message, seal_sockets
+from intershot.pipelines.system.child import Link, attach
+
+
+def _describe(io: Any) -> dict[str, Any]:
+    variables = {}
+    for name in io.AvailableVariables():
+        variable = io.InquireVariable(name)
+        if variable and len(variable.Shape()) == 2:
+            dtype = np.dtype(adios2.type_adios_to_numpy(variable.Type()))
+            variables[name] = {"dtype": dtype.name, "shape": variable.Shape()}
+    attribute = io.InquireAttribute("stream_attrs")
+    is_text = attribute and attribute.Type() == "string"
+    text = attribute.DataString() if is_text else None
+    return {"variables": variables, "stream_attrs": text[0] if isinstance(text, list) else text}
+
+
+def _read(io: Any, engine: Any, link: Link) -> None:
+    slots = None
+    while (status := engine.BeginStep(adios.StepMode.Read, 60.0)) != adios.StepStatus.EndOfStream:
+        if status == adios.StepStatus.NotReady:
+            continue
+        if status != adios.StepStatus.OK:
+            raise RuntimeError("the writer has failed")
+        link.send(step=engine.CurrentStep(), **_describe(io))
+        order = link.await_parent()
+        if order["variable"] is not None:
+            variable = io.InquireVariable(order["variable"])
+            shape = variable.Shape()
+            slots = slots or link.slots(order["n_slots"], order["shape"], order["dtype"])
+            variable.SetSelection(([0, 0], shape))
+            engine.Get(variable, slots.chunk(order["slot"], shape[1]), adios.Mode.Sync)
+        engine.EndStep()
+        link.send(is_read=True)
+    engine.Close()
+    link.send(is_end=True)
+
+
+def _serve(link: Link) -> None:
+    job = link.await_parent()
+    library = adios.ADIOS()
+    io = library.DeclareIO("delta")
+    io.SetEngine(job["engine"])
+    io.SetParameters(job["parameters"])
+    is_open = False
+    try:
+        engine = io.Open(job["name"], adios.Mode.Read)
+        is_open = True
+        seal_sockets()
+        _read(io, engine, link)
+    except (RuntimeError, ValueError, MemoryError) as error:
+        link.send(error=plain_message(str(error)), was_open=is_open)
+    link.await_parent()
+
+
+if __name__ == "__main__":
+    with contextlib.suppress(ConnectionError):  # the parent is gone
+        _serve(attach())

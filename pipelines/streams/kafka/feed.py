@@ -1,0 +1,20 @@
+"""`kafka://HOST:PORT/TOPIC`: a facility's arrays, between a run start and a run stop."""
+
+from intershot.pipelines.config.model import Config
+from intershot.pipelines.streams.feed import Feed
+from intershot.pipelines.streams.kafka import SCHEME, require_extra
+from intershot.pipelines.streams.security import StreamKey
+from intershot.pipelines.streams.timeout import Patience
+
+HAS_SHOT_ID = True
+
+
+def recognises(location: str) -> bool:
+    return location.lower().startswith(SCHEME)
+
+
+def open_feed(config: Config, key: StreamKey, patience: Patience) -> Feed:
+    require_extra("kafka")
+    from intershot.pipelines.streams.kafka.delivery import KafkaFeed
+
+    return KafkaFeed(config, patience)

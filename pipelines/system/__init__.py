@@ -1,0 +1,1 @@
+"""The operating system: child processes, durable files, cores and memory."""

@@ -1,0 +1,129 @@
+"""Files that appear whole or not at all, and that survive a power cut once they have."""
+
+import errno
+import fcntl
+import mmap
+import os
+import secrets
+import tempfile
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from intershot.pipelines.core.errors import InputError, RunStoppedError
+
+_OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_BUFFER_BYTES = 2**23
+_BLOCK_BYTES = 2**16
+_THREAD = threading.local()
+
+
+def write_durably(
+    target: Path, pieces: Iterable[Any], staging: Path, *, cached: bool = True
+) -> None:
+    """Write the buffers `pieces` in `staging`, then move the file into place.
+
+    A writer whose staging folder was taken away can change nothing: that is how a run that
+    lost its claim, or a replaced actor, is kept out of the store.
+
+    Without `cached`, the file bypasses the page cache, which takes a fraction of the CPU time
+    and leaves the cache to the input.
+    """
+    draft = staging / secrets.token_hex(8)
+    try:
+        with draft.open("xb") as file:
+            if cached or not _bypass_cache(file.fileno()):
+                file.writelines(pieces)
+                file.flush()
+            else:
+                _write_directly(file.fileno(), pieces)
+            os.fdatasync(file.fileno())
+        draft.replace(target)
+    except BaseException:
+        draft.unlink(missing_ok=True)
+        raise
+    sync(target.parent)
+
+
+def _bypass_cache(descriptor: int) -> bool:
+    try:
+        fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_DIRECT)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # not every file system can
+            raise
+        return False
+    return True
+
+
+def _write_directly(descriptor: int, pieces: Iterable[Any]) -> None:
+    """Such writes must be whole blocks from aligned memory, so the end is padded and cut again."""
+    if not hasattr(_THREAD, "buffer"):
+        _THREAD.buffer = np.frombuffer(mmap.mmap(-1, _BUFFER_BYTES), np.uint8)
+    buffer, n_bytes = _THREAD.buffer, 0
+    for piece in pieces:
+        rest = np.frombuffer(piece, np.uint8)
+        while len(rest):
+            start = n_bytes % _BUFFER_BYTES
+            taken, rest = rest[: _BUFFER_BYTES - start], rest[_BUFFER_BYTES - start :]
+            buffer[start : start + len(taken)] = taken
+            n_bytes += len(taken)
+            if n_bytes % _BUFFER_BYTES == 0:
+                _write_all(descriptor, buffer)
+    _write_all(descriptor, buffer[: -(-(n_bytes % _BUFFER_BYTES) // _BLOCK_BYTES) * _BLOCK_BYTES])
+    os.ftruncate(descriptor, n_bytes)
+
+
+def _write_all(descriptor: int, data: NDArray[np.uint8]) -> None:
+    while len(data):
+        data = data[os.write(descriptor, data.data) :]
+
+
+def sync(path: Path) -> None:
+    """Flush a file, or a folder's list of names."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # some file systems have no way to flush a folder
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def is_in_memory(path: Path) -> bool:
+    """It lies on a RAM disk, where there is no cache to bypass."""
+    device = path.stat().st_dev
+    number, mounts = f"{os.major(device)}:{os.minor(device)}", Path("/proc/self/mountinfo")
+    lines = mounts.read_text(errors="replace").splitlines() if mounts.exists() else []
+    return any(line.split()[2] == number and " - tmpfs " in line for line in lines)
+
+
+def check_writable(folder: Path) -> None:
+    """For a run that would otherwise find out only after waiting for its input."""
+    tempfile.TemporaryFile(dir=folder).close()
+
+
+@contextmanager
+def refusing_unwritable(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot write to {path}: {error.strerror or error}.") from error
+
+
+def is_out_of_space(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in _OUT_OF_SPACE
+
+
+def write_failure(store: Path, error: OSError) -> RunStoppedError:
+    if is_out_of_space(error):
+        return RunStoppedError(
+            f"The disk or the quota is full: writing to {store} failed ({error.strerror}). "
+            "Free some space before you resume."
+        )
+    return RunStoppedError(f"Writing to {store} failed: {error}.")

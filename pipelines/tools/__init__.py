@@ -1,0 +1,1 @@
+"""The synthetic shot, and the tools that measure speed."""

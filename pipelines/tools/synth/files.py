@@ -1,0 +1,125 @@
+"""Write the synthetic shot as KSTAR's HDF5, or as a BP file in Delta's layout."""
+
+import dataclasses
+import itertools
+import json
+import math
+import shutil
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from intershot.kernels.spec.arrays import Int16
+from intershot.pipelines.config.model import SourceConfig
+from intershot.pipelines.core.errors import InputError, describe
+from intershot.pipelines.readers import ecei, open_source
+from intershot.pipelines.readers.ecei import SYNTHETIC_ATTRIBUTE, Layout
+from intershot.pipelines.readers.formats import kstar
+from intershot.pipelines.store.reading import is_store
+from intershot.pipelines.system.durable import refusing_unwritable, sync
+from intershot.pipelines.system.paths import format_size, free_bytes
+from intershot.pipelines.tools.synth import plasma
+
+_HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
+_REPEATED_BLOCKS = 6
+
+
+def write_shot(path: Path, duration_s: float, seed: int, *, overwrite: bool = False) -> None:
+    """The suffix chooses the format. The file appears whole or not at all."""
+    if not math.isfinite(duration_s):
+        raise InputError("The duration must be a number of seconds.")
+    n_samples = round(duration_s * plasma.SAMPLE_RATE)
+    is_bp = path.suffix.lower() == ".bp"
+    if not is_bp and path.suffix.lower() not in _HDF5_SUFFIXES:
+        raise InputError(f"Name the output .h5 (KSTAR's HDF5) or .bp (ADIOS2), not {path.name}.")
+    if path.exists() and not _is_synthetic(path):
+        raise InputError(f"{path} exists and is not a synthetic shot, so it is left alone.")
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} exists already. Choose another name, or pass --overwrite.")
+    needed, free = n_samples * len(plasma.CHANNELS) * (8 if is_bp else 2), free_bytes(path)
+    if needed > free:
+        raise InputError(
+            f"Not enough disk space for {path}: it needs {format_size(needed)}, and "
+            f"{format_size(free)} is free. Make the shot shorter."
+        )
+    write = _write_bp if is_bp else _write_hdf5
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".intershot-", dir=path.parent) as folder:
+            draft = Path(folder, path.name)
+            write(draft, plasma.counts(n_samples, seed), n_samples, seed)
+            if path.is_dir():
+                shutil.rmtree(path)
+            draft.replace(path)
+    except (OSError, RuntimeError) as error:
+        raise InputError(f"Cannot write {path}: {describe(error)}.") from error
+
+
+def write_repeating_shot(path: Path, n_samples: int) -> None:
+    """For tests of speed: the dark interval, and then the same 0.1 s of plasma again and again."""
+    dark, *lit = plasma.counts(_REPEATED_BLOCKS * plasma.BLOCK_SAMPLES, seed=0)
+    blocks = itertools.chain([dark], itertools.cycle(lit))
+    starts = range(0, n_samples, plasma.BLOCK_SAMPLES)
+    if (needed := dark.nbytes * len(starts)) > free_bytes(path):
+        raise InputError(
+            f"The test's input needs {format_size(needed)}, and does not fit on the disk."
+        )
+    with refusing_unwritable(path):
+        cut = (block[:, : n_samples - start] for start, block in zip(starts, blocks, strict=False))
+        _write_hdf5(path, cut, n_samples, seed=0)
+        sync(path)
+
+
+def _is_synthetic(path: Path) -> bool:
+    try:
+        with open_source(SourceConfig(path=str(path))) as source:
+            return bool(source.header.description.get("synthetic")) and not is_store(path)
+    except InputError:
+        return False
+
+
+def _attributes(layout: Layout, n_samples: int, seed: int) -> dict[str, Any]:
+    start, duration = plasma.TRUTH.t_start_s, n_samples / plasma.SAMPLE_RATE
+    return {
+        "SampleRate": plasma.SAMPLE_RATE / layout.hz_per_rate_unit,
+        "TriggerTime": [start, duration + 1, start + duration],
+        "TFcurrent": plasma.TUNING.tf_current_a / layout.amps_per_current_unit,
+        "Mode": "X",
+        "LoFreq": plasma.TUNING.lo_frequency_ghz,
+        "LensFocus": plasma.TUNING.lens_focus_mm,
+        "LensZoom": plasma.TUNING.lens_zoom_mm,
+        SYNTHETIC_ATTRIBUTE: json.dumps({"seed": seed, **dataclasses.asdict(plasma.TRUTH)}),
+    }
+
+
+def _write_hdf5(path: Path, blocks: Iterable[Int16], n_samples: int, seed: int) -> None:
+    with h5py.File(path, "w", locking=False) as file:
+        group = file.create_group("ECEI")
+        attributes = _attributes(kstar.LAYOUT, n_samples, seed)
+        group.attrs.update(attributes | {"SampleRate": [attributes["SampleRate"]]})
+        datasets = [
+            group.create_dataset(f"ECEI_{name}/Voltage", (n_samples,), np.int16)
+            for name in plasma.CHANNELS
+        ]
+        start = 0
+        for block in blocks:
+            for dataset, row in zip(datasets, block, strict=True):
+                dataset[start : start + len(row)] = row
+            start += block.shape[1]
+
+
+def _write_bp(path: Path, blocks: Iterable[Int16], n_samples: int, seed: int) -> None:
+    import adios2
+
+    attributes = {"dev": plasma.DEVICE} | _attributes(ecei.LAYOUT, n_samples, seed)
+    with adios2.Stream(str(path), "w") as stream:
+        stream.write_attribute("stream_attrs", json.dumps(attributes))
+        for block in blocks:
+            volts = np.ascontiguousarray(block * plasma.VOLTS_PER_COUNT)
+            stream.begin_step()
+            stream.write("0101-2408", volts, volts.shape, (0, 0), volts.shape)
+            stream.end_step()

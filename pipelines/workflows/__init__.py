@@ -1,0 +1,1 @@
+"""What the commands do: run, watch, send, relay, forward and inspect."""

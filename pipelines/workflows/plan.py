@@ -1,0 +1,125 @@
+"""Everything about a run that can be worked out, and refused, before the output is touched."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from intershot.pipelines.analysis.plan import plan_analysis
+from intershot.pipelines.analysis.power_scale import probe_power_scale
+from intershot.pipelines.analysis.window import MIN_SEGMENTS, make_window
+from intershot.pipelines.config.model import Config, StftConfig, select_rows
+from intershot.pipelines.core.diagnostic import Header
+from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.core.source import Source
+from intershot.pipelines.core.timeline import Span, within
+from intershot.pipelines.engine.stream_sink import DarkWindow, must_measure_dark, stream_record
+from intershot.pipelines.store.creation import root_attributes
+from intershot.pipelines.store.resuming import source_record
+from intershot.pipelines.store.schema import ArraySpec, array_specs
+from intershot.pipelines.streams.announcement import Announcement, Length
+from intershot.pipelines.system.paths import format_size
+
+_MAX_WORKING_BYTES = 16 * 10**9
+
+
+@dataclass(frozen=True)
+class ShotPlan:
+    specs: list[ArraySpec]
+    attributes: dict[str, Any]
+    n_chunks: int
+    is_analysed: bool
+    is_adaptive: bool
+
+    @property
+    def written(self) -> list[ArraySpec]:
+        """The arrays that this run is sure to fill."""
+        if not self.is_analysed:
+            return [spec for spec in self.specs if spec.name == "signal"]
+        return [spec for spec in self.specs if not (self.is_adaptive and "pair" in spec.dimensions)]
+
+
+def plan_shot(config: Config, source: Source) -> ShotPlan:
+    # What can be refused is refused before the probes, which read whole chunks.
+    _check_chunk_size(source.header, max(span.n_samples for span in source.spans), config.stft)
+    plan_analysis(config, source.header, make_window(config.stft), 1.0)
+    record = source_record(source, str(config.source.path))
+    return lay_out(config, source.header, source.spans, probe_power_scale(source), record)
+
+
+def lay_out(
+    config: Config,
+    header: Header,
+    spans: Sequence[Span],
+    power_scale: float,
+    source: dict[str, Any],
+    growing_to: int | None = None,
+) -> ShotPlan:
+    _check_chunk_size(header, growing_to or max(span.n_samples for span in spans), config.stft)
+    analysis = plan_analysis(config, header, make_window(config.stft), power_scale)
+    specs = array_specs(analysis, spans, growing_to, config.store.inner_pairs)
+    attributes = root_attributes(config, analysis, source)
+    return ShotPlan(
+        specs, attributes, len(spans), config.analysis.enabled, bool(config.analysis.adaptive)
+    )
+
+
+def _check_chunk_size(header: Header, longest: int, stft: StftConfig) -> None:
+    least = stft.nfft + (MIN_SEGMENTS - 1) * stft.hop
+    if longest < least:
+        raise InputError(
+            f"The input has only {longest} samples in a row, and two segments of stft.nfft "
+            f"({stft.nfft}) need {least}. Lower stft.nfft."
+        )
+    # The samples, their preprocessed form, and the STFT.
+    working_bytes = len(header.channels) * longest * (16 + 4 * stft.nfft / stft.hop)
+    if working_bytes > _MAX_WORKING_BYTES:
+        raise InputError(
+            f"One chunk would take {format_size(working_bytes)} of memory, over the limit of "
+            f"{format_size(_MAX_WORKING_BYTES)}. Lower source.chunk_size or stft.overlap."
+        )
+
+
+def adopt_settings(config: Config, announcement: Announcement) -> Config:
+    """The sender has cut the chunks and set their times, so a run cannot choose otherwise."""
+    source = config.source
+    for name in ("chunk_size", "sample_rate"):
+        asked, announced = getattr(source, name), getattr(announcement, name)
+        if name in source.model_fields_set and asked not in (None, announced):
+            raise InputError(
+                f"source.{name} is {asked:g} here and {announced:g} at the sender, which decides "
+                "it. Set it there, or analyse the finished store again with the other value."
+            )
+    adopted = {
+        "chunk_size": announcement.chunk_size,
+        "bad_channels": source.bad_channels or announcement.bad_channels,
+    }
+    return config.changed("source", **adopted)
+
+
+def plan_stream(config: Config, announcement: Announcement) -> ShotPlan:
+    source, timeline = config.source, announcement.timeline
+    if source.time_range and not within(
+        timeline.windows(), source.time_range, timeline.sample_rate
+    ):
+        raise InputError(
+            "source.time_range [{:g}, {:g}] s holds no sample of ".format(*source.time_range)
+            + f"{source.path}, which starts at {timeline.span(0).t_start:g} s."
+        )
+    header = announcement.header().select(select_rows(source, announcement.channels))
+    if must_measure_dark(announcement, source):
+        DarkWindow(announcement, source)  # refuses one that cannot come
+        assert header.calibration is not None
+        unknown = np.full(len(header.channels), np.nan)
+        calibration = replace(header.calibration, dark_level=unknown, dark_noise=unknown)
+        header = replace(header, calibration=calibration)
+    n_chunks = 1 if announcement.is_open_ended else timeline.n_chunks
+    return lay_out(
+        config,
+        header,
+        [timeline.span(index) for index in range(n_chunks)],
+        announcement.power_scale,
+        stream_record(str(source.path), announcement, Length.announced(announcement)),
+        growing_to=timeline.longest if announcement.is_open_ended else None,
+    )

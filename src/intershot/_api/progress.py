@@ -1,0 +1,131 @@
+"""Show a run's progress: a bar on a terminal, and plain lines anywhere else."""
+
+import sys
+import time
+from collections import deque
+from collections.abc import Callable
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+from rich import progress as bars
+from rich.console import Console
+
+from intershot.pipelines.core.observer import Progress
+
+if TYPE_CHECKING:
+    from intershot.pipelines.store.summary import Summary
+
+_RATE_WINDOW_S = 15.0
+_LINE_INTERVAL_S = 5.0
+
+
+def make_display(*, show_progress: bool) -> "LineDisplay":
+    if not show_progress:
+        return QuietDisplay()
+    console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
+    is_live = sys.stderr.isatty() and console.is_interactive and not console.is_jupyter
+    return BarDisplay(console) if is_live else LineDisplay()
+
+
+def brief(summary: "Summary") -> str:
+    state = "complete" if summary.complete else "running" if summary.writer else "incomplete"
+    n_done = len(summary.chunks["done"])
+    return f"{state}: {summary.store} ({n_done} of {summary.n_chunks} chunks done)"
+
+
+class LineDisplay:
+    def __init__(self, prefix: str = "") -> None:
+        self._prefix = prefix
+        self._history: deque[tuple[float, int]] = deque()
+        self._next_line = 0.0
+        self._shown: Progress | None = None
+
+    def say(self, message: str) -> None:
+        self._print(message)
+
+    def warn(self, message: str) -> None:
+        self._print(f"Warning: {message}")
+
+    def progress(self, progress: Progress) -> None:
+        now, n_handled = time.monotonic(), progress.n_done + progress.n_lost
+        text = self._describe(now, progress)
+        is_last = n_handled == progress.n_chunks and progress != self._shown
+        # While a stream is silent, its own lines say what is being waited for.
+        if is_last or (now >= self._next_line and progress != self._shown):
+            self._print(text)
+            self._next_line, self._shown = now + _LINE_INTERVAL_S, progress
+
+    def close(self) -> None:
+        pass
+
+    def _print(self, message: str) -> None:
+        # In one piece, since several shots' threads may print at once.
+        sys.stderr.write(f"{time.strftime('%H:%M:%S')} {self._prefix}{message}\n")
+        sys.stderr.flush()
+
+    def _describe(self, now: float, progress: Progress) -> str:
+        n_chunks, n_lost = progress.n_chunks, progress.n_lost
+        history, n_handled = self._history, progress.n_done + n_lost
+        # The rate counts from when work began to finish, not from the kernels' compilation.
+        if len(history) == 1 and history[0][1] == n_handled:
+            history.clear()
+        history.append((now, n_handled))
+        while now - history[0][0] > _RATE_WINDOW_S:
+            history.popleft()
+        parts = [f"{progress.n_done}{'' if n_chunks is None else f'/{n_chunks}'} chunks done"]
+        parts += [f"{progress.n_received} received"] * (progress.n_received is not None)
+        parts += [f"{n_lost} lost"] * bool(n_lost)
+        then, n_then = history[0]
+        if n_handled > n_then and now > then:
+            rate = (n_handled - n_then) / (now - then)
+            parts.append(f"{rate:.3g} chunks/s")
+            if n_chunks is not None:
+                parts.append(f"{timedelta(seconds=round((n_chunks - n_handled) / rate))} left")
+        return ", ".join(parts)
+
+
+class DayDisplay(LineDisplay):
+    """For a watch. `echo` gets one line for each shot."""
+
+    def __init__(self, echo: Callable[[str], None]) -> None:
+        super().__init__()
+        self._echo = echo
+
+    def for_shot(self, name: str) -> LineDisplay:
+        return LineDisplay(f"{name}: ")
+
+    def finished(self, summary: "Summary") -> None:
+        self._echo(brief(summary))
+
+
+class QuietDisplay(LineDisplay):
+    def say(self, message: str) -> None:
+        pass
+
+    def progress(self, progress: Progress) -> None:
+        pass
+
+
+class BarDisplay(LineDisplay):
+    def __init__(self, console: Console) -> None:
+        super().__init__()
+        columns = bars.BarColumn(24), bars.TextColumn("{task.description}")
+        self._bar = bars.Progress(*columns, console=console)
+
+    def progress(self, progress: Progress) -> None:
+        if not self._bar.task_ids:
+            self._bar.add_task("", total=progress.n_chunks)
+            self._bar.start()
+        self._bar.update(
+            self._bar.task_ids[0],
+            total=progress.n_chunks,
+            completed=progress.n_done + progress.n_lost,
+            description=self._describe(time.monotonic(), progress),
+        )
+
+    def close(self) -> None:
+        if self._bar.task_ids:
+            self._bar.stop()
+
+    def _print(self, message: str) -> None:
+        self._bar.console.print(message)

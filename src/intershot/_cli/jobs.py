@@ -1,0 +1,111 @@
+"""`run --batch`, `watch` and their dry runs."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from intershot import cluster
+from intershot._api.extras import write_extras
+from intershot._api.progress import DayDisplay, LineDisplay
+from intershot._api.settings import check_kind_is_chosen, need_of_run, resolve_settings, tell_notes
+from intershot.cluster import Need
+from intershot.cluster.dashboard import offer_dashboard
+from intershot.cluster.slurm.batch import Batch, check_no_job, plan_batch, submit_batch
+from intershot.cluster.slurm.commands import require
+from intershot.pipelines.config.model import Config, with_absolute_input
+from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.core.timeline import MAX_CHUNKS
+from intershot.pipelines.store.summary import Summary, summarise
+from intershot.pipelines.workflows.run import output_path, preparing_shot
+from intershot.pipelines.workflows.watch import plan_watch, watch
+
+Echo = Callable[[str], None]
+
+
+def submit_run(
+    config_file: str | None,
+    settings: Mapping[str, Any],
+    echo: Echo,
+    *,
+    batch: bool,
+    dry_run: bool,
+    overwrite: bool,
+) -> None:
+    config = _with_absolute_output(with_absolute_input(resolve_settings(config_file, settings)))
+    need, store, display = need_of_run(config, MAX_CHUNKS), output_path(config), LineDisplay()
+    if not batch:
+        return echo(_worker_script(config, need))
+    job = plan_batch(config, need, ["run", *["--overwrite"] * overwrite])
+    if dry_run:
+        return echo(job.script)
+    tell_notes(config, display)
+    require("sbatch")
+    check_no_job(store)
+    # A mistake should show now, and not after a wait in the queue.
+    with preparing_shot(config, display, overwrite=overwrite) as has_work:
+        if not has_work:
+            write_extras(config, summarise(store), display)
+            return display.say(f"No job was submitted.\n{summarise(store)}")
+        return _submit(job, store, display, echo)
+
+
+def run_watch(
+    inputs: Sequence[str],
+    config_file: str | None,
+    settings: Mapping[str, Any],
+    echo: Echo,
+    *,
+    batch: bool,
+    dry_run: bool,
+) -> None:
+    unused = {"source.path": None} if inputs else {}
+    config = _with_absolute_output(resolve_settings(config_file, settings, unused, is_watch=True))
+    display = _ReportingDisplay(config, echo)
+    tell_notes(config, display)
+    plan = plan_watch(config, inputs, display)
+    need = Need(MAX_CHUNKS, plan.output, plan.folders, config.analysis.uses_gpus)
+    if batch:
+        job = plan_batch(config, need, ["watch", "--", *plan.inputs])
+        if dry_run:
+            return echo(job.script)
+        require("sbatch")
+        check_no_job(plan.output)
+        return _submit(job, plan.output, display, echo)
+    if dry_run:
+        return echo(_worker_script(config, need))
+    check_kind_is_chosen(config)
+    with cluster.connect(config.cluster, need, display) as client:
+        offer_dashboard(client, config.cluster.dashboard_link, display)
+        n_shots = watch(plan, client, display)
+    return display.say(f"The watch has ended (watch.idle_timeout). Shots: {n_shots}, all complete.")
+
+
+class _ReportingDisplay(DayDisplay):
+    def __init__(self, config: Config, echo: Echo) -> None:
+        super().__init__(echo)
+        self._config = config
+
+    def finished(self, summary: Summary) -> None:
+        super().finished(summary)
+        write_extras(self._config, summary, self.for_shot(summary.store.stem))
+
+
+def _submit(job: Batch, output: Path, display: LineDisplay, echo: Echo) -> None:
+    record = submit_batch(job, output)
+    display.say(f"Submitted job {record.id}. Its log will be {record.log}")
+    echo(record.id)
+
+
+def _with_absolute_output(config: Config) -> Config:
+    return config.changed("store", path=str(output_path(config)))
+
+
+def _worker_script(config: Config, need: Need) -> str:
+    if config.cluster.kind != "slurm":
+        raise InputError(
+            f'--dry-run prints a job script, and cluster.kind = "{config.cluster.kind}" submits '
+            "no job. Add --batch, or set cluster.kind=slurm."
+        )
+    from intershot.cluster.slurm.jobqueue import example_script
+
+    return example_script(config.cluster, need)
