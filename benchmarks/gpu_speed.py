@@ -19,7 +19,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "src"))
 from intershot.kernels.backend import BackendError, make_kernels
 from intershot.kernels.cuda.device import is_simulated, this_threads_device
 from intershot.kernels.pairs.statistic import Extent
-from intershot.kernels.signal.levels import Zero
+from intershot.kernels.signal.levels import VoltageScale
 from intershot.kernels.spec.segmenting import Segmenting
 from intershot.kernels.statistics import DEFAULT_STATISTICS, load_statistic
 
@@ -41,8 +41,8 @@ def make_ours(counts, segmenting, ref, cmp):
     nfft, statistics = segmenting.nfft, [load_statistic(it) for it in DEFAULT_STATISTICS]
     extent = Extent(nfft, range(nfft // 2 + 1), range(-(nfft // 2), nfft - nfft // 2))
     kernels = make_kernels("cuda", segmenting, extent, statistics, [(ref, cmp)])
-    zero = Zero(np.ones(len(counts)), np.full(len(counts), DARK_COUNTS))
-    return lambda: kernels.pair_statistics(kernels.transform(counts, zero)[1], 0)
+    voltage = VoltageScale(np.ones(len(counts)), np.full(len(counts), DARK_COUNTS))
+    return lambda: kernels.pair_statistics(kernels.transform(counts, voltage)[1], 0)
 
 
 def make_baseline(xp, counts, segmenting, ref, cmp):

@@ -22,7 +22,7 @@ from intershot.pipelines.analysis.chunk import ChunkAnalyser
 from intershot.pipelines.analysis.plan import plan_analysis
 from intershot.pipelines.analysis.window import make_window
 from intershot.pipelines.config.model import Config
-from intershot.pipelines.core.diagnostic import Header
+from intershot.pipelines.core.diagnostic import Diagnostic
 from intershot.pipelines.ecei.calibration import measure_dark
 from intershot.pipelines.tools.synth import plasma
 
@@ -35,14 +35,14 @@ def reference_chunk(n_channels=192, nfft=512):
     counts, dark = np.vstack(later[3:])[:n_channels], np.tile(dark, (4, 1))[:n_channels]
     calibration = measure_dark(dark, np.full(len(dark), plasma.VOLTS_PER_COUNT))
     names = tuple(map(str, range(n_channels)))
-    header = Header(names, counts.dtype, plasma.SAMPLE_RATE, calibration=calibration)
+    diagnostic = Diagnostic(names, counts.dtype, plasma.SAMPLE_RATE, calibration=calibration)
     config = Config().changed("stft", nfft=nfft)
-    return plan_analysis(config, header, make_window(config.stft), power_scale=1.0), counts
+    return plan_analysis(config, diagnostic, make_window(config.stft), power_scale=1.0), counts
 
 
 def make_contenders(n_channels=192, nfft=512):
     analysis, counts = reference_chunk(n_channels, nfft)
-    calibration, segmenting = analysis.header.calibration, analysis.segmenting
+    calibration, segmenting = analysis.diagnostic.calibration, analysis.segmenting
     analyser = ChunkAnalyser(analysis, len(analysis.ref))
     dark_counts = calibration.dark_level / plasma.VOLTS_PER_COUNT
     arguments = (

@@ -26,7 +26,7 @@ def spread(values):
 
 def local_cluster(folder, n_workers=None):
     config = ClusterConfig(workers=n_workers, dashboard_address="127.0.0.1:0")
-    return cluster.connect(config, cluster.Need(10**6, folder), LineDisplay())
+    return cluster.connect(config, cluster.ClusterRequest(10**6, folder), LineDisplay())
 
 
 def describe_machine():

@@ -25,7 +25,7 @@ _MODULES = {
 
 
 @dataclass(frozen=True)
-class Need:
+class ClusterRequest:
     """What a cluster is started for."""
 
     n_chunks: int
@@ -37,11 +37,11 @@ class Need:
 
 
 def connect(
-    config: "ClusterConfig", need: Need, listener: "Listener"
+    config: "ClusterConfig", request: ClusterRequest, listener: "Listener"
 ) -> AbstractContextManager["Client"]:
     from intershot.cluster.startup import allow_many_files
 
     allow_many_files()
     module = importlib.import_module(f"{__name__}.{_MODULES[config.kind]}")
-    manager: AbstractContextManager[Client] = module.connect(config, need, listener)
+    manager: AbstractContextManager[Client] = module.connect(config, request, listener)
     return manager

@@ -9,20 +9,20 @@ from pathlib import Path
 from distributed import Client
 from distributed.security import Security
 
-from intershot.cluster import Need
+from intershot.cluster import ClusterRequest
 from intershot.cluster.network import KEY_ENTRY, security_from
 from intershot.pipelines.config.cluster import ClusterConfig
 from intershot.pipelines.core.errors import InputError, describe
 from intershot.pipelines.core.observer import Listener
 
 # A scheduler that is up answers at once, and one that is starting within seconds.
-_MOST_PATIENCE_S = 15.0
+_MAX_TIMEOUT_S = 15.0
 _POLL_S = 0.1
 
 
 @contextmanager
-def connect(config: ClusterConfig, need: Need, listener: Listener) -> Iterator[Client]:
-    patience = min(config.timeout, _MOST_PATIENCE_S)
+def connect(config: ClusterConfig, request: ClusterRequest, listener: Listener) -> Iterator[Client]:
+    patience = min(config.timeout, _MAX_TIMEOUT_S)
     address, security, origin = config.address, None, "cluster.address"
     if config.scheduler_file is not None:
         origin = config.scheduler_file

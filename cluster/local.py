@@ -10,7 +10,7 @@ from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
 from distributed.system import MEMORY_LIMIT
 
-from intershot.cluster import Need
+from intershot.cluster import ClusterRequest
 from intershot.cluster.gpus import GpuNanny, local_shape
 from intershot.cluster.network import LOOPBACK, dashboard_address
 from intershot.cluster.startup import (
@@ -31,21 +31,21 @@ _WORKER_BYTES = 10**9
 
 
 @contextmanager
-def connect(config: ClusterConfig, need: Need, listener: Listener) -> Iterator[Client]:
-    n_fitting = min(CPU_COUNT, MEMORY_LIMIT // _WORKER_BYTES, need.n_chunks)
+def connect(config: ClusterConfig, request: ClusterRequest, listener: Listener) -> Iterator[Client]:
+    n_fitting = min(CPU_COUNT, MEMORY_LIMIT // _WORKER_BYTES, request.n_chunks)
     n_workers, n_threads = config.workers or max(1, n_fitting), LEAST_THREADS
-    if need.uses_gpus:
+    if request.uses_gpus:
         n_workers, n_threads = local_shape(config.workers)
     dashboard = dashboard_address(config.dashboard_address, LOOPBACK)
     with ExitStack() as stack:
-        stack.enter_context(dask.config.set(DASK_SETTINGS | {ONE_CORE: not need.uses_gpus}))
+        stack.enter_context(dask.config.set(DASK_SETTINGS | {ONE_CORE: not request.uses_gpus}))
         stack.enter_context(spawning_workers())
         with interrupts_held(), warnings.catch_warnings():
             # Two runs that start together both find the dashboard's usual port free.
             warnings.filterwarnings("ignore", r"Port \d+ is already in use")
             with starting("The local cluster"):
                 cluster = LocalCluster(
-                    worker_class=GpuNanny if need.uses_gpus else None,
+                    worker_class=GpuNanny if request.uses_gpus else None,
                     n_workers=n_workers,
                     threads_per_worker=n_threads,
                     host=LOOPBACK,

@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeAlias
 from numpy.typing import NDArray
 
 from intershot.kernels.pairs.statistic import Extent, Statistic
-from intershot.kernels.signal.levels import Levels, Zero
+from intershot.kernels.signal.levels import Levels, VoltageScale
 from intershot.kernels.spec.arrays import Float64, Indices
 from intershot.kernels.spec.segmenting import Segmenting
 from intershot.kernels.spec.spectra import Spectra
@@ -25,9 +25,12 @@ class Kernels(Protocol):
     """Planned once a shot, and then safe to call from several threads, a chunk on each."""
 
     def transform(
-        self, samples: NDArray[Any], zero: Zero | None = None, prepare: Prepare | None = None
+        self,
+        samples: NDArray[Any],
+        voltage: VoltageScale | None = None,
+        prepare: Prepare | None = None,
     ) -> tuple[Levels, Spectra]:
-        """The STFT of (channel, sample): with `zero` of their dT/T, and after `prepare`."""
+        """The STFT of (channel, sample): with `voltage` of their dT/T, and after `prepare`."""
 
     def pair_statistics(self, spectra: Spectra, group: int) -> dict[str, NDArray[Any]]:
         """Each statistic as (pair, frequency or lag), packed as the store holds it."""

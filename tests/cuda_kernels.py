@@ -18,7 +18,7 @@ from inputs import FS, correlated_noise, ecei_counts, write_kstar
 from intershot.kernels.backend import BackendError, make_kernels
 from intershot.kernels.cuda.device import this_threads_device
 from intershot.kernels.pairs.statistic import Extent
-from intershot.kernels.signal.levels import Zero
+from intershot.kernels.signal.levels import VoltageScale
 from intershot.kernels.spec.segmenting import Segmenting
 
 
@@ -88,7 +88,7 @@ def test_levels_and_calibration(dtype):
     counts = np.rint(200 + 9 * correlated_noise(2, 150)).clip(max=205).astype(dtype)
     segmenting = Segmenting(scipy.signal.get_window("hann", 8), 8, "constant", FS)
     kernels = make_kernels("cuda", segmenting, whole_extent(8), [], [])
-    levels, spectra = kernels.transform(counts, Zero(np.full(2, 0.01), np.array([0.5, -1])))
+    levels, spectra = kernels.transform(counts, VoltageScale(np.full(2, 0.01), np.array([0.5, -1])))
     exact, volts = counts.astype(float), counts.astype(float) * 0.01 - [[0.5], [-1]]
     found = levels.lowest, levels.highest, levels.mean, levels.deviation, levels.n_at_extreme
     wanted = [it(exact, axis=1) for it in (np.min, np.max, np.mean, np.std)]

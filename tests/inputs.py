@@ -73,7 +73,7 @@ def read_source(path, **settings):
     """The header, the chunks' spans and all the samples, as the pipeline gets them."""
     with open_source(SourceConfig(path=path, **settings)) as source:
         chunks = source.chunks(range(len(source.spans)))
-        return source.header, source.spans, np.hstack([chunk.samples for chunk in chunks])
+        return source.diagnostic, source.spans, np.hstack([chunk.samples for chunk in chunks])
 
 
 def load_store(path):

@@ -26,8 +26,8 @@ COMMAND = str(Path(sys.executable).with_name("submit-workflow"))
 @contextlib.contextmanager
 def local_cluster(n_workers):
     config = ClusterConfig(workers=n_workers, dashboard_address="127.0.0.1:0")
-    need = cluster.Need(1, Path(tempfile.gettempdir()))
-    with cluster.connect(config, need, LineDisplay()) as client:
+    request = cluster.ClusterRequest(1, Path(tempfile.gettempdir()))
+    with cluster.connect(config, request, LineDisplay()) as client:
         yield client
 
 

@@ -14,19 +14,19 @@ PACKED = ("coherence", "cross_phase", "cross_correlation")
 def results_of(path, settings=None, config=None):
     config = load_config(config, {"source.path": str(path)}, settings or {})
     with open_source(config.source) as source:
-        header, spans = source.header, source.spans
-        analysis = plan_analysis(config, header, make_window(config.stft), 1.0)
+        diagnostic, spans = source.diagnostic, source.spans
+        analysis = plan_analysis(config, diagnostic, make_window(config.stft), 1.0)
         choices = config.analysis.adaptive, config.analysis.backend
         analyser, rows = ChunkAnalyser(analysis, len(analysis.ref), *choices), []
         for chunk in source.chunks(range(len(spans))):
             results = analyser.analyse(chunk.samples)
             rows.append(results.rows | results.by_channel | next(results.pair_groups, {}))
     return {name: np.array([row[name] for row in rows]) for name in rows[0]} | {
-        "channel": header.channels,
-        "positions": np.full(1, np.nan) if header.positions is None else header.positions,
+        "channel": diagnostic.channels,
+        "positions": np.full(1, np.nan) if diagnostic.positions is None else diagnostic.positions,
         "t_start": np.array([span.t_start for span in spans]),
         "frequency": analysis.frequencies,
-        "notes": " ".join(header.notes),
+        "notes": " ".join(diagnostic.notes),
     }
 
 

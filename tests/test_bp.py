@@ -63,7 +63,7 @@ def test_another_layout_is_refused(tmp_path, options, message):
 
 @pytest.mark.parametrize("harm", [psutil.Process.kill, psutil.Process.suspend])
 def test_a_reader_process_that_dies_or_freezes_is_replaced(tmp_path, monkeypatch, harm):
-    monkeypatch.setattr(_bp_reader, "_PATIENCE_S", 5)
+    monkeypatch.setattr(_bp_reader, "_TIMEOUT_S", 5)
     with open_source(SourceConfig(path=write_bp(tmp_path / "in.bp", VOLTS))) as source:
         (first,) = readers()
         harm(first)
@@ -88,6 +88,6 @@ def test_a_file_that_was_never_closed_is_read_with_a_warning(tmp_path, engine, f
     with index.open("r+b") as file:
         file.seek(flag_at)
         file.write(b"\1")
-    header, _, samples = read_source(index.parent)
-    assert "writer was killed" in header.notes[0]
+    diagnostic, _, samples = read_source(index.parent)
+    assert "writer was killed" in diagnostic.notes[0]
     np.testing.assert_array_equal(samples, VOLTS)

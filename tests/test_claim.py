@@ -6,22 +6,22 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from intershot import InputError, IntershotError
-from intershot.pipelines.store import lease as claim
-from intershot.pipelines.store.lease import CLAIMS, claim_store, holder
+from intershot.pipelines.store import lease
+from intershot.pipelines.store.lease import LEASES, acquire_lease, lease_holder
 from intershot.pipelines.system.durable import write_durably
 
 
 def on_host(monkeypatch, name):
-    monkeypatch.setattr(claim.socket, "gethostname", lambda: name)
+    monkeypatch.setattr(lease.socket, "gethostname", lambda: name)
 
 
 def test_a_store_has_one_holder_until_it_lets_go(tmp_path):
-    with claim_store(tmp_path, print):
-        assert f"process {os.getpid()}" in holder(tmp_path)
-        with pytest.raises(InputError, match="in use"), claim_store(tmp_path, print):
+    with acquire_lease(tmp_path, print):
+        assert f"process {os.getpid()}" in lease_holder(tmp_path)
+        with pytest.raises(InputError, match="in use"), acquire_lease(tmp_path, print):
             pass
-    assert holder(tmp_path) is None
-    with claim_store(tmp_path, print) as second:
+    assert lease_holder(tmp_path) is None
+    with acquire_lease(tmp_path, print) as second:
         second.check()
 
 
@@ -31,7 +31,7 @@ def test_runs_that_start_together_never_both_win(tmp_path):
     def contend(_):
         start.wait()
         try:
-            with claim_store(tmp_path, print):
+            with acquire_lease(tmp_path, print):
                 end.wait()
                 return 1
         except InputError:
@@ -45,9 +45,9 @@ def test_runs_that_start_together_never_both_win(tmp_path):
 
 def test_a_live_run_on_another_host_is_known_by_its_heartbeat(tmp_path, monkeypatch):
     on_host(monkeypatch, "nid001")
-    with claim_store(tmp_path, print):
+    with acquire_lease(tmp_path, print):
         on_host(monkeypatch, "login02")
-        with pytest.raises(InputError, match="on nid001"), claim_store(tmp_path, print):
+        with pytest.raises(InputError, match="on nid001"), acquire_lease(tmp_path, print):
             pass
 
 
@@ -55,14 +55,14 @@ def test_a_live_run_on_another_host_is_known_by_its_heartbeat(tmp_path, monkeypa
 def test_a_silent_run_on_another_host_is_taken_over_and_shut_out(
     tmp_path, monkeypatch, age_s, n_messages
 ):
-    monkeypatch.setattr(claim, "_beat", lambda *_: None)
+    monkeypatch.setattr(lease, "_beat", lambda *_: None)
     on_host(monkeypatch, "nid001")
     messages = []
-    with claim_store(tmp_path, print) as frozen:
+    with acquire_lease(tmp_path, print) as frozen:
         staging = frozen.new_staging()
         os.utime(staging.parent, (time.time() - age_s,) * 2)
         on_host(monkeypatch, "login02")
-        with claim_store(tmp_path, messages.append):
+        with acquire_lease(tmp_path, messages.append):
             with pytest.raises(FileNotFoundError):
                 write_durably(tmp_path / "late", [b"x"], staging)
             with pytest.raises(IntershotError, match="taken over"):
@@ -72,7 +72,7 @@ def test_a_silent_run_on_another_host_is_taken_over_and_shut_out(
 
 
 def test_a_process_id_that_was_given_out_again_is_not_the_old_run(tmp_path):
-    pid, born, rest = claim._own_name().split("_", 2)
-    (tmp_path / CLAIMS / f"{pid}_{int(born) + 60}_{rest}").mkdir(parents=True)
-    with claim_store(tmp_path, print):
-        assert len(list((tmp_path / CLAIMS).iterdir())) == 1
+    pid, born, rest = lease._own_name().split("_", 2)
+    (tmp_path / LEASES / f"{pid}_{int(born) + 60}_{rest}").mkdir(parents=True)
+    with acquire_lease(tmp_path, print):
+        assert len(list((tmp_path / LEASES).iterdir())) == 1

@@ -13,7 +13,7 @@ import xarray as xr
 
 import intershot
 from inputs import FS, correlated_noise, write_npz
-from intershot.cluster import Need, connect
+from intershot.cluster import ClusterRequest, connect
 from intershot.cluster.slurm import allocation
 from intershot.pipelines.config.cluster import ClusterConfig
 from processes import assert_refused, submit
@@ -101,7 +101,7 @@ def test_workers_without_a_gpu_stop_the_run_at_once(shot, analyse, capsys):
 def test_each_local_worker_has_its_own_gpu(monkeypatch, tmp_path):
     monkeypatch.setattr("intershot.cluster.gpus.count_gpus", lambda: 2)
     config = ClusterConfig(dashboard_address="127.0.0.1:0")
-    with connect(config, Need(1, tmp_path, uses_gpus=True), None) as client:
+    with connect(config, ClusterRequest(1, tmp_path, uses_gpus=True), None) as client:
         assert sorted(client.run(os.getenv, "INTERSHOT_GPU").values()) == ["0", "1"]
 
 
@@ -109,7 +109,9 @@ def test_an_allocations_gpu_workers_share_out_its_cores(monkeypatch, tmp_path):
     for name, value in {"ID": "1", "CPUS_PER_NODE": "128(x2)"}.items():
         monkeypatch.setenv(f"SLURM_JOB_{name}", value)
     config = ClusterConfig(kind="allocation", processes=4)
-    n_nodes, n_workers, shape = allocation._size(config, Need(500, tmp_path, uses_gpus=True))
+    n_nodes, n_workers, shape = allocation._size(
+        config, ClusterRequest(500, tmp_path, uses_gpus=True)
+    )
     assert (n_nodes, n_workers, shape.n_threads) == (2, 8, 32)
 
 

@@ -13,7 +13,7 @@ from inputs import FS, correlated_noise, write_npz
 from intershot.cluster.dashboard import series
 from intershot.cluster.dashboard.history import Sample
 from intershot.pipelines.core.stages import STAGES
-from intershot.pipelines.engine.telemetry import Column
+from intershot.pipelines.engine.telemetry import SpectrogramColumn
 from processes import wait_until
 from streams import free_address, in_background
 
@@ -97,7 +97,10 @@ def test_the_page_follows_a_shot_while_it_runs(client, receive, tmp_path, capsys
 
 def test_the_spectrogram_leaves_out_flagged_channels_and_shows_gaps():
     power = np.array([[1.0, 100.0], [1e9, 1e9], [np.nan, np.nan]])
-    columns = [Column.of(power, np.array([False, True, True]), t, 1.0, 0.0, 1e3) for t in (5, 8, 6)]
+    columns = [
+        SpectrogramColumn.of(power, np.array([False, True, True]), t, 1.0, 0.0, 1e3)
+        for t in (5, 8, 6)
+    ]
     picture = series.spectrogram(columns)
     np.testing.assert_array_equal(picture["image"], [[0, 0, np.nan, 0], [20, 20, np.nan, 20]])
     assert (picture["x"], picture["dw"], picture["y"], picture["dh"]) == (5, 4, -0.5, 2)

@@ -19,18 +19,18 @@ from streaming_data_types.dataarray_da00 import Variable
 import intershot
 from broker import running_broker
 from inputs import FS, ecei_counts, write_kstar, write_npz
-from intershot._api.progress import DayDisplay, LineDisplay
+from intershot._api.progress import LineDisplay, WatchDisplay
 from intershot.pipelines.config.loading import load_config
 from intershot.pipelines.core.chunk_set import ChunkSet
-from intershot.pipelines.core.errors import CalledOffError
+from intershot.pipelines.core.errors import RunCancelledError
 from intershot.pipelines.store.slow_values import read_slow_values
 from intershot.pipelines.streams.announcement import Length
 from intershot.pipelines.streams.kafka import reader
 from intershot.pipelines.streams.kafka.connection import Connection
 from intershot.pipelines.streams.kafka.delivery import KafkaFeed
 from intershot.pipelines.streams.security import load_key
-from intershot.pipelines.streams.timeout import Patience
-from intershot.pipelines.workflows.watch import Day, StreamWatch
+from intershot.pipelines.streams.timeout import PeerTimeout
+from intershot.pipelines.workflows.watch import StreamWatch, WatchSession
 from processes import assert_refused, submit_here, wait_until
 from streams import Role, assert_same_bits, in_background, statuses
 
@@ -209,7 +209,7 @@ def test_a_partition_that_is_far_ahead_waits_and_loses_nothing(broker, monkeypat
     late.publish(*messages[12:])
     connection = Connection(f"{late.url},{early.name}", None)
     connection.settings["max.partition.fetch.bytes"] = "200000"
-    with closing(reader.Reader(connection, "test", Patience(60, LineDisplay()))) as merged:
+    with closing(reader.Reader(connection, "test", PeerTimeout(60, LineDisplay()))) as merged:
         merged.seek(dict.fromkeys(merged.partitions, 0))
         found = [wait_until(merged.next).value for _ in messages]
         assert merged.has_passed(merged.ends())
@@ -234,7 +234,7 @@ def test_a_watch_takes_each_shot_once_and_keeps_them_apart(topic, client, from_f
     frames = second.frames(samples=-SAMPLES)
     topic.publish(*frames[:2], second.start, *frames[2:], second.stop)
     config, lines = load_config(RATE), []
-    day = Day(config, tmp_path, client, DayDisplay(lines.append))
+    day = WatchSession(config, tmp_path, client, WatchDisplay(lines.append))
     with in_background(StreamWatch(day, topic.url, load_key(config.stream)).run):
         try:
             wait_until(lambda: len(day.outcomes) == 2)
@@ -272,9 +272,9 @@ def test_offsets_stay_behind_what_is_durable_and_an_open_shot_is_found_again(bro
     topic, shot, ending = broker.new_topic(1), Shot(), []
     topic.publish(shot.start, *shot.frames())
     config = load_config(RATE | {"source.path": topic.url})
-    patience = Patience(60, LineDisplay(), lambda: bool(ending))
-    with closing(KafkaFeed(config, patience)) as feed:
-        disk = SlowDisk(feed.greet().announcement)
+    peer_timeout = PeerTimeout(60, LineDisplay(), lambda: bool(ending))
+    with closing(KafkaFeed(config, peer_timeout)) as feed:
+        disk = SlowDisk(feed.await_handshake().announcement)
         with in_background(feed.deliver, disk) as delivery:
             try:
                 wait_until(lambda: sorted(disk.given) == [0, 1, 2, 3, 4])
@@ -283,10 +283,10 @@ def test_offsets_stay_behind_what_is_durable_and_an_open_shot_is_found_again(bro
                 assert wait_until(lambda: topic.committed()[0] > 1 and topic.committed()) == [7]
             finally:
                 ending.append(True)
-            with pytest.raises(CalledOffError):
+            with pytest.raises(RunCancelledError):
                 delivery.result()
-    with closing(KafkaFeed(config, Patience(60, LineDisplay()))) as feed:
-        assert feed.greet().announcement == disk.announcement
+    with closing(KafkaFeed(config, PeerTimeout(60, LineDisplay()))) as feed:
+        assert feed.await_handshake().announcement == disk.announcement
 
 
 def test_a_message_limit_says_what_to_raise_and_leaves_no_shot(broker, tmp_path):

@@ -11,7 +11,7 @@ from p4p.nt import NTNDArray
 
 from intershot.pipelines.config.model import Config
 from intershot.pipelines.core.chunk_set import ChunkSet
-from intershot.pipelines.core.diagnostic import Header
+from intershot.pipelines.core.diagnostic import Diagnostic
 from intershot.pipelines.core.timeline import Span
 from intershot.pipelines.streams.announcement import Length, announce
 from intershot.pipelines.streams.kafka import epics
@@ -29,9 +29,9 @@ class Memory:
     def __init__(self, **marks):
         marks = ShotMarks("1", None, 0, 0, None, **marks)
         description = {"layout": "test"} | marks.description()
-        header = Header(("a", "b"), np.dtype("i8"), 1.0, description=description)
+        diagnostic = Diagnostic(("a", "b"), np.dtype("i8"), 1.0, description=description)
         facts = {"shot_id": "1", "chunk_size": CHUNK, "is_open_ended": True}
-        self.announcement = announce(header, [Span(0, 10**6, 0.0)], **facts)
+        self.announcement = announce(diagnostic, [Span(0, 10**6, 0.0)], **facts)
         self.stored, self.length, self.chunks = ChunkSet(), Length(0), {}
 
     def reach(self, length):

@@ -61,19 +61,19 @@ WRITERS = LABELLED | {
 def test_every_container_in_either_order_gives_the_same(tmp_path, container, order):
     path = tmp_path / "no-suffix"
     WRITERS[container](dataset().transpose(*order), path)
-    header, spans, samples = read_source(path, chunk_size=1000)
+    diagnostic, spans, samples = read_source(path, chunk_size=1000)
     np.testing.assert_array_equal(samples, SIGNAL, strict=True)
-    assert (header.channels, header.sample_rate) == (tuple(NAMES), FS)
-    np.testing.assert_allclose(header.positions, [[2.0, 2.1, 1.9], [0.1, 0, -0.1]])
+    assert (diagnostic.channels, diagnostic.sample_rate) == (tuple(NAMES), FS)
+    np.testing.assert_allclose(diagnostic.positions, [[2.0, 2.1, 1.9], [0.1, 0, -0.1]])
     assert [span.n_samples for span in spans] == [1000, 1000, 500]
     np.testing.assert_allclose([span.t_start for span in spans], TIME[::1000], atol=1e-12)
 
-    header, spans, samples = read_source(
+    diagnostic, spans, samples = read_source(
         path, channels=[NAMES[2], "b"], time_range=TIME[[100, 900]].tolist()
     )
     np.testing.assert_array_equal(samples, SIGNAL[::2, 100:900])
-    assert header.channels == ("b", NAMES[2])
-    np.testing.assert_allclose(header.positions[0], [2.0, 1.9])
+    assert diagnostic.channels == ("b", NAMES[2])
+    np.testing.assert_allclose(diagnostic.positions[0], [2.0, 1.9])
 
 
 @pytest.mark.parametrize("container", WRITERS)
@@ -103,9 +103,9 @@ def test_every_container_is_read_piece_by_piece(tmp_path, container):
 def test_packed_and_missing_values_are_decoded(tmp_path, container, encoding):
     signal = np.where(np.arange(2500) == 17, np.nan, SIGNAL.astype(np.float64))
     LABELLED[container](dataset(signal), tmp_path / "packed", encoding={"signal": encoding})
-    header, _, samples = read_source(tmp_path / "packed")
+    diagnostic, _, samples = read_source(tmp_path / "packed")
     np.testing.assert_allclose(samples, signal, atol=6e-4)
-    assert header.units == "eV"
+    assert diagnostic.units == "eV"
 
 
 @pytest.mark.parametrize("container", LABELLED)
@@ -118,8 +118,14 @@ def test_dimension_names_settle_a_square_array(tmp_path, container):
 
 def test_a_sample_rate_stands_in_for_time_and_another_variable_can_be_named(tmp_path):
     np.savez(tmp_path / "bare.npz", data=SIGNAL.T)
-    header, spans, samples = read_source(tmp_path / "bare.npz", variable="data", sample_rate=1e3)
-    assert (header.channels, header.sample_rate, spans[0].t_start) == (("0", "1", "2"), 1e3, 0)
+    diagnostic, spans, samples = read_source(
+        tmp_path / "bare.npz", variable="data", sample_rate=1e3
+    )
+    assert (diagnostic.channels, diagnostic.sample_rate, spans[0].t_start) == (
+        ("0", "1", "2"),
+        1e3,
+        0,
+    )
     np.testing.assert_array_equal(samples, SIGNAL)
 
 
@@ -200,16 +206,16 @@ def test_hdf5_links_are_followed_and_the_nearest_time_is_taken(tmp_path):
             "x": "/no",
         }.items():
             file[f"diag/{name}"] = h5py.SoftLink(target)
-    header, _, samples = read_source(tmp_path / "in.h5", variable="diag/signal")
-    assert header.sample_rate == FS
+    diagnostic, _, samples = read_source(tmp_path / "in.h5", variable="diag/signal")
+    assert diagnostic.sample_rate == FS
     np.testing.assert_array_equal(samples, SIGNAL)
 
 
 def test_names_come_from_the_other_dimension_and_netcdfs_default_fill_is_nan(tmp_path):
     signal = np.where(np.arange(2500) < 2400, SIGNAL, np.float32(9.96921e36))
     dataset(signal).rename(channel="probe").to_netcdf(tmp_path / "in.nc", engine="h5netcdf")
-    header, _, samples = read_source(tmp_path / "in.nc")
-    assert header.channels == tuple(NAMES)
+    diagnostic, _, samples = read_source(tmp_path / "in.nc")
+    assert diagnostic.channels == tuple(NAMES)
     np.testing.assert_array_equal(samples, np.where(np.arange(2500) < 2400, SIGNAL, np.nan))
 
 

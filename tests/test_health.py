@@ -10,7 +10,7 @@ from intershot.pipelines.analysis.chunk import ChunkAnalyser
 from intershot.pipelines.analysis.plan import plan_analysis
 from intershot.pipelines.analysis.window import make_window
 from intershot.pipelines.config.model import Config
-from intershot.pipelines.core.diagnostic import Calibration, Header
+from intershot.pipelines.core.diagnostic import Calibration, Diagnostic
 from intershot.pipelines.core.status import ChannelFlag as Flag
 
 NOISE = correlated_noise(1, 4000)[0]
@@ -18,8 +18,8 @@ SINE = np.sin(2 * np.pi * np.arange(4000) / 8)
 
 
 def flags_of(row, calibration=None):
-    header = Header(tuple(ecei_names(1)), row.dtype, FS, calibration=calibration)
-    analysis = plan_analysis(Config(), header, make_window(Config().stft), power_scale=1.0)
+    diagnostic = Diagnostic(tuple(ecei_names(1)), row.dtype, FS, calibration=calibration)
+    analysis = plan_analysis(Config(), diagnostic, make_window(Config().stft), power_scale=1.0)
     return ChunkAnalyser(analysis, 1).analyse(row[np.newaxis]).rows["channel_flags"][0]
 
 

@@ -5,9 +5,8 @@ import itertools
 import pytest
 
 from intershot._api.progress import LineDisplay
-from intershot.cluster import Need
-from intershot.cluster.slurm import autoscaler as keeper
-from intershot.cluster.slurm import commands
+from intershot.cluster import ClusterRequest
+from intershot.cluster.slurm import autoscaler, commands
 from intershot.cluster.slurm.commands import JobState, SlurmError
 from intershot.cluster.slurm.head import Head
 from intershot.pipelines.config.cluster import ClusterConfig
@@ -40,7 +39,7 @@ class Pool:
     def working_after(self, seconds):
         for _ in range(seconds):
             self.now += 1
-            self.keeper.tend()
+            self.autoscaler.tend()
         return [n_workers for _, state, n_workers in self.jobs.values() if state == "RUNNING"]
 
 
@@ -49,9 +48,11 @@ def pool(monkeypatch, tmp_path):
     """Jobs of 4 workers, from 1 to 10 workers."""
     pool = Pool()
     monkeypatch.setattr(commands, "queued_states", pool.states)
-    monkeypatch.setattr(keeper, "time", pool)
-    head = Head(ClusterConfig(idle_timeout=60), Need(1, tmp_path), "test")
-    pool.keeper = keeper.Keeper(pool, head, (4, 1, 10), lambda: pool.backlog, LineDisplay())
+    monkeypatch.setattr(autoscaler, "time", pool)
+    head = Head(ClusterConfig(idle_timeout=60), ClusterRequest(1, tmp_path), "test")
+    pool.autoscaler = autoscaler.Autoscaler(
+        pool, head, (4, 1, 10), lambda: pool.backlog, LineDisplay()
+    )
     return pool
 
 
@@ -66,7 +67,11 @@ def test_it_grows_to_exactly_the_most_and_shrinks_through_a_failed_cancel(pool):
 
 def test_it_gives_up_on_jobs_that_have_never_worked(pool):
     pool.outcome = "FAILED"
-    assert (pool.working_after(600), pool.keeper.has_given_up, next(pool.ids)) == ([], True, "4")
+    assert (pool.working_after(600), pool.autoscaler.has_given_up, next(pool.ids)) == (
+        [],
+        True,
+        "4",
+    )
 
 
 def test_it_goes_on_replacing_through_a_bad_spell_without_flooding_slurm(pool):

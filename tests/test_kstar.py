@@ -39,8 +39,10 @@ def test_results_are_scipys_on_the_normalised_signal(analyse, tmp_path):
     ],
 )
 def test_the_dark_window_is_found_wherever_it_lies(tmp_path, changes, settings, dark):
-    header, _, _ = read_source(write_kstar(tmp_path / "in.h5", COUNTS, **changes), **settings)
-    np.testing.assert_allclose(header.calibration.dark_noise, COUNTS[:, dark].std(axis=1) * 1e-4)
+    diagnostic, _, _ = read_source(write_kstar(tmp_path / "in.h5", COUNTS, **changes), **settings)
+    np.testing.assert_allclose(
+        diagnostic.calibration.dark_noise, COUNTS[:, dark].std(axis=1) * 1e-4
+    )
 
 
 def test_samples_are_right_wherever_hdf5_keeps_them(tmp_path):
@@ -94,10 +96,10 @@ def test_positions_agree_with_fluctana_for_every_device_and_campaign(public_data
 
 def test_positions_of_shot_22289s_settings(tmp_path):
     """The numbers are fluctana's."""
-    header, _, _ = read_source(write_kstar(tmp_path / "in.h5", np.ones((192, 600), np.int16)))
-    np.testing.assert_allclose(header.positions[:, 0], [2.1994257, -0.200424], atol=1e-6)
-    np.testing.assert_allclose(header.positions[:, -1], [2.0426793, 0.2071325], atol=1e-6)
-    assert "set source.shot" in header.notes[0]
+    diagnostic, _, _ = read_source(write_kstar(tmp_path / "in.h5", np.ones((192, 600), np.int16)))
+    np.testing.assert_allclose(diagnostic.positions[:, 0], [2.1994257, -0.200424], atol=1e-6)
+    np.testing.assert_allclose(diagnostic.positions[:, -1], [2.0426793, 0.2071325], atol=1e-6)
+    assert "set source.shot" in diagnostic.notes[0]
 
 
 def test_without_the_optics_the_run_goes_on_and_says_so(analyse, tmp_path, capsys):

@@ -13,7 +13,7 @@ from intershot.pipelines.analysis.chunk import ChunkAnalyser
 from intershot.pipelines.analysis.plan import plan_analysis
 from intershot.pipelines.analysis.window import make_window
 from intershot.pipelines.config.model import Config
-from intershot.pipelines.core.diagnostic import Header
+from intershot.pipelines.core.diagnostic import Diagnostic
 from intershot.pipelines.core.timeline import Span
 from intershot.pipelines.readers.containers.variable import in_pieces
 from intershot.pipelines.store.schema import array_specs
@@ -68,8 +68,8 @@ def test_a_configuration_beyond_a_limit(tmp_path, content, cause):
 
 def test_1920_channels_are_worked_through_in_blocks():
     signal = correlated_noise(1920, 1024).astype(np.float32)
-    config, header = Config(), Header(tuple(map(str, range(1920))), signal.dtype, FS)
-    analysis = plan_analysis(config, header, make_window(config.stft), 1.0)
+    config, diagnostic = Config(), Diagnostic(tuple(map(str, range(1920))), signal.dtype, FS)
+    analysis = plan_analysis(config, diagnostic, make_window(config.stft), 1.0)
     specs = {spec.name: spec for spec in array_specs(analysis, [Span(0, 1024, 0)])}
     n_each = specs["coherence"].block_shape[1]
     analyser = ChunkAnalyser(analysis, n_each)

@@ -10,7 +10,7 @@ import zarr
 import intershot
 from inputs import correlated_noise, ecei_counts, load_store, snapshot, write_kstar, write_npz
 from intershot.pipelines.core.status import ChunkStatus
-from intershot.pipelines.store.journal import Ledger
+from intershot.pipelines.store.journal import Journal
 from intershot.pipelines.store.reading import Store
 
 SIGNAL = correlated_noise(3, 70_000)
@@ -185,11 +185,11 @@ def test_overwrite_leaves_no_array_of_another_kind_of_input(analyse, shot, store
 
 def test_no_chunk_is_marked_done_after_a_commit_has_failed(store, tmp_path):
     zarr.open_array(store / "chunk_status")[0] = 0
-    ledger = Ledger(Store(store), staging=tmp_path / "staging")
-    ledger.record(0, ChunkStatus.RECEIVED, {"n_segments": 38})
+    journal = Journal(Store(store), staging=tmp_path / "staging")
+    journal.record(0, ChunkStatus.RECEIVED, {"n_segments": 38})
     with pytest.raises(FileNotFoundError):
-        ledger.take_commit()()
+        journal.take_commit()()
     (tmp_path / "staging").mkdir()
-    ledger.record(0, ChunkStatus.DONE)
-    ledger.take_commit()()
+    journal.record(0, ChunkStatus.DONE)
+    journal.take_commit()()
     assert intershot.status(store).chunks["pending"] == (0,)

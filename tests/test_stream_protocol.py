@@ -28,7 +28,7 @@ from intershot.pipelines.streams.sst.messages import PROTOCOL, Offer
 from intershot.pipelines.streams.sst.outbox import RecordedOutbox
 from intershot.pipelines.streams.sst.server import Server
 from intershot.pipelines.streams.sst.spool import open_spool
-from intershot.pipelines.streams.timeout import Patience
+from intershot.pipelines.streams.timeout import PeerTimeout
 from processes import assert_refused, command_of, submit_here, wait_until
 from streams import free_address, in_background, sending
 
@@ -75,7 +75,9 @@ def serving(tmp_path, signal=SIGNAL, settings=None):
 
 def receiver_of(address, **settings):
     config = load_config({"stream": settings}, {"source.path": address})
-    return Receiver(config, load_key(config.stream), Patience(settings.get("timeout", 60), Quiet()))
+    return Receiver(
+        config, load_key(config.stream), PeerTimeout(settings.get("timeout", 60), Quiet())
+    )
 
 
 def stored_signal(summary):
@@ -286,7 +288,7 @@ def test_sizes_that_a_sender_announces_are_checked(tmp_path, changes, phrase):
     with serve(lie, "127.0.0.1", 0, ssl=context, subprotocols=[PROTOCOL]) as liar:
         threading.Thread(target=liar.serve_forever, daemon=True).start()
         with pytest.raises(InputError, match=phrase):
-            receiver_of("stream://{}:{}".format(*liar.socket.getsockname())).greet()
+            receiver_of("stream://{}:{}".format(*liar.socket.getsockname())).await_handshake()
 
 
 def test_a_sender_drops_a_receiver_that_asks_too_much_and_serves_the_next(tmp_path):
@@ -300,4 +302,6 @@ def test_a_sender_drops_a_receiver_that_asks_too_much_and_serves_the_next(tmp_pa
             connection.send(json.dumps(asking | {"receipt": receipt}))
             with pytest.raises(ConnectionClosed):
                 connection.recv(30)
-        assert receiver_of(server.address).greet().announcement == server.outbox.announcement
+        assert (
+            receiver_of(server.address).await_handshake().announcement == server.outbox.announcement
+        )

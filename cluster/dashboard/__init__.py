@@ -7,12 +7,12 @@ import dask
 from distributed import Client, Scheduler
 from distributed.comm.addressing import get_address_host
 
-from intershot.cluster.dashboard.history import Board, board_of
+from intershot.cluster.dashboard.history import RunHistory, history_of
 from intershot.pipelines.core.errors import describe
 from intershot.pipelines.core.observer import Listener
 
 _PLAIN_LINK = "{scheme}://{host}:{port}/status"
-_PATIENCE_S = 60
+_TIMEOUT_S = 60
 
 
 def offer_dashboard(client: Client, link_template: str | None, listener: Listener) -> None:
@@ -22,7 +22,7 @@ def offer_dashboard(client: Client, link_template: str | None, listener: Listene
         return await client.run_on_scheduler(_install)
 
     try:
-        place = client.sync(ask, callback_timeout=_PATIENCE_S)
+        place = client.sync(ask, callback_timeout=_TIMEOUT_S)
     except Exception as error:  # noqa: BLE001  (no fault of a page should cost a shot)
         listener.warn(f"The scheduler cannot show the Intershot page: {describe(error)}.")
         return
@@ -46,8 +46,8 @@ def _install(dask_scheduler: Scheduler) -> tuple[str, int, str] | None:
 
     server: Any = dask_scheduler.http_server
     has_dashboard = bool(dask_scheduler.http_application.applications)
-    if (board := board_of(dask_scheduler)) is None:
-        board = Board()
+    if (board := history_of(dask_scheduler)) is None:
+        board = RunHistory()
         dask_scheduler.add_plugin(board)
         if has_dashboard:
             add_page(dask_scheduler, board)

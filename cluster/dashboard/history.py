@@ -9,7 +9,7 @@ import numpy as np
 from distributed import Scheduler, SchedulerPlugin
 
 from intershot.pipelines.core.stages import STAGES
-from intershot.pipelines.engine.telemetry import TOPIC, Column, Pulse
+from intershot.pipelines.engine.telemetry import TOPIC, SpectrogramColumn, TelemetryEvent
 
 DELAY_BOUNDS_S = (0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, float("inf"))
 
@@ -37,25 +37,25 @@ class Totals:
     stage_seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(STAGES, 0.0))
     delay_seconds: float = 0.0
 
-    def add(self, pulse: Pulse) -> None:
+    def add(self, pulse: TelemetryEvent) -> None:
         self.counts.update(pulse.news.counts)
         self.delay_seconds += sum(pulse.news.delays)
         for stage, seconds in pulse.news.stage_seconds.items():
             self.stage_seconds[stage] += seconds
 
 
-class Shot:
-    def __init__(self, pulse: Pulse) -> None:
+class ShotHistory:
+    def __init__(self, pulse: TelemetryEvent) -> None:
         self.pulse, self.totals = pulse, Totals()
         self.began = self.heard = time.monotonic()
         self.samples: deque[Sample] = deque(maxlen=_MAX_SAMPLES)
-        self.columns: deque[Column] = deque(maxlen=_MAX_COLUMNS)
+        self.columns: deque[SpectrogramColumn] = deque(maxlen=_MAX_COLUMNS)
 
     @property
     def is_running(self) -> bool:
         return not self.pulse.has_ended and time.monotonic() - self.heard < _SILENCE_S
 
-    def hear(self, pulse: Pulse) -> None:
+    def hear(self, pulse: TelemetryEvent) -> None:
         self.pulse, self.heard = pulse, time.monotonic()
         self.totals.add(pulse)
         self.columns.extend(pulse.news.columns)
@@ -64,11 +64,11 @@ class Shot:
         self.samples.append(Sample(self.heard - self.began, n_in, n_out, delay))
 
 
-class Board(SchedulerPlugin):
+class RunHistory(SchedulerPlugin):
     name = TOPIC
 
     def __init__(self) -> None:
-        self.shots: dict[str, Shot] = {}
+        self.shots: dict[str, ShotHistory] = {}
         """By store, oldest first."""
         self.totals = Totals()
         self.delay_counts = [0] * len(DELAY_BOUNDS_S)
@@ -77,13 +77,13 @@ class Board(SchedulerPlugin):
     def log_event(self, topic: str, msg: Any) -> None:
         if topic != TOPIC:
             return
-        pulse = Pulse.decode(msg)
+        pulse = TelemetryEvent.decode(msg)
         if pulse.store not in self.shots or self.shots[pulse.store].pulse.has_ended:
             self.shots.pop(pulse.store, None)
             ended = [store for store, shot in self.shots.items() if not shot.is_running]
             for store in ended[:-_MAX_ENDED_SHOTS]:
                 del self.shots[store]
-            self.shots[pulse.store] = Shot(pulse)
+            self.shots[pulse.store] = ShotHistory(pulse)
         self.shots[pulse.store].hear(pulse)
         self.totals.add(pulse)
         for place, bound in enumerate(DELAY_BOUNDS_S):
@@ -96,11 +96,11 @@ class Board(SchedulerPlugin):
         )
 
 
-def board_of(scheduler: Scheduler) -> Board | None:
-    board = scheduler.plugins.get(Board.name)
-    return board if isinstance(board, Board) else None
+def history_of(scheduler: Scheduler) -> RunHistory | None:
+    board = scheduler.plugins.get(RunHistory.name)
+    return board if isinstance(board, RunHistory) else None
 
 
 def backlog_of(scheduler: Scheduler) -> int:
-    board = board_of(scheduler)
+    board = history_of(scheduler)
     return board.n_now("waiting") + board.n_now("in_flight") if board else 0

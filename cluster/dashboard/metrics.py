@@ -8,7 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from intershot.cluster.dashboard.history import DELAY_BOUNDS_S, Board
+from intershot.cluster.dashboard.history import DELAY_BOUNDS_S, RunHistory
 
 _COUNTERS = {
     "received": ("chunks_received", "Chunks written to a store as raw samples"),
@@ -23,13 +23,13 @@ _GAUGES = {
 }
 
 
-def expose(board: Board) -> None:
+def expose(board: RunHistory) -> None:
     """Prometheus has one registry in a process, so it shows the latest run's scheduler."""
     _registered().board = board
 
 
-class _BoardCollector(Collector):
-    board = Board()
+class _HistoryCollector(Collector):
+    board = RunHistory()
 
     def collect(self) -> Iterator[Metric]:
         board, totals = self.board, self.board.totals
@@ -52,7 +52,7 @@ class _BoardCollector(Collector):
 
 
 @functools.cache
-def _registered() -> _BoardCollector:
-    collector = _BoardCollector()
+def _registered() -> _HistoryCollector:
+    collector = _HistoryCollector()
     REGISTRY.register(collector)
     return collector

@@ -17,7 +17,7 @@ from distributed.dashboard.scheduler import template_variables
 from tornado.ioloop import IOLoop
 
 from intershot.cluster.dashboard import series
-from intershot.cluster.dashboard.history import Board, Shot
+from intershot.cluster.dashboard.history import RunHistory, ShotHistory
 from intershot.pipelines.core.stages import STAGES
 
 _PAGE = "intershot"
@@ -32,7 +32,7 @@ th { color: #555; font-weight: normal; } :is(th, td):nth-child(-n + 2) { text-al
 """
 
 
-def add_page(scheduler: Scheduler, board: Board) -> None:
+def add_page(scheduler: Scheduler, board: RunHistory) -> None:
     def make(_: Scheduler, frame: dict[str, Any], document: Document) -> None:
         page = _Page(board)
         document.title, document.theme = "Dask: Intershot", BOKEH_THEME
@@ -51,9 +51,9 @@ def add_page(scheduler: Scheduler, board: Board) -> None:
 
 
 class _Page:
-    def __init__(self, board: Board) -> None:
+    def __init__(self, board: RunHistory) -> None:
         self._board = board
-        self._drawn: tuple[Shot, float] | None = None
+        self._drawn: tuple[ShotHistory, float] | None = None
         self._table = Div(name="shots", stylesheets=[_STYLE])
         self._choice: Any = Select(title="Plots of", value=_LATEST, width=280)
         self._history = _source("history", "elapsed", "input", "output", "delay")
@@ -79,7 +79,7 @@ class _Page:
             self._drawn = shot, shot.heard
             self._draw(shot)
 
-    def _draw(self, shot: Shot) -> None:
+    def _draw(self, shot: ShotHistory) -> None:
         history = series.history(shot.samples)
         is_known = ~np.isnan(history["delay"])
         self._history.data = dict(history)
@@ -160,7 +160,7 @@ def _plot(title: str, x_label: str, y_label: str = "", **options: Any) -> Any:
     return plot
 
 
-def _table(shots: list[Shot]) -> str:
+def _table(shots: list[ShotHistory]) -> str:
     if not shots:
         return "No shot has begun on this cluster yet."
     headings = ["shot", "state", "chunks", *(name.replace("_", " ") for name in _COUNTS)]
@@ -168,7 +168,7 @@ def _table(shots: list[Shot]) -> str:
     return f"<table><tr>{head}</tr>{''.join(map(_table_row, shots))}</table>"
 
 
-def _table_row(shot: Shot) -> str:
+def _table_row(shot: ShotHistory) -> str:
     pulse, counts = shot.pulse, shot.pulse.chunks
     is_complete = counts["done"] == pulse.n_chunks
     state = "complete" if is_complete else "running" if shot.is_running else "incomplete"

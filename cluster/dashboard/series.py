@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from intershot.cluster.dashboard.history import Sample, Totals
-from intershot.pipelines.engine.telemetry import Column
+from intershot.pipelines.engine.telemetry import SpectrogramColumn
 
 _RATE_WINDOW_S = 2.0
 _MAX_WIDTH = 800
@@ -33,7 +33,7 @@ def stage_milliseconds(totals: Totals) -> dict[str, float]:
     }
 
 
-def spectrogram(columns: Sequence[Column]) -> dict[str, Any]:
+def spectrogram(columns: Sequence[SpectrogramColumn]) -> dict[str, Any]:
     """An image in dB on a regular grid of s and kHz, with NaN where no chunk is done."""
     starts = np.array([column.t_start for column in columns])
     ends = starts + [column.duration for column in columns]

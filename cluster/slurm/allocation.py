@@ -11,7 +11,7 @@ from pathlib import Path
 import dask
 from distributed import Client, Scheduler, SpecCluster
 
-from intershot.cluster import Need
+from intershot.cluster import ClusterRequest
 from intershot.cluster.slurm.commands import last_words, require
 from intershot.cluster.slurm.head import Head, await_first_worker, new_job_name
 from intershot.cluster.slurm.script import Shape, log_path
@@ -27,10 +27,10 @@ _TICK_S = 0.5
 
 
 @contextmanager
-def connect(config: ClusterConfig, need: Need, listener: Listener) -> Iterator[Client]:
-    n_nodes, n_workers, shape = _size(config, need)
+def connect(config: ClusterConfig, request: ClusterRequest, listener: Listener) -> Iterator[Client]:
+    n_nodes, n_workers, shape = _size(config, request)
     require("srun")
-    head = Head(config, need, new_job_name())
+    head = Head(config, request, new_job_name())
     log = log_path(head.log_folder, head.name, os.environ["SLURM_JOB_ID"])
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(MULTI_NODE_SETTINGS))
@@ -77,7 +77,7 @@ def connect(config: ClusterConfig, need: Need, listener: Listener) -> Iterator[C
                 listener.warn(f"Not all {n_workers} workers are there. {explain()}")
 
 
-def _size(config: ClusterConfig, need: Need) -> tuple[int, int, Shape]:
+def _size(config: ClusterConfig, request: ClusterRequest) -> tuple[int, int, Shape]:
     """The nodes to use, the workers in all, and what the fullest node runs."""
     if not {"SLURM_JOB_ID", "SLURM_JOB_CPUS_PER_NODE"} <= os.environ.keys():
         raise InputError(
@@ -88,11 +88,11 @@ def _size(config: ClusterConfig, need: Need) -> tuple[int, int, Shape]:
     groups = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ["SLURM_JOB_CPUS_PER_NODE"])
     n_nodes = sum(int(count or 1) for _, count in groups)
     n_cores = min(int(cores) for cores, _ in groups)
-    if need.uses_gpus and not config.cores:  # the few workers share out the node
+    if request.uses_gpus and not config.cores:  # the few workers share out the node
         config = config.model_copy(update={"cores": max(n_cores, config.processes or 1)})
     full = Shape.of(config, default_processes=n_cores)
     n_fitting = min(full.n_processes, n_cores // full.n_threads)
-    n_workers = config.workers or max(1, min(n_nodes * n_fitting, need.n_chunks))
+    n_workers = config.workers or max(1, min(n_nodes * n_fitting, request.n_chunks))
     if n_workers > n_nodes * n_fitting:
         raise InputError(
             f"This allocation has room for {n_nodes * n_fitting} workers with {full.n_threads} "

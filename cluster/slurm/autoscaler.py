@@ -45,7 +45,7 @@ class _Job:
     has_joined: bool = False
 
 
-class Keeper:
+class Autoscaler:
     def __init__(
         self,
         pool: Pool,

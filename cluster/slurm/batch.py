@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from intershot.cluster import Need
+from intershot.cluster import ClusterRequest
 from intershot.cluster.slurm import commands
 from intershot.cluster.slurm.head import Head, new_job_name
 from intershot.cluster.slurm.record import JobRecord, keep_record, read_record
@@ -28,7 +28,7 @@ class Batch:
     script: str
 
 
-def plan_batch(config: Config, need: Need, arguments: Sequence[str]) -> Batch:
+def plan_batch(config: Config, request: ClusterRequest, arguments: Sequence[str]) -> Batch:
     """`arguments` are the subcommand and its flags. The script carries every setting itself."""
     cluster = config.cluster
     if cluster.kind == "existing":
@@ -47,7 +47,7 @@ def plan_batch(config: Config, need: Need, arguments: Sequence[str]) -> Batch:
     python = sys.executable if cluster.image else cluster.python or sys.executable
     settings = [f"--set={assignment}" for assignment in format_assignments(inside)]
     command = [python, "-P", "-m", "intershot", arguments[0], *settings, *arguments[1:]]
-    head = Head(cluster, need, new_job_name())
+    head = Head(cluster, request, new_job_name())
     # The other nodes go on if one fails, and a job that started again would overwrite again.
     own = ("--no-kill", *["--no-requeue"] * ("--overwrite" in arguments))
     directives = {"job_extra_directives": (*own, *cluster.job_extra_directives)}

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from intershot.pipelines.core.errors import InputError, IntershotError
 
-_PATIENCE_S = 60
+_TIMEOUT_S = 60
 _PASSING_VARIABLES = ("SLURM_", "SQUEUE_", "SCANCEL_", "SACCT_")
 _LASTING_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
 _VARIABLES = {"time": "timelimit", "mem": "mem_per_node"}
@@ -114,12 +114,12 @@ def _call(
             env=variables or environment(),
             pass_fds=tuple(keep_open),
             start_new_session=True,  # or Ctrl-C would end it with the job's fate unknown
-            timeout=_PATIENCE_S,
+            timeout=_TIMEOUT_S,
         )
     except FileNotFoundError:
         raise SlurmError(f"{command[0]} is not on the PATH") from None
     except subprocess.TimeoutExpired:
-        raise SlurmError(f"{command[0]} did not answer in {_PATIENCE_S} s") from None
+        raise SlurmError(f"{command[0]} did not answer in {_TIMEOUT_S} s") from None
     if result.returncode:
         message = " ".join(result.stderr.decode(errors="replace").split())
         raise SlurmError(message or f"{command[0]} exited with status {result.returncode}")

@@ -14,7 +14,7 @@ from typing import Any
 from distributed import Client
 from distributed.security import Security
 
-from intershot.cluster import Need
+from intershot.cluster import ClusterRequest
 from intershot.cluster.network import (
     KEY_ENTRY,
     dashboard_address,
@@ -42,12 +42,12 @@ def new_job_name() -> str:
 @dataclass(frozen=True)
 class Head:
     config: ClusterConfig
-    need: Need
+    request: ClusterRequest
     name: str
 
     @property
     def scratch(self) -> Path:
-        return Path(self.config.scratch or self.need.output_folder / JOBS_FOLDER).resolve()
+        return Path(self.config.scratch or self.request.output_folder / JOBS_FOLDER).resolve()
 
     @property
     def log_folder(self) -> Path:
@@ -111,7 +111,7 @@ class Head:
             "local-directory": config.local_directory,
             "numba-cache": config.scratch and self.scratch / "numba",
         }
-        shared = [self.scratch, self.need.output_folder, *self.need.input_folders]
+        shared = [self.scratch, self.request.output_folder, *self.request.input_folders]
         python = config.python or ("python3" if config.image else sys.executable)
         return [
             *container_prefix(config, shared),
@@ -127,7 +127,7 @@ def await_first_worker(
     explain: Callable[[], str],
     listener: Listener,
 ) -> None:
-    timeout = config.queue_patience
+    timeout = config.max_queue_wait
     start, next_reminder = time.monotonic(), _FIRST_REMINDER_S
     while not client.nthreads(callback_timeout=config.timeout):
         waited = time.monotonic() - start

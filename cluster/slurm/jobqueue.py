@@ -11,10 +11,10 @@ import dask
 from distributed import Client
 from distributed.deploy.spec import ProcessInterface
 
-from intershot.cluster import Need
+from intershot.cluster import ClusterRequest
 from intershot.cluster.dashboard.history import backlog_of
 from intershot.cluster.slurm import commands
-from intershot.cluster.slurm.autoscaler import Keeper
+from intershot.cluster.slurm.autoscaler import Autoscaler
 from intershot.cluster.slurm.commands import SlurmError, cancel_command, require
 from intershot.cluster.slurm.head import Head, await_first_worker, new_job_name
 from intershot.cluster.slurm.script import Shape, job_script
@@ -29,7 +29,7 @@ JOBQUEUE_DEFAULTS = {
     "jobqueue.slurm": dask.config.merge(*dask.config.defaults)["jobqueue"]["slurm"]
 }
 """In place of the user's jobqueue.yaml, which is for their other clusters."""
-_PATIENCE_S = 120
+_TIMEOUT_S = 120
 _TICK_S = 0.2
 
 # Importing it would make Ctrl-C exit with 0, also in a notebook, and fail outside the main thread.
@@ -102,11 +102,11 @@ class JobPool:
                 raise
             return str(self.cluster.workers[label].job_id)
 
-        return str(self.cluster.sync(add, callback_timeout=_PATIENCE_S))
+        return str(self.cluster.sync(add, callback_timeout=_TIMEOUT_S))
 
     def remove(self, label: str) -> None:
         commands.cancel(self.cluster.workers[label].job_id)
-        self.cluster.sync(self.cluster.scale_down, [label], callback_timeout=_PATIENCE_S)
+        self.cluster.sync(self.cluster.scale_down, [label], callback_timeout=_TIMEOUT_S)
 
     def connected(self) -> dict[str, bool]:
         jobs: dict[str, bool] = {}
@@ -120,17 +120,19 @@ class JobPool:
         return lambda address, label: worker_script(self._head, address, label, shape)
 
 
-def example_script(config: ClusterConfig, need: Need) -> str:
+def example_script(config: ClusterConfig, request: ClusterRequest) -> str:
     """The first job's, but for the scheduler's address."""
-    shape, n_workers = _size(config, need)
+    shape, n_workers = _size(config, request)
     address = f"{'tls' if config.tls else 'tcp'}://SCHEDULER:PORT"
-    return worker_script(Head(config, need, new_job_name()), address, "job0", shape.part(n_workers))
+    return worker_script(
+        Head(config, request, new_job_name()), address, "job0", shape.part(n_workers)
+    )
 
 
 @contextmanager
-def connect(config: ClusterConfig, need: Need, listener: Listener) -> Iterator[Client]:
+def connect(config: ClusterConfig, request: ClusterRequest, listener: Listener) -> Iterator[Client]:
     require("sbatch", "squeue", "scancel")
-    head, (shape, n_workers) = Head(config, need, new_job_name()), _size(config, need)
+    head, (shape, n_workers) = Head(config, request, new_job_name()), _size(config, request)
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(MULTI_NODE_SETTINGS | JOBQUEUE_DEFAULTS))
         stack.enter_context(head.folders())
@@ -145,20 +147,22 @@ def connect(config: ClusterConfig, need: Need, listener: Listener) -> Iterator[C
         head.publish(address)
 
         sizes = shape.n_processes, config.min_workers if config.adaptive else n_workers, n_workers
-        keeper = Keeper(pool, head, sizes, lambda: backlog_of(scheduler), listener)
+        autoscaler = Autoscaler(pool, head, sizes, lambda: backlog_of(scheduler), listener)
         where = f"The workers' scheduler is {address}, and their logs go to {head.log_folder}."
         try:
-            keeper.submit_lacking()
+            autoscaler.submit_lacking()
         except SlurmError as error:
             raise InputError(f"Slurm refused the job: {error}. {where}") from error
-        listener.say(f"{keeper.describe()} {where}")
+        listener.say(f"{autoscaler.describe()} {where}")
         listener.say(f"Scheduler file: {head.scheduler_file}")
-        stack.enter_context(ticking("intershot-keeper", _TICK_S, lambda: _tend(keeper, listener)))
+        stack.enter_context(
+            ticking("intershot-keeper", _TICK_S, lambda: _tend(autoscaler, listener))
+        )
 
         def explain() -> str:
-            return f"{keeper.describe()} {where}"
+            return f"{autoscaler.describe()} {where}"
 
-        await_first_worker(client, config, lambda: keeper.has_given_up, explain, listener)
+        await_first_worker(client, config, lambda: autoscaler.has_given_up, explain, listener)
         try:
             yield client
         finally:
@@ -166,14 +170,14 @@ def connect(config: ClusterConfig, need: Need, listener: Listener) -> Iterator[C
                 listener.warn(f"The cluster has no workers. {explain()}")
 
 
-def _size(config: ClusterConfig, need: Need) -> tuple[Shape, int]:
+def _size(config: ClusterConfig, request: ClusterRequest) -> tuple[Shape, int]:
     shape = Shape.of(config, default_processes=1)
-    return shape, config.workers or min(shape.n_processes, need.n_chunks)
+    return shape, config.workers or min(shape.n_processes, request.n_chunks)
 
 
-def _tend(keeper: Keeper, listener: Listener) -> bool:
+def _tend(autoscaler: Autoscaler, listener: Listener) -> bool:
     try:
-        keeper.tend()
+        autoscaler.tend()
     except Exception as error:  # noqa: BLE001  (the jobs that are running can go on)
         listener.warn(f"Jobs are no longer replaced: {describe(error)}.")
         return False

@@ -10,7 +10,7 @@ from intershot.cluster.slurm.commands import environment
 from intershot.pipelines.core.observer import Listener
 
 _SCRIPT = 'trap "" HUP INT TERM; read -r _; rm -rf -- "$0"; "$@"'
-_PATIENCE_S = 60
+_TIMEOUT_S = 60
 _EXIT_S = 10
 
 
@@ -30,9 +30,9 @@ def warden(cancel: Sequence[str], private_folder: Path, listener: Listener) -> I
         yield process.stdin.fileno()
     finally:
         try:
-            complaint = process.communicate(timeout=_PATIENCE_S)[1].decode(errors="replace")
+            complaint = process.communicate(timeout=_TIMEOUT_S)[1].decode(errors="replace")
         except subprocess.TimeoutExpired:
-            complaint = f"no answer in {_PATIENCE_S} s"
+            complaint = f"no answer in {_TIMEOUT_S} s"
         if process.returncode != 0:
             listener.warn(
                 f"Jobs may be left ({' '.join(complaint.split())}). Run: {' '.join(cancel)}"

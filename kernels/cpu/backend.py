@@ -10,7 +10,7 @@ from intershot.kernels.backend import PairGroups, Prepare
 from intershot.kernels.cpu.stft import stft
 from intershot.kernels.jit.tiling import Tiling, native_tiling
 from intershot.kernels.pairs.statistic import Extent, Statistic, Workspace
-from intershot.kernels.signal.levels import Levels, Zero, to_float64
+from intershot.kernels.signal.levels import Levels, VoltageScale, to_float64
 from intershot.kernels.spec.arrays import Float64
 from intershot.kernels.spec.pair_plan import plan_pairs
 from intershot.kernels.spec.segmenting import Segmenting
@@ -38,13 +38,16 @@ class CpuKernels:
         ]
 
     def transform(
-        self, samples: NDArray[Any], zero: Zero | None = None, prepare: Prepare | None = None
+        self,
+        samples: NDArray[Any],
+        voltage: VoltageScale | None = None,
+        prepare: Prepare | None = None,
     ) -> tuple[Levels, Spectra]:
         levels, step = [], max(1, _BATCH_SAMPLES // samples.shape[1])
 
         def batches() -> Iterator[Float64]:
             for rows in (slice(first, first + step) for first in range(0, len(samples), step)):
-                signal, measured = to_float64(samples[rows], zero and zero.select(rows))
+                signal, measured = to_float64(samples[rows], voltage and voltage.select(rows))
                 levels.append(measured)
                 if prepare is not None:
                     prepare(rows, signal)

@@ -13,7 +13,7 @@ from intershot.kernels.cuda import cross_spectrum, statistics, stft
 from intershot.kernels.cuda.device import Gpu, Simulator, this_threads_device
 from intershot.kernels.jit.tiling import AVX2
 from intershot.kernels.pairs.statistic import Extent, Statistic
-from intershot.kernels.signal.levels import Levels, Zero, to_float64
+from intershot.kernels.signal.levels import Levels, VoltageScale, to_float64
 from intershot.kernels.spec.arrays import Float32, Float64
 from intershot.kernels.spec.segmenting import Segmenting
 from intershot.kernels.spec.spectra import Spectra
@@ -72,17 +72,20 @@ class CudaKernels:
             ]
 
     def transform(
-        self, samples: NDArray[Any], zero: Zero | None = None, prepare: Prepare | None = None
+        self,
+        samples: NDArray[Any],
+        voltage: VoltageScale | None = None,
+        prepare: Prepare | None = None,
     ) -> tuple[Levels, Spectra]:
         on_host = None
         if prepare is not None:  # SciPy's filters run on the host
-            (samples, on_host), zero = to_float64(samples, zero), None
+            (samples, on_host), voltage = to_float64(samples, voltage), None
             prepare(slice(None), samples)
         elif samples.dtype == np.float16:
             samples = samples.astype(np.float32)
         device = this_threads_device()
         with device.working():
-            levels, signal, scales = self._calibrate(device, samples, zero)
+            levels, signal, scales = self._calibrate(device, samples, voltage)
             normalised, energy = self._transform(device, signal, scales)
             levels, energy, scales = map(device.download, (levels, energy, scales))
         low, high, mean, deviation, n_at_extreme = levels
@@ -117,13 +120,13 @@ class CudaKernels:
         return results
 
     def _calibrate(
-        self, device: Gpu | Simulator, samples: NDArray[Any], zero: Zero | None
+        self, device: Gpu | Simulator, samples: NDArray[Any], voltage: VoltageScale | None
     ) -> tuple[Any, Any, Any]:
         (n_channels, n_samples), segmenting = samples.shape, self._segmenting
         if (n_segments := segmenting.n_segments(n_samples)) == 0:
             raise ValueError(f"{n_samples} samples hold no segment of {segmenting.nfft}")
         n_used = (n_segments - 1) * segmenting.hop + segmenting.nfft
-        raw, zeros = device.upload(samples), device.upload(np.array(zero or np.zeros((1, 1))))
+        raw, zeros = device.upload(samples), device.upload(np.array(voltage or np.zeros((1, 1))))
         levels, signal, scales = (
             device.empty(shape, np.float64) for shape in ((5, n_channels), raw.shape, (n_channels,))
         )

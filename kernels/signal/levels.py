@@ -27,32 +27,34 @@ class Levels:
         return cls(*(np.concatenate([getattr(it, of.name) for it in parts]) for of in fields(cls)))
 
 
-class Zero(NamedTuple):
+class VoltageScale(NamedTuple):
     """A channel's voltage is its samples times `volts_per_count`, less `dark_level`."""
 
     volts_per_count: Float64
     dark_level: Float64
 
-    def select(self, rows: slice) -> "Zero":
-        return Zero(self.volts_per_count[rows], self.dark_level[rows])
+    def select(self, rows: slice) -> "VoltageScale":
+        return VoltageScale(self.volts_per_count[rows], self.dark_level[rows])
 
     def volts(self, counts: Float64) -> Float64:
         return counts * self.volts_per_count - self.dark_level
 
 
-def to_float64(samples: NDArray[Any], zero: Zero | None = None) -> tuple[Float64, Levels]:
+def to_float64(
+    samples: NDArray[Any], voltage: VoltageScale | None = None
+) -> tuple[Float64, Levels]:
     """Copy (channel, sample) of any real type, and measure it.
 
-    With `zero`, the copy is dT/T = V / mean(V) - 1. A mean of zero makes a channel non-finite.
+    With `voltage`, the copy is dT/T = V / mean(V) - 1. A mean of zero makes a channel non-finite.
     """
     signal = samples.astype(np.float64, order="C")
     lowest, highest = (it.astype(np.float64) for it in (samples.min(axis=1), samples.max(axis=1)))
     mean, deviation = np.empty((2, len(samples)))
     levels = Levels(lowest, highest, mean, deviation, np.empty(len(samples), np.int64))
     _measure(signal, lowest, highest, mean, deviation, levels.n_at_extreme)
-    if zero is not None:
+    if voltage is not None:
         with np.errstate(divide="ignore", invalid="ignore"):
-            _shift_and_scale(signal, mean, zero.volts_per_count / zero.volts(mean))
+            _shift_and_scale(signal, mean, voltage.volts_per_count / voltage.volts(mean))
     return signal, levels
 
 

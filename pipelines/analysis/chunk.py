@@ -64,7 +64,7 @@ class ChunkAnalyser:
         )
 
     def analyse(self, samples: Samples) -> ChunkResults:
-        calibration, steps = self._analysis.header.calibration, self._analysis.steps
+        calibration, steps = self._analysis.diagnostic.calibration, self._analysis.steps
         rows: dict[str, NDArray[Any]] = {}
         dtype = self._analysis.preprocessed_dtype
         by_channel = {} if dtype is None else {"preprocessed": np.empty(samples.shape, dtype)}
@@ -74,9 +74,9 @@ class ChunkAnalyser:
             if by_channel:
                 by_channel["preprocessed"][channels] = signal
 
-        zero = ecei.zero_of(calibration) if calibration else None
+        voltage = ecei.voltage_scale(calibration) if calibration else None
         levels, spectra = self._kernels.transform(
-            samples, zero, prepare if steps or by_channel else None
+            samples, voltage, prepare if steps or by_channel else None
         )
         if calibration is not None:
             rows["mean_level"] = ecei.mean_level(levels, calibration)
@@ -102,7 +102,7 @@ class ChunkAnalyser:
         )
 
     def _flags(self, samples: Samples, levels: Levels, spectra: Spectra) -> NDArray[np.uint16]:
-        analysis, calibration = self._analysis, self._analysis.header.calibration
+        analysis, calibration = self._analysis, self._analysis.diagnostic.calibration
         has_no_spectrum = np.isnan(spectra.variance)
         is_flat = (levels.lowest == levels.highest) & np.isfinite(levels.lowest)
         is_non_finite = ~(np.isfinite(levels.lowest) & np.isfinite(levels.highest))
@@ -159,6 +159,8 @@ def threshold(adaptive: bool | float, analysis: Analysis, n_segments: ArrayLike)
     """A chunk with less activity is skipped. For `true` it is the most that noise gives."""
     if adaptive is not True:
         return np.full(np.shape(n_segments), float(adaptive))
-    n_trials = N_REFERENCES * len(analysis.header.channels) * max(1, len(watched_bins(analysis)))
+    n_trials = (
+        N_REFERENCES * len(analysis.diagnostic.channels) * max(1, len(watched_bins(analysis)))
+    )
     n_independent = analysis.segmenting.n_independent(n_segments)
     return coherence_level(n_independent, _FALSE_ALARMS_PER_CHUNK / n_trials)

@@ -10,31 +10,31 @@ import numpy as np
 from intershot.kernels.pairs.custom import compute_with, evaluate
 from intershot.kernels.pairs.statistic import Statistic
 from intershot.kernels.spec.arrays import Float64
-from intershot.pipelines.config.custom_statistics import OwnStatistic
+from intershot.pipelines.config.custom_statistics import CustomStatistic
 from intershot.pipelines.core.errors import InputError, describe
 
 _TRIAL_PAIRS, _TRIAL_SEGMENTS = 3, 16
 _TRIAL_TOLERANCE = 1e-6
 
 
-def as_statistic(own: OwnStatistic, frequencies: Float64) -> Statistic:
+def as_statistic(custom: CustomStatistic, frequencies: Float64) -> Statistic:
     return Statistic(
-        name=own.name,
-        long_name=own.long_name,
-        definition=own.source,
-        units=own.units,
-        axis="frequency" if own.has_frequency else None,
+        name=custom.name,
+        long_name=custom.long_name,
+        definition=custom.source,
+        units=custom.units,
+        axis="frequency" if custom.has_frequency else None,
         full_scale=None,
-        compute=functools.partial(compute_with, pickle.loads(own.pickled), frequencies),
+        compute=functools.partial(compute_with, pickle.loads(custom.pickled), frequencies),
     )
 
 
-def trial_results(statistics: Sequence[OwnStatistic], frequencies: Float64) -> dict[str, Any]:
+def trial_results(statistics: Sequence[CustomStatistic], frequencies: Float64) -> dict[str, Any]:
     """For each, a few numbers that sum up its result on fixed noise. None if that is random."""
     results = {}
-    for own in statistics:
-        first, second = _trial(own, frequencies), _trial(own, frequencies)
-        results[own.name] = first if first == second else None
+    for custom in statistics:
+        first, second = _trial(custom, frequencies), _trial(custom, frequencies)
+        results[custom.name] = first if first == second else None
     return results
 
 
@@ -44,17 +44,17 @@ def same_results(before: list[float] | None, now: list[float] | None) -> bool:
     return bool(np.allclose(before, now, rtol=_TRIAL_TOLERANCE, atol=0))
 
 
-def _trial(own: OwnStatistic, frequencies: Float64) -> list[float]:
+def _trial(custom: CustomStatistic, frequencies: Float64) -> list[float]:
     # NumPy's legacy generator gives the same numbers in every version.
     random = np.random.RandomState(0)
     x, noise = random.normal(size=(2, _TRIAL_PAIRS, _TRIAL_SEGMENTS, 2 * len(frequencies)))
     x, y = x.view(complex), (x + noise).view(complex)
-    shape = (_TRIAL_PAIRS, len(frequencies))[: 1 + own.has_frequency]
+    shape = (_TRIAL_PAIRS, len(frequencies))[: 1 + custom.has_frequency]
     try:
-        values = evaluate(pickle.loads(own.pickled), x, y, frequencies, shape)
+        values = evaluate(pickle.loads(custom.pickled), x, y, frequencies, shape)
     except Exception as error:
         raise InputError(
-            f"The statistic {own.name} failed on a trial with noise: {describe(error)}."
+            f"The statistic {custom.name} failed on a trial with noise: {describe(error)}."
         ) from error
     weighted = np.nan_to_num(values, posinf=0, neginf=0) * random.uniform(0.5, 1, shape)
     parts = (np.maximum(weighted, 0), np.minimum(weighted, 0))

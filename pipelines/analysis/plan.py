@@ -16,7 +16,7 @@ from intershot.pipelines.analysis.preprocessing import Step, plan_steps
 from intershot.pipelines.analysis.window import BIN_TOLERANCE
 from intershot.pipelines.config.model import Config, PairLists
 from intershot.pipelines.core.channels import find_channels, grid_cell, match_channels
-from intershot.pipelines.core.diagnostic import Header
+from intershot.pipelines.core.diagnostic import Diagnostic
 from intershot.pipelines.core.errors import InputError
 
 _MAX_PAIRS = 5_000_000
@@ -24,7 +24,7 @@ _MAX_PAIRS = 5_000_000
 
 @dataclass(frozen=True)
 class Analysis:
-    header: Header
+    diagnostic: Diagnostic
     segmenting: Segmenting
     extent: Extent
     statistics: tuple[Statistic, ...]
@@ -38,34 +38,36 @@ class Analysis:
     """Set if the signal is stored after those steps."""
 
 
-def plan_analysis(config: Config, header: Header, window: Float64, power_scale: float) -> Analysis:
-    segmenting = Segmenting(window, config.stft.hop, config.stft.detrend, header.sample_rate)
+def plan_analysis(
+    config: Config, diagnostic: Diagnostic, window: Float64, power_scale: float
+) -> Analysis:
+    segmenting = Segmenting(window, config.stft.hop, config.stft.detrend, diagnostic.sample_rate)
     extent = Extent(
         segmenting.nfft,
         _frequency_bins(config.analysis.frequency_range, segmenting),
         _lags(config.analysis.max_lag, segmenting),
         power_scale,
     )
-    ref, cmp = select_pairs(config.analysis.pairs, header.channels, header.is_ecei)
-    frequencies = np.array(extent.frequencies) * header.sample_rate / extent.nfft
+    ref, cmp = select_pairs(config.analysis.pairs, diagnostic.channels, diagnostic.is_ecei)
+    frequencies = np.array(extent.frequencies) * diagnostic.sample_rate / extent.nfft
     built_in = [name for name in config.analysis.statistics if name in statistic_names()]
-    own = [as_statistic(statistic, frequencies) for statistic in config.analysis.own]
+    custom = [as_statistic(statistic, frequencies) for statistic in config.analysis.custom]
     return Analysis(
-        header,
+        diagnostic,
         segmenting,
         extent,
-        (*map(load_statistic, built_in), *own),
+        (*map(load_statistic, built_in), *custom),
         ref,
         cmp,
         [
             row
             for name in config.source.bad_channels
-            for row in match_channels(name, header.channels)
+            for row in match_channels(name, diagnostic.channels)
         ],
         frequencies,
-        plan_steps(config.preprocess, header.sample_rate),
+        plan_steps(config.preprocess, diagnostic.sample_rate),
         # dT/T fits float32, and other units may not.
-        np.dtype("f4" if header.is_ecei else "f8") if config.preprocess.keep else None,
+        np.dtype("f4" if diagnostic.is_ecei else "f8") if config.preprocess.keep else None,
     )
 
 

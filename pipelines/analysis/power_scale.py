@@ -20,7 +20,7 @@ _N_PROBES = 4
 
 def probe_power_scale(source: Source) -> float:
     # dT/T has no units, and its source has already been read for the dark level.
-    return 1.0 if source.header.is_ecei else choose_power_scale(_probe(source))
+    return 1.0 if source.diagnostic.is_ecei else choose_power_scale(_probe(source))
 
 
 def spectral_decades(samples: Samples, sample_rate: float) -> list[float]:
@@ -56,7 +56,7 @@ def _probe(source: Source) -> list[float]:
     for count, item in enumerate(source.chunks([*probes, *range(n_chunks)]), start=1):
         if isinstance(item, Chunk):
             is_readable = True
-            decades += spectral_decades(item.samples, source.header.sample_rate)
+            decades += spectral_decades(item.samples, source.diagnostic.sample_rate)
         elif item.status is ChunkStatus.FAILED:
             failure = failure or item
         if decades and count >= len(probes):

@@ -77,13 +77,13 @@ class ClusterConfig(Section):
     container_runtime: Annotated[Literal["shifter", "podman-hpc", "podman"], ANY_CASE] = "shifter"
 
     @property
-    def queue_patience(self) -> float:
+    def max_queue_wait(self) -> float:
         """How long there may be no worker at all."""
         return self.queue_timeout or self.timeout
 
     @property
     def queue_limit(self) -> str:
-        return f"{self.queue_patience:g} s (cluster.queue_timeout)"
+        return f"{self.max_queue_wait:g} s (cluster.queue_timeout)"
 
     @field_validator("dashboard_address")
     @classmethod

@@ -33,7 +33,7 @@ class Declared:
 
 
 @dataclass(frozen=True)
-class OwnStatistic:
+class CustomStatistic:
     """A declared statistic as it was when a run began, with the variables that it refers to."""
 
     name: str
@@ -73,20 +73,20 @@ def statistic(
 
 def resolve_statistics(
     items: Sequence[Any], stored: Collection[str]
-) -> tuple[list[str], list[OwnStatistic]]:
+) -> tuple[list[str], list[CustomStatistic]]:
     """The names, each once, and the code of those that are neither built in nor in `stored`."""
-    built_in, names, own = statistic_names(), [], []
+    built_in, names, custom = statistic_names(), [], []
     for item in dict.fromkeys(item if callable(item) else str(item) for item in items):
         if isinstance(item, str) and item.lower() == "auto_power":
             continue  # it is always stored
         if isinstance(item, str) and (item.lower() in built_in or item in stored):
             names.append(item if item in stored else item.lower())
             continue
-        own.append(_load_installed(item) if isinstance(item, str) else _pack(item))
-        if own[-1].name in names or own[-1].name.lower() in built_in:
-            raise ValueError(f"the name {own[-1].name} is taken")
-        names.append(own[-1].name)
-    return list(dict.fromkeys(names)), own
+        custom.append(_load_installed(item) if isinstance(item, str) else _pack(item))
+        if custom[-1].name in names or custom[-1].name.lower() in built_in:
+            raise ValueError(f"the name {custom[-1].name} is taken")
+        names.append(custom[-1].name)
+    return list(dict.fromkeys(names)), custom
 
 
 def not_at_hand(names: Collection[str], listed: Any) -> list[str]:
@@ -97,7 +97,7 @@ def not_at_hand(names: Collection[str], listed: Any) -> list[str]:
     return [name for name in names if name not in given | installed]
 
 
-def _load_installed(name: str) -> OwnStatistic:
+def _load_installed(name: str) -> CustomStatistic:
     installed = importlib.metadata.entry_points(group=_ENTRY_POINTS)
     if name not in installed.names:
         known = [*statistic_names(), *sorted(installed.names)]
@@ -111,7 +111,7 @@ def _load_installed(name: str) -> OwnStatistic:
     return _pack(declared, name)
 
 
-def _pack(declared: Any, name: str | None = None) -> OwnStatistic:
+def _pack(declared: Any, name: str | None = None) -> CustomStatistic:
     import cloudpickle
 
     name = name or str(getattr(declared, "__name__", declared))
@@ -127,7 +127,7 @@ def _pack(declared: Any, name: str | None = None) -> OwnStatistic:
         raise ValueError(f"{name} refers to over 1 MiB of data: have it load that from a file")
     long_name = declared.long_name or name.replace("_", " ")
     source = _source_of(declared.function)
-    return OwnStatistic(name, declared.units, long_name, declared.has_frequency, source, pickled)
+    return CustomStatistic(name, declared.units, long_name, declared.has_frequency, source, pickled)
 
 
 def _source_of(function: Callable[..., Any]) -> str:

@@ -16,7 +16,7 @@ from pydantic import (
 
 from intershot.kernels.statistics import DEFAULT_STATISTICS
 from intershot.pipelines.config.cluster import ClusterConfig
-from intershot.pipelines.config.custom_statistics import OwnStatistic, resolve_statistics
+from intershot.pipelines.config.custom_statistics import CustomStatistic, resolve_statistics
 from intershot.pipelines.config.preprocess import PreprocessConfig
 from intershot.pipelines.config.types import (
     ANY_CASE,
@@ -41,15 +41,15 @@ from intershot.pipelines.core.timeline import MAX_CHUNKS
 
 MAX_STREAMS = 32
 MAX_NFFT = 2**22
-Shot = Annotated[Integer, Field(ge=0)]
+ShotNumber = Annotated[Integer, Field(ge=0)]
 Rate = Annotated[Number, Field(gt=0)]
-_OWN: ContextVar[list[OwnStatistic]] = ContextVar("own statistics")
+_CUSTOM: ContextVar[list[CustomStatistic]] = ContextVar("own statistics")
 
 
 class Expected(Section):
     """What the user believes the input to be. The input has the last word."""
 
-    shot: Shot | None = None
+    shot: ShotNumber | None = None
     device: str | None = None
     sample_rate: Rate | None = None
 
@@ -69,7 +69,7 @@ class SourceConfig(Section):
     channel_names: SomeNames | None = None
     complex_part: Annotated[Literal["real", "imag", "abs", "angle"], ANY_CASE] | None = None
     dark_window: Interval | None = None
-    shot: Shot | None = None
+    shot: ShotNumber | None = None
     expect: Expected = Expected()
 
 
@@ -101,32 +101,32 @@ class AnalysisConfig(Section):
     backend: Annotated[Literal["cpu", "cuda"], ANY_CASE] = "cpu"
     enabled: bool = True
     adaptive: bool | float = False
-    _own: tuple[OwnStatistic, ...] = ()
+    _custom: tuple[CustomStatistic, ...] = ()
 
     @property
-    def own(self) -> tuple[OwnStatistic, ...]:
+    def custom(self) -> tuple[CustomStatistic, ...]:
         """The code of those `statistics` that are not built in."""
-        return self._own
+        return self._custom
 
     @property
     def uses_gpus(self) -> bool:
         return self.enabled and self.backend == "cuda"
 
-    def with_own(self, own: Sequence[OwnStatistic]) -> Self:
+    def with_custom(self, custom: Sequence[CustomStatistic]) -> Self:
         changed = self.model_copy()
-        changed._own = tuple(own)
+        changed._custom = tuple(custom)
         return changed
 
     @model_validator(mode="wrap")
     @classmethod
     def _keep_the_code(cls, data: Any, build: ModelWrapValidatorHandler[Self]) -> Self:
         """Only a statistic's name is a setting."""
-        token = _OWN.set([])
+        token = _CUSTOM.set([])
         try:
             built = build(data)
-            return built.with_own(_OWN.get()) if _OWN.get() else built
+            return built.with_custom(_CUSTOM.get()) if _CUSTOM.get() else built
         finally:
-            _OWN.reset(token)
+            _CUSTOM.reset(token)
 
     @field_validator("statistics", mode="before")
     @classmethod
@@ -135,8 +135,8 @@ class AnalysisConfig(Section):
         if not isinstance(items, list):
             return value
         stored = (info.context or {}).get("stored", ())
-        names, own = resolve_statistics(items, stored)
-        _OWN.get().extend(own)
+        names, custom = resolve_statistics(items, stored)
+        _CUSTOM.get().extend(custom)
         return names
 
     @field_validator("adaptive", mode="before")

@@ -21,7 +21,7 @@ class Calibration:
 
 
 @dataclass(frozen=True)
-class Header:
+class Diagnostic:
     channels: tuple[str, ...]
     dtype: np.dtype[Any]
     sample_rate: float
@@ -39,10 +39,10 @@ class Header:
     def is_ecei(self) -> bool:
         return self.calibration is not None
 
-    def noting(self, *notes: str) -> "Header":
+    def noting(self, *notes: str) -> "Diagnostic":
         return replace(self, notes=(*self.notes, *notes))
 
-    def select(self, rows: Sequence[int]) -> "Header":
+    def select(self, rows: Sequence[int]) -> "Diagnostic":
         at, known = list(rows), self.calibration
         return replace(
             self,

@@ -34,5 +34,5 @@ class PeerLostError(RunStoppedError):
     pass
 
 
-class CalledOffError(Exception):
+class RunCancelledError(Exception):
     """Whoever wanted the chunks has stopped."""

@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeAlias
 
 from numpy.typing import NDArray
 
-from intershot.pipelines.core.diagnostic import Header
+from intershot.pipelines.core.diagnostic import Diagnostic
 from intershot.pipelines.core.status import ChunkStatus
 from intershot.pipelines.core.timeline import Span
 
@@ -32,7 +32,7 @@ class Gap:
 
 class Source(Protocol):
     @property
-    def header(self) -> Header: ...
+    def diagnostic(self) -> Diagnostic: ...
 
     @property
     def spans(self) -> Sequence[Span]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from intershot.kernels.signal.levels import Levels, Zero
+from intershot.kernels.signal.levels import Levels, VoltageScale
 from intershot.kernels.spec.arrays import Float64
 from intershot.pipelines.core.diagnostic import Calibration
 from intershot.pipelines.core.errors import InputError
@@ -39,13 +39,13 @@ def measure_dark(samples: Samples, volts_per_count: Float64) -> Calibration:
     return Calibration(volts_per_count, level, noise)
 
 
-def zero_of(calibration: Calibration) -> Zero:
-    return Zero(calibration.volts_per_count, calibration.dark_level)
+def voltage_scale(calibration: Calibration) -> VoltageScale:
+    return VoltageScale(calibration.volts_per_count, calibration.dark_level)
 
 
 def mean_level(levels: Levels, calibration: Calibration) -> Float64:
     """Each channel's mean over the chunk, in volts above its dark level."""
-    return zero_of(calibration).volts(levels.mean)
+    return voltage_scale(calibration).volts(levels.mean)
 
 
 def has_low_signal(samples: Samples, levels: Levels, calibration: Calibration) -> NDArray[np.bool_]:

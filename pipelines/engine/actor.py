@@ -15,10 +15,10 @@ from distributed import Client, Worker, get_client, get_worker
 
 from intershot.pipelines.config.model import Config
 from intershot.pipelines.core.errors import (
-    CalledOffError,
     InputError,
     IntershotError,
     PeerLostError,
+    RunCancelledError,
     RunStoppedError,
     describe,
 )
@@ -28,9 +28,9 @@ from intershot.pipelines.engine.raw_write import LandAll, land_recording, land_s
 from intershot.pipelines.engine.stream_sink import land_feed, land_nothing
 from intershot.pipelines.engine.telemetry import TOPIC
 from intershot.pipelines.streams import is_live, open_feed
-from intershot.pipelines.streams.feed import Feed, Greeting
+from intershot.pipelines.streams.feed import Feed, Handshake
 from intershot.pipelines.streams.security import StreamKey
-from intershot.pipelines.streams.timeout import Patience
+from intershot.pipelines.streams.timeout import PeerTimeout
 from intershot.pipelines.system.durable import write_failure
 from intershot.pipelines.system.paths import check_visible
 
@@ -43,7 +43,7 @@ _MAX_UNREAD_MESSAGES = 1000
 class Report:
     progress: Progress | None
     """None until the store has been read."""
-    greeting: Greeting | None
+    handshake: Handshake | None
     n_events: int
     waiting_for: str
     messages: list[tuple[bool, str]]
@@ -70,51 +70,51 @@ class _Mailbox:
 class IngestActor:
     """Does nothing until it is told to: Dask may build an actor again by itself after a failure.
 
-    It has one job at a time. For a stream, `greet` may come before `start`.
+    It has one job at a time. For a stream, `await_handshake` may come before `start`.
     """
 
     def __init__(self) -> None:
         self._thread: threading.Thread | None = None
         self._ingest: Ingest | None = None
         self._feed: Feed | None = None
-        self._patience: Patience | None = None
-        self._greeting: Greeting | None = None
+        self._peer_timeout: PeerTimeout | None = None
+        self._handshake: Handshake | None = None
         self._mailbox = _Mailbox()
         self._last_poll = time.monotonic()
         self._is_stopping = self._was_abandoned = False
         self._error: IntershotError | None = None
 
-    def greet(self, config: Config, key: StreamKey) -> None:
+    def await_handshake(self, config: Config, key: StreamKey) -> None:
         """The feed stays open afterwards, since not every stream can be opened twice."""
 
-        def greet() -> None:
-            self._greeting = self._open_feed(config, key).greet()
+        def await_handshake() -> None:
+            self._handshake = self._open_feed(config, key).await_handshake()
 
-        self._begin(greet, None)
+        self._begin(await_handshake, None)
 
     def start(self, assignment: Assignment, key: StreamKey | None) -> None:
-        self._greeting = None
+        self._handshake = None
         job = functools.partial(self._fill, get_client(), get_worker(), assignment, key)
         self._begin(job, assignment.store)
 
-    async def poll(self, patience_s: float) -> Report:
-        """Answer when the job ends, or after `patience_s`.
+    async def poll(self, timeout_s: float) -> Report:
+        """Answer when the job ends, or after `timeout_s`.
 
         A coroutine, since a worker has one thread for the plain methods of all its actors.
         """
         self._last_poll = time.monotonic()
         if self._thread is not None:
-            await asyncio.to_thread(self._thread.join, patience_s)
+            await asyncio.to_thread(self._thread.join, timeout_s)
         # Read first: everything below is final once the thread has ended.
         has_ended = self._thread is None or not self._thread.is_alive()
         ingest = self._ingest
         n_events = ingest.n_events if ingest else 0
         # Waiting for a sender has its own bound, and must not hide workers that are stuck.
-        if self._patience and not (ingest and ingest.has_tasks):
-            n_events += self._patience.n_checks
+        if self._peer_timeout and not (ingest and ingest.has_tasks):
+            n_events += self._peer_timeout.n_checks
         return Report(
             progress=ingest.progress if ingest else None,
-            greeting=self._greeting,
+            handshake=self._handshake,
             n_events=n_events,
             waiting_for=ingest.waiting_for if ingest else "the store",
             messages=self._mailbox.take(),
@@ -123,9 +123,9 @@ class IngestActor:
             error=self._error,
         )
 
-    async def stop(self, patience_s: float) -> Report:
+    async def stop(self, timeout_s: float) -> Report:
         self._is_stopping = True
-        report = await self.poll(patience_s)
+        report = await self.poll(timeout_s)
         if self._feed is not None and report.has_ended:
             await asyncio.to_thread(self._feed.close)
         return report
@@ -135,11 +135,11 @@ class IngestActor:
         return self._is_stopping or self._was_abandoned
 
     def _open_feed(self, config: Config, key: StreamKey) -> Feed:
-        def is_called_off() -> bool:
+        def is_cancelled() -> bool:
             return self._should_stop() or bool(self._ingest and self._ingest.ending.is_set())
 
-        self._patience = Patience(config.stream.timeout, self._mailbox, is_called_off)
-        self._feed = open_feed(config, key, self._patience)
+        self._peer_timeout = PeerTimeout(config.stream.timeout, self._mailbox, is_cancelled)
+        self._feed = open_feed(config, key, self._peer_timeout)
         return self._feed
 
     def _fill(
@@ -171,7 +171,7 @@ class IngestActor:
     def _run(self, job: Callable[[], None], store: Path | None) -> None:
         try:
             job()
-        except CalledOffError:
+        except RunCancelledError:
             return
         except IntershotError as error:
             kinds = (InputError, PeerLostError)  # others may not survive pickling

@@ -22,15 +22,15 @@ from intershot.pipelines.core.errors import IntershotError, RunStoppedError, des
 from intershot.pipelines.core.observer import Listener, Progress
 from intershot.pipelines.core.stages import Lap
 from intershot.pipelines.core.status import ChunkStatus
-from intershot.pipelines.engine.raw_write import Downstream, LandAll, Landing
-from intershot.pipelines.engine.task import RawChunk, Receipt, Recipe, analyse_chunk
-from intershot.pipelines.engine.telemetry import Meter, Pulse
-from intershot.pipelines.store.journal import Ledger
+from intershot.pipelines.engine.raw_write import Downstream, LandAll, RawWriter
+from intershot.pipelines.engine.task import RawChunk, TaskOptions, TaskResult, analyse_chunk
+from intershot.pipelines.engine.telemetry import TelemetryCollector, TelemetryEvent
+from intershot.pipelines.store.journal import Journal
 from intershot.pipelines.store.reading import Store
 from intershot.pipelines.store.resuming import chunks_to_fill
 from intershot.pipelines.store.timings import TimingsWriter
 from intershot.pipelines.system.durable import is_out_of_space
-from intershot.pipelines.system.paths import UnseenError
+from intershot.pipelines.system.paths import PathNotVisibleError
 
 _TICK_S = 0.02
 _COMMIT_INTERVAL_S = 0.1
@@ -61,7 +61,7 @@ class _SourceEnded:
 @dataclass(frozen=True)
 class _Finished:
     index: int
-    outcome: Receipt | Exception
+    outcome: TaskResult | Exception
 
 
 _Event: TypeAlias = RawChunk | _SourceEnded | _Finished | Exception
@@ -84,13 +84,13 @@ class Ingest:
     ) -> None:
         """`address` is that of the worker on which it runs."""
         self._client, self._assignment, self._listener = client, assignment, listener
-        self._publish, self._meter = publish, Meter()
-        self._ledger = Ledger(Store(assignment.store), assignment.staging)
+        self._publish, self._meter = publish, TelemetryCollector()
+        self._journal = Journal(Store(assignment.store), assignment.staging)
         self._timings = TimingsWriter(assignment.store, assignment.staging)
         self._address, self._next_timings = address, time.monotonic() + _TIMINGS_INTERVAL_S
-        for index in chunks_to_fill(self._ledger.store, assignment.config):
-            if self._ledger.statuses[index] is ChunkStatus.SKIPPED:
-                self._ledger.record(index, ChunkStatus.RECEIVED)
+        for index in chunks_to_fill(self._journal.store, assignment.config):
+            if self._journal.statuses[index] is ChunkStatus.SKIPPED:
+                self._journal.record(index, ChunkStatus.RECEIVED)
 
         # Holds at most one event for each chunk, and a put must not block Dask's event loop.
         self._events: queue.SimpleQueue[_Event] = queue.SimpleQueue()
@@ -103,23 +103,23 @@ class Ingest:
             client,
             assignment.store,
             assignment.staging,
-            Recipe.of(assignment.config),
+            TaskOptions.of(assignment.config),
             lambda index, outcome: self._events.put(_Finished(index, outcome)),
         )
 
     @property
     def progress(self) -> Progress:
-        ledger, is_analysing = self._ledger, self._assignment.config.analysis.enabled
+        journal, is_analysing = self._journal, self._assignment.config.analysis.enabled
         return Progress(
-            n_done=ledger.n_settled if is_analysing else ledger.n_received,
-            n_chunks=None if ledger.store.is_open else len(ledger.statuses),
-            n_lost=ledger.n_lost,
-            n_received=ledger.n_received if ledger.store.is_of_stream and is_analysing else None,
+            n_done=journal.n_settled if is_analysing else journal.n_received,
+            n_chunks=None if journal.store.is_open else len(journal.statuses),
+            n_lost=journal.n_lost,
+            n_received=journal.n_received if journal.store.is_of_stream and is_analysing else None,
         )
 
     @property
     def n_events(self) -> int:
-        return self._n_handled + self._ledger.n_received + self._ledger.n_lost
+        return self._n_handled + self._journal.n_received + self._journal.n_lost
 
     @property
     def has_tasks(self) -> bool:
@@ -135,10 +135,10 @@ class Ingest:
 
         The result says why the source ended early, if it did.
         """
-        landing = threading.Thread(
+        raw_writer = threading.Thread(
             target=self._land, args=(land,), name="intershot-landing", daemon=True
         )
-        landing.start()
+        raw_writer.start()
         try:
             # Commits have their own thread, so that a slow fsync does not starve the workers.
             with futures.ThreadPoolExecutor(1, "intershot-commit") as committer:
@@ -146,8 +146,8 @@ class Ingest:
         finally:
             self.ending.set()
             self._dispatcher.release()
-            self._ledger.take_commit()()
-            landing.join(_LANDING_EXIT_S)
+            self._journal.take_commit()()
+            raw_writer.join(_LANDING_EXIT_S)
             self._keep_timings()
             self._pulse(has_ended=True)
         return self._cause
@@ -169,10 +169,10 @@ class Ingest:
                 next_pulse = now + _PULSE_INTERVAL_S
             if commit.done() and (now >= next_commit or dispatcher.head_start.is_under_way):
                 commit.result()
-                if self._ledger.has_changes:
+                if self._journal.has_changes:
                     if now >= self._next_timings:
-                        self._ledger.after_commit(self._keep_timings)
-                    commit = committer.submit(self._ledger.take_commit())
+                        self._journal.after_commit(self._keep_timings)
+                    commit = committer.submit(self._journal.take_commit())
                     next_commit = now + _COMMIT_INTERVAL_S
             with suppress(queue.Empty):
                 self._handle(self._events.get(timeout=_TICK_S))
@@ -187,7 +187,7 @@ class Ingest:
         give_way = self._dispatcher.head_start.give_way if config.analysis.enabled else lambda: None
         downstream = Downstream(analyse, give_way, self.ending.is_set, self._received)
         try:
-            cause = land(Landing(config, self._ledger, staging, self._listener, downstream))
+            cause = land(RawWriter(config, self._journal, staging, self._listener, downstream))
         except Exception as error:  # noqa: BLE001  (the loop raises it again)
             self._events.put(error)
         else:
@@ -203,7 +203,7 @@ class Ingest:
             return
         self._next_timings = time.monotonic() + _TIMINGS_INTERVAL_S
         try:
-            self._timings.flush(len(self._ledger.statuses))
+            self._timings.flush(len(self._journal.statuses))
         except (OSError, ValueError, KeyError, RunStoppedError) as error:
             self._next_timings = math.inf
             self._listener.warn(f"This run's timings are no longer kept: {describe(error)}.")
@@ -220,50 +220,50 @@ class Ingest:
             case Exception():
                 raise event
 
-    def _collect(self, index: int, outcome: Receipt | Exception) -> None:
+    def _collect(self, index: int, outcome: TaskResult | Exception) -> None:
         raw, attempt = self._dispatcher.take_back(index)
         if not isinstance(outcome, Exception):
             return self._accept(raw, outcome)
         if isinstance(outcome, BackendError):
             raise RunStoppedError(f"A worker cannot use its GPU. {outcome}")
-        is_shared = isinstance(outcome, UnseenError) or is_out_of_space(outcome)
+        is_shared = isinstance(outcome, PathNotVisibleError) or is_out_of_space(outcome)
         if is_shared or not self._assignment.staging.is_dir():
             raise outcome  # other chunks would fail alike
         n_attempts = self._assignment.config.cluster.retries + 1
         if attempt < n_attempts:
             self._dispatcher.add(raw)
         else:
-            self._ledger.record(index, ChunkStatus.FAILED)
+            self._journal.record(index, ChunkStatus.FAILED)
         return self._listener.warn(
             f"Chunk {index} failed on attempt {attempt} of {n_attempts}: {describe(outcome)}"
         )
 
-    def _accept(self, raw: RawChunk, receipt: Receipt) -> None:
-        wait = Lap(raw.landed, max(0.0, receipt.laps["read"].start - raw.landed))
-        laps = {"wait": wait, **receipt.laps}
-        self._timings.record(raw.index, laps, receipt.worker)
+    def _accept(self, raw: RawChunk, result: TaskResult) -> None:
+        wait = Lap(raw.landed, max(0.0, result.laps["read"].start - raw.landed))
+        laps = {"wait": wait, **result.laps}
+        self._timings.record(raw.index, laps, result.worker)
 
         def on_durable() -> None:
-            self._meter.done(raw.arrived, laps, receipt.column)
+            self._meter.done(raw.arrived, laps, result.column)
             self._dispatcher.head_start.end()
 
-        status = ChunkStatus.SKIPPED if receipt.is_quiet else ChunkStatus.DONE
-        self._ledger.record(raw.index, status, receipt.rows)
-        self._ledger.after_commit(on_durable)
+        status = ChunkStatus.SKIPPED if result.is_quiet else ChunkStatus.DONE
+        self._journal.record(raw.index, status, result.rows)
+        self._journal.after_commit(on_durable)
 
     def _pulse(self, *, has_ended: bool) -> None:
         progress = self.progress
         self._meter.lost(progress.n_lost - self._n_lost_published)
         self._n_lost_published = progress.n_lost
         chunks = {
-            "received": self._ledger.n_received,
+            "received": self._journal.n_received,
             "waiting": 0 if has_ended else self._dispatcher.n_waiting,
             "in_flight": 0 if has_ended else len(self._dispatcher.in_flight),
             "done": progress.n_done,
             "lost": progress.n_lost,
         }
         store, news = str(self._assignment.store), self._meter.take()
-        self._publish(Pulse(store, progress.n_chunks, chunks, has_ended, news).encode())
+        self._publish(TelemetryEvent(store, progress.n_chunks, chunks, has_ended, news).encode())
 
     def _count_workers(self) -> None:
         workers = self._client.nthreads(callback_timeout=self._assignment.config.cluster.timeout)
@@ -308,17 +308,17 @@ class Dispatcher:
         client: Client,
         store: Path,
         staging: Path,
-        recipe: Recipe,
-        on_outcome: Callable[[int, Receipt | Exception], None],
+        task_options: TaskOptions,
+        on_outcome: Callable[[int, TaskResult | Exception], None],
     ) -> None:
         self._client, self._on_outcome = client, on_outcome
-        self._task = functools.partial(analyse_chunk, store, staging, recipe)
+        self._task = functools.partial(analyse_chunk, store, staging, task_options)
         # Dask's name for a task stops at the first word with a digit.
         self._name = f"analyse_chunk-0{staging.name}-{store.name}"
         self._waiting: list[int] = []
         self._raw: dict[int, RawChunk] = {}
         self._n_attempts: Counter[int] = Counter()
-        self.in_flight: dict[int, Future[Receipt]] = {}
+        self.in_flight: dict[int, Future[TaskResult]] = {}
         self.head_start = HeadStart()
 
     @property
@@ -361,7 +361,7 @@ class Dispatcher:
         for future in self.in_flight.values():
             future.release()
 
-    async def _await_receipt(self, index: int, future: Future[Receipt]) -> None:
+    async def _await_receipt(self, index: int, future: Future[TaskResult]) -> None:
         """On Dask's event loop, so that a worker which froze with a receipt cannot stop ours."""
         try:
             outcome = await self._client.gather(future, asynchronous=True)

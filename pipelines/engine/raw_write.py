@@ -19,7 +19,7 @@ from intershot.pipelines.core.stages import Lap, Stopwatch
 from intershot.pipelines.core.status import ChunkStatus
 from intershot.pipelines.engine.task import RawChunk
 from intershot.pipelines.readers import open_source
-from intershot.pipelines.store.journal import Ledger
+from intershot.pipelines.store.journal import Journal
 from intershot.pipelines.store.resuming import check_unchanged
 from intershot.pipelines.store.shards import BlockWriter, checksum
 from intershot.pipelines.system.paths import check_visible
@@ -39,20 +39,20 @@ class Downstream(NamedTuple):
     received: Callable[[int, Lap], None]
 
 
-class Landing:
+class RawWriter:
     """Writes the store's `signal`, for any source and from any thread."""
 
     def __init__(
         self,
         config: Config,
-        ledger: Ledger,
+        journal: Journal,
         staging: Path,
         listener: Listener,
         downstream: Downstream,
     ) -> None:
-        self.ledger, self.staging, self.listener = ledger, staging, listener
+        self.journal, self.staging, self.listener = journal, staging, listener
         self.analyse, self.give_way, self.is_ending, self._received = downstream
-        store, stft = ledger.store, config.stft
+        store, stft = journal.store, config.stft
         window, rate = store.read("stft_window"), store.attributes["sample_rate"]
         self._segmenting = Segmenting(window, stft.hop, stft.detrend, rate)
         self._writer = BlockWriter(
@@ -64,11 +64,11 @@ class Landing:
 
     def earlier(self, status: ChunkStatus) -> list[RawChunk]:
         """The chunks that earlier runs left with this status."""
-        store = self.ledger.store
+        store = self.journal.store
         lengths, checksums = store.read("n_samples").tolist(), store.read("signal_crc32c").tolist()
         return [
             RawChunk(index, lengths[index], checksums[index])
-            for index, found in enumerate(self.ledger.statuses)
+            for index, found in enumerate(self.journal.statuses)
             if found is status
         ]
 
@@ -84,60 +84,62 @@ class Landing:
         n_segments = self._segmenting.n_segments(raw.n_samples)
         status = ChunkStatus.TOO_SHORT if n_segments < MIN_SEGMENTS else ChunkStatus.RECEIVED
         rows = {"signal_crc32c": raw.checksum, "n_segments": n_segments}
-        self.ledger.record(raw.index, ChunkStatus.SKIPPED if skip else status, rows)
+        self.journal.record(raw.index, ChunkStatus.SKIPPED if skip else status, rows)
         return raw if status is ChunkStatus.RECEIVED and not skip else None
 
 
-LandAll: TypeAlias = Callable[[Landing], IntershotError | None]
+LandAll: TypeAlias = Callable[[RawWriter], IntershotError | None]
 """Lands a whole source. What it returns is raised once the landed chunks have been analysed."""
 
 
-def land_stored(landing: Landing) -> None:
+def land_stored(raw_writer: RawWriter) -> None:
     """Pass on whatever the store has the samples of, and has not analysed."""
-    failed = [raw for raw in landing.earlier(ChunkStatus.FAILED) if raw.checksum]
-    for raw in [*landing.earlier(ChunkStatus.RECEIVED), *failed]:
-        landing.analyse(raw)
+    failed = [raw for raw in raw_writer.earlier(ChunkStatus.FAILED) if raw.checksum]
+    for raw in [*raw_writer.earlier(ChunkStatus.RECEIVED), *failed]:
+        raw_writer.analyse(raw)
 
 
-def land_recording(config: SourceConfig, landing: Landing) -> None:
-    ledger = landing.ledger
-    for received in landing.earlier(ChunkStatus.RECEIVED):
-        landing.analyse(received)
-    indices = [index for index, status in enumerate(ledger.statuses) if not status.has_signal]
+def land_recording(config: SourceConfig, raw_writer: RawWriter) -> None:
+    journal = raw_writer.journal
+    for received in raw_writer.earlier(ChunkStatus.RECEIVED):
+        raw_writer.analyse(received)
+    indices = [index for index, status in enumerate(journal.statuses) if not status.has_signal]
     if not indices:
         return
     check_visible(Path(str(config.path)))
     with open_source(config) as source:
-        check_unchanged(ledger.store, source)
-        _land_chunks(source, indices, landing)
+        check_unchanged(journal.store, source)
+        _land_chunks(source, indices, raw_writer)
 
 
-def _land_chunks(source: Source, indices: list[int], landing: Landing) -> None:
+def _land_chunks(source: Source, indices: list[int], raw_writer: RawWriter) -> None:
     """A disk that hangs is bounded by the supervisor's timeout."""
-    header, items = source.header, source.chunks(indices)
+    diagnostic, items = source.diagnostic, source.chunks(indices)
     longest = max(span.n_samples for span in source.spans)
-    n_bytes = len(header.channels) * longest * header.dtype.itemsize
+    n_bytes = len(diagnostic.channels) * longest * diagnostic.dtype.itemsize
     n_ahead = min(_MOST_WRITERS, _MOST_BYTES // n_bytes) if n_bytes >= _LEAST_BYTES else 0
     writes: deque[Future[None]] = deque()
     with ThreadPoolExecutor(_MOST_WRITERS, "intershot-landing") as writers:
         for count in range(len(indices)):
             watch = Stopwatch()
             if count and n_ahead:
-                writes.append(writers.submit(_land_one, landing, next(items), watch.lap("receive")))
+                writes.append(
+                    writers.submit(_land_one, raw_writer, next(items), watch.lap("receive"))
+                )
             else:
-                _land_one(landing, next(items), watch.lap("receive"))
+                _land_one(raw_writer, next(items), watch.lap("receive"))
             while len(writes) > n_ahead:
                 writes.popleft().result()
-            landing.give_way()
-            if landing.is_ending():
+            raw_writer.give_way()
+            if raw_writer.is_ending():
                 break
         for write in writes:
             write.result()
 
 
-def _land_one(landing: Landing, item: Chunk | Gap, reading: Lap) -> None:
+def _land_one(raw_writer: RawWriter, item: Chunk | Gap, reading: Lap) -> None:
     if isinstance(item, Gap):
-        landing.listener.warn(f"Chunk {item.index} {item.reason}")
-        landing.ledger.record(item.index, item.status)
-    elif raw := landing.land(item, checksum(item.samples), reading=reading):
-        landing.analyse(raw)
+        raw_writer.listener.warn(f"Chunk {item.index} {item.reason}")
+        raw_writer.journal.record(item.index, item.status)
+    elif raw := raw_writer.land(item, checksum(item.samples), reading=reading):
+        raw_writer.analyse(raw)

@@ -13,16 +13,16 @@ from pydantic import ValidationError
 from intershot.pipelines.config.model import Config, SourceConfig, select_rows
 from intershot.pipelines.core.chunk_set import ChunkSet
 from intershot.pipelines.core.errors import (
-    CalledOffError,
     InputError,
     IntershotError,
+    RunCancelledError,
     RunStoppedError,
 )
 from intershot.pipelines.core.source import Chunk
 from intershot.pipelines.core.status import ChunkStatus
 from intershot.pipelines.core.timeline import Span, within
 from intershot.pipelines.ecei.calibration import check_dark_size, measure_dark, usual_dark_window
-from intershot.pipelines.engine.raw_write import Landing
+from intershot.pipelines.engine.raw_write import RawWriter
 from intershot.pipelines.engine.task import RawChunk
 from intershot.pipelines.store import shards
 from intershot.pipelines.store.reading import Store
@@ -36,8 +36,8 @@ from intershot.pipelines.streams.timeout import TICK_S
 _EARLY_CHUNKS = 10
 
 
-def land_feed(config: Config, feed: Feed, landing: Landing) -> IntershotError | None:
-    sink = StoreSink(config, landing)
+def land_feed(config: Config, feed: Feed, raw_writer: RawWriter) -> IntershotError | None:
+    sink = StoreSink(config, raw_writer)
     cause: IntershotError | None = None
     try:
         try:
@@ -47,7 +47,7 @@ def land_feed(config: Config, feed: Feed, landing: Landing) -> IntershotError | 
         finally:
             feed.close()
         sink.flush()
-    except CalledOffError:
+    except RunCancelledError:
         return None
     if isinstance(cause, InputError) and not sink.has_taken_any:
         return cause  # a refusal, which says nothing about the chunks
@@ -55,17 +55,17 @@ def land_feed(config: Config, feed: Feed, landing: Landing) -> IntershotError | 
     return cause and RunStoppedError(str(cause))
 
 
-def land_nothing(config: Config, landing: Landing) -> IntershotError | None:
+def land_nothing(config: Config, raw_writer: RawWriter) -> IntershotError | None:
     """Pass on for analysis what a stream left in the store."""
-    sink = StoreSink(config, landing)
+    sink = StoreSink(config, raw_writer)
     sink.give_up()
     return None
 
 
 class StoreSink:
-    def __init__(self, config: Config, landing: Landing) -> None:
-        self._config, self._landing, self._ledger = config, landing, landing.ledger
-        store = self._ledger.store
+    def __init__(self, config: Config, raw_writer: RawWriter) -> None:
+        self._config, self._raw_writer, self._journal = config, raw_writer, raw_writer.journal
+        store = self._journal.store
         self.announcement, self.length = recorded_stream(store)
         made = f"{store.path}:{store.attributes['created']}"
         self.name = hashlib.sha256(made.encode(errors="replace")).hexdigest()[:16]
@@ -75,19 +75,19 @@ class StoreSink:
         self._lock = threading.Lock()
 
         # The sender has let go of what it delivered, so a failed chunk is tried from the store.
-        for raw in landing.earlier(ChunkStatus.FAILED):
+        for raw in raw_writer.earlier(ChunkStatus.FAILED):
             if self._is_intact(raw):
-                self._ledger.record(raw.index, ChunkStatus.RECEIVED)
-        statuses = enumerate(self._ledger.statuses)
+                self._journal.record(raw.index, ChunkStatus.RECEIVED)
+        statuses = enumerate(self._journal.statuses)
         self.stored = ChunkSet.of(index for index, status in statuses if status.has_signal)
 
         self._dark: DarkWindow | None = None
         if must_measure_dark(self.announcement, config.source) and store.lacks_dark_level():
             self._dark = DarkWindow(self.announcement, config.source)
-        self._held = landing.earlier(ChunkStatus.RECEIVED)
+        self._held = raw_writer.earlier(ChunkStatus.RECEIVED)
         self._pass_on()
         if self._dark and not 0 < self._dark.chunks(self.length).stop <= _EARLY_CHUNKS:
-            landing.listener.say(
+            raw_writer.listener.say(
                 f"The analysis needs the dark window ({self._dark}). Until that arrives, chunks "
                 "wait in the store."
             )
@@ -101,13 +101,13 @@ class StoreSink:
             self._reached = now
             first = max(0, timeline.count(before.n_samples) - 1)
             indices = range(first, timeline.count(now.n_samples))
-            source = self._ledger.store.attributes["source"]
-            self._ledger.extend(
+            source = self._journal.store.attributes["source"]
+            self._journal.extend(
                 first,
                 [timeline.span(index, now.n_samples) for index in indices],
                 source | {"stream": source["stream"] | length_record(now)},
             )
-            self._ledger.after_commit(functools.partial(self._on_longer, now))
+            self._journal.after_commit(functools.partial(self._on_longer, now))
 
     def put(self, chunk: Chunk, checksum: int) -> None:
         timeline, wanted = self.announcement.timeline, self._config.source.time_range
@@ -119,32 +119,32 @@ class StoreSink:
         span = timeline.span(chunk.index, n_samples)
         skip = wanted is not None and not within([span], wanted, timeline.sample_rate)
         skip |= chunk.index >= (self._config.source.max_chunks or math.inf)
-        raw = self._landing.land(chunk, checksum, skip=skip)
+        raw = self._raw_writer.land(chunk, checksum, skip=skip)
         self.has_taken_any = True
-        self._ledger.after_commit(functools.partial(self._on_durable, chunk.index, raw))
+        self._journal.after_commit(functools.partial(self._on_durable, chunk.index, raw))
 
     def slow_values(self, time_zero: str) -> SlowValueWriter:
-        return SlowValueWriter(self._ledger.store.path, self._landing.staging, time_zero)
+        return SlowValueWriter(self._journal.store.path, self._raw_writer.staging, time_zero)
 
     def flush(self) -> None:
         """Wait for a commit. The supervisor's timeout bounds this."""
         committed = threading.Event()
-        self._ledger.after_commit(committed.set)
+        self._journal.after_commit(committed.set)
         while not committed.wait(TICK_S):
-            if self._landing.is_ending():
-                raise CalledOffError
+            if self._raw_writer.is_ending():
+                raise RunCancelledError
 
     def give_up(self) -> None:
-        for index in ChunkSet.below(len(self._ledger.statuses)) - self.stored:
-            self._ledger.record(index, ChunkStatus.MISSING)
+        for index in ChunkSet.below(len(self._journal.statuses)) - self.stored:
+            self._journal.record(index, ChunkStatus.MISSING)
         if self._held and self._config.analysis.enabled:
-            self._landing.listener.warn(
+            self._raw_writer.listener.warn(
                 f"The dark window ({self._dark}) never arrived, so the {len(self._held)} chunks "
                 "that did cannot be normalised. Their samples are kept: a later run finishes them "
                 "if it gets that window, or give this store as input with a source.dark_window."
             )
             for raw in self._held:
-                self._ledger.record(raw.index, ChunkStatus.FAILED)
+                self._journal.record(raw.index, ChunkStatus.FAILED)
 
     def _on_longer(self, length: Length) -> None:
         self.length = length
@@ -161,17 +161,17 @@ class StoreSink:
             needed = self._dark.chunks(self.length)
             if not needed or needed - self.stored:
                 return
-            self._dark.measure(self._ledger.store, self.length, self._landing.staging)
+            self._dark.measure(self._journal.store, self.length, self._raw_writer.staging)
             self._dark = None
         for raw in self._held:
-            self._landing.analyse(raw)
+            self._raw_writer.analyse(raw)
         self._held.clear()
 
     def _is_intact(self, raw: RawChunk) -> bool:
         try:
-            self._ledger.store.read_signal(raw.index, raw.n_samples, raw.checksum)
+            self._journal.store.read_signal(raw.index, raw.n_samples, raw.checksum)
         except InputError as error:
-            self._landing.listener.warn(f"{error} It is asked for again.")
+            self._raw_writer.listener.warn(f"{error} It is asked for again.")
             return False
         return True
 

@@ -13,12 +13,12 @@ from distributed.client import _current_client
 
 from intershot.pipelines.config.cluster import ClusterConfig
 from intershot.pipelines.config.model import Config
-from intershot.pipelines.core.errors import CalledOffError, RunStoppedError, describe
+from intershot.pipelines.core.errors import RunCancelledError, RunStoppedError, describe
 from intershot.pipelines.core.observer import Observer
 from intershot.pipelines.engine.actor import IngestActor, Report
 from intershot.pipelines.engine.ingest import Assignment
-from intershot.pipelines.store.lease import Claim
-from intershot.pipelines.streams.feed import Greeting
+from intershot.pipelines.store.lease import Lease
+from intershot.pipelines.streams.feed import Handshake
 from intershot.pipelines.streams.security import StreamKey
 
 Connect = Callable[[int], AbstractContextManager[Client]]
@@ -75,27 +75,27 @@ class Supervisor:
     ) -> None:
         self._client, self._observer, self._key = client, observer, key
         self._ending = ending or threading.Event()
-        self._greeting: Greeting | None = None
+        self._handshake: Handshake | None = None
         self._handle: _ActorHandle | None = None
 
-    def greet(self, config: Config) -> Greeting:
+    def await_handshake(self, config: Config) -> Handshake:
         """Wait for a stream's sender to announce its shot, unless it already has."""
-        if self._greeting is None:
-            report = self._see_through(config, "greet", lambda: config)
+        if self._handshake is None:
+            report = self._see_through(config, "await_handshake", lambda: config)
             if report.error:
                 raise report.error
-            assert report.greeting is not None
-            self._greeting = report.greeting
-        return self._greeting
+            assert report.handshake is not None
+            self._handshake = report.handshake
+        return self._handshake
 
-    def fill(self, config: Config, store: Path, claim: Claim) -> None:
+    def fill(self, config: Config, store: Path, lease: Lease) -> None:
         """Return when every chunk has had its chance."""
         # The new staging folder also shuts out the last actor, should it still be alive.
         report = self._see_through(
-            config, "start", lambda: Assignment(config, store, claim.new_staging())
+            config, "start", lambda: Assignment(config, store, lease.new_staging())
         )
         if report.error:
-            claim.check()
+            lease.check()
             raise report.error
 
     def close(self) -> None:
@@ -169,7 +169,7 @@ class _ActorHandle:
             if report.has_ended:
                 return
             if self._ending.is_set():
-                raise CalledOffError
+                raise RunCancelledError
             n_idle_polls = n_idle_polls + 1 if report.n_events == n_events else 0
             n_events = report.n_events
             if n_idle_polls * _POLL_S > timeout:
@@ -194,11 +194,11 @@ class _ActorHandle:
 
     def _await_actor(self) -> Any:
         config, busy_s, absent_s = self._config, 0.0, 0.0
-        while busy_s < config.timeout and absent_s < config.queue_patience:
+        while busy_s < config.timeout and absent_s < config.max_queue_wait:
             with suppress(TimeoutError):
                 return self._future.result(_ACTOR_POLL_S)
             if self._ending.is_set():
-                raise CalledOffError
+                raise RunCancelledError
             if has_workers(self._client, config.timeout):
                 busy_s += _ACTOR_POLL_S
             else:

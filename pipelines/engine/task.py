@@ -14,16 +14,16 @@ from distributed import get_worker
 from numpy.typing import NDArray
 
 from intershot.pipelines.analysis.chunk import ChunkAnalyser, ChunkResults
-from intershot.pipelines.config.custom_statistics import OwnStatistic
+from intershot.pipelines.config.custom_statistics import CustomStatistic
 from intershot.pipelines.config.model import Config
 from intershot.pipelines.core.stages import Lap, Stopwatch
-from intershot.pipelines.engine.telemetry import Column
+from intershot.pipelines.engine.telemetry import SpectrogramColumn
 from intershot.pipelines.store.reading import Store
 from intershot.pipelines.store.resuming import analysis_of
 from intershot.pipelines.store.shards import BlockWriter
 from intershot.pipelines.system.durable import is_in_memory
 from intershot.pipelines.system.paths import check_visible
-from intershot.pipelines.system.worker import Turn, chunks_at_once
+from intershot.pipelines.system.worker import ComputeLock, chunks_at_once
 
 _OPENING = threading.Lock()
 
@@ -41,71 +41,73 @@ class RawChunk:
 
 
 @dataclass(frozen=True)
-class Receipt:
+class TaskResult:
     rows: dict[str, NDArray[Any]]
     """Of the small arrays: a few values for each channel."""
     laps: dict[str, Lap]
     worker: str
-    column: Column
+    column: SpectrogramColumn
     is_quiet: bool
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TaskOptions:
     """What a task needs besides the store."""
 
-    own: tuple[OwnStatistic, ...]
+    custom: tuple[CustomStatistic, ...]
     adaptive: bool | float
     backend: str
 
     @classmethod
-    def of(cls, config: Config) -> "Recipe":
-        return cls(config.analysis.own, config.analysis.adaptive, config.analysis.backend)
+    def of(cls, config: Config) -> "TaskOptions":
+        return cls(config.analysis.custom, config.analysis.adaptive, config.analysis.backend)
 
 
-def analyse_chunk(store: Path, staging: Path, recipe: Recipe, chunk: RawChunk) -> Receipt:
+def analyse_chunk(
+    store: Path, staging: Path, task_options: TaskOptions, chunk: RawChunk
+) -> TaskResult:
     """Return once every shard is durable."""
     check_visible(staging, store)
-    shot = open_shot(store, staging, recipe)
+    shot = open_shot(store, staging, task_options)
     with _OPENING:
         shot.reach(chunk.index)
-    with shot.places, closing(Turn()) as turn:
-        return _analyse(shot, chunk, turn)
+    with shot.places, closing(ComputeLock()) as compute_lock:
+        return _analyse(shot, chunk, compute_lock)
 
 
-def open_shot(store: Path, staging: Path, recipe: Recipe) -> "WorkersShot":
+def open_shot(store: Path, staging: Path, task_options: TaskOptions) -> "ShotContext":
     with _OPENING:
-        return _opened(store, staging, recipe)
+        return _opened(store, staging, task_options)
 
 
-def _analyse(shot: "WorkersShot", chunk: RawChunk, turn: Turn) -> Receipt:
+def _analyse(shot: "ShotContext", chunk: RawChunk, compute_lock: ComputeLock) -> TaskResult:
     watch = Stopwatch()
     samples = shot.store.read_signal(chunk.index, chunk.n_samples, chunk.checksum)
     watch.lap("read", samples.nbytes)
-    turn.take()
+    compute_lock.take()
     results = shot.analyser.analyse(samples)
     del samples  # with many channels, as large as the pairs' results that follow
     column = shot.column(chunk, results)
     watch.lap("stft", _size(results.by_channel))
     for group in range(results.n_groups):
-        turn.take()
+        compute_lock.take()
         statistics = next(results.pair_groups)
         watch.lap("pairs", _size(statistics))
-        watch.lap("write", shot.write((chunk.index, group), statistics, turn))
-    watch.lap("write", shot.write((chunk.index,), results.by_channel, turn))
-    return Receipt(results.rows, watch.laps, get_worker().address, column, results.is_quiet)
+        watch.lap("write", shot.write((chunk.index, group), statistics, compute_lock))
+    watch.lap("write", shot.write((chunk.index,), results.by_channel, compute_lock))
+    return TaskResult(results.rows, watch.laps, get_worker().address, column, results.is_quiet)
 
 
 def _size(arrays: dict[str, NDArray[Any]]) -> int:
     return sum(values.nbytes for values in arrays.values())
 
 
-class WorkersShot:
+class ShotContext:
     """What a worker needs for every chunk of one store."""
 
-    def __init__(self, path: Path, staging: Path, recipe: Recipe) -> None:
+    def __init__(self, path: Path, staging: Path, task_options: TaskOptions) -> None:
         self.store = store = Store(path)
-        analysis = analysis_of(store, recipe.own)
+        analysis = analysis_of(store, task_options.custom)
         self._analysis, self._staging = analysis, staging
         self._is_in_memory = is_in_memory(path)
         self._t_start = store.read("t_start")
@@ -114,7 +116,9 @@ class WorkersShot:
         self.writers = self._open_writers()
         first = self.writers[self._names[0]]
         pairs_per_group = first.block_shape[1] if analysis.statistics else 1
-        self.analyser = ChunkAnalyser(analysis, pairs_per_group, recipe.adaptive, recipe.backend)
+        self.analyser = ChunkAnalyser(
+            analysis, pairs_per_group, task_options.adaptive, task_options.backend
+        )
 
     @functools.cached_property
     def places(self) -> threading.Semaphore:
@@ -127,12 +131,14 @@ class WorkersShot:
             self.writers = self._open_writers()
             self._t_start = self.store.read("t_start")
 
-    def write(self, position: tuple[int, ...], arrays: dict[str, NDArray[Any]], turn: Turn) -> int:
+    def write(
+        self, position: tuple[int, ...], arrays: dict[str, NDArray[Any]], compute_lock: ComputeLock
+    ) -> int:
         """Takes each array out, so that its memory is free as soon as it is written."""
         if self._is_in_memory:  # where writing is all the processor's work
-            turn.take()
+            compute_lock.take()
         else:
-            turn.close()
+            compute_lock.close()
         n_bytes = 0
         while arrays:
             name, values = arrays.popitem()
@@ -140,9 +146,9 @@ class WorkersShot:
             n_bytes += values.nbytes
         return n_bytes
 
-    def column(self, chunk: RawChunk, results: ChunkResults) -> Column:
-        rate, extent = self._analysis.header.sample_rate, self._analysis.extent
-        return Column.of(
+    def column(self, chunk: RawChunk, results: ChunkResults) -> SpectrogramColumn:
+        rate, extent = self._analysis.diagnostic.sample_rate, self._analysis.extent
+        return SpectrogramColumn.of(
             results.by_channel["auto_power"],
             results.rows["channel_flags"] != 0,
             float(self._t_start[chunk.index]),
@@ -164,4 +170,4 @@ class WorkersShot:
 
 
 # The staging folder is new for every run, so a store that was overwritten is read afresh.
-_opened = functools.lru_cache(maxsize=16)(WorkersShot)
+_opened = functools.lru_cache(maxsize=16)(ShotContext)

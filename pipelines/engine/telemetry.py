@@ -17,7 +17,7 @@ _MAX_BINS = 300
 
 
 @dataclass(frozen=True)
-class Column:
+class SpectrogramColumn:
     """One chunk's part of the live spectrogram."""
 
     t_start: float
@@ -36,7 +36,7 @@ class Column:
         duration: float,
         first_hz: float,
         step_hz: float,
-    ) -> "Column":
+    ) -> "SpectrogramColumn":
         """The mean over the healthy channels. Before the plasma there are none, and it is NaN."""
         chosen = np.isfinite(auto_power[:, 0]) & ~is_flagged
         n_merged = -(-auto_power.shape[1] // _MAX_BINS)
@@ -50,7 +50,7 @@ class Column:
 
 
 @dataclass
-class News:
+class TelemetryUpdate:
     """What has happened since the last pulse."""
 
     counts: Counter[str] = field(default_factory=Counter)
@@ -58,17 +58,17 @@ class News:
     stage_seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(STAGES, 0.0))
     delays: list[float] = field(default_factory=list)
     """For each chunk, from its arrival until it was durably marked done."""
-    columns: list[Column] = field(default_factory=list)
+    columns: list[SpectrogramColumn] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
-class Pulse:
+class TelemetryEvent:
     store: str
     n_chunks: int | None
     chunks: dict[str, int]
     """How many of the store's are `received`, `waiting`, `in_flight`, `done` and `lost`."""
     has_ended: bool
-    news: News
+    news: TelemetryUpdate
 
     def encode(self) -> dict[str, Any]:
         """Dask's events take only plain values."""
@@ -77,25 +77,25 @@ class Pulse:
         return {"pulse": vars(self) | {"news": news}}
 
     @classmethod
-    def decode(cls, message: dict[str, Any]) -> "Pulse":
+    def decode(cls, message: dict[str, Any]) -> "TelemetryEvent":
         fields, news = message["pulse"], message["pulse"]["news"]
-        columns = [Column(**column) for column in news["columns"]]
-        news = News(**news | {"counts": Counter(news["counts"]), "columns": columns})
+        columns = [SpectrogramColumn(**column) for column in news["columns"]]
+        news = TelemetryUpdate(**news | {"counts": Counter(news["counts"]), "columns": columns})
         return cls(**fields | {"news": news})
 
 
-class Meter:
+class TelemetryCollector:
     """Collects the news from any thread. Its times are all from this process's clock."""
 
     def __init__(self) -> None:
-        self._news, self._lock = News(), threading.Lock()
+        self._news, self._lock = TelemetryUpdate(), threading.Lock()
 
     def received(self, lap: Lap) -> None:
         with self._lock:
             self._news.counts.update(received=1, input_bytes=lap.n_bytes)
             self._news.stage_seconds["receive"] += lap.seconds
 
-    def done(self, arrived: float, laps: dict[str, Lap], column: Column) -> None:
+    def done(self, arrived: float, laps: dict[str, Lap], column: SpectrogramColumn) -> None:
         with self._lock:
             news = self._news
             news.counts.update(done=1, output_bytes=laps["write"].n_bytes)
@@ -108,7 +108,7 @@ class Meter:
         with self._lock:
             self._news.counts.update(lost=n_chunks)
 
-    def take(self) -> News:
+    def take(self) -> TelemetryUpdate:
         with self._lock:
-            news, self._news = self._news, News()
+            news, self._news = self._news, TelemetryUpdate()
         return news

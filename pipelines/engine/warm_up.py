@@ -10,7 +10,7 @@ from intershot.kernels.statistics import statistic_names
 from intershot.pipelines.analysis.chunk import ChunkAnalyser
 from intershot.pipelines.analysis.plan import plan_analysis
 from intershot.pipelines.config.model import Config
-from intershot.pipelines.core.diagnostic import Calibration, Header
+from intershot.pipelines.core.diagnostic import Calibration, Diagnostic
 from intershot.pipelines.core.errors import RunStoppedError, describe
 from intershot.pipelines.readers import load_readers
 from intershot.pipelines.streams import load_feeds
@@ -49,8 +49,8 @@ def warm_up(config: Config) -> None:
     load_feeds()
     ones = np.ones(_N_CHANNELS)
     calibration = Calibration(ones, 0 * ones, 0.1 * ones)
-    header = Header(("a", "b"), np.dtype(np.float64), 1.0, calibration=calibration)
-    analysis = plan_analysis(config, header, np.ones(config.stft.nfft), 1.0)
+    diagnostic = Diagnostic(("a", "b"), np.dtype(np.float64), 1.0, calibration=calibration)
+    analysis = plan_analysis(config, diagnostic, np.ones(config.stft.nfft), 1.0)
     n_samples = config.stft.nfft + config.stft.hop
     samples = np.random.default_rng(0).uniform(4, 5, n_samples) * ones[:, None]  # coherent
     analyser = ChunkAnalyser(

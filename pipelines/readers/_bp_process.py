@@ -48,12 +48,12 @@ def _answers(file: Any, request: dict[str, Any]) -> Iterator[Any]:
     yield np.ascontiguousarray(samples).data
 
 
-def _serve(path: str, descriptor: int, patience_s: int) -> None:
+def _serve(path: str, descriptor: int, timeout_s: int) -> None:
     file = None
     with socket.socket(fileno=descriptor) as parent, parent.makefile("rb") as requests:
         for line in requests:  # ends when the parent closes the socket, or dies
             # The alarm ends this process even if ADIOS2 hangs and the parent is gone.
-            signal.alarm(2 * patience_s)
+            signal.alarm(2 * timeout_s)
             try:
                 file = file or _open(path)
                 for answer in _answers(file, json.loads(line)):

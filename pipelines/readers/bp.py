@@ -15,7 +15,7 @@ from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.source import Samples
 from intershot.pipelines.system.adios import plain_message
 
-_PATIENCE_S = 60
+_TIMEOUT_S = 60
 _HEADER_BYTES = 64
 _BYTE_ORDER_AT, _VERSION_AT = 36, 37
 _WRITER_IS_ACTIVE_AT = {4: 38, 5: 39}
@@ -73,7 +73,7 @@ class BpReader:
     def _start(self) -> None:
         with ExitStack() as stack:
             self._socket, theirs = socket.socketpair()
-            stack.enter_context(self._socket).settimeout(_PATIENCE_S)
+            stack.enter_context(self._socket).settimeout(_TIMEOUT_S)
             self._replies = stack.enter_context(self._socket.makefile("rb"))
             script = Path(__file__).with_name("_bp_process.py")
             with theirs:
@@ -84,13 +84,13 @@ class BpReader:
                         script,
                         self._path,
                         str(theirs.fileno()),
-                        str(_PATIENCE_S),
+                        str(_TIMEOUT_S),
                     ],
                     stdin=subprocess.DEVNULL,
                     pass_fds=[theirs.fileno()],
                     process_group=0,  # Ctrl-C is for the parent, which then ends the child
                 )
-            stack.callback(process.wait, _PATIENCE_S)
+            stack.callback(process.wait, _TIMEOUT_S)
             stack.callback(process.kill)
             self._child = stack.pop_all()
 

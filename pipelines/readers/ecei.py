@@ -16,7 +16,7 @@ import numpy as np
 from intershot.kernels.spec.arrays import Float64
 from intershot.pipelines.config.model import SourceConfig
 from intershot.pipelines.core.channels import Cell, channel_name, rectangle
-from intershot.pipelines.core.diagnostic import Header
+from intershot.pipelines.core.diagnostic import Diagnostic
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.source import Samples
 from intershot.pipelines.core.timeline import MAX_CHUNKS, Span, time_extent
@@ -36,7 +36,7 @@ CHANNEL_NAME = re.compile(r"(?:ECEI_)?([A-Z]+)(\d\d)(\d\d)")
 
 
 @dataclass(frozen=True)
-class Layout:
+class EceiLayout:
     """How one file format scales the same attributes and samples."""
 
     name: str
@@ -49,7 +49,7 @@ class Layout:
 
 def ecei_recording(
     config: SourceConfig,
-    layout: Layout,
+    layout: EceiLayout,
     attributes: Mapping[str, Any],
     *,
     device: str,
@@ -60,23 +60,25 @@ def ecei_recording(
 ) -> Recording:
     if n_samples == 0:
         raise InputError(f"{config.path} holds no samples.")
-    header = ecei_header(config, layout, attributes, device=device, cells=cells, dtype=dtype)
-    spans = trigger_spans(attributes, header.sample_rate, n_samples, str(config.path))
-    dark_window = usual_dark_window(spans, header.sample_rate)
+    diagnostic = ecei_diagnostic(
+        config, layout, attributes, device=device, cells=cells, dtype=dtype
+    )
+    spans = trigger_spans(attributes, diagnostic.sample_rate, n_samples, str(config.path))
+    dark_window = usual_dark_window(spans, diagnostic.sample_rate)
     path = Path(str(config.path))
-    return Recording(path, header, spans, read, layout.volts_per_count, dark_window)
+    return Recording(path, diagnostic, spans, read, layout.volts_per_count, dark_window)
 
 
-def ecei_header(
+def ecei_diagnostic(
     config: SourceConfig,
-    layout: Layout,
+    layout: EceiLayout,
     attributes: Mapping[str, Any],
     *,
     device: str,
     cells: Sequence[Cell],
     dtype: np.dtype[Any],
     positions: Float64 | None = None,
-) -> Header:
+) -> Diagnostic:
     """Without `positions`, they follow from the attributes."""
     path = str(config.path)
     stated = as_number(attributes.get("SampleRate")) * layout.hz_per_rate_unit
@@ -99,7 +101,7 @@ def ecei_header(
             )
     if named not in (None, shot):
         notes += (f"source.shot contradicts the file's name. Shot {shot} is used, not {named}.",)
-    return Header(
+    return Diagnostic(
         channels=tuple(channel_name(device, cell) for cell in cells),
         dtype=dtype,
         sample_rate=config.sample_rate or stated,
@@ -163,7 +165,7 @@ def _locate(
     shot: int | None,
     cells: Sequence[Cell],
     attributes: Mapping[str, Any],
-    layout: Layout,
+    layout: EceiLayout,
 ) -> tuple[Float64 | None, tuple[str, ...]]:
     """The channels' positions, and what the user should know about them."""
     values = {name: as_number(attributes.get(name)) for name in _TUNING_ATTRIBUTES}
@@ -238,7 +240,7 @@ class ChannelDatasets:
         return samples
 
 
-LAYOUT = Layout("Delta BP", hz_per_rate_unit=1, amps_per_current_unit=1, volts_per_count=1)
+LAYOUT = EceiLayout("Delta BP", hz_per_rate_unit=1, amps_per_current_unit=1, volts_per_count=1)
 
 
 def choose_variable(names: list[str], config: SourceConfig) -> str:

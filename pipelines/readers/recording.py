@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from intershot.pipelines.config.model import Expected, SourceConfig, select_rows
-from intershot.pipelines.core.diagnostic import Calibration, Header
+from intershot.pipelines.core.diagnostic import Calibration, Diagnostic
 from intershot.pipelines.core.errors import InputError, describe
 from intershot.pipelines.core.source import Chunk, Gap, Samples
 from intershot.pipelines.core.status import ChunkStatus
@@ -30,7 +30,7 @@ class Recording:
     """A file's whole content, before any selection. A reader's only job is to make one."""
 
     path: Path
-    header: Header
+    diagnostic: Diagnostic
     spans: Sequence[Span]
     read: Callable[[Sequence[int], int, int], Samples]
     """(ascending channel rows, start, stop) to their samples."""
@@ -53,7 +53,7 @@ def read_rows(rows: Sequence[int], read_range: Callable[[range], Samples]) -> Sa
 class RecordedSource:
     def __init__(self, recording: Recording, config: SourceConfig) -> None:
         self._recording = recording
-        whole = recording.header
+        whole = recording.diagnostic
         _check_content(recording)
         self._rows = select_rows(config, whole.channels)
 
@@ -70,7 +70,7 @@ class RecordedSource:
             kept[-1].stop,
             is_by_channel=recording.is_by_channel,
         )
-        self.header = replace(
+        self.diagnostic = replace(
             selected,
             dtype=whole.dtype.newbyteorder("="),
             calibration=self._calibration(selected.calibration),
@@ -96,7 +96,7 @@ class RecordedSource:
         kept, n_chunks, most = [], 0, config.max_chunks or MAX_CHUNKS + 1
         for span in spans:
             length = min(span.n_samples, (most - n_chunks) * size)
-            kept += [span.part(0, length, recording.header.sample_rate)] * (length > 0)
+            kept += [span.part(0, length, recording.diagnostic.sample_rate)] * (length > 0)
             n_chunks += -(-length // size)
         if n_chunks > MAX_CHUNKS:
             raise InputError(
@@ -107,20 +107,20 @@ class RecordedSource:
         return kept
 
     def _notes(self, config: SourceConfig) -> Iterator[str]:
-        header = self._recording.header
-        yield from contradictions(config.expect, header)
+        diagnostic = self._recording.diagnostic
+        yield from contradictions(config.expect, diagnostic)
         if self._is_cut_short:
-            end = time_extent(self.windows, header.sample_rate)[1]
+            end = time_extent(self.windows, diagnostic.sample_rate)[1]
             yield f"What follows {end:g} s is left out: source.max_chunks is {config.max_chunks}."
         if config.dark_window is not None or not self.dark_spans:
             return
-        end = time_extent(self.dark_spans, header.sample_rate)[1]
+        end = time_extent(self.dark_spans, diagnostic.sample_rate)[1]
         if self._recording.spans[0].t_start >= 0:
             yield (
                 "The record has no samples before t = 0, so the dark level is from its last 10 ms. "
                 "If there is still plasma then, set source.dark_window."
             )
-        elif end * header.sample_rate > 0.5:
+        elif end * diagnostic.sample_rate > 0.5:
             yield (
                 f"The record starts so late that the dark window reaches {end:g} s. If there is "
                 "plasma by then, set source.dark_window."
@@ -130,10 +130,10 @@ class RecordedSource:
         samples = self._ahead.read(span.start, span.stop)
         if samples.shape != (len(self._rows), span.n_samples):
             raise OSError(f"{span.n_samples} samples were asked for, and {samples.shape} came")
-        return np.ascontiguousarray(samples, self._recording.header.dtype.newbyteorder("="))
+        return np.ascontiguousarray(samples, self._recording.diagnostic.dtype.newbyteorder("="))
 
     def _within(self, interval: tuple[float, float], name: str) -> list[Span]:
-        spans, sample_rate = self._recording.spans, self._recording.header.sample_rate
+        spans, sample_rate = self._recording.spans, self._recording.diagnostic.sample_rate
         if kept := within(spans, interval, sample_rate):
             return kept
         start, end = time_extent(spans, sample_rate)
@@ -164,10 +164,12 @@ class RecordedSource:
 
 
 def _check_content(recording: Recording) -> None:
-    header, path = recording.header, recording.path
-    if header.dtype.kind not in "iuf" or header.dtype.itemsize > 8:
-        raise InputError(f"The samples of {path} are {header.dtype}; they must be real numbers.")
-    if not header.channels or not any(span.n_samples for span in recording.spans):
+    diagnostic, path = recording.diagnostic, recording.path
+    if diagnostic.dtype.kind not in "iuf" or diagnostic.dtype.itemsize > 8:
+        raise InputError(
+            f"The samples of {path} are {diagnostic.dtype}; they must be real numbers."
+        )
+    if not diagnostic.channels or not any(span.n_samples for span in recording.spans):
         raise InputError(f"{path} holds no samples.")
 
 
@@ -226,9 +228,9 @@ class ReadAhead:
         return max(stop, min(last + -last % self._grain, start + self._most, self._end))
 
 
-def contradictions(expected: Expected, header: Header) -> tuple[str, ...]:
-    shot, device = (header.description.get(key) for key in ("shot", "device"))
-    rate, found = header.sample_rate, []
+def contradictions(expected: Expected, diagnostic: Diagnostic) -> tuple[str, ...]:
+    shot, device = (diagnostic.description.get(key) for key in ("shot", "device"))
+    rate, found = diagnostic.sample_rate, []
     if None not in (expected.shot, shot) and expected.shot != shot:
         found.append((f"shot {expected.shot}", f"shot {shot}"))
     if expected.device and device and expected.device.upper() != device.upper():

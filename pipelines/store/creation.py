@@ -18,7 +18,7 @@ from intershot.pipelines.analysis.custom import trial_results
 from intershot.pipelines.analysis.plan import Analysis
 from intershot.pipelines.config.model import Config, stored_settings
 from intershot.pipelines.core.errors import InputError
-from intershot.pipelines.store.lease import CLAIMS
+from intershot.pipelines.store.lease import LEASES
 from intershot.pipelines.store.metadata import publish_root
 from intershot.pipelines.store.reading import FORMAT, FORMAT_VERSION, Store, is_store
 from intershot.pipelines.store.schema import ArraySpec, optional_array_names
@@ -57,7 +57,7 @@ def inspect_destination(path: Path, source: Path) -> Found:
         return Found.NOTHING
     if path.is_dir():
         names = {entry.name for entry in path.iterdir()} - {"lost+found"}
-        if not names or ((path / CLAIMS).is_dir() and "zarr.json" not in names):
+        if not names or ((path / LEASES).is_dir() and "zarr.json" not in names):
             return Found.UNBUILT
     raise InputError(
         f"{path} exists and is not an Intershot store, so it is left alone, even with --overwrite. "
@@ -86,14 +86,14 @@ def rebuild(
     path: Path, specs: Sequence[ArraySpec], attributes: dict[str, Any], staging: Path
 ) -> None:
     """Replace our arrays in a claimed folder. Whatever else a user keeps there stays."""
-    earlier = filter(str.isidentifier, Store(path).own_statistics) if is_store(path) else ()
+    earlier = filter(str.isidentifier, Store(path).custom_statistics) if is_store(path) else ()
     (path / "zarr.json").unlink(missing_ok=True)
     sync(path)
     for name in {*optional_array_names(), *earlier, *(spec.name for spec in specs)}:
         array = path / name
         if array.is_symlink():
             array.unlink()
-        elif name == CLAIMS.parts[0]:
+        elif name == LEASES.parts[0]:
             for file in filter(Path.is_file, list(array.iterdir())):
                 file.unlink()
         elif array.is_dir():
@@ -102,17 +102,17 @@ def rebuild(
 
 
 def root_attributes(config: Config, analysis: Analysis, source: dict[str, Any]) -> dict[str, Any]:
-    is_ecei = analysis.header.is_ecei
+    is_ecei = analysis.diagnostic.is_ecei
     return {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
-        "sample_rate": analysis.header.sample_rate,
+        "sample_rate": analysis.diagnostic.sample_rate,
         "power_scale": analysis.extent.power_scale,
         "normalisation": "dT/T = V / mean(V) - 1, over each chunk" if is_ecei else "none",
         "conventions": _CONVENTIONS | {item.name: item.definition for item in analysis.statistics},
         "configuration": stored_settings(config),
-        "own_statistics": trial_results(config.analysis.own, analysis.frequencies),
+        "own_statistics": trial_results(config.analysis.custom, analysis.frequencies),
         "source": source,
         "software": {name: _version(name) for name in _SOFTWARE},
     }

@@ -28,7 +28,7 @@ class _Changes:
     callbacks: list[Callable[[], None]] = field(default_factory=list)
 
 
-class Ledger:
+class Journal:
     """Collects changes from any thread, so that one commit serves every chunk that moved.
 
     Only the blocks that an array's last commit wrote stay in memory. Others are read back.

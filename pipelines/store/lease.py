@@ -24,7 +24,7 @@ import psutil
 from intershot.pipelines.core.errors import InputError, RunStoppedError
 
 # Inside an array's folder, because Zarr warns of anything unknown beside the arrays.
-CLAIMS = Path("chunk_status", ".runs")
+LEASES = Path("chunk_status", ".runs")
 
 _HEARTBEAT_S = 1.0
 _LEASE_S = 15.0
@@ -32,7 +32,7 @@ _N_ATTEMPTS = 3
 _NAME = re.compile(r"(?P<pid>\d+)_(?P<born>\d+)_(?P<table>[0-9a-f]+)_[0-9a-f]+@(?P<host>.*)")
 
 
-class Claim:
+class Lease:
     def __init__(self, store: Path, folder: Path) -> None:
         self._store, self._folder = store, folder
 
@@ -51,36 +51,36 @@ class Claim:
 
 
 @contextlib.contextmanager
-def claim_store(store: Path, say: Callable[[str], None]) -> Iterator[Claim]:
+def acquire_lease(store: Path, say: Callable[[str], None]) -> Iterator[Lease]:
     """Hold the store, or raise an InputError that says who does."""
     try:
-        with claim_folder(store, store / CLAIMS, say) as claim:
-            yield claim
+        with lease_folder(store, store / LEASES, say) as lease:
+            yield lease
     finally:
         # Without a root, the folder is what marks a half-built store as ours.
         if (store / "zarr.json").exists():
             with contextlib.suppress(OSError):  # another run is asking for the store
-                (store / CLAIMS).rmdir()
+                (store / LEASES).rmdir()
 
 
 @contextlib.contextmanager
-def claim_folder(claimed: Path, claims: Path, say: Callable[[str], None]) -> Iterator[Claim]:
-    """Hold any folder, with the claims kept in `claims`."""
-    folder = claims / _own_name()
+def lease_folder(leased: Path, leases: Path, say: Callable[[str], None]) -> Iterator[Lease]:
+    """Hold any folder, with the claims kept in `leases`."""
+    folder = leases / _own_name()
     released = threading.Event()
     heart = threading.Thread(target=_beat, args=(folder, released), daemon=True)
     try:
         heart.start()
-        _acquire(claimed, folder, say)
-        yield Claim(claimed, folder)
+        _acquire(leased, folder, say)
+        yield Lease(leased, folder)
     finally:
         released.set()
         _discard(folder)
 
 
-def holder(store: Path) -> str | None:
+def lease_holder(store: Path) -> str | None:
     """Who seems to be writing to the store now, judged without waiting."""
-    for folder in _entries(store / CLAIMS):
+    for folder in _entries(store / LEASES):
         owner = _NAME.fullmatch(folder.name)
         if owner is None:
             continue

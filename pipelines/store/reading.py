@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 
 from intershot.kernels.spec.arrays import Indices
 from intershot.pipelines.config.model import Config
-from intershot.pipelines.core.diagnostic import Calibration, Header
+from intershot.pipelines.core.diagnostic import Calibration, Diagnostic
 from intershot.pipelines.core.errors import InputError, describe
 from intershot.pipelines.core.source import Samples
 from intershot.pipelines.core.status import ChunkStatus
-from intershot.pipelines.store.shards import Layout, ShardReader, checksum, read_layout
+from intershot.pipelines.store.shards import ArrayLayout, ShardReader, checksum, read_layout
 
 FORMAT = "intershot"
 FORMAT_VERSION = 1
@@ -51,7 +51,7 @@ class Store:
         self.path, self.root = path, root
         self.attributes: dict[str, Any] = root["attributes"]
         self._arrays: dict[str, Any] = {}
-        self._layouts: dict[str, Layout] = {}
+        self._layouts: dict[str, ArrayLayout] = {}
         version = self.attributes.get("format_version")
         if type(version) is not int or version > FORMAT_VERSION:
             raise InputError(
@@ -68,7 +68,7 @@ class Store:
         try:
             settings = self.attributes["configuration"]
             settings = settings | {"source": settings["source"] | {"path": None}}
-            return Config.model_validate(settings, context={"stored": self.own_statistics})
+            return Config.model_validate(settings, context={"stored": self.custom_statistics})
         except (KeyError, ValueError) as error:
             raise InputError(
                 f"{self.path} was made with settings that this Intershot does not know, perhaps "
@@ -76,7 +76,7 @@ class Store:
             ) from error
 
     @property
-    def own_statistics(self) -> dict[str, Any]:
+    def custom_statistics(self) -> dict[str, Any]:
         """The users' statistics in it, each with its result on a trial."""
         return dict(self.attributes.get("own_statistics", {}))
 
@@ -110,7 +110,7 @@ class Store:
         metadata: dict[str, Any] = self.root["consolidated_metadata"]["metadata"][name]
         return metadata
 
-    def layout(self, name: str) -> Layout:
+    def layout(self, name: str) -> ArrayLayout:
         if name not in self._layouts:
             try:
                 self._layouts[name] = read_layout(self.path / name)
@@ -181,7 +181,7 @@ class Store:
             raise InputError(f"{self.path} is damaged: chunk {index} of signal fails its checksum.")
         return samples
 
-    def header(self) -> Header:
+    def diagnostic(self) -> Diagnostic:
         signal = self.array("signal")
         positions = np.stack([self.read("R"), self.read("z")]) if "R" in self else None
         calibration = None
@@ -189,7 +189,7 @@ class Store:
             calibration = Calibration(
                 *map(self.read, ("volts_per_count", "dark_level", "dark_noise"))
             )
-        return Header(
+        return Diagnostic(
             channels=tuple(self.read("channel").tolist()),
             dtype=signal.dtype,
             sample_rate=self.attributes["sample_rate"],

@@ -13,7 +13,7 @@ from intershot.pipelines.analysis.plan import (
     Analysis,
     plan_analysis,
 )
-from intershot.pipelines.config.custom_statistics import OwnStatistic
+from intershot.pipelines.config.custom_statistics import CustomStatistic
 from intershot.pipelines.config.model import Config, defining_settings
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.source import Gap, Source
@@ -33,7 +33,7 @@ def source_record(source: Source, location: str) -> dict[str, Any]:
         "path": location,
         "identity": _identity(source),
         "revision": source.revision,
-        "description": source.header.description,
+        "description": source.diagnostic.description,
     }
 
 
@@ -45,14 +45,14 @@ def settings_changes(store: Store, config: Config) -> str:
         for key in now
         if before[key] != now[key]
     ]
-    if changes or not config.analysis.own:
+    if changes or not config.analysis.custom:
         return "; ".join(changes)
-    results = trial_results(config.analysis.own, store.read("frequency"))
+    results = trial_results(config.analysis.custom, store.read("frequency"))
     return "; ".join(
-        f"the function {own.name} has changed"
-        for own in config.analysis.own
-        if not same_results(store.own_statistics[own.name], results[own.name])
-        or _differ(own.source, store.attributes["conventions"][own.name])
+        f"the function {custom.name} has changed"
+        for custom in config.analysis.custom
+        if not same_results(store.custom_statistics[custom.name], results[custom.name])
+        or _differ(custom.source, store.attributes["conventions"][custom.name])
     )
 
 
@@ -104,26 +104,26 @@ def _differ(source: str, other: str) -> bool:
 
 def _identity(source: Source) -> str:
     """A digest of everything but the samples, which the chunks' checksums cover."""
-    header = source.header
+    diagnostic = source.diagnostic
     # Derived values are rounded, since their last digits may differ between machines.
-    derived = [] if header.positions is None else [header.positions]
-    if header.calibration is not None:
-        derived += [header.calibration.volts_per_count, header.calibration.dark_level]
+    derived = [] if diagnostic.positions is None else [diagnostic.positions]
+    if diagnostic.calibration is not None:
+        derived += [diagnostic.calibration.volts_per_count, diagnostic.calibration.dark_level]
     facts = [
-        header.channels,
-        header.dtype.name,
-        header.sample_rate,
+        diagnostic.channels,
+        diagnostic.dtype.name,
+        diagnostic.sample_rate,
         [(span.t_start, span.n_samples) for span in source.spans],
         [[f"{value:.7g}" for value in np.ravel(values)] for values in derived],
     ]
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
 
 
-def analysis_of(store: Store, own: Sequence[OwnStatistic] = ()) -> Analysis:
-    """Without those of its users' statistics that are not in `own`: a store holds no code."""
+def analysis_of(store: Store, custom: Sequence[CustomStatistic] = ()) -> Analysis:
+    """Without those of its users' statistics that are not in `custom`: a store holds no code."""
     config = store.config
-    config = config.model_copy(update={"analysis": config.analysis.with_own(own)})
-    return plan_analysis(config, store.header(), store.read("stft_window"), store.power_scale)
+    config = config.model_copy(update={"analysis": config.analysis.with_custom(custom)})
+    return plan_analysis(config, store.diagnostic(), store.read("stft_window"), store.power_scale)
 
 
 def chunks_to_fill(store: Store, config: Config) -> list[int]:

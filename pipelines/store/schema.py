@@ -13,7 +13,7 @@ from intershot.kernels.pairs.statistic import Statistic
 from intershot.kernels.spec.packing import PACKED_MAX, PACKED_NAN
 from intershot.kernels.statistics import statistic_names
 from intershot.pipelines.analysis.plan import Analysis
-from intershot.pipelines.core.diagnostic import Calibration, Header
+from intershot.pipelines.core.diagnostic import Calibration, Diagnostic
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.status import ChannelFlag, ChunkStatus
 from intershot.pipelines.core.timeline import Span
@@ -56,12 +56,12 @@ def array_specs(
     inner_pairs: int | None = None,
 ) -> list[ArraySpec]:
     """`growing_to` is the most samples in a chunk, for a store that will have more chunks."""
-    header, n_chunks = analysis.header, len(spans)
+    diagnostic, n_chunks = analysis.diagnostic, len(spans)
     longest = growing_to or max(span.n_samples for span in spans)
-    units = "1" if header.is_ecei else header.units
+    units = "1" if diagnostic.is_ecei else diagnostic.units
     squared = "1" if units == "1" else f"{units}^2" if units.isalpha() else f"({units})^2"
     power = f"{squared}/Hz"
-    per_channel = (n_chunks, len(header.channels))
+    per_channel = (n_chunks, len(diagnostic.channels))
     not_evaluated = ChannelFlag.NOT_EVALUATED.value
     specs = [
         *_coordinates(analysis, spans),
@@ -72,7 +72,8 @@ def array_specs(
         ),
         _per_channel_shards(
             "signal", "sample", (*per_channel, longest),
-            header.dtype, _about("samples as received; valid up to n_samples", header.units),
+            diagnostic.dtype,
+            _about("samples as received; valid up to n_samples", diagnostic.units),
         ),
         _small("variance", per_channel, "f8", np.nan, _about("windowed variance", squared)),
         _small("channel_flags", per_channel, "u2", not_evaluated, _flag_attributes()),
@@ -82,12 +83,12 @@ def array_specs(
         _small("chunk_status", (n_chunks,), "i1", ChunkStatus.PENDING.value, _status_attributes()),
     ]  # fmt: skip
     if (dtype := analysis.preprocessed_dtype) is not None:
-        about = _about(f"{'dT/T' if header.is_ecei else 'signal'} after preprocessing", units)
+        about = _about(f"{'dT/T' if diagnostic.is_ecei else 'signal'} after preprocessing", units)
         shape = (*per_channel, longest)
         specs.append(_per_channel_shards("preprocessed", "sample", shape, dtype, about))
-    if header.calibration is not None:
-        specs += _calibration(header.calibration, per_channel)
-    _check_own_names(analysis, specs)
+    if diagnostic.calibration is not None:
+        specs += _calibration(diagnostic.calibration, per_channel)
+    _check_custom_names(analysis, specs)
     return list(map(_with_room_to_grow, specs)) if growing_to else specs
 
 
@@ -104,7 +105,7 @@ def optional_array_names() -> list[str]:
     return [*statistic_names(), "R", "z", "preprocessed", *ecei, TIMINGS, SLOW_VALUES]
 
 
-def _check_own_names(analysis: Analysis, specs: Sequence[ArraySpec]) -> None:
+def _check_custom_names(analysis: Analysis, specs: Sequence[ArraySpec]) -> None:
     # Without regard to case, as on some file systems.
     names = Counter(spec.name.casefold() for spec in specs)
     names.update(name.casefold() for name in (*optional_array_names(), *_RESERVED))
@@ -132,10 +133,10 @@ def _status_attributes() -> dict[str, Any]:
 
 
 def _coordinates(analysis: Analysis, spans: Sequence[Span]) -> list[ArraySpec]:
-    header, extent = analysis.header, analysis.extent
-    rate = header.sample_rate
+    diagnostic, extent = analysis.diagnostic, analysis.extent
+    rate = diagnostic.sample_rate
     rows = time_rows(spans, rate)
-    names = np.array(header.channels, np.dtypes.StringDType())
+    names = np.array(diagnostic.channels, np.dtypes.StringDType())
     return [
         known_array("time", "time", rows["time"], "centre of the chunk", "s"),
         known_array("t_start", "time", rows["t_start"], "time of the chunk's first sample", "s"),
@@ -146,16 +147,16 @@ def _coordinates(analysis: Analysis, spans: Sequence[Span]) -> list[ArraySpec]:
         known_array("ref", "pair", names[analysis.ref], "reference channel"),
         known_array("cmp", "pair", names[analysis.cmp], "compared channel"),
         known_array("stft_window", "stft_sample", analysis.segmenting.window, "STFT window"),
-        *_positions(header),
+        *_positions(diagnostic),
     ]
 
 
-def _positions(header: Header) -> list[ArraySpec]:
-    if header.positions is None:
+def _positions(diagnostic: Diagnostic) -> list[ArraySpec]:
+    if diagnostic.positions is None:
         return []
     return [
-        known_array("R", "channel", header.positions[0], "major radius", "m"),
-        known_array("z", "channel", header.positions[1], "height", "m"),
+        known_array("R", "channel", diagnostic.positions[0], "major radius", "m"),
+        known_array("z", "channel", diagnostic.positions[1], "height", "m"),
     ]
 
 

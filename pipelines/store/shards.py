@@ -29,7 +29,7 @@ _ABSENT = np.iinfo(np.uint64).max
 
 
 @dataclass(frozen=True)
-class Layout:
+class ArrayLayout:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     fill_value: Any
@@ -44,7 +44,7 @@ class Layout:
         return ".".join(map(str, ("c", *position, *[0] * (len(self.shape) - len(position)))))
 
 
-def read_layout(array: Path) -> Layout:
+def read_layout(array: Path) -> ArrayLayout:
     metadata = json.loads((array / "zarr.json").read_bytes())
     dtype = np.dtype(metadata["data_type"])
     block_shape = tuple(metadata["chunk_grid"]["configuration"]["chunk_shape"])
@@ -60,7 +60,9 @@ def read_layout(array: Path) -> Layout:
     is_ours &= [codec["name"] for codec in codecs] == _CODECS
     is_ours &= codecs[0].get("configuration", {}).get("endian", "little") == "little"
     fill_value = dtype.type(metadata["fill_value"])
-    return Layout(tuple(metadata["shape"]), dtype, fill_value, block_shape, inner_rows, is_ours)
+    return ArrayLayout(
+        tuple(metadata["shape"]), dtype, fill_value, block_shape, inner_rows, is_ours
+    )
 
 
 def checksum(values: NDArray[Any]) -> int:
@@ -129,7 +131,7 @@ def _with_checksum(values: NDArray[Any]) -> Iterator[Any]:
 class ShardReader:
     """Works out once where the rows lie, since the same are wanted of many chunks."""
 
-    def __init__(self, array: Path, layout: Layout, rows: Indices) -> None:
+    def __init__(self, array: Path, layout: ArrayLayout, rows: Indices) -> None:
         self._array, self._layout, self._n_rows = array, layout, len(rows)
         self._n_inner = layout.block_shape[1] // layout.inner_rows
         inners, offsets = np.divmod(rows, layout.inner_rows)

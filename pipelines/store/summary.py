@@ -12,7 +12,7 @@ from intershot.pipelines.core.chunk_set import ChunkSet
 from intershot.pipelines.core.errors import IntershotError
 from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.core.status import ChannelFlag, ChunkStatus, is_dark
-from intershot.pipelines.store.lease import holder
+from intershot.pipelines.store.lease import lease_holder
 from intershot.pipelines.store.reading import Store
 from intershot.pipelines.system.paths import folder_size, format_size
 
@@ -132,7 +132,7 @@ def describe_store(store: Store, statuses: Sequence[ChunkStatus]) -> Summary:
             for state in ChunkStatus
         },
         flagged_channels=_flagged_channels(store, channels),
-        writer=holder(path),
+        writer=lease_holder(path),
         length_known=not store.is_open,
     )
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from intershot.pipelines.config.model import Config
     from intershot.pipelines.streams.feed import Feed
     from intershot.pipelines.streams.security import StreamKey
-    from intershot.pipelines.streams.timeout import Patience
+    from intershot.pipelines.streams.timeout import PeerTimeout
 
 
 def is_live(location: str) -> bool:
@@ -27,8 +27,8 @@ def has_shot_id(config: "Config") -> bool:
     return bool(_module(config).HAS_SHOT_ID or config.stream.shot_id)
 
 
-def open_feed(config: "Config", key: "StreamKey", patience: "Patience") -> "Feed":
-    feed: Feed = _module(config).open_feed(config, key, patience)
+def open_feed(config: "Config", key: "StreamKey", peer_timeout: "PeerTimeout") -> "Feed":
+    feed: Feed = _module(config).open_feed(config, key, peer_timeout)
     return feed
 
 

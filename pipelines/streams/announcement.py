@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from intershot.kernels.spec.arrays import Float64
-from intershot.pipelines.core.diagnostic import MAX_CHANNELS, Calibration, Header
+from intershot.pipelines.core.diagnostic import MAX_CHANNELS, Calibration, Diagnostic
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.timeline import MAX_CHUNKS, Span, Timeline
 
@@ -100,14 +100,14 @@ class Announcement(BaseModel):
     def chunk_bytes(self) -> int:
         return math.prod(self.chunk_shape) * np.dtype(self.dtype).itemsize
 
-    def header(self) -> Header:
+    def diagnostic(self) -> Diagnostic:
         """The dark level is NaN if it has yet to be measured."""
         calibration = None
         if self.volts_per_count is not None:
             unknown = (None,) * len(self.channels)
             level, noise = map(_as_array, self.dark or (unknown, unknown))
             calibration = Calibration(_as_array(self.volts_per_count), level, noise)
-        return Header(
+        return Diagnostic(
             channels=self.channels,
             dtype=np.dtype(self.dtype),
             sample_rate=self.sample_rate,
@@ -119,17 +119,19 @@ class Announcement(BaseModel):
         )
 
 
-def announce(header: Header, windows: Sequence[Span], **facts: Any) -> Announcement:
+def announce(diagnostic: Diagnostic, windows: Sequence[Span], **facts: Any) -> Announcement:
     """Raise an InputError if the result would break a limit."""
     known = {
-        "channels": header.channels,
-        "dtype": header.dtype.name,
-        "sample_rate": header.sample_rate,
+        "channels": diagnostic.channels,
+        "dtype": diagnostic.dtype.name,
+        "sample_rate": diagnostic.sample_rate,
         "windows": [(window.t_start, window.n_samples) for window in windows],
-        "units": header.units,
-        "positions": None if header.positions is None else list(map(per_channel, header.positions)),
-        "description": header.description,
-        "notes": header.notes,
+        "units": diagnostic.units,
+        "positions": None
+        if diagnostic.positions is None
+        else list(map(per_channel, diagnostic.positions)),
+        "description": diagnostic.description,
+        "notes": diagnostic.notes,
     }
     try:
         return Announcement.model_validate(known | facts)

@@ -14,7 +14,7 @@ from intershot.pipelines.streams.announcement import Announcement, Length
 
 
 @dataclass(frozen=True)
-class Greeting:
+class Handshake:
     announcement: Announcement
     obtainable: ChunkSet | None = None
     """The chunks so far that the sender still has. None if it can send any chunk again."""
@@ -55,7 +55,7 @@ class KeepsSlowValues(Protocol):
 class Feed(Protocol):
     """Both calls raise a PeerLostError when patience runs out, and an InputError on a refusal."""
 
-    def greet(self, at_most_s: float = math.inf) -> Greeting:
+    def await_handshake(self, at_most_s: float = math.inf) -> Handshake:
         """Wait for the sender to announce a shot, but only `at_most_s` if there is no sender."""
 
     def deliver(self, sink: Sink) -> None:

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable
 
-from intershot.pipelines.core.errors import CalledOffError, PeerLostError
+from intershot.pipelines.core.errors import PeerLostError, RunCancelledError
 from intershot.pipelines.core.observer import Listener
 
 TICK_S = 0.02
@@ -16,11 +16,11 @@ _REMINDER_S = 15.0
 _LONGEST_STEP_S = 1.0
 
 
-class Patience:
+class PeerTimeout:
     def __init__(
-        self, timeout: float, listener: Listener, is_called_off: Callable[[], bool] = lambda: False
+        self, timeout: float, listener: Listener, is_cancelled: Callable[[], bool] = lambda: False
     ) -> None:
-        self.timeout, self.listener, self._is_called_off = timeout, listener, is_called_off
+        self.timeout, self.listener, self._is_cancelled = timeout, listener, is_cancelled
         self.n_checks = 0
         """Shows a supervisor that the wait is alive."""
         self._said = ""
@@ -34,8 +34,8 @@ class Patience:
     def check(self, waiting_for: str, at_most_s: float = math.inf) -> None:
         """Call this at least once a second while waiting."""
         timeout = min(self.timeout, at_most_s)
-        if self._is_called_off():
-            raise CalledOffError
+        if self._is_cancelled():
+            raise RunCancelledError
         now = time.monotonic()
         self.waited_s += min(now - self._last_check, _LONGEST_STEP_S)
         self._last_check = now

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-_PATIENCE_S = 60
+_TIMEOUT_S = 60
 _PR_SET_PDEATHSIG = 1
 # Linux signals a child when the thread that started it ends, so that thread must last.
 _SPAWNER = ThreadPoolExecutor(1, "intershot-spawner")
@@ -31,7 +31,7 @@ class Link:
         self._unread = bytearray()
 
     def send(self, **message: Any) -> None:
-        self.connection.settimeout(_PATIENCE_S)
+        self.connection.settimeout(_TIMEOUT_S)
         self.connection.sendall(json.dumps(message).encode() + b"\n", socket.MSG_NOSIGNAL)
 
     def receive(self, timeout: float) -> dict[str, Any] | None:
@@ -50,7 +50,7 @@ class Link:
 
     def await_parent(self) -> dict[str, Any]:
         """For the child, whose waits end when its parent does."""
-        while (message := self.receive(_PATIENCE_S)) is None:
+        while (message := self.receive(_TIMEOUT_S)) is None:
             pass
         return message
 
@@ -99,7 +99,7 @@ class Child:
 
             with theirs:
                 self.process = spawn() if is_independent else _SPAWNER.submit(spawn).result()
-            stack.callback(self.process.wait, _PATIENCE_S)
+            stack.callback(self.process.wait, _TIMEOUT_S)
             if not is_independent:
                 stack.callback(self.process.kill)
             stack.callback(ours.close)

@@ -18,13 +18,13 @@ def expand_path(path: str | os.PathLike[str]) -> str:
     return expanded
 
 
-class UnseenError(RunStoppedError):
+class PathNotVisibleError(RunStoppedError):
     pass
 
 
 def check_visible(path: Path, shown: Path | None = None) -> None:
     if not path.exists():
-        raise UnseenError(
+        raise PathNotVisibleError(
             f"The workers cannot see {shown or path} (on {socket.gethostname()}): put it on a file "
             "system that all nodes share."
         )

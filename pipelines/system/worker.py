@@ -13,7 +13,7 @@ _BYTES_PER_THREAD = 500_000_000
 _RESERVED_BYTES = 500_000_000
 
 
-class Turn:
+class ComputeLock:
     """At that core. Two tasks that computed at once would then leave the disk idle at once."""
 
     def __init__(self) -> None:

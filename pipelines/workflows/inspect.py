@@ -27,7 +27,7 @@ def inspect_input(config: Config, listener: Listener) -> Iterator[str]:
     if is_live(location := str(config.source.path)):
         raise InputError(f"{location} is a stream, which only a run can receive. Inspect a file.")
     with open_source(config.source) as source:
-        for note in source.header.notes:
+        for note in source.diagnostic.notes:
             listener.warn(note)
         yield table_row("Input", location)
         yield from (table_row(*row) for row in _input_rows(source))
@@ -36,14 +36,18 @@ def inspect_input(config: Config, listener: Listener) -> Iterator[str]:
 
 
 def _input_rows(source: Source) -> Iterator[tuple[str, str]]:
-    header, facts, rate = source.header, source.header.description, source.header.sample_rate
+    diagnostic, facts, rate = (
+        source.diagnostic,
+        source.diagnostic.description,
+        source.diagnostic.sample_rate,
+    )
     n_samples, windows = sum(span.n_samples for span in source.spans), source.windows
     yield "Layout", describe_input(facts)
     if "variable" in facts:
         yield "Variables", f"signal from {facts['variable']}; time from {facts.get('time')}"
-    yield "Channels", f"{len(header.channels)}: {some_names(header.channels)}"
-    units = f" ({header.units})" * (header.units != "1")
-    yield "Samples", f"{n_samples:,} of {header.dtype.name}{units}, for each channel"
+    yield "Channels", f"{len(diagnostic.channels)}: {some_names(diagnostic.channels)}"
+    units = f" ({diagnostic.units})" * (diagnostic.units != "1")
+    yield "Samples", f"{n_samples:,} of {diagnostic.dtype.name}{units}, for each channel"
     yield "Sample rate", f"{rate:.10g} Hz"
     yield "Time span", _interval(time_extent(windows, rate))
     if len(windows) > 1:
@@ -53,11 +57,11 @@ def _input_rows(source: Source) -> Iterator[tuple[str, str]]:
     if source.dark_spans:
         yield "Dark window", _interval(time_extent(source.dark_spans, rate))
     else:
-        yield "Dark window", "as in the store" if header.is_ecei else "none: it is not ECEI"
+        yield "Dark window", "as in the store" if diagnostic.is_ecei else "none: it is not ECEI"
     ranges = [
         f"{name} {np.nanmin(values):.3f} to {np.nanmax(values):.3f} m"
         for name, values in zip(
-            "Rz", [] if header.positions is None else header.positions, strict=False
+            "Rz", [] if diagnostic.positions is None else diagnostic.positions, strict=False
         )
         if np.isfinite(values).any()
     ]
@@ -67,7 +71,7 @@ def _input_rows(source: Source) -> Iterator[tuple[str, str]]:
 def _run_rows(config: Config, source: Source, plan: ShotPlan) -> Iterator[tuple[str, str]]:
     specs, rate, stft = (
         {spec.name: spec for spec in plan.specs},
-        source.header.sample_rate,
+        source.diagnostic.sample_rate,
         config.stft,
     )
     longest = max(span.n_samples for span in source.spans)

@@ -10,7 +10,7 @@ from intershot.pipelines.analysis.plan import plan_analysis
 from intershot.pipelines.analysis.power_scale import probe_power_scale
 from intershot.pipelines.analysis.window import MIN_SEGMENTS, make_window
 from intershot.pipelines.config.model import Config, StftConfig, select_rows
-from intershot.pipelines.core.diagnostic import Header
+from intershot.pipelines.core.diagnostic import Diagnostic
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.source import Source
 from intershot.pipelines.core.timeline import Span, within
@@ -42,22 +42,22 @@ class ShotPlan:
 
 def plan_shot(config: Config, source: Source) -> ShotPlan:
     # What can be refused is refused before the probes, which read whole chunks.
-    _check_chunk_size(source.header, max(span.n_samples for span in source.spans), config.stft)
-    plan_analysis(config, source.header, make_window(config.stft), 1.0)
+    _check_chunk_size(source.diagnostic, max(span.n_samples for span in source.spans), config.stft)
+    plan_analysis(config, source.diagnostic, make_window(config.stft), 1.0)
     record = source_record(source, str(config.source.path))
-    return lay_out(config, source.header, source.spans, probe_power_scale(source), record)
+    return plan_store(config, source.diagnostic, source.spans, probe_power_scale(source), record)
 
 
-def lay_out(
+def plan_store(
     config: Config,
-    header: Header,
+    diagnostic: Diagnostic,
     spans: Sequence[Span],
     power_scale: float,
     source: dict[str, Any],
     growing_to: int | None = None,
 ) -> ShotPlan:
-    _check_chunk_size(header, growing_to or max(span.n_samples for span in spans), config.stft)
-    analysis = plan_analysis(config, header, make_window(config.stft), power_scale)
+    _check_chunk_size(diagnostic, growing_to or max(span.n_samples for span in spans), config.stft)
+    analysis = plan_analysis(config, diagnostic, make_window(config.stft), power_scale)
     specs = array_specs(analysis, spans, growing_to, config.store.inner_pairs)
     attributes = root_attributes(config, analysis, source)
     return ShotPlan(
@@ -65,7 +65,7 @@ def lay_out(
     )
 
 
-def _check_chunk_size(header: Header, longest: int, stft: StftConfig) -> None:
+def _check_chunk_size(diagnostic: Diagnostic, longest: int, stft: StftConfig) -> None:
     least = stft.nfft + (MIN_SEGMENTS - 1) * stft.hop
     if longest < least:
         raise InputError(
@@ -73,7 +73,7 @@ def _check_chunk_size(header: Header, longest: int, stft: StftConfig) -> None:
             f"({stft.nfft}) need {least}. Lower stft.nfft."
         )
     # The samples, their preprocessed form, and the STFT.
-    working_bytes = len(header.channels) * longest * (16 + 4 * stft.nfft / stft.hop)
+    working_bytes = len(diagnostic.channels) * longest * (16 + 4 * stft.nfft / stft.hop)
     if working_bytes > _MAX_WORKING_BYTES:
         raise InputError(
             f"One chunk would take {format_size(working_bytes)} of memory, over the limit of "
@@ -107,17 +107,17 @@ def plan_stream(config: Config, announcement: Announcement) -> ShotPlan:
             "source.time_range [{:g}, {:g}] s holds no sample of ".format(*source.time_range)
             + f"{source.path}, which starts at {timeline.span(0).t_start:g} s."
         )
-    header = announcement.header().select(select_rows(source, announcement.channels))
+    diagnostic = announcement.diagnostic().select(select_rows(source, announcement.channels))
     if must_measure_dark(announcement, source):
         DarkWindow(announcement, source)  # refuses one that cannot come
-        assert header.calibration is not None
-        unknown = np.full(len(header.channels), np.nan)
-        calibration = replace(header.calibration, dark_level=unknown, dark_noise=unknown)
-        header = replace(header, calibration=calibration)
+        assert diagnostic.calibration is not None
+        unknown = np.full(len(diagnostic.channels), np.nan)
+        calibration = replace(diagnostic.calibration, dark_level=unknown, dark_noise=unknown)
+        diagnostic = replace(diagnostic, calibration=calibration)
     n_chunks = 1 if announcement.is_open_ended else timeline.n_chunks
-    return lay_out(
+    return plan_store(
         config,
-        header,
+        diagnostic,
         [timeline.span(index) for index in range(n_chunks)],
         announcement.power_scale,
         stream_record(str(source.path), announcement, Length.announced(announcement)),

@@ -25,7 +25,7 @@ from intershot.pipelines.streams.kafka.messages import (
 )
 from intershot.pipelines.streams.kafka.publisher import Publisher
 from intershot.pipelines.streams.sst.outbox import announce_recording
-from intershot.pipelines.streams.timeout import TICK_S, Patience
+from intershot.pipelines.streams.timeout import TICK_S, PeerTimeout
 
 
 def publish_input(config: Config, address: str, observer: Observer, *, is_paced: bool) -> str:
@@ -41,14 +41,14 @@ class _Sending:
     def __init__(
         self, publisher: Publisher, source: Source, config: Config, observer: Observer
     ) -> None:
-        if source.header.dtype.name == "float16":
+        if source.diagnostic.dtype.name == "float16":
             raise InputError(f"The samples of {config.source.path} are float16, which ad00 lacks.")
         self._publisher, self._source, self._observer = publisher, source, observer
         self._announcement = announce_recording(source, config)
         self._name = config.source.variable or "signal"
-        self._patience = Patience(config.stream.timeout, observer)
+        self._peer_timeout = PeerTimeout(config.stream.timeout, observer)
         self._start_ms = time.time_ns() // NS_PER_MS
-        self._t_start, self._t_end = time_extent(source.spans, source.header.sample_rate)
+        self._t_start, self._t_end = time_extent(source.spans, source.diagnostic.sample_rate)
         self._n_taken = 0
         self._unreadable = ChunkSet()
         self._failure: IntershotError | None = None
@@ -104,7 +104,7 @@ class _Sending:
 
     def _publish(self, message: bytes, *, is_chunk: bool = False) -> None:
         on_answer, tag = partial(self._on_answer, is_chunk), self._announcement.identity
-        self._patience.renew()
+        self._peer_timeout.renew()
         while not self._publisher.offer(message, on_answer, tag=tag):
             self._wait(TICK_S)
         self._wait(0)
@@ -117,11 +117,11 @@ class _Sending:
         self._publisher.poll(seconds)
         if self._failure:
             raise self._failure
-        self._patience.check(self._publisher.connection.awaiting("the broker"))
+        self._peer_timeout.check(self._publisher.connection.awaiting("the broker"))
         n_chunks = len(self._source.spans)
         self._observer.progress(Progress(self._n_taken, n_chunks, len(self._unreadable)))
 
     def _on_answer(self, is_chunk: bool, failure: IntershotError | None) -> None:
         self._failure = self._failure or failure
         self._n_taken += is_chunk and failure is None
-        self._patience.renew()
+        self._peer_timeout.renew()

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from intershot.pipelines.config.model import Config, with_absolute_input
 from intershot.pipelines.core.errors import (
-    CalledOffError,
     InputError,
     PeerLostError,
+    RunCancelledError,
     RunStoppedError,
 )
 from intershot.pipelines.core.observer import Observer
@@ -16,7 +16,7 @@ from intershot.pipelines.streams.feed import Feed
 from intershot.pipelines.streams.security import load_key
 from intershot.pipelines.streams.sst.server import Server
 from intershot.pipelines.streams.sst.spool import Spool, left_by_relay, open_spool, spool_for
-from intershot.pipelines.streams.timeout import Patience
+from intershot.pipelines.streams.timeout import PeerTimeout
 from intershot.pipelines.system.durable import (
     check_writable,
     is_out_of_space,
@@ -37,8 +37,10 @@ def relay_stream(config: Config, address: str, folder: Path, observer: Observer)
     with ExitStack() as stack:
         server = stack.enter_context(Server(address, config.stream, key, observer))
         server.note = f"it is a relay, which waits for {origin}"
-        patience = Patience(config.stream.timeout, observer, lambda: server.error is not None)
-        feed = stack.enter_context(closing(open_feed(config, key, patience)))
+        peer_timeout = PeerTimeout(
+            config.stream.timeout, observer, lambda: server.error is not None
+        )
+        feed = stack.enter_context(closing(open_feed(config, key, peer_timeout)))
         try:
             with refusing_unwritable(folder):
                 folder.mkdir(parents=True, exist_ok=True)
@@ -49,18 +51,18 @@ def relay_stream(config: Config, address: str, folder: Path, observer: Observer)
                     _check_still_current(spool, config, feed)
                     observer.say(f"Resuming: {spool.path} holds chunks {spool.held}.")
                 else:
-                    announcement = feed.greet().announcement
+                    announcement = feed.await_handshake().announcement
                     path = spool_for(folder, announcement)
                     spool = stack.enter_context(open_spool(path, observer, announcement, origin))
             spool.is_relaying = True
             server.outbox = spool
-            cause = _fill(spool, feed, patience)
-        except CalledOffError:
+            cause = _fill(spool, feed, peer_timeout)
+        except RunCancelledError:
             server.check()
             raise
         feed.close()
         spool.is_closed = True
-        cause = f"{cause} {await_delivery(server, patience)}".strip()
+        cause = f"{cause} {await_delivery(server, peer_timeout)}".strip()
         if server.is_delivered:
             spool.is_relaying, spool.is_spent = False, True
             spool.acknowledge(server.stored)
@@ -77,7 +79,7 @@ def _check_still_current(spool: Spool, config: Config, feed: Feed) -> None:
         problem = f"stream.shot_id asks for {named}"
     elif named is None:
         try:
-            if feed.greet(_GLANCE_S).announcement.identity != held.identity:
+            if feed.await_handshake(_GLANCE_S).announcement.identity != held.identity:
                 problem = f"{config.source.path} offers another shot now"
         except PeerLostError:  # a sender that has delivered everything is gone
             spool.note = (
@@ -92,24 +94,24 @@ def _check_still_current(spool: Spool, config: Config, feed: Feed) -> None:
         )
 
 
-def _fill(spool: Spool, feed: Feed, patience: Patience) -> str:
+def _fill(spool: Spool, feed: Feed, peer_timeout: PeerTimeout) -> str:
     """Why the spool did not get the whole shot, if it did not."""
-    room, stored = Patience(patience.timeout, patience.listener), spool.stored
+    room, stored = PeerTimeout(peer_timeout.timeout, peer_timeout.listener), spool.stored
     try:
         # The sender keeps what we have not acknowledged, so a full disk only slows it.
-        while not _delivers(feed, spool, patience):
+        while not _delivers(feed, spool, peer_timeout):
             if spool.stored != stored:
                 stored = spool.stored
                 room.renew()
             room.sleep(f"room in {spool.path}, whose disk is full", _FULL_DISK_RETRY_S)
     except (InputError, RunStoppedError) as error:
-        patience.listener.warn(str(error))
+        peer_timeout.listener.warn(str(error))
         spool.note = f"it is a relay, and reports: {str(error).rstrip('.')}"[:5000]
         return str(error)
     return ""
 
 
-def _delivers(feed: Feed, spool: Spool, patience: Patience) -> bool:
+def _delivers(feed: Feed, spool: Spool, peer_timeout: PeerTimeout) -> bool:
     try:
         feed.deliver(spool)
     except OSError as error:

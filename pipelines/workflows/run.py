@@ -21,7 +21,7 @@ from intershot.pipelines.engine.supervisor import Connect, Supervise, Supervisor
 from intershot.pipelines.readers import open_source
 from intershot.pipelines.readers.recording import contradictions
 from intershot.pipelines.store.creation import Found, create_new, inspect_destination, rebuild
-from intershot.pipelines.store.lease import Claim, claim_store, holder
+from intershot.pipelines.store.lease import Lease, acquire_lease, lease_holder
 from intershot.pipelines.store.metadata import publish_root
 from intershot.pipelines.store.reading import Store, is_store
 from intershot.pipelines.store.resuming import (
@@ -34,16 +34,16 @@ from intershot.pipelines.store.resuming import (
 from intershot.pipelines.store.space import bytes_needed, check_space
 from intershot.pipelines.store.summary import Summary, conclude, summarise
 from intershot.pipelines.streams import has_shot_id, is_live, open_feed
-from intershot.pipelines.streams.feed import Greeting
+from intershot.pipelines.streams.feed import Handshake
 from intershot.pipelines.streams.security import StreamKey, load_key
-from intershot.pipelines.streams.timeout import Patience
+from intershot.pipelines.streams.timeout import PeerTimeout
 from intershot.pipelines.system.durable import check_writable, refusing_unwritable, write_failure
 from intershot.pipelines.system.paths import folder_size, nearest_existing
 from intershot.pipelines.workflows.plan import (
     ShotPlan,
     adopt_settings,
-    lay_out,
     plan_shot,
+    plan_store,
     plan_stream,
 )
 
@@ -58,7 +58,7 @@ def run_shot(
 ) -> Summary:
     """Whatever can be refused is refused before `connect` is called.
 
-    Setting `ending` from another thread stops the run with a CalledOffError.
+    Setting `ending` from another thread stops the run with a RunCancelledError.
     """
     config = with_absolute_input(config)
     path = output_path(config)
@@ -94,8 +94,8 @@ def preparing_shot(config: Config, observer: Observer, *, overwrite: bool) -> It
         yield has_work
     except InputError:
         # Under a claim, since another run may have taken the store up meanwhile.
-        if is_new and holder(path) is None:
-            with claim_store(path, observer.say):
+        if is_new and lease_holder(path) is None:
+            with acquire_lease(path, observer.say):
                 if set(Store(path).statuses()) == {ChunkStatus.PENDING}:
                     shutil.rmtree(path)
         raise
@@ -112,7 +112,7 @@ def output_path(config: Config) -> Path:
 @dataclass(frozen=True)
 class _Prepared:
     plan: ShotPlan
-    claim: Claim
+    lease: Lease
     n_to_do: int
     is_new: bool
     must_rebuild: bool
@@ -123,11 +123,11 @@ def _prepare(
 ) -> _Prepared:
     with open_source(config.source) as source:
         plan = plan_shot(config, source)
-        for note in source.header.notes:
+        for note in source.diagnostic.notes:
             observer.warn(note)
         with refusing_unwritable(path):
             is_new = create_if_absent(path, config, plan)
-            claim = stack.enter_context(claim_store(path, observer.say))
+            lease = stack.enter_context(acquire_lease(path, observer.say))
             must_rebuild = not is_store(path) or (overwrite and not is_new)
             if must_rebuild:
                 check_replaceable(path, plan)
@@ -137,8 +137,8 @@ def _prepare(
                 check_same_run(store, config, source, observer.say)
                 kept = {"description": store.attributes["source"]["description"]}
                 record = plan.attributes["source"] | kept
-                n_to_do = take_up(store, config, plan, record, claim, observer)
-    return _Prepared(plan, claim, n_to_do, is_new, must_rebuild)
+                n_to_do = take_up(store, config, plan, record, lease, observer)
+    return _Prepared(plan, lease, n_to_do, is_new, must_rebuild)
 
 
 def _run_recording(
@@ -156,10 +156,10 @@ def _run_recording(
                 shutil.rmtree(path)  # it is empty, and would only stand in the next attempt's way
             raise
         if prepared.must_rebuild:  # only now, so that a cluster which does not start costs nothing
-            replace_store(path, prepared.plan, prepared.claim)
+            replace_store(path, prepared.plan, prepared.lease)
         cause = ""
         try:
-            supervisor.fill(config, path, prepared.claim)
+            supervisor.fill(config, path, prepared.lease)
         except RunStoppedError as error:
             if not is_store(path):
                 raise
@@ -169,14 +169,14 @@ def _run_recording(
 
 def check_stream(config: Config, listener: Listener) -> StreamKey:
     key = load_key(config.stream)
-    open_feed(config, key, Patience(config.stream.timeout, listener)).close()
+    open_feed(config, key, PeerTimeout(config.stream.timeout, listener)).close()
     make_window(config.stft)
     return key
 
 
 def open_output(
     config: Config, path: Path, stack: ExitStack, observer: Observer, *, overwrite: bool
-) -> tuple[Config, Claim | None]:
+) -> tuple[Config, Lease | None]:
     """Claim the store if there is one, and adopt its stream's settings if it is to resume."""
     with refusing_unwritable(path):
         inspect_destination(path, Path(str(config.source.path)).resolve())
@@ -184,24 +184,24 @@ def open_output(
         if not is_store(path):
             return config, None
         Store(path)  # refuses a newer format
-        claim = stack.enter_context(claim_store(path, observer.say))
-        return config if overwrite else _resume(config, path, claim, observer), claim
+        lease = stack.enter_context(acquire_lease(path, observer.say))
+        return config if overwrite else _resume(config, path, lease, observer), lease
 
 
 def receive_shot(
     config: Config, path: Path, supervise: Supervise, observer: Observer, *, overwrite: bool
 ) -> Summary:
     with ExitStack() as stack:
-        config, claim = open_output(config, path, stack, observer, overwrite=overwrite)
-        was_complete = claim is not None and not overwrite and summarise(path).complete
+        config, lease = open_output(config, path, stack, observer, overwrite=overwrite)
+        was_complete = lease is not None and not overwrite and summarise(path).complete
         supervisor = stack.enter_context(supervise(1 if was_complete else MAX_CHUNKS))
-        if claim is None or overwrite:
-            greeting = supervisor.greet(config)
-            config = adopt_settings(config, greeting.announcement)
-            claim = _begin(config, path, greeting, claim, stack, observer, overwrite=overwrite)
+        if lease is None or overwrite:
+            handshake = supervisor.await_handshake(config)
+            config = adopt_settings(config, handshake.announcement)
+            lease = _begin(config, path, handshake, lease, stack, observer, overwrite=overwrite)
         cause: InputError | RunStoppedError | None = None
         try:
-            supervisor.fill(config, path, claim)
+            supervisor.fill(config, path, lease)
         except (InputError, RunStoppedError) as error:
             if not is_store(path):
                 raise
@@ -212,7 +212,7 @@ def receive_shot(
     return conclude(path, config, str(cause or ""), observer)
 
 
-def _resume(config: Config, path: Path, claim: Claim, observer: Observer) -> Config:
+def _resume(config: Config, path: Path, lease: Lease, observer: Observer) -> Config:
     store = Store(path)
     source = store.attributes["source"]
     if "stream" not in source:
@@ -228,47 +228,47 @@ def _resume(config: Config, path: Path, claim: Claim, observer: Observer) -> Con
     config = adopt_settings(config, announcement)
     check_same_settings(store, config)
     record = source | {"path": config.source.path}
-    take_up(store, config, plan_stream(config, announcement), record, claim, observer)
+    take_up(store, config, plan_stream(config, announcement), record, lease, observer)
     return config
 
 
 def _begin(
     config: Config,
     path: Path,
-    greeting: Greeting,
-    claim: Claim | None,
+    handshake: Handshake,
+    lease: Lease | None,
     stack: ExitStack,
     observer: Observer,
     *,
     overwrite: bool,
-) -> Claim:
-    announcement = greeting.announcement
+) -> Lease:
+    announcement = handshake.announcement
     plan = plan_stream(config, announcement)
-    unexpected = contradictions(config.source.expect, announcement.header())
+    unexpected = contradictions(config.source.expect, announcement.diagnostic())
     for note in dict.fromkeys([*announcement.notes, *unexpected]):
         observer.warn(note)
     with refusing_unwritable(path):
         is_new = create_if_absent(path, config, plan)
-        claim = claim or stack.enter_context(claim_store(path, observer.say))
+        lease = lease or stack.enter_context(acquire_lease(path, observer.say))
         if is_store(path) and not is_new:
             if not overwrite:
                 raise InputError(f"Another run made {path} while this one waited. {REMEDY}")
-            _check_nothing_is_lost(Store(path), greeting)
+            _check_nothing_is_lost(Store(path), handshake)
     if not is_new:
         check_replaceable(path, plan)
-        replace_store(path, plan, claim)
+        replace_store(path, plan, lease)
     length = "unknown length" if announcement.is_open_ended else f"{plan.n_chunks} chunks"
     observer.say(f"Receiving shot {announcement.shot_id} ({length}) from {config.source.path}.")
-    return claim
+    return lease
 
 
-def _check_nothing_is_lost(store: Store, greeting: Greeting) -> None:
-    is_same_shot = store.attributes["source"]["identity"] == greeting.announcement.identity
-    if greeting.obtainable is None or not is_same_shot:
+def _check_nothing_is_lost(store: Store, handshake: Handshake) -> None:
+    is_same_shot = store.attributes["source"]["identity"] == handshake.announcement.identity
+    if handshake.obtainable is None or not is_same_shot:
         return
     checksums = store.read("signal_crc32c").tolist()
     landed = ChunkSet.of(index for index, checksum in enumerate(checksums) if checksum)
-    if only_here := landed - greeting.obtainable:
+    if only_here := landed - handshake.obtainable:
         raise InputError(
             f"The sender no longer has chunks {only_here}, so --overwrite would lose the copy in "
             f"{store.path}. Resume without it. For other settings, then give that store as input."
@@ -280,19 +280,19 @@ def fill_store(path: Path, config: Config, connect: Connect, observer: Observer)
     cause = ""
     with ExitStack() as stack:
         with refusing_unwritable(path):
-            claim = stack.enter_context(claim_store(path, observer.say))
+            lease = stack.enter_context(acquire_lease(path, observer.say))
             store = Store(path)
             _check_can_be_filled(store, config)
             rows = zip(store.read("n_samples").tolist(), store.read("t_start"), strict=True)
             spans = [Span(0, n_samples, t_start) for n_samples, t_start in rows]
             source = store.attributes["source"]
-            plan = lay_out(config, store.header(), spans, store.power_scale, source)
-            n_to_do = take_up(store, config, plan, source, claim, observer)
+            plan = plan_store(config, store.diagnostic(), spans, store.power_scale, source)
+            n_to_do = take_up(store, config, plan, source, lease, observer)
         if n_to_do:
             client = stack.enter_context(connect(n_to_do))
             supervisor = stack.enter_context(closing(Supervisor(client, observer)))
             try:
-                supervisor.fill(config, path, claim)
+                supervisor.fill(config, path, lease)
             except RunStoppedError as error:
                 cause = str(error)
     return conclude(path, config, cause, observer)
@@ -300,10 +300,12 @@ def fill_store(path: Path, config: Config, connect: Connect, observer: Observer)
 
 def check_has_functions(store: Store, given: Mapping[str, Any]) -> None:
     """`given` is the user's nested settings, which must bring the store's own statistics."""
-    analysis, own = given.get("analysis"), store.own_statistics
+    analysis, custom = given.get("analysis"), store.custom_statistics
     listed = analysis.get("statistics") if isinstance(analysis, dict) else None
-    if own and (missing := not_at_hand(own, listed)):
-        items = ", ".join(it if it in own else f'"{it}"' for it in store.config.analysis.statistics)
+    if custom and (missing := not_at_hand(custom, listed)):
+        items = ", ".join(
+            it if it in custom else f'"{it}"' for it in store.config.analysis.statistics
+        )
         raise InputError(
             f"Filling {store.path} needs the function{'s' * (len(missing) > 1)} "
             f"{' and '.join(missing)}, since a store never runs code that it holds. In Python: "
@@ -340,9 +342,9 @@ def check_replaceable(path: Path, plan: ShotPlan) -> None:
     check_space(path, whole, reclaimable=folder_size(path))
 
 
-def replace_store(path: Path, plan: ShotPlan, claim: Claim) -> None:
+def replace_store(path: Path, plan: ShotPlan, lease: Lease) -> None:
     try:
-        rebuild(path, plan.specs, plan.attributes, claim.new_staging())
+        rebuild(path, plan.specs, plan.attributes, lease.new_staging())
     except OSError as error:
         raise write_failure(path, error) from error
 
@@ -352,7 +354,7 @@ def take_up(
     config: Config,
     plan: ShotPlan,
     source: dict[str, Any],
-    claim: Claim,
+    lease: Lease,
     listener: Listener,
 ) -> int:
     """Give a store, new or not, its `source` attribute, and count the chunks left to do."""
@@ -366,7 +368,7 @@ def take_up(
     check_space(store.path, bytes_needed(plan.written, statuses))
     if source != store.attributes["source"]:
         attributes = store.attributes | {"source": source}
-        publish_root(store.path, store.root | {"attributes": attributes}, claim.new_staging())
+        publish_root(store.path, store.root | {"attributes": attributes}, lease.new_staging())
     if store.is_open:
         listener.say(f"Resuming a stream that had not ended after {len(statuses)} chunks.")
     elif n_to_do == 0:

@@ -14,7 +14,7 @@ from intershot.pipelines.streams.security import load_key
 from intershot.pipelines.streams.sst.outbox import Outbox, RecordedOutbox
 from intershot.pipelines.streams.sst.server import Server
 from intershot.pipelines.streams.sst.spool import Spool, find_spools, open_spool
-from intershot.pipelines.streams.timeout import Patience
+from intershot.pipelines.streams.timeout import PeerTimeout
 from intershot.pipelines.system.durable import refusing_unwritable
 
 
@@ -25,7 +25,7 @@ def send_input(config: Config, address: str, observer: Observer, *, is_paced: bo
     if is_live(location):
         raise InputError(f"{location} is a stream. `submit-workflow relay` passes those on.")
     key = load_key(config.stream)
-    patience = Patience(config.stream.timeout, observer)
+    peer_timeout = PeerTimeout(config.stream.timeout, observer)
     spools = find_spools(Path(location))
     if Path(location).is_dir() and not any(Path(location).iterdir()):
         raise InputError(f"{location} is empty: nothing is left to deliver.")
@@ -46,18 +46,18 @@ def send_input(config: Config, address: str, observer: Observer, *, is_paced: bo
             outbox = RecordedOutbox(source, config, observer, is_paced=is_paced)
         with Server(address, config.stream, key, observer) as server:
             server.outbox = outbox
-            cause = await_delivery(server, patience)
+            cause = await_delivery(server, peer_timeout)
         if isinstance(outbox, Spool):
             outbox.is_spent = server.is_delivered
     return account_for(server, cause)
 
 
-def await_delivery(server: Server, patience: Patience) -> str:
+def await_delivery(server: Server, peer_timeout: PeerTimeout) -> str:
     """Why the wait was given up, if it was."""
-    patience.renew()
+    peer_timeout.renew()
     try:
         while not server.is_delivered:
-            server.wait(patience)
+            server.wait(peer_timeout)
     except PeerLostError as error:
         return str(error)
     return ""

@@ -17,10 +17,10 @@ from distributed import Client
 from intershot.pipelines.analysis.window import make_window
 from intershot.pipelines.config.model import Config
 from intershot.pipelines.core.errors import (
-    CalledOffError,
     InputError,
     IntershotError,
     PeerLostError,
+    RunCancelledError,
     RunStoppedError,
     describe,
 )
@@ -50,17 +50,19 @@ _CENSUS_INTERVAL_S = 2.0
 _EXIT_S = 15.0
 
 
-class DayObserver(Listener, Protocol):
+class WatchObserver(Listener, Protocol):
     def for_shot(self, name: str) -> Observer: ...
 
     def finished(self, summary: Summary) -> None:
         """A shot's run has ended, complete or not."""
 
 
-class Day:
+class WatchSession:
     """Any thread may call it."""
 
-    def __init__(self, config: Config, output: Path, client: Client, observer: DayObserver) -> None:
+    def __init__(
+        self, config: Config, output: Path, client: Client, observer: WatchObserver
+    ) -> None:
         self.config, self.output, self.client, self.observer = config, output, client, observer
         self.ending = threading.Event()
         self.outcomes: dict[str, bool] = {}
@@ -103,7 +105,7 @@ class Day:
         with self._changes:
             while store in self._held:
                 if self.ending.is_set():
-                    raise CalledOffError
+                    raise RunCancelledError
                 self._changes.wait(_TICK_S)
             self._held.add(store)
         try:
@@ -118,7 +120,7 @@ class Day:
         try:
             self.observer.finished(run())
             went_well = True
-        except CalledOffError:
+        except RunCancelledError:
             return
         except IntershotError as error:
             # A watch has no --overwrite, and says itself how it goes on.
@@ -132,17 +134,22 @@ class Day:
 
 
 class FolderWatch:
-    def __init__(self, day: Day, folders: Sequence[Path], left_out: set[Path]) -> None:
-        self._day = day
-        self._arrivals = [Arrivals(it, left_out, day.config.watch, day.observer) for it in folders]
+    def __init__(self, session: WatchSession, folders: Sequence[Path], left_out: set[Path]) -> None:
+        self._session = session
+        self._arrivals = [
+            Arrivals(it, left_out, session.config.watch, session.observer) for it in folders
+        ]
         self.running: dict[Path, threading.Thread] = {}
 
     def look(self) -> None:
-        day = self._day
+        session = self._session
         self.running = {path: run for path, run in self.running.items() if run.is_alive()}
         for arrivals in self._arrivals:
             for path in arrivals.ready():
-                if path not in self.running and len(self.running) < day.config.watch.parallel_shots:
+                if (
+                    path not in self.running
+                    and len(self.running) < session.config.watch.parallel_shots
+                ):
                     arrivals.take(path)
                     is_alone = len(self._arrivals) == 1
                     relative = path.relative_to(
@@ -153,20 +160,20 @@ class FolderWatch:
                     )
                     self.running[path].start()
             if arrivals.has_untaken or self.running:
-                day.note_activity()
+                session.note_activity()
 
     def _attempt(self, path: Path, relative: Path) -> None:
-        observer = self._day.observer.for_shot(str(relative))
+        observer = self._session.observer.for_shot(str(relative))
         # The number in shot.22289 is no suffix.
         name = str(relative if relative.suffix[1:].isdigit() else relative.with_suffix(""))
         then = "The watch tries it again if it changes."
-        self._day.attempt(str(path), lambda: self._run(path, name, observer), observer, then)
+        self._session.attempt(str(path), lambda: self._run(path, name, observer), observer, then)
 
     def _run(self, path: Path, name: str, observer: Observer) -> Summary:
-        day = self._day
+        session = self._session
         of_other_samples: list[Path] = []
         while True:
-            with day.reserve(
+            with session.reserve(
                 name,
                 lambda store, source: (
                     store not in of_other_samples and Path(source["path"]).name == path.name
@@ -179,42 +186,46 @@ class FolderWatch:
                     )
                 try:
                     return run_shot(
-                        day.config_for(str(path), store),
-                        lambda _: nullcontext(day.client),
+                        session.config_for(str(path), store),
+                        lambda _: nullcontext(session.client),
                         observer,
                         overwrite=False,
-                        ending=day.ending,
+                        ending=session.ending,
                     )
                 except OtherInputError:
                     of_other_samples.append(store)
 
 
 class StreamWatch:
-    def __init__(self, day: Day, location: str, key: StreamKey) -> None:
-        self._day, self._location, self._key = day, location, key
+    def __init__(self, session: WatchSession, location: str, key: StreamKey) -> None:
+        self._session, self._location, self._key = session, location, key
         self._trouble = self._last_identity = ""
         self._retry_s, self._next_retry = _PAUSE_S, 0.0
         self._said: set[str] = set()
 
     def run(self) -> None:
         """Until the day ends. An actor is always waiting, so that a shot finds one."""
-        day = self._day
-        while not day.ending.is_set():
-            observer = _BetweenShots(day.observer.for_shot(self._location), self._said)
+        session = self._session
+        while not session.ending.is_set():
+            observer = _BetweenShots(session.observer.for_shot(self._location), self._said)
             try:
-                with closing(Supervisor(day.client, observer, self._key, day.ending)) as supervisor:
-                    announcement = supervisor.greet(day.config_for(self._location)).announcement
+                with closing(
+                    Supervisor(session.client, observer, self._key, session.ending)
+                ) as supervisor:
+                    announcement = supervisor.await_handshake(
+                        session.config_for(self._location)
+                    ).announcement
                     self._trouble = ""
                     if self._is_due(announcement):
                         self._attempt(supervisor, announcement, observer)
                         continue
-            except (CalledOffError, PeerLostError):
+            except (RunCancelledError, PeerLostError):
                 continue
             except IntershotError as error:
                 if str(error) != self._trouble:
                     observer.warn(f"{error} The watch goes on asking.")
                 self._trouble = str(error)
-            day.ending.wait(_PAUSE_S)
+            session.ending.wait(_PAUSE_S)
 
     @property
     def trouble(self) -> str:
@@ -231,22 +242,24 @@ class StreamWatch:
     def _attempt(
         self, supervisor: Supervisor, announcement: Announcement, between: "_BetweenShots"
     ) -> None:
-        day = self._day
+        session = self._session
         # The ID comes from a peer, and must not choose the folder.
         name = re.sub(r"[^\w.+-]|^[.-]", "_", announcement.shot_id, flags=re.ASCII)
-        observer = between.shot = day.observer.for_shot(name)
+        observer = between.shot = session.observer.for_shot(name)
 
         self._said.clear()
         identity = announcement.identity
-        with day.reserve(name, lambda _, source: source["identity"] == identity) as store:
-            config = day.config_for(self._location, store)
+        with session.reserve(name, lambda _, source: source["identity"] == identity) as store:
+            config = session.config_for(self._location, store)
 
             def run() -> Summary:
                 return receive_shot(
                     config, store, lambda _: nullcontext(supervisor), observer, overwrite=False
                 )
 
-            day.attempt(str(store), run, observer, "The watch tries it again while it is offered.")
+            session.attempt(
+                str(store), run, observer, "The watch tries it again while it is offered."
+            )
         self._next_retry = time.monotonic() + self._retry_s
         self._retry_s = min(2 * self._retry_s, _LONGEST_RETRY_S)
 
@@ -272,43 +285,46 @@ class _BetweenShots:
         (self.shot or self._stream).progress(progress)
 
 
-def find_leftovers(day: Day) -> list[Store]:
+def find_leftovers(session: WatchSession) -> list[Store]:
     found = []
-    for path in stores_in(day.output):
+    for path in stores_in(session.output):
         try:
             store = Store(path)
             if store.is_of_stream and not _is_complete(store):
                 found.append(store)
         except InputError as error:
-            day.observer.warn(str(error))
+            session.observer.warn(str(error))
     return found
 
 
-def finish_leftovers(day: Day, stores: list[Store]) -> None:
+def finish_leftovers(session: WatchSession, stores: list[Store]) -> None:
     for store in stores:
-        if not day.ending.is_set():
-            _finish(day, store)
+        if not session.ending.is_set():
+            _finish(session, store)
 
 
 def _is_complete(store: Store) -> bool:
     return not store.is_open and all(status.is_settled for status in store.statuses())
 
 
-def _finish(day: Day, store: Store) -> None:
-    location, observer = store.attributes["source"]["path"], day.observer.for_shot(store.path.stem)
+def _finish(session: WatchSession, store: Store) -> None:
+    location, observer = (
+        store.attributes["source"]["path"],
+        session.observer.for_shot(store.path.stem),
+    )
 
     def run() -> Summary:
-        with day.hold(store.path):
-            config = day.config_for(location, store.path)
+        with session.hold(store.path):
+            config = session.config_for(location, store.path)
             config = config.changed("stream", shot_id=recorded_stream(store)[0].shot_id)
             # Without a key, the actor asks no sender.
-            supervisor = Supervisor(day.client, observer, None, day.ending)
+            supervisor = Supervisor(session.client, observer, None, session.ending)
             return receive_shot(
                 config, store.path, lambda _: closing(supervisor), observer, overwrite=False
             )
 
     then = "The watch fills the gaps if the shot is offered again."
-    day.attempt(str(store.path), run, observer, then)
+    session.attempt(str(store.path), run, observer, then)
 
 
 @dataclass(frozen=True)
@@ -356,57 +372,59 @@ def plan_watch(config: Config, inputs: Sequence[str], listener: Listener) -> Wat
     return WatchPlan(config, (*dict.fromkeys(outermost),), (*dict.fromkeys(streams),), output)
 
 
-def watch(plan: WatchPlan, client: Client, observer: DayObserver) -> int:
+def watch(plan: WatchPlan, client: Client, observer: WatchObserver) -> int:
     """After `watch.idle_timeout`, give the number of shots, or raise if any went wrong."""
     config = plan.config
     with refusing_unwritable(plan.output):
         plan.output.mkdir(parents=True, exist_ok=True)
     load_readers()
     warm_workers(client, config)
-    day = Day(config, plan.output, client, observer)
+    session = WatchSession(config, plan.output, client, observer)
     own = (plan.output, config.cluster.scratch, config.cluster.log_directory)
-    folders = FolderWatch(day, plan.folders, {Path(path).resolve() for path in own if path})
-    streams = {it: StreamWatch(day, it, load_key(config.stream)) for it in plan.streams}
+    folders = FolderWatch(session, plan.folders, {Path(path).resolve() for path in own if path})
+    streams = {it: StreamWatch(session, it, load_key(config.stream)) for it in plan.streams}
     threads = [threading.Thread(target=stream.run, daemon=True) for stream in streams.values()]
     catching_up = threading.Thread(
-        target=finish_leftovers, args=(day, find_leftovers(day)), daemon=True
+        target=finish_leftovers, args=(session, find_leftovers(session)), daemon=True
     )
     try:
         for thread in [catching_up, *threads]:
             thread.start()
         observer.say(f"Watching {', '.join(plan.inputs)}. Stores go to {plan.output}")
-        _keep_watch(day, folders, threads)
+        _keep_watch(session, folders, threads)
     finally:
-        day.ending.set()
+        session.ending.set()
         deadline = time.monotonic() + _EXIT_S
         runs = [catching_up, *threads, *folders.running.values()]
         for thread in filter(threading.Thread.is_alive, runs):
             thread.join(max(0.0, deadline - time.monotonic()))
-    failures = [shot for shot, went_well in day.outcomes.items() if not went_well]
+    failures = [shot for shot, went_well in session.outcomes.items() if not went_well]
     sentences = [stream.trouble for stream in streams.values() if stream.trouble]
     if failures:
         listed = ", ".join(failures)
-        sentences.append(f"{len(failures)} of {len(day.outcomes)} shots went wrong: {listed}.")
+        sentences.append(f"{len(failures)} of {len(session.outcomes)} shots went wrong: {listed}.")
     if sentences:
         raise RunStoppedError(" ".join(sentences))
-    return len(day.outcomes)
+    return len(session.outcomes)
 
 
-def _keep_watch(day: Day, folders: FolderWatch, streams: Sequence[threading.Thread]) -> None:
-    cluster, idle_timeout = day.config.cluster, day.config.watch.idle_timeout
+def _keep_watch(
+    session: WatchSession, folders: FolderWatch, streams: Sequence[threading.Thread]
+) -> None:
+    cluster, idle_timeout = session.config.cluster, session.config.watch.idle_timeout
     last_staffed = last_census = time.monotonic()
     while True:
         began = time.monotonic()
         folders.look()
         rest = max(_TICK_S, _REST_PER_LOOK * (time.monotonic() - began))
-        if idle_timeout is not None and day.idle_s > idle_timeout:
+        if idle_timeout is not None and session.idle_s > idle_timeout:
             return
         if not all(thread.is_alive() for thread in streams):
             raise RunStoppedError("The watch of a stream failed, with the error above.")
         if began > last_census + _CENSUS_INTERVAL_S:
             last_census = began
-            if has_workers(day.client, cluster.timeout):
+            if has_workers(session.client, cluster.timeout):
                 last_staffed = began
-            elif began - last_staffed > cluster.queue_patience:
+            elif began - last_staffed > cluster.max_queue_wait:
                 raise RunStoppedError(f"There was no worker for {cluster.queue_limit}.")
         time.sleep(rest)

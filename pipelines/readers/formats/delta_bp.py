@@ -55,4 +55,6 @@ def open_source(config: SourceConfig) -> Iterator[Source]:
             read=read,
         )
         read([len(cells) - 1], edges[-1] - 1, edges[-1])  # fails now if the data is truncated
-        yield RecordedSource(replace(recording, header=recording.header.noting(*notes)), config)
+        yield RecordedSource(
+            replace(recording, diagnostic=recording.diagnostic.noting(*notes)), config
+        )

@@ -24,7 +24,7 @@ def recognises(location: str) -> bool:
 @contextmanager
 def open_source(config: SourceConfig) -> Iterator[Source]:
     store = Store(Path(str(config.path)))
-    header = store.header()
+    diagnostic = store.diagnostic()
     for name in ("sample_rate", "shot"):
         if getattr(config, name) not in (None, getattr(store.config.source, name)):
             raise InputError(f"source.{name} cannot be changed when the input is a store.")
@@ -48,10 +48,10 @@ def open_source(config: SourceConfig) -> Iterator[Source]:
         pieces = overlaps(edges, start, stop)
         return np.hstack([stored_chunk(i)[rows, part.start : part.stop] for i, part in pieces])
 
-    spans = join_chunks(store.read("t_start").tolist(), lengths, header.sample_rate)
-    header = replace(
-        header,
-        description=header.description | {"layout": "Intershot store"},
+    spans = join_chunks(store.read("t_start").tolist(), lengths, diagnostic.sample_rate)
+    diagnostic = replace(
+        diagnostic,
+        description=diagnostic.description | {"layout": "Intershot store"},
         notes=(f"{store.path} is of a stream whose end has not arrived.",) * store.is_open,
     )
-    yield RecordedSource(Recording(store.path, header, spans, read), config)
+    yield RecordedSource(Recording(store.path, diagnostic, spans, read), config)

@@ -18,14 +18,14 @@ from intershot.pipelines.readers.containers.hdf5 import as_variable, is_hdf5, op
 from intershot.pipelines.readers.ecei import (
     CHANNEL_NAME,
     ChannelDatasets,
-    Layout,
-    ecei_header,
+    EceiLayout,
+    ecei_diagnostic,
     trigger_spans,
 )
 from intershot.pipelines.readers.recording import RecordedSource, Recording
 from intershot.pipelines.readers.timing import read_time_axis, stated_units
 
-_LAYOUT = Layout(
+_LAYOUT = EceiLayout(
     "fluctana cache",
     hz_per_rate_unit=1,
     amps_per_current_unit=1e3,
@@ -56,7 +56,7 @@ def open_source(config: SourceConfig) -> Iterator[Source]:
         attributes |= _time_base(path, file, channels.n_samples, attributes, config)
         is_diii_d, is_in_volts = channels.device in _DIII_D, _is_in_volts(channels)
         layout = replace(_LAYOUT, volts_per_count=1) if is_in_volts else _LAYOUT
-        header = ecei_header(
+        diagnostic = ecei_diagnostic(
             config,
             layout,
             attributes,
@@ -66,12 +66,12 @@ def open_source(config: SourceConfig) -> Iterator[Source]:
             # DIII-D's are placeholders.
             positions=None if is_diii_d else _positions(channels),
         ).noting(*channels.notes)
-        rate = header.sample_rate
+        rate = diagnostic.sample_rate
         spans = trigger_spans(attributes, rate, channels.n_samples, str(path))
         dark = _dark_window(_DIII_D_DARK_WINDOW if is_diii_d else _DARK_WINDOW, spans, rate)
         recording = Recording(
             path,
-            header,
+            diagnostic,
             spans,
             channels.read,
             layout.volts_per_count,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from intershot.pipelines.config.model import SourceConfig
-from intershot.pipelines.core.diagnostic import MAX_CHANNELS, Header
+from intershot.pipelines.core.diagnostic import MAX_CHANNELS, Diagnostic
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.source import Samples, Source
 from intershot.pipelines.core.timeline import Span
@@ -80,7 +80,7 @@ def _recording(contents: Contents, layout: str, config: SourceConfig) -> Recordi
     found, notes = positions(contents, signal, n_channels)
     if signal.has_holes():
         notes += (f"Parts of '{signal.name}' have no file in {path}, and read as its fill value.",)
-    header = Header(
+    diagnostic = Diagnostic(
         channels=channel_names(contents, signal, across, config.channel_names),
         dtype=part(np.zeros(1, signal.dtype)).dtype,
         sample_rate=timing.sample_rate,
@@ -90,7 +90,7 @@ def _recording(contents: Contents, layout: str, config: SourceConfig) -> Recordi
         notes=timing.notes + notes,
     )
     spans = [Span(0, signal.shape[axis], timing.t_start)]
-    return Recording(path, header, spans, read, grain=signal.grain[axis] if signal.grain else 1)
+    return Recording(path, diagnostic, spans, read, grain=signal.grain[axis] if signal.grain else 1)
 
 
 def _check_signal(path: Path, signal: Variable, config: SourceConfig) -> None:

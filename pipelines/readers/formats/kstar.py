@@ -9,10 +9,17 @@ from typing import Any
 from intershot.pipelines.config.model import SourceConfig
 from intershot.pipelines.core.source import Source
 from intershot.pipelines.readers.containers.hdf5 import is_hdf5, open_file
-from intershot.pipelines.readers.ecei import CHANNEL_NAME, ChannelDatasets, Layout, ecei_recording
+from intershot.pipelines.readers.ecei import (
+    CHANNEL_NAME,
+    ChannelDatasets,
+    EceiLayout,
+    ecei_recording,
+)
 from intershot.pipelines.readers.recording import RecordedSource
 
-LAYOUT = Layout("KSTAR ECEI", hz_per_rate_unit=1e3, amps_per_current_unit=1e3, volts_per_count=1e-4)
+LAYOUT = EceiLayout(
+    "KSTAR ECEI", hz_per_rate_unit=1e3, amps_per_current_unit=1e3, volts_per_count=1e-4
+)
 
 
 def recognises(location: str) -> bool:
@@ -38,8 +45,10 @@ def open_source(config: SourceConfig) -> Iterator[Source]:
             n_samples=channels.n_samples,
             read=channels.read,
         )
-        header = recording.header.noting(*channels.notes)
-        recording = replace(recording, header=header, grain=channels.grain, is_by_channel=True)
+        diagnostic = recording.diagnostic.noting(*channels.notes)
+        recording = replace(
+            recording, diagnostic=diagnostic, grain=channels.grain, is_by_channel=True
+        )
         yield RecordedSource(recording, config)
 
 

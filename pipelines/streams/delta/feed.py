@@ -17,7 +17,7 @@ from intershot.pipelines.readers.ecei import (
     LAYOUT,
     choose_variable,
     describe_variable,
-    ecei_header,
+    ecei_diagnostic,
     trigger_spans,
 )
 from intershot.pipelines.streams.announcement import (
@@ -28,9 +28,9 @@ from intershot.pipelines.streams.announcement import (
     announce,
 )
 from intershot.pipelines.streams.delta.reader import DATAMAN, DeltaReader, Step
-from intershot.pipelines.streams.feed import Cutter, Feed, Greeting, Sink
+from intershot.pipelines.streams.feed import Cutter, Feed, Handshake, Sink
 from intershot.pipelines.streams.security import StreamKey
-from intershot.pipelines.streams.timeout import Patience
+from intershot.pipelines.streams.timeout import PeerTimeout
 
 HAS_SHOT_ID = False
 
@@ -43,27 +43,27 @@ def recognises(location: str) -> bool:
     return is_contact_file or location.lower().startswith(DATAMAN)
 
 
-def open_feed(config: Config, key: StreamKey, patience: Patience) -> Feed:
-    return DeltaFeed(config, patience)
+def open_feed(config: Config, key: StreamKey, peer_timeout: PeerTimeout) -> Feed:
+    return DeltaFeed(config, peer_timeout)
 
 
 class DeltaFeed:
-    def __init__(self, config: Config, patience: Patience) -> None:
-        self._config, self._patience = config, patience
-        self._reader = DeltaReader(str(config.source.path), config.stream, patience)
+    def __init__(self, config: Config, peer_timeout: PeerTimeout) -> None:
+        self._config, self._peer_timeout = config, peer_timeout
+        self._reader = DeltaReader(str(config.source.path), config.stream, peer_timeout)
         self.close = self._reader.close
 
-    def greet(self, at_most_s: float = math.inf) -> Greeting:
+    def await_handshake(self, at_most_s: float = math.inf) -> Handshake:
         step = self._first_step(at_most_s)
         if step.stream_attrs is None and step.number > 0:
             raise InputError(
                 f"{self._config.source.path} is already at step {step.number}, and a reader that "
                 "joins late is not given its attributes. Start the run before the generator."
             )
-        return Greeting(self._announce(step, self._config.stream.shot_id), ChunkSet())
+        return Handshake(self._announce(step, self._config.stream.shot_id), ChunkSet())
 
     def deliver(self, sink: Sink) -> None:
-        self._patience.renew()
+        self._peer_timeout.renew()
         step, held = self._first_step(), sink.announcement
         if step.stream_attrs and self._announce(step, held.shot_id).identity != held.identity:
             raise InputError(f"{self._config.source.path} is not the shot {held.shot_id}.")
@@ -94,7 +94,7 @@ class DeltaFeed:
     def _take_steps(self, name: str, width: int, held: Announcement, cutter: Cutter) -> None:
         largest, limit = (len(held.channels), width), math.inf
         while (step := self._reader.peek(limit)) is not None:
-            self._patience.renew()
+            self._peer_timeout.renew()
             about = step.variables.get(name)
             rows, columns = about["shape"] if about else (0, 0)
             if (
@@ -104,7 +104,7 @@ class DeltaFeed:
             ):
                 cutter.add(step.number * width, self._reader.take(name, largest))
             else:
-                self._patience.listener.warn(
+                self._peer_timeout.listener.warn(
                     f"Step {step.number} is left out: its '{name}' is {about or 'absent'}, and the "
                     f"first was {held.dtype} of shape {largest}."
                 )
@@ -127,15 +127,17 @@ class DeltaFeed:
                 f"A step of {source.path} has shape {shape}. It must hold samples, and at most "
                 f"{MAX_CHUNK_BYTES:,} bytes."
             )
-        header = ecei_header(source, _LAYOUT, attributes, device=device, cells=cells, dtype=dtype)
+        diagnostic = ecei_diagnostic(
+            source, _LAYOUT, attributes, device=device, cells=cells, dtype=dtype
+        )
         # Each window may end with a short chunk.
         most = (MAX_CHUNKS - MAX_WINDOWS) * source.chunk_size
         return announce(
-            header,
-            trigger_spans(attributes, header.sample_rate, most, str(source.path), MAX_WINDOWS),
+            diagnostic,
+            trigger_spans(attributes, diagnostic.sample_rate, most, str(source.path), MAX_WINDOWS),
             shot_id=shot_id or f"delta-{secrets.token_hex(6)}",
             chunk_size=source.chunk_size,
             is_open_ended=True,
             volts_per_count=[_LAYOUT.volts_per_count] * len(cells),
-            description=header.description | {"step_samples": shape[1]},
+            description=diagnostic.description | {"step_samples": shape[1]},
         )

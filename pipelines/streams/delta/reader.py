@@ -11,7 +11,7 @@ from intershot.pipelines.config.model import StreamConfig
 from intershot.pipelines.core.errors import InputError, RunStoppedError
 from intershot.pipelines.core.source import Samples
 from intershot.pipelines.streams.address import split_address
-from intershot.pipelines.streams.timeout import TICK_S, Patience
+from intershot.pipelines.streams.timeout import TICK_S, PeerTimeout
 from intershot.pipelines.system.adios import sst_environment, with_overrides
 from intershot.pipelines.system.child import Child, Slots
 
@@ -34,8 +34,8 @@ class Step:
 
 
 class DeltaReader:
-    def __init__(self, location: str, config: StreamConfig, patience: Patience) -> None:
-        self._location, self._patience = location, patience
+    def __init__(self, location: str, config: StreamConfig, peer_timeout: PeerTimeout) -> None:
+        self._location, self._peer_timeout = location, peer_timeout
         self._child: Child | None = None
         self._slots: Slots | None = None
         self._slot = 0
@@ -103,7 +103,7 @@ class DeltaReader:
             # A contact file that failed is not used again: its port may be another writer's by now.
             while self._contact and (contact := self._read_contact()) in (None, tried):
                 waiting_for = f"Delta's generator at {self._location} ({trouble})"
-                self._patience.check(waiting_for, at_most_s)
+                self._peer_timeout.check(waiting_for, at_most_s)
                 time.sleep(TICK_S)
             self._child = Child(f"{__package__}._delta_process", sst_environment())
             self._child.link.send(engine=self._engine, name=self._name, parameters=self._parameters)
@@ -129,7 +129,7 @@ class DeltaReader:
         assert self._child is not None
         try:
             while (message := self._child.link.receive(5 * TICK_S)) is None:
-                self._patience.check(f"{what} {self._location}", at_most_s)
+                self._peer_timeout.check(f"{what} {self._location}", at_most_s)
         except ConnectionError:
             message = {"error": f"ADIOS2 ended{self._child.last_words()}", "was_open": self._slots}
         if "error" not in message:

@@ -15,7 +15,7 @@ from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.core.source import Chunk
 from intershot.pipelines.store.shards import checksum
 from intershot.pipelines.store.slow_values import MAX_READINGS, Reading
-from intershot.pipelines.streams.feed import Greeting, KeepsSlowValues, Sink, is_whole
+from intershot.pipelines.streams.feed import Handshake, KeepsSlowValues, Sink, is_whole
 from intershot.pipelines.streams.kafka.assembly import HOLD_S, Assembly, Holding, Placing
 from intershot.pipelines.streams.kafka.bookmark import Bookmark
 from intershot.pipelines.streams.kafka.connection import Connection
@@ -31,7 +31,7 @@ from intershot.pipelines.streams.kafka.messages import (
 )
 from intershot.pipelines.streams.kafka.reader import Offsets, Reader, Record
 from intershot.pipelines.streams.kafka.shot_marks import SKEW_MS, ShotMarks
-from intershot.pipelines.streams.timeout import Patience
+from intershot.pipelines.streams.timeout import PeerTimeout
 
 _COMMIT_INTERVAL_S = 0.5
 _MOST_WAITING = 50_000
@@ -39,20 +39,20 @@ _N_WRITERS = 2
 
 
 class KafkaFeed:
-    def __init__(self, config: Config, patience: Patience) -> None:
-        self._config, self._patience = config, patience
+    def __init__(self, config: Config, peer_timeout: PeerTimeout) -> None:
+        self._config, self._peer_timeout = config, peer_timeout
         self._connection = Connection(str(config.source.path), config.kafka.client_file)
         self._connection.check_settings()
         self._reader: Reader | None = None
 
-    def greet(self, at_most_s: float = math.inf) -> Greeting:
-        return Greeting(Finder(self._open(), self._config, self._patience).find(at_most_s))
+    def await_handshake(self, at_most_s: float = math.inf) -> Handshake:
+        return Handshake(Finder(self._open(), self._config, self._peer_timeout).find(at_most_s))
 
     def deliver(self, sink: Sink) -> None:
         if is_whole(sink) and not self._open().has_topics():
             return  # the store needs no broker, and only the offsets could be behind
-        self._patience.renew()
-        Delivery(self._open(), sink, self._config, self._patience).run()
+        self._peer_timeout.renew()
+        Delivery(self._open(), sink, self._config, self._peer_timeout).run()
 
     def close(self) -> None:
         reader, self._reader = self._reader, None
@@ -65,19 +65,26 @@ class KafkaFeed:
             topics = "+".join(sorted(self._connection.topics))
             usual = ".".join(filter(None, ["intershot", topics, self._config.source.variable]))
             group = self._connection.settings.get("group.id", usual)
-            self._reader = Reader(self._connection, group, self._patience)
+            self._reader = Reader(self._connection, group, self._peer_timeout)
         return self._reader
 
 
 class Delivery:
-    def __init__(self, reader: Reader, sink: Sink, config: Config, patience: Patience) -> None:
-        self._reader, self._sink, self._config, self._patience = reader, sink, config, patience
+    def __init__(
+        self, reader: Reader, sink: Sink, config: Config, peer_timeout: PeerTimeout
+    ) -> None:
+        self._reader, self._sink, self._config, self._peer_timeout = (
+            reader,
+            sink,
+            config,
+            peer_timeout,
+        )
         self._announcement = sink.announcement
         self._marks = marks = ShotMarks.of(sink.announcement)
-        self._writers, self._skipped = Writers(sink), Skipped(patience.listener)
+        self._writers, self._skipped = Writers(sink), Skipped(peer_timeout.listener)
         self._assembly = Assembly(sink, self._writers.put)
         self._placing = Placing(self._assembly, sink, config, self._skipped)
-        self._slow = SlowBuffer(sink, marks, patience.listener)
+        self._slow = SlowBuffer(sink, marks, peer_timeout.listener)
         self._holding = Holding()
         self._bookmark = Bookmark(reader)
         self._is_groups_shot = self._bookmark.is_at(sink.announcement.identity)
@@ -97,7 +104,7 @@ class Delivery:
         if is_whole(sink) and not self._is_groups_shot:
             return
         reader.seek(reader.offsets_at(self._marks.since_ms) | self._bookmark.resume_point(sink))
-        self._patience.renew()
+        self._peer_timeout.renew()
         try:
             self._read_to_the_end()
             self._release(math.inf)
@@ -108,9 +115,9 @@ class Delivery:
         finally:
             self._writers.close()
             self._skipped.report()
-        self._patience.renew()
+        self._peer_timeout.renew()
         while self._assembly.taken - sink.stored or not sink.length.is_final:
-            self._patience.sleep("the disk")
+            self._peer_timeout.sleep("the disk")
         if self._is_groups_shot:
             ends = _earliest(reader.positions, [self._other_starts])
             self._bookmark.move_on(
@@ -118,7 +125,7 @@ class Delivery:
             )
         chunk_s = self._announcement.chunk_size / self._announcement.sample_rate
         if self._stop_ns and not self._marks.tag and self._shortfall_s() > chunk_s:
-            self._patience.listener.say(
+            self._peer_timeout.listener.say(
                 f"The arrays end {self._shortfall_s():.3g} s before the shot does."
             )
         n_chunks = self._announcement.timeline.count(self._assembly.end)
@@ -137,12 +144,12 @@ class Delivery:
                 self._commit()
                 next_commit = time.monotonic() + _COMMIT_INTERVAL_S
             if self._has_timed_out and self._has_read_all():
-                return self._patience.listener.warn(
-                    f"Neither an array nor a run stop (6s4t) came for {self._patience.timeout:g} s "
-                    "(stream.timeout), so the shot ends here."
+                return self._peer_timeout.listener.warn(
+                    f"Neither an array nor a run stop (6s4t) came for "
+                    f"{self._peer_timeout.timeout:g} s (stream.timeout), so the shot ends here."
                 )
             try:
-                self._patience.check(reader.connection.awaiting(f"shot {self._marks.job_id}"))
+                self._peer_timeout.check(reader.connection.awaiting(f"shot {self._marks.job_id}"))
             except PeerLostError:
                 # Silence ends a shot only if it is the sender's, and not the broker's.
                 self._horizon = reader.ends()
@@ -150,7 +157,7 @@ class Delivery:
                     self._slow.flush()
                     raise
                 self._has_timed_out = True
-                self._patience.renew()
+                self._peer_timeout.renew()
         return None
 
     def _is_over(self) -> bool:
@@ -217,7 +224,7 @@ class Delivery:
 
     def _note_activity(self) -> None:
         self._last_frame_at, self._horizon, self._has_timed_out = time.monotonic(), None, False
-        self._patience.renew()
+        self._peer_timeout.renew()
 
     def _has_read_all(self) -> bool:
         """Of what was there when this was first asked: other traffic may never pause."""

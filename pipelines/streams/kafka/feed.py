@@ -4,7 +4,7 @@ from intershot.pipelines.config.model import Config
 from intershot.pipelines.streams.feed import Feed
 from intershot.pipelines.streams.kafka import SCHEME, require_extra
 from intershot.pipelines.streams.security import StreamKey
-from intershot.pipelines.streams.timeout import Patience
+from intershot.pipelines.streams.timeout import PeerTimeout
 
 HAS_SHOT_ID = True
 
@@ -13,8 +13,8 @@ def recognises(location: str) -> bool:
     return location.lower().startswith(SCHEME)
 
 
-def open_feed(config: Config, key: StreamKey, patience: Patience) -> Feed:
+def open_feed(config: Config, key: StreamKey, peer_timeout: PeerTimeout) -> Feed:
     require_extra("kafka")
     from intershot.pipelines.streams.kafka.delivery import KafkaFeed
 
-    return KafkaFeed(config, patience)
+    return KafkaFeed(config, peer_timeout)

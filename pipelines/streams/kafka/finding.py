@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from intershot.pipelines.analysis.power_scale import choose_power_scale, spectral_decades
 from intershot.pipelines.config.model import Config
-from intershot.pipelines.core.diagnostic import Header
+from intershot.pipelines.core.diagnostic import Diagnostic
 from intershot.pipelines.core.errors import InputError, PeerLostError
 from intershot.pipelines.core.timeline import MAX_CHUNKS, Span
 from intershot.pipelines.streams.announcement import Announcement, announce, first_problem
@@ -27,7 +27,7 @@ from intershot.pipelines.streams.kafka.messages import (
 )
 from intershot.pipelines.streams.kafka.reader import Offsets, Reader, Record
 from intershot.pipelines.streams.kafka.shot_marks import ShotMarks
-from intershot.pipelines.streams.timeout import Patience
+from intershot.pipelines.streams.timeout import PeerTimeout
 
 # The first frame may come after others: this much is looked through for it.
 _FIRST_FRAME_BYTES = 2**27
@@ -37,14 +37,14 @@ _Form: TypeAlias = tuple[tuple[int, ...], str]
 
 
 class Finder:
-    def __init__(self, reader: Reader, config: Config, patience: Patience) -> None:
-        self._reader, self._config, self._patience = reader, config, patience
+    def __init__(self, reader: Reader, config: Config, peer_timeout: PeerTimeout) -> None:
+        self._reader, self._config, self._peer_timeout = reader, config, peer_timeout
         self._named = config.stream.shot_id
         self._other_sources: set[str] = set()
 
     def find(self, at_most_s: float) -> Announcement:
         """The shot that is named, or else the oldest that the consumer group has not finished."""
-        reader, listener = self._reader, self._patience.listener
+        reader, listener = self._reader, self._peer_timeout.listener
         # A named shot leaves the group where it is.
         bookmark = None if self._named else Bookmark(reader)
         reset = reader.connection.settings.get("auto.offset.reset")
@@ -90,7 +90,7 @@ class Finder:
         unusable: list[tuple[str, str]],
     ) -> tuple[Start, Record]:
         """After an unusable shot, only one that is there already will do."""
-        reader, skipped = self._reader, Skipped(self._patience.listener)
+        reader, skipped = self._reader, Skipped(self._peer_timeout.listener)
         what = f"the start of shot {self._named}" if self._named else "a new run start (pl72)"
         ends = {partition: it[1] for partition, it in reader.limits().items()} if unusable else {}
         reader.seek(offsets)
@@ -100,7 +100,7 @@ class Finder:
             if record and isinstance(start, Start) and self._named in (None, start.job_id):
                 return start, record
             try:
-                self._patience.check(reader.connection.awaiting(what), at_most_s)
+                self._peer_timeout.check(reader.connection.awaiting(what), at_most_s)
             except PeerLostError:
                 # Or a watch would read all that lies between two shots again.
                 if bookmark and not unusable:
@@ -135,7 +135,7 @@ class Finder:
         lateness_ms = 1000 * self._config.stream.stall_timeout
         given_up_ms = stop_ns / NS_PER_MS + lateness_ms if stop_ns else math.inf
         reader.seek(data_from)
-        self._patience.renew()
+        self._peer_timeout.renew()
         while n_bytes < _FIRST_FRAME_BYTES:
             record = reader.next()
             message = record and decode(record, quiet)
@@ -160,7 +160,7 @@ class Finder:
                 now_ms = record.time_ms if record else 1000 * time.time()
                 if now_ms > given_up_ms:
                     break
-            self._patience.check(reader.connection.awaiting(f"an array of shot {marks.job_id}"))
+            self._peer_timeout.check(reader.connection.awaiting(f"an array of shot {marks.job_id}"))
         return frames.first
 
 
@@ -219,7 +219,7 @@ def announce_frames(start: Start, marks: ShotMarks, first: Frame, config: Config
     # A facility may use a job ID again, or for several sources.
     own = f"{start.time_ns} {config.kafka.place_by} {first.source}"
     return announce(
-        Header(
+        Diagnostic(
             names, samples.dtype, rate, first.units, description=description | marks.description()
         ),
         [Span(0, MAX_CHUNKS * source.chunk_size, (first.time_ns - start.time_ns) / 1e9)],

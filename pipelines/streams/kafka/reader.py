@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from intershot.pipelines.streams.kafka.connection import MAX_MESSAGE_BYTES, REQUEST_S, Connection
-from intershot.pipelines.streams.timeout import TICK_S, Patience
+from intershot.pipelines.streams.timeout import TICK_S, PeerTimeout
 
 TAG_HEADER = "intershot_shot"
 
@@ -63,8 +63,8 @@ class _Lane:
 class Reader:
     """Partitions are assigned, and never shared: the consumer group only keeps the offsets."""
 
-    def __init__(self, connection: Connection, group: str, patience: Patience) -> None:
-        self.connection, self._patience = connection, patience
+    def __init__(self, connection: Connection, group: str, peer_timeout: PeerTimeout) -> None:
+        self.connection, self._peer_timeout = connection, peer_timeout
         self.positions: Offsets = {}
         """Of each partition's next record."""
         self._lanes: dict[Partition, _Lane] = {}
@@ -196,7 +196,7 @@ class Reader:
         partition, error = (message.topic(), message.partition()), message.error()
         if error is not None and error.code() != KafkaError._PARTITION_EOF:
             if error.code() == KafkaError._BAD_MSG:
-                self._patience.listener.warn(f"Skipped: {self.connection.explain(error)}.")
+                self._peer_timeout.listener.warn(f"Skipped: {self.connection.explain(error)}.")
             self.connection.note(error)
             return
         self.connection.is_well()
@@ -222,7 +222,7 @@ class Reader:
                 if error.args[0].code() not in (KafkaError._TRANSPORT, KafkaError._TIMED_OUT):
                     self.connection.note(error.args[0])
                 self._fetch(0)  # which brings the client's own account of it
-                self._patience.sleep(self.connection.awaiting(what), _RETRY_S)
+                self._peer_timeout.sleep(self.connection.awaiting(what), _RETRY_S)
             else:
                 self.connection.is_well()
                 return answer
@@ -235,7 +235,7 @@ class Reader:
     def _warn_of_commit(self, reason: str) -> None:
         if reason != self._commit_error:
             self._commit_error = reason
-            self._patience.listener.warn(
+            self._peer_timeout.listener.warn(
                 f"Kafka did not take the offsets ({reason}). Nothing is lost, but the shot may be "
                 "read again."
             )

@@ -33,7 +33,7 @@ from intershot.pipelines.streams.security import load_key
 from intershot.pipelines.streams.sst.buffered_outbox import BufferedOutbox
 from intershot.pipelines.streams.sst.server import Server
 from intershot.pipelines.streams.sst.spool import open_spool, spool_for
-from intershot.pipelines.streams.timeout import TICK_S, Patience
+from intershot.pipelines.streams.timeout import TICK_S, PeerTimeout
 from intershot.pipelines.system.child import Link, Slots, attach
 from intershot.pipelines.system.durable import check_writable, refusing_unwritable
 
@@ -81,12 +81,12 @@ class _Helper:
 
     def run(self) -> None:
         """Until the program has closed the sender and the wait for a receiver is over."""
-        patience: Patience | None = None
+        peer_timeout: PeerTimeout | None = None
         next_sign = 0.0
         while not self.server.is_delivered:
             self.server.check()
             is_busy = self._tend_buffer()
-            while message := self._link.receive(0 if is_busy or patience else TICK_S):
+            while message := self._link.receive(0 if is_busy or peer_timeout else TICK_S):
                 is_busy = True
                 if "announcement" in message:
                     self._prepare(message["announcement"], message["n_slots"])
@@ -97,13 +97,13 @@ class _Helper:
                 elif self._outbox is None:
                     return
                 else:
-                    patience = self._end(self._outbox, message["n_samples"], message["fault"])
-            if patience is not None:
+                    peer_timeout = self._end(self._outbox, message["n_samples"], message["fault"])
+            if peer_timeout is not None:
                 if time.monotonic() > next_sign:
                     self.tell(is_alive=True)
                     next_sign = time.monotonic() + 1
                 with suppress(PeerLostError):
-                    self.server.wait(patience, 0 if is_busy else TICK_S)
+                    self.server.wait(peer_timeout, 0 if is_busy else TICK_S)
                     continue
                 return
 
@@ -172,11 +172,11 @@ class _Helper:
             fate = f"are lost ({describe(error)})"
         self._log.warn(f"The last {n_samples} samples did not fill a chunk, and {fate}.")
 
-    def _end(self, outbox: BufferedOutbox, n_samples: int, fault: str) -> Patience:
+    def _end(self, outbox: BufferedOutbox, n_samples: int, fault: str) -> PeerTimeout:
         """A program that failed has not reached its shot's end, and may start again."""
         outbox.reach(Length(n_samples, is_final=not fault))
         outbox.spool.note, outbox.spool.is_closed = fault, True
-        return Patience(self._close_timeout, self._log)
+        return PeerTimeout(self._close_timeout, self._log)
 
     def _tend_buffer(self) -> bool:
         """Whether there may be more to do at once."""

@@ -17,7 +17,7 @@ from intershot.pipelines.config.model import Config
 from intershot.pipelines.core.errors import InputError, PeerLostError, RunStoppedError, describe
 from intershot.pipelines.streams.address import SCHEME, is_loopback, split_address
 from intershot.pipelines.streams.announcement import Announcement
-from intershot.pipelines.streams.feed import Feed, Greeting, Sink, is_whole
+from intershot.pipelines.streams.feed import Feed, Handshake, Sink, is_whole
 from intershot.pipelines.streams.security import HOW_TO_SET, StreamKey, tls_context
 from intershot.pipelines.streams.sst.lanes import check_parameters
 from intershot.pipelines.streams.sst.messages import (
@@ -30,7 +30,7 @@ from intershot.pipelines.streams.sst.messages import (
     receive,
 )
 from intershot.pipelines.streams.sst.subscriber import Intake, StallError, Subscriber
-from intershot.pipelines.streams.timeout import TICK_S, Patience
+from intershot.pipelines.streams.timeout import TICK_S, PeerTimeout
 
 _RETRY_S = 0.25
 # With every chunk here, the sender is looked for only to tell it so: through an outage if it was
@@ -42,9 +42,9 @@ HAS_SHOT_ID = True
 
 
 class Receiver:
-    def __init__(self, config: Config, key: StreamKey, patience: Patience) -> None:
+    def __init__(self, config: Config, key: StreamKey, peer_timeout: PeerTimeout) -> None:
         self._location, self._config = str(config.source.path), config.stream
-        self._key, self._patience = key, patience
+        self._key, self._peer_timeout = key, peer_timeout
         self._host, self._port = split_address(self._location[len(SCHEME) :], f"{SCHEME}HOST:PORT")
         check_parameters(self._config)
         self._context = tls_context(key, is_server=False)
@@ -53,24 +53,24 @@ class Receiver:
         self._subscriber: Subscriber | None = None
         self._stall_s = self._config.stall_timeout
 
-    def greet(self, at_most_s: float = math.inf) -> Greeting:
-        async def accept(_: ClientConnection, offer: Offer) -> Greeting:
+    def await_handshake(self, at_most_s: float = math.inf) -> Handshake:
+        async def accept(_: ClientConnection, offer: Offer) -> Handshake:
             inventory = offer.inventory
             if inventory.note:
-                self._patience.listener.warn(f"{self._location} says: {inventory.note}.")
-            return Greeting(offer.announcement, None if inventory.can_replay else inventory.ready)
+                self._peer_timeout.listener.warn(f"{self._location} says: {inventory.note}.")
+            return Handshake(offer.announcement, None if inventory.can_replay else inventory.ready)
 
         async def watch() -> NoReturn:
             while True:
                 limit = math.inf if self._has_answered else at_most_s
-                self._patience.check(self._waiting_for(), limit)
+                self._peer_timeout.check(self._waiting_for(), limit)
                 await asyncio.sleep(TICK_S)
 
-        self._patience.renew()
+        self._peer_timeout.renew()
         return asyncio.run(first_of(self._persist(accept), watch()))
 
     def deliver(self, sink: Sink) -> None:
-        intake = Intake(sink, self._patience.listener)
+        intake = Intake(sink, self._peer_timeout.listener)
 
         async def subscribe(connection: ClientConnection, offer: Offer) -> str:
             self._check_same_shot(sink.announcement, offer.announcement)
@@ -79,7 +79,7 @@ class Receiver:
             await self._subscriber.run(self._stall_s)
             return self._subscriber.inventory.note
 
-        self._patience.renew()
+        self._peer_timeout.renew()
         note = asyncio.run(first_of(self._persist(subscribe), self._watch(intake)))
         if is_whole(sink):
             return
@@ -91,26 +91,26 @@ class Receiver:
         """Nothing stays open between calls."""
 
     async def _watch(self, intake: Intake) -> str:
-        patience, stall_s, n_written = self._patience, self._config.stall_timeout, 0
+        peer_timeout, stall_s, n_written = self._peer_timeout, self._config.stall_timeout, 0
         was_whole = False
         while True:
             if intake.error is not None:
                 raise intake.error
             if intake.n_written > n_written:
-                if patience.waited_s < stall_s / 2:
+                if peer_timeout.waited_s < stall_s / 2:
                     self._stall_s = stall_s
                 n_written = intake.n_written
-                patience.renew()
+                peer_timeout.renew()
             if not is_whole(intake.sink):
                 was_whole = False
-                patience.check(self._waiting_for())
+                peer_timeout.check(self._waiting_for())
             elif not was_whole:
                 was_whole = True
-                patience.renew()
+                peer_timeout.renew()
             else:
                 limit = _FAREWELL_STALLS * stall_s if n_written or self._subscriber else _GLANCE_S
                 try:
-                    patience.check(f"{self._location}, to tell it that all is here", limit)
+                    peer_timeout.check(f"{self._location}, to tell it that all is here", limit)
                 except PeerLostError:
                     return ""
             await asyncio.sleep(TICK_S)
@@ -134,7 +134,7 @@ class Receiver:
                 if isinstance(error, StallError):  # or the link is just very slow
                     self._stall_s *= 2
                 if self._subscriber is not None and self._subscriber.has_begun:
-                    self._patience.listener.warn(
+                    self._peer_timeout.listener.warn(
                         f"Lost {self._location} ({self._trouble}). Connecting again."
                     )
                 self._subscriber = None
@@ -215,5 +215,5 @@ def recognises(location: str) -> bool:
     return location.lower().startswith(SCHEME)
 
 
-def open_feed(config: Config, key: StreamKey, patience: Patience) -> Feed:
-    return Receiver(config, key, patience)
+def open_feed(config: Config, key: StreamKey, peer_timeout: PeerTimeout) -> Feed:
+    return Receiver(config, key, peer_timeout)

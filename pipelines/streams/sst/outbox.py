@@ -84,19 +84,19 @@ class RecordedOutbox:
 
 
 def announce_recording(source: Source, config: Config) -> Announcement:
-    header, window = source.header, source.dark_window
+    diagnostic, window = source.diagnostic, source.dark_window
     name = re.sub(r"[^\w.-]", "_", Path(str(config.source.path)).stem, flags=re.ASCII)[:100]
     first = next(source.chunks([0]))
     volts_per_count = dark = None
-    if header.calibration is not None:
-        volts_per_count = per_channel(header.calibration.volts_per_count)
-        sent = within(source.windows, window, header.sample_rate) if window else []
+    if diagnostic.calibration is not None:
+        volts_per_count = per_channel(diagnostic.calibration.volts_per_count)
+        sent = within(source.windows, window, diagnostic.sample_rate) if window else []
         # The receiver measures the dark level, as it must from a digitiser, if it gets the window.
         if not sent or sum(s.n_samples for s in sent) < sum(s.n_samples for s in source.dark_spans):
-            dark = [per_channel(header.calibration.dark_level)]
-            dark += [per_channel(header.calibration.dark_noise)]
+            dark = [per_channel(diagnostic.calibration.dark_level)]
+            dark += [per_channel(diagnostic.calibration.dark_noise)]
     return announce(
-        header,
+        diagnostic,
         source.windows,
         shot_id=config.stream.shot_id or f"{name}-{source.revision[:12]}",
         fingerprint=checksum(first.samples) if isinstance(first, Chunk) else None,
@@ -107,8 +107,8 @@ def announce_recording(source: Source, config: Config) -> Announcement:
         dark_window=window,
         dark=dark,
         bad_channels=[
-            header.channels[row]
+            diagnostic.channels[row]
             for name in config.source.bad_channels
-            for row in match_channels(name, header.channels)
+            for row in match_channels(name, diagnostic.channels)
         ],
     )

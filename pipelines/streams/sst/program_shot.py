@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from intershot.kernels.spec.arrays import Float64
-from intershot.pipelines.core.diagnostic import Header
+from intershot.pipelines.core.diagnostic import Diagnostic
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.timeline import MAX_CHUNKS, Span
 from intershot.pipelines.readers.attributes import as_text
@@ -59,7 +59,7 @@ class ProgramShot:
             positions = np.stack([_each(values, shape[0], "R and z") for values in self.positions])
         if self.volts_per_count is not None:
             scale = per_channel(_each(self.volts_per_count, shape[0], "volts_per_count"))
-        header = Header(
+        diagnostic = Diagnostic(
             channels=tuple(map(as_text, names)),
             dtype=dtype,
             sample_rate=self.sample_rate,
@@ -68,7 +68,7 @@ class ProgramShot:
             description={"layout": "intershot.Sender"},
         )
         return announce(
-            header,
+            diagnostic,
             [Span(0, MAX_CHUNKS * int(chunk_size), self.t_start)],
             shot_id=self.shot_id,
             chunk_size=int(chunk_size),

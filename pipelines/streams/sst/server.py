@@ -36,7 +36,7 @@ from intershot.pipelines.streams.sst.messages import (
     send,
 )
 from intershot.pipelines.streams.sst.outbox import Outbox
-from intershot.pipelines.streams.timeout import TICK_S, Patience
+from intershot.pipelines.streams.timeout import TICK_S, PeerTimeout
 
 _WAITING_INTERVAL_S = 0.1
 _WARNING_INTERVAL_S = 10.0
@@ -92,7 +92,7 @@ class Server:
         if self.error is not None:
             raise RunStoppedError(f"Sending failed: {describe(self.error)}.") from self.error
 
-    def wait(self, patience: Patience, seconds: float = TICK_S) -> None:
+    def wait(self, peer_timeout: PeerTimeout, seconds: float = TICK_S) -> None:
         """One short step of the wait for `is_delivered`."""
         self.check()
         assert self.outbox is not None
@@ -100,11 +100,11 @@ class Server:
         is_ahead_of_us = subscriber and not inventory.is_closed and not inventory.ready - stored
         if stored != self._seen or is_ahead_of_us:
             self._seen = stored
-            patience.renew()
+            peer_timeout.renew()
         if subscriber is None:
-            patience.sleep(f"a receiver to connect to {self.address}", seconds)
+            peer_timeout.sleep(f"a receiver to connect to {self.address}", seconds)
         else:
-            patience.sleep(f"the receiver at {subscriber.host} to store its chunks", seconds)
+            peer_timeout.sleep(f"the receiver at {subscriber.host} to store its chunks", seconds)
 
     def _run(self) -> None:
         try:

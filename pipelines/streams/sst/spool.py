@@ -22,7 +22,7 @@ from intershot.pipelines.core.chunk_set import ChunkSet
 from intershot.pipelines.core.errors import InputError, describe
 from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.core.source import Chunk, Samples
-from intershot.pipelines.store.lease import claim_folder
+from intershot.pipelines.store.lease import lease_folder
 from intershot.pipelines.store.shards import checksum
 from intershot.pipelines.streams.announcement import Announcement, Length
 from intershot.pipelines.streams.feed import is_whole
@@ -66,8 +66,8 @@ def open_spool(
     path: Path, listener: Listener, announcement: Announcement | None = None, origin: str = ""
 ) -> Iterator["Spool"]:
     """With an announcement, it is made if need be. It is removed once it has been emptied."""
-    with claim_folder(path, path / ".runs", listener.say) as claim:
-        staging = claim.new_staging()
+    with lease_folder(path, path / ".runs", listener.say) as lease:
+        staging = lease.new_staging()
         if announcement is not None and not (path / _STATE).exists():
             state = _State(
                 announcement, secrets.token_hex(8), origin, Length.announced(announcement)

@@ -104,7 +104,7 @@ def _segments(store: Store, analysis: Analysis, chunk: int, rows: Indices) -> Fl
     """(channel, segment, sample): calibrated, detrended and windowed."""
     n_samples, segmenting = int(store.read("n_samples", chunk)), analysis.segmenting
     signal = store.row_reader("signal", rows)(chunk)[:, :n_samples].astype(np.float64)
-    if (known := analysis.header.calibration) is not None:
+    if (known := analysis.diagnostic.calibration) is not None:
         volts = signal * known.volts_per_count[rows, None] - known.dark_level[rows, None]
         signal = volts / volts.mean(axis=1, keepdims=True) - 1
     preprocess(signal, analysis.steps)

@@ -10,38 +10,40 @@ from typing import Any
 from numpy.typing import NDArray
 
 from intershot.pipelines.core.stages import Lap, Stopwatch
-from intershot.pipelines.engine.task import RawChunk, Recipe, WorkersShot, open_shot
-from intershot.pipelines.system.worker import Turn
+from intershot.pipelines.engine.task import RawChunk, ShotContext, TaskOptions, open_shot
+from intershot.pipelines.system.worker import ComputeLock
 
 Arrays = dict[str, NDArray[Any]]
 
 
-def compute_only(store: Path, staging: Path, recipe: Recipe, chunk: RawChunk) -> Lap:
-    shot = open_shot(store, staging, recipe)
-    with shot.places, closing(Turn()) as turn:
+def compute_only(store: Path, staging: Path, task_options: TaskOptions, chunk: RawChunk) -> Lap:
+    shot = open_shot(store, staging, task_options)
+    with shot.places, closing(ComputeLock()) as compute_lock:
         watch = Stopwatch()
         samples = shot.store.read_signal(chunk.index, chunk.n_samples, chunk.checksum)
-        turn.take()
+        compute_lock.take()
         deque(shot.analyser.analyse(samples).pair_groups, maxlen=0)
         return watch.lap("compute")
 
 
-def write_only(store: Path, staging: Path, recipe: Recipe, model: RawChunk, chunk: RawChunk) -> Lap:
+def write_only(
+    store: Path, staging: Path, task_options: TaskOptions, model: RawChunk, chunk: RawChunk
+) -> Lap:
     """Writes the results of the chunk `model` in this one's place."""
-    shot = open_shot(store, staging, recipe)
+    shot = open_shot(store, staging, task_options)
     by_channel, first_group = _results(shot, model)
     n_pairs = shot.store.description("ref")["shape"][0]
     n_each = max(map(len, first_group.values()), default=0)
-    with closing(Turn()) as turn:
-        watch, n_bytes = Stopwatch(), shot.write((chunk.index,), dict(by_channel), turn)
+    with closing(ComputeLock()) as compute_lock:
+        watch, n_bytes = Stopwatch(), shot.write((chunk.index,), dict(by_channel), compute_lock)
         for group, first in enumerate(range(0, n_pairs, n_each) if n_each else ()):
             arrays = {name: values[: n_pairs - first] for name, values in first_group.items()}
-            n_bytes += shot.write((chunk.index, group), arrays, turn)
+            n_bytes += shot.write((chunk.index, group), arrays, compute_lock)
         return watch.lap("write", n_bytes)
 
 
-def prepare(store: Path, staging: Path, recipe: Recipe, model: RawChunk) -> None:
-    _results(open_shot(store, staging, recipe), model)
+def prepare(store: Path, staging: Path, task_options: TaskOptions, model: RawChunk) -> None:
+    _results(open_shot(store, staging, task_options), model)
 
 
 def forget() -> None:
@@ -56,7 +58,7 @@ def drop_from_cache(path: Path) -> None:
 
 
 @functools.lru_cache(maxsize=1)
-def _results(shot: WorkersShot, model: RawChunk) -> tuple[Arrays, Arrays]:
+def _results(shot: ShotContext, model: RawChunk) -> tuple[Arrays, Arrays]:
     samples = shot.store.read_signal(model.index, model.n_samples, model.checksum)
     results = shot.analyser.analyse(samples)
     return results.by_channel, next(results.pair_groups, {})

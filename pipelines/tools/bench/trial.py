@@ -20,7 +20,7 @@ from intershot.pipelines.core.errors import RunStoppedError, describe
 from intershot.pipelines.core.observer import Observer
 from intershot.pipelines.core.stages import Lap
 from intershot.pipelines.core.status import ChunkStatus
-from intershot.pipelines.engine.task import RawChunk, Recipe
+from intershot.pipelines.engine.task import RawChunk, TaskOptions
 from intershot.pipelines.engine.warm_up import warm_workers
 from intershot.pipelines.store.reading import Store
 from intershot.pipelines.tools.bench import tasks
@@ -90,8 +90,11 @@ def _halves(
         if state is ChunkStatus.RECEIVED
     ]
     model = max(chunks, key=lambda chunk: chunk.n_samples)
-    recipe = Recipe.of(config)
-    shot, whole = (path, staging, recipe), (path, staging, replace(recipe, adaptive=False))
+    task_options = TaskOptions.of(config)
+    shot, whole = (
+        (path, staging, task_options),
+        (path, staging, replace(task_options, adaptive=False)),
+    )
     try:
         _on_every_worker(client, config, tasks.prepare, *whole, model)
         observer.say("Compute only")

@@ -17,7 +17,7 @@ from intershot.kernels.spec.arrays import Int16
 from intershot.pipelines.config.model import SourceConfig
 from intershot.pipelines.core.errors import InputError, describe
 from intershot.pipelines.readers import ecei, open_source
-from intershot.pipelines.readers.ecei import SYNTHETIC_ATTRIBUTE, Layout
+from intershot.pipelines.readers.ecei import SYNTHETIC_ATTRIBUTE, EceiLayout
 from intershot.pipelines.readers.formats import kstar
 from intershot.pipelines.store.reading import is_store
 from intershot.pipelines.system.durable import refusing_unwritable, sync
@@ -77,12 +77,12 @@ def write_repeating_shot(path: Path, n_samples: int) -> None:
 def _is_synthetic(path: Path) -> bool:
     try:
         with open_source(SourceConfig(path=str(path))) as source:
-            return bool(source.header.description.get("synthetic")) and not is_store(path)
+            return bool(source.diagnostic.description.get("synthetic")) and not is_store(path)
     except InputError:
         return False
 
 
-def _attributes(layout: Layout, n_samples: int, seed: int) -> dict[str, Any]:
+def _attributes(layout: EceiLayout, n_samples: int, seed: int) -> dict[str, Any]:
     start, duration = plasma.TRUTH.t_start_s, n_samples / plasma.SAMPLE_RATE
     return {
         "SampleRate": plasma.SAMPLE_RATE / layout.hz_per_rate_unit,

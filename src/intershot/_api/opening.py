@@ -11,7 +11,7 @@ import intershot._api.accessor  # noqa: F401  (it registers itself)
 from intershot._reader.dataset import make_dataset
 from intershot._reader.view import Channels, open_shot
 from intershot.pipelines.core.errors import RunStoppedError
-from intershot.pipelines.store.lease import holder
+from intershot.pipelines.store.lease import lease_holder
 from intershot.pipelines.store.reading import Store, is_store
 from intershot.pipelines.system.paths import expand_path
 
@@ -51,7 +51,7 @@ def follow(
     n_shown, was_running, deadline = 0, False, time.monotonic() + timeout
     while time.monotonic() < deadline:
         if is_store(path):
-            is_running = holder(path) is not None  # first, so that nothing follows unseen
+            is_running = lease_holder(path) is not None  # first, so that nothing follows unseen
             shot = open_shot(path, mask=mask, bad_channels=bad_channels)
             if len(shot.finished) != n_shown:
                 n_shown = len(shot.finished)

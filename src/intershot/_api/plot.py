@@ -8,7 +8,7 @@ import xarray as xr
 from matplotlib.animation import FuncAnimation
 from matplotlib.axes import Axes
 
-from intershot._physics.pairs import check_own_statistic
+from intershot._physics.pairs import check_custom_statistic
 from intershot._plots import canvas, curves, frames, planes, text
 from intershot._plots.canvas import SomeAxes, Style, get_axes
 from intershot._plots.health import draw_health
@@ -62,7 +62,7 @@ class Plots:
         """`show` is the variable to draw against time: a curve if it is one number a chunk."""
         style = _take_style(options)
         pair = self._data.pair(*names, **options)
-        check_own_statistic(self._data._view(), pair, show)
+        check_custom_statistic(self._data._view(), pair, show)
         _check_choice([show], [str(name) for name in pair.data_vars])
         (ax,) = get_axes(ax, canvas.WIDE)
         draw = curves.draw_series if pair[show].ndim == 1 else planes.draw_against_time

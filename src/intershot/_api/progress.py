@@ -27,7 +27,7 @@ def make_display(*, show_progress: bool) -> "LineDisplay":
     return BarDisplay(console) if is_live else LineDisplay()
 
 
-def brief(summary: "Summary") -> str:
+def one_line_summary(summary: "Summary") -> str:
     state = "complete" if summary.complete else "running" if summary.writer else "incomplete"
     n_done = len(summary.chunks["done"])
     return f"{state}: {summary.store} ({n_done} of {summary.n_chunks} chunks done)"
@@ -84,7 +84,7 @@ class LineDisplay:
         return ", ".join(parts)
 
 
-class DayDisplay(LineDisplay):
+class WatchDisplay(LineDisplay):
     """For a watch. `echo` gets one line for each shot."""
 
     def __init__(self, echo: Callable[[str], None]) -> None:
@@ -95,7 +95,7 @@ class DayDisplay(LineDisplay):
         return LineDisplay(f"{name}: ")
 
     def finished(self, summary: "Summary") -> None:
-        self._echo(brief(summary))
+        self._echo(one_line_summary(summary))
 
 
 class QuietDisplay(LineDisplay):

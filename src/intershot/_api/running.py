@@ -13,7 +13,12 @@ from distributed import Client
 from intershot import cluster
 from intershot._api.extras import write_extras
 from intershot._api.progress import make_display
-from intershot._api.settings import check_kind_is_chosen, need_of_run, resolve_settings, tell_notes
+from intershot._api.settings import (
+    check_kind_is_chosen,
+    cluster_request,
+    resolve_settings,
+    tell_notes,
+)
 from intershot.cluster.dashboard import offer_dashboard
 from intershot.cluster.slurm.record import forget_ended_job, read_record
 from intershot.pipelines.config.loading import gather_settings, merge_settings
@@ -116,9 +121,9 @@ def _execute(
 
         @contextmanager
         def connect(n_chunks: int) -> Iterator[Client]:
-            need = need_of_run(config, n_chunks)
+            request = cluster_request(config, n_chunks)
             chosen = (
-                nullcontext(client) if client else cluster.connect(config.cluster, need, display)
+                nullcontext(client) if client else cluster.connect(config.cluster, request, display)
             )
             with chosen as connected:
                 offer_dashboard(connected, config.cluster.dashboard_link, display)

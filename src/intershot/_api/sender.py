@@ -18,7 +18,7 @@ from intershot.pipelines.config.loading import load_config
 from intershot.pipelines.core.errors import InputError, IntershotError, PeerLostError
 from intershot.pipelines.streams.announcement import Announcement
 from intershot.pipelines.streams.sst.program_shot import ProgramShot
-from intershot.pipelines.streams.timeout import Patience
+from intershot.pipelines.streams.timeout import PeerTimeout
 from intershot.pipelines.system.child import Child, Slots
 from intershot.pipelines.system.paths import expand_path
 
@@ -117,7 +117,7 @@ class Sender:
         )
         self._shot.check()
         self._buffer_bytes = int(buffer_bytes)
-        self._patience = Patience(
+        self._peer_timeout = PeerTimeout(
             config.stream.timeout, LineDisplay() if progress else QuietDisplay()
         )
         self._announcement: Announcement | None = None
@@ -218,10 +218,12 @@ class Sender:
     def _take_slot(self) -> int:
         while self._hear(0) is not None:
             pass
-        self._patience.renew()
+        self._peer_timeout.renew()
         try:
             while not self._free:
-                self._patience.check("a receiver or the disk to make room in the Sender's buffer")
+                self._peer_timeout.check(
+                    "a receiver or the disk to make room in the Sender's buffer"
+                )
                 self._hear(0.1)
         except PeerLostError:
             self._close("its program found the buffer full")  # or later samples had the wrong times

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from intershot.cluster import Need
+from intershot.cluster import ClusterRequest
 from intershot.cluster.sites import site_settings
 from intershot.pipelines.config.loading import (
     ConfigLike,
@@ -57,9 +57,9 @@ def check_kind_is_chosen(config: Config) -> None:
             )
 
 
-def need_of_run(config: Config, n_chunks: int) -> Need:
+def cluster_request(config: Config, n_chunks: int) -> ClusterRequest:
     location = config.source.path or ""
     is_file = location and "://" not in location
     inputs = () if not is_file else {Path(location).absolute(), Path(location).resolve()}
     folders = tuple(path.parent for path in inputs)
-    return Need(n_chunks, output_path(config).parent, folders, config.analysis.uses_gpus)
+    return ClusterRequest(n_chunks, output_path(config).parent, folders, config.analysis.uses_gpus)

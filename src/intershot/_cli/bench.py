@@ -66,8 +66,8 @@ def run_bench(bench: Bench) -> Generator[dict[str, Any], None, None]:
         for _, config in trials:
             _with_input(config, LEAST_CHUNKS, folder)
         for (settings, uses_gpus), group in itertools.groupby(trials, _cluster_of):
-            need = cluster.Need(MAX_CHUNKS, folder, tuple(inputs), uses_gpus)
-            with cluster.connect(settings, need, display) as client:
+            request = cluster.ClusterRequest(MAX_CHUNKS, folder, tuple(inputs), uses_gpus)
+            with cluster.connect(settings, request, display) as client:
                 n_threads = _await_workers(client, settings)
                 n_chunks = bench.n_chunks or max(_USUAL_CHUNKS, _CHUNKS_PER_THREAD * n_threads)
                 for swept, config in group:
@@ -167,7 +167,7 @@ def _await_workers(client: Client, config: ClusterConfig) -> int:
         idle = time.monotonic() - changed
         if threads and (len(threads) >= wanted if wanted else idle >= patience):
             return sum(threads.values())
-        if idle > config.queue_patience:
+        if idle > config.max_queue_wait:
             count = f"Only {len(threads)} of {wanted}" if wanted else "No"
             raise RunStoppedError(f"{count} workers came within {config.queue_limit}.")
         time.sleep(_POLL_S)

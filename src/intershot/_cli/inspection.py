@@ -45,7 +45,7 @@ def config(file: str | None, config: str | None, assignments: tuple[str, ...]) -
 @click.argument("store")
 def status(store: str) -> None:
     """Summarise a store, finished or not, and its batch job."""
-    from intershot._api.progress import brief
+    from intershot._api.progress import one_line_summary
     from intershot._api.running import NoStoreYetError
     from intershot.pipelines.store.reading import stores_in
     from intershot.pipelines.store.summary import summarise
@@ -54,7 +54,9 @@ def status(store: str) -> None:
         click.echo(intershot.status(store))
     except NoStoreYetError as absence:
         path, job = absence.args
-        lines = [brief(summarise(found)) for found in stores_in(path)] or ["no store yet"]
+        lines = [one_line_summary(summarise(found)) for found in stores_in(path)] or [
+            "no store yet"
+        ]
         click.echo("\n".join([f"Output        {path}", f"Job           {job}", *lines]))
 
 

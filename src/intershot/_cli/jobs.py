@@ -6,9 +6,14 @@ from typing import Any
 
 from intershot import cluster
 from intershot._api.extras import write_extras
-from intershot._api.progress import DayDisplay, LineDisplay
-from intershot._api.settings import check_kind_is_chosen, need_of_run, resolve_settings, tell_notes
-from intershot.cluster import Need
+from intershot._api.progress import LineDisplay, WatchDisplay
+from intershot._api.settings import (
+    check_kind_is_chosen,
+    cluster_request,
+    resolve_settings,
+    tell_notes,
+)
+from intershot.cluster import ClusterRequest
 from intershot.cluster.dashboard import offer_dashboard
 from intershot.cluster.slurm.batch import Batch, check_no_job, plan_batch, submit_batch
 from intershot.cluster.slurm.commands import require
@@ -32,10 +37,14 @@ def submit_run(
     overwrite: bool,
 ) -> None:
     config = _with_absolute_output(with_absolute_input(resolve_settings(config_file, settings)))
-    need, store, display = need_of_run(config, MAX_CHUNKS), output_path(config), LineDisplay()
+    request, store, display = (
+        cluster_request(config, MAX_CHUNKS),
+        output_path(config),
+        LineDisplay(),
+    )
     if not batch:
-        return echo(_worker_script(config, need))
-    job = plan_batch(config, need, ["run", *["--overwrite"] * overwrite])
+        return echo(_worker_script(config, request))
+    job = plan_batch(config, request, ["run", *["--overwrite"] * overwrite])
     if dry_run:
         return echo(job.script)
     tell_notes(config, display)
@@ -63,24 +72,24 @@ def run_watch(
     display = _ReportingDisplay(config, echo)
     tell_notes(config, display)
     plan = plan_watch(config, inputs, display)
-    need = Need(MAX_CHUNKS, plan.output, plan.folders, config.analysis.uses_gpus)
+    request = ClusterRequest(MAX_CHUNKS, plan.output, plan.folders, config.analysis.uses_gpus)
     if batch:
-        job = plan_batch(config, need, ["watch", "--", *plan.inputs])
+        job = plan_batch(config, request, ["watch", "--", *plan.inputs])
         if dry_run:
             return echo(job.script)
         require("sbatch")
         check_no_job(plan.output)
         return _submit(job, plan.output, display, echo)
     if dry_run:
-        return echo(_worker_script(config, need))
+        return echo(_worker_script(config, request))
     check_kind_is_chosen(config)
-    with cluster.connect(config.cluster, need, display) as client:
+    with cluster.connect(config.cluster, request, display) as client:
         offer_dashboard(client, config.cluster.dashboard_link, display)
         n_shots = watch(plan, client, display)
     return display.say(f"The watch has ended (watch.idle_timeout). Shots: {n_shots}, all complete.")
 
 
-class _ReportingDisplay(DayDisplay):
+class _ReportingDisplay(WatchDisplay):
     def __init__(self, config: Config, echo: Echo) -> None:
         super().__init__(echo)
         self._config = config
@@ -100,7 +109,7 @@ def _with_absolute_output(config: Config) -> Config:
     return config.changed("store", path=str(output_path(config)))
 
 
-def _worker_script(config: Config, need: Need) -> str:
+def _worker_script(config: Config, request: ClusterRequest) -> str:
     if config.cluster.kind != "slurm":
         raise InputError(
             f'--dry-run prints a job script, and cluster.kind = "{config.cluster.kind}" submits '
@@ -108,4 +117,4 @@ def _worker_script(config: Config, need: Need) -> str:
         )
     from intershot.cluster.slurm.jobqueue import example_script
 
-    return example_script(config.cluster, need)
+    return example_script(config.cluster, request)

@@ -85,7 +85,7 @@ def select(
                 f"{', '.join(offered)}.{suggest(name, list(offered))}"
             )
         results[known[name.lower()]] = offered[known[name.lower()]]
-    if results.keys() & shot.store.own_statistics and (shot.find_pairs(ref, cmp) < 0).any():
+    if results.keys() & shot.store.custom_statistics and (shot.find_pairs(ref, cmp) < 0).any():
         raise InputError(
             "A statistic of your own is known only for the stored pairs, in their stored order. "
             "Choose those, or leave it out with --statistics."
@@ -111,7 +111,9 @@ def select(
 def _find_pairs(shot: Shot, pairs: Sequence[tuple[str, str]]) -> tuple[Indices, Indices]:
     found: dict[tuple[int, int], None] = {}
     for sides in pairs:
-        refs, cmps = (find_channels(as_names(it), shot.header.channels, "--pair") for it in sides)
+        refs, cmps = (
+            find_channels(as_names(it), shot.diagnostic.channels, "--pair") for it in sides
+        )
         if not (refs and cmps):
             raise InputError("--pair takes two channels, such as --pair GT1203 GT1303.")
         found |= dict.fromkeys((ref, cmp) for ref in refs for cmp in cmps)
@@ -122,7 +124,7 @@ def _find_pairs(shot: Shot, pairs: Sequence[tuple[str, str]]) -> tuple[Indices, 
 def _compact_dtype(shot: Shot, name: str) -> np.dtype[Any]:
     """float32 holds all that the store has, except where that needed more range."""
     is_scaled = name == "cross_power" and shot.store.power_scale != 1
-    return np.dtype("f8" if is_scaled or name in shot.store.own_statistics else "f4")
+    return np.dtype("f8" if is_scaled or name in shot.store.custom_statistics else "f4")
 
 
 def _during(series: Series, start: float, end: float) -> Series:

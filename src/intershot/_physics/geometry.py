@@ -38,7 +38,7 @@ class Places:
 
     @classmethod
     def in_shot(cls, shot: Shot, rows: Indices) -> "Places":
-        positions = shot.header.positions
+        positions = shot.diagnostic.positions
         return cls.of(shot.channels[rows], None if positions is None else positions[:, rows])
 
     @property
@@ -88,7 +88,7 @@ def vertical_neighbours(shot: Shot, rows: Indices) -> tuple[Indices, Indices]:
 
 def separations(shot: Shot, ref: Indices, cmp: Indices) -> Float64:
     """(2, pair): from ref to cmp in R and z."""
-    if (positions := shot.header.positions) is None:
+    if (positions := shot.diagnostic.positions) is None:
         raise InputError(f"This needs the channels' R and z, which {shot.store.path} lacks.")
     return np.asarray(positions[:, cmp] - positions[:, ref], float)
 

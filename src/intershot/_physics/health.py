@@ -11,7 +11,7 @@ _FLAGS = [flag for flag in ChannelFlag if flag is not ChannelFlag.NOT_EVALUATED]
 
 
 def health(view: View) -> xr.Dataset:
-    shot, chunks = view.shot, view.lit_chunks
+    shot, chunks = view.shot, view.plasma_chunks
     cells = np.ix_(chunks, view.rows)
     shares = [np.mean(shot.flags[cells] & flag.value != 0, axis=0) for flag in _FLAGS]
     masked = shot.is_masked[cells].mean(axis=0)

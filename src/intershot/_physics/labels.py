@@ -14,7 +14,7 @@ def about(long_name: str, units: str = "1") -> dict[str, str]:
 
 
 def quantity(shot: Shot) -> str:
-    return "δT/T" if shot.header.is_ecei else "signal"
+    return "δT/T" if shot.diagnostic.is_ecei else "signal"
 
 
 def about_power(shot: Shot, kind: str = "power") -> dict[str, str]:
@@ -23,7 +23,7 @@ def about_power(shot: Shot, kind: str = "power") -> dict[str, str]:
 
 def channel_coordinates(shot: Shot, rows: Indices) -> dict[str, Any]:
     coordinates = {"channel": ("channel", shot.channels[rows], about("channel"))}
-    if (positions := shot.header.positions) is not None:
+    if (positions := shot.diagnostic.positions) is not None:
         coordinates["R"] = ("channel", positions[0, rows], shot.about("R"))
         coordinates["z"] = ("channel", positions[1, rows], shot.about("z"))
     return coordinates
@@ -35,7 +35,7 @@ def pair_coordinates(shot: Shot, ref: Indices, cmp: Indices) -> dict[str, Any]:
         "ref": ("pair", shot.channels[ref], shot.about("ref")),
         "cmp": ("pair", shot.channels[cmp], shot.about("cmp")),
     }
-    if (positions := shot.header.positions) is not None:
+    if (positions := shot.diagnostic.positions) is not None:
         for name, row in zip(("R", "z"), positions, strict=True):
             coordinates[name] = ("pair", (row[ref] + row[cmp]) / 2, shot.about(name))
     return coordinates
@@ -76,6 +76,6 @@ def provenance(view: View, limits: Float64) -> dict[str, Any]:
 
 
 def shot_name(shot: Shot) -> str:
-    facts = shot.header.description
+    facts = shot.diagnostic.description
     number = f"#{facts['shot']} {facts.get('device') or ''}".strip() if facts.get("shot") else ""
     return (number or shot.store.path.stem) + " (synthetic)" * bool(facts.get("synthetic"))

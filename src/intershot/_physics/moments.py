@@ -39,6 +39,6 @@ def moments(view: View) -> xr.Dataset:
 def _steady(view: View) -> View:
     """Without the chunks in which the plasma rises or falls, whose step would outweigh all else."""
     is_dark = np.pad(view.shot.is_dark, 1)
-    chunks = view.lit_chunks
+    chunks = view.plasma_chunks
     inner = chunks[~(is_dark[chunks] | is_dark[chunks + 2])]
     return replace(view, available=inner if len(inner) else chunks)

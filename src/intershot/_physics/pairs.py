@@ -43,10 +43,10 @@ def pair(view: View, ref: int, cmp: int, step: float | None) -> xr.Dataset:
     return xr.Dataset(variables, coordinates, labels.provenance(view, times)).isel(pair=0)
 
 
-def check_own_statistic(view: View, result: xr.Dataset, name: str) -> None:
+def check_custom_statistic(view: View, result: xr.Dataset, name: str) -> None:
     """Say why a user's statistic has no value in what `pair` gave: the store never runs it."""
     shot = view.shot
-    if name not in shot.store.own_statistics:
+    if name not in shot.store.custom_statistics:
         return
     if name not in result:
         raise InputError(f"{name} is only as the run stored it: leave out nfft and step.")

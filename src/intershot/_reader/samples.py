@@ -83,7 +83,7 @@ def samples_in(seconds: float, shot: Shot, argument: str) -> int:
 
 
 def _normalise(values: Float64, shot: Shot, chunks: Indices, rows: Indices) -> None:
-    if (calibration := shot.header.calibration) is not None:
+    if (calibration := shot.diagnostic.calibration) is not None:
         level = _mean_level(shot, chunks, rows)
         values *= (calibration.volts_per_count[rows] / level)[:, None]
         values -= (calibration.dark_level[rows] / level + 1)[:, None]

@@ -30,8 +30,8 @@ class Shot:
         self._stamp = self._read_stamp()
         # First, since all else of a chunk is in place before its status says so.
         self.statuses = np.array(store.statuses())
-        self.header = store.header()
-        self.channels = np.array(self.header.channels)
+        self.diagnostic = store.diagnostic()
+        self.channels = np.array(self.diagnostic.channels)
         self.t_start, self.n_samples, self.n_segments, self.flags = map(
             store.read, ("t_start", "n_samples", "n_segments", "channel_flags")
         )
@@ -40,13 +40,13 @@ class Shot:
         self.finished: Indices = np.flatnonzero(self.is_done | is_quiet)
         self.is_dark = is_dark(self.flags)
 
-        marked = find_channels(bad_channels, self.header.channels, "bad_channels")
+        marked = find_channels(bad_channels, self.diagnostic.channels, "bad_channels")
         self.flags[:, marked] |= ChannelFlag.MARKED_BAD.value
         hiding = ~np.uint16(ChannelFlag.POWER_OUT_OF_RANGE) if mask else np.uint16(_NO_SPECTRUM)
         self.is_masked: NDArray[np.bool_] = self.flags & hiding != 0
         self.is_masked[:, marked] = True
 
-        self.sample_rate = rate = self.header.sample_rate
+        self.sample_rate = rate = self.diagnostic.sample_rate
         stft = store.config.stft
         self.segmenting = Segmenting(store.read("stft_window"), stft.hop, stft.detrend, rate)
         bins = np.rint(store.read("frequency") * stft.nfft / rate).astype(int)
@@ -87,7 +87,7 @@ class Shot:
 
     @property
     def units(self) -> str:
-        return "1" if self.header.is_ecei else self.header.units
+        return "1" if self.diagnostic.is_ecei else self.diagnostic.units
 
     def about(self, name: str) -> dict[str, Any]:
         """A stored variable's attributes, without those that say how it is packed."""

@@ -70,7 +70,7 @@ class View:
         return np.asarray(chunks[chosen])
 
     @property
-    def lit_chunks(self) -> Indices:
+    def plasma_chunks(self) -> Indices:
         """Without those before and after the plasma, unless there are no others."""
         chunks = self.chunks
         is_dark = self.shot.is_dark[chunks]
@@ -111,13 +111,13 @@ class View:
 
     def find(self, name: Channel, argument: str) -> int:
         """Any one of the shot's channels, so that a map's reference may lie outside it."""
-        rows = find_channels(as_names(name), self.shot.header.channels, argument)
+        rows = find_channels(as_names(name), self.shot.diagnostic.channels, argument)
         if len(rows) != 1:
             raise InputError(f"{argument} must be one channel, and {name!r} is {len(rows)}.")
         return rows[0]
 
     def find_all(self, names: Channels, argument: str) -> Indices:
-        rows = find_channels(as_names(names), self.shot.header.channels, argument)
+        rows = find_channels(as_names(names), self.shot.diagnostic.channels, argument)
         if not rows:
             raise InputError(f"{argument} is empty.")
         return np.array(rows)

@@ -30,7 +30,7 @@ def investigate(shot: Shot, bad_channels: Channels) -> Findings:
     channels, notes = health(view), []
     if len(view.rows) < 2:
         notes.append("Coherent modes need two channels or more.")
-    elif np.sum(~shot.is_masked[view.lit_chunks], axis=1).max() < 2:
+    elif np.sum(~shot.is_masked[view.plasma_chunks], axis=1).max() < 2:
         notes.append(
             "Hardly a channel is sound, so the spectrogram and the modes use flagged ones."
         )

@@ -33,7 +33,7 @@ def health_picture(health: xr.Dataset) -> str:
 
 def spectrogram_picture(view: View, modes: xr.Dataset) -> str:
     """With a closer look at the low frequencies if that is where the modes are."""
-    power = _spectrogram(replace(view, available=view.lit_chunks))
+    power = _spectrogram(replace(view, available=view.plasma_chunks))
     panels = {"mean of the channels": power}
     highest = 1.5 * np.nan_to_num(modes["path"]).max(initial=0)
     close = power.sel(frequency=slice(highest))

@@ -20,7 +20,7 @@ MAX_CANDIDATES = 200
 
 
 def modes(view: View) -> xr.Dataset:
-    shot, chunks = view.shot, view.lit_chunks
+    shot, chunks = view.shot, view.plasma_chunks
     tested, n_untested = _candidates(view)
     structures = zip(tested, find_structures(view, tested), strict=True)
     found = [(track, _describe(view, track, it)) for track, it in structures if it]
@@ -52,7 +52,7 @@ def _candidates(view: View) -> tuple[list[Track], int]:
     """The strongest tracks in the band that may be a mode each, and how many more there are."""
     low, high = np.divide(view.band or (0, np.inf), view.bin_width)
     tracks = []
-    for track in find_tracks(view, view.lit_chunks, find_lines(view, view.lit_chunks)):
+    for track in find_tracks(view, view.plasma_chunks, find_lines(view, view.plasma_chunks)):
         centres = [line.centre for line in track.lines]
         is_near = min(centres) <= high and max(centres) >= low
         if is_near and (not track.is_wide or is_swept(view, track)):

@@ -92,7 +92,7 @@ def largest_rms(track: Track, structure: Structure) -> float:
 
 def locate(view: View, structure: Structure) -> tuple[float, float, float]:
     """The centre of its power in R and z, and its upward wavenumber. NaN if unknown."""
-    positions = view.shot.header.positions
+    positions = view.shot.diagnostic.positions
     if positions is None or not np.isfinite(positions[:, view.rows]).all(axis=0).any():
         return np.nan, np.nan, np.nan
     places = Places.in_shot(view.shot, view.rows)

@@ -63,7 +63,7 @@ class Track:
 
 
 def needed_surplus(view: View) -> float:
-    return math.log(len(view.lit_chunks) * len(view.shot.stored_bins)) + _FALSE_ALARMS
+    return math.log(len(view.plasma_chunks) * len(view.shot.stored_bins)) + _FALSE_ALARMS
 
 
 def find_tracks(view: View, chunks: Indices, lines: Iterable[list[Line]]) -> list[Track]:
