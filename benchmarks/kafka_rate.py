@@ -25,7 +25,7 @@ import intershot
 from intershot.pipelines.store.shards import BlockWriter
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from broker import running_broker
+from support.broker import running_broker
 
 TARGET_MB_S, TARGET_SHARE = 260, 0.6
 N_PARTITIONS = 3

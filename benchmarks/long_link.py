@@ -24,7 +24,7 @@ from machine import describe_machine
 from stream_timing import CHUNK_BYTES, COMMAND, TIMEOUT_S, time_delivery, write_reference_shot
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from network import new_host, why_no_namespaces
+from support.network import new_host, why_no_namespaces
 
 SENDER, RECEIVER = "192.0.2.1", "192.0.2.2"
 TUNSETIFF, IFF_TUN, IFF_NO_PI = 0x400454CA, 0x1, 0x1000

@@ -10,7 +10,7 @@ from hypothesis import settings
 
 import intershot
 
-pytest.register_assert_rewrite("processes", "reference", "results", "streams")
+pytest.register_assert_rewrite("support")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -22,7 +22,7 @@ gc.set_threshold(50_000)
 @pytest.fixture(scope="session")
 def client():
     """Two real worker processes on loopback, shared by the tests that do not harm them."""
-    from processes import local_cluster  # after its assertions are registered for rewriting
+    from support.processes import local_cluster  # after its assertions are registered for rewriting
 
     with local_cluster(2) as client:
         yield client

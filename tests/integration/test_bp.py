@@ -1,0 +1,93 @@
+import os
+
+import numpy as np
+import psutil
+import pytest
+
+from intershot import InputError
+from intershot.pipelines.config.model import SourceConfig
+from intershot.pipelines.readers import bp as _bp_reader
+from intershot.pipelines.readers import open_source
+from support.inputs import ecei_counts, read_source, write_bp, write_kstar
+
+COUNTS = ecei_counts(16, 26_000)
+VOLTS = COUNTS * 1e-4
+
+
+def readers():
+    return [c for c in psutil.Process().children() if "_bp_process" in " ".join(c.cmdline())]
+
+
+def test_a_bp_file_gives_the_results_of_the_native_file(analyse, tmp_path):
+    native = analyse(write_kstar(tmp_path / "in.h5", COUNTS), name="native.zarr")
+    store = analyse(write_bp(tmp_path / "KSTAR_22289_ECEI_GT_0101-0208.bp", VOLTS))
+    for name in ("time", "R", "z", "dark_level", "mean_level", "channel_flags", "auto_power"):
+        np.testing.assert_allclose(store[name], native[name], rtol=1e-7, err_msg=name)
+    np.testing.assert_allclose(store.coherence, native.coherence, atol=4e-5)
+    np.testing.assert_array_equal(store.channel, native.channel)
+    np.testing.assert_array_equal(store.signal[1], VOLTS[:, 10_000:20_000], strict=True)
+
+
+@pytest.mark.parametrize("engine", ["BP4", "BP5"])
+@pytest.mark.parametrize("step_size", [3000, 10_000, 26_000])
+def test_steps_are_cut_again_to_the_chunk_size(tmp_path, engine, step_size):
+    path = write_bp(tmp_path / "in.bp", VOLTS, step_size, engine)
+    _, spans, samples = read_source(path, chunk_size=7000, channels=["0103", "0207"])
+    assert [span.n_samples for span in spans] == [7000, 7000, 7000, 5000]
+    np.testing.assert_array_equal(samples, VOLTS[[2, 14]])
+    assert not readers()
+
+
+@pytest.mark.parametrize("engine", ["BP4", "BP5"])
+@pytest.mark.parametrize("part", ["data.0", "md.0"])
+def test_a_truncated_file_is_refused_and_does_not_hang(tmp_path, engine, part):
+    path = write_bp(tmp_path / "in.bp", VOLTS, engine=engine)
+    os.truncate(path / part, (path / part).stat().st_size // 2)
+    with pytest.raises(InputError, match="truncated"):
+        read_source(path)
+    assert not readers()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"variable": "temperature"}, "Delta's layout"),
+        ({"variable": "0101-2408"}, "should have 192 rows"),
+        ({"with_attributes": False}, "stream_attrs"),
+    ],
+)
+def test_another_layout_is_refused(tmp_path, options, message):
+    with pytest.raises(InputError, match=message):
+        read_source(write_bp(tmp_path / "in.bp", VOLTS, **options))
+
+
+@pytest.mark.parametrize("harm", [psutil.Process.kill, psutil.Process.suspend])
+def test_a_reader_process_that_dies_or_freezes_is_replaced(tmp_path, monkeypatch, harm):
+    monkeypatch.setattr(_bp_reader, "_TIMEOUT_S", 5)
+    with open_source(SourceConfig(path=write_bp(tmp_path / "in.bp", VOLTS))) as source:
+        (first,) = readers()
+        harm(first)
+        (chunk,) = source.chunks([1])
+        assert not first.is_running()
+    np.testing.assert_array_equal(chunk.samples, VOLTS[:, 10_000:20_000])
+
+
+@pytest.mark.parametrize("engine", ["BP4", "BP5"])
+@pytest.mark.parametrize("n_bytes", [1, 41, 64, 82])
+def test_a_cut_index_is_not_taken_for_a_shorter_shot(tmp_path, engine, n_bytes):
+    index = write_bp(tmp_path / "in.bp", VOLTS, 3000, engine) / "md.idx"
+    os.truncate(index, index.stat().st_size - n_bytes)
+    with pytest.raises(InputError, match="truncated"):
+        read_source(index.parent)
+
+
+@pytest.mark.parametrize(("engine", "flag_at"), [("BP4", 38), ("BP5", 39)])
+def test_a_file_that_was_never_closed_is_read_with_a_warning(tmp_path, engine, flag_at):
+    index = write_bp(tmp_path / "KSTAR_22289.bp", VOLTS, engine=engine) / "md.idx"
+    assert read_source(index.parent)[0].notes == ()
+    with index.open("r+b") as file:
+        file.seek(flag_at)
+        file.write(b"\1")
+    diagnostic, _, samples = read_source(index.parent)
+    assert "writer was killed" in diagnostic.notes[0]
+    np.testing.assert_array_equal(samples, VOLTS)

@@ -1,0 +1,120 @@
+import base64
+import io
+import json
+import re
+import shutil
+
+import numpy as np
+import pytest
+import zarr
+from PIL import Image
+
+import intershot
+from support.browser import open_browser, why_no_browser
+from support.inputs import snapshot
+from support.physics import Plasma
+from support.processes import assert_refused, submit_here
+
+NAMES = ["<script>document.title='run'</script>", '"><img src=x>', r"$\x{$ {{ 7*7 }} 温度 &amp;"]
+
+
+@pytest.fixture(scope="module")
+def store(store_of):
+    plasma = Plasma(6).wave(20e3, 2, k_z=20).wave(50e3, 1, k_z=-10, during=(0.04, 0.1))
+    plasma.names[:3] = NAMES
+    plasma.signal[:3] = 0
+    return store_of(plasma, {"analysis.pairs": "neighbours"})
+
+
+@pytest.mark.skipif(why_no_browser() is not None, reason=str(why_no_browser()))
+def test_the_page_stands_alone_and_names_from_files_stay_text(store, tmp_path):
+    named = shutil.copytree(store, tmp_path / "<b>shot.zarr")
+    page, summary = tmp_path / "new/report.html", tmp_path / "summary.json"
+    result = submit_here("report", named, "-o", page, "--json", summary, "--bad-channels", "r3c2")
+    assert result.returncode == 0, result.stderr
+    assert "8 of 12 channels are sound (4 bad).\n2 coherent modes." in result.stdout
+    facts = json.loads(summary.read_text())
+    assert [round(mode["frequency_hz"], -2) for mode in facts["modes"]] == [20e3, 50e3]
+    assert [it["name"] for it in facts["flagged_channels"]] == [*NAMES, "r3c2"]
+
+    with open_browser() as browser:
+        browser.get(page.as_uri())
+        text = browser.find_element("tag name", "body").text
+        assert browser.title == "<b>shot: shot report"
+        assert not browser.find_elements("css selector", "script, link, h1 b")
+        sources = browser.execute_script(
+            "return [...document.images].filter(it => it.naturalWidth).map(it => it.src)"
+        )
+        assert len(browser.find_elements("tag name", "img")) == len(sources) == 4
+        assert browser.get_log("browser") == []
+    for phrase in [*NAMES, "Complete: 6 chunks", "k_z = +20.0 rad/m", "0.04 to 0.1 s"]:
+        assert phrase in text
+    for source in sources:
+        content = base64.b64decode(source.removeprefix("data:image/png;base64,"))
+        assert np.asarray(Image.open(io.BytesIO(content)).convert("L")).std() > 10
+
+
+def test_an_unfinished_store_says_so_and_a_mode_goes_on_through_a_lost_chunk(store, tmp_path):
+    copy = shutil.copytree(store, tmp_path / "shot.zarr")
+    zarr.open_array(copy / "chunk_status")[:] = [1, 1, 1, 2, 1, 0]
+    facts = intershot.report(copy)
+    assert (facts["complete"], facts["chunks"]["missing"]) == (False, [3])
+    times = [(mode["t_start"], mode["t_end"]) for mode in facts["modes"]]
+    np.testing.assert_allclose(times, [(0, 0.1), (0.04, 0.1)])
+
+    zarr.open_array(copy / "chunk_status")[:] = 0
+    assert submit_here("report", copy).returncode == 0
+    assert "Incomplete: 6 chunks (6 pending)" in (tmp_path / "shot.report.html").read_text()
+
+
+def test_a_mode_that_keeps_returning_is_listed_each_time_and_drawn_once(store_of, tmp_path):
+    plasma = Plasma(26, 2, 2)
+    for start in np.arange(13) * 0.04:
+        plasma.wave(20e3, 3, 20, (start, start + 0.02))
+    facts = intershot.report(store_of(plasma), tmp_path / "r.html")
+    page = (tmp_path / "r.html").read_text()
+    assert len(facts["modes"]) == page.count('href="#mode-0"') == 13
+    assert re.findall(r'id="(mode-\d+)"', page) == ["mode-0"]
+
+
+def test_flagged_channels_are_used_when_there_are_no_others(store_of):
+    plasma = Plasma(1, 2, 1).wave(20e3, 2)
+    plasma.signal = np.minimum(plasma.signal, 1)
+    facts = intershot.report(store_of(plasma))
+    assert facts["modes"][0]["frequency_hz"] == pytest.approx(20e3, abs=50)
+    assert "use flagged ones" in facts["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["nothing.zarr"], "does not exist"),
+        (["shot.zarr", "-o", "shot.h5"], "left alone"),
+        (["shot.zarr", "-o", "."], "is a folder"),
+        (["shot.zarr", "--json", "shot.zarr/zarr.json"], "inside a store"),
+        (["shot.zarr", "-o", "a.html", "--json", "a.html"], "cannot both"),
+        (["shot.zarr", "--json", "a.json", "-o", "/proc/a.html"], "Cannot write"),
+        (["shot.zarr", "--bad-channels", "r9c9"], "r9c9"),
+    ],
+)
+def test_a_bad_command_exits_2_and_changes_nothing(store, tmp_path, monkeypatch, arguments, cause):
+    shutil.copytree(store, tmp_path / "shot.zarr")
+    (tmp_path / "shot.h5").write_text("a measurement")
+    monkeypatch.chdir(tmp_path)
+    before = snapshot(tmp_path)
+    assert_refused(submit_here("report", *arguments), cause)
+    assert snapshot(tmp_path) == before
+
+
+def test_run_and_watch_write_it_beside_each_store(client, tmp_path):
+    (tmp_path / "in").mkdir()
+    path = Plasma(1, 2, 1).wave(20e3).write(tmp_path / "in/a.npz")
+    attach = ["--set=cluster.kind=existing", f"--set=cluster.address={client.scheduler.address}"]
+    timing = ["--set=watch.idle_timeout=1", "--set=watch.settle_time=0.1"]
+    run = submit_here("run", path, "-o", tmp_path / "b.zarr", "--report", *attach)
+    watch = submit_here("watch", path.parent, "-o", tmp_path / "out", "--report", *attach, *timing)
+    assert (run.returncode, watch.returncode) == (0, 0), run.stderr + watch.stderr
+    (watched,) = (tmp_path / "out").rglob("*.zarr")
+    for made in (tmp_path / "b.zarr", watched):
+        assert len(json.loads(made.with_suffix(".report.json").read_text())["modes"]) == 1
+        assert "1 coherent mode." in made.with_suffix(".report.html").read_text()

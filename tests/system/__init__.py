@@ -1,0 +1,1 @@
+"""Tests with Slurm, Kafka, network faults or a browser."""

@@ -1,0 +1,1 @@
+"""Tests that start no cluster, and take under a minute together."""

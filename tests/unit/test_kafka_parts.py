@@ -1,0 +1,149 @@
+"""What of Kafka and EPICS can be tested without a broker."""
+
+import sys
+
+import numpy as np
+import pytest
+import streaming_data_types as ess
+from hypothesis import given
+from hypothesis import strategies as st
+from p4p.nt import NTNDArray
+
+from intershot.pipelines.config.model import Config
+from intershot.pipelines.core.chunk_set import ChunkSet
+from intershot.pipelines.core.diagnostic import Diagnostic
+from intershot.pipelines.core.timeline import Span
+from intershot.pipelines.streams.announcement import Length, announce
+from intershot.pipelines.streams.kafka import epics
+from intershot.pipelines.streams.kafka.assembly import Assembly, Placing
+from intershot.pipelines.streams.kafka.messages import Frame, Skipped
+from intershot.pipelines.streams.kafka.reader import Record
+from intershot.pipelines.streams.kafka.shot_marks import ShotMarks
+from support.processes import assert_refused, submit_here
+
+CHUNK = 16
+NOWHERE = "kafka://127.0.0.1:9/topic"
+
+
+class Memory:
+    def __init__(self, **marks):
+        marks = ShotMarks("1", None, 0, 0, None, **marks)
+        description = {"layout": "test"} | marks.description()
+        diagnostic = Diagnostic(("a", "b"), np.dtype("i8"), 1.0, description=description)
+        facts = {"shot_id": "1", "chunk_size": CHUNK, "is_open_ended": True}
+        self.announcement = announce(diagnostic, [Span(0, 10**6, 0.0)], **facts)
+        self.stored, self.length, self.chunks = ChunkSet(), Length(0), {}
+
+    def reach(self, length):
+        self.length = length
+
+    def put(self, chunk):
+        assert chunk.index not in self.chunks
+        self.chunks[chunk.index] = chunk.samples.tolist()
+
+
+@given(st.lists(st.integers(1, 40), min_size=1, max_size=12), st.data())
+def test_exactly_the_whole_chunks_come_of_frames_lost_repeated_and_shuffled(lengths, data):
+    edges = np.cumsum([0, *lengths]).tolist()
+    samples = np.arange(2 * edges[-1]).reshape(2, -1)
+    arrivals = data.draw(st.lists(st.sampled_from(range(len(lengths))), min_size=1, max_size=30))
+    sink, has_come = Memory(), np.zeros(edges[max(arrivals) + 1], bool)
+    assembly = Assembly(sink, sink.put)
+    for offset, frame in enumerate(arrivals):
+        part = slice(edges[frame], edges[frame + 1])
+        assert assembly.add(part.start, samples[:, part], Record(("t", 0), offset, 0, b"", None))
+        has_come[part] = True
+    assert assembly.has_gap == (not has_come.all())
+    assembly.finish()
+    assert sink.length == Length(len(has_come), is_final=True)
+    assert sink.chunks == {
+        start // CHUNK: samples[:, : len(has_come)][:, start : start + CHUNK].tolist()
+        for start in range(0, len(has_come), CHUNK)
+        if has_come[start : start + CHUNK].all()
+    }
+
+
+def place(frames, stop_s, **marks):
+    """Frames of one chunk each, as (ID, time in chunks, channels). Each sample is 1 s."""
+    sink = Memory(**marks)
+    assembly = Assembly(sink, sink.put)
+    placing = Placing(assembly, sink, Config(), Skipped(None))
+    for offset, (number, time, n_channels) in enumerate(frames):
+        frame = Frame("a", time * CHUNK * 10**9, np.full((n_channels, CHUNK), time), number)
+        placing.add(frame, Record(("t", 0), offset, 0, b"", None))
+    placing.settle(stop_s and stop_s * 10**9)
+    assembly.finish()
+    times = {index: samples[0][0] for index, samples in sink.chunks.items()}
+    return times, sink.announcement.timeline.count(sink.length.n_samples)
+
+
+@given(st.permutations([0, 1, 2, 3, 30, 30]), st.sampled_from([None, 4 * CHUNK]))
+def test_a_wild_timestamp_does_not_lengthen_the_shot(times, stop_s):
+    assert place([(0, time, 2) for time in times], stop_s) == ({0: 0, 1: 1, 2: 2, 3: 3}, 4)
+
+
+def test_a_lone_frame_before_the_stop_is_kept():
+    assert place([(0, 0, 2), (0, 30, 2)], 31 * CHUNK) == ({0: 0, 30: 30}, 31)
+
+
+def test_unusable_frames_at_the_end_leave_missing_chunks():
+    assert place([(0, 0, 2), (0, 1, 3), (0, 2, 3)], 3 * CHUNK) == ({0: 0}, 3)
+
+
+@pytest.mark.parametrize(
+    ("numbers", "n_kept"), [([5, 6, 5, 6, 7, 8], 2), ([5, 6, 0, 1, 2, 3], 2), ([5] * 6, 1)]
+)
+def test_ids_that_begin_again_leave_the_rest_missing(numbers, n_kept):
+    frames = [(number, time, 2) for time, number in enumerate(numbers)]
+    found = place(frames, 6 * CHUNK, first_number=5, frame_samples=CHUNK)
+    assert found == ({time: time for time in range(n_kept)}, 6)
+
+
+def test_a_frame_is_forwarded_without_an_attribute_that_ad00_cannot_hold():
+    frame = NTNDArray().wrap(np.ones((2, 4), np.int16))
+    frame["attribute"] = [{"name": "huge", "value": ("L", 2**63)}, {"name": "gain", "value": 2.0}]
+    attributes = ess.deserialise_ad00(epics.encode_frame("CAM", frame, 1)).attributes
+    assert [(it.name, it.data) for it in attributes] == [("gain", 2.0)]
+
+
+@pytest.mark.parametrize(
+    ("module", "arguments", "extra"),
+    [
+        ("confluent_kafka", ["run", NOWHERE, "-o", "shot.zarr"], "kafka"),
+        ("streaming_data_types", ["send", "shot.h5", "--to", NOWHERE], "kafka"),
+        ("p4p", ["forward", "CAM", "--to", NOWHERE], "epics"),
+    ],
+)
+def test_a_missing_extra_is_named(monkeypatch, tmp_path, module, arguments, extra):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, module, None)
+    assert_refused(submit_here(*arguments), f"pip install '.[{extra}]'")
+
+
+@pytest.mark.parametrize(
+    ("address", "content", "phrase"),
+    [
+        ("kafka://127.0.0.1:9", "", "kafka://HOST:PORT/TOPIC"),
+        ("kafka://127.0.0.1/topic", "", "kafka://HOST:PORT/TOPIC"),
+        ("kafka://me:hunter2@127.0.0.1:9/topic", "", "kafka.client_file"),
+        (NOWHERE, "\nsasl.password hunter2", "Line 2"),
+        (NOWHERE, "group.id=", "group.id"),
+        (NOWHERE, "sasl.passwort=hunter2", "sasl.passwort"),
+        (NOWHERE, "sasl.password=hunter2\nsasl.oauthbearer.method=hunter2", "[hidden]"),
+    ],
+)
+def test_a_bad_address_or_client_file_is_refused_without_its_secret(
+    tmp_path, address, content, phrase
+):
+    (tmp_path / "client").write_text(content)
+    setting = f"--set=kafka.client_file={tmp_path / 'client'}"
+    result = submit_here("run", address, "-o", tmp_path / "shot.zarr", setting)
+    assert_refused(result, phrase)
+    assert "hunter2" not in result.stderr
+
+
+def test_send_takes_one_destination():
+    assert_refused(submit_here("send", "shot.h5"), "--listen", "--to")
+    assert_refused(
+        submit_here("send", "shot.h5", "--to", NOWHERE, "--listen", "127.0.0.1:0"), "either"
+    )
