@@ -25,17 +25,17 @@ from intershot.pipelines.core.errors import InputError, describe
 from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.streams.security import SECRET_VARIABLE
 
+# Importing it would make Ctrl-C exit with 0, also in a notebook, and fail outside the main thread.
+with mock.patch("signal.signal"):
+    from dask_jobqueue import SLURMCluster
+    from dask_jobqueue.slurm import SLURMJob
+
 JOBQUEUE_DEFAULTS = {
     "jobqueue.slurm": dask.config.merge(*dask.config.defaults)["jobqueue"]["slurm"]
 }
 """In place of the user's jobqueue.yaml, which is for their other clusters."""
 _TIMEOUT_S = 120
 _TICK_S = 0.2
-
-# Importing it would make Ctrl-C exit with 0, also in a notebook, and fail outside the main thread.
-with mock.patch("signal.signal"):
-    from dask_jobqueue import SLURMCluster
-    from dask_jobqueue.slurm import SLURMJob
 
 
 def worker_script(head: Head, address: str, label: str, shape: Shape) -> str:

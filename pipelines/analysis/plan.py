@@ -15,7 +15,7 @@ from intershot.pipelines.analysis.custom import as_statistic
 from intershot.pipelines.analysis.preprocessing import Step, plan_steps
 from intershot.pipelines.analysis.window import BIN_TOLERANCE
 from intershot.pipelines.config.model import Config, PairLists
-from intershot.pipelines.core.channels import find_channels, grid_cell, match_channels
+from intershot.pipelines.core.channels import find_channels, match_channels
 from intershot.pipelines.core.diagnostic import Diagnostic
 from intershot.pipelines.core.errors import InputError
 
@@ -48,7 +48,7 @@ def plan_analysis(
         _lags(config.analysis.max_lag, segmenting),
         power_scale,
     )
-    ref, cmp = select_pairs(config.analysis.pairs, diagnostic.channels, diagnostic.is_ecei)
+    ref, cmp = select_pairs(config.analysis.pairs, diagnostic)
     frequencies = np.array(extent.frequencies) * diagnostic.sample_rate / extent.nfft
     built_in = [name for name in config.analysis.statistics if name in statistic_names()]
     custom = [as_statistic(statistic, frequencies) for statistic in config.analysis.custom]
@@ -67,7 +67,7 @@ def plan_analysis(
         frequencies,
         plan_steps(config.preprocess, diagnostic.sample_rate),
         # dT/T fits float32, and other units may not.
-        np.dtype("f4" if diagnostic.is_ecei else "f8") if config.preprocess.keep else None,
+        np.dtype("f4" if diagnostic.is_calibrated else "f8") if config.preprocess.keep else None,
     )
 
 
@@ -100,18 +100,17 @@ def _lags(max_lag: float | None, segmenting: Segmenting) -> range:
 
 
 def select_pairs(
-    choice: str | PairLists | tuple[PairLists, ...], channels: Sequence[str], is_ecei: bool
+    choice: str | PairLists | tuple[PairLists, ...], diagnostic: Diagnostic
 ) -> tuple[Indices, Indices]:
     """The ref and the cmp row of every pair, in the store's order."""
+    channels = diagnostic.channels
     if not isinstance(choice, str):
         return _listed_pairs(choice if isinstance(choice, tuple) else (choice,), channels)
     if choice == "all":
         _check_count(len(channels) * (len(channels) + 1) // 2)
         ref, cmp = np.triu_indices(len(channels))
         return ref, cmp
-    pairs = (
-        _grid_neighbours(channels) if is_ecei else [(i, i + 1) for i in range(len(channels) - 1)]
-    )
+    pairs = diagnostic.neighbours()
     if not pairs:
         raise InputError('analysis.pairs is "neighbours", but no two channels are adjacent.')
     ref, cmp = np.array(pairs).T
@@ -138,14 +137,3 @@ def _check_count(n_pairs: int) -> None:
             f"That would be {n_pairs:,} pairs, over the limit of {_MAX_PAIRS:,}: "
             "select fewer with analysis.pairs or source.channels."
         )
-
-
-def _grid_neighbours(channels: Sequence[str]) -> list[tuple[int, int]]:
-    """Each channel with the next one inwards and the next one up."""
-    rows = {cell: row for row, name in enumerate(channels) if (cell := grid_cell(name))}
-    return [
-        (row, rows[neighbour])
-        for (v, h), row in rows.items()
-        for neighbour in ((v, h + 1), (v + 1, h))
-        if neighbour in rows
-    ]

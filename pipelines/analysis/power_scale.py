@@ -20,7 +20,7 @@ _N_PROBES = 4
 
 def probe_power_scale(source: Source) -> float:
     # dT/T has no units, and its source has already been read for the dark level.
-    return 1.0 if source.diagnostic.is_ecei else choose_power_scale(_probe(source))
+    return 1.0 if source.diagnostic.is_calibrated else choose_power_scale(_probe(source))
 
 
 def spectral_decades(samples: Samples, sample_rate: float) -> list[float]:

@@ -20,6 +20,11 @@ def grid_cell(name: str) -> Cell | None:
     return (int(match[1]), int(match[2])) if match else None
 
 
+def device_of(name: str) -> str:
+    """Return the device in an ECEI channel's name: GT for GT1203."""
+    return name[:-4]
+
+
 def rectangle(text: str) -> tuple[str, list[Cell]] | None:
     """The device, if given, and the cells of `1203`, `0101-2408` or `GT0101-2408`, row by row."""
     match = re.fullmatch(r"([A-Z]*)(\d?\d)(\d\d)(?:-(?:\1)?(\d\d)(\d\d))?", text)
@@ -44,7 +49,7 @@ def match_channels(name: str, channels: Sequence[str]) -> list[int]:
     return [
         row
         for row, other in enumerate(channels)
-        if grid_cell(other) in wanted and device in ("", other[:-4])
+        if grid_cell(other) in wanted and device in ("", device_of(other))
     ]
 
 

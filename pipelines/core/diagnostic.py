@@ -2,52 +2,84 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from intershot.kernels.spec.arrays import Float64
+from intershot.kernels.spec.arrays import Float64, Indices
+from intershot.pipelines.core.geometry import Places, grid_neighbours
 
 MAX_CHANNELS = 16_384
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """What turns an ECEI channel's counts into volts above its dark level."""
+    """What turns each ECEI channel's counts into volts above its dark level."""
 
     volts_per_count: Float64
     dark_level: Float64
     dark_noise: Float64
 
+    def select(self, rows: Sequence[int]) -> "Calibration":
+        at = list(rows)
+        return Calibration(self.volts_per_count[at], self.dark_level[at], self.dark_noise[at])
+
 
 @dataclass(frozen=True)
 class Diagnostic:
+    """Everything about one instrument's record of a shot, except its samples and their times.
+
+    Every reader and every stream gives one, and a store keeps it.
+    """
+
     channels: tuple[str, ...]
     dtype: np.dtype[Any]
     sample_rate: float
+    """The rate at which every channel is sampled, in Hz."""
     units: str = "1"
+    """The units of the raw samples."""
     positions: Float64 | None = None
-    """(2, channel): R and z in metres."""
+    """R and z in metres, as (2, channel)."""
     calibration: Calibration | None = None
-    """Set for ECEI data, which is normalised to dT/T; other data is analysed as it is."""
     description: dict[str, Any] = field(default_factory=dict)
-    """For people, as JSON: the layout, and the shot, device and settings where known."""
+    """The file's layout and, where known, the shot and the device. Values must suit JSON."""
     notes: tuple[str, ...] = ()
-    """Assumptions that the user should hear of."""
+    """Assumptions that the reader made, which the user should hear of."""
 
     @property
-    def is_ecei(self) -> bool:
+    def is_calibrated(self) -> bool:
+        """Whether the samples are normalised to dT/T. Otherwise they are analysed as they are."""
         return self.calibration is not None
 
-    def noting(self, *notes: str) -> "Diagnostic":
+    @property
+    def analysed_units(self) -> str:
+        """The units of the signal whose spectra are computed."""
+        return "1" if self.is_calibrated else self.units
+
+    def places(self, rows: Indices) -> Places:
+        """Lay these channels out in a plane, for maps and for finding what lies above what."""
+        positions = None if self.positions is None else self.positions[:, rows]
+        return Places.of(np.array(self.channels)[rows], positions)
+
+    def neighbours(self) -> list[tuple[int, int]]:
+        """List the pairs that `analysis.pairs = "neighbours"` stands for, as channel indices.
+
+        Only ECEI cameras are calibrated, and their channels' names give their place on a grid.
+        The channels of any other diagnostic are taken to lie in a row, in their order.
+        """
+        if self.is_calibrated:
+            return grid_neighbours(self.channels)
+        return list(pairwise(range(len(self.channels))))
+
+    def with_notes(self, *notes: str) -> "Diagnostic":
         return replace(self, notes=(*self.notes, *notes))
 
     def select(self, rows: Sequence[int]) -> "Diagnostic":
-        at, known = list(rows), self.calibration
+        """Keep only the channels with these indices."""
         return replace(
             self,
             channels=tuple(self.channels[row] for row in rows),
-            positions=None if self.positions is None else self.positions[:, at],
-            calibration=known
-            and Calibration(known.volts_per_count[at], known.dark_level[at], known.dark_noise[at]),
+            positions=None if self.positions is None else self.positions[:, list(rows)],
+            calibration=self.calibration and self.calibration.select(rows),
         )

@@ -74,7 +74,7 @@ class RecordedSource:
             selected,
             dtype=whole.dtype.newbyteorder("="),
             calibration=self._calibration(selected.calibration),
-        ).noting(*self._notes(config))
+        ).with_notes(*self._notes(config))
 
     def chunks(self, indices: Iterable[int]) -> Iterator[Chunk | Gap]:
         return map(self._chunk, indices)

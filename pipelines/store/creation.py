@@ -102,14 +102,14 @@ def rebuild(
 
 
 def root_attributes(config: Config, analysis: Analysis, source: dict[str, Any]) -> dict[str, Any]:
-    is_ecei = analysis.diagnostic.is_ecei
+    is_calibrated = analysis.diagnostic.is_calibrated
     return {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "sample_rate": analysis.diagnostic.sample_rate,
         "power_scale": analysis.extent.power_scale,
-        "normalisation": "dT/T = V / mean(V) - 1, over each chunk" if is_ecei else "none",
+        "normalisation": "dT/T = V / mean(V) - 1, over each chunk" if is_calibrated else "none",
         "conventions": _CONVENTIONS | {item.name: item.definition for item in analysis.statistics},
         "configuration": stored_settings(config),
         "own_statistics": trial_results(config.analysis.custom, analysis.frequencies),

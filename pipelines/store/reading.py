@@ -103,7 +103,7 @@ class Store:
 
     def lacks_dark_level(self) -> bool:
         """It is of an ECEI stream whose dark window has not arrived."""
-        return self.is_of_stream and self._is_ecei and all(np.isnan(self.read("dark_level")))
+        return self.is_of_stream and self._is_calibrated and all(np.isnan(self.read("dark_level")))
 
     def description(self, name: str) -> dict[str, Any]:
         """An array's Zarr metadata, as the root has it."""
@@ -181,11 +181,21 @@ class Store:
             raise InputError(f"{self.path} is damaged: chunk {index} of signal fails its checksum.")
         return samples
 
+    def pairs(self) -> tuple[Indices, Indices]:
+        """Return the index of each stored pair's ref channel, and that of its cmp channel."""
+        channels = np.array(self.read("channel").tolist())
+        order = np.argsort(channels)
+        ref, cmp = (
+            order[np.searchsorted(channels, self.read(name).tolist(), sorter=order)]
+            for name in ("ref", "cmp")
+        )
+        return ref, cmp
+
     def diagnostic(self) -> Diagnostic:
         signal = self.array("signal")
         positions = np.stack([self.read("R"), self.read("z")]) if "R" in self else None
         calibration = None
-        if self._is_ecei:
+        if self._is_calibrated:
             calibration = Calibration(
                 *map(self.read, ("volts_per_count", "dark_level", "dark_noise"))
             )
@@ -200,7 +210,7 @@ class Store:
         )
 
     @property
-    def _is_ecei(self) -> bool:
+    def _is_calibrated(self) -> bool:
         return bool(self.attributes["normalisation"] != "none")
 
     def _on_disk(self, names: Sequence[str]) -> NDArray[np.bool_]:

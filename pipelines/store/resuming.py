@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -120,10 +121,19 @@ def _identity(source: Source) -> str:
 
 
 def analysis_of(store: Store, custom: Sequence[CustomStatistic] = ()) -> Analysis:
-    """Without those of its users' statistics that are not in `custom`: a store holds no code."""
+    """Plan the analysis that a store was made for.
+
+    A store holds no code, so its custom statistics are left out unless they are in `custom`.
+    """
     config = store.config
     config = config.model_copy(update={"analysis": config.analysis.with_custom(custom)})
-    return plan_analysis(config, store.diagnostic(), store.read("stft_window"), store.power_scale)
+    window = store.read("stft_window")
+    analysis = plan_analysis(config, store.diagnostic(), window, store.power_scale)
+    if config.analysis.pairs != "neighbours":
+        return analysis
+    # An earlier release found other neighbours, and the store's arrays are laid out for those.
+    ref, cmp = store.pairs()
+    return replace(analysis, ref=ref, cmp=cmp)
 
 
 def chunks_to_fill(store: Store, config: Config) -> list[int]:

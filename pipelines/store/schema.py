@@ -58,7 +58,7 @@ def array_specs(
     """`growing_to` is the most samples in a chunk, for a store that will have more chunks."""
     diagnostic, n_chunks = analysis.diagnostic, len(spans)
     longest = growing_to or max(span.n_samples for span in spans)
-    units = "1" if diagnostic.is_ecei else diagnostic.units
+    units = diagnostic.analysed_units
     squared = "1" if units == "1" else f"{units}^2" if units.isalpha() else f"({units})^2"
     power = f"{squared}/Hz"
     per_channel = (n_chunks, len(diagnostic.channels))
@@ -83,7 +83,9 @@ def array_specs(
         _small("chunk_status", (n_chunks,), "i1", ChunkStatus.PENDING.value, _status_attributes()),
     ]  # fmt: skip
     if (dtype := analysis.preprocessed_dtype) is not None:
-        about = _about(f"{'dT/T' if diagnostic.is_ecei else 'signal'} after preprocessing", units)
+        about = _about(
+            f"{'dT/T' if diagnostic.is_calibrated else 'signal'} after preprocessing", units
+        )
         shape = (*per_channel, longest)
         specs.append(_per_channel_shards("preprocessed", "sample", shape, dtype, about))
     if diagnostic.calibration is not None:

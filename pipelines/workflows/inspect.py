@@ -57,7 +57,10 @@ def _input_rows(source: Source) -> Iterator[tuple[str, str]]:
     if source.dark_spans:
         yield "Dark window", _interval(time_extent(source.dark_spans, rate))
     else:
-        yield "Dark window", "as in the store" if diagnostic.is_ecei else "none: it is not ECEI"
+        yield (
+            "Dark window",
+            "as in the store" if diagnostic.is_calibrated else "none: it is not ECEI",
+        )
     ranges = [
         f"{name} {np.nanmin(values):.3f} to {np.nanmax(values):.3f} m"
         for name, values in zip(

@@ -56,5 +56,5 @@ def open_source(config: SourceConfig) -> Iterator[Source]:
         )
         read([len(cells) - 1], edges[-1] - 1, edges[-1])  # fails now if the data is truncated
         yield RecordedSource(
-            replace(recording, diagnostic=recording.diagnostic.noting(*notes)), config
+            replace(recording, diagnostic=recording.diagnostic.with_notes(*notes)), config
         )

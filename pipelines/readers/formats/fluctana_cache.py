@@ -65,7 +65,7 @@ def open_source(config: SourceConfig) -> Iterator[Source]:
             dtype=channels.dtype,
             # DIII-D's are placeholders.
             positions=None if is_diii_d else _positions(channels),
-        ).noting(*channels.notes)
+        ).with_notes(*channels.notes)
         rate = diagnostic.sample_rate
         spans = trigger_spans(attributes, rate, channels.n_samples, str(path))
         dark = _dark_window(_DIII_D_DARK_WINDOW if is_diii_d else _DARK_WINDOW, spans, rate)

@@ -45,7 +45,7 @@ def open_source(config: SourceConfig) -> Iterator[Source]:
             n_samples=channels.n_samples,
             read=channels.read,
         )
-        diagnostic = recording.diagnostic.noting(*channels.notes)
+        diagnostic = recording.diagnostic.with_notes(*channels.notes)
         recording = replace(
             recording, diagnostic=diagnostic, grain=channels.grain, is_by_channel=True
         )

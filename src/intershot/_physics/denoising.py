@@ -5,12 +5,12 @@ import warnings
 
 import numpy as np
 
-from intershot._physics.geometry import Places
 from intershot._reader.shot import batches
 from intershot._reader.view import check_count
 from intershot.kernels.signal.preprocessing import MEDIAN_OF_UNIT_NOISE, bayes_limit, shrink
 from intershot.kernels.spec.arrays import Float64, Indices
 from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.core.geometry import Places
 
 _WAVELET, _N_LEVELS = "sym4", 2
 

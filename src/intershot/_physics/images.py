@@ -6,7 +6,6 @@ import xarray as xr
 from intershot._physics import labels
 from intershot._physics.denoising import denoised
 from intershot._physics.filtering import filtered
-from intershot._physics.geometry import Places
 from intershot._physics.interpolation import fill_in
 from intershot._physics.labels import about
 from intershot._reader.samples import samples_in, span_times, stretches
@@ -44,7 +43,7 @@ def images(view: View, step: float | None, denoise: str | None, rank: int | None
             "Every channel is masked at some moment of this time. Choose another, or open the "
             "store with mask=False."
         )
-    places = Places.in_shot(shot, view.rows)
+    places = shot.diagnostic.places(view.rows)
     lit = frames if is_lit.all() else frames[is_lit]
     fill_in(lit, is_bad, places)
     if denoise is not None:

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from intershot._physics.geometry import Places
 from intershot.kernels.spec.arrays import Float64
+from intershot.pipelines.core.geometry import Places
 
 # Of R against z. A mode is often much narrower across the flux surfaces than along them.
 _STRETCHES = (1.0, 2.0, 0.5, 4.0, 0.25, 8.0)

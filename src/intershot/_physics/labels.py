@@ -14,7 +14,7 @@ def about(long_name: str, units: str = "1") -> dict[str, str]:
 
 
 def quantity(shot: Shot) -> str:
-    return "δT/T" if shot.diagnostic.is_ecei else "signal"
+    return "δT/T" if shot.diagnostic.is_calibrated else "signal"
 
 
 def about_power(shot: Shot, kind: str = "power") -> dict[str, str]:

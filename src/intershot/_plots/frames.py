@@ -9,12 +9,12 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
-from intershot._physics.geometry import Places
 from intershot._plots import canvas, text
 from intershot._plots.canvas import Style
 from intershot._plots.maps import frame_map, places_of
 from intershot.kernels.spec.arrays import Float64
 from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.core.geometry import Places
 
 _PIXELS = 240
 _FRAME_MS = 60

@@ -7,10 +7,10 @@ from matplotlib.collections import PolyCollection
 from matplotlib.colors import Normalize
 from matplotlib.ticker import MaxNLocator
 
-from intershot._physics.geometry import Places
 from intershot._plots import canvas, text
 from intershot._plots.canvas import Style
 from intershot.kernels.spec.arrays import Float64
+from intershot.pipelines.core.geometry import Places
 
 _N_NEIGHBOURS = 8
 _MAX_STRETCH = 1.5

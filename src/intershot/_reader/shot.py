@@ -73,12 +73,7 @@ class Shot:
     @cached_property
     def pairs(self) -> tuple[Indices, Indices]:
         """The rows of the stored pairs' channels."""
-        order = np.argsort(self.channels)
-        ref, cmp = (
-            order[np.searchsorted(self.channels, self.store.read(name).tolist(), sorter=order)]
-            for name in ("ref", "cmp")
-        )
-        return ref, cmp
+        return self.store.pairs()
 
     @property
     def is_complete(self) -> bool:
@@ -87,7 +82,7 @@ class Shot:
 
     @property
     def units(self) -> str:
-        return "1" if self.diagnostic.is_ecei else self.diagnostic.units
+        return self.diagnostic.analysed_units
 
     def about(self, name: str) -> dict[str, Any]:
         """A stored variable's attributes, without those that say how it is packed."""

@@ -6,7 +6,6 @@ import numpy as np
 import xarray as xr
 
 from intershot._physics import labels
-from intershot._physics.geometry import Places
 from intershot._physics.labels import about
 from intershot._physics.modes.harmonics import fundamentals
 from intershot._physics.modes.lines import find_lines
@@ -62,7 +61,7 @@ def _candidates(view: View) -> tuple[list[Track], int]:
 
 
 def _spacing(view: View) -> float:
-    places = Places.in_shot(view.shot, view.rows)
+    places = view.shot.diagnostic.places(view.rows)
     lower, upper = places.upward
     return float(np.median(places.y[upper] - places.y[lower])) if len(lower) else np.nan
 

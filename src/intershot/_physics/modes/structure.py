@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from intershot._physics.geometry import Places
 from intershot._physics.modes.lines import Line
 from intershot._physics.modes.tracks import Track, needed_surplus
 from intershot._reader.cross_spectra import CrossSpectra, average
@@ -95,7 +94,7 @@ def locate(view: View, structure: Structure) -> tuple[float, float, float]:
     positions = view.shot.diagnostic.positions
     if positions is None or not np.isfinite(positions[:, view.rows]).all(axis=0).any():
         return np.nan, np.nan, np.nan
-    places = Places.in_shot(view.shot, view.rows)
+    places = view.shot.diagnostic.places(view.rows)
     is_seen = structure.is_significant & places.is_known
     if not is_seen.any():
         return np.nan, np.nan, np.nan
