@@ -1,5 +1,6 @@
 """Build a Config from a file and overrides, and say plainly what is wrong with them."""
 
+import enum
 import json
 import os
 import tomllib
@@ -19,33 +20,60 @@ from intershot.pipelines.core.errors import InputError, suggest
 from intershot.pipelines.system.paths import expand_path
 
 ConfigLike = Mapping[str, Any] | str | os.PathLike[str] | None
+_PRESETS = Path(__file__).parents[2] / "cluster" / "sites"
 _MAX_FILE_BYTES = 2**20
 _PATH_KEYS = (
     "path", "folder", "secret_file", "client_file", "scheduler_file", "scratch", "log_directory",
 )  # fmt: skip
+_ONLY_FOR = {
+    "slurm": (
+        "queue", "account", "qos", "constraint", "walltime", "processes", "cores", "memory", "gpus",
+        "job_extra_directives", "job_script_prologue", "adaptive", "interface", "image",
+    ),
+    "existing": ("address", "scheduler_file"),
+}  # fmt: skip
 
 
-def load_config(base: ConfigLike, *overrides: Mapping[str, Any]) -> Config:
-    settings, notes = gather_settings(base, *overrides)
-    return validate_settings(settings).with_notes(notes)
+class Purpose(enum.Enum):
+    """What the settings are loaded for, which decides how some of them are understood."""
+
+    RUN = enum.auto()
+    WATCH = enum.auto()
+    """The output is a folder of stores."""
+    READ_FILE = enum.auto()
+    """No cluster starts. The input of a Delta configuration is its file, and not its stream."""
+    TRANSPORT = enum.auto()
+    """No cluster starts, and samples are only passed on."""
+
+
+def load_config(
+    base: ConfigLike, *overrides: Mapping[str, Any], purpose: Purpose = Purpose.RUN
+) -> Config:
+    """Load and check the settings: a site's preset, then `base`, then each of the overrides."""
+    settings, notes = gather_settings(base, *overrides, purpose=purpose)
+    if purpose in (Purpose.READ_FILE, Purpose.TRANSPORT):
+        return _validate(settings).with_notes(notes)
+    cluster = settings.get("cluster")
+    site = cluster.get("site") if isinstance(cluster, dict) else None
+    preset = _site_preset(str(site)) if site else {}
+    config = _validate(merge_settings(preset, settings)).with_notes(notes)
+    return _with_one_process_per_gpu(config) if config.analysis.uses_gpus else config
 
 
 def gather_settings(
-    base: ConfigLike, *overrides: Mapping[str, Any], from_file: bool = False, is_watch: bool = False
+    base: ConfigLike, *overrides: Mapping[str, Any], purpose: Purpose = Purpose.RUN
 ) -> tuple[dict[str, Any], list[str]]:
-    """`base` with `overrides` on top, and what to say of a configuration of Delta's.
-
-    With `from_file`, such a configuration's input is its source file, whatever its transport.
-    With `is_watch`, its output is a folder for stores.
-    """
+    """Lay the overrides over `base`, unchecked. Also return the notes on a Delta configuration."""
     later, notes, folder = merge_settings(*overrides), [], Path()
     if isinstance(base, str | os.PathLike):
         path = Path(expand_path(base)).absolute()
         base, folder = read_settings(path), path.parent
     if isinstance(base, Mapping) and is_delta(base):
-        content = {key: it for key, it in base.items() if not (from_file and key == "transport_rx")}
+        content = dict(base)
+        if purpose is Purpose.READ_FILE:
+            content.pop("transport_rx", None)
         source = later["source"] if isinstance(later.get("source"), dict) else {}
-        translation = translate(content, folder, source, is_watch=is_watch)
+        translation = translate(content, folder, source, is_watch=purpose is Purpose.WATCH)
         base, notes = translation.settings, translation.notes
     settings = merge_settings(base or {})
     if folder != Path():
@@ -67,7 +95,7 @@ def merge_settings(*layers: Mapping[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def validate_settings(settings: Mapping[str, Any]) -> Config:
+def _validate(settings: Mapping[str, Any]) -> Config:
     try:
         return Config.model_validate(settings)
     except ValidationError as error:
@@ -187,3 +215,56 @@ def anchor_paths(settings: dict[str, Any], folder: Path, overrides: dict[str, An
                 section[key] = (
                     str(folder / location) if location and "://" not in location else value
                 )
+
+
+def _site_preset(site: str) -> dict[str, Any]:
+    names = sorted(path.stem for path in _PRESETS.glob("*.toml"))
+    if site.endswith(".toml"):
+        return gather_settings(site)[0]
+    if site.lower() not in names:
+        raise InputError(
+            f"cluster.site '{site}' is not a .toml file or one of {', '.join(names)}."
+            f"{suggest(site, names)}"
+        )
+    settings = read_settings(_PRESETS / f"{site.lower()}.toml")
+    # So that --dry-run works away from the site, where $SCRATCH is not set.
+    if not _expands(settings["cluster"]["scratch"]):
+        del settings["cluster"]["scratch"]
+    return settings
+
+
+def _expands(path: str) -> bool:
+    try:
+        expand_path(path)
+    except InputError:
+        return False
+    return True
+
+
+def _with_one_process_per_gpu(config: Config) -> Config:
+    """For Slurm, unless `cluster.processes` says otherwise."""
+    cluster = config.cluster
+    if cluster.kind == "existing":
+        return config
+    n_gpus = cluster.gpus
+    if cluster.kind == "allocation":
+        n_gpus = n_gpus or int(os.environ.get("SLURM_GPUS_ON_NODE", 0))
+    elif cluster.kind == "slurm" and not (n_gpus or "gpu" in str(cluster.job_extra_directives)):
+        raise InputError(
+            'analysis.backend is "cuda", but the jobs book no GPU. Set cluster.gpus, or '
+            "cluster.site=perlmutter-gpu."
+        )
+    if cluster.processes or not n_gpus:
+        return config
+    return config.changed("cluster", processes=min(n_gpus, cluster.cores or n_gpus))
+
+
+def check_kind_is_chosen(config: Config) -> None:
+    """Or a forgotten setting would run a whole shot on a login node."""
+    given = config.cluster.model_fields_set
+    for kind, keys in _ONLY_FOR.items():
+        if "kind" not in given and (meant := [key for key in keys if key in given]):
+            raise InputError(
+                f"cluster.{meant[0]} is set, but cluster.kind is not, and by default all runs on "
+                f"this machine. Set cluster.kind={kind}, or cluster.kind=local to say so."
+            )

@@ -12,7 +12,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import intershot
-from intershot._api.settings import resolve_settings
 from intershot._cli import commands
 from intershot.cluster.slurm.script import quote
 from intershot.pipelines.config.loading import load_config, parse_assignment
@@ -144,7 +143,7 @@ def test_workers_start_in_an_image(dry_run, tmp_path, runtime, start):
 )
 def test_bad_cluster_settings_are_named(cluster, phrase):
     with pytest.raises(intershot.InputError, match=phrase):
-        resolve_settings({"cluster": cluster})
+        load_config({"cluster": cluster})
 
 
 def test_slurm_settings_alone_do_not_run_a_shot_on_the_login_node(tmp_path):

@@ -13,15 +13,15 @@ from distributed import Client
 from intershot import cluster
 from intershot._api.extras import write_extras
 from intershot._api.progress import make_display
-from intershot._api.settings import (
-    check_kind_is_chosen,
-    cluster_request,
-    resolve_settings,
-    tell_notes,
-)
+from intershot._api.settings import cluster_request, tell_notes
 from intershot.cluster.dashboard import offer_dashboard
 from intershot.cluster.slurm.record import forget_ended_job, read_record
-from intershot.pipelines.config.loading import gather_settings, merge_settings
+from intershot.pipelines.config.loading import (
+    check_kind_is_chosen,
+    gather_settings,
+    load_config,
+    merge_settings,
+)
 from intershot.pipelines.config.model import Config, stored_settings
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.observer import Observer
@@ -77,7 +77,7 @@ def run(
     """
     paths = {"source.path": input, "store.path": output}
     given = {key: os.fspath(path) for key, path in paths.items() if path is not None}
-    resolved = resolve_settings(config, settings or {}, given)
+    resolved = load_config(config, settings or {}, given)
     return _execute(resolved, client, progress, partial(run_shot, resolved, overwrite=overwrite))
 
 
@@ -101,7 +101,7 @@ def fill(
     adaptive = merge_settings(settings or {}).get("analysis", {}).get("adaptive", False)
     check_has_functions(existing := Store(path), given)
     stored = stored_settings(existing.config.changed("analysis", backend="cpu"))
-    resolved = resolve_settings(stored, given, fixed | {"analysis.adaptive": adaptive})
+    resolved = load_config(stored, given, fixed | {"analysis.adaptive": adaptive})
     return _execute(resolved, client, progress, partial(fill_store, path, resolved))
 
 

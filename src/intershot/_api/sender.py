@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from intershot._api.progress import LineDisplay, QuietDisplay
-from intershot.pipelines.config.loading import load_config
+from intershot.pipelines.config.loading import Purpose, load_config
 from intershot.pipelines.core.errors import InputError, IntershotError, PeerLostError
 from intershot.pipelines.streams.announcement import Announcement
 from intershot.pipelines.streams.sst.program_shot import ProgramShot
@@ -94,7 +94,13 @@ class Sender:
         progress: bool = True,
     ) -> None:
         given = {} if shot_id is None else {"stream.shot_id": shot_id}
-        config = load_config(None, settings or {}, given, {"source.dark_window": dark_window})
+        config = load_config(
+            None,
+            settings or {},
+            given,
+            {"source.dark_window": dark_window},
+            purpose=Purpose.TRANSPORT,
+        )
         if any(not str(key).startswith("stream") for key in settings or {}):
             raise InputError("A Sender takes only [stream] settings. Give the others to the run.")
         if not (0 <= close_timeout < math.inf and 0 < buffer_bytes < math.inf):

@@ -15,9 +15,8 @@ from distributed import Client
 import intershot
 from intershot import cluster
 from intershot._api.progress import LineDisplay
-from intershot._api.settings import check_kind_is_chosen, resolve_settings
 from intershot.pipelines.config.cluster import ClusterConfig
-from intershot.pipelines.config.loading import ConfigLike
+from intershot.pipelines.config.loading import ConfigLike, check_kind_is_chosen, load_config
 from intershot.pipelines.config.model import Config, with_absolute_input
 from intershot.pipelines.core.errors import InputError, RunStoppedError
 from intershot.pipelines.core.observer import Progress
@@ -105,7 +104,7 @@ def _plan_trials(bench: Bench) -> list[tuple[dict[str, Any], Config]]:
     base, trials = _UNSET | ({} if bench.input else _SYNTHETIC), []
     for values in itertools.product(*(bench.sweeps[key] for key in keys)):
         swept = dict(zip(keys, values, strict=True))
-        config = resolve_settings(
+        config = load_config(
             bench.config, base, bench.settings, swept, {"source.path": bench.input}
         )
         check_kind_is_chosen(config)

@@ -8,7 +8,6 @@ import click
 import intershot
 from intershot._cli.options import (
     config_option,
-    load_config,
     parse_settings,
     set_option,
 )
@@ -18,12 +17,16 @@ from intershot._cli.options import (
 @click.argument("input", required=False)
 @config_option
 @set_option
-def inspect(input: str | None, **options: Any) -> None:
+def inspect(input: str | None, config: str | None, **options: Any) -> None:
     """Say how an input is understood, and how large its store would be. Nothing is written."""
     from intershot._api.progress import LineDisplay
+    from intershot.pipelines.config.loading import Purpose, load_config
     from intershot.pipelines.workflows.inspect import inspect_input
 
-    for line in inspect_input(load_config(input, from_file=True, **options), LineDisplay()):
+    settings = load_config(
+        config, parse_settings(input=input, **options), purpose=Purpose.READ_FILE
+    )
+    for line in inspect_input(settings, LineDisplay()):
         click.echo(line)
 
 
@@ -33,12 +36,12 @@ def inspect(input: str | None, **options: Any) -> None:
 @set_option
 def config(file: str | None, config: str | None, assignments: tuple[str, ...]) -> None:
     """Print a configuration, also one of Delta's, as commented TOML. Without one: the defaults."""
-    from intershot._api.settings import resolve_settings
+    from intershot.pipelines.config.loading import load_config
     from intershot.pipelines.config.printing import format_config
 
     if file and config:
         raise intershot.InputError("Give one configuration: FILE, or -c FILE.")
-    click.echo(format_config(resolve_settings(file or config, parse_settings(assignments))))
+    click.echo(format_config(load_config(file or config, parse_settings(assignments))))
 
 
 @click.command()

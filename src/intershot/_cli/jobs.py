@@ -7,16 +7,12 @@ from typing import Any
 from intershot import cluster
 from intershot._api.extras import write_extras
 from intershot._api.progress import LineDisplay, WatchDisplay
-from intershot._api.settings import (
-    check_kind_is_chosen,
-    cluster_request,
-    resolve_settings,
-    tell_notes,
-)
+from intershot._api.settings import cluster_request, tell_notes
 from intershot.cluster import ClusterRequest
 from intershot.cluster.dashboard import offer_dashboard
 from intershot.cluster.slurm.batch import Batch, check_no_job, plan_batch, submit_batch
 from intershot.cluster.slurm.commands import require
+from intershot.pipelines.config.loading import Purpose, check_kind_is_chosen, load_config
 from intershot.pipelines.config.model import Config, with_absolute_input
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.timeline import MAX_CHUNKS
@@ -36,7 +32,7 @@ def submit_run(
     dry_run: bool,
     overwrite: bool,
 ) -> None:
-    config = _with_absolute_output(with_absolute_input(resolve_settings(config_file, settings)))
+    config = _with_absolute_output(with_absolute_input(load_config(config_file, settings)))
     request, store, display = (
         cluster_request(config, MAX_CHUNKS),
         output_path(config),
@@ -68,7 +64,9 @@ def run_watch(
     dry_run: bool,
 ) -> None:
     unused = {"source.path": None} if inputs else {}
-    config = _with_absolute_output(resolve_settings(config_file, settings, unused, is_watch=True))
+    config = _with_absolute_output(
+        load_config(config_file, settings, unused, purpose=Purpose.WATCH)
+    )
     display = _ReportingDisplay(config, echo)
     tell_notes(config, display)
     plan = plan_watch(config, inputs, display)

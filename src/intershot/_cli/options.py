@@ -1,12 +1,9 @@
 """The options that commands share, and the settings that they stand for."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
-
-if TYPE_CHECKING:
-    from intershot.pipelines.config.model import Config
 
 set_option = click.option(
     "--set",
@@ -51,22 +48,17 @@ dry_run_option = click.option(
 )
 
 
-def parse_settings(assignments: tuple[str, ...], **stream_options: Any) -> dict[str, Any]:
-    """Each of the stream's options is short for the setting of its name."""
+def parse_settings(
+    assignments: tuple[str, ...], input: str | None = None, **stream_options: Any
+) -> dict[str, Any]:
+    """Turn a command's options into settings. Each stream option stands for `stream.NAME`."""
     from intershot.pipelines.config.loading import parse_assignment
 
     flagged = {f"stream.{key}": value for key, value in stream_options.items()}
-    return dict(map(parse_assignment, assignments)) | without_unset(flagged)
+    return dict(map(parse_assignment, assignments)) | without_unset(
+        flagged | {"source.path": input}
+    )
 
 
 def without_unset(settings: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if value is not None}
-
-
-def load_config(
-    input: str | None, config: str | None, *, from_file: bool = False, **options: Any
-) -> "Config":
-    from intershot.pipelines.config.loading import gather_settings, validate_settings
-
-    given = parse_settings(**options) | without_unset({"source.path": input})
-    return validate_settings(gather_settings(config, given, from_file=from_file)[0])

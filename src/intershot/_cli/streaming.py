@@ -9,7 +9,7 @@ import click
 from intershot._cli.options import (
     config_option,
     listen_option,
-    load_config,
+    parse_settings,
     ports_option,
     secret_option,
     set_option,
@@ -30,7 +30,12 @@ from intershot.pipelines.streams.kafka import require_extra
 @ports_option
 @secret_option
 def send(
-    input: str | None, listen: str | None, to: str | None, realtime: bool, **options: Any
+    input: str | None,
+    listen: str | None,
+    to: str | None,
+    realtime: bool,
+    config: str | None,
+    **options: Any,
 ) -> None:
     """Offer a shot to one receiver until it has every chunk, or publish it to Kafka.
 
@@ -38,6 +43,7 @@ def send(
     left chunks. The same command again resumes.
     """
     from intershot._api.progress import make_display
+    from intershot.pipelines.config.loading import Purpose, load_config
 
     if (listen is None) == (to is None):
         raise InputError("Give either --listen HOST:PORT or --to kafka://HOST:PORT/TOPIC.")
@@ -46,9 +52,11 @@ def send(
     else:
         require_extra("kafka")
         from intershot.pipelines.workflows.publish import publish_input as deliver
-    config = load_config(input, from_file=True, **options)
+    settings = load_config(
+        config, parse_settings(input=input, **options), purpose=Purpose.READ_FILE
+    )
     with closing(make_display(show_progress=True)) as display:
-        outcome = deliver(config, listen or to or "", display, is_paced=realtime)
+        outcome = deliver(settings, listen or to or "", display, is_paced=realtime)
     click.echo(outcome)
 
 
@@ -61,18 +69,21 @@ def send(
 @streams_option
 @ports_option
 @secret_option
-def relay(input: str | None, listen: str, spool: str, **options: Any) -> None:
+def relay(input: str | None, listen: str, spool: str, config: str | None, **options: Any) -> None:
     """Pass one shot on from a sender to a receiver, as on a data transfer node.
 
     INPUT is stream://HOST:PORT, or a Delta generator's stream. The same command again resumes.
     """
     from intershot._api.progress import make_display
+    from intershot.pipelines.config.loading import Purpose, load_config
     from intershot.pipelines.system.paths import expand_path
     from intershot.pipelines.workflows.relay import relay_stream
 
-    config = load_config(input, **options)
+    settings = load_config(
+        config, parse_settings(input=input, **options), purpose=Purpose.TRANSPORT
+    )
     with closing(make_display(show_progress=True)) as display:
-        outcome = relay_stream(config, listen, Path(expand_path(spool)).absolute(), display)
+        outcome = relay_stream(settings, listen, Path(expand_path(spool)).absolute(), display)
     click.echo(outcome)
 
 
@@ -86,13 +97,21 @@ def relay(input: str | None, listen: str, spool: str, **options: Any) -> None:
 )
 @config_option
 @set_option
-def forward(variables: tuple[str, ...], to: str, shot_variable: str | None, **options: Any) -> None:
+def forward(
+    variables: tuple[str, ...],
+    to: str,
+    shot_variable: str | None,
+    config: str | None,
+    **options: Any,
+) -> None:
     """Publish EPICS process variables to Kafka, until Ctrl-C.
 
     VARIABLES are PVAccess names of numbers or of NTNDArray frames.
     """
     require_extra("epics")
     from intershot._api.progress import LineDisplay
+    from intershot.pipelines.config.loading import Purpose, load_config
     from intershot.pipelines.workflows.forward import Forwarder
 
-    Forwarder(variables, shot_variable, to, load_config(None, **options), LineDisplay()).run()
+    settings = load_config(config, parse_settings(**options), purpose=Purpose.TRANSPORT)
+    Forwarder(variables, shot_variable, to, settings, LineDisplay()).run()
