@@ -14,13 +14,13 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-import releases
 from distributed import WorkerPlugin
-from releases import MADE_IN, Release, as_flags
 
 import intershot
-from processes import done_chunks, local_cluster, submit, wait_until
-from streams import Role, in_background, sending
+from released import releases
+from released.releases import MADE_IN, Release, as_flags
+from support.processes import done_chunks, local_cluster, submit, wait_until
+from support.streams import Role, in_background, sending
 
 HOST_NAME = "lab"
 WRITTEN_FILES = ("user_script.py", "own_statistics.py", "every_setting.toml")

@@ -25,7 +25,7 @@ import xarray as xr
 from prometheus_client.parser import text_string_to_metric_families
 
 import intershot
-from processes import submit_here
+from support.processes import submit_here
 
 MADE_IN = Path("/tmp/intershot-release")
 N_RECORDED_VALUES = 24

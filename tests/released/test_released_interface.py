@@ -4,11 +4,10 @@ import json
 import subprocess
 import sys
 
-import releases
-from releases import differences, each_release
-
 import intershot
-from processes import submit, submit_here
+from released import releases
+from released.releases import differences, each_release
+from support.processes import submit, submit_here
 
 
 def incompatibilities(released, today):

@@ -4,13 +4,13 @@ import json
 import shutil
 
 import pytest
-import releases
 from distributed import Client, LocalCluster
-from releases import MADE_IN, each_release
 
 import intershot
-from processes import submit_here, wait_until
-from streams import Role
+from released import releases
+from released.releases import MADE_IN, each_release
+from support.processes import submit_here, wait_until
+from support.streams import Role
 
 
 @pytest.fixture(autouse=True)

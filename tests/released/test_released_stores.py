@@ -4,12 +4,12 @@ import json
 
 import numpy as np
 import pytest
-import releases
 import xarray as xr
-from releases import RELEASES, as_flags, differences, each_release, each_store
 
 import intershot
-from streams import Role, free_address, in_background, sending
+from released import releases
+from released.releases import RELEASES, as_flags, differences, each_release, each_store
+from support.streams import Role, free_address, in_background, sending
 
 # The last digits of these depend on the processor's vector width. All other arrays are exact.
 COMPUTED = {"cross_power", "auto_power", "preprocessed", "variance", "activity", "mean_level"}

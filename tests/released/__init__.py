@@ -1,0 +1,1 @@
+"""Tests that what earlier releases made and promised still holds."""
