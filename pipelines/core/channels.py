@@ -8,6 +8,7 @@ from typing import TypeAlias
 from intershot.pipelines.core.errors import InputError, suggest
 
 Cell: TypeAlias = tuple[int, int]
+"""An ECEI channel's row, counted from the bottom, and its column, counted from the outside."""
 N_ROWS, N_COLUMNS = 24, 8
 
 
@@ -16,6 +17,7 @@ def channel_name(device: str, cell: Cell) -> str:
 
 
 def grid_cell(name: str) -> Cell | None:
+    """Read the cell from an ECEI channel's name: (12, 3) for GT1203, and None for other names."""
     match = re.fullmatch(r"[A-Z]+(\d\d)(\d\d)", name)
     return (int(match[1]), int(match[2])) if match else None
 
@@ -26,7 +28,7 @@ def device_of(name: str) -> str:
 
 
 def rectangle(text: str) -> tuple[str, list[Cell]] | None:
-    """The device, if given, and the cells of `1203`, `0101-2408` or `GT0101-2408`, row by row."""
+    """Parse `1203`, `0101-2408` or `GT0101-2408` into its device, if any, and its cells by row."""
     match = re.fullmatch(r"([A-Z]*)(\d?\d)(\d\d)(?:-(?:\1)?(\d\d)(\d\d))?", text)
     if not match:
         return None
@@ -36,7 +38,10 @@ def rectangle(text: str) -> tuple[str, list[Cell]] | None:
 
 
 def match_channels(name: str, channels: Sequence[str]) -> list[int]:
-    """An exact name, else one that differs only in case, else ECEI's short forms."""
+    """Find the rows that one name means.
+
+    An exact match wins, then one that differs only in case, and then ECEI's short forms.
+    """
     if name in channels:
         return [channels.index(name)]
     folded = _folded(name)
@@ -54,12 +59,12 @@ def match_channels(name: str, channels: Sequence[str]) -> list[int]:
 
 
 def _folded(name: str) -> str:
-    """An accent may be typed as one character or two, and a micro sign as a mu."""
+    """Normalise a name: an accent may be typed as one character or two, and a micro as a mu."""
     return unicodedata.normalize("NFKC", name.strip()).casefold()
 
 
 def find_channels(names: Sequence[str], channels: Sequence[str], setting: str) -> list[int]:
-    """The rows that `names` mean, in the order given and each once."""
+    """Find the rows that `names` mean, in the order given and each once, or refuse a name."""
     rows: list[int] = []
     for name in names:
         found = match_channels(name, channels)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class ChunkSet:
+    """An immutable set of chunk numbers, kept as the bits of one integer."""
+
     bits: int = 0
 
     @classmethod
@@ -28,7 +30,7 @@ class ChunkSet:
         return cls(bits)
 
     def ranges(self) -> list[tuple[int, int]]:
-        """(start, stop) of every run of consecutive numbers."""
+        """List the (start, stop) of every run of consecutive numbers."""
         edges = list(ChunkSet(self.bits ^ (self.bits << 1)))
         return list(zip(edges[::2], edges[1::2], strict=True))
 
@@ -72,7 +74,7 @@ class ChunkSet:
             yield index
 
     def __str__(self) -> str:
-        """0, 1, 2, 5 as `0-2, 5`."""
+        """Write the set {0, 1, 2, 5} as `0-2, 5`."""
         return ", ".join(
             f"{start}-{stop - 1}" if stop - start > 1 else str(start)
             for start, stop in self.ranges()

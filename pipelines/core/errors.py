@@ -1,22 +1,36 @@
-"""The errors that users are meant to see: one paragraph, and no traceback."""
+"""The errors that users are meant to see, as one paragraph and with no traceback."""
 
 import difflib
 
 
 class IntershotError(Exception):
-    """The base of every error that Intershot raises on purpose."""
+    """The base class of every error that Intershot raises on purpose.
+
+    Its message is written for the user, and names the cause and usually a remedy.
+    """
 
 
 class InputError(IntershotError, ValueError):
-    """The input, the configuration or the output cannot be used. Nothing was changed."""
+    """The input, a setting or the output cannot be used. Existing files are untouched.
+
+    The command line ends with the exit status 2 for it.
+    """
 
 
 class RunStoppedError(IntershotError):
-    """The run cannot go on. What is in the store stays valid, and resumes."""
+    """The run cannot go on. What is in the store stays valid, and can be resumed."""
+
+
+class PeerLostError(RunStoppedError):
+    """The other end of a stream made no progress within the timeout."""
+
+
+class RunCancelledError(Exception):
+    """Ends a wait because the run or the watch is stopping. It never reaches the user."""
 
 
 def describe(error: BaseException) -> str:
-    """An error on one line, with its type unless the message is ours."""
+    """Put an error on one line, with its type unless the message is ours."""
     text = " ".join(str(error).split())
     if isinstance(error, IntershotError):
         return text
@@ -24,15 +38,7 @@ def describe(error: BaseException) -> str:
 
 
 def suggest(word: str, known: list[str]) -> str:
-    """A sentence to append to an error about `word`, or nothing if no known word is near."""
+    """Return " Did you mean ...?" for the nearest known word, or "" if none is near."""
     by_folded = {name.casefold(): name for name in known}
     nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1)
     return f" Did you mean '{by_folded[nearest[0]]}'?" if nearest else ""
-
-
-class PeerLostError(RunStoppedError):
-    pass
-
-
-class RunCancelledError(Exception):
-    """Whoever wanted the chunks has stopped."""

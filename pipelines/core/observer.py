@@ -8,14 +8,16 @@ from typing import Protocol
 class Progress:
     n_done: int
     n_chunks: int | None
-    """None while a stream's length is unknown."""
+    """The number of chunks in all, or None while a stream's length is unknown."""
     n_lost: int = 0
-    """Missing, or failed for good."""
+    """The number of chunks that are missing, or have failed for good."""
     n_received: int | None = None
-    """For a stream: the chunks that are durable here, done or not."""
+    """The number of a stream's chunks that are durable here, whether analysed or not."""
 
 
 class Listener(Protocol):
+    """Takes the messages that are meant for the user. Details for debugging go to `logging`."""
+
     def say(self, message: str) -> None: ...
 
     def warn(self, message: str) -> None: ...
@@ -23,4 +25,4 @@ class Listener(Protocol):
 
 class Observer(Listener, Protocol):
     def progress(self, progress: Progress) -> None:
-        """Called several times a second."""
+        """Hear how far the run is. This is called several times a second."""

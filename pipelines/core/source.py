@@ -1,4 +1,4 @@
-"""What every source gives: a header, and an iterator of chunks."""
+"""A recorded input as a run sees it: a diagnostic, and its samples cut into time chunks."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,14 +11,14 @@ from intershot.pipelines.core.status import ChunkStatus
 from intershot.pipelines.core.timeline import Span
 
 Samples: TypeAlias = NDArray[Any]
-"""(channel, sample), in the type that the source holds."""
+"""An array of (channel, sample), in the type that the source holds."""
 
 
 @dataclass(frozen=True)
 class Chunk:
     index: int
     samples: Samples
-    """C-contiguous and in the machine's byte order."""
+    """The samples are C-contiguous, and in the machine's byte order."""
 
 
 @dataclass(frozen=True)
@@ -36,22 +36,23 @@ class Source(Protocol):
 
     @property
     def spans(self) -> Sequence[Span]:
-        """One for each chunk."""
+        """The samples and the start time of each chunk."""
 
     @property
     def windows(self) -> Sequence[Span]:
         """The stretches without a gap that the chunks were cut from."""
 
     @property
-    def dark_window(self) -> tuple[float, float] | None: ...
+    def dark_window(self) -> tuple[float, float] | None:
+        """The time in which an ECEI camera sees no plasma, in s."""
 
     @property
     def dark_spans(self) -> Sequence[Span]:
-        """Where the dark level was measured, unless the input brought it along."""
+        """The samples in which the dark level was measured. Empty if the input states it."""
 
     @property
     def revision(self) -> str:
-        """Changes whenever the samples may have."""
+        """A digest that changes whenever the samples may have changed."""
 
     def chunks(self, indices: Iterable[int]) -> Iterator[Chunk | Gap]:
-        """Exactly one item for each index, read only when it is asked for."""
+        """Yield exactly one item for each index, and read it only when it is asked for."""

@@ -7,21 +7,24 @@ STAGES = ("receive", "wait", "read", "stft", "pairs", "write")
 
 
 class Lap(NamedTuple):
+    """The time that one chunk spent in one stage."""
+
     start: float
-    """In seconds since 1970, which all nodes agree on."""
+    """When the stage began, in seconds since 1970, on which all nodes agree."""
     seconds: float
     cpu_seconds: float = 0.0
     n_bytes: int = 0
 
 
 class Stopwatch:
-    """Belongs to one thread. A stage that comes round again adds to its lap."""
+    """Times the stages on one thread. A stage that occurs again adds to its lap."""
 
     def __init__(self) -> None:
         self.laps: dict[str, Lap] = {}
         self._clocks = _read_clocks()
 
     def lap(self, stage: str, n_bytes: int = 0) -> Lap:
+        """Count the time since the last call towards this stage."""
         (start, then, cpu_then), self._clocks = self._clocks, _read_clocks()
         _, now, cpu_now = self._clocks
         before = self.laps.get(stage, Lap(start, 0.0))

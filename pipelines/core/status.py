@@ -20,12 +20,12 @@ class ChunkStatus(enum.IntEnum):
 
     @property
     def is_settled(self) -> bool:
-        """Nothing is left to do for such a chunk."""
+        """Whether nothing is left to do for such a chunk."""
         return self in (ChunkStatus.DONE, ChunkStatus.SKIPPED, ChunkStatus.TOO_SHORT)
 
     @property
     def has_signal(self) -> bool:
-        """Its raw samples are durable in the store. A failed chunk's may be the cause."""
+        """Whether its raw samples are durable and trusted. A failed chunk's may be at fault."""
         return self.is_settled or self is ChunkStatus.RECEIVED
 
 
@@ -41,5 +41,5 @@ class ChannelFlag(enum.IntEnum):
 
 
 def is_dark(flags: NDArray[np.uint16]) -> NDArray[np.bool_]:
-    """For each chunk of (chunk, channel) flags."""
+    """Tell from (chunk, channel) flags which chunks were taken without plasma."""
     return np.asarray(np.mean(flags & ChannelFlag.LOW_SIGNAL.value != 0, axis=1) >= _DARK_SHARE)

@@ -14,7 +14,7 @@ _SAMPLE_TOLERANCE = 1e-3
 
 @dataclass(frozen=True)
 class Span:
-    """Evenly spaced samples with no gap in time, `start` to `stop` of their recording."""
+    """Evenly spaced samples with no gap in time, from index `start` to `stop` of a recording."""
 
     start: int
     stop: int
@@ -25,12 +25,12 @@ class Span:
         return self.stop - self.start
 
     def part(self, first: int, last: int, sample_rate: float) -> "Span":
-        """Samples `first` up to `last`, counted from this span's beginning."""
+        """Take the samples from `first` up to `last`, counted from this span's beginning."""
         return Span(self.start + first, self.start + last, self.t_start + first / sample_rate)
 
 
 class Timeline:
-    """The chunks of `cut_chunks`, worked out one at a time, since a stream may have no end."""
+    """Gives the same chunks as `cut_chunks`, but one at a time, as a stream may have no end."""
 
     def __init__(
         self, windows: Sequence[tuple[float, int]], chunk_size: int, sample_rate: float
@@ -48,7 +48,7 @@ class Timeline:
         self.longest = min(chunk_size, max(lengths))
 
     def span(self, index: int, n_samples: int | None = None) -> Span:
-        """A chunk's samples, if the stream ends after `n_samples`."""
+        """Find a chunk's samples. The last is cut short if the stream ends after `n_samples`."""
         at = bisect.bisect_right(self._first_chunks, index) - 1
         window, first = self._windows[at], (index - self._first_chunks[at]) * self._chunk_size
         stop = window.stop if n_samples is None else min(window.stop, n_samples)
@@ -56,7 +56,7 @@ class Timeline:
         return window.part(first, last, self.sample_rate)
 
     def count(self, n_samples: int) -> int:
-        """The chunks that hold the first `n_samples`."""
+        """Count the chunks that hold the first `n_samples`."""
         return self.index_of(n_samples - 1) + 1 if n_samples else 0
 
     def index_of(self, sample: int) -> int:
@@ -64,10 +64,11 @@ class Timeline:
         return self._first_chunks[at] + (sample - self._starts[at]) // self._chunk_size
 
     def is_boundary(self, n_samples: int) -> bool:
+        """Tell whether the first `n_samples` are a whole number of chunks."""
         return n_samples == 0 or self.span(self.index_of(n_samples - 1)).stop == n_samples
 
     def windows(self, n_samples: int | None = None) -> list[Span]:
-        """The gapless spans of the first `n_samples`, or of all."""
+        """List the gapless spans of the first `n_samples`, or of all samples."""
         stop = self.n_samples if n_samples is None else n_samples
         return [
             Span(window.start, min(window.stop, stop), window.t_start)
@@ -77,7 +78,7 @@ class Timeline:
 
 
 def within(spans: Sequence[Span], interval: tuple[float, float], sample_rate: float) -> list[Span]:
-    """The samples with start <= t < end."""
+    """Keep the samples whose time is in the interval: start <= t < end."""
     kept = []
     for span in spans:
         offsets = ((t - span.t_start) * sample_rate - _SAMPLE_TOLERANCE for t in interval)
@@ -88,7 +89,7 @@ def within(spans: Sequence[Span], interval: tuple[float, float], sample_rate: fl
 
 
 def cut_chunks(spans: Sequence[Span], chunk_size: int, sample_rate: float) -> list[Span]:
-    """No chunk crosses a gap, so the last of every span may be short."""
+    """Cut spans into chunks. No chunk crosses a gap, so the last of every span may be short."""
     return [
         span.part(first, min(first + chunk_size, span.n_samples), sample_rate)
         for span in spans
@@ -99,7 +100,7 @@ def cut_chunks(spans: Sequence[Span], chunk_size: int, sample_rate: float) -> li
 def join_chunks(
     t_starts: Sequence[float], lengths: Sequence[int], sample_rate: float
 ) -> list[Span]:
-    """The gapless spans that chunks laid end to end make up."""
+    """Join consecutive chunks into spans, with a new span after every gap in time."""
     spans: list[Span] = []
     for t_start, length in zip(t_starts, lengths, strict=True):
         last = spans[-1] if spans else Span(0, 0, -math.inf)
@@ -115,7 +116,10 @@ def time_extent(spans: Sequence[Span], sample_rate: float) -> tuple[float, float
 
 
 def overlaps(edges: Sequence[int], start: int, stop: int) -> Iterator[tuple[int, range]]:
-    """For pieces that begin at `edges`: each one that samples start..stop touch, and where."""
+    """Find the samples from `start` to `stop` in a recording whose pieces begin at `edges`.
+
+    Yield the index of each piece that has some of them, and their range within that piece.
+    """
     for piece in range(bisect.bisect_right(edges, start) - 1, bisect.bisect_left(edges, stop)):
         first, last = max(start, edges[piece]), min(stop, edges[piece + 1])
         if first < last:

@@ -1,4 +1,4 @@
-"""The ingest actor: runs the ingest loop on a worker, and answers the client's polls."""
+"""The ingest actor: it runs the ingest loop on a worker, and answers the supervisor's polls."""
 
 import asyncio
 import functools
@@ -23,14 +23,21 @@ from intershot.pipelines.core.errors import (
     describe,
 )
 from intershot.pipelines.core.observer import Progress
-from intershot.pipelines.engine.ingest import Assignment, Ingest
-from intershot.pipelines.engine.raw_write import LandAll, land_recording, land_stored
-from intershot.pipelines.engine.stream_sink import land_feed, land_nothing
-from intershot.pipelines.engine.telemetry import TOPIC
-from intershot.pipelines.streams import is_live, open_feed
+from intershot.pipelines.engine.assignment import Assignment, RunMode
+from intershot.pipelines.engine.ingest import Ingest, WriteChunks
+from intershot.pipelines.engine.raw_write import (
+    ingest_file,
+    ingest_stored,
+)
+from intershot.pipelines.engine.stream_sink import (
+    ingest_stream,
+    ingest_without_sender,
+)
+from intershot.pipelines.engine.telemetry import TOPIC, Telemetry
+from intershot.pipelines.streams import open_feed
 from intershot.pipelines.streams.feed import Feed, Handshake
 from intershot.pipelines.streams.security import StreamKey
-from intershot.pipelines.streams.timeout import PeerTimeout
+from intershot.pipelines.streams.timeout import PeerTimeout, Wait
 from intershot.pipelines.system.durable import write_failure
 from intershot.pipelines.system.paths import check_visible
 
@@ -38,39 +45,38 @@ from intershot.pipelines.system.paths import check_visible
 _ABANDONED_S = 60
 _MAX_UNREAD_MESSAGES = 1000
 
+_LOG = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
-class Report:
+class Message:
+    """A line for the user, on its way from the actor to the client."""
+
+    text: str
+    is_warning: bool
+
+
+@dataclass(frozen=True)
+class ActorStatus:
+    """The actor's answer to a poll."""
+
     progress: Progress | None
-    """None until the store has been read."""
+    """None until the actor has read the store."""
     handshake: Handshake | None
     n_events: int
+    """A count that stops rising when the run has stalled."""
     waiting_for: str
-    messages: list[tuple[bool, str]]
-    """Those since the last report, each with whether it is a warning."""
+    messages: list[Message | Wait]
+    """What the actor has had to say since the last poll."""
     has_ended: bool
     was_abandoned: bool
     error: IntershotError | None
 
 
-class _Mailbox:
-    def __init__(self) -> None:
-        self._messages: deque[tuple[bool, str]] = deque(maxlen=_MAX_UNREAD_MESSAGES)
-
-    def say(self, message: str) -> None:
-        self._messages.append((False, message))
-
-    def warn(self, message: str) -> None:
-        self._messages.append((True, message))
-
-    def take(self) -> list[tuple[bool, str]]:
-        return [self._messages.popleft() for _ in range(len(self._messages))]
-
-
 class IngestActor:
-    """Does nothing until it is told to: Dask may build an actor again by itself after a failure.
+    """Does one job at a time, on a thread of its own: `await_handshake` or `start`.
 
-    It has one job at a time. For a stream, `await_handshake` may come before `start`.
+    Its constructor starts nothing, because Dask may build an actor again after a failure.
     """
 
     def __init__(self) -> None:
@@ -85,34 +91,35 @@ class IngestActor:
         self._error: IntershotError | None = None
 
     def await_handshake(self, config: Config, key: StreamKey) -> None:
-        """The feed stays open afterwards, since not every stream can be opened twice."""
+        """Begin to wait for a sender. The feed then stays open, as some cannot be opened twice."""
 
-        def await_handshake() -> None:
+        def job() -> None:
             self._handshake = self._open_feed(config, key).await_handshake()
 
-        self._begin(await_handshake, None)
+        self._start_thread(job, None)
 
-    def start(self, assignment: Assignment, key: StreamKey | None) -> None:
+    def start(self, assignment: Assignment) -> None:
+        """Begin to fill a store."""
         self._handshake = None
-        job = functools.partial(self._fill, get_client(), get_worker(), assignment, key)
-        self._begin(job, assignment.store)
+        job = functools.partial(self._fill_store, get_client(), get_worker(), assignment)
+        self._start_thread(job, assignment.store)
 
-    async def poll(self, timeout_s: float) -> Report:
+    async def poll(self, timeout_s: float) -> ActorStatus:
         """Answer when the job ends, or after `timeout_s`.
 
-        A coroutine, since a worker has one thread for the plain methods of all its actors.
+        It is a coroutine because a worker has one thread for the plain methods of all its actors.
         """
         self._last_poll = time.monotonic()
         if self._thread is not None:
             await asyncio.to_thread(self._thread.join, timeout_s)
-        # Read first: everything below is final once the thread has ended.
+        # This is read first, since everything below is final once the thread has ended.
         has_ended = self._thread is None or not self._thread.is_alive()
         ingest = self._ingest
         n_events = ingest.n_events if ingest else 0
-        # Waiting for a sender has its own bound, and must not hide workers that are stuck.
+        # Waiting for a sender has its own timeout, but must not hide workers that are stuck.
         if self._peer_timeout and not (ingest and ingest.has_tasks):
             n_events += self._peer_timeout.n_checks
-        return Report(
+        return ActorStatus(
             progress=ingest.progress if ingest else None,
             handshake=self._handshake,
             n_events=n_events,
@@ -123,64 +130,94 @@ class IngestActor:
             error=self._error,
         )
 
-    async def stop(self, timeout_s: float) -> Report:
+    async def stop(self, timeout_s: float) -> ActorStatus:
         self._is_stopping = True
-        report = await self.poll(timeout_s)
-        if self._feed is not None and report.has_ended:
+        status = await self.poll(timeout_s)
+        if self._feed is not None and status.has_ended:
             await asyncio.to_thread(self._feed.close)
-        return report
+        return status
 
-    def _should_stop(self) -> bool:
-        self._was_abandoned |= time.monotonic() - self._last_poll > _ABANDONED_S
-        return self._is_stopping or self._was_abandoned
+    def _fill_store(self, client: Client, worker: Worker, assignment: Assignment) -> None:
+        store, staging = assignment.store, assignment.staging
+        check_visible(staging, store)
+        write_chunks = self._input_for(assignment)
+        send = functools.partial(worker.log_event, TOPIC)
+        telemetry = Telemetry(store, staging, worker.address, send, self._mailbox)
+        self._ingest = Ingest(client, assignment, self._mailbox, telemetry)
+        _LOG.debug("The ingest actor on %s is filling %s.", worker.address, store)
+        try:
+            self._error = self._ingest.run(write_chunks, self._should_stop)
+        except InputError as error:  # the store may have changed, so this is no longer a refusal
+            raise RunStoppedError(str(error)) from error
+
+    def _input_for(self, assignment: Assignment) -> WriteChunks:
+        config = assignment.config
+        match assignment.mode:
+            case RunMode.FILE:
+                return functools.partial(ingest_file, config.source)
+            case RunMode.STREAM:
+                assert assignment.stream_key is not None
+                feed = self._feed or self._open_feed(config, assignment.stream_key)
+                return functools.partial(ingest_stream, config, feed)
+            case RunMode.FILL:
+                return ingest_stored
+            case RunMode.CATCH_UP:
+                return functools.partial(ingest_without_sender, config)
 
     def _open_feed(self, config: Config, key: StreamKey) -> Feed:
         def is_cancelled() -> bool:
             return self._should_stop() or bool(self._ingest and self._ingest.ending.is_set())
 
-        self._peer_timeout = PeerTimeout(config.stream.timeout, self._mailbox, is_cancelled)
+        self._peer_timeout = PeerTimeout(
+            config.stream.timeout, self._mailbox, is_cancelled, on_wait=self._mailbox.put
+        )
         self._feed = open_feed(config, key, self._peer_timeout)
         return self._feed
 
-    def _fill(
-        self, client: Client, worker: Worker, assignment: Assignment, key: StreamKey | None
-    ) -> None:
-        check_visible(assignment.staging, assignment.store)
-        config = assignment.config
-        land: LandAll = functools.partial(land_recording, config.source)
-        if key is not None:
-            land = functools.partial(land_feed, config, self._feed or self._open_feed(config, key))
-        elif config.source.path is None:
-            land = land_stored
-        elif is_live(config.source.path):
-            land = functools.partial(land_nothing, config)
-        publish = functools.partial(worker.log_event, TOPIC)
-        self._ingest = Ingest(client, assignment, self._mailbox, publish, worker.address)
-        try:
-            self._error = self._ingest.run(land, self._should_stop)
-        except InputError as error:  # too late to be a refusal
-            raise RunStoppedError(str(error)) from error
+    def _should_stop(self) -> bool:
+        self._was_abandoned |= time.monotonic() - self._last_poll > _ABANDONED_S
+        return self._is_stopping or self._was_abandoned
 
-    def _begin(self, job: Callable[[], None], store: Path | None) -> None:
+    def _start_thread(self, job: Callable[[], None], store: Path | None) -> None:
         self._last_poll = time.monotonic()
         self._thread = threading.Thread(
-            target=self._run, args=(job, store), name="intershot-ingest", daemon=True
+            target=self._run_job, args=(job, store), name="intershot-ingest", daemon=True
         )
         self._thread.start()
 
-    def _run(self, job: Callable[[], None], store: Path | None) -> None:
+    def _run_job(self, job: Callable[[], None], store: Path | None) -> None:
+        """Run the job, and keep any error in a form that can travel to the client."""
         try:
             job()
         except RunCancelledError:
             return
         except IntershotError as error:
-            kinds = (InputError, PeerLostError)  # others may not survive pickling
+            kinds = (InputError, PeerLostError)  # other classes may not survive pickling
             kind = next((kind for kind in kinds if isinstance(error, kind)), RunStoppedError)
             self._error = kind(describe(error))
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001  (the client raises it)
             if store is not None and isinstance(error, OSError) and error.errno:
                 self._error = write_failure(store, error)
             else:
-                logging.getLogger(__name__).exception("The ingest actor failed")
+                _LOG.exception("The ingest actor failed")
                 self._error = RunStoppedError(f"The ingest actor failed: {describe(error)}.")
                 self._mailbox.warn(traceback.format_exc())
+
+
+class _Mailbox:
+    """A listener that keeps its messages until the next poll."""
+
+    def __init__(self) -> None:
+        self._messages: deque[Message | Wait] = deque(maxlen=_MAX_UNREAD_MESSAGES)
+
+    def say(self, message: str) -> None:
+        self.put(Message(message, is_warning=False))
+
+    def warn(self, message: str) -> None:
+        self.put(Message(message, is_warning=True))
+
+    def put(self, message: Message | Wait) -> None:
+        self._messages.append(message)
+
+    def take(self) -> list[Message | Wait]:
+        return [self._messages.popleft() for _ in range(len(self._messages))]

@@ -1,18 +1,21 @@
-"""Bring raw chunks into the store, where nothing can lose them."""
+"""Write raw chunks into the store's `signal`, where no failure can lose them.
 
+A chunk is analysed only after this, and the analysis reads it back from the store.
+"""
+
+import logging
 import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from intershot.kernels.spec.segmenting import Segmenting
 from intershot.pipelines.analysis.window import MIN_SEGMENTS
 from intershot.pipelines.config.model import Config, SourceConfig
-from intershot.pipelines.core.errors import IntershotError
 from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.core.source import Chunk, Gap, Source
 from intershot.pipelines.core.stages import Lap, Stopwatch
@@ -25,22 +28,28 @@ from intershot.pipelines.store.shards import BlockWriter, checksum
 from intershot.pipelines.system.paths import check_visible
 
 # A durable write mostly waits, and on a network file system several wait no longer than one.
-_MOST_WRITERS = 4
-_MOST_BYTES = 2**25
+_MAX_WRITERS = 4
+_MAX_BYTES_IN_FLIGHT = 2**25
 # For smaller chunks Dask is the limit, and more threads would only slow it.
-_LEAST_BYTES = 2**17
+_MIN_BYTES_FOR_THREADS = 2**17
+
+_LOG = logging.getLogger(__name__)
 
 
-class Downstream(NamedTuple):
+class IngestHooks(NamedTuple):
+    """The calls by which the thread that writes raw chunks reaches the ingest loop."""
+
     analyse: Callable[[RawChunk], None]
-    give_way: Callable[[], None]
-    """Leaves the disk to the first chunk's results for a moment, if the source can wait."""
+    """Queues a stored chunk for analysis."""
+    wait_for_first_result: Callable[[], None]
+    """Leaves the disk to the first chunk's results for a moment. Only a file can afford this."""
     is_ending: Callable[[], bool]
-    received: Callable[[int, Lap], None]
+    on_received: Callable[[int, Lap], None]
+    """Records how long a chunk took to read and to write."""
 
 
 class RawWriter:
-    """Writes the store's `signal`, for any source and from any thread."""
+    """Writes the store's `signal` and enters each chunk in the journal. Any thread may call it."""
 
     def __init__(
         self,
@@ -48,10 +57,9 @@ class RawWriter:
         journal: Journal,
         staging: Path,
         listener: Listener,
-        downstream: Downstream,
+        hooks: IngestHooks,
     ) -> None:
-        self.journal, self.staging, self.listener = journal, staging, listener
-        self.analyse, self.give_way, self.is_ending, self._received = downstream
+        self.journal, self.staging, self.listener, self.hooks = journal, staging, listener, hooks
         store, stft = journal.store, config.stft
         window, rate = store.read("stft_window"), store.attributes["sample_rate"]
         self._segmenting = Segmenting(window, stft.hop, stft.detrend, rate)
@@ -62,8 +70,33 @@ class RawWriter:
             is_open_ended=store.is_open,
         )
 
-    def earlier(self, status: ChunkStatus) -> list[RawChunk]:
-        """The chunks that earlier runs left with this status."""
+    def write(
+        self, chunk: Chunk, known_checksum: int, *, skip: bool = False, reading: Lap | None = None
+    ) -> RawChunk | None:
+        """Make a chunk's samples durable. Return None if the chunk is not to be analysed.
+
+        `reading` is the time that it took to read the chunk, which counts as receiving it.
+        """
+        arrived, watch = time.monotonic(), Stopwatch()
+        watch.laps = {"receive": reading} if reading else {}
+        self._writer.write((chunk.index,), chunk.samples[np.newaxis])
+        self.hooks.on_received(chunk.index, watch.lap("receive", chunk.samples.nbytes))
+
+        raw = RawChunk(chunk.index, chunk.samples.shape[1], known_checksum, arrived)
+        n_segments = self._segmenting.n_segments(raw.n_samples)
+        if skip:
+            status = ChunkStatus.SKIPPED
+        elif n_segments < MIN_SEGMENTS:
+            status = ChunkStatus.TOO_SHORT
+        else:
+            status = ChunkStatus.RECEIVED
+        rows = {"signal_crc32c": raw.checksum, "n_segments": n_segments}
+        self.journal.record(raw.index, status, rows)
+        _LOG.debug("Wrote the %d raw samples of chunk %d.", raw.n_samples, raw.index)
+        return raw if status is ChunkStatus.RECEIVED else None
+
+    def stored_chunks(self, status: ChunkStatus) -> list[RawChunk]:
+        """List the chunks that earlier runs left with this status."""
         store = self.journal.store
         lengths, checksums = store.read("n_samples").tolist(), store.read("signal_crc32c").tolist()
         return [
@@ -72,74 +105,62 @@ class RawWriter:
             if found is status
         ]
 
-    def land(
-        self, chunk: Chunk, known_checksum: int, *, skip: bool = False, reading: Lap | None = None
-    ) -> RawChunk | None:
-        """None for a chunk that is not to be analysed. `reading` is what it took to get it."""
-        arrived, watch = time.monotonic(), Stopwatch()
-        watch.laps = {"receive": reading} if reading else {}
-        self._writer.write((chunk.index,), chunk.samples[np.newaxis])
-        self._received(chunk.index, watch.lap("receive", chunk.samples.nbytes))
-        raw = RawChunk(chunk.index, chunk.samples.shape[1], known_checksum, arrived)
-        n_segments = self._segmenting.n_segments(raw.n_samples)
-        status = ChunkStatus.TOO_SHORT if n_segments < MIN_SEGMENTS else ChunkStatus.RECEIVED
-        rows = {"signal_crc32c": raw.checksum, "n_segments": n_segments}
-        self.journal.record(raw.index, ChunkStatus.SKIPPED if skip else status, rows)
-        return raw if status is ChunkStatus.RECEIVED and not skip else None
 
-
-LandAll: TypeAlias = Callable[[RawWriter], IntershotError | None]
-"""Lands a whole source. What it returns is raised once the landed chunks have been analysed."""
-
-
-def land_stored(raw_writer: RawWriter) -> None:
-    """Pass on whatever the store has the samples of, and has not analysed."""
-    failed = [raw for raw in raw_writer.earlier(ChunkStatus.FAILED) if raw.checksum]
-    for raw in [*raw_writer.earlier(ChunkStatus.RECEIVED), *failed]:
-        raw_writer.analyse(raw)
-
-
-def land_recording(config: SourceConfig, raw_writer: RawWriter) -> None:
-    journal = raw_writer.journal
-    for received in raw_writer.earlier(ChunkStatus.RECEIVED):
-        raw_writer.analyse(received)
-    indices = [index for index, status in enumerate(journal.statuses) if not status.has_signal]
-    if not indices:
+def ingest_file(config: SourceConfig, writer: RawWriter) -> None:
+    """Read the chunks that the store lacks from a file, write them, and queue them for analysis."""
+    for received in writer.stored_chunks(ChunkStatus.RECEIVED):
+        writer.hooks.analyse(received)
+    statuses = writer.journal.statuses
+    lacking = [index for index, status in enumerate(statuses) if not status.has_signal]
+    if not lacking:
         return
     check_visible(Path(str(config.path)))
     with open_source(config) as source:
-        check_unchanged(journal.store, source)
-        _land_chunks(source, indices, raw_writer)
+        check_unchanged(writer.journal.store, source)
+        _copy_chunks(source, lacking, writer)
 
 
-def _land_chunks(source: Source, indices: list[int], raw_writer: RawWriter) -> None:
-    """A disk that hangs is bounded by the supervisor's timeout."""
-    diagnostic, items = source.diagnostic, source.chunks(indices)
+def ingest_stored(writer: RawWriter) -> None:
+    """Queue every chunk whose samples are in the store but whose results are not."""
+    failed = [raw for raw in writer.stored_chunks(ChunkStatus.FAILED) if raw.checksum]
+    for raw in [*writer.stored_chunks(ChunkStatus.RECEIVED), *failed]:
+        writer.hooks.analyse(raw)
+
+
+def _copy_chunks(source: Source, indices: list[int], writer: RawWriter) -> None:
+    """Read the chunks in order on this thread, while several others write them.
+
+    If the disk hangs, the supervisor's timeout ends the wait.
+    """
+    diagnostic, chunks = source.diagnostic, source.chunks(indices)
     longest = max(span.n_samples for span in source.spans)
     n_bytes = len(diagnostic.channels) * longest * diagnostic.dtype.itemsize
-    n_ahead = min(_MOST_WRITERS, _MOST_BYTES // n_bytes) if n_bytes >= _LEAST_BYTES else 0
-    writes: deque[Future[None]] = deque()
-    with ThreadPoolExecutor(_MOST_WRITERS, "intershot-landing") as writers:
+    max_pending = min(_MAX_WRITERS, _MAX_BYTES_IN_FLIGHT // n_bytes)
+    if n_bytes < _MIN_BYTES_FOR_THREADS:
+        max_pending = 0
+    pending: deque[Future[None]] = deque()
+    with ThreadPoolExecutor(_MAX_WRITERS, "intershot-raw-write") as threads:
         for count in range(len(indices)):
             watch = Stopwatch()
-            if count and n_ahead:
-                writes.append(
-                    writers.submit(_land_one, raw_writer, next(items), watch.lap("receive"))
-                )
+            chunk = next(chunks)
+            reading = watch.lap("receive")
+            if count and max_pending:
+                pending.append(threads.submit(_write_chunk, writer, chunk, reading))
             else:
-                _land_one(raw_writer, next(items), watch.lap("receive"))
-            while len(writes) > n_ahead:
-                writes.popleft().result()
-            raw_writer.give_way()
-            if raw_writer.is_ending():
+                _write_chunk(writer, chunk, reading)
+            del chunk  # so that a large chunk is freed before the next is read
+            while len(pending) > max_pending:
+                pending.popleft().result()
+            writer.hooks.wait_for_first_result()
+            if writer.hooks.is_ending():
                 break
-        for write in writes:
+        for write in pending:
             write.result()
 
 
-def _land_one(raw_writer: RawWriter, item: Chunk | Gap, reading: Lap) -> None:
-    if isinstance(item, Gap):
-        raw_writer.listener.warn(f"Chunk {item.index} {item.reason}")
-        raw_writer.journal.record(item.index, item.status)
-    elif raw := raw_writer.land(item, checksum(item.samples), reading=reading):
-        raw_writer.analyse(raw)
+def _write_chunk(writer: RawWriter, chunk: Chunk | Gap, reading: Lap) -> None:
+    if isinstance(chunk, Gap):
+        writer.listener.warn(f"Chunk {chunk.index} {chunk.reason}")
+        writer.journal.record(chunk.index, chunk.status)
+    elif raw := writer.write(chunk, checksum(chunk.samples), reading=reading):
+        writer.hooks.analyse(raw)

@@ -1,4 +1,4 @@
-"""Land a feed's chunks in a store, and pass each on for analysis once it is acknowledgeable."""
+"""Write a stream's chunks into a store, and queue each for analysis once it is durable."""
 
 import functools
 import hashlib
@@ -32,11 +32,12 @@ from intershot.pipelines.streams.announcement import Announcement, Length, first
 from intershot.pipelines.streams.feed import Feed
 from intershot.pipelines.streams.timeout import TICK_S
 
-# A dark window that is complete by this chunk is no reason to tell of a wait.
+# The user is told of a wait for the dark window only if that ends after this many chunks.
 _EARLY_CHUNKS = 10
 
 
-def land_feed(config: Config, feed: Feed, raw_writer: RawWriter) -> IntershotError | None:
+def ingest_stream(config: Config, feed: Feed, raw_writer: RawWriter) -> IntershotError | None:
+    """Receive chunks until no more will come. Return the reason if the stream ended early."""
     sink = StoreSink(config, raw_writer)
     cause: IntershotError | None = None
     try:
@@ -51,22 +52,27 @@ def land_feed(config: Config, feed: Feed, raw_writer: RawWriter) -> IntershotErr
         return None
     if isinstance(cause, InputError) and not sink.has_taken_any:
         return cause  # a refusal, which says nothing about the chunks
-    sink.give_up()
+    sink.mark_rest_missing()
     return cause and RunStoppedError(str(cause))
 
 
-def land_nothing(config: Config, raw_writer: RawWriter) -> IntershotError | None:
-    """Pass on for analysis what a stream left in the store."""
-    sink = StoreSink(config, raw_writer)
-    sink.give_up()
-    return None
+def ingest_without_sender(config: Config, raw_writer: RawWriter) -> None:
+    """Queue what a stream left in the store for analysis, and mark the rest as missing."""
+    StoreSink(config, raw_writer).mark_rest_missing()
 
 
 class StoreSink:
+    """The `Sink` that is a store.
+
+    ECEI chunks cannot be normalised without the dark level, so they are held back from the
+    analysis until the dark window has arrived.
+    """
+
     def __init__(self, config: Config, raw_writer: RawWriter) -> None:
         self._config, self._raw_writer, self._journal = config, raw_writer, raw_writer.journal
         store = self._journal.store
         self.announcement, self.length = recorded_stream(store)
+        # A store that is made again at the same path is another sink.
         made = f"{store.path}:{store.attributes['created']}"
         self.name = hashlib.sha256(made.encode(errors="replace")).hexdigest()[:16]
         self.has_taken_any = False
@@ -75,7 +81,7 @@ class StoreSink:
         self._lock = threading.Lock()
 
         # The sender has let go of what it delivered, so a failed chunk is tried from the store.
-        for raw in raw_writer.earlier(ChunkStatus.FAILED):
+        for raw in raw_writer.stored_chunks(ChunkStatus.FAILED):
             if self._is_intact(raw):
                 self._journal.record(raw.index, ChunkStatus.RECEIVED)
         statuses = enumerate(self._journal.statuses)
@@ -84,8 +90,8 @@ class StoreSink:
         self._dark: DarkWindow | None = None
         if must_measure_dark(self.announcement, config.source) and store.lacks_dark_level():
             self._dark = DarkWindow(self.announcement, config.source)
-        self._held = raw_writer.earlier(ChunkStatus.RECEIVED)
-        self._pass_on()
+        self._held = raw_writer.stored_chunks(ChunkStatus.RECEIVED)
+        self._queue_held_chunks()
         if self._dark and not 0 < self._dark.chunks(self.length).stop <= _EARLY_CHUNKS:
             raw_writer.listener.say(
                 f"The analysis needs the dark window ({self._dark}). Until that arrives, chunks "
@@ -93,6 +99,7 @@ class StoreSink:
             )
 
     def reach(self, length: Length) -> None:
+        """Lengthen the store's time axis, as the stream is now known to go this far."""
         timeline = self.announcement.timeline
         with self._lock:
             before, now = self._reached, self._reached.merged(length, timeline)
@@ -105,7 +112,7 @@ class StoreSink:
             self._journal.extend(
                 first,
                 [timeline.span(index, now.n_samples) for index in indices],
-                source | {"stream": source["stream"] | length_record(now)},
+                source | {"stream": source["stream"] | _length_record(now)},
             )
             self._journal.after_commit(functools.partial(self._on_longer, now))
 
@@ -119,7 +126,7 @@ class StoreSink:
         span = timeline.span(chunk.index, n_samples)
         skip = wanted is not None and not within([span], wanted, timeline.sample_rate)
         skip |= chunk.index >= (self._config.source.max_chunks or math.inf)
-        raw = self._raw_writer.land(chunk, checksum, skip=skip)
+        raw = self._raw_writer.write(chunk, checksum, skip=skip)
         self.has_taken_any = True
         self._journal.after_commit(functools.partial(self._on_durable, chunk.index, raw))
 
@@ -127,14 +134,14 @@ class StoreSink:
         return SlowValueWriter(self._journal.store.path, self._raw_writer.staging, time_zero)
 
     def flush(self) -> None:
-        """Wait for a commit. The supervisor's timeout bounds this."""
+        """Wait until all chunks so far are committed. The supervisor's timeout bounds the wait."""
         committed = threading.Event()
         self._journal.after_commit(committed.set)
         while not committed.wait(TICK_S):
-            if self._raw_writer.is_ending():
+            if self._raw_writer.hooks.is_ending():
                 raise RunCancelledError
 
-    def give_up(self) -> None:
+    def mark_rest_missing(self) -> None:
         for index in ChunkSet.below(len(self._journal.statuses)) - self.stored:
             self._journal.record(index, ChunkStatus.MISSING)
         if self._held and self._config.analysis.enabled:
@@ -148,15 +155,15 @@ class StoreSink:
 
     def _on_longer(self, length: Length) -> None:
         self.length = length
-        self._pass_on()
+        self._queue_held_chunks()
 
     def _on_durable(self, index: int, raw: RawChunk | None) -> None:
         self.stored = self.stored.plus(index)
         if raw is not None:
             self._held.append(raw)
-        self._pass_on()
+        self._queue_held_chunks()
 
-    def _pass_on(self) -> None:
+    def _queue_held_chunks(self) -> None:
         if self._dark is not None:
             needed = self._dark.chunks(self.length)
             if not needed or needed - self.stored:
@@ -164,7 +171,7 @@ class StoreSink:
             self._dark.measure(self._journal.store, self.length, self._raw_writer.staging)
             self._dark = None
         for raw in self._held:
-            self._raw_writer.analyse(raw)
+            self._raw_writer.hooks.analyse(raw)
         self._held.clear()
 
     def _is_intact(self, raw: RawChunk) -> bool:
@@ -177,6 +184,7 @@ class StoreSink:
 
 
 def must_measure_dark(announcement: Announcement, config: SourceConfig) -> bool:
+    """Tell whether the dark level must be measured here, because the sender has not given it."""
     if announcement.volts_per_count is None:
         if config.dark_window is not None:
             raise InputError(f"source.dark_window is for ECEI data, which {config.path} is not.")
@@ -185,6 +193,8 @@ def must_measure_dark(announcement: Announcement, config: SourceConfig) -> bool:
 
 
 class DarkWindow:
+    """The time in which a streamed ECEI shot sees no plasma, and the chunks that hold it."""
+
     def __init__(self, announcement: Announcement, config: SourceConfig) -> None:
         self._timeline = timeline = announcement.timeline
         self._window = config.dark_window or announcement.dark_window
@@ -204,13 +214,14 @@ class DarkWindow:
         return "{:g} to {:g} s".format(*self._window) if self._window else "the last 10 ms"
 
     def chunks(self, length: Length) -> ChunkSet:
-        """Those that hold it. None do, if that depends on an end that has yet to come."""
+        """Return the chunks that hold the window: none while it depends on the unknown end."""
         index_of = self._timeline.index_of
         return ChunkSet.from_ranges(
             (index_of(span.start), index_of(span.stop - 1) + 1) for span in self._spans(length)
         )
 
     def measure(self, store: Store, length: Length, staging: Path) -> None:
+        """Measure the dark level and noise from the stored samples, and store both."""
         lengths, checksums = store.read("n_samples").tolist(), store.read("signal_crc32c").tolist()
         pieces = []
         for index in self.chunks(length):
@@ -235,19 +246,21 @@ class DarkWindow:
 
 
 def stream_record(location: str, announcement: Announcement, length: Length) -> dict[str, Any]:
+    """Build a stream's `source` attribute, which holds enough to go on without the sender."""
     return {
         "path": location,
         "identity": announcement.identity,
         "description": announcement.description,
-        "stream": {"announcement": announcement.model_dump(mode="json")} | length_record(length),
+        "stream": {"announcement": announcement.model_dump(mode="json")} | _length_record(length),
     }
 
 
-def length_record(length: Length) -> dict[str, Any]:
+def _length_record(length: Length) -> dict[str, Any]:
     return {"n_samples": length.n_samples, "has_ended": length.is_final}
 
 
 def recorded_stream(store: Store) -> tuple[Announcement, Length]:
+    """Read back what `stream_record` put in a store."""
     record = store.attributes["source"]["stream"]
     try:
         announcement = Announcement.model_validate(record["announcement"])

@@ -1,10 +1,11 @@
-"""The client's side of a run: keep one ingest actor alive until it has finished."""
+"""The client's side of a run: keep one ingest actor alive until it has finished its job."""
 
+import logging
 import secrets
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,24 +15,130 @@ from distributed.client import _current_client
 from intershot.pipelines.config.cluster import ClusterConfig
 from intershot.pipelines.config.model import Config
 from intershot.pipelines.core.errors import RunCancelledError, RunStoppedError, describe
-from intershot.pipelines.core.observer import Observer
-from intershot.pipelines.engine.actor import IngestActor, Report
-from intershot.pipelines.engine.ingest import Assignment
+from intershot.pipelines.core.observer import Observer, Progress
+from intershot.pipelines.engine.actor import ActorStatus, IngestActor
+from intershot.pipelines.engine.assignment import Assignment, RunMode
 from intershot.pipelines.store.lease import Lease
 from intershot.pipelines.streams.feed import Handshake
 from intershot.pipelines.streams.security import StreamKey
+from intershot.pipelines.streams.timeout import Wait
 
 Connect = Callable[[int], AbstractContextManager[Client]]
-"""Gives a client, for a run with at most this many chunks to do."""
-Supervise = Callable[[int], AbstractContextManager["Supervisor"]]
+"""Gives a Dask client, for a run that has at most this many chunks to do."""
 
 _POLL_S = 0.2
 _ACTOR_POLL_S = 1.0
 _ANSWER_TIMEOUT_S = 60
 _STOP_TIMEOUT_S = 5
-_MAX_FRUITLESS_ACTORS = 5
+_MAX_LOSSES_WITHOUT_PROGRESS = 5
 # Dask reports a lost actor in any of these ways, depending on the moment.
 _LOSSES = (OSError, RuntimeError, KeyError, CancelledError, KilledWorker)
+
+_LOG = logging.getLogger(__name__)
+
+
+class Supervisor:
+    """Starts an ingest actor, polls it, and replaces it if it is lost.
+
+    Setting `ending` from another thread stops its job with a RunCancelledError. `on_wait` hears of
+    the actor's waits for a sender, which otherwise go to the observer.
+    """
+
+    def __init__(
+        self,
+        connect: Connect,
+        observer: Observer,
+        *,
+        ending: threading.Event | None = None,
+        on_wait: Callable[[Wait], None] | None = None,
+    ) -> None:
+        self._connect, self._observer = connect, observer
+        self._ending = ending or threading.Event()
+        self._on_wait = on_wait or (lambda wait: observer.say(str(wait)))
+        self._connection = ExitStack()
+        self._client: Client | None = None
+        self._handle: _ActorHandle | None = None
+        self._handshake: Handshake | None = None
+
+    def connect(self, n_chunks: int) -> None:
+        """Get a cluster for at most this many chunks, unless there is one already."""
+        if self._client is None:
+            self._client = self._connection.enter_context(self._connect(n_chunks))
+
+    def await_handshake(self, config: Config, key: StreamKey) -> Handshake:
+        """Wait for a stream's sender to announce its shot, unless it already has."""
+        if self._handshake is None:
+            status = self._run_job(config, "await_handshake", lambda: (config, key))
+            if status.error:
+                raise status.error
+            assert status.handshake is not None
+            self._handshake = status.handshake
+        return self._handshake
+
+    def fill_store(
+        self, mode: RunMode, config: Config, store: Path, lease: Lease, key: StreamKey | None
+    ) -> None:
+        """Have an actor work on the store, and return when every chunk has been tried."""
+
+        def arguments() -> tuple[Assignment]:
+            # A new staging folder also shuts out the last actor, should it still be alive.
+            return (Assignment(mode, config, store, lease.new_staging(), key),)
+
+        if error := self._run_job(config, "start", arguments).error:
+            lease.check()
+            raise error
+
+    def close(self) -> None:
+        """Stop the actor, and then let go of the cluster."""
+        with self._connection:
+            if self._handle is not None:
+                self._handle.stop(self._observer)
+                self._drop_actor()
+
+    def _run_job(
+        self, config: Config, job: str, arguments: Callable[[], tuple[Any, ...]]
+    ) -> ActorStatus:
+        """Call a method of the actor, and poll until that job ends. A lost actor is replaced."""
+        client = self._client
+        assert client is not None
+        furthest = n_losses = 0
+        while True:
+            _check_connected(client)
+            self._handle = self._handle or _ActorHandle(client, config.cluster, self._ending)
+            try:
+                with _as_current(client):
+                    for status in self._handle.run(job, *arguments()):
+                        self._show(status)
+                        if (reached := _steps_taken(status.progress)) > furthest:
+                            furthest, n_losses = reached, 0
+                return status
+            except _ActorLostError as loss:
+                self._drop_actor()
+                n_losses += 1
+                if n_losses == _MAX_LOSSES_WITHOUT_PROGRESS:
+                    raise RunStoppedError(
+                        f"The ingest actor was lost {n_losses} times with no progress ({loss}). "
+                        "Its worker may be running out of memory."
+                    ) from loss
+                self._observer.warn(
+                    f"The ingest actor was lost ({loss}). Another resumes from the store."
+                )
+
+    def _show(self, status: ActorStatus) -> None:
+        for message in status.messages:
+            if isinstance(message, Wait):
+                self._on_wait(message)
+            elif message.is_warning:
+                self._observer.warn(message.text)
+            else:
+                self._observer.say(message.text)
+        if status.progress is not None:
+            self._observer.progress(status.progress)
+
+    def _drop_actor(self) -> None:
+        if self._handle is not None:
+            self._handle.release()
+            self._handle = None
 
 
 def has_workers(client: Client, timeout: float) -> bool:
@@ -45,6 +152,10 @@ def has_workers(client: Client, timeout: float) -> bool:
 def _check_connected(client: Client) -> None:
     if client.status != "running":
         raise RunStoppedError("The Dask scheduler is gone, or its client was closed.")
+
+
+def _steps_taken(progress: Progress | None) -> int:
+    return 0 if progress is None else progress.n_done + (progress.n_received or 0)
 
 
 @contextmanager
@@ -63,95 +174,17 @@ class _ActorLostError(Exception):
     pass
 
 
-class Supervisor:
-    """`key` is given for a stream. Close it, so that the actor stops."""
-
-    def __init__(
-        self,
-        client: Client,
-        observer: Observer,
-        key: StreamKey | None = None,
-        ending: threading.Event | None = None,
-    ) -> None:
-        self._client, self._observer, self._key = client, observer, key
-        self._ending = ending or threading.Event()
-        self._handshake: Handshake | None = None
-        self._handle: _ActorHandle | None = None
-
-    def await_handshake(self, config: Config) -> Handshake:
-        """Wait for a stream's sender to announce its shot, unless it already has."""
-        if self._handshake is None:
-            report = self._see_through(config, "await_handshake", lambda: config)
-            if report.error:
-                raise report.error
-            assert report.handshake is not None
-            self._handshake = report.handshake
-        return self._handshake
-
-    def fill(self, config: Config, store: Path, lease: Lease) -> None:
-        """Return when every chunk has had its chance."""
-        # The new staging folder also shuts out the last actor, should it still be alive.
-        report = self._see_through(
-            config, "start", lambda: Assignment(config, store, lease.new_staging())
-        )
-        if report.error:
-            lease.check()
-            raise report.error
-
-    def close(self) -> None:
-        if self._handle is not None:
-            self._handle.stop(self._observer)
-            self._drop_actor()
-
-    def _see_through(self, config: Config, job: str, make_argument: Callable[[], Any]) -> Report:
-        """The report with which a job ends. An actor that is lost is replaced."""
-        furthest = n_fruitless = 0
-        while True:
-            _check_connected(self._client)
-            self._handle = self._handle or _ActorHandle(self._client, config.cluster, self._ending)
-            try:
-                with _as_current(self._client):
-                    for report in self._handle.reports(job, make_argument(), self._key):
-                        if (reached := self._show(report)) > furthest:
-                            furthest, n_fruitless = reached, 0
-                return report
-            except _ActorLostError as loss:
-                self._drop_actor()
-                n_fruitless += 1
-                if n_fruitless == _MAX_FRUITLESS_ACTORS:
-                    raise RunStoppedError(
-                        f"The ingest actor was lost {n_fruitless} times with no progress ({loss}). "
-                        "Its worker may be running out of memory."
-                    ) from loss
-                self._observer.warn(
-                    f"The ingest actor was lost ({loss}). Another resumes from the store."
-                )
-
-    def _show(self, report: Report) -> int:
-        """Also gives a count that rises with any progress."""
-        for is_warning, message in report.messages:
-            (self._observer.warn if is_warning else self._observer.say)(message)
-        if report.progress is None:
-            return 0
-        self._observer.progress(report.progress)
-        return report.progress.n_done + (report.progress.n_received or 0)
-
-    def _drop_actor(self) -> None:
-        if self._handle is not None:
-            self._handle.release()
-            self._handle = None
-
-
 class _ActorHandle:
-    """Calls to one actor, each bounded in time and ended early if its worker goes."""
+    """Makes the calls to one actor. Each has a timeout, and ends early if the worker goes."""
 
     def __init__(self, client: Client, config: ClusterConfig, ending: threading.Event) -> None:
         self._client, self._config, self._ending = client, config, ending
-        key = f"ingest_actor-0{secrets.token_hex(6)}"  # Dask's name for it stops at a digit
+        key = f"ingest_actor-0{secrets.token_hex(6)}"  # the dashboard cuts a name at a digit
         self._future = client.submit(IngestActor, actor=True, key=key, priority=1)
         self._actor: Any = None
 
-    def reports(self, job: str, *arguments: Any) -> Iterator[Report]:
+    def run(self, job: str, *arguments: Any) -> Iterator[ActorStatus]:
+        """Start a job, and yield the actor's status five times a second until the job ends."""
         timeout = self._config.timeout
         try:
             self._actor = self._await_actor()
@@ -159,23 +192,24 @@ class _ActorHandle:
             raise _ActorLostError(describe(error)) from error
         except ImportError as error:
             raise RunStoppedError(f"The workers lack Intershot: {describe(error)}.") from error
+        _LOG.debug("Calling %s on the ingest actor %s.", job, self._future.key)
         self._call(job, *arguments)
         n_events = n_idle_polls = 0
         while True:
-            report: Report = self._call("poll", _POLL_S)
-            if report.has_ended and report.was_abandoned:
+            status: ActorStatus = self._call("poll", _POLL_S)
+            if status.has_ended and status.was_abandoned:
                 raise _ActorLostError("it had not heard from this process for too long")
-            yield report
-            if report.has_ended:
+            yield status
+            if status.has_ended:
                 return
             if self._ending.is_set():
                 raise RunCancelledError
-            n_idle_polls = n_idle_polls + 1 if report.n_events == n_events else 0
-            n_events = report.n_events
+            n_idle_polls = n_idle_polls + 1 if status.n_events == n_events else 0
+            n_events = status.n_events
             if n_idle_polls * _POLL_S > timeout:
                 raise RunStoppedError(
                     f"Nothing moved for {timeout:g} s (cluster.timeout) while waiting for "
-                    f"{report.waiting_for}."
+                    f"{status.waiting_for}."
                 )
 
     def stop(self, observer: Observer) -> None:

@@ -25,36 +25,27 @@ from intershot.pipelines.system.durable import is_in_memory
 from intershot.pipelines.system.paths import check_visible
 from intershot.pipelines.system.worker import ComputeLock, chunks_at_once
 
-_OPENING = threading.Lock()
+_CONTEXT_LOCK = threading.Lock()
 
 
 @dataclass(frozen=True)
 class RawChunk:
-    """A chunk that is durable in the store's `signal`."""
+    """Names a chunk whose samples are durable in the store's `signal`."""
 
     index: int
     n_samples: int
     checksum: int
     arrived: float = field(default_factory=time.monotonic)
-    """By the actor's monotonic clock."""
-    landed: float = field(default_factory=time.time)
-
-
-@dataclass(frozen=True)
-class TaskResult:
-    rows: dict[str, NDArray[Any]]
-    """Of the small arrays: a few values for each channel."""
-    laps: dict[str, Lap]
-    worker: str
-    column: SpectrogramColumn
-    is_quiet: bool
+    """When the ingest actor got the samples, by its monotonic clock."""
+    stored_at: float = field(default_factory=time.time)
+    """When the samples were in the store, in seconds since 1970."""
 
 
 @dataclass(frozen=True)
 class TaskOptions:
-    """What a task needs besides the store."""
+    """The settings that a task needs and that a store does not keep."""
 
-    custom: tuple[CustomStatistic, ...]
+    custom_statistics: tuple[CustomStatistic, ...]
     adaptive: bool | float
     backend: str
 
@@ -63,69 +54,75 @@ class TaskOptions:
         return cls(config.analysis.custom, config.analysis.adaptive, config.analysis.backend)
 
 
-def analyse_chunk(
-    store: Path, staging: Path, task_options: TaskOptions, chunk: RawChunk
-) -> TaskResult:
-    """Return once every shard is durable."""
+@dataclass(frozen=True)
+class TaskResult:
+    """The few kB that a task returns to the ingest actor. The spectra are already in the store."""
+
+    rows: dict[str, NDArray[Any]]
+    """This chunk's row of each of the store's small arrays, such as `channel_flags`."""
+    laps: dict[str, Lap]
+    worker: str
+    column: SpectrogramColumn
+    is_quiet: bool
+    """Whether the adaptive analysis left out this chunk's pairs."""
+
+
+def analyse_chunk(store: Path, staging: Path, options: TaskOptions, chunk: RawChunk) -> TaskResult:
+    """Analyse one chunk, and return once all of its shards are durable."""
     check_visible(staging, store)
-    shot = open_shot(store, staging, task_options)
-    with _OPENING:
-        shot.reach(chunk.index)
-    with shot.places, closing(ComputeLock()) as compute_lock:
-        return _analyse(shot, chunk, compute_lock)
+    shot = open_shot(store, staging, options)
+    with _CONTEXT_LOCK:
+        shot.reopen_if_beyond_end(chunk.index)
+    with shot.memory_slots, closing(ComputeLock()) as compute_lock:
+        watch = Stopwatch()
+        samples = shot.store.read_signal(chunk.index, chunk.n_samples, chunk.checksum)
+        watch.lap("read", samples.nbytes)
 
+        compute_lock.acquire()
+        results = shot.analyser.analyse(samples)
+        del samples  # with many channels, they are as large as the pairs' results that follow
+        column = shot.spectrogram_column(chunk, results)
+        watch.lap("stft", _n_bytes(results.by_channel))
 
-def open_shot(store: Path, staging: Path, task_options: TaskOptions) -> "ShotContext":
-    with _OPENING:
-        return _opened(store, staging, task_options)
-
-
-def _analyse(shot: "ShotContext", chunk: RawChunk, compute_lock: ComputeLock) -> TaskResult:
-    watch = Stopwatch()
-    samples = shot.store.read_signal(chunk.index, chunk.n_samples, chunk.checksum)
-    watch.lap("read", samples.nbytes)
-    compute_lock.take()
-    results = shot.analyser.analyse(samples)
-    del samples  # with many channels, as large as the pairs' results that follow
-    column = shot.column(chunk, results)
-    watch.lap("stft", _size(results.by_channel))
-    for group in range(results.n_groups):
-        compute_lock.take()
-        statistics = next(results.pair_groups)
-        watch.lap("pairs", _size(statistics))
-        watch.lap("write", shot.write((chunk.index, group), statistics, compute_lock))
-    watch.lap("write", shot.write((chunk.index,), results.by_channel, compute_lock))
+        # Each group of pairs is one shard, and is written before the next is computed.
+        for group in range(results.n_groups):
+            compute_lock.acquire()
+            statistics = next(results.pair_groups)
+            watch.lap("pairs", _n_bytes(statistics))
+            watch.lap("write", shot.write((chunk.index, group), statistics, compute_lock))
+        watch.lap("write", shot.write((chunk.index,), results.by_channel, compute_lock))
     return TaskResult(results.rows, watch.laps, get_worker().address, column, results.is_quiet)
 
 
-def _size(arrays: dict[str, NDArray[Any]]) -> int:
-    return sum(values.nbytes for values in arrays.values())
+def open_shot(store: Path, staging: Path, options: TaskOptions) -> "ShotContext":
+    """Return this worker's context for a store, which the first task to ask for it builds."""
+    with _CONTEXT_LOCK:
+        return _cached_context(store, staging, options)
 
 
 class ShotContext:
-    """What a worker needs for every chunk of one store."""
+    """What a worker keeps for all chunks of a store: the planned kernels and the shard writers."""
 
-    def __init__(self, path: Path, staging: Path, task_options: TaskOptions) -> None:
-        self.store = store = Store(path)
-        analysis = analysis_of(store, task_options.custom)
+    def __init__(self, path: Path, staging: Path, options: TaskOptions) -> None:
+        self.store = Store(path)
+        analysis = analysis_of(self.store, options.custom_statistics)
         self._analysis, self._staging = analysis, staging
-        self._is_in_memory = is_in_memory(path)
-        self._t_start = store.read("t_start")
+        self._is_on_ram_disk = is_in_memory(path)
+        self._t_start = self.store.read("t_start")
         self._names = [*(statistic.name for statistic in analysis.statistics), "auto_power"]
-        self._names += ["preprocessed"] * (analysis.preprocessed_dtype is not None)
+        if analysis.preprocessed_dtype is not None:
+            self._names.append("preprocessed")
         self.writers = self._open_writers()
-        first = self.writers[self._names[0]]
-        pairs_per_group = first.block_shape[1] if analysis.statistics else 1
-        self.analyser = ChunkAnalyser(
-            analysis, pairs_per_group, task_options.adaptive, task_options.backend
-        )
+        pairs_per_group = self.writers[self._names[0]].block_shape[1] if analysis.statistics else 1
+        self.analyser = ChunkAnalyser(analysis, pairs_per_group, options.adaptive, options.backend)
 
     @functools.cached_property
-    def places(self) -> threading.Semaphore:
+    def memory_slots(self) -> threading.Semaphore:
+        """Admits as many tasks at once as the worker's memory can hold."""
         return threading.Semaphore(chunks_at_once(self._working_bytes()))
 
-    def reach(self, index: int) -> None:
-        """Open the arrays again if the store has grown since."""
+    def reopen_if_beyond_end(self, index: int) -> None:
+        """Open the arrays again if a stream has lengthened the store to hold this chunk."""
         if index >= self.store.n_chunks:
             self.store = Store(self.store.path)
             self.writers = self._open_writers()
@@ -134,9 +131,12 @@ class ShotContext:
     def write(
         self, position: tuple[int, ...], arrays: dict[str, NDArray[Any]], compute_lock: ComputeLock
     ) -> int:
-        """Takes each array out, so that its memory is free as soon as it is written."""
-        if self._is_in_memory:  # where writing is all the processor's work
-            compute_lock.take()
+        """Write one shard of each array, and return their size in bytes.
+
+        This empties `arrays`, so that each one's memory is free as soon as it is written.
+        """
+        if self._is_on_ram_disk:  # where a write is all work for the processor, and no waiting
+            compute_lock.acquire()
         else:
             compute_lock.close()
         n_bytes = 0
@@ -146,23 +146,25 @@ class ShotContext:
             n_bytes += values.nbytes
         return n_bytes
 
-    def column(self, chunk: RawChunk, results: ChunkResults) -> SpectrogramColumn:
+    def spectrogram_column(self, chunk: RawChunk, results: ChunkResults) -> SpectrogramColumn:
         rate, extent = self._analysis.diagnostic.sample_rate, self._analysis.extent
         return SpectrogramColumn.of(
             results.by_channel["auto_power"],
-            results.rows["channel_flags"] != 0,
-            float(self._t_start[chunk.index]),
-            chunk.n_samples / rate,
-            extent.frequencies.start * rate / extent.nfft,
-            rate / extent.nfft,
+            is_flagged=results.rows["channel_flags"] != 0,
+            t_start=float(self._t_start[chunk.index]),
+            duration=chunk.n_samples / rate,
+            first_hz=extent.frequencies.start * rate / extent.nfft,
+            step_hz=rate / extent.nfft,
         )
 
     def _working_bytes(self) -> int:
-        """The samples, their STFT, and one file of each result."""
+        """Estimate a task's memory: the samples, their STFT, and one shard of each result."""
         signal, segmenting = self.store.layout("signal"), self._analysis.segmenting
         stft = math.prod(signal.block_shape) * 4 * segmenting.nfft // segmenting.hop
         layouts = [signal, *map(self.store.layout, self._names)]
-        return stft + sum(math.prod(it.block_shape) * it.dtype.itemsize for it in layouts)
+        return stft + sum(
+            math.prod(layout.block_shape) * layout.dtype.itemsize for layout in layouts
+        )
 
     def _open_writers(self) -> dict[str, BlockWriter]:
         path, staging = self.store.path, self._staging
@@ -170,4 +172,8 @@ class ShotContext:
 
 
 # The staging folder is new for every run, so a store that was overwritten is read afresh.
-_opened = functools.lru_cache(maxsize=16)(ShotContext)
+_cached_context = functools.lru_cache(maxsize=16)(ShotContext)
+
+
+def _n_bytes(arrays: dict[str, NDArray[Any]]) -> int:
+    return sum(values.nbytes for values in arrays.values())

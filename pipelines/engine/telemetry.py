@@ -1,19 +1,26 @@
-"""What a run tells the Dask scheduler of itself, a few times a second, for the dashboard."""
+"""What a run records of its own speed: events for the dashboard, and timings for its store."""
 
+import math
 import threading
 import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from intershot.pipelines.core.errors import RunStoppedError, describe
+from intershot.pipelines.core.observer import Listener, Progress
 from intershot.pipelines.core.stages import STAGES, Lap
+from intershot.pipelines.store.timings import TimingsWriter
 
 TOPIC = "intershot"
 
 _MAX_BINS = 300
+_TIMINGS_INTERVAL_S = 5.0
 
 
 @dataclass(frozen=True)
@@ -25,7 +32,7 @@ class SpectrogramColumn:
     band: tuple[float, float]
     """The outer edges of its bins, in Hz."""
     decibels: bytes
-    """float16."""
+    """The power in each bin, as the bytes of float16 values."""
 
     @classmethod
     def of(
@@ -37,7 +44,7 @@ class SpectrogramColumn:
         first_hz: float,
         step_hz: float,
     ) -> "SpectrogramColumn":
-        """The mean over the healthy channels. Before the plasma there are none, and it is NaN."""
+        """Average the power over the unflagged channels. Without any, the column is NaN."""
         chosen = np.isfinite(auto_power[:, 0]) & ~is_flagged
         n_merged = -(-auto_power.shape[1] // _MAX_BINS)
         with np.errstate(all="ignore"):  # no spectrum is NaN, and no power -inf
@@ -51,27 +58,29 @@ class SpectrogramColumn:
 
 @dataclass
 class TelemetryUpdate:
-    """What has happened since the last pulse."""
+    """What has happened since the last event."""
 
     counts: Counter[str] = field(default_factory=Counter)
-    """Of the chunks `received`, `done` and `lost`, and of `input_bytes` and `output_bytes`."""
+    """The chunks `received`, `done` and `lost`, and the `input_bytes` and `output_bytes`."""
     stage_seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(STAGES, 0.0))
     delays: list[float] = field(default_factory=list)
-    """For each chunk, from its arrival until it was durably marked done."""
+    """The seconds from each chunk's arrival until it was durably marked done."""
     columns: list[SpectrogramColumn] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class TelemetryEvent:
+    """What an ingest actor tells the Dask scheduler four times a second."""
+
     store: str
     n_chunks: int | None
     chunks: dict[str, int]
-    """How many of the store's are `received`, `waiting`, `in_flight`, `done` and `lost`."""
+    """How many of the store's chunks are `received`, `waiting`, `in_flight`, `done` and `lost`."""
     has_ended: bool
     news: TelemetryUpdate
 
     def encode(self) -> dict[str, Any]:
-        """Dask's events take only plain values."""
+        """Convert to plain values, which are all that Dask's events can carry."""
         columns = [vars(column) for column in self.news.columns]
         news = vars(self.news) | {"counts": dict(self.news.counts), "columns": columns}
         return {"pulse": vars(self) | {"news": news}}
@@ -84,31 +93,82 @@ class TelemetryEvent:
         return cls(**fields | {"news": news})
 
 
-class TelemetryCollector:
-    """Collects the news from any thread. Its times are all from this process's clock."""
+class Telemetry:
+    """Collects the measurements of one ingest actor, from any of its threads."""
 
-    def __init__(self) -> None:
-        self._news, self._lock = TelemetryUpdate(), threading.Lock()
+    def __init__(
+        self,
+        store: Path,
+        staging: Path,
+        address: str,
+        send: Callable[[dict[str, Any]], None],
+        listener: Listener,
+    ) -> None:
+        """`address` is that of the actor's worker, and `send` takes an event to the scheduler."""
+        self._store, self._address, self._send, self._listener = store, address, send, listener
+        self._timings = TimingsWriter(store, staging)
+        self._next_timings = time.monotonic() + _TIMINGS_INTERVAL_S
+        self._update, self._lock = TelemetryUpdate(), threading.Lock()
+        self._n_lost_published = 0
 
-    def received(self, lap: Lap) -> None:
+    def chunk_received(self, index: int, lap: Lap) -> None:
         with self._lock:
-            self._news.counts.update(received=1, input_bytes=lap.n_bytes)
-            self._news.stage_seconds["receive"] += lap.seconds
+            self._update.counts.update(received=1, input_bytes=lap.n_bytes)
+            self._update.stage_seconds["receive"] += lap.seconds
+        self._timings.record(index, {"receive": lap}, self._address)
 
-    def done(self, arrived: float, laps: dict[str, Lap], column: SpectrogramColumn) -> None:
+    def chunk_analysed(self, index: int, laps: dict[str, Lap], worker: str) -> None:
+        self._timings.record(index, laps, worker)
+
+    def chunk_committed(
+        self, arrived: float, laps: dict[str, Lap], column: SpectrogramColumn
+    ) -> None:
         with self._lock:
-            news = self._news
-            news.counts.update(done=1, output_bytes=laps["write"].n_bytes)
+            update = self._update
+            update.counts.update(done=1, output_bytes=laps["write"].n_bytes)
             for stage, lap in laps.items():
-                news.stage_seconds[stage] += lap.seconds
-            news.delays.append(time.monotonic() - arrived)
-            news.columns.append(column)
+                update.stage_seconds[stage] += lap.seconds
+            update.delays.append(time.monotonic() - arrived)
+            update.columns.append(column)
 
-    def lost(self, n_chunks: int) -> None:
-        with self._lock:
-            self._news.counts.update(lost=n_chunks)
+    def workers_seen(self, threads_by_worker: dict[str, int]) -> None:
+        self._timings.meet(threads_by_worker)
 
-    def take(self) -> TelemetryUpdate:
+    def publish(
+        self,
+        progress: Progress,
+        *,
+        n_received: int,
+        n_waiting: int,
+        n_in_flight: int,
+        has_ended: bool,
+    ) -> None:
+        """Send the scheduler the run's state, and what has happened since the last event."""
         with self._lock:
-            news, self._news = self._news, TelemetryUpdate()
-        return news
+            update, self._update = self._update, TelemetryUpdate()
+        update.counts.update(lost=progress.n_lost - self._n_lost_published)
+        self._n_lost_published = progress.n_lost
+        chunks = {
+            "received": n_received,
+            "waiting": n_waiting,
+            "in_flight": n_in_flight,
+            "done": progress.n_done,
+            "lost": progress.n_lost,
+        }
+        event = TelemetryEvent(str(self._store), progress.n_chunks, chunks, has_ended, update)
+        self._send(event.encode())
+
+    @property
+    def timings_are_due(self) -> bool:
+        return time.monotonic() >= self._next_timings
+
+    def save_timings(self, n_chunks: int) -> None:
+        """Write the timings to the store. If that fails, the run goes on without them."""
+        if self._next_timings == math.inf:
+            return
+        self._next_timings = time.monotonic() + _TIMINGS_INTERVAL_S
+        try:
+            self._timings.flush(n_chunks)
+        except (OSError, ValueError, KeyError, RunStoppedError) as error:
+            self._next_timings = math.inf
+            self._listener.warn(f"This run's timings are no longer kept: {describe(error)}.")

@@ -19,13 +19,13 @@ _N_CHANNELS = 2
 
 
 def warm_workers(client: Client, config: Config) -> None:
-    """Return when those present are warm. Any that join later warm themselves."""
+    """Return when the present workers are warm. Workers that join later warm themselves."""
     built_in = [name for name in config.analysis.statistics if name in statistic_names()]
     analysis = config.analysis.model_dump(include={"adaptive", "backend"}) | {
         "statistics": built_in
     }
-    kept = {"stft": config.stft, "analysis": analysis}
-    plugin = _WarmUp(Config.model_validate(kept))
+    settings = {"stft": config.stft, "analysis": analysis}
+    plugin = _WarmUp(Config.model_validate(settings))
 
     async def warm() -> dict[str, Exception | None]:
         await client.register_plugin(plugin, name="intershot-warm-up")
@@ -43,6 +43,7 @@ def warm_workers(client: Client, config: Config) -> None:
 
 
 def warm_up(config: Config) -> None:
+    """Import what a run needs, and compile its kernels by analysing one tiny chunk."""
     import intershot.pipelines.engine.actor  # noqa: F401
 
     load_readers()
@@ -52,12 +53,13 @@ def warm_up(config: Config) -> None:
     diagnostic = Diagnostic(("a", "b"), np.dtype(np.float64), 1.0, calibration=calibration)
     analysis = plan_analysis(config, diagnostic, np.ones(config.stft.nfft), 1.0)
     n_samples = config.stft.nfft + config.stft.hop
-    samples = np.random.default_rng(0).uniform(4, 5, n_samples) * ones[:, None]  # coherent
+    samples = np.random.default_rng(0).uniform(4, 5, n_samples) * ones[:, None]
+    # The channels are equal, so that an adaptive analysis does not skip their pairs.
     analyser = ChunkAnalyser(
         analysis, len(analysis.ref), config.analysis.adaptive, config.analysis.backend
     )
     list(analyser.analyse(samples).pair_groups)
-    if config.analysis.backend == "cuda":  # whose first kernels are compiled for each type
+    if config.analysis.backend == "cuda":  # it compiles its first kernels for each sample type
         analyser.analyse((100 * samples).astype(np.int16))
 
 
@@ -66,7 +68,7 @@ class _WarmUp(WorkerPlugin):
         self._config = config
 
     def setup(self, worker: Worker) -> None:
-        """In a thread, since a worker that compiles on its event loop sends no heartbeat."""
+        """Warm up in a thread: a worker that compiles on its event loop sends no heartbeat."""
         threading.Thread(target=warm_up, args=(self._config,), daemon=True).start()
 
     async def wait(self) -> None:

@@ -1,4 +1,4 @@
-"""Whether a store belongs to this input and these settings, so that a run may resume it."""
+"""Resume a store: check that it is of this input and these settings, and plan what is left."""
 
 import hashlib
 import json
@@ -21,15 +21,30 @@ from intershot.pipelines.core.source import Gap, Source
 from intershot.pipelines.store.reading import Store
 from intershot.pipelines.store.shards import checksum
 
-REMEDY = "Choose another output, or replace this one with --overwrite."
+
+class StoreConflictError(InputError):
+    """The output is already a store, which this run cannot resume."""
+
+    def __init__(self, problem: str, alternative: str = "") -> None:
+        self.problem, self.alternative = problem, alternative
+        super().__init__(
+            self.with_remedy("Choose another output, or replace this one with --overwrite.")
+        )
+
+    def with_remedy(self, remedy: str) -> str:
+        """Word the message with this advice. A command without --overwrite needs its own."""
+        return " ".join(filter(None, [self.problem, remedy, self.alternative]))
+
+    def __reduce__(self) -> tuple[type, tuple[str, str]]:
+        return type(self), (self.problem, self.alternative)
 
 
-class OtherInputError(InputError):
-    """The store is of other samples."""
+class OtherInputError(StoreConflictError):
+    """The store was made from other samples."""
 
 
 def source_record(source: Source, location: str) -> dict[str, Any]:
-    """The store's `source` attribute."""
+    """Build the store's `source` attribute for a recorded input."""
     return {
         "path": location,
         "identity": _identity(source),
@@ -39,7 +54,7 @@ def source_record(source: Source, location: str) -> dict[str, Any]:
 
 
 def settings_changes(store: Store, config: Config) -> str:
-    """In words, or nothing if the settings would give the store's numbers."""
+    """Say how the settings differ from the store's, or return "" if they give the same numbers."""
     before, now = defining_settings(store.config), defining_settings(config)
     changes = [
         f"{key} was {json.dumps(before[key])} and is now {json.dumps(now[key])}"
@@ -59,7 +74,7 @@ def settings_changes(store: Store, config: Config) -> str:
 
 def check_same_settings(store: Store, config: Config) -> None:
     if changes := settings_changes(store, config):
-        raise InputError(f"{store.path} was made with other settings: {changes}. {REMEDY}")
+        raise StoreConflictError(f"{store.path} was made with other settings: {changes}.")
 
 
 def check_same_run(
@@ -71,13 +86,13 @@ def check_same_run(
     """
     recorded = store.attributes["source"]
     if store.is_of_stream:
-        raise OtherInputError(f"{store.path} was made from the stream {recorded['path']}. {REMEDY}")
+        raise OtherInputError(f"{store.path} was made from the stream {recorded['path']}.")
     check_same_settings(store, config)
     origin = f"{store.path} was made from another input ({recorded['path']}, as it was then)"
     if recorded["identity"] != _identity(source):
         raise OtherInputError(
             f"{origin}: the channels, times, calibration or positions differ (for a renamed ECEI "
-            f"file, set source.shot). {REMEDY}"
+            "file, set source.shot)."
         )
     if recorded["revision"] == source.revision:
         return
@@ -88,23 +103,24 @@ def check_same_run(
     checksums = store.read("signal_crc32c")
     for item in source.chunks(stored):
         if isinstance(item, Gap):
-            raise InputError(f"{origin}: chunk {item.index} {item.reason}. {REMEDY}")
+            raise StoreConflictError(f"{origin}: chunk {item.index} {item.reason}.")
         if checksum(item.samples) != checksums[item.index]:
-            raise OtherInputError(f"{origin}: the samples of chunk {item.index} differ. {REMEDY}")
+            raise OtherInputError(f"{origin}: the samples of chunk {item.index} differ.")
 
 
 def check_unchanged(store: Store, source: Source) -> None:
+    """Check that the input which a worker has opened is the one that the client checked."""
     if store.attributes["source"]["identity"] != _identity(source):
         raise InputError("The input changed while the run was using it.")
 
 
 def _differ(source: str, other: str) -> bool:
-    """A function typed at a prompt has no source to compare."""
+    """Compare two functions' source code. One that was typed at a prompt has none to compare."""
     return bool(source and other) and source.split() != other.split()
 
 
 def _identity(source: Source) -> str:
-    """A digest of everything but the samples, which the chunks' checksums cover."""
+    """Make a digest of everything but the samples, which the chunks' checksums cover."""
     diagnostic = source.diagnostic
     # Derived values are rounded, since their last digits may differ between machines.
     derived = [] if diagnostic.positions is None else [diagnostic.positions]
@@ -137,7 +153,7 @@ def analysis_of(store: Store, custom: Sequence[CustomStatistic] = ()) -> Analysi
 
 
 def chunks_to_fill(store: Store, config: Config) -> list[int]:
-    """Those that an earlier run skipped as quiet, and this one would not."""
+    """List the chunks that an earlier run skipped as quiet, and that this one would not skip."""
     is_quiet = store.quiet_chunks()
     if not (config.analysis.enabled and is_quiet.any()):
         return []

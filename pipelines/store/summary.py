@@ -7,27 +7,62 @@ from typing import Any
 
 import numpy as np
 
-from intershot.pipelines.config.model import Config
 from intershot.pipelines.core.chunk_set import ChunkSet
 from intershot.pipelines.core.errors import IntershotError
-from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.core.status import ChannelFlag, ChunkStatus, is_dark
 from intershot.pipelines.store.lease import lease_holder
 from intershot.pipelines.store.reading import Store
 from intershot.pipelines.system.paths import folder_size, format_size
-
-RESUMES = "The same command, without --overwrite, resumes."
 
 _MAX_NAMES_SHOWN = 12
 
 
 @dataclass(frozen=True, kw_only=True)
 class Summary:
-    """A store's state at one moment. `str()` gives the text of `submit-workflow status`."""
+    """A store's state at one moment, as `run`, `fill` and `status` return it.
+
+    `str()` gives the text that `submit-workflow status` prints.
+
+    Attributes
+    ----------
+    store : pathlib.Path
+        The store's absolute path.
+    input : str
+        The path or address of the input.
+    input_description : str
+        The input's layout and, where they are known, its device and shot.
+    n_channels, n_pairs : int
+        The numbers of channels and of stored pairs.
+    statistics : tuple of str
+        The names of the stored pair statistics.
+    sample_rate : float
+        The sample rate, in Hz.
+    time_range : (float, float)
+        The start of the first chunk and the end of the last, in s.
+    size_bytes : int
+        The size of the store's files.
+    chunks : dict of str to tuple of int
+        The indices of the chunks with each status: "pending", "done", "missing", "failed",
+        "skipped", "received" and "too_short".
+    flagged_channels : dict of str to tuple of str
+        For each flag that occurs, the channels that have it in some chunk with plasma.
+    writer : str or None
+        The process that is writing to the store, or None if there is none.
+    length_known : bool
+        False for a stream whose end has not arrived, so that there may be more chunks.
+    job : str or None
+        The id, state and log of the batch job that was last submitted for the store. Only `status`
+        sets it, and it is None if there was no such job.
+
+    Examples
+    --------
+    >>> summary = intershot.status("shot.zarr")
+    >>> summary.complete, summary.n_channels, summary.sample_rate
+    (True, 16, 500000.0)
+    """
 
     store: Path
     input: str
-    """The input's path or address."""
     input_description: str
     n_channels: int
     n_pairs: int
@@ -36,24 +71,20 @@ class Summary:
     time_range: tuple[float, float]
     size_bytes: int
     chunks: dict[str, tuple[int, ...]]
-    """The chunks' indices for each `chunk_status`, by its name: "done", "too_short" and so on."""
     flagged_channels: dict[str, tuple[str, ...]]
-    """For each flag that occurs, the channels that have it in some chunk with plasma."""
     writer: str | None
-    """The process that is writing to the store, if any."""
     length_known: bool = True
-    """False for a stream whose end has not arrived: there may be more chunks."""
     job: str | None = None
-    """The id, state and log of the batch job that was last submitted for it. Set by `status`."""
 
     @property
     def n_chunks(self) -> int:
+        """The number of time chunks, whatever their status."""
         return sum(map(len, self.chunks.values()))
 
     @property
     def complete(self) -> bool:
-        """Every chunk is accounted for, and none is missing or failed."""
-        return self.length_known and not self._unfinished()
+        """Whether every chunk is accounted for, and none is missing or failed."""
+        return self.length_known and not unfinished_chunks(self)
 
     def __str__(self) -> str:
         state = "complete" if self.complete else "incomplete"
@@ -71,41 +102,61 @@ class Summary:
             ("State", f"running ({self.writer})" if self.writer else state),
             *([("Job", self.job)] if self.job else []),
             ("Chunks", f"{self.n_chunks}{so_far}: {', '.join(counts).replace('_', ' ')}"),
-            *((f"  {name}", str(ChunkSet.of(found))) for name, found in self._unfinished().items()),
+            *(
+                (f"  {name}", str(ChunkSet.of(found)))
+                for name, found in unfinished_chunks(self).items()
+            ),
             ("Flags", "" if self.flagged_channels else "none"),
             *((f"  {flag}", some_names(names)) for flag, names in self.flagged_channels.items()),
         ]
         return "\n".join(table_row(*row) for row in rows)
 
-    def _unfinished(self) -> dict[str, tuple[int, ...]]:
-        return {
-            name: found
-            for name, found in self.chunks.items()
-            if found and not ChunkStatus[name.upper()].is_settled
-        }
-
 
 class IncompleteRunError(IntershotError):
-    """A run ended with unfinished chunks. The rest of the store is usable, and it resumes."""
+    """A run ended with unfinished chunks. The rest of the store is usable, and it resumes.
+
+    Parameters
+    ----------
+    summary : Summary
+        The state of the store. It is kept as the attribute `summary`, whose `chunks` list what is
+        missing, failed or pending.
+    cause : str
+        What ended the run early, as a sentence. It is empty if the run went on to the end.
+    """
 
     def __init__(self, summary: Summary, cause: str = "") -> None:
         super().__init__(summary, cause)
-        self.summary = summary
+        self.summary, self._cause = summary, cause
 
     def __str__(self) -> str:
-        summary, unfinished = self.summary, self.summary._unfinished()
+        advice = "The same command, without --overwrite, resumes."
+        return f"{describe_unfinished(self)} {advice}".strip()
+
+
+def describe_unfinished(error: IncompleteRunError) -> str:
+    """Say why a run is incomplete and what it lacks, without advice on how to go on."""
+    summary, sentences = error.summary, [error._cause] if error._cause else []
+    unfinished = unfinished_chunks(summary)
+    n_unfinished = sum(map(len, unfinished.values()))
+    if unfinished:
         listed = "; ".join(f"{name}: {ChunkSet.of(found)}" for name, found in unfinished.items())
-        n_unfinished = sum(map(len, unfinished.values()))
-        sentences = [
-            self.args[1],
-            f"{n_unfinished} of {summary.n_chunks} chunks are unfinished ({listed})."
-            * bool(listed),
+        sentences.append(f"{n_unfinished} of {summary.n_chunks} chunks are unfinished ({listed}).")
+    if not summary.length_known:
+        sentences.append(
             f"The stream's end is not known, so chunks from {summary.n_chunks} on may be missing."
-            * (not summary.length_known),
-            "The others are usable." * (0 < n_unfinished < summary.n_chunks),
-            RESUMES,
-        ]
-        return " ".join(filter(None, sentences))
+        )
+    if 0 < n_unfinished < summary.n_chunks:
+        sentences.append("The others are usable.")
+    return " ".join(sentences)
+
+
+def unfinished_chunks(summary: Summary) -> dict[str, tuple[int, ...]]:
+    """Pick from `summary.chunks` the statuses that occur and that leave something to do."""
+    return {
+        name: found
+        for name, found in summary.chunks.items()
+        if found and not ChunkStatus[name.upper()].is_settled
+    }
 
 
 def summarise(path: Path) -> Summary:
@@ -137,22 +188,11 @@ def describe_store(store: Store, statuses: Sequence[ChunkStatus]) -> Summary:
     )
 
 
-def conclude(path: Path, config: Config, cause: str, listener: Listener) -> Summary:
-    """How a run ends. `cause` is what stopped it early, if anything did."""
-    summary = summarise(path)
-    expected = set() if config.analysis.enabled else {"received"}
-    if summary._unfinished().keys() - expected or not summary.length_known:
-        raise IncompleteRunError(summary, cause)
-    if cause:
-        listener.warn(cause)
-    return summary
-
-
 def _flagged_channels(store: Store, channels: list[str]) -> dict[str, tuple[str, ...]]:
     flags = store.read("channel_flags")
     evaluated = flags[flags[:, 0] != ChannelFlag.NOT_EVALUATED.value]
-    lit = evaluated[~is_dark(evaluated)]
-    ever = np.bitwise_or.reduce(lit if len(lit) else evaluated, axis=0)
+    with_plasma = evaluated[~is_dark(evaluated)]
+    ever = np.bitwise_or.reduce(with_plasma if len(with_plasma) else evaluated, axis=0)
     found = {flag: np.flatnonzero(ever & flag.value) for flag in ChannelFlag}
     return {
         flag.name.lower(): tuple(channels[row] for row in rows)
@@ -162,8 +202,11 @@ def _flagged_channels(store: Store, channels: list[str]) -> dict[str, tuple[str,
 
 
 def describe_input(facts: dict[str, Any]) -> str:
+    """Put a diagnostic's `description` in a few words."""
     known = [f"{key} {facts[key]}" for key in ("device", "shot") if facts.get(key)]
-    return ", ".join([facts["layout"], *known, *["synthetic"] * bool(facts.get("synthetic"))])
+    if facts.get("synthetic"):
+        known.append("synthetic")
+    return ", ".join([facts["layout"], *known])
 
 
 def table_row(label: str, text: str) -> str:
@@ -171,5 +214,6 @@ def table_row(label: str, text: str) -> str:
 
 
 def some_names(names: Sequence[str]) -> str:
+    """List the first few names, and count the rest."""
     n_more = len(names) - _MAX_NAMES_SHOWN
     return ", ".join(names[:_MAX_NAMES_SHOWN]) + (f" and {n_more} more" if n_more > 0 else "")

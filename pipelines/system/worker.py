@@ -6,32 +6,44 @@ import dask
 from distributed import get_worker
 
 ONE_CORE = "intershot.worker-has-one-core"
-_CORE = threading.Lock()
-# A worker without a limit of Dask's is one of ours, and has at least this.
+"""The key in Dask's configuration that says that a worker's threads share one core."""
+
+# A worker without a memory limit of Dask's is one of ours, and has at least this much.
 _BYTES_PER_THREAD = 500_000_000
-# The interpreter, the libraries, the pairs' plan and perhaps the ingest actor.
+# This is for the interpreter, the libraries, the plan of the pairs and perhaps the ingest actor.
 _RESERVED_BYTES = 500_000_000
+
+_CORE = threading.Lock()
 
 
 class ComputeLock:
-    """At that core. Two tasks that computed at once would then leave the disk idle at once."""
+    """Lets one of a worker's two tasks compute while the other writes, so the disk stays busy.
+
+    If both computed at once, both would then write at once, and the disk would idle in between.
+    On a worker that has a core for each thread, the lock does nothing.
+    """
 
     def __init__(self) -> None:
-        self._is_shared, self._is_held = dask.config.get(ONE_CORE, False), False
+        self._is_needed = dask.config.get(ONE_CORE, False)
+        self._is_held = False
 
-    def take(self) -> None:
-        """The other thread holds it for one shard at most."""
-        if self._is_shared and not self._is_held:
+    def acquire(self) -> None:
+        """Wait for the core, unless this task has it. The other task keeps it for one shard."""
+        if self._is_needed and not self._is_held:
             self._is_held = _CORE.acquire()
 
     def close(self) -> None:
+        """Release the core, if this task has it."""
         if self._is_held:
             self._is_held = False
             _CORE.release()
 
 
 def chunks_at_once(bytes_each: int) -> int:
-    """Fewer than its threads only for chunks several times the reference's size."""
+    """Count the chunks that this worker has the memory to analyse at once.
+
+    That is fewer than its threads only for chunks several times the size of the reference shot's.
+    """
     worker = get_worker()
     limit = worker.memory_manager.memory_limit or _BYTES_PER_THREAD * worker.state.nthreads
     return max(1, int(limit - _RESERVED_BYTES) // bytes_each)

@@ -16,6 +16,7 @@ from intershot.pipelines.core.source import Source
 from intershot.pipelines.core.timeline import Span, within
 from intershot.pipelines.engine.stream_sink import DarkWindow, must_measure_dark, stream_record
 from intershot.pipelines.store.creation import root_attributes
+from intershot.pipelines.store.reading import Store
 from intershot.pipelines.store.resuming import source_record
 from intershot.pipelines.store.schema import ArraySpec, array_specs
 from intershot.pipelines.streams.announcement import Announcement, Length
@@ -26,6 +27,8 @@ _MAX_WORKING_BYTES = 16 * 10**9
 
 @dataclass(frozen=True)
 class ShotPlan:
+    """The arrays and attributes of the store that a run fills."""
+
     specs: list[ArraySpec]
     attributes: dict[str, Any]
     n_chunks: int
@@ -41,14 +44,68 @@ class ShotPlan:
 
 
 def plan_shot(config: Config, source: Source) -> ShotPlan:
-    # What can be refused is refused before the probes, which read whole chunks.
+    """Plan the store for a recorded input."""
+    # Bad settings are refused before `probe_power_scale`, which reads whole chunks.
     _check_chunk_size(source.diagnostic, max(span.n_samples for span in source.spans), config.stft)
     plan_analysis(config, source.diagnostic, make_window(config.stft), 1.0)
     record = source_record(source, str(config.source.path))
-    return plan_store(config, source.diagnostic, source.spans, probe_power_scale(source), record)
+    return _plan_store(config, source.diagnostic, source.spans, probe_power_scale(source), record)
 
 
-def plan_store(
+def plan_from_store(config: Config, store: Store) -> ShotPlan:
+    """Work out the plan of an existing store again, without its input."""
+    rows = zip(store.read("n_samples").tolist(), store.read("t_start"), strict=True)
+    spans = [Span(0, n_samples, t_start) for n_samples, t_start in rows]
+    source = store.attributes["source"]
+    return _plan_store(config, store.diagnostic(), spans, store.power_scale, source)
+
+
+def adopt_settings(config: Config, announcement: Announcement) -> Config:
+    """Take over the settings that a sender decides, since it has cut and timed the chunks."""
+    source = config.source
+    for name in ("chunk_size", "sample_rate"):
+        asked, announced = getattr(source, name), getattr(announcement, name)
+        if name in source.model_fields_set and asked not in (None, announced):
+            raise InputError(
+                f"source.{name} is {asked:g} here and {announced:g} at the sender, which decides "
+                "it. Set it there, or analyse the finished store again with the other value."
+            )
+    adopted = {
+        "chunk_size": announcement.chunk_size,
+        "bad_channels": source.bad_channels or announcement.bad_channels,
+    }
+    return config.changed("source", **adopted)
+
+
+def plan_stream(config: Config, announcement: Announcement) -> ShotPlan:
+    """Plan the store for the shot that a sender has announced."""
+    source, timeline = config.source, announcement.timeline
+    if source.time_range and not within(
+        timeline.windows(), source.time_range, timeline.sample_rate
+    ):
+        raise InputError(
+            "source.time_range [{:g}, {:g}] s holds no sample of ".format(*source.time_range)
+            + f"{source.path}, which starts at {timeline.span(0).t_start:g} s."
+        )
+    diagnostic = announcement.diagnostic().select(select_rows(source, announcement.channels))
+    if must_measure_dark(announcement, source):
+        DarkWindow(announcement, source)  # refuses a window that lies outside the stream
+        assert diagnostic.calibration is not None
+        unknown = np.full(len(diagnostic.channels), np.nan)
+        calibration = replace(diagnostic.calibration, dark_level=unknown, dark_noise=unknown)
+        diagnostic = replace(diagnostic, calibration=calibration)
+    n_chunks = 1 if announcement.is_open_ended else timeline.n_chunks
+    return _plan_store(
+        config,
+        diagnostic,
+        [timeline.span(index) for index in range(n_chunks)],
+        announcement.power_scale,
+        stream_record(str(source.path), announcement, Length.announced(announcement)),
+        growing_to=timeline.longest if announcement.is_open_ended else None,
+    )
+
+
+def _plan_store(
     config: Config,
     diagnostic: Diagnostic,
     spans: Sequence[Span],
@@ -72,54 +129,10 @@ def _check_chunk_size(diagnostic: Diagnostic, longest: int, stft: StftConfig) ->
             f"The input has only {longest} samples in a row, and two segments of stft.nfft "
             f"({stft.nfft}) need {least}. Lower stft.nfft."
         )
-    # The samples, their preprocessed form, and the STFT.
+    # A worker holds the samples, their preprocessed form, and the STFT.
     working_bytes = len(diagnostic.channels) * longest * (16 + 4 * stft.nfft / stft.hop)
     if working_bytes > _MAX_WORKING_BYTES:
         raise InputError(
             f"One chunk would take {format_size(working_bytes)} of memory, over the limit of "
             f"{format_size(_MAX_WORKING_BYTES)}. Lower source.chunk_size or stft.overlap."
         )
-
-
-def adopt_settings(config: Config, announcement: Announcement) -> Config:
-    """The sender has cut the chunks and set their times, so a run cannot choose otherwise."""
-    source = config.source
-    for name in ("chunk_size", "sample_rate"):
-        asked, announced = getattr(source, name), getattr(announcement, name)
-        if name in source.model_fields_set and asked not in (None, announced):
-            raise InputError(
-                f"source.{name} is {asked:g} here and {announced:g} at the sender, which decides "
-                "it. Set it there, or analyse the finished store again with the other value."
-            )
-    adopted = {
-        "chunk_size": announcement.chunk_size,
-        "bad_channels": source.bad_channels or announcement.bad_channels,
-    }
-    return config.changed("source", **adopted)
-
-
-def plan_stream(config: Config, announcement: Announcement) -> ShotPlan:
-    source, timeline = config.source, announcement.timeline
-    if source.time_range and not within(
-        timeline.windows(), source.time_range, timeline.sample_rate
-    ):
-        raise InputError(
-            "source.time_range [{:g}, {:g}] s holds no sample of ".format(*source.time_range)
-            + f"{source.path}, which starts at {timeline.span(0).t_start:g} s."
-        )
-    diagnostic = announcement.diagnostic().select(select_rows(source, announcement.channels))
-    if must_measure_dark(announcement, source):
-        DarkWindow(announcement, source)  # refuses one that cannot come
-        assert diagnostic.calibration is not None
-        unknown = np.full(len(diagnostic.channels), np.nan)
-        calibration = replace(diagnostic.calibration, dark_level=unknown, dark_noise=unknown)
-        diagnostic = replace(diagnostic, calibration=calibration)
-    n_chunks = 1 if announcement.is_open_ended else timeline.n_chunks
-    return plan_store(
-        config,
-        diagnostic,
-        [timeline.span(index) for index in range(n_chunks)],
-        announcement.power_scale,
-        stream_record(str(source.path), announcement, Length.announced(announcement)),
-        growing_to=timeline.longest if announcement.is_open_ended else None,
-    )

@@ -101,7 +101,7 @@ def test_a_script_needs_no_main_guard_and_keeps_its_environment(shot, tmp_path):
 def test_kernels_work_where_no_cache_can_be_written(tmp_path):
     script = (
         "import numpy as np\n"
-        "from intershot.kernels import levels\n"
+        "from intershot.kernels.signal import levels\n"
         "print(levels.to_float64(np.array([[1, 3]]))[1].mean, levels._measure.stats.cache_path)"
     )
     nowhere = {

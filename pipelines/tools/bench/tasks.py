@@ -18,10 +18,10 @@ Arrays = dict[str, NDArray[Any]]
 
 def compute_only(store: Path, staging: Path, task_options: TaskOptions, chunk: RawChunk) -> Lap:
     shot = open_shot(store, staging, task_options)
-    with shot.places, closing(ComputeLock()) as compute_lock:
+    with shot.memory_slots, closing(ComputeLock()) as compute_lock:
         watch = Stopwatch()
         samples = shot.store.read_signal(chunk.index, chunk.n_samples, chunk.checksum)
-        compute_lock.take()
+        compute_lock.acquire()
         deque(shot.analyser.analyse(samples).pair_groups, maxlen=0)
         return watch.lap("compute")
 

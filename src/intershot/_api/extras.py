@@ -16,12 +16,13 @@ _DRAWING = threading.Lock()
 
 
 def report_paths(store: Path) -> tuple[Path, Path]:
+    """Name the report's page and its JSON, which lie beside the store."""
     name = store.name.removesuffix(".zarr")
     return store.with_name(f"{name}.report.html"), store.with_name(f"{name}.report.json")
 
 
 def write_extras(config: Config, summary: Summary, listener: Listener) -> None:
-    """What cannot be written does not undo the run, whose exit status is its own."""
+    """Write the report and the frames. A failure is a warning, since the store is unharmed."""
     if config.store.report:
         with _drawing(listener, "There is no report."):
             page, facts = report_paths(summary.store)

@@ -1,5 +1,6 @@
 """Show a run's progress: a bar on a terminal, and plain lines anywhere else."""
 
+import logging
 import sys
 import time
 from collections import deque
@@ -24,7 +25,9 @@ def make_display(*, show_progress: bool) -> "LineDisplay":
         return QuietDisplay()
     console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
     is_live = sys.stderr.isatty() and console.is_interactive and not console.is_jupyter
-    return BarDisplay(console) if is_live else LineDisplay()
+    # Log records would tear the bar.
+    is_logging = logging.getLogger("intershot").isEnabledFor(logging.DEBUG)
+    return BarDisplay(console) if is_live and not is_logging else LineDisplay()
 
 
 def one_line_summary(summary: "Summary") -> str:
@@ -34,6 +37,8 @@ def one_line_summary(summary: "Summary") -> str:
 
 
 class LineDisplay:
+    """Writes messages and, every few seconds, the progress to standard error."""
+
     def __init__(self, prefix: str = "") -> None:
         self._prefix = prefix
         self._history: deque[tuple[float, int]] = deque()
@@ -59,7 +64,7 @@ class LineDisplay:
         pass
 
     def _print(self, message: str) -> None:
-        # In one piece, since several shots' threads may print at once.
+        # It is written in one piece, since several shots' threads may print at once.
         sys.stderr.write(f"{time.strftime('%H:%M:%S')} {self._prefix}{message}\n")
         sys.stderr.flush()
 
@@ -72,9 +77,12 @@ class LineDisplay:
         history.append((now, n_handled))
         while now - history[0][0] > _RATE_WINDOW_S:
             history.popleft()
-        parts = [f"{progress.n_done}{'' if n_chunks is None else f'/{n_chunks}'} chunks done"]
-        parts += [f"{progress.n_received} received"] * (progress.n_received is not None)
-        parts += [f"{n_lost} lost"] * bool(n_lost)
+        out_of = "" if n_chunks is None else f"/{n_chunks}"
+        parts = [f"{progress.n_done}{out_of} chunks done"]
+        if progress.n_received is not None:
+            parts.append(f"{progress.n_received} received")
+        if n_lost:
+            parts.append(f"{n_lost} lost")
         then, n_then = history[0]
         if n_handled > n_then and now > then:
             rate = (n_handled - n_then) / (now - then)
@@ -85,7 +93,7 @@ class LineDisplay:
 
 
 class WatchDisplay(LineDisplay):
-    """For a watch. `echo` gets one line for each shot."""
+    """Shows a watch. `echo` gets one line for each shot that has ended."""
 
     def __init__(self, echo: Callable[[str], None]) -> None:
         super().__init__()
@@ -99,6 +107,8 @@ class WatchDisplay(LineDisplay):
 
 
 class QuietDisplay(LineDisplay):
+    """Shows only warnings."""
+
     def say(self, message: str) -> None:
         pass
 

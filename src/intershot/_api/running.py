@@ -1,8 +1,8 @@
-"""The Python interface. The command line is a thin layer over it."""
+"""`intershot.run`, `fill` and `status`. The command line is a thin layer over these."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,12 +10,11 @@ from typing import Any
 
 from distributed import Client
 
-from intershot import cluster
+from intershot._api.clusters import cluster_request, connected
 from intershot._api.extras import write_extras
 from intershot._api.progress import make_display
-from intershot._api.settings import cluster_request, tell_notes
-from intershot.cluster.dashboard import offer_dashboard
 from intershot.cluster.slurm.record import forget_ended_job, read_record
+from intershot.pipelines.config.custom_statistics import not_at_hand
 from intershot.pipelines.config.loading import (
     check_kind_is_chosen,
     gather_settings,
@@ -24,17 +23,25 @@ from intershot.pipelines.config.loading import (
 )
 from intershot.pipelines.config.model import Config, stored_settings
 from intershot.pipelines.core.errors import InputError
-from intershot.pipelines.core.observer import Observer
-from intershot.pipelines.engine.supervisor import Connect
+from intershot.pipelines.core.observer import Listener
+from intershot.pipelines.engine.assignment import RunMode
+from intershot.pipelines.engine.supervisor import Supervisor
 from intershot.pipelines.store.reading import Store, is_store
 from intershot.pipelines.store.summary import IncompleteRunError, Summary, summarise
 from intershot.pipelines.system.paths import expand_path
-from intershot.pipelines.workflows.run import check_has_functions, fill_store, output_path, run_shot
+from intershot.pipelines.workflows.output import output_path
+from intershot.pipelines.workflows.run import Run, execute
 
 
 class NoStoreYetError(InputError):
+    """A batch job has been submitted for this path, but has not made a store there."""
+
+    def __init__(self, path: Path, job: str) -> None:
+        super().__init__(path, job)
+        self.path, self.job = path, job
+
     def __str__(self) -> str:
-        return "{} is no store yet. Its job is {}".format(*self.args)
+        return f"{self.path} is no store yet. Its job is {self.job}"
 
 
 def run(
@@ -47,38 +54,61 @@ def run(
     overwrite: bool = False,
     progress: bool = True,
 ) -> Summary:
-    """Analyse a shot into a Zarr store, as `submit-workflow run` does. The same call resumes.
+    """Analyse a shot into a Zarr store, as `submit-workflow run` does.
+
+    The same call again resumes a run that was interrupted.
 
     Parameters
     ----------
-    input
-        A file, a `.bp` folder, an earlier store or a stream, such as `stream://HOST:PORT`.
-        Defaults to the setting `source.path`.
-    output
-        The store. Defaults to the setting `store.path`.
-    config
-        A TOML or JSON file, also one of Delta's, or its content as a mapping.
-    settings
-        Overrides, as `--set` gives them: `{"stft.nfft": 1024}` or `{"stft": {"nfft": 1024}}`.
-    client
+    input : path-like or None
+        A file, a `.bp` folder, an earlier store, or a stream such as `stream://HOST:PORT`.
+        If None, the setting `source.path` is used.
+    output : path-like or None
+        The store to write. If None, the setting `store.path` is used.
+    config : path-like, mapping or None
+        A TOML or JSON file of settings, which may be one of Delta's, or its content as a mapping.
+        If None, every setting has its default. `submit-workflow config` prints them all.
+    settings : mapping or None
+        Settings that override those of `config`, with dotted or nested keys:
+        `{"stft.nfft": 1024}` or `{"stft": {"nfft": 1024}}`. Times are in s, and frequencies in Hz.
+    client : distributed.Client or None
         A Dask client, which is left running. Its workers need Intershot, and must see the input
-        and the output under the same paths. Without one, the `cluster` settings say where it runs.
-    overwrite
-        Replace an existing store, and do not resume it. Nothing but a store is ever replaced.
-    progress
-        Show progress on standard error. Warnings are shown either way.
+        and the output under the same paths. If None, the `cluster` settings say where the run
+        takes place, which by default is on this machine.
+    overwrite : bool
+        Whether to replace an existing store in place of resuming it. Nothing but an Intershot
+        store is ever replaced.
+    progress : bool
+        Whether to show progress on standard error. Warnings are shown either way.
+
+    Returns
+    -------
+    Summary
+        The state of the finished store.
 
     Raises
     ------
     InputError
         The input, a setting or the output cannot be used. Existing files are untouched.
     IncompleteRunError
-        The run ended with unfinished chunks, which its `summary` lists.
+        The run ended with unfinished chunks, which the error's `summary` lists.
+
+    See Also
+    --------
+    open : Read the results.
+    report : List the shot's modes on one page.
+
+    Examples
+    --------
+    >>> settings = {"source.channels": "1203-1304", "stft.nfft": 1024}
+    >>> summary = intershot.run("shot.h5", "four.zarr", settings=settings, progress=False)
+    >>> summary.complete, summary.n_channels, summary.n_pairs
+    (True, 4, 10)
     """
     paths = {"source.path": input, "store.path": output}
     given = {key: os.fspath(path) for key, path in paths.items() if path is not None}
-    resolved = load_config(config, settings or {}, given)
-    return _execute(resolved, client, progress, partial(run_shot, resolved, overwrite=overwrite))
+    loaded = load_config(config, settings or {}, given)
+    return _run(loaded, partial(Run.for_input, loaded, overwrite=overwrite), client, progress)
 
 
 def fill(
@@ -91,47 +121,111 @@ def fill(
 ) -> Summary:
     """Finish a store from its own raw signal, as `submit-workflow fill` does.
 
-    That is the chunks which an adaptive analysis skipped, or which were only received. The store
-    has the settings of its analysis; the other arguments are those of `run`.
+    This analyses the chunks that an adaptive analysis skipped, and those that were only received.
+
+    Parameters
+    ----------
+    store : path-like
+        The store. It holds the settings of its analysis, which cannot be changed.
+    config : path-like, mapping or None
+        A TOML or JSON file of settings, or its content, such as for the cluster. It may be that of
+        the run which made the store. If None, the work is done on this machine.
+    settings : mapping or None
+        Settings that override those of `config`, with dotted or nested keys. If the store has
+        custom statistics that are not installed, list their functions in `analysis.statistics`.
+    client : distributed.Client or None
+        A Dask client, which is left running. If None, the `cluster` settings say where to run.
+    progress : bool
+        Whether to show progress on standard error. Warnings are shown either way.
+
+    Returns
+    -------
+    Summary
+        The state of the finished store.
+
+    Raises
+    ------
+    InputError
+        The store cannot be filled, or the settings are not those that it was made with.
+    IncompleteRunError
+        Some chunks are still unfinished, for example because their samples never arrived.
+
+    Examples
+    --------
+    >>> settings = {"source.channels": "1203-1304", "analysis.enabled": False}
+    >>> intershot.run("shot.h5", "later.zarr", settings=settings, progress=False).complete
+    False
+    >>> intershot.fill("later.zarr", progress=False).complete
+    True
     """
     path = Path(expand_path(store)).resolve()
     given, _ = gather_settings(config, settings or {})
-    # The file of the run that made the store may serve again, for its cluster.
-    fixed = {"source.path": None, "store.path": str(path), "analysis.enabled": True}
-    adaptive = merge_settings(settings or {}).get("analysis", {}).get("adaptive", False)
-    check_has_functions(existing := Store(path), given)
+    existing = Store(path)
+    _check_has_functions(existing, given)
     stored = stored_settings(existing.config.changed("analysis", backend="cpu"))
-    resolved = load_config(stored, given, fixed | {"analysis.adaptive": adaptive})
-    return _execute(resolved, client, progress, partial(fill_store, path, resolved))
+    # The first run's file may serve again, but its input, output and skipping must not.
+    adaptive = merge_settings(settings or {}).get("analysis", {}).get("adaptive", False)
+    fixed = {
+        "source.path": None,
+        "store.path": str(path),
+        "analysis.enabled": True,
+        "analysis.adaptive": adaptive,
+    }
+    loaded = load_config(stored, given, fixed)
+    return _run(loaded, lambda _: Run(RunMode.FILL, loaded), client, progress)
 
 
-def _execute(
-    config: Config,
-    client: Client | None,
-    progress: bool,
-    job: Callable[[Connect, Observer], Summary],
+def status(store: str | os.PathLike[str]) -> Summary:
+    """Summarise a store, finished or not, as `submit-workflow status` does.
+
+    Parameters
+    ----------
+    store : path-like
+        The store. A run may be writing to it.
+
+    Returns
+    -------
+    Summary
+        Its chunks by status, its flagged channels, and the state of its batch job if it has one.
+
+    Raises
+    ------
+    InputError
+        There is no Intershot store at this path.
+
+    Examples
+    --------
+    >>> intershot.status("shot.zarr").chunks["done"]
+    (0, 1, 2, 3, 4, 5, 6, 7)
+    """
+    path = Path(expand_path(store)).resolve()
+    record = read_record(path)
+    job = record.describe() if record else None
+    if job is not None and not is_store(path):
+        raise NoStoreYetError(path, job)
+    return replace(summarise(path), job=job)
+
+
+def _run(
+    config: Config, make_run: Callable[[Listener], Run], client: Client | None, progress: bool
 ) -> Summary:
+    """Give a run its display and its cluster, and afterwards write its report and frames."""
     if client is None:
         check_kind_is_chosen(config)
     elif not isinstance(client, Client) or client.asynchronous or client.status != "running":
         raise InputError("The client must be running, and a synchronous distributed.Client.")
-
     with closing(make_display(show_progress=progress)) as display:
-        tell_notes(config, display)
+        for note in config.notes:
+            display.say(note)
 
         @contextmanager
         def connect(n_chunks: int) -> Iterator[Client]:
-            request = cluster_request(config, n_chunks)
-            chosen = (
-                nullcontext(client) if client else cluster.connect(config.cluster, request, display)
-            )
-            with chosen as connected:
-                offer_dashboard(connected, config.cluster.dashboard_link, display)
+            with connected(config, cluster_request(config, n_chunks), display, client) as chosen:
                 forget_ended_job(output_path(config), display)
-                yield connected
+                yield chosen
 
         try:
-            summary = job(connect, display)
+            summary = execute(make_run(display), Supervisor(connect, display), display)
         except IncompleteRunError as error:
             write_extras(config, error.summary, display)
             raise
@@ -139,11 +233,18 @@ def _execute(
         return summary
 
 
-def status(store: str | os.PathLike[str]) -> Summary:
-    """Summarise a store, finished or not, as `submit-workflow status` does."""
-    path = Path(expand_path(store)).resolve()
-    record = read_record(path)
-    job = record.describe() if record else None
-    if job is not None and not is_store(path):
-        raise NoStoreYetError(path, job)
-    return replace(summarise(path), job=job)
+def _check_has_functions(store: Store, given: Mapping[str, Any]) -> None:
+    """Refuse unless each custom statistic of the store is installed or in the given settings."""
+    analysis, custom = given.get("analysis"), store.custom_statistics
+    listed = analysis.get("statistics") if isinstance(analysis, dict) else None
+    if custom and (missing := not_at_hand(custom, listed)):
+        functions = "functions" if len(missing) > 1 else "function"
+        items = ", ".join(
+            name if name in custom else f'"{name}"' for name in store.config.analysis.statistics
+        )
+        raise InputError(
+            f"Filling {store.path} needs the {functions} {' and '.join(missing)}, since a store "
+            "never runs code that it holds. In Python: "
+            f'intershot.fill("{store.path}", settings={{"analysis.statistics": [{items}]}}). '
+            "For the command line, install each as an entry point in intershot.statistics."
+        )

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import logging
 import signal
 import sys
 from types import FrameType
@@ -14,8 +15,28 @@ from intershot._cli import inspection, running, speed, streaming, synthetic
 
 _BAD_INPUT, _INCOMPLETE, _INTERRUPTED = 2, 3, 130
 _RESUMING = ("run", "watch", "fill", "send", "relay", "synth", "demo")
+_OVERWRITING = ("run", "synth", "demo")
+
+
+def _log_steps(_context: click.Context, _option: click.Parameter, is_verbose: bool) -> None:
+    logger = logging.getLogger("intershot")
+    if is_verbose and not logger.handlers:
+        handler = logging.StreamHandler()
+        handler.setFormatter(logging.Formatter("%(asctime)s %(name)s: %(message)s", "%H:%M:%S"))
+        logger.addHandler(handler)
+        logger.setLevel(logging.DEBUG)
+
+
+_verbose_option = click.option(
+    "-v",
+    "--verbose",
+    is_flag=True,
+    expose_value=False,
+    callback=_log_steps,
+    help="Log each step on standard error.",
+)
 _COMMANDS = [
-    command
+    _verbose_option(command)
     for module in (inspection, running, speed, streaming, synthetic)
     for command in vars(module).values()
     if isinstance(command, click.Command)
@@ -23,7 +44,7 @@ _COMMANDS = [
 
 
 class _Commands(click.Group):
-    """Turns our errors into one paragraph and an exit status."""
+    """A group of commands that turns our errors into one paragraph and an exit status."""
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -35,15 +56,14 @@ class _Commands(click.Group):
         except KeyboardInterrupt:
             if ctx.invoked_subcommand not in _RESUMING:
                 _fail("Interrupted.", _INTERRUPTED)
-            proviso = ", without --overwrite," * (
-                ctx.invoked_subcommand in ("run", "synth", "demo")
-            )
+            proviso = ", without --overwrite," if ctx.invoked_subcommand in _OVERWRITING else ""
             _fail(f"Interrupted. The same command{proviso} resumes.", _INTERRUPTED)
 
 
 @click.group(
     cls=_Commands, commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]}
 )
+@_verbose_option
 @click.version_option(package_name="intershot", prog_name="Intershot")
 def commands() -> None:
     """Between-shot spectral analysis for fusion experiments.

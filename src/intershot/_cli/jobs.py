@@ -1,15 +1,14 @@
 """`run --batch`, `watch` and their dry runs."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from intershot import cluster
+from intershot._api.clusters import cluster_request, connected
 from intershot._api.extras import write_extras
 from intershot._api.progress import LineDisplay, WatchDisplay
-from intershot._api.settings import cluster_request, tell_notes
 from intershot.cluster import ClusterRequest
-from intershot.cluster.dashboard import offer_dashboard
 from intershot.cluster.slurm.batch import Batch, check_no_job, plan_batch, submit_batch
 from intershot.cluster.slurm.commands import require
 from intershot.pipelines.config.loading import Purpose, check_kind_is_chosen, load_config
@@ -17,7 +16,8 @@ from intershot.pipelines.config.model import Config, with_absolute_input
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.timeline import MAX_CHUNKS
 from intershot.pipelines.store.summary import Summary, summarise
-from intershot.pipelines.workflows.run import output_path, preparing_shot
+from intershot.pipelines.workflows.output import output_path
+from intershot.pipelines.workflows.run import Run, checked_in_advance
 from intershot.pipelines.workflows.watch import plan_watch, watch
 
 Echo = Callable[[str], None]
@@ -32,22 +32,23 @@ def submit_run(
     dry_run: bool,
     overwrite: bool,
 ) -> None:
+    """Submit a run as a batch job, or with `dry_run` print the job script that it would use."""
     config = _with_absolute_output(with_absolute_input(load_config(config_file, settings)))
-    request, store, display = (
-        cluster_request(config, MAX_CHUNKS),
-        output_path(config),
-        LineDisplay(),
-    )
+    request, store = cluster_request(config, MAX_CHUNKS), output_path(config)
     if not batch:
         return echo(_worker_script(config, request))
-    job = plan_batch(config, request, ["run", *["--overwrite"] * overwrite])
+    flags = ["--overwrite"] if overwrite else []
+    job = plan_batch(config, request, ["run", *flags, *_verbosity()])
     if dry_run:
         return echo(job.script)
-    tell_notes(config, display)
+    display = LineDisplay()
+    for note in config.notes:
+        display.say(note)
     require("sbatch")
     check_no_job(store)
     # A mistake should show now, and not after a wait in the queue.
-    with preparing_shot(config, display, overwrite=overwrite) as has_work:
+    run = Run.for_input(config, display, overwrite=overwrite)
+    with checked_in_advance(run, display) as has_work:
         if not has_work:
             write_extras(config, summarise(store), display)
             return display.say(f"No job was submitted.\n{summarise(store)}")
@@ -63,16 +64,18 @@ def run_watch(
     batch: bool,
     dry_run: bool,
 ) -> None:
+    """Run a watch here or as a batch job, or with `dry_run` print its job script."""
     unused = {"source.path": None} if inputs else {}
     config = _with_absolute_output(
         load_config(config_file, settings, unused, purpose=Purpose.WATCH)
     )
     display = _ReportingDisplay(config, echo)
-    tell_notes(config, display)
+    for note in config.notes:
+        display.say(note)
     plan = plan_watch(config, inputs, display)
     request = ClusterRequest(MAX_CHUNKS, plan.output, plan.folders, config.analysis.uses_gpus)
     if batch:
-        job = plan_batch(config, request, ["watch", "--", *plan.inputs])
+        job = plan_batch(config, request, ["watch", *_verbosity(), "--", *plan.inputs])
         if dry_run:
             return echo(job.script)
         require("sbatch")
@@ -81,13 +84,14 @@ def run_watch(
     if dry_run:
         return echo(_worker_script(config, request))
     check_kind_is_chosen(config)
-    with cluster.connect(config.cluster, request, display) as client:
-        offer_dashboard(client, config.cluster.dashboard_link, display)
+    with connected(config, request, display) as client:
         n_shots = watch(plan, client, display)
     return display.say(f"The watch has ended (watch.idle_timeout). Shots: {n_shots}, all complete.")
 
 
 class _ReportingDisplay(WatchDisplay):
+    """Also writes each shot's report and frames when it ends."""
+
     def __init__(self, config: Config, echo: Echo) -> None:
         super().__init__(echo)
         self._config = config
@@ -95,6 +99,11 @@ class _ReportingDisplay(WatchDisplay):
     def finished(self, summary: Summary) -> None:
         super().finished(summary)
         write_extras(self._config, summary, self.for_shot(summary.store.stem))
+
+
+def _verbosity() -> list[str]:
+    """Give a batch job the `--verbose` of the command that submits it."""
+    return ["--verbose"] if logging.getLogger("intershot").isEnabledFor(logging.DEBUG) else []
 
 
 def _submit(job: Batch, output: Path, display: LineDisplay, echo: Echo) -> None:

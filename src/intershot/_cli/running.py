@@ -1,4 +1,4 @@
-"""Commands that fill stores."""
+"""The commands that analyse shots: `run`, `watch` and `fill`."""
 
 from typing import Any
 
@@ -25,7 +25,9 @@ from intershot._cli.options import (
 @set_option
 @streams_option
 @secret_option
-@click.option("--overwrite", is_flag=True, help="Replace an existing store, and do not resume it.")
+@click.option(
+    "--overwrite", is_flag=True, help="Replace an existing store, in place of resuming it."
+)
 @report_option
 @batch_option
 @dry_run_option
@@ -43,9 +45,10 @@ def run(
     """Compute the spectra of every channel pair of a shot.
 
     INPUT is a KSTAR ECEI file, an ADIOS2 .bp folder, an earlier store, or a NetCDF, HDF5, Zarr,
-    NPZ or MATLAB file with a signal and its time. Or it is live: stream://HOST:PORT,
-    kafka://HOST:PORT/TOPIC, or a Delta generator's NAME.sst or dataman://HOST:PORT/NAME. The same
-    command again resumes.
+    NPZ or MATLAB file with a signal and its time. It may also be a live stream: stream://HOST:PORT,
+    kafka://HOST:PORT/TOPIC, or a Delta generator's NAME.sst or dataman://HOST:PORT/NAME.
+
+    If the run is interrupted, the same command resumes it.
     """
     settings = parse_settings(assignments, **stream_options) | without_unset(
         {"store.report": report or None}
@@ -65,7 +68,9 @@ def run(
 
 @click.command()
 @click.argument("inputs", nargs=-1)
-@click.option("-o", "--output", metavar="FOLDER", help="Where each shot's store goes.")
+@click.option(
+    "-o", "--output", metavar="FOLDER", help="The folder that gets a store for each shot."
+)
 @config_option
 @set_option
 @streams_option
@@ -84,8 +89,8 @@ def watch(
 ) -> None:
     """Keep a warm cluster, and analyse every shot that appears.
 
-    INPUTS are folders and streams. It runs until Ctrl-C, or until no shot has come for
-    watch.idle_timeout. The same command again resumes.
+    INPUTS are the folders and streams to watch. The watch goes on until Ctrl-C, or until no shot
+    has come for watch.idle_timeout seconds. The same command again finishes what it left undone.
     """
     from intershot._cli.jobs import run_watch
 

@@ -1,18 +1,26 @@
-"""Find the shots in a folder, and tell when each has stopped being written."""
+"""Watch folders: find the shots in them, wait until each is whole, and run it."""
 
 import contextlib
 import fnmatch
+import logging
 import os
 import stat
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from intershot.pipelines.config.model import WatchConfig
-from intershot.pipelines.core.observer import Listener
+from intershot.pipelines.core.observer import Listener, Observer
+from intershot.pipelines.engine.assignment import RunMode
+from intershot.pipelines.store.resuming import OtherInputError
+from intershot.pipelines.store.summary import Summary
+from intershot.pipelines.workflows.run import Run, execute
+from intershot.pipelines.workflows.watch.session import WatchSession
 
-# The names under which copying tools write, and what travels beside data.
+# Copying tools write under these names, or they are of files that travel beside the data.
 _NOT_SHOTS = (
     ".part", ".partial", ".filepart", ".crdownload", ".tmp", "~",
     ".md5", ".sha1", ".sha256", ".txt", ".log", ".json", ".toml", ".sst",
@@ -22,9 +30,74 @@ _FOLDER_MARKS = ("zarr.json", ".zgroup", "md.idx")
 
 _Signature = tuple[int, int, int]
 
+_LOG = logging.getLogger(__name__)
+
+
+class FolderWatch:
+    """Runs each shot that arrives in the watched folders, on a thread of its own."""
+
+    def __init__(self, session: WatchSession, folders: Sequence[Path], left_out: set[Path]) -> None:
+        self._session = session
+        self._arrivals = [
+            Arrivals(folder, left_out, session.config.watch, session.observer) for folder in folders
+        ]
+        self.running: dict[Path, threading.Thread] = {}
+
+    def look(self) -> None:
+        """Look into every folder once, and start as many of its new shots as may run at once."""
+        max_running = self._session.config.watch.parallel_shots
+        self.running = {path: run for path, run in self.running.items() if run.is_alive()}
+        for arrivals in self._arrivals:
+            # With several folders, each one's stores go into a folder of the same name.
+            base = arrivals.folder if len(self._arrivals) == 1 else arrivals.folder.parent
+            for path in arrivals.ready():
+                if path not in self.running and len(self.running) < max_running:
+                    _LOG.debug("Starting on %s.", path)
+                    arrivals.take(path)
+                    self.running[path] = threading.Thread(
+                        target=self._attempt, args=(path, path.relative_to(base)), daemon=True
+                    )
+                    self.running[path].start()
+            if arrivals.has_untaken or self.running:
+                self._session.note_activity()
+
+    def _attempt(self, path: Path, relative: Path) -> None:
+        observer = self._session.observer.for_shot(str(relative))
+        # The number in shot.22289 is no suffix.
+        name = str(relative if relative.suffix[1:].isdigit() else relative.with_suffix(""))
+        self._session.attempt(
+            str(path),
+            lambda: self._run(path, name, observer),
+            observer,
+            "The watch tries it again if it changes.",
+        )
+
+    def _run(self, path: Path, name: str, observer: Observer) -> Summary:
+        """Resume this file's store. If the file has changed since, keep that and make another."""
+        session = self._session
+        outdated: list[Path] = []
+
+        def is_same_shot(store: Path, source: dict[str, Any]) -> bool:
+            return store not in outdated and Path(source["path"]).name == path.name
+
+        while True:
+            with session.reserve(name, is_same_shot) as store:
+                if outdated and not store.exists():
+                    observer.warn(
+                        f"{outdated[-1]} is of this file as it was earlier, and is kept. "
+                        f"What it holds now goes to {store}."
+                    )
+                run = Run(RunMode.FILE, session.config_for(str(path), store))
+                try:
+                    return execute(run, session.supervisor(observer), observer)
+                except OtherInputError:
+                    outdated.append(store)
+
 
 @dataclass
 class _Sighting:
+    """A shot as it was last seen, and since when it has been like that."""
+
     signature: _Signature
     since: float
     is_taken: bool = False
@@ -32,7 +105,10 @@ class _Sighting:
 
 
 class Arrivals:
-    """Polls, since no notice is given of what another node writes to a shared file system."""
+    """Finds the shots in one folder, and tells when each has stopped being written.
+
+    It polls, since a shared file system gives no notice of what another node writes.
+    """
 
     def __init__(
         self, folder: Path, left_out: set[Path], config: WatchConfig, listener: Listener
@@ -47,7 +123,7 @@ class Arrivals:
         return not all(sighting.is_taken for sighting in self._seen.values())
 
     def ready(self) -> list[Path]:
-        """The shots that are whole and not yet taken in their present state, newest first."""
+        """List the shots that are whole and not yet taken in their present state, newest first."""
         before, self._seen, now = self._seen, {}, time.monotonic()
         for path in self._candidates(self.folder):
             try:
@@ -62,17 +138,17 @@ class Arrivals:
                 if is_growing:
                     self._announce(path, known)
             self._seen[path] = known
-        still = [
+        settled = [
             path
             for path, sighting in self._seen.items()
             if not sighting.is_taken and now - sighting.since >= self._config.settle_time
         ]
-        written = _open_for_writing(self.folder) if still else []
-        for path in still:
+        written = _open_for_writing(self.folder) if settled else []
+        for path in settled:
             if any(file.is_relative_to(path) for file in written):
                 self._seen[path].since = now
                 self._announce(path, self._seen[path])
-        whole = [path for path in still if self._seen[path].since != now]
+        whole = [path for path in settled if self._seen[path].since != now]
         return sorted(whole, key=lambda path: self._seen[path].signature[2], reverse=True)
 
     def take(self, path: Path) -> None:
@@ -109,16 +185,17 @@ def _is_one_shot(folder: Path) -> bool:
 
 
 def _signature(path: Path) -> _Signature:
-    """The number of files, their size and their last change."""
+    """Return a shot's number of files, their total size and the time of their last change."""
     found = [path.stat()]
     if stat.S_ISDIR(found[0].st_mode):
         found += [file.lstat() for file in path.rglob("*")]
-    # Copying tools may set the modification time, but not this one.
-    return len(found), sum(it.st_size for it in found), max(it.st_ctime_ns for it in found)
+    # Copying tools may set a file's mtime, but not its ctime.
+    last_change = max(status.st_ctime_ns for status in found)
+    return len(found), sum(status.st_size for status in found), last_change
 
 
 def _open_for_writing(folder: Path) -> list[Path]:
-    """The files in `folder` that a stalled copy holds, if it is this user's and on this host."""
+    """List the files in `folder` that this user's processes on this host have open for writing."""
     files = []
     for process in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208  (Path is slow here)
         # Other users' processes are closed to us, and any may end meanwhile.

@@ -1,0 +1,42 @@
+"""Get the cluster for a run or a watch, with its dashboard and its logs."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from distributed import Client
+
+from intershot import cluster
+from intershot.cluster import ClusterRequest
+from intershot.cluster.dashboard import offer_dashboard
+from intershot.pipelines.config.model import Config
+from intershot.pipelines.core.observer import Listener
+from intershot.pipelines.engine.worker_logs import forwarding_logs
+from intershot.pipelines.workflows.output import output_path
+
+_LOG = logging.getLogger(__name__)
+
+
+def cluster_request(config: Config, n_chunks: int) -> ClusterRequest:
+    """Say what a run of at most this many chunks needs of a cluster."""
+    location, folders = config.source.path, tuple[Path, ...]()
+    if location and "://" not in location:
+        # A container must see both a link and the file that it leads to.
+        paths = {Path(location).absolute(), Path(location).resolve()}
+        folders = tuple(path.parent for path in paths)
+    return ClusterRequest(n_chunks, output_path(config).parent, folders, config.analysis.uses_gpus)
+
+
+@contextmanager
+def connected(
+    config: Config, request: ClusterRequest, listener: Listener, client: Client | None = None
+) -> Iterator[Client]:
+    """Use the given client, or else the cluster that the settings name."""
+    with ExitStack() as stack:
+        if client is None:
+            _LOG.debug("Connecting to a cluster of the kind %s.", config.cluster.kind)
+            client = stack.enter_context(cluster.connect(config.cluster, request, listener))
+        offer_dashboard(client, config.cluster.dashboard_link, listener)
+        stack.enter_context(forwarding_logs(client, config.cluster.timeout))
+        yield client
