@@ -1,6 +1,7 @@
 """What users stored with a release opens whole, resumes, and equals what today's code makes."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import xarray as xr
 import intershot
 from released import releases
 from released.releases import RELEASES, as_flags, differences, each_release, each_store
+from support.reference import assert_store_accurate
 from support.streams import Role, free_address, in_background, sending
 
 # The last digits of these depend on the processor's vector width. All other arrays are exact.
@@ -241,3 +243,18 @@ def test_a_spill_is_written_as_it_was(release, inputs, tmp_path):
     assert chunks[0] == chunks[1] != {}
     states = [json.loads((it / "spool.json").read_text()) | {"name": ""} for it in (then, today)]
     assert differences(*states) == []
+
+
+def test_a_store_that_lacks_one_devices_neighbours_is_filled_and_says_so(client, tmp_path, capsys):
+    """b0e9fef paired only the last of two devices. It received this store without analysing it."""
+    first_release = releases.Release(Path(__file__).with_name("b0e9fef"))
+    store = first_release.unpack("two-devices.zarr", tmp_path)
+    assert intershot.fill(store, client=client).complete
+    assert "no pair for GT0101, GT0102, GT0201" in capsys.readouterr().err
+
+    shot = xr.open_zarr(store, chunks=None)
+    assert shot.ref.values.tolist() == ["GR0101", "GR0101"]
+    assert shot.cmp.values.tolist() == ["GR0102", "GR0201"]
+    counts = shot.signal.values[1].astype(float)
+    volts = counts * shot.volts_per_count.values[:, None] - shot.dark_level.values[:, None]
+    assert_store_accurate(shot, 1, volts / volts.mean(axis=1, keepdims=True) - 1, 5e5, nfft=64)
