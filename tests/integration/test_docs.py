@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 import tomllib
 from functools import partial
 from pathlib import Path
@@ -31,6 +33,29 @@ def test_every_setting_is_documented_and_the_example_loads(tmp_path, monkeypatch
     assert load_config(tomllib.loads(examples("analysis.md", "toml")[0])).preprocess.keep
     (tmp_path / "run.toml").write_text(examples("configuration.md", "toml")[0])
     assert load_config(tmp_path / "run.toml").stft.nfft == 1024
+
+
+def test_the_first_steps_run_as_written_and_print_what_the_page_shows(
+    tmp_path, monkeypatch, capsys, figures
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
+    blocks = re.findall(r"```(\w+)\n(.*?)```", (DOCS / "first-steps.md").read_text(), re.DOTALL)
+    names, printed = {}, ""
+    for language, block in blocks[1:]:  # the first block installs
+        if language == "sh":
+            options = {"capture_output": True, "text": True, "timeout": 180, "check": True}
+            printed = subprocess.run(["bash", "-ec", block], **options).stdout
+        elif language == "python":
+            exec(block, names)
+            printed = capsys.readouterr().out
+        else:
+            assert [
+                line for line in block.splitlines() if line.split("...")[0] not in printed
+            ] == []
+    assert (tmp_path / "shot.png").exists()
+    assert names["left"].has_data()
+    assert names["right"].has_data()
 
 
 def test_the_senders_example_reaches_a_store(receive, tmp_path, monkeypatch):
