@@ -11,6 +11,7 @@ import intershot
 from intershot.pipelines.tools.synth.files import write_shot
 from support.inputs import read_source
 
+# These are the chunks without the island, and those in which it has its full strength.
 QUIET, ISLAND = [2, 9, 10, 11, 12], [4, 5, 6, 7]
 
 
@@ -35,11 +36,13 @@ def store(folder):
 
 
 def spectrum(store, ref, cmp, chunks):
+    """Return a pair's complex cross-spectrum, averaged over these chunks."""
     pair = store.sel(ref=ref, cmp=cmp).isel(time=chunks)
     return (pair.cross_power * np.exp(1j * pair.cross_phase)).mean("time")
 
 
 def vertical_pairs(store, column):
+    """Yield neighbours in the middle of a column, with the second's height above the first."""
     for row in range(6, 17):
         ref, cmp = f"GT{row:02d}{column:02d}", f"GT{row + 1:02d}{column:02d}"
         yield ref, cmp, float(store.z.sel(channel=cmp) - store.z.sel(channel=ref))
@@ -85,7 +88,7 @@ def test_the_turbulences_velocity_from_phase_and_from_lag(store, truth):
         correlation = store.cross_correlation.sel(ref=ref, cmp=cmp)[QUIET].mean("time")
         delays.append(-correlation.idxmax("lag") - rise / truth["turbulence_velocity_m_per_s"])
     assert np.mean(velocities) == pytest.approx(truth["turbulence_velocity_m_per_s"], rel=0.01)
-    assert np.abs(delays).max() < 1.1e-6  # about half a sample
+    assert np.abs(delays).max() < 1.1e-6  # This is about half a sample.
 
 
 def test_the_faulty_channels_and_no_others_are_flagged(folder, store, truth):

@@ -1,1 +1,5 @@
-"""The capacity test: each stage alone and all together, on a cluster that is given."""
+"""`submit-workflow bench`: how fast a cluster and a disk analyse shots, and how accurately.
+
+`sweep` runs one `trial` for each combination of settings. A trial times each stage alone, partly
+with the Dask tasks in `tasks`, then times a whole run, and checks its results with `accuracy`.
+"""

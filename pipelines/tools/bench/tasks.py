@@ -1,64 +1,100 @@
-"""The two halves of the chunk task, each as a task by itself."""
+"""What a trial runs on the workers: the two halves of a chunk's task, each by itself.
+
+The halves use the engine's own objects, so that they share a worker's core and memory as the
+whole task does.
+"""
 
 import functools
 import os
 from collections import deque
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
+from intershot.pipelines.config.model import Config
 from intershot.pipelines.core.stages import Lap, Stopwatch
+from intershot.pipelines.core.status import ChunkStatus
 from intershot.pipelines.engine.task import RawChunk, ShotContext, TaskOptions, open_shot
+from intershot.pipelines.store.reading import Store
 from intershot.pipelines.system.worker import ComputeLock
 
-Arrays = dict[str, NDArray[Any]]
+_Arrays: TypeAlias = dict[str, NDArray[Any]]
 
 
-def compute_only(store: Path, staging: Path, task_options: TaskOptions, chunk: RawChunk) -> Lap:
-    shot = open_shot(store, staging, task_options)
-    with shot.memory_slots, closing(ComputeLock()) as compute_lock:
-        watch = Stopwatch()
-        samples = shot.store.read_signal(chunk.index, chunk.n_samples, chunk.checksum)
-        compute_lock.acquire()
-        deque(shot.analyser.analyse(samples).pair_groups, maxlen=0)
-        return watch.lap("compute")
+def received_chunks(path: Path) -> list[RawChunk]:
+    """List the chunks whose samples are in a store and have not been analysed."""
+    store = Store(path)
+    lengths, checksums = store.read("n_samples").tolist(), store.read("signal_crc32c").tolist()
+    return [
+        RawChunk(index, lengths[index], checksums[index])
+        for index, status in enumerate(store.statuses())
+        if status is ChunkStatus.RECEIVED
+    ]
 
 
-def write_only(
-    store: Path, staging: Path, task_options: TaskOptions, model: RawChunk, chunk: RawChunk
-) -> Lap:
-    """Writes the results of the chunk `model` in this one's place."""
-    shot = open_shot(store, staging, task_options)
-    by_channel, first_group = _results(shot, model)
-    n_pairs = shot.store.description("ref")["shape"][0]
-    n_each = max(map(len, first_group.values()), default=0)
-    with closing(ComputeLock()) as compute_lock:
-        watch, n_bytes = Stopwatch(), shot.write((chunk.index,), dict(by_channel), compute_lock)
-        for group, first in enumerate(range(0, n_pairs, n_each) if n_each else ()):
-            arrays = {name: values[: n_pairs - first] for name, values in first_group.items()}
-            n_bytes += shot.write((chunk.index, group), arrays, compute_lock)
-        return watch.lap("write", n_bytes)
+class HalfTasks:
+    """Computes the chunks of a store without writing them, or writes them without computing.
 
+    For the writing, each worker analyses one chunk, `template`, beforehand. It then writes those
+    results in the place of every chunk.
+    """
 
-def prepare(store: Path, staging: Path, task_options: TaskOptions, model: RawChunk) -> None:
-    _results(open_shot(store, staging, task_options), model)
+    def __init__(self, store: Path, staging: Path, config: Config, template: RawChunk) -> None:
+        self._store, self._staging, self._template = store, staging, template
+        self._options = TaskOptions.of(config)
 
+    def prepare(self) -> None:
+        """Compute the template's results on this worker, so that no timed task has to."""
+        _cached_results(self._open_for_writing(), self._template)
 
-def forget() -> None:
-    _results.cache_clear()
+    def release(self) -> None:
+        """Free the template's results on this worker."""
+        _cached_results.cache_clear()
+
+    def compute_only(self, chunk: RawChunk) -> Lap:
+        """Read and analyse a chunk, and discard its results."""
+        shot = open_shot(self._store, self._staging, self._options)
+        with shot.memory_slots, closing(ComputeLock()) as compute_lock:
+            watch = Stopwatch()
+            samples = shot.store.read_signal(chunk.index, chunk.n_samples, chunk.checksum)
+            compute_lock.acquire()
+            deque(shot.analyser.analyse(samples).pair_groups, maxlen=0)
+            return watch.lap("compute")
+
+    def write_only(self, chunk: RawChunk) -> Lap:
+        """Write all of a chunk's shards. The first group of pairs stands in for every group."""
+        shot = self._open_for_writing()
+        by_channel, first_group = _cached_results(shot, self._template)
+        n_pairs = shot.store.description("ref")["shape"][0]
+        group_size = max(map(len, first_group.values()), default=0)
+        group_starts = range(0, n_pairs, group_size) if group_size else ()
+        with closing(ComputeLock()) as compute_lock:
+            watch = Stopwatch()
+            # Writing empties the dictionary that it is given, so give it a copy.
+            n_bytes = shot.write((chunk.index,), dict(by_channel), compute_lock)
+            for group, start in enumerate(group_starts):
+                arrays = {name: values[: n_pairs - start] for name, values in first_group.items()}
+                n_bytes += shot.write((chunk.index, group), arrays, compute_lock)
+            return watch.lap("write", n_bytes)
+
+    def _open_for_writing(self) -> ShotContext:
+        # An adaptive analysis might skip the template's pairs, and leave nothing to write.
+        return open_shot(self._store, self._staging, replace(self._options, adaptive=False))
 
 
 def drop_from_cache(path: Path) -> None:
-    """So that an input is read from its disk, as on a run day."""
+    """Drop a file or a folder from the page cache, so that it is next read from the disk."""
     for file in filter(Path.is_file, [path, *path.rglob("*")]):
         with file.open("rb") as opened:
             os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 @functools.lru_cache(maxsize=1)
-def _results(shot: ShotContext, model: RawChunk) -> tuple[Arrays, Arrays]:
-    samples = shot.store.read_signal(model.index, model.n_samples, model.checksum)
+def _cached_results(shot: ShotContext, chunk: RawChunk) -> tuple[_Arrays, _Arrays]:
+    """Return a chunk's results by channel, and those of its first group of pairs."""
+    samples = shot.store.read_signal(chunk.index, chunk.n_samples, chunk.checksum)
     results = shot.analyser.analyse(samples)
     return results.by_channel, next(results.pair_groups, {})

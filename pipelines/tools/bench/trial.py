@@ -1,4 +1,4 @@
-"""One set of settings through the four tests."""
+"""One trial: time the ingest, the computing and the writing alone, and then a whole run."""
 
 import asyncio
 import secrets
@@ -6,10 +6,8 @@ import shutil
 import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from distributed import Client, Future, KilledWorker
@@ -17,37 +15,40 @@ from distributed import Client, Future, KilledWorker
 from intershot.kernels.backend import BackendError
 from intershot.pipelines.config.model import Config
 from intershot.pipelines.core.errors import RunStoppedError, describe
-from intershot.pipelines.core.observer import Observer
+from intershot.pipelines.core.observer import Listener, Progress
 from intershot.pipelines.core.stages import Lap
 from intershot.pipelines.core.status import ChunkStatus
-from intershot.pipelines.engine.task import RawChunk, TaskOptions
 from intershot.pipelines.engine.warm_up import warm_workers
 from intershot.pipelines.store.reading import Store
-from intershot.pipelines.tools.bench import tasks
 from intershot.pipelines.tools.bench.accuracy import check_accuracy
-from intershot.pipelines.tools.profile import RECEIVE, WRITE, profile_store
+from intershot.pipelines.tools.bench.tasks import HalfTasks, drop_from_cache, received_chunks
+from intershot.pipelines.tools.profile import RECEIVE, WRITE, Profile, profile_store
 from intershot.pipelines.workflows.run import run_shot
 
+_Rate: TypeAlias = dict[str, float]
 
-def run_trial(client: Client, config: Config, folder: Path, observer: Observer) -> dict[str, Any]:
-    """Its store lies in `folder`, and is removed again."""
+
+def run_trial(client: Client, config: Config, folder: Path, listener: Listener) -> dict[str, Any]:
+    """Run the four tests on a temporary store in `folder`, and return their findings."""
     store = folder / f"{secrets.token_hex(4)}.zarr"
     config = config.changed("store", path=str(store)).changed("analysis", enabled=True)
     warm_workers(client, config)
 
-    observer.say("Ingest only")
-    _run(client, config.changed("analysis", enabled=False), observer)
-    rates = {"ingest": _steady_rate(store, RECEIVE)}
-    rates |= _halves(client, config, store, observer)
+    listener.say("Ingest only")
+    _run_uncached(client, config.changed("analysis", enabled=False), listener)
+    rates = {"ingest": _steady_rate(profile_store(store), RECEIVE)}
+    rates |= _time_half_tasks(client, config, store, listener)
     shutil.rmtree(store)
 
-    observer.say("All together")
-    _run(client, config, observer)
-    rates["all"] = _steady_rate(store, WRITE)
-    profile, threads = profile_store(store), client.nthreads()
+    listener.say("All together")
+    _run_uncached(client, config, listener)
+    profile = profile_store(store)
+    rates["all"] = _steady_rate(profile, WRITE)
     for rate in rates.values():
         rate["real_time_multiple"] = rate["chunks_per_second"] * profile.chunk_seconds
-    facts = {
+
+    threads = client.nthreads()
+    findings = {
         "workers": len(threads),
         "threads": sum(threads.values()),
         "chunks": profile.n_chunks,
@@ -57,58 +58,67 @@ def run_trial(client: Client, config: Config, folder: Path, observer: Observer) 
         "accuracy": check_accuracy(store),
     }
     shutil.rmtree(store)
-    return facts
+    return findings
 
 
-def _run(client: Client, config: Config, observer: Observer) -> None:
-    _on_every_worker(client, config, tasks.drop_from_cache, Path(str(config.source.path)))
-    run_shot(config, lambda _: nullcontext(client), observer, overwrite=False)
+def _run_uncached(client: Client, config: Config, listener: Listener) -> None:
+    """Run the shot with its input out of the page cache, as a new shot's would be."""
+    _on_every_worker(client, config, drop_from_cache, Path(str(config.source.path)))
+    run_shot(config, lambda _: nullcontext(client), _WithoutProgress(listener), overwrite=False)
 
 
-def _steady_rate(store: Path, stage: int) -> dict[str, float]:
-    """From the end of the first chunk, which goes alone, to that of the last."""
-    profile = profile_store(store)
-    timings, took = profile.timings, np.isfinite(profile.timings.start[:, stage])
-    if len(profile.run_ends) > 1 or took.sum() < max(2, profile.n_chunks):
+class _WithoutProgress:
+    """Passes on a run's messages and warnings, but not its progress."""
+
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+
+    def say(self, message: str) -> None:
+        self._listener.say(message)
+
+    def warn(self, message: str) -> None:
+        self._listener.warn(message)
+
+    def progress(self, progress: Progress) -> None:
+        pass
+
+
+def _steady_rate(profile: Profile, stage: int) -> _Rate:
+    """Return the rate at which chunks left a stage, without the first, which runs alone."""
+    timings = profile.timings
+    is_timed = np.isfinite(timings.start[:, stage])
+    if len(profile.run_ends) > 1 or is_timed.sum() < max(2, profile.n_chunks):
         raise RunStoppedError(
-            "A worker was lost during the test, or its timings were, so there is no rate to give."
+            "A worker or its timings were lost during the test, so no rate can be given."
         )
-    ends = (timings.start + timings.elapsed)[took, stage]
-    return _rate(len(ends) - 1, np.ptp(ends), timings.bytes[took, stage].mean())
+    ends = (timings.start + timings.elapsed)[is_timed, stage]
+    return _rate(len(ends) - 1, np.ptp(ends), timings.bytes[is_timed, stage].mean())
 
 
-def _halves(
-    client: Client, config: Config, path: Path, observer: Observer
-) -> dict[str, dict[str, float]]:
-    store, staging = Store(path), path / ".staging"
+def _time_half_tasks(
+    client: Client, config: Config, store: Path, listener: Listener
+) -> dict[str, _Rate]:
+    """Time the computing alone and the writing alone, on a store that holds only raw chunks."""
+    staging = store / ".staging"
     staging.mkdir()
-    rows = zip(*(store.read(it).tolist() for it in ("n_samples", "signal_crc32c")), strict=True)
-    chunks = [RawChunk(index, *row) for index, row in enumerate(rows)]
-    chunks = [
-        it
-        for it, state in zip(chunks, store.statuses(), strict=True)
-        if state is ChunkStatus.RECEIVED
-    ]
-    model = max(chunks, key=lambda chunk: chunk.n_samples)
-    task_options = TaskOptions.of(config)
-    shot, whole = (
-        (path, staging, task_options),
-        (path, staging, replace(task_options, adaptive=False)),
-    )
+    chunks = received_chunks(store)
+    longest = max(chunks, key=lambda chunk: chunk.n_samples)
+    tasks = HalfTasks(store, staging, config, template=longest)
     try:
-        _on_every_worker(client, config, tasks.prepare, *whole, model)
-        observer.say("Compute only")
-        compute = _map(client, config, partial(tasks.compute_only, *shot), chunks)
-        observer.say("Write only")
-        write = _map(client, config, partial(tasks.write_only, *whole, model), chunks)
+        _on_every_worker(client, config, tasks.prepare)
+        listener.say("Compute only")
+        compute = _time_tasks(client, config, tasks.compute_only, chunks)
+        listener.say("Write only")
+        write = _time_tasks(client, config, tasks.write_only, chunks)
     finally:
-        _on_every_worker(client, config, tasks.forget)
+        _on_every_worker(client, config, tasks.release)
     return {"compute": compute, "write": write}
 
 
-def _map(
-    client: Client, config: Config, task: Callable[[RawChunk], Lap], chunks: Sequence[RawChunk]
-) -> dict[str, float]:
+def _time_tasks(
+    client: Client, config: Config, task: Callable[[Any], Lap], chunks: Sequence[Any]
+) -> _Rate:
+    """Run `task` on every chunk, and return the rate from the first start to the last end."""
     futures: list[Future[Lap]] = client.map(task, chunks, key="bench", pure=False)
     try:
         laps = [future.result(config.cluster.timeout) for future in futures]
@@ -116,13 +126,13 @@ def _map(
         raise RunStoppedError(f"The test's tasks did not finish: {describe(error)}.") from error
     finally:
         client.cancel(futures)
-    seconds = max(it.start + it.seconds for it in laps) - min(it.start for it in laps)
+    seconds = max(lap.start + lap.seconds for lap in laps) - min(lap.start for lap in laps)
     return _rate(len(laps), seconds, laps[0].n_bytes)
 
 
-def _rate(n_chunks: int, seconds: float, bytes_each: float) -> dict[str, float]:
+def _rate(n_chunks: int, seconds: float, bytes_per_chunk: float) -> _Rate:
     rate = float(n_chunks / seconds)
-    return {"chunks_per_second": rate, "bytes_per_second": rate * float(bytes_each)}
+    return {"chunks_per_second": rate, "bytes_per_second": rate * float(bytes_per_chunk)}
 
 
 def _on_every_worker(
@@ -135,17 +145,19 @@ def _on_every_worker(
 
 
 async def _in_a_thread(function: Callable[..., None], *arguments: Any) -> None:
+    """Keep `function` off the worker's event loop, which must go on sending heartbeats."""
     await asyncio.to_thread(function, *arguments)
 
 
 def _pair_read_seconds(path: Path) -> float | None:
-    """To read one pair of one chunk, which is what small inner chunks are for."""
+    """Return the mean time to read one pair of one chunk, which `store.inner_pairs` affects."""
     store = Store(path)
-    names = store.config.analysis.statistics
+    statistics = store.config.analysis.statistics
     done = np.flatnonzero(store.read("chunk_status") == ChunkStatus.DONE).tolist()
-    if not (names and done):
+    if not (statistics and done):
         return None
-    readers, start = [store.row_reader(name, np.array([0])) for name in names], time.perf_counter()
+    readers = [store.row_reader(name, np.array([0])) for name in statistics]
+    start = time.perf_counter()
     for chunk in done:
         for read in readers:
             read(chunk)

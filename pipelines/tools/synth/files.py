@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import json
+import logging
 import math
 import shutil
 import tempfile
@@ -24,12 +25,15 @@ from intershot.pipelines.system.durable import refusing_unwritable, sync
 from intershot.pipelines.system.paths import format_size, free_bytes
 from intershot.pipelines.tools.synth import plasma
 
+_LOG = logging.getLogger(__name__)
+
 _HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
-_REPEATED_BLOCKS = 6
+# The repeating shot is made from one dark block and five of plasma.
+_DISTINCT_BLOCKS = 6
 
 
 def write_shot(path: Path, duration_s: float, seed: int, *, overwrite: bool = False) -> None:
-    """The suffix chooses the format. The file appears whole or not at all."""
+    """Write the shot in the format that the suffix names. The file appears whole or not at all."""
     if not math.isfinite(duration_s):
         raise InputError("The duration must be a number of seconds.")
     n_samples = round(duration_s * plasma.SAMPLE_RATE)
@@ -40,12 +44,14 @@ def write_shot(path: Path, duration_s: float, seed: int, *, overwrite: bool = Fa
         raise InputError(f"{path} exists and is not a synthetic shot, so it is left alone.")
     if path.exists() and not overwrite:
         raise InputError(f"{path} exists already. Choose another name, or pass --overwrite.")
-    needed, free = n_samples * len(plasma.CHANNELS) * (8 if is_bp else 2), free_bytes(path)
+    sample_bytes = 8 if is_bp else 2  # Delta's files hold float64 volts, and KSTAR's int16 counts.
+    needed, free = n_samples * len(plasma.CHANNELS) * sample_bytes, free_bytes(path)
     if needed > free:
         raise InputError(
             f"Not enough disk space for {path}: it needs {format_size(needed)}, and "
             f"{format_size(free)} is free. Make the shot shorter."
         )
+    _LOG.debug("Writing a synthetic shot of %d samples with seed %d to %s.", n_samples, seed, path)
     write = _write_bp if is_bp else _write_hdf5
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -60,21 +66,26 @@ def write_shot(path: Path, duration_s: float, seed: int, *, overwrite: bool = Fa
 
 
 def write_repeating_shot(path: Path, n_samples: int) -> None:
-    """For tests of speed: the dark interval, and then the same 0.1 s of plasma again and again."""
-    dark, *lit = plasma.counts(_REPEATED_BLOCKS * plasma.BLOCK_SAMPLES, seed=0)
-    blocks = itertools.chain([dark], itertools.cycle(lit))
+    """Write an HDF5 shot that repeats 0.1 s of plasma after its dark interval.
+
+    This is much quicker to make than a true shot, and serves as well to measure speed.
+    """
+    dark, *with_plasma = plasma.counts(_DISTINCT_BLOCKS * plasma.BLOCK_SAMPLES, seed=0)
+    endless = itertools.chain([dark], itertools.cycle(with_plasma))
     starts = range(0, n_samples, plasma.BLOCK_SAMPLES)
     if (needed := dark.nbytes * len(starts)) > free_bytes(path):
         raise InputError(
             f"The test's input needs {format_size(needed)}, and does not fit on the disk."
         )
+    _LOG.debug("Writing a repeating shot of %d samples to %s.", n_samples, path)
+    blocks = (block[:, : n_samples - start] for start, block in zip(starts, endless, strict=False))
     with refusing_unwritable(path):
-        cut = (block[:, : n_samples - start] for start, block in zip(starts, blocks, strict=False))
-        _write_hdf5(path, cut, n_samples, seed=0)
+        _write_hdf5(path, blocks, n_samples, seed=0)
         sync(path)
 
 
 def _is_synthetic(path: Path) -> bool:
+    """Tell whether `path` is a synthetic shot itself, and not a store that was made from one."""
     try:
         with open_source(SourceConfig(path=str(path))) as source:
             return bool(source.diagnostic.description.get("synthetic")) and not is_store(path)
@@ -83,6 +94,7 @@ def _is_synthetic(path: Path) -> bool:
 
 
 def _attributes(layout: EceiLayout, n_samples: int, seed: int) -> dict[str, Any]:
+    """Return KSTAR's attributes in the units of `layout`, and one with the shot's true physics."""
     start, duration = plasma.TRUTH.t_start_s, n_samples / plasma.SAMPLE_RATE
     return {
         "SampleRate": plasma.SAMPLE_RATE / layout.hz_per_rate_unit,

@@ -11,7 +11,7 @@ from intershot.pipelines.core.channels import N_COLUMNS, N_ROWS, channel_name
 from intershot.pipelines.ecei.optics import Tuning, channel_positions
 
 DEVICE = "GT"
-CELLS = [(v, h) for v in range(1, N_ROWS + 1) for h in range(1, N_COLUMNS + 1)]
+CELLS = [(row, column) for row in range(1, N_ROWS + 1) for column in range(1, N_COLUMNS + 1)]
 CHANNELS = [channel_name(DEVICE, cell) for cell in CELLS]
 TUNING = Tuning(
     18_000.0, harmonic=2, lo_frequency_ghz=79.5, lens_focus_mm=503.0, lens_zoom_mm=200.0
@@ -20,17 +20,24 @@ SAMPLE_RATE = 500_000.0
 VOLTS_PER_COUNT = 1e-4
 BLOCK_SAMPLES = 10_000
 
+# The emission and the mode rise and fall over this time.
 _RAMP_S = 0.005
 _DARK_NOISE_VOLTS = 0.003
+# The radiometer's noise is this share of the emission.
 _THERMAL_NOISE = 0.01
+_WEAK_CHANNEL_VOLTS = 0.005
+_NOISY_CHANNEL_NOISE_VOLTS = 0.45
 
 
 @dataclass(frozen=True)
 class Truth:
-    """What is put in. Amplitudes are of dT/T, and upward is positive."""
+    """The physics that is put into the shot, and that an analysis should find again.
+
+    Amplitudes are in dT/T. Wavenumbers and velocities are positive upward.
+    """
 
     t_start_s: float = -0.02
-    """Dark until t = 0."""
+    """The time of the first sample. The shot is dark from then until t = 0."""
     mode_frequency_hz: float = 12_000.0
     mode_k_z_rad_per_m: float = 15.0
     mode_amplitude: float = 0.04
@@ -39,6 +46,7 @@ class Truth:
     mode_first_onset_s: float = 0.04
     mode_duration_s: float = 0.12
     mode_period_s: float = 0.2
+    """The time from one onset of the mode to the next."""
     turbulence_velocity_m_per_s: float = -6_000.0
     turbulence_rms: float = 0.015
     turbulence_centre_hz: float = 70_000.0
@@ -54,7 +62,10 @@ TRUTH = Truth()
 
 
 def counts(n_samples: int, seed: int) -> Iterator[Int16]:
-    """Blocks of (channel, sample). A longer shot with the same seed begins like a shorter one."""
+    """Yield the digitiser's counts in blocks, with axes (channel, sample).
+
+    With the same seed, a longer shot begins with the samples of a shorter one.
+    """
     rng = np.random.default_rng(seed)
     positions = channel_positions(DEVICE, None, CELLS, TUNING)
     assert positions is not None
@@ -66,7 +77,8 @@ def counts(n_samples: int, seed: int) -> Iterator[Int16]:
         CHANNELS.index,
         (TRUTH.dead_channel, TRUTH.weak_channel, TRUTH.clipped_channel, TRUTH.noisy_channel),
     )
-    levels[weak], dark_noise[noisy] = 0.005, 0.45
+    levels[weak] = _WEAK_CHANNEL_VOLTS
+    dark_noise[noisy] = _NOISY_CHANNEL_NOISE_VOLTS
 
     turbulence = _turbulence(height, rng)
     for start in range(0, n_samples, BLOCK_SAMPLES):
@@ -82,18 +94,19 @@ def counts(n_samples: int, seed: int) -> Iterator[Int16]:
 
 
 def _ramp(time: Float64) -> Float64:
-    """From 0 to 1, smoothly, just after time 0."""
+    """Rise smoothly from 0 to 1, starting at time 0."""
     return np.sin(np.pi / 2 * np.clip(time / _RAMP_S, 0, 1)) ** 2
 
 
 def _island(radius: Float64, height: Float64, time: Float64) -> Float32:
-    """An island flattens the temperature profile, so its signal changes sign across its centre.
+    """Return the dT/T of a rotating magnetic island, with axes (channel, sample).
 
-    At the centre itself, the second harmonic is what is left.
+    An island flattens the temperature profile, so its signal changes sign across its centre.
+    At the centre itself, only the second harmonic remains.
     """
     since_onset = (time - TRUTH.mode_first_onset_s) % TRUTH.mode_period_s
     strength = _ramp(since_onset) * _ramp(TRUTH.mode_duration_s - since_onset)
-    strength *= TRUTH.mode_amplitude * (time >= TRUTH.mode_first_onset_s)
+    strength *= np.where(time >= TRUTH.mode_first_onset_s, TRUTH.mode_amplitude, 0.0)
     x = (radius - TRUTH.mode_radius_m) / TRUTH.mode_half_width_m
     profiles = np.stack([x * np.exp((1 - x**2) / 2), 0.25 * np.exp(-(x**2))], axis=1)
     harmonics = np.array([1, 2])
@@ -103,17 +116,19 @@ def _island(radius: Float64, height: Float64, time: Float64) -> Float32:
 
 
 def _turbulence(height: Float64, rng: np.random.Generator) -> Iterator[Float32]:
-    """Band-limited noise that each column carries past its channels, changing as it goes."""
+    """Yield blocks of the turbulence's dT/T without end, with axes (channel, sample).
+
+    It is band-limited noise that flows along each column of channels, and decorrelates on its way.
+    """
     n_frame = 2 * BLOCK_SAMPLES
     frequency = np.fft.rfftfreq(n_frame, 1 / SAMPLE_RATE)
     frequency = frequency[frequency < TRUTH.turbulence_centre_hz + 4 * TRUTH.turbulence_width_hz]
-    power = np.exp(
-        -(((frequency - TRUTH.turbulence_centre_hz) / TRUTH.turbulence_width_hz) ** 2) / 2
-    )
+    detuning = (frequency - TRUTH.turbulence_centre_hz) / TRUTH.turbulence_width_hz
+    power = np.exp(-(detuning**2) / 2)
     amplitude = TRUTH.turbulence_rms * np.sqrt(power / (4 * power.sum()))
     delay = height / TRUTH.turbulence_velocity_m_per_s
     transfer = (amplitude * np.exp(-2j * np.pi * np.outer(delay, frequency))).astype(np.complex64)
-    kept = np.float32(TRUTH.turbulence_neighbour_coherence)
+    coherence = np.float32(TRUTH.turbulence_neighbour_coherence)
     # Overlapping frames under a sine window join with no seam and at constant power.
     taper = np.sin(np.pi * (np.arange(n_frame) + 0.5) / n_frame).astype(np.float32)
 
@@ -121,7 +136,7 @@ def _turbulence(height: Float64, rng: np.random.Generator) -> Iterator[Float32]:
         shape = (N_ROWS, N_COLUMNS, 2 * len(frequency))
         eddies = rng.standard_normal(shape, np.float32).view(np.complex64)
         for row in range(1, N_ROWS):
-            eddies[row] = kept * eddies[row - 1] + np.sqrt(1 - kept**2) * eddies[row]
+            eddies[row] = coherence * eddies[row - 1] + np.sqrt(1 - coherence**2) * eddies[row]
         spectrum = eddies.reshape(transfer.shape) * transfer
         return np.asarray(scipy.fft.irfft(spectrum, n_frame, norm="forward") * taper)
 

@@ -1,28 +1,45 @@
-"""Commands that measure speed."""
+"""The commands that measure speed: `profile` after a run, and `bench` before one."""
 
 import json
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import intershot
 from intershot._cli.options import config_option, parse_settings, set_option
 
-_PICTURES = (".png", ".pdf", ".svg")
+if TYPE_CHECKING:
+    from distributed import Client
 
-_as_json = click.option(
-    "--json", "json_file", metavar="FILE", help="The same findings, for programs."
+    from intershot.pipelines.config.model import Config
+    from intershot.pipelines.core.observer import Listener
+
+_FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
+
+_json_option = click.option(
+    "--json", "json_file", metavar="FILE", help="Also write the findings to this file, as JSON."
 )
 
 
 @click.command()
 @click.argument("store")
-@click.option("-o", "--output", metavar="FILE", help="The figure. [default: NAME.profile.png]")
-@_as_json
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    help="Write the figure to this .png, .pdf or .svg file. The default is NAME.profile.png, "
+    "beside NAME.zarr.",
+)
+@_json_option
 def profile(store: str, output: str | None, json_file: str | None) -> None:
-    """Show where a run's time went, and name its bottleneck."""
+    """Show where a run's time went, and name its bottleneck.
+
+    This reads the timings that every run keeps in its STORE, also while the run goes on. It prints
+    the time that a chunk spent in each stage, and draws the queue and the workers over time.
+    """
     from intershot._cli.speed_text import profile_text
     from intershot._plots.profile import draw_profile
     from intershot._report.files import check_targets, write_file
@@ -30,43 +47,60 @@ def profile(store: str, output: str | None, json_file: str | None) -> None:
     from intershot.pipelines.system.paths import expand_path
     from intershot.pipelines.tools.profile import profile_store
 
-    path = Path(expand_path(store)).resolve()
-    found, usual = profile_store(path), f"{path.name.removesuffix('.zarr')}.profile.png"
-    picture = Path(expand_path(output)).absolute() if output else path.with_name(usual)
-    if picture.suffix.lower() not in _PICTURES:
-        raise intershot.InputError(f"Name the figure .png, .pdf or .svg, not {picture.name}.")
-    if picture.resolve().is_relative_to(path):
-        raise intershot.InputError(f"{picture} is inside a store. Write beside it.")
-    click.echo(profile_text(found.facts()))
-    if target := check_targets(path, json_file)[0]:
-        write_file(target, json.dumps(found.facts(), indent=1))
-    with refusing_unwritable(picture):
-        picture.parent.mkdir(parents=True, exist_ok=True)
-        draw_profile(found, path.name).savefig(picture)
-    click.echo(f"Wrote {picture}")
+    store_path = Path(expand_path(store)).resolve()
+    run_profile = profile_store(store_path)
+    figure_path = _figure_path(store_path, output)
+    facts = run_profile.facts()
+    click.echo(profile_text(facts))
+    if json_path := check_targets(store_path, json_file)[0]:
+        write_file(json_path, json.dumps(facts, indent=1))
+    with refusing_unwritable(figure_path):
+        figure_path.parent.mkdir(parents=True, exist_ok=True)
+        draw_profile(run_profile, store_path.name).savefig(figure_path)
+    click.echo(f"Wrote {figure_path}")
+
+
+def _figure_path(store: Path, output: str | None) -> Path:
+    from intershot.pipelines.system.paths import expand_path
+
+    if output:
+        path = Path(expand_path(output)).absolute()
+    else:
+        path = store.with_name(f"{store.name.removesuffix('.zarr')}.profile.png")
+    if path.suffix.lower() not in _FIGURE_SUFFIXES:
+        raise intershot.InputError(f"Name the figure .png, .pdf or .svg, not {path.name}.")
+    if path.resolve().is_relative_to(store):
+        raise intershot.InputError(f"{path} is inside a store. Write the figure beside it.")
+    return path
 
 
 @click.command()
 @click.argument("input", required=False)
 @click.option(
-    "-o", "--output", default=".", metavar="FOLDER", help="On the disk to test. [default: .]"
+    "-o",
+    "--output",
+    default=".",
+    metavar="FOLDER",
+    help="Test the disk that holds this folder. The default is the current folder.",
 )
 @click.option(
     "--chunks",
     type=click.IntRange(4, 10**6),
     metavar="N",
-    help="In each test. [default: 8 for each thread, at least 32]",
+    help="Use this many chunks in each test. The default is 8 for each worker thread, and at "
+    "least 32.",
 )
 @click.option(
     "--sweep",
     "sweeps",
     multiple=True,
     metavar="SECTION.KEY=A,B",
-    help="Try each value, such as of source.chunk_size, store.inner_pairs or cluster.workers.",
+    help="Repeat the tests for each of these values of a setting, such as source.chunk_size, "
+    "store.inner_pairs or cluster.workers. With several sweeps, every combination is tried.",
 )
 @config_option
 @set_option
-@_as_json
+@_json_option
 def bench(
     input: str | None,
     output: str,
@@ -78,28 +112,33 @@ def bench(
 ) -> None:
     """Test how fast a cluster and a disk analyse shots, and how accurately.
 
-    It runs the ingest, the computing and the writing alone and then together, on INPUT or else
-    on a synthetic KSTAR shot. It needs 2 GB by default, and leaves no file.
+    This times the ingest, the computing and the writing, first each alone and then all together.
+    It uses the recorded shot INPUT, or a synthetic KSTAR shot if you give none. By default it
+    needs 2 GB of disk space, and it removes its files when it ends.
     """
-    from intershot._cli.bench import Bench, run_bench, summarise_bench
+    from intershot._api.progress import LineDisplay
     from intershot._cli.speed_text import trial_text, verdict_text
     from intershot._report.files import check_targets, write_file
     from intershot.pipelines.core.errors import RunStoppedError
     from intershot.pipelines.system.paths import expand_path
+    from intershot.pipelines.tools.bench.sweep import Bench, run_bench, summarise_bench
 
-    folder, trials = Path(expand_path(output)).resolve(), []
-    target = check_targets(None, json_file)[0]
+    folder = Path(expand_path(output)).resolve()
+    json_path = check_targets(None, json_file)[0]
     swept: dict[str, list[Any]] = {}
     for key, values in map(_parse_sweep, sweeps):
         swept.setdefault(key, []).extend(values)
-    plan = Bench(input, folder, config, parse_settings(assignments), swept, chunks)
-    with closing(run_bench(plan)) as results:
+    request = Bench(input, folder, config, parse_settings(assignments), swept, chunks)
+    display = LineDisplay()
+    trials = []
+    with closing(run_bench(request, partial(_start_cluster, display), display)) as results:
         for trial in results:
             click.echo(trial_text(trial))
             trials.append(trial)
-            if target:  # after each, so that a sweep which is cut short keeps its findings
-                write_file(target, json.dumps(summarise_bench(plan, trials), indent=1))
-    facts = summarise_bench(plan, trials)
+            facts = {"intershot": intershot.__version__} | summarise_bench(request, trials)
+            # Writing after every trial keeps the findings of a sweep that is cut short.
+            if json_path:
+                write_file(json_path, json.dumps(facts, indent=1))
     click.echo(verdict_text(facts))
     if facts["accurate"] is False:
         raise RunStoppedError(
@@ -107,7 +146,20 @@ def bench(
         )
 
 
+def _start_cluster(
+    listener: "Listener", config: "Config", folder: Path
+) -> AbstractContextManager["Client"]:
+    """Start a cluster of the full size that the settings allow, for stores in `folder`."""
+    from intershot import cluster
+    from intershot.pipelines.core.timeline import MAX_CHUNKS
+
+    input_folders = (Path(config.source.path).parent,) if config.source.path else ()
+    request = cluster.ClusterRequest(MAX_CHUNKS, folder, input_folders, config.analysis.uses_gpus)
+    return cluster.connect(config.cluster, request, listener)
+
+
 def _parse_sweep(text: str) -> tuple[str, list[Any]]:
+    """Split `section.key=A,B` or `section.key=[A,B]` into the key and its values."""
     from intershot.pipelines.config.loading import parse_assignment
 
     key, _, listed = (part.strip() for part in text.partition("="))
@@ -118,5 +170,7 @@ def _parse_sweep(text: str) -> tuple[str, list[Any]]:
     is_one_list = listed.startswith("[") and isinstance(parse_assignment(text)[1], list)
     _, values = parse_assignment(text if is_one_list else f"{key}=[{listed}]")
     if not isinstance(values, list):
-        values = [parse_assignment(f"{key}={it}")[1] for it in listed.strip("[]").split(",")]
+        # Words without quotes, as in hann,hamming, are not TOML, so parse each by itself.
+        words = listed.strip("[]").split(",")
+        values = [parse_assignment(f"{key}={word}")[1] for word in words]
     return key, values

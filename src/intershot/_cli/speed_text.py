@@ -1,4 +1,4 @@
-"""What `profile` and `bench` print."""
+"""Turn the findings of `profile` and `bench` into the text that they print."""
 
 import json
 from typing import Any
@@ -18,72 +18,82 @@ _TESTS = {"ingest": "ingest only", "compute": "compute only", "write": "write on
 
 
 def profile_text(facts: dict[str, Any]) -> str:
-    runs = f", over {facts['runs']} runs" * (facts["runs"] > 1)
+    """Describe a store's runs, from `Profile.facts`."""
+    verb = "analysed" if facts["chunks_analysed"] else "received"
+    count = f"{facts['chunks']:,} {verb} in {facts['seconds']:.3g} s"
+    if facts["runs"] > 1:
+        count += f", over {facts['runs']} runs"
     pace = f"{facts['chunks_per_second']:.3g} chunks/s, {_real_time(facts)}"
-    use = f"busy {facts['worker_use']:.0%} of the time, and {facts['disk_wait']:.0%} of that"
-    count = f"{facts['chunks']:,} {'analysed' if facts['chunks_analysed'] else 'received'}"
-    unfinished = table_row("Unfinished", f"{facts['chunks_unfinished']:,} of the store's chunks")
-    stages = [_stage_row(name, it) for name, it in facts["stages"].items() if it["chunks"]]
-    return "\n".join(
-        [
-            table_row("Chunks", f"{count} in {facts['seconds']:.3g} s{runs}: {pace}"),
-            *[unfinished] * bool(facts["chunks_unfinished"]),
-            table_row("Workers", f"{_workers(facts)}, {use} waiting for the disk"),
-            table_row("Ingest", f"busy {facts['ingest_use']:.0%} of the time"),
-            "",
-            *_table([("Each chunk", "mean ms", "CPU ms", "longest ms", "bytes"), *stages]),
-            "",
-            table_row("Bottleneck", _BOTTLENECKS[facts["bottleneck"]]),
-        ]
-    )
+    lines = [table_row("Chunks", f"{count}: {pace}")]
+    if n_unfinished := facts["chunks_unfinished"]:
+        lines.append(table_row("Unfinished", f"{n_unfinished:,} of the store's chunks"))
+    busy = f"busy {facts['worker_use']:.0%} of the time"
+    waiting = f"{facts['disk_wait']:.0%} of that waiting for the disk"
+    stages = [_stage_row(name, stage) for name, stage in facts["stages"].items() if stage["chunks"]]
+    lines += [
+        table_row("Workers", f"{_workers(facts)}, {busy}, and {waiting}"),
+        table_row("Ingest", f"busy {facts['ingest_use']:.0%} of the time"),
+        "",
+        *_table(("Each chunk", "mean ms", "CPU ms", "longest ms", "bytes"), stages),
+        "",
+        table_row("Bottleneck", _BOTTLENECKS[facts["bottleneck"]]),
+    ]
+    return "\n".join(lines)
 
 
 def trial_text(trial: dict[str, Any]) -> str:
-    tests = [
-        (
-            _TESTS[name],
-            f"{it['chunks_per_second']:.3g}",
-            _megabytes(it["bytes_per_second"]),
-            f"{it['real_time_multiple']:.3g}",
-        )
-        for name, it in trial["tests"].items()
-    ]
-    errors = [
-        (name, *(f"{it[key]:.1e}" for key in ("rms_error", "largest_error", "limit")))
-        for name, it in trial["accuracy"].items()
-    ]
-    read = trial["pair_read_seconds"]
-    return "\n".join(
-        [
-            *[table_row("Settings", _assignments(trial["settings"]))] * bool(trial["settings"]),
-            table_row("Workers", f"{_workers(trial)}, on {trial['chunks']:,} chunks"),
-            *_table([("Test", "chunks/s", "MB/s", "x real time"), *tests]),
-            *(
-                _table([("Against a DFT", "RMS error", "largest", "limit"), *errors])
-                if errors
-                else [table_row("Against a DFT", "not checked: no sampled chunk has a result")]
-            ),
-            *([table_row("One pair", f"is read in {read * 1e3:.2g} ms a chunk")] if read else []),
-            table_row("Bottleneck", _BOTTLENECKS[trial["bottleneck"]]),
-            "",
-        ]
-    )
+    """Describe one trial of `bench`: its rates, its accuracy and its bottleneck."""
+    lines = []
+    if trial["settings"]:
+        lines.append(table_row("Settings", _assignments(trial["settings"])))
+    lines.append(table_row("Workers", f"{_workers(trial)}, on {trial['chunks']:,} chunks"))
+    rates = [_rate_row(name, rate) for name, rate in trial["tests"].items()]
+    lines += _table(("Test", "chunks/s", "MB/s", "x real time"), rates)
+    if trial["accuracy"]:
+        errors = [_error_row(name, errors) for name, errors in trial["accuracy"].items()]
+        lines += _table(("Against a DFT", "RMS error", "largest", "limit"), errors)
+    else:
+        lines.append(table_row("Against a DFT", "not checked: no sampled chunk has a result"))
+    if read_seconds := trial["pair_read_seconds"]:
+        lines.append(table_row("One pair", f"is read in {read_seconds * 1e3:.2g} ms a chunk"))
+    lines += [table_row("Bottleneck", _BOTTLENECKS[trial["bottleneck"]]), ""]
+    return "\n".join(lines)
 
 
 def verdict_text(facts: dict[str, Any]) -> str:
-    best = f", at best, with {_assignments(facts['best_settings'])}" * (len(facts["trials"]) > 1)
+    """Sum up all the trials of `bench` in one sentence."""
     shot = "a synthetic KSTAR shot" if facts["input"] == "synthetic" else facts["input"]
-    return f"For {shot}, this cluster and disk sustain {_real_time(facts)}{best}."
+    verdict = f"For {shot}, this cluster and disk sustain {_real_time(facts)}"
+    if len(facts["trials"]) > 1:
+        verdict += f", at best, with {_assignments(facts['best_settings'])}"
+    return f"{verdict}."
 
 
-def _stage_row(name: str, facts: dict[str, Any]) -> tuple[str, ...]:
-    seconds, cpu, size = (facts[it] / facts["chunks"] for it in ("seconds", "cpu_seconds", "bytes"))
-    times = (f"{1e3 * it:,.1f}" for it in (seconds, cpu, facts["longest_seconds"]))
-    return name, *times, format_size(size) if size else ""
+def _stage_row(name: str, stage: dict[str, Any]) -> tuple[str, ...]:
+    n_chunks = stage["chunks"]
+    times = (stage["seconds"] / n_chunks, stage["cpu_seconds"] / n_chunks, stage["longest_seconds"])
+    size = format_size(stage["bytes"] / n_chunks) if stage["bytes"] else ""
+    return name, *(f"{1e3 * seconds:,.1f}" for seconds in times), size
+
+
+def _rate_row(test: str, rate: dict[str, float]) -> tuple[str, ...]:
+    return (
+        _TESTS[test],
+        f"{rate['chunks_per_second']:.3g}",
+        _megabytes(rate["bytes_per_second"]),
+        f"{rate['real_time_multiple']:.3g}",
+    )
+
+
+def _error_row(statistic: str, errors: dict[str, float]) -> tuple[str, ...]:
+    return statistic, *(f"{errors[key]:.1e}" for key in ("rms_error", "largest_error", "limit"))
 
 
 def _megabytes(n_bytes: float) -> str:
-    return format(n_bytes / 1e6, ",.0f" if n_bytes >= 1e7 else ".2g") if n_bytes else ""
+    if not n_bytes:
+        return ""
+    megabytes = n_bytes / 1e6
+    return f"{megabytes:,.0f}" if megabytes >= 10 else f"{megabytes:.2g}"
 
 
 def _real_time(facts: dict[str, Any]) -> str:
@@ -98,8 +108,10 @@ def _assignments(settings: dict[str, Any]) -> str:
     return " ".join(f"{key}={json.dumps(value)}" for key, value in settings.items())
 
 
-def _table(rows: list[tuple[str, ...]]) -> list[str]:
-    return [
-        (f"{'  ' * bool(at) + label:<20}" + "".join(f"{cell:>13}" for cell in cells)).rstrip()
-        for at, (label, *cells) in enumerate(rows)
-    ]
+def _table(heading: tuple[str, ...], rows: list[tuple[str, ...]]) -> list[str]:
+    """Lay out a heading and its indented rows. Each starts with a label, and the rest are cells."""
+
+    def line(label: str, *cells: str) -> str:
+        return (label.ljust(20) + "".join(cell.rjust(13) for cell in cells)).rstrip()
+
+    return [line(*heading), *(line(f"  {label}", *cells) for label, *cells in rows)]
