@@ -1,11 +1,12 @@
-"""The CUDA back end: its accuracy, and then its speed beside CuPy's batched matrix products.
+"""Check the CUDA back end's accuracy, and compare its speed with CuPy's batched matrix products.
 
 It needs only NumPy, SciPy, Numba and CuPy, and runs from a checkout without an install. Both times
-include the transfers. Exits with 1 if a result is wrong, or if a target for an H100 is missed.
+include the transfers. It exits with 1 if a result is wrong, or if a target for an H100 is missed.
 With NUMBA_ENABLE_CUDASIM=1 it checks a tiny chunk, and times nothing.
 """
 
 import argparse
+import importlib
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -24,11 +25,36 @@ from intershot.kernels.spec.segmenting import Segmenting
 from intershot.kernels.statistics import DEFAULT_STATISTICS, load_statistic
 
 RATE, DARK_COUNTS, FULL_SCALE = 500e3, 300.0, 32767
-TARGET_RATIO, TARGET_MS, N_THREADS = 2, 5, 4
+N_THREADS = 4
+# These targets are for an H100.
+TARGET_RATIO, TARGET_MS = 2, 5
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=50, help="Time each version this often.")
+    n_rounds = parser.parse_args().rounds
+    n_channels, n_samples, nfft = (4, 60, 12) if is_simulated() else (192, 10_000, 512)
+    counts = make_counts(n_channels, n_samples)
+    ref, cmp = np.triu_indices(n_channels)
+    segmenting = Segmenting(scipy.signal.get_window("hann", nfft), nfft // 2, "constant", RATE)
+    try:
+        ours = make_ours(counts, segmenting, ref, cmp)
+    except BackendError as error:
+        sys.exit(str(error))
+    xp = np if is_simulated() else importlib.import_module("cupy")
+    baseline = make_baseline(xp, counts, segmenting, ref, cmp)
+    check("Intershot", ours(), counts, nfft, ref, cmp)
+    check("Baseline", baseline(), counts, nfft, ref, cmp)
+    if is_simulated():
+        print("This was the simulator, so nothing is timed.")
+        return 0
+    print(xp.cuda.runtime.getDeviceProperties(xp.cuda.Device().id)["name"].decode())
+    return 0 if compare_speed(ours, baseline, n_rounds) else 1
 
 
 def make_counts(n_channels, n_samples):
-    """Each channel sees a common signal a sample later than the last. The last one is dead."""
+    """Make channels that each see a common signal a sample later. The last channel is dead."""
     rng = np.random.default_rng(0)
     common = rng.standard_normal(n_samples + n_channels)
     shared = np.array([common[n_channels - row :][:n_samples] for row in range(n_channels)])
@@ -38,7 +64,8 @@ def make_counts(n_channels, n_samples):
 
 
 def make_ours(counts, segmenting, ref, cmp):
-    nfft, statistics = segmenting.nfft, [load_statistic(it) for it in DEFAULT_STATISTICS]
+    """Return a function that analyses the chunk with the CUDA back end."""
+    nfft, statistics = segmenting.nfft, [load_statistic(name) for name in DEFAULT_STATISTICS]
     extent = Extent(nfft, range(nfft // 2 + 1), range(-(nfft // 2), nfft - nfft // 2))
     kernels = make_kernels("cuda", segmenting, extent, statistics, [(ref, cmp)])
     voltage = VoltageScale(np.ones(len(counts)), np.full(len(counts), DARK_COUNTS))
@@ -46,7 +73,10 @@ def make_ours(counts, segmenting, ref, cmp):
 
 
 def make_baseline(xp, counts, segmenting, ref, cmp):
-    """The same work at the same precision, with the same pinned transfers."""
+    """Return a function that does the same with the array library `xp`.
+
+    It has the same precision, and uses the same pinned transfers.
+    """
     device, nfft, n_channels = this_threads_device(), segmenting.nfft, len(counts)
     n_segments = segmenting.n_segments(counts.shape[1])
     density = segmenting.n_sides / (RATE * n_segments * np.sum(segmenting.window**2))
@@ -89,21 +119,23 @@ def make_baseline(xp, counts, segmenting, ref, cmp):
 
 
 def largest_errors(results, counts, nfft, ref, cmp):
-    """Against SciPy in float64, as shares of what is allowed, over some 200 pairs."""
+    """Compare about 200 pairs with SciPy in float64. Each error is a share of what is allowed."""
     volts = counts - DARK_COUNTS
-    signal, options = volts / volts.mean(axis=1, keepdims=True) - 1, {"fs": RATE, "nperseg": nfft}
+    signal = volts / volts.mean(axis=1, keepdims=True) - 1
+    options = {"fs": RATE, "nperseg": nfft}
     rows = np.flatnonzero(cmp < len(counts) - 1)[:: max(1, len(ref) // 200)]
-    x, y, found = signal[ref[rows]], signal[cmp[rows]], {k: v[rows] for k, v in results.items()}
+    x, y = signal[ref[rows]], signal[cmp[rows]]
+    found = {name: values[rows] for name, values in results.items()}
     cross = scipy.signal.csd(x, y, **options)[1].conj()
     two_sided = scipy.signal.csd(x, y, return_onesided=False, **options)[1].conj()
-    xx, yy = (scipy.signal.welch(it, **options)[1] for it in (x, y))
+    xx, yy = (scipy.signal.welch(channels, **options)[1] for channels in (x, y))
     scale, total = np.sqrt(xx * yy), np.sqrt(xx.sum(axis=1) * yy.sum(axis=1))[:, None]
     lags = np.fft.fftshift(np.fft.ifft(two_sided, norm="forward").real, axes=1) / total
-    turn = np.angle(np.exp(1j * np.pi / FULL_SCALE * found["cross_phase"]) / cross)
+    angle = np.angle(np.exp(1j * np.pi / FULL_SCALE * found["cross_phase"]) / cross)
     errors = {
         "cross_power": (found["cross_power"] - np.abs(cross)) / scale / 2e-4,
         "coherence": (found["coherence"] / FULL_SCALE - np.abs(cross) / scale) / 2e-4,
-        "cross_phase": turn[np.abs(cross) > 0.05 * scale] / 1e-3,
+        "cross_phase": angle[np.abs(cross) > 0.05 * scale] / 1e-3,
         "cross_correlation": (found["cross_correlation"] / FULL_SCALE - lags) / 2e-4,
     }
     return {name: np.abs(values).max() for name, values in errors.items()}
@@ -111,9 +143,10 @@ def largest_errors(results, counts, nfft, ref, cmp):
 
 def check(name, results, counts, nfft, ref, cmp):
     errors = largest_errors(results, counts, nfft, ref, cmp)
-    print(f"{name}, share of the allowed error:", *(f"{k} {v:.2f}" for k, v in errors.items()))
+    shares = [f"{statistic} {share:.2f}" for statistic, share in errors.items()]
+    print(f"{name}, share of the allowed error:", *shares)
     is_dead_marked = (results["coherence"][cmp == len(counts) - 1] == -FULL_SCALE - 1).all()
-    if not (is_dead_marked and all(it <= 1 for it in errors.values())):
+    if not (is_dead_marked and all(share <= 1 for share in errors.values())):
         sys.exit(f"{name} is wrong.")
 
 
@@ -124,39 +157,19 @@ def milliseconds(run):
 
 
 def compare_speed(ours, baseline, n_rounds):
-    times = np.array([[milliseconds(ours), milliseconds(baseline)] for _ in range(n_rounds)])
-    columns = {"Intershot, ms": times[:, 0], "CuPy, ms": times[:, 1]}
-    for name, values in (columns | {"Ratio": times[:, 1] / times[:, 0]}).items():
+    """Time the two versions in turns, and tell whether both targets are met."""
+    turns = [(milliseconds(ours), milliseconds(baseline)) for _ in range(n_rounds)]
+    our_times, their_times = np.transpose(turns)
+    ratios = their_times / our_times
+    figures = {"Intershot, ms": our_times, "CuPy, ms": their_times, "Ratio": ratios}
+    for name, values in figures.items():
         print(f"{name:<14} {np.median(values):.2f} ({values.min():.2f} to {values.max():.2f})")
     with ThreadPoolExecutor(N_THREADS) as pool:
-        for _ in range(2):  # the first makes each thread's stream and FFT plans
+        for _ in range(2):  # The first pass makes each thread's stream and FFT plans.
             total = milliseconds(lambda: list(pool.map(milliseconds, [ours] * n_rounds)))
     print(f"With {N_THREADS} threads, whose transfers overlap: {total / n_rounds:.2f} ms a chunk")
     print(f"Targets on an H100: a ratio of {TARGET_RATIO}, and {TARGET_MS} ms")
-    ratio = np.median(times[:, 1] / times[:, 0])
-    return ratio >= TARGET_RATIO and np.median(times[:, 0]) <= TARGET_MS
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=50)
-    n_rounds = parser.parse_args().rounds
-    n_channels, n_samples, nfft = (4, 60, 12) if is_simulated() else (192, 10_000, 512)
-    counts, (ref, cmp) = make_counts(n_channels, n_samples), np.triu_indices(n_channels)
-    segmenting = Segmenting(scipy.signal.get_window("hann", nfft), nfft // 2, "constant", RATE)
-    try:
-        ours = make_ours(counts, segmenting, ref, cmp)
-    except BackendError as error:
-        sys.exit(str(error))
-    xp = np if is_simulated() else __import__("cupy")
-    baseline = make_baseline(xp, counts, segmenting, ref, cmp)
-    check("Intershot", ours(), counts, nfft, ref, cmp)
-    check("Baseline", baseline(), counts, nfft, ref, cmp)
-    if is_simulated():
-        print("This was the simulator, so nothing is timed.")
-        return 0
-    print(xp.cuda.runtime.getDeviceProperties(xp.cuda.Device().id)["name"].decode())
-    return 0 if compare_speed(ours, baseline, n_rounds) else 1
+    return np.median(ratios) >= TARGET_RATIO and np.median(our_times) <= TARGET_MS
 
 
 if __name__ == "__main__":

@@ -1,16 +1,24 @@
-"""One raw chunk to its four packed statistics, on one core, beside NumPy and BLAS.
+"""Time the analysis of one chunk in memory, on one core."""
 
-Exits with 1 if the two disagree, or if the kernels miss a target.
-"""
-
-import argparse
+import importlib.metadata
 import itertools
 import os
-import sys
 import time
+from functools import partial
 
+import click
 import numpy as np
-from machine import WORKERS_MALLOC, describe_machine, spread
+import scipy.signal
+from harness import (
+    CHUNK_SAMPLES,
+    N_CHANNELS,
+    Report,
+    count_option,
+    in_turns,
+    restart_with_worker_malloc,
+    subject,
+    turns_option,
+)
 from numpy_baseline import four_statistics
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -26,13 +34,195 @@ from intershot.pipelines.core.diagnostic import Diagnostic
 from intershot.pipelines.ecei.calibration import measure_dark
 from intershot.pipelines.tools.synth import plasma
 
+NFFT = 512
+# Each shape is a number of channels and an nfft.
 OTHER_SHAPES = [(16, 512), (768, 512), (192, 500), (192, 2048)]
+FULL_SCALE, PACKED_NAN = 32767, -32768
+
+main = subject(__doc__)
 
 
-def reference_chunk(n_channels=192, nfft=512):
-    """More than 192 channels come from later chunks."""
+@main.command("baseline")
+@turns_option(30)
+def against_baseline(turns):
+    """Compare the kernels with NumPy and BLAS, and with the core's SGEMM rate.
+
+    Both versions take a raw chunk to its four packed statistics, and must agree. Shapes other than
+    the reference chunk's get a sixth of the turns.
+    """
+    restart_with_worker_malloc()
+    with Report() as report, threadpool_limits(1):
+        use_one_core()
+        # OPENBLAS_CORETYPE can hold BLAS to narrow vectors, which would flatter the kernels.
+        kernels = {pool.get("architecture", pool["prefix"]) for pool in threadpool_info()}
+        print("BLAS kernels:", *kernels)
+        # NumPy gains more from AVX-512 than the kernels do.
+        target = 3 if native_tiling() == AVX512 else 4.5
+        compare_with_baseline(report, N_CHANNELS, NFFT, turns, target)
+        compare_with_sgemm(report, turns)
+        for n_channels, nfft in OTHER_SHAPES:
+            compare_with_baseline(report, n_channels, nfft, max(1, turns // 6), target=1)
+
+
+def compare_with_baseline(report, n_channels, nfft, n_turns, target):
+    contenders = make_contenders(n_channels, nfft)
+    check_agreement(contenders["Intershot"](), contenders["NumPy/BLAS"]())
+    times = time_in_turns(contenders, n_turns)
+    print(f"{n_channels} channels, nfft {nfft}")
+    for name, milliseconds in times.items():
+        report.figure(f"  {name}", milliseconds, "ms")
+    report.figure("  Ratio", times["NumPy/BLAS"] / times["Intershot"], at_least=target)
+
+
+def check_agreement(ours, theirs):
+    is_live = ours["coherence"][:, 1] != PACKED_NAN
+    ours, theirs = (
+        {name: values[is_live] for name, values in results.items() if name != "auto_power"}
+        for results in (ours, theirs)
+    )
+    for name in ("coherence", "cross_correlation"):
+        np.testing.assert_allclose(ours[name], theirs[name], rtol=0, atol=1)
+    is_coherent = ours["coherence"] > 0.05 * FULL_SCALE
+    angle = np.pi / FULL_SCALE * (ours["cross_phase"].astype(np.float32) - theirs["cross_phase"])
+    np.testing.assert_allclose(np.exp(1j * angle[is_coherent]), 1, atol=2e-4)
+    np.testing.assert_allclose(
+        ours["cross_power"][is_coherent], theirs["cross_power"][is_coherent], rtol=1e-4
+    )
+
+
+def compare_with_sgemm(report, n_turns):
+    """Time the cross-spectrum alone, counting only the operations that its results need."""
+    analysis, counts = reference_chunk()
+    segmenting, tiling = analysis.segmenting, native_tiling()
+    _, spectra = CpuKernels(segmenting, analysis.extent, [], []).transform(counts)
+    blocks = plan_pairs(analysis.ref, analysis.cmp, segmenting.n_frequencies, tiling)
+    work = Workspace(spectra, analysis.extent, tiling, max(len(block.pairs) for block in blocks))
+    matrix = np.ones((1536, 1536), np.float32)
+    contenders = {
+        "Intershot": lambda: list(map(work.coherency, blocks)),
+        "SGEMM": lambda: matrix @ matrix,
+    }
+    times = time_in_turns(contenders, n_turns)
+    n_products = len(analysis.ref) * segmenting.n_frequencies * segmenting.n_segments(CHUNK_SAMPLES)
+    # A complex multiply-add is 8 operations, and a real one is 2.
+    ours = 8e-6 * n_products / times["Intershot"]
+    sgemm = 2e-6 * len(matrix) ** 3 / times["SGEMM"]
+    print("The cross-spectrum alone")
+    report.figure("  Intershot", ours, "GFLOP/s")
+    report.figure("  SGEMM", sgemm, "GFLOP/s")
+    report.figure("  Ratio", 100 * ours / sgemm, "%", at_least=60)
+
+
+@main.command()
+@count_option("--channels", 32, "Take this many channels of a reference chunk.", minimum=2)
+@turns_option(5)
+def peers(channels, turns):
+    """Compare the kernels with SciPy and with spectral_connectivity.
+
+    Those compute only the coherence and the phase. Intershot does not depend on the second, so
+    first run `pip install spectral_connectivity`.
+    """
+    try:
+        version = importlib.metadata.version("spectral_connectivity")
+    except importlib.metadata.PackageNotFoundError:
+        raise click.ClickException("First run `pip install spectral_connectivity`.") from None
+    signal = reference_chunk(channels)[1].astype(np.float64)
+    libraries = {
+        "SciPy": partial(with_scipy, signal),
+        f"spectral_connectivity {version}": partial(with_spectral_connectivity, signal),
+    }
+    contenders = make_contenders(channels) | libraries
+    with Report() as report, np.errstate(all="ignore"):
+        use_one_core()
+        ours = contenders["Intershot"]()["coherence"] / FULL_SCALE
+        is_live_cross_pair = np.not_equal(*np.triu_indices(channels)) & (ours[:, 1] >= 0)
+        for library in libraries.values():
+            theirs, _ = library()
+            expected = ours[is_live_cross_pair, : theirs.shape[1]]
+            np.testing.assert_allclose(theirs[is_live_cross_pair], expected, rtol=0, atol=2e-4)
+        with threadpool_limits(1):
+            times = time_in_turns(contenders, turns)
+        for name, milliseconds in times.items():
+            report.figure(name, milliseconds, "ms")
+            if name != "Intershot":
+                report.figure("  Against Intershot", milliseconds / times["Intershot"], "times")
+
+
+def with_scipy(signal):
+    """Return the coherence and the phase of all pairs, taking one reference channel at a time."""
+    rows = [
+        scipy.signal.csd(signal[ref], signal[ref:], plasma.SAMPLE_RATE, nperseg=NFFT)[1]
+        for ref in range(len(signal))
+    ]
+    amplitude = np.sqrt([row[0].real for row in rows])
+    ref, cmp = np.triu_indices(len(signal))
+    cross = np.conj(np.vstack(rows))
+    return np.abs(cross) / (amplitude[ref] * amplitude[cmp]), np.angle(cross)
+
+
+def with_spectral_connectivity(signal):
+    """Return the same, with the segments as its trials and the Hann window as its one taper."""
+    from spectral_connectivity import Connectivity, Multitaper
+
+    segments = np.lib.stride_tricks.sliding_window_view(signal, NFFT, axis=1)[:, :: NFFT // 2]
+    taper = scipy.signal.get_window("hann", NFFT)[:, np.newaxis]
+    trials = segments.transpose(2, 1, 0)
+    transform = Multitaper(trials, plasma.SAMPLE_RATE, tapers=taper, n_tapers=1)
+    ref, cmp = np.triu_indices(len(signal))
+    coherency = Connectivity.from_multitaper(transform).coherency()[0][:, ref, cmp].T
+    return np.abs(coherency), np.angle(coherency)
+
+
+@main.command()
+@turns_option(30)
+def adaptive(turns):
+    """Measure what analysis.adaptive adds to a busy chunk, and saves on a quiet one."""
+    analysis, counts = reference_chunk()
+    # No chunk reaches the last threshold, so with it the same chunk counts as quiet.
+    settings = {"Not adaptive": False, "Busy": True, "Quiet": 1 - 1e-9}
+
+    def count_pair_groups(analyser):
+        return len(list(analyser.analyse(counts).pair_groups))
+
+    contenders = {
+        name: partial(count_pair_groups, ChunkAnalyser(analysis, len(analysis.ref), setting))
+        for name, setting in settings.items()
+    }
+    with Report() as report:
+        assert [run() for run in contenders.values()] == [1, 1, 0]  # This also loads the kernels.
+        times = time_in_turns(contenders, turns)
+        for name, milliseconds in times.items():
+            report.figure(name, milliseconds, "ms")
+        for name in ("Busy", "Quiet"):
+            low, median, high = np.percentile(times[name] / times["Not adaptive"], [10, 50, 90])
+            print(
+                f"{name} / not adaptive: {median:.2f} "
+                f"(10th to 90th percentile: {low:.2f} to {high:.2f})"
+            )
+
+
+@main.command(hidden=True)
+@turns_option(60)
+def loop(turns):
+    """Print the kernels' mean time for a chunk in seconds, for pipeline_speed.py.
+
+    It prints an empty line when it is ready and then waits for one, so that several start together.
+    """
+    run = make_contenders()["Intershot"]
+    run()
+    print(flush=True)
+    input()
+    start = time.perf_counter()
+    for _ in range(turns):
+        run()
+    print((time.perf_counter() - start) / turns)
+
+
+def reference_chunk(n_channels=N_CHANNELS, nfft=NFFT):
+    """Return an analysis and its raw counts. Channels beyond the shot's come from later chunks."""
     dark, *later = itertools.islice(plasma.counts(10**6, seed=0), 8)
-    counts, dark = np.vstack(later[3:])[:n_channels], np.tile(dark, (4, 1))[:n_channels]
+    counts = np.vstack(later[3:])[:n_channels]  # The mode is present in these four chunks.
+    dark = np.tile(dark, (4, 1))[:n_channels]
     calibration = measure_dark(dark, np.full(len(dark), plasma.VOLTS_PER_COUNT))
     names = tuple(map(str, range(n_channels)))
     diagnostic = Diagnostic(names, counts.dtype, plasma.SAMPLE_RATE, calibration=calibration)
@@ -40,97 +230,36 @@ def reference_chunk(n_channels=192, nfft=512):
     return plan_analysis(config, diagnostic, make_window(config.stft), power_scale=1.0), counts
 
 
-def make_contenders(n_channels=192, nfft=512):
+def make_contenders(n_channels=N_CHANNELS, nfft=NFFT):
+    """Return Intershot and the baseline, as functions that analyse the same raw chunk."""
     analysis, counts = reference_chunk(n_channels, nfft)
-    calibration, segmenting = analysis.diagnostic.calibration, analysis.segmenting
     analyser = ChunkAnalyser(analysis, len(analysis.ref))
-    dark_counts = calibration.dark_level / plasma.VOLTS_PER_COUNT
-    arguments = (
-        dark_counts,
-        segmenting.window,
-        segmenting.hop,
-        plasma.SAMPLE_RATE,
-        analysis.ref,
-        analysis.cmp,
-    )
+    window, hop = analysis.segmenting.window, analysis.segmenting.hop
+    dark_counts = analysis.diagnostic.calibration.dark_level / plasma.VOLTS_PER_COUNT
 
     def baseline():
-        with np.errstate(all="ignore"):  # the dead channel
-            return four_statistics(counts, *arguments)
+        with np.errstate(all="ignore"):  # The dead channel divides by zero.
+            return four_statistics(
+                counts, dark_counts, window, hop, plasma.SAMPLE_RATE, analysis.ref, analysis.cmp
+            )
 
     return {"Intershot": lambda: next(analyser.analyse(counts).pair_groups), "NumPy/BLAS": baseline}
 
 
-def check_agreement(ours, theirs):
-    live = ours["coherence"][:, 1] != -32768
-    ours, theirs = (
-        {name: values[live] for name, values in side.items() if name != "auto_power"}
-        for side in (ours, theirs)
-    )
-    for name in ("coherence", "cross_correlation"):
-        np.testing.assert_allclose(ours[name], theirs[name], rtol=0, atol=1)
-    coherent = ours["coherence"] > 0.05 * 32767
-    turn = np.pi / 32767 * (ours["cross_phase"].astype(np.float32) - theirs["cross_phase"])
-    np.testing.assert_allclose(np.exp(1j * turn[coherent]), 1, atol=2e-4)
-    np.testing.assert_allclose(ours["cross_power"][coherent], theirs["cross_power"][coherent], 1e-4)
+def time_in_turns(contenders, n_turns):
+    """Return each contender's times in milliseconds."""
 
-
-def in_turns(contenders, n_rounds):
-    """Milliseconds. In turns, so that a change in the machine hits all."""
-    times = np.empty((n_rounds, len(contenders)))
-    for turn, (place, run) in itertools.product(range(n_rounds), enumerate(contenders)):
+    def milliseconds(run):
         start = time.perf_counter()
         run()
-        times[turn, place] = 1e3 * (time.perf_counter() - start)
-    return times.T
+        return 1e3 * (time.perf_counter() - start)
+
+    return in_turns({name: partial(milliseconds, run) for name, run in contenders.items()}, n_turns)
 
 
-def compare(shape, n_rounds, target):
-    contenders = make_contenders(*shape).values()
-    check_agreement(*(run() for run in contenders))
-    ours, theirs = in_turns(contenders, n_rounds)
-    print(
-        f"{shape[0]} channels, nfft {shape[1]}: Intershot {spread(ours)} ms, NumPy/BLAS "
-        f"{spread(theirs)} ms, ratio {spread(theirs / ours)}; target {target}"
-    )
-    return np.median(theirs / ours) >= target
-
-
-def compare_with_sgemm(n_rounds, target=0.6):
-    """Counting only the operations that the wanted pairs and frequencies need."""
-    (analysis, counts), tiling = reference_chunk(), native_tiling()
-    segmenting, matrix = analysis.segmenting, np.ones((1536, 1536), np.float32)
-    _, spectra = CpuKernels(segmenting, analysis.extent, [], []).transform(counts)
-    blocks = plan_pairs(analysis.ref, analysis.cmp, segmenting.n_frequencies, tiling)
-    work = Workspace(spectra, analysis.extent, tiling, max(len(it.pairs) for it in blocks))
-    ours, sgemm = in_turns(
-        [lambda: list(map(work.coherency, blocks)), lambda: matrix @ matrix], n_rounds
-    )
-    n_products = len(analysis.ref) * segmenting.n_frequencies * segmenting.n_segments(10_000)
-    rate, peak = 8e-6 * n_products / ours, 2e-6 * len(matrix) ** 3 / sgemm
-    print(
-        f"Cross-spectrum {spread(rate)} GFLOP/s, SGEMM {spread(peak)} GFLOP/s, ratio "
-        f"{spread(rate / peak)}; target {target}"
-    )
-    return np.median(rate / peak) >= target
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=30)
-    n_rounds = parser.parse_args().rounds
-    if not WORKERS_MALLOC.items() <= os.environ.items():  # it is read when a process starts
-        os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | WORKERS_MALLOC)
-    print(describe_machine())
-    # OPENBLAS_CORETYPE can hold BLAS to narrower vectors than the CPU's, which would flatter us.
-    print("BLAS kernels:", *{it.get("architecture", it["prefix"]) for it in threadpool_info()})
+def use_one_core():
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    with threadpool_limits(1):
-        met = [compare((192, 512), n_rounds, 3 if native_tiling() == AVX512 else 4.5)]
-        met += [compare_with_sgemm(n_rounds)]
-        met += [compare(shape, max(1, n_rounds // 6), 1) for shape in OTHER_SHAPES]
-    return 0 if all(met) else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

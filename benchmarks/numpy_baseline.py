@@ -1,11 +1,14 @@
-"""The same work as the kernels, in NumPy and BLAS: float64 through the FFT, then float32."""
+"""The kernels' work in NumPy and BLAS, as their baseline.
+
+It has the same precision as they do: float64 through the FFT, and then float32.
+"""
 
 import numpy as np
 import scipy.fft
 
 
 def pack(fraction):
-    """In place where possible; NaN becomes -32768."""
+    """Pack values from -1 to 1 as int16, with -32768 for NaN. This overwrites `fraction`."""
     fraction *= np.float32(32767)
     np.rint(fraction, out=fraction)
     np.clip(fraction, -32767, 32767, out=fraction)
@@ -14,7 +17,10 @@ def pack(fraction):
 
 
 def four_statistics(counts, dark_counts, window, hop, sample_rate, ref, cmp, block=256):
-    """ECEI counts to packed (pair, frequency or lag) arrays. It sets no channel flags."""
+    """Take ECEI counts to packed statistics, with axes (pair, frequency) or (pair, lag).
+
+    Unlike the kernels, this sets no channel flags.
+    """
     nfft = len(window)
     volts = counts - dark_counts[:, None]
     signal = volts / volts.mean(axis=1, keepdims=True) - 1
@@ -23,7 +29,7 @@ def four_statistics(counts, dark_counts, window, hop, sample_rate, ref, cmp, blo
     n_frequencies = nfft // 2 + 1
 
     spectra = np.empty((n_frequencies, n_channels, n_segments), np.complex64)
-    for start in range(0, n_channels, 4):  # a few channels at a time stay in cache
+    for start in range(0, n_channels, 4):  # A few channels at a time stay in the cache.
         part = segments[start : start + 4]
         part = (part - part.mean(axis=2, keepdims=True)) * window
         spectra[:, start : start + 4] = scipy.fft.rfft(part).transpose(2, 0, 1)
@@ -31,7 +37,7 @@ def four_statistics(counts, dark_counts, window, hop, sample_rate, ref, cmp, blo
     cross = np.empty((n_frequencies, len(ref)), np.complex64)
     power = np.empty((n_frequencies, n_channels), np.float32)
     flat_pairs = ref * n_channels + cmp
-    for frequency, x in enumerate(spectra):  # one matrix at a time is gathered while in cache
+    for frequency, x in enumerate(spectra):  # Each product is gathered while in the cache.
         product = x @ x.conj().T
         np.take(product, flat_pairs, out=cross[frequency], mode="clip")
         power[frequency] = product.diagonal().real

@@ -1,12 +1,8 @@
-"""The whole pipeline from the command line, beside a plain script, the disk and bare kernels.
+"""Measure the time and the memory of `submit-workflow run`, from command to exit."""
 
-A time for each chunk is the difference between a long and a short run. It takes 7 GB of the RAM
-disk and of the disk, and frees them. Exits with 1 if a target is missed.
-"""
-
-import argparse
 import mmap
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -14,175 +10,288 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
+import click
 import numpy as np
-from machine import WORKERS_MALLOC, describe_machine, spread
+import psutil
+from harness import (
+    CHUNK_SAMPLES,
+    COMMAND,
+    TIMEOUT_S,
+    WORKER_MALLOC,
+    Report,
+    count_option,
+    folder_option,
+    in_turns,
+    scratch_folder,
+    subject,
+    turns_option,
+    write_reference_shot,
+)
 
 from intershot.pipelines.tools.synth.files import write_repeating_shot
 
-HERE = Path(__file__).parent
-SHORT, LONG, CHUNK_BYTES, TIMEOUT_S = 10, 110, 61_500_000, 1200
-KERNEL_LOOP = """
-import time, kernel_speed
-run = kernel_speed.make_contenders()["Intershot"]
-run(); print(flush=True); input(); start = time.perf_counter()
-for _ in range(60): run()
-print((time.perf_counter() - start) / 60)
-"""
+HERE = Path(__file__).resolve().parent
+# A reference chunk takes this much in a store, with its results.
+STORED_CHUNK_BYTES = 61_500_000
+WORKER_TARGET_MB = 1000
+
+main = subject(__doc__)
 
 
-def seconds_of(command, output, environment=None, reuse=False):
+@main.command()
+@count_option("--chunks", (10, 110), "The short and the long run have these lengths.", nargs=2)
+@turns_option(3)
+@folder_option()
+@click.option("--ram", default="/dev/shm", help="This folder is on a RAM disk.")
+def throughput(chunks, turns, folder, ram):
+    """Compare the time for each chunk with a plain script, the disk and bare kernels.
+
+    The time for each chunk comes from the difference between a long and a short run, on two cores.
+    By default it takes 7 GB of the RAM disk and of the disk.
+    """
+    n_short, n_long = chunks
+    if n_long <= n_short:
+        raise click.UsageError("The second number of --chunks must be the larger.")
+
+    def per_chunk(run, *arguments, **options):
+        """Return a function that measures the seconds that `run` takes for each further chunk."""
+
+        def measure():
+            long = run(shot, n_long, *arguments, **options)
+            short = run(shot, n_short, *arguments, **options)
+            return (long - short) / (n_long - n_short)
+
+        return measure
+
+    with Report() as report, scratch_folder(ram) as ram, scratch_folder(folder) as disk:
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+        shot = ram / "shot.h5"
+        write_repeating_shot(shot, n_long * CHUNK_SAMPLES)
+        time_tiny_run(disk)  # This compiles the kernels.
+        reused = partial(reusing_pages, ram, n_long * STORED_CHUNK_BYTES)
+        measurements = {
+            "Fresh RAM disk": per_chunk(time_intershot, ram),
+            "Plain script, fresh RAM disk": per_chunk(time_plain_script, ram),
+            "Reused RAM disk": per_chunk(time_intershot, ram, around=reused),
+            "Plain script, reused RAM disk": per_chunk(time_plain_script, ram, around=reused),
+            "One worker, reused RAM disk": per_chunk(time_intershot, ram, 1, around=reused),
+            "Kernels in one process": partial(time_bare_kernels, 1),
+            "Kernels in two processes": partial(time_bare_kernels, 2),
+            "Disk": per_chunk(time_intershot, disk),
+            "Plain durable write": partial(time_fastest_write, disk, n_long - n_short),
+            "Tiny input": partial(time_tiny_run, disk),
+        }
+        report_throughput(report, in_turns(measurements, turns))
+
+
+def report_throughput(report, times):
+    report.figure("A tiny input, from command to exit", times.pop("Tiny input"), "s", at_most=6)
+    for name, seconds in times.items():
+        report.figure(name, 1e3 * seconds, "ms a chunk")
+    fresh, reused = times["Fresh RAM disk"], times["Reused RAM disk"]
+    for pages, ours in (("reused", reused), ("fresh", fresh)):
+        lead = times[f"Plain script, {pages} RAM disk"] / ours
+        report.figure(f"Plain script / Intershot, {pages} RAM disk", lead, at_least=2.5)
+    bound = np.maximum(reused, times["Plain durable write"])
+    report.figure("Disk / the slower of RAM disk and write", times["Disk"] / bound, at_most=1.25)
+    workers_gain = times["One worker, reused RAM disk"] / reused
+    kernels_gain = times["Kernels in one process"] / times["Kernels in two processes"]
+    share = 100 * workers_gain / kernels_gain
+    report.figure("A second worker's gain / a second kernel process's", share, "%", at_least=85)
+
+
+def time_intershot(shot, n_chunks, folder, n_workers=2, around=nullcontext):
+    settings = [f"--set=source.max_chunks={n_chunks}", f"--set=cluster.workers={n_workers}"]
+    store = folder / "out"
+    return time_command([*COMMAND, "run", shot, "-o", store, *settings], store, around)
+
+
+def time_plain_script(shot, n_chunks, folder, around=nullcontext):
+    store = folder / "out"
+    command = [sys.executable, HERE / "plain_script.py", shot, store, str(n_chunks)]
+    return time_command(command, store, around, os.environ | WORKER_MALLOC)
+
+
+def time_tiny_run(folder):
+    shot, store = folder / "tiny.npz", folder / "out"
+    np.savez(shot, signal=np.random.default_rng(0).random((4, 20_000)), fs=500e3)
+    return time_command([*COMMAND, "run", shot, "-o", store], store)
+
+
+def time_command(command, store, around=nullcontext, environment=None):
+    """Time a command inside the context `around()`, and then remove the store that it wrote."""
     os.sync()
-    options = {"env": os.environ | (environment or {}), "capture_output": True}
-    with reusing_pages(output.parent) if reuse else nullcontext():
+    with around():
         start = time.perf_counter()
-        subprocess.run([*map(str, command)], check=True, timeout=TIMEOUT_S, **options)
+        subprocess.run(command, check=True, capture_output=True, env=environment, timeout=TIMEOUT_S)
         seconds = time.perf_counter() - start
-    shutil.rmtree(output)
+    shutil.rmtree(store)
     return seconds
 
 
-def intershot(shot, folder, n_workers, n_chunks, reuse=False):
-    settings = [f"--set=source.max_chunks={n_chunks}", f"--set=cluster.workers={n_workers}"]
-    command = [sys.executable, "-m", "intershot", "run", shot, "-o", folder / "out", *settings]
-    return seconds_of(command, folder / "out", reuse=reuse)
-
-
-def plain_script(shot, folder, n_chunks, reuse=False):
-    command = [sys.executable, HERE / "plain_script.py", shot, folder / "out", n_chunks]
-    return seconds_of(command, folder / "out", WORKERS_MALLOC, reuse)
-
-
 @contextmanager
-def reusing_pages(ram):
-    """Fill the RAM disk first, and make room only as it is needed.
+def reusing_pages(ram, n_bytes):
+    """Fill the RAM disk with `n_bytes` of ballast, and free those pages only as they are needed.
 
     A virtual machine may hand free memory back to its host, and then writes to it at a third of
-    the speed, or not, as chance has it.
+    the speed. Whether that happens is a matter of chance, which this takes out of the figures.
     """
-    ending = threading.Event()
+    is_over = threading.Event()
     with tempfile.TemporaryFile(dir=ram) as ballast, ThreadPoolExecutor(1) as pool:
-        size = LONG * CHUNK_BYTES
-        ballast.writelines(bytes(2**20) for _ in range(size // 2**20))
+        ballast.writelines(bytes(2**20) for _ in range(n_bytes // 2**20))
         ballast.flush()
-        most = shutil.disk_usage(ram).used - 4 * CHUNK_BYTES
+        most_used = shutil.disk_usage(ram).used - 4 * STORED_CHUNK_BYTES
 
-        def give_way():
-            while not ending.wait(0.05):
-                excess = shutil.disk_usage(ram).used - most
-                ballast.truncate(max(0, os.fstat(ballast.fileno()).st_size - max(0, excess)))
+        def shrink_ballast():
+            while not is_over.wait(0.05):
+                excess = max(0, shutil.disk_usage(ram).used - most_used)
+                ballast.truncate(max(0, os.fstat(ballast.fileno()).st_size - excess))
 
-        giving = pool.submit(give_way)
+        shrinking = pool.submit(shrink_ballast)
         try:
             yield
         finally:
-            ending.set()
-            giving.result()
+            is_over.set()
+            shrinking.result()
 
 
-def per_chunk(run):
-    return (run(LONG) - run(SHORT)) / (LONG - SHORT)
-
-
-def raw_write(folder):
-    """The faster of one stream through the page cache and two that bypass it."""
-    block = mmap.mmap(-1, 2**23)
-    block.write(np.random.default_rng(0).bytes(len(block)))
-
-    def write(name, flags, n_blocks):
-        descriptor = os.open(folder / name, os.O_CREAT | os.O_WRONLY | flags)
-        for _ in range(n_blocks):
-            os.write(descriptor, block)
-        os.fsync(descriptor)
-        os.close(descriptor)
-
-    times, n_blocks = [], (LONG - SHORT) * CHUNK_BYTES // len(block)
-    for names, flags in ((["a"], 0), (["a", "b"], os.O_DIRECT)):
-        os.sync()
-        start = time.perf_counter()
-        with ThreadPoolExecutor() as pool:
-            list(pool.map(partial(write, flags=flags, n_blocks=n_blocks // len(names)), names))
-        times.append((time.perf_counter() - start) / (LONG - SHORT))
-        for name in names:
-            (folder / name).unlink()
-    return min(times)
-
-
-def bare_kernels(n_processes):
-    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": HERE}
-    command, environment = [sys.executable, "-c", KERNEL_LOOP], os.environ | WORKERS_MALLOC
-    processes = [subprocess.Popen(command, env=environment, **options) for _ in range(n_processes)]
+def time_bare_kernels(n_processes):
+    """Return the seconds for each chunk when these processes run nothing but the kernels."""
+    command = [sys.executable, HERE / "kernel_speed.py", "loop"]
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    processes = [
+        subprocess.Popen(command, env=os.environ | WORKER_MALLOC, **options)
+        for _ in range(n_processes)
+    ]
     for process in processes:
         process.stdout.readline()
     for process in processes:
         print(file=process.stdin, flush=True)
-    return 1 / sum(1 / float(it.communicate(timeout=TIMEOUT_S)[0]) for it in processes)
+    rates = [1 / float(process.communicate(timeout=TIMEOUT_S)[0]) for process in processes]
+    return 1 / sum(rates)
 
 
-def tiny_run(folder):
-    np.savez(folder / "tiny.npz", signal=np.random.default_rng(0).random((4, 20_000)), fs=500e3)
-    command = [sys.executable, "-m", "intershot", "run", folder / "tiny.npz", "-o", folder / "out"]
-    return seconds_of(command, folder / "out")
+def time_fastest_write(folder, n_chunks):
+    """Return the seconds to write a chunk's bytes durably, by the faster of two plain ways."""
+    n_bytes = n_chunks * STORED_CHUNK_BYTES
+    through_cache = time_durable_write(folder, n_bytes)
+    direct = time_durable_write(folder, n_bytes, n_files=2, flags=os.O_DIRECT)
+    return min(through_cache, direct) / n_chunks
 
 
-def one_turn(shot, ram, disk):
-    return {
-        "RAM disk, as it comes": per_chunk(partial(intershot, shot, ram, 2)),
-        "script, as it comes": per_chunk(partial(plain_script, shot, ram)),
-        "RAM disk": per_chunk(partial(intershot, shot, ram, 2, reuse=True)),
-        "plain script": per_chunk(partial(plain_script, shot, ram, reuse=True)),
-        "one worker": per_chunk(partial(intershot, shot, ram, 1, reuse=True)),
-        "one kernel process": bare_kernels(1),
-        "two kernel processes": bare_kernels(2),
-        "disk": per_chunk(partial(intershot, shot, disk, 2)),
-        "raw write": raw_write(disk),
-        "tiny input": tiny_run(disk),
-    }
+def time_durable_write(folder, n_bytes, n_files=1, flags=0, block_bytes=2**23):
+    """Return the seconds to write and flush `n_bytes`, shared among files written at once."""
+    block = mmap.mmap(-1, block_bytes)  # O_DIRECT needs memory that is aligned to pages.
+    block.write(np.random.default_rng(0).bytes(block_bytes))
+
+    def write(path):
+        descriptor = os.open(path, os.O_CREAT | os.O_WRONLY | flags)
+        for _ in range(round(n_bytes / block_bytes / n_files)):
+            os.write(descriptor, block)
+        os.fsync(descriptor)
+        os.close(descriptor)
+
+    paths = [folder / f"plain-{number}" for number in range(n_files)]
+    os.sync()
+    start = time.perf_counter()
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(write, paths))
+    seconds = time.perf_counter() - start
+    for path in paths:
+        path.unlink()
+    return seconds
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--folder", default=".", help="on the disk to measure")
-    parser.add_argument("--ram", default="/dev/shm")
-    parser.add_argument("--turns", type=int, default=3)
-    options = parser.parse_args()
-    print(describe_machine())
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
-    with (
-        tempfile.TemporaryDirectory(dir=options.ram) as ram,
-        tempfile.TemporaryDirectory(dir=options.folder) as disk,
-    ):
-        ram, disk = Path(ram).absolute(), Path(disk).absolute()
-        write_repeating_shot(ram / "shot.h5", LONG * 10_000)
-        tiny_run(disk)  # compiles the kernels
-        turns = [one_turn(ram / "shot.h5", ram, disk) for _ in range(options.turns)]
-    times = {name: np.array([turn[name] for turn in turns]) for name in turns[0]}
-    for name, values in times.items():
-        print(f"{name:<22} {spread(1e3 * values)} ms")
-    ours, kernels_gain = (
-        times["RAM disk"],
-        times["one kernel process"] / times["two kernel processes"],
-    )
-    targets = {
-        "Plain script / RAM disk": (times["plain script"] / ours, 2.5, np.inf),
-        "The same, as it comes": (
-            times["script, as it comes"] / times["RAM disk, as it comes"],
-            2.5,
-            np.inf,
-        ),
-        "Disk / its bound": (times["disk"] / np.maximum(ours, times["raw write"]), 0, 1.25),
-        "Second worker / kernel": (times["one worker"] / ours / kernels_gain, 0.85, np.inf),
-        "Tiny input, s": (times["tiny input"], 0, 6),
-    }
-    for name, (values, low, high) in targets.items():
-        print(
-            f"{name:<24} {spread(values)}; target {f'at least {low}' if low else f'at most {high}'}"
-        )
-    return 0 if all(low <= np.median(it) <= high for it, low, high in targets.values()) else 1
+@main.command()
+@count_option("--chunks", [50, 500], "Run a shot of this length. Repeat for more.", multiple=True)
+@folder_option()
+def whole_shot(chunks, folder):
+    """Measure the time, the peak memory and the store's size for shots of several lengths.
+
+    A shot takes 66 MB of disk for each chunk.
+    """
+    peaks = []
+    with Report() as report:
+        for n_chunks in sorted(chunks):
+            with scratch_folder(folder) as scratch:
+                shot, store = write_reference_shot(scratch, n_chunks), scratch / "shot.zarr"
+                os.sync()
+                run = watch_run(shot, store)
+                size = sum(file.stat().st_size for file in store.rglob("*") if file.is_file())
+                shutil.rmtree(store)
+                write_seconds = time_durable_write(scratch, size, block_bytes=2**24)
+            print(f"{n_chunks} chunks")
+            report_run(report, run)
+            report.figure("  Store", size / 1e9, "GB")
+            report.figure("  A plain durable write of as many bytes", write_seconds, "s")
+            peaks.append(max(run.worker_peaks))
+        report.figure("Worker memory, longest / shortest shot", peaks[-1] / peaks[0], at_most=1.1)
+
+
+@main.command()
+@count_option("--channels", 1920, "The shot has this many channels.")
+@folder_option()
+def many_channels(channels, folder):
+    """Measure the peak memory for three chunks of very many channels, with all their pairs.
+
+    There is one worker, which also holds the ingest actor. By default it takes 18 GB of disk.
+    """
+    shape = (channels, 3 * CHUNK_SAMPLES)
+    noise = 1000 * np.random.default_rng(0).standard_normal(shape, np.float32)
+    with Report() as report:
+        for dtype in ("int16", "float64"):
+            with scratch_folder(folder) as scratch:
+                shot = scratch / "shot.npz"
+                np.savez(shot, signal=noise.astype(dtype), fs=500e3)
+                run = watch_run(shot, scratch / "shot.zarr", "--set=cluster.workers=1")
+            print(f"{dtype} samples")
+            report_run(report, run)
+
+
+class WatchedRun(NamedTuple):
+    """A run's time from command to exit, and its processes' peak resident memory in bytes."""
+
+    seconds: float
+    client_peak: int
+    worker_peaks: list[int]
+
+
+def watch_run(shot, store, *options):
+    peaks = {}
+    start = time.perf_counter()
+    command = [*COMMAND, "run", shot, "-o", store, *options]
+    with psutil.Popen(command, stdout=subprocess.DEVNULL) as client:
+        while client.poll() is None:
+            if time.perf_counter() - start > TIMEOUT_S:
+                client.terminate()
+            # A process may end while it is being looked at.
+            with suppress(psutil.Error, OSError):
+                for process in (client, *filter(is_worker, client.children())):
+                    # The kernel keeps this high-water mark, so polling misses no earlier peak.
+                    status = Path(f"/proc/{process.pid}/status").read_text()
+                    if peak := re.search(r"VmHWM:\s*(\d+) kB", status):
+                        peaks[process.pid] = 1024 * int(peak[1])
+            time.sleep(0.1)
+    if client.returncode != 0:
+        sys.exit(f"The run ended with status {client.returncode}.")
+    return WatchedRun(time.perf_counter() - start, peaks.pop(client.pid), sorted(peaks.values()))
+
+
+def is_worker(process):
+    return "spawn_main" in " ".join(process.cmdline())
+
+
+def report_run(report, run):
+    report.figure("  From command to exit", run.seconds, "s")
+    for peak in run.worker_peaks:
+        report.figure("  Peak memory of a worker", peak / 1e6, "MB", at_most=WORKER_TARGET_MB)
+    report.figure("  Peak memory of the client and scheduler", run.client_peak / 1e6, "MB")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -1,15 +1,14 @@
-"""The job as a physicist would script it: h5py, NumPy and BLAS, zarr-python, a process a core.
+"""The job as a physicist would script it, as the baseline for `pipeline_speed.py throughput`.
 
-It writes the same large arrays, in the layout that is quickest for zarr-python: one plain chunk
-for each time, with no compression, shards, checksums or fsync.
-
-Arguments: SHOT.h5 STORE N_CHUNKS
+It uses h5py, NumPy with BLAS and zarr-python, in one process for each core. It writes the same
+large arrays as Intershot, in the layout that is quickest for zarr-python: one plain chunk for each
+time, with no compression, shards, checksums or fsync.
 """
 
+import argparse
 import functools
 import multiprocessing
 import os
-import sys
 
 import h5py
 import numpy as np
@@ -31,19 +30,21 @@ ARRAYS = {
 
 
 @functools.cache
-def open_both(shot, store):
+def open_once(shot, store):
+    """Open the shot's channels and the store's arrays, and measure the dark levels."""
     threadpool_limits(1)
-    zarr.config.set({"array.write_empty_chunks": True})  # or it compares each with its fill value
+    # Otherwise zarr-python would compare every chunk with its fill value.
+    zarr.config.set({"array.write_empty_chunks": True})
     datasets = [channel["Voltage"] for channel in h5py.File(shot)["ECEI"].values()]
     dark = np.median([dataset[500:5500] for dataset in datasets], axis=1)
     return datasets, dark, {name: zarr.open_array(f"{store}/{name}") for name in ARRAYS}
 
 
 def analyse(shot, store, index):
-    datasets, dark, arrays = open_both(shot, store)
+    datasets, dark, arrays = open_once(shot, store)
     counts = np.array([dataset[index * CHUNK : (index + 1) * CHUNK] for dataset in datasets])
     window = scipy.signal.get_window("hann", NFFT)
-    with np.errstate(all="ignore"):  # the dead channel
+    with np.errstate(all="ignore"):  # The dead channel divides by zero.
         results = four_statistics(counts, dark, window, NFFT // 2, RATE, REF, CMP)
     for name, values in (results | {"signal": counts}).items():
         arrays[name][index : index + 1] = values[np.newaxis]
@@ -52,11 +53,15 @@ def analyse(shot, store, index):
 def main(shot, store, n_chunks):
     group = zarr.create_group(store)
     for name, (*shape, dtype) in ARRAYS.items():
-        layout = {"shape": (int(n_chunks), *shape), "chunks": (1, *shape), "compressors": None}
+        layout = {"shape": (n_chunks, *shape), "chunks": (1, *shape), "compressors": None}
         group.create_array(name, dtype=dtype, **layout)
     with multiprocessing.get_context("spawn").Pool(len(os.sched_getaffinity(0))) as pool:
-        pool.map(functools.partial(analyse, shot, store), range(int(n_chunks)), chunksize=1)
+        pool.map(functools.partial(analyse, shot, store), range(n_chunks), chunksize=1)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shot", help="Read this synthetic shot, in KSTAR's HDF5.")
+    parser.add_argument("store", help="Write this new Zarr group.")
+    parser.add_argument("n_chunks", type=int)
+    main(**vars(parser.parse_args()))

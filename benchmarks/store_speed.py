@@ -1,0 +1,211 @@
+"""Measure how fast a store is written and read."""
+
+import itertools
+import json
+import shutil
+import subprocess
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+import click
+import numpy as np
+import tensorstore
+import zarr
+from harness import (
+    CHUNK_SAMPLES,
+    COMMAND,
+    TIMEOUT_S,
+    Report,
+    by_name,
+    chunks_option,
+    folder_option,
+    in_turns,
+    local_cluster,
+    scratch_folder,
+    subject,
+    turns_option,
+    write_reference_shot,
+)
+
+import intershot
+from intershot.pipelines.engine import raw_write
+from intershot.pipelines.readers import recording
+from intershot.pipelines.store.shards import BlockWriter
+from intershot.pipelines.tools.bench.tasks import drop_from_cache
+from intershot.pipelines.tools.profile import profile_store
+from intershot.pipelines.tools.synth.files import write_repeating_shot
+
+# No setting turns the slabs and the parallel writes off, so `ingest` changes these constants.
+USUAL_INGEST_LIMITS = (recording._USUAL_SLAB_BYTES, raw_write._MOST_BYTES)
+
+# These are the shapes of a reference chunk's cross_power, and of the pieces that it is read in.
+SHARD, INNER_CHUNK = (1, 18_528, 257), (1, 193, 257)
+
+READING_TARGETS_S = {"open": 0.5, "pair": 1, "average": 1, "report": 15}
+# This runs in a new interpreter that has imported nothing yet. The report's time includes its
+# imports, as the command's does.
+READ_ONCE = r"""
+import json, pathlib, re, sys, time
+
+job, store, folder = sys.argv[1:]
+start = time.perf_counter()
+import intershot
+
+imports = 0
+if job == "report":
+    intershot.report(store, f"{folder}/report.html", json=f"{folder}/report.json")
+else:
+    open_store = intershot.open
+    imports, start = time.perf_counter() - start, time.perf_counter()
+    shot = open_store(store)
+if job in ("pair", "average"):
+    start = time.perf_counter()
+    result = getattr(shot.intershot, job)("GT1303", "GT1203").load()
+    assert result.coherence.max() > 0.99
+seconds = time.perf_counter() - start
+peak_kb = re.search(r"VmHWM:\s*(\d+)", pathlib.Path("/proc/self/status").read_text())[1]
+print(json.dumps({"seconds": seconds, "imports": imports, "peak": 1024 * int(peak_kb)}))
+"""
+
+main = subject(__doc__)
+
+
+@main.command()
+@chunks_option(250)
+@turns_option(5)
+@folder_option()
+def ingest(chunks, turns, folder):
+    """Time the ingest alone, on a KSTAR file that is not in the page cache.
+
+    It takes turns with an ingest of one chunk at a time, and with a copy of the file to a RAM
+    disk, which is what staging the input would cost.
+    """
+    with (
+        Report() as report,
+        scratch_folder(folder) as disk,
+        scratch_folder("/dev/shm") as ram,
+        local_cluster(disk, 1) as client,
+    ):
+        shot = disk / "shot.h5"
+        write_repeating_shot(shot, chunks * CHUNK_SAMPLES)
+        measurements = {
+            "With slabs and several writers": lambda: ingest_rate(
+                client, shot, USUAL_INGEST_LIMITS
+            ),
+            "One chunk at a time": lambda: ingest_rate(client, shot, limits=(0, 0)),
+            "A plain copy to the RAM disk": lambda: chunks / time_copy(shot, ram / "copy"),
+        }
+        for name, rates in in_turns(measurements, turns).items():
+            report.figure(name, rates, "chunks/s")
+
+
+def ingest_rate(client, shot, limits):
+    store = shot.with_suffix(".zarr")
+    client.run(set_ingest_limits, *limits)
+    drop_from_cache(shot)
+    intershot.run(shot, store, settings={"analysis.enabled": False}, client=client, progress=False)
+    rate = profile_store(store).facts()["chunks_per_second"]
+    shutil.rmtree(store)
+    return rate
+
+
+def set_ingest_limits(slab_bytes, writing_bytes):
+    """Set how much this worker reads ahead, and how much it writes at once."""
+    recording._USUAL_SLAB_BYTES, raw_write._MOST_BYTES = slab_bytes, writing_bytes
+
+
+def time_copy(shot, copy):
+    drop_from_cache(shot)
+    start = time.perf_counter()
+    shutil.copyfile(shot, copy)
+    seconds = time.perf_counter() - start
+    copy.unlink()
+    return seconds
+
+
+@main.command()
+@turns_option(20)
+@folder_option()
+def shard(turns, folder):
+    """Compare the CPU time to write a 19 MB shard with TensorStore's.
+
+    Both write durably and with checksums, and their results must be equal.
+    """
+    values = np.random.default_rng(0).random(SHARD, np.float32)
+    with Report() as report, scratch_folder(folder) as scratch:
+        path = scratch / "array"
+        array = zarr.create_array(
+            path,
+            shape=(2 * turns, *SHARD[1:]),
+            dtype=values.dtype,
+            shards=SHARD,
+            chunks=INNER_CHUNK,
+            compressors=zarr.codecs.Crc32cCodec(),
+            chunk_key_encoding={"name": "default", "separator": "."},
+        )
+        ours = BlockWriter(path, scratch, cached=False)
+        theirs = tensorstore.open({"driver": "zarr3", "kvstore": path.as_uri()}).result()
+        rows = itertools.count()
+
+        def cpu_milliseconds(write):
+            start = time.process_time()
+            write(next(rows))
+            return 1e3 * (time.process_time() - start)
+
+        writers = {
+            "Intershot": lambda row: ours.write((row,), values),
+            "TensorStore": lambda row: theirs[row].write(values[0]).result(),
+        }
+        measurements = {name: partial(cpu_milliseconds, write) for name, write in writers.items()}
+        times = in_turns(measurements, turns)
+        np.testing.assert_array_equal(array[0], array[1])
+        for name, milliseconds in times.items():
+            report.figure(name, milliseconds, "ms of CPU time")
+
+
+@main.command()
+@chunks_option(500, minimum=8)
+@turns_option(5)
+@folder_option()
+@click.option(
+    "--store",
+    type=click.Path(exists=True, path_type=Path),
+    help="Read this store of the synthetic shot, and do not make one.",
+)
+def reading(chunks, turns, folder, store):
+    """Time opening a store, reading one pair over the whole shot, and writing the report.
+
+    Each measurement has a new process, first with the store out of the page cache and then with it
+    in. By default the store is made first, which takes 33 GB of disk.
+    """
+    with Report() as report, scratch_folder(folder) as scratch:
+        if store is None:
+            store = scratch / "shot.zarr"
+            run = [*COMMAND, "run", write_reference_shot(scratch, chunks), "-o", store]
+            subprocess.run(run, check=True, capture_output=True, timeout=TIMEOUT_S)
+        read_once("report", store, scratch)  # This compiles the kernels.
+        for job, target in READING_TARGETS_S.items():
+            cold, warm = [], []
+            for _ in range(turns):
+                drop_from_cache(store)
+                cold.append(read_once(job, store, scratch))
+                warm.append(read_once(job, store, scratch))
+            cold, warm = by_name(cold), by_name(warm)
+            print(job)
+            report.figure("  From the disk", cold["seconds"], "s", at_most=target)
+            report.figure("  From the cache", warm["seconds"], "s")
+            peak = max(*cold["peak"], *warm["peak"])
+            report.figure("  Peak memory", peak / 1e6, "MB", at_most=1000)
+            if job == "open":
+                report.figure("  The imports before it", warm["imports"], "s")
+
+
+def read_once(job, store, folder):
+    command = [sys.executable, "-c", READ_ONCE, job, store, folder]
+    return json.loads(subprocess.check_output(command, timeout=TIMEOUT_S))
+
+
+if __name__ == "__main__":
+    main()
