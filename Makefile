@@ -37,8 +37,8 @@ compile: $(FOR_USERS)
 	$(BIN)/python -m intershot.pipelines.engine.warm_up
 
 benchmark: $(FOR_DEVELOPERS)
-	$(BIN)/python benchmarks/kernel_speed.py
-	$(BIN)/python benchmarks/pipeline_speed.py --turns 1
+	$(BIN)/python benchmarks/kernel_speed.py baseline
+	$(BIN)/python benchmarks/pipeline_speed.py throughput --turns 1
 
 kafka: build/kafka/.fetched
 

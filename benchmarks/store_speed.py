@@ -38,7 +38,7 @@ from intershot.pipelines.tools.profile import profile_store
 from intershot.pipelines.tools.synth.files import write_repeating_shot
 
 # No setting turns the slabs and the parallel writes off, so `ingest` changes these constants.
-USUAL_INGEST_LIMITS = (recording._USUAL_SLAB_BYTES, raw_write._MOST_BYTES)
+USUAL_INGEST_LIMITS = (recording._USUAL_SLAB_BYTES, raw_write._MAX_BYTES_IN_FLIGHT)
 
 # These are the shapes of a reference chunk's cross_power, and of the pieces that it is read in.
 SHARD, INNER_CHUNK = (1, 18_528, 257), (1, 193, 257)
@@ -113,7 +113,7 @@ def ingest_rate(client, shot, limits):
 
 def set_ingest_limits(slab_bytes, writing_bytes):
     """Set how much this worker reads ahead, and how much it writes at once."""
-    recording._USUAL_SLAB_BYTES, raw_write._MOST_BYTES = slab_bytes, writing_bytes
+    recording._USUAL_SLAB_BYTES, raw_write._MAX_BYTES_IN_FLIGHT = slab_bytes, writing_bytes
 
 
 def time_copy(shot, copy):
