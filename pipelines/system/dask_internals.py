@@ -1,0 +1,141 @@
+"""Everything that Intershot needs of Dask and dask-jobqueue beyond their documented interfaces.
+
+Any release of theirs may change these. tests/unit/test_dask_internals.py then names what changed.
+Importing this module imports neither Bokeh nor dask-jobqueue.
+"""
+
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import dask
+import dask.system
+import distributed.system
+import distributed.utils
+from distributed import Actor, Client, Scheduler, SpecCluster
+from distributed.client import _current_client
+from distributed.comm.addressing import get_address_host_port
+
+if TYPE_CHECKING:
+    from bokeh.document import Document
+
+CPU_COUNT: int = dask.system.CPU_COUNT
+"""The number of cores that this process may use, given its affinity and its cgroup."""
+MEMORY_LIMIT: int = distributed.system.MEMORY_LIMIT
+"""The bytes of memory that this process may use, given its resource limits and its cgroup."""
+NANNY_VARIABLES = ("PYTHONHASHSEED", "DASK_PARENT", "__DASK_PARENT_PID")
+"""The variables that a nanny may set in its own process, besides the configured ones."""
+
+
+@contextmanager
+def as_current_client(client: Client) -> Iterator[None]:
+    """Make `client` the one that actor handles use in this thread.
+
+    The public `Client.as_current` also changes Dask's configuration for every thread, and leaves
+    it changed if two threads use it at once.
+    """
+    token = _current_client.set(client)
+    try:
+        yield
+    finally:
+        _current_client.reset(token)
+
+
+def actor_address(actor: Actor) -> str:
+    """Return the address of the worker to which this handle sends its calls.
+
+    The public `Client.who_has` would name another worker once Dask has rebuilt a lost actor.
+    """
+    return str(actor._address)
+
+
+def interface_address(interface: str) -> str:
+    """Return a network interface's IPv4 address, or raise a ValueError that says why not."""
+    return str(distributed.utils.get_ip_interface(interface))
+
+
+def host_and_port(address: str) -> tuple[str, int]:
+    """Split a Dask address, such as tls://HOST:PORT."""
+    return get_address_host_port(address)
+
+
+class HttpServer(NamedTuple):
+    """Where a scheduler serves its dashboard and its metrics."""
+
+    scheme: str
+    host: str
+    port: int
+
+
+def http_server_of(scheduler: Scheduler) -> HttpServer:
+    server: Any = scheduler.http_server
+    return HttpServer("https" if server.ssl_options else "http", server.address, server.port)
+
+
+def has_dashboard(scheduler: Scheduler) -> bool:
+    """Return whether the scheduler serves Dask's Bokeh pages, and not only plain HTTP routes."""
+    return bool(scheduler.http_application.applications)
+
+
+def add_dashboard_page(scheduler: Scheduler, name: str, fill: Callable[["Document"], None]) -> None:
+    """Serve a page at /`name` with Dask's theme and navigation bar. Call it on the event loop.
+
+    `fill` is called with a new document for every browser that opens the page.
+    """
+    from distributed.dashboard.components.scheduler import BOKEH_THEME, env
+    from distributed.dashboard.core import BokehApplication
+    from distributed.dashboard.scheduler import template_variables
+    from tornado.ioloop import IOLoop
+
+    def make_document(_: Scheduler, variables: dict[str, Any], document: "Document") -> None:
+        document.theme = BOKEH_THEME
+        document.template = env.get_template("simple.html")
+        document.template_variables.update(variables)
+        fill(document)
+
+    variables = template_variables(scheduler)
+    variables["pages"].insert(1, name)  # Dask's own pages share this list, and so gain the link.
+    prefix = scheduler.http_application.applications[0].prefix
+    application = BokehApplication({f"/{name}": make_document}, scheduler, prefix, variables)
+    scheduler.http_application.add_application(application)
+    application.initialize(IOLoop.current())
+    application.start()
+
+
+async def add_worker(cluster: SpecCluster, name: str, **options: Any) -> Any:
+    """Start one more of the cluster's workers or jobs, with `options` changed, and return it.
+
+    The public `scale` chooses the names itself, and gives every worker the same options.
+    """
+    template: Any = cluster.new_spec
+    cluster.worker_spec[name] = template | {"options": template["options"] | options}
+    await cluster
+    return cluster.workers[name]
+
+
+def default_setting(section: str, key: str) -> Any:
+    """Return a library's own default for a Dask setting, whatever the user's YAML files say."""
+    return dask.config.merge(*dask.config.defaults)[section][key]
+
+
+@contextmanager
+def without_jobqueue_signal_handler() -> Iterator[None]:
+    """Keep dask-jobqueue from installing its SIGINT handler while the block imports it.
+
+    That handler makes Ctrl-C exit with status 0, even in a notebook. Restoring the old handler
+    afterwards would not do: outside the main thread, the attempt itself makes the import fail.
+    Every other handler is installed as usual meanwhile.
+    """
+    install = signal.signal
+
+    def install_unless_jobqueues(number: int, handler: Any) -> Any:
+        if str(getattr(handler, "__module__", "")).startswith("dask_jobqueue"):
+            return signal.getsignal(number)
+        return install(number, handler)
+
+    signal.signal = install_unless_jobqueues  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        signal.signal = install
