@@ -1,7 +1,7 @@
-"""Where a run takes place. Internal to Intershot.
+"""Start or join the Dask cluster on which a run takes place. This package is internal.
 
-Each `cluster.kind` has a module with a context manager `connect(config, need, listener)` that
-gives a Dask client, and leaves nothing running when it exits.
+Each `cluster.kind` has a module with a context manager `connect(config, request, listener)`. It
+yields a Dask client, and on exit stops whatever it started.
 """
 
 import importlib
@@ -26,22 +26,24 @@ _MODULES = {
 
 @dataclass(frozen=True)
 class ClusterRequest:
-    """What a cluster is started for."""
+    """The work for which a cluster is started, which decides its size and what it must reach."""
 
     n_chunks: int
-    """The most that it could work on at once."""
+    """The most chunks that the cluster could work on at once."""
     output_folder: Path
-    """Where the stores go, and so a folder that the workers share."""
+    """The folder of the stores, which every worker must be able to reach."""
     input_folders: tuple[Path, ...] = ()
+    """The folders of the inputs, which a worker's container must mount."""
     uses_gpus: bool = False
 
 
 def connect(
     config: "ClusterConfig", request: ClusterRequest, listener: "Listener"
 ) -> AbstractContextManager["Client"]:
-    from intershot.cluster.startup import allow_many_files
+    """Return a context manager that yields a client of the configured kind of cluster."""
+    from intershot.cluster.startup import raise_open_file_limit
 
-    allow_many_files()
+    raise_open_file_limit()
     module = importlib.import_module(f"{__name__}.{_MODULES[config.kind]}")
     manager: AbstractContextManager[Client] = module.connect(config, request, listener)
     return manager

@@ -1,32 +1,32 @@
-"""One worker for each GPU."""
+"""Give each GPU of this machine its own worker in a local cluster."""
 
 from typing import Any
 
-from dask.system import CPU_COUNT
 from distributed import Nanny
 
-from intershot.cluster.startup import LEAST_THREADS
+from intershot.cluster.startup import MIN_THREADS
 from intershot.kernels import GPU_VARIABLE
 from intershot.kernels.backend import BackendError, count_gpus
 from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.system.dask_internals import CPU_COUNT
 
-# A GPU takes milliseconds for a chunk, and all these threads write its results.
-_MOST_THREADS = 16
+# A GPU computes a chunk in milliseconds, so its worker needs many threads to write the results.
+_MAX_THREADS = 16
 
 
 class GpuNanny(Nanny):
-    """A LocalCluster names its workers 0, 1 and so on."""
+    """Assigns its worker a GPU by the worker's name, which in a LocalCluster is 0, 1 and so on."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         options["env"] = {GPU_VARIABLE: str(options["name"])}
         super().__init__(*arguments, **options)
 
 
-def local_shape(n_workers: int | None) -> tuple[int, int]:
-    """The workers, and the threads of each."""
+def gpu_workers_and_threads(n_workers: int | None) -> tuple[int, int]:
+    """Return the number of workers, by default one for each GPU, and the threads of each."""
     try:
         n_gpus = count_gpus()
     except BackendError as error:
         raise InputError(str(error)) from error
     n_workers = n_workers or n_gpus
-    return n_workers, min(_MOST_THREADS, max(LEAST_THREADS, CPU_COUNT // n_workers))
+    return n_workers, min(_MAX_THREADS, max(MIN_THREADS, CPU_COUNT // n_workers))

@@ -1,4 +1,4 @@
-"""A LocalCluster on loopback, with one worker process for each core or GPU."""
+"""Start a LocalCluster on loopback, with one worker process for each core or GPU."""
 
 import logging
 import warnings
@@ -6,51 +6,55 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 import dask
-from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
-from distributed.system import MEMORY_LIMIT
 
 from intershot.cluster import ClusterRequest
-from intershot.cluster.gpus import GpuNanny, local_shape
+from intershot.cluster.gpus import GpuNanny, gpu_workers_and_threads
 from intershot.cluster.network import LOOPBACK, dashboard_address
 from intershot.cluster.startup import (
     DASK_SETTINGS,
-    LEAST_THREADS,
+    MIN_THREADS,
     QuickExit,
-    interrupts_held,
+    deferring_interrupts,
+    explaining_failed_start,
     owning_client,
     spawning_workers,
-    starting,
-    work_folder,
+    temporary_work_folder,
 )
 from intershot.pipelines.config.cluster import ClusterConfig
 from intershot.pipelines.core.observer import Listener
+from intershot.pipelines.system.dask_internals import CPU_COUNT, MEMORY_LIMIT
 from intershot.pipelines.system.worker import ONE_CORE
 
+# The memory that each worker is assumed to need when their number is not set.
 _WORKER_BYTES = 10**9
+_LOG = logging.getLogger(__name__)
 
 
 @contextmanager
 def connect(config: ClusterConfig, request: ClusterRequest, listener: Listener) -> Iterator[Client]:
-    n_fitting = min(CPU_COUNT, MEMORY_LIMIT // _WORKER_BYTES, request.n_chunks)
-    n_workers, n_threads = config.workers or max(1, n_fitting), LEAST_THREADS
     if request.uses_gpus:
-        n_workers, n_threads = local_shape(config.workers)
+        n_workers, n_threads = gpu_workers_and_threads(config.workers)
+    else:
+        n_useful = min(CPU_COUNT, MEMORY_LIMIT // _WORKER_BYTES, request.n_chunks)
+        n_workers, n_threads = config.workers or max(1, n_useful), MIN_THREADS
     dashboard = dashboard_address(config.dashboard_address, LOOPBACK)
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(DASK_SETTINGS | {ONE_CORE: not request.uses_gpus}))
         stack.enter_context(spawning_workers())
-        with interrupts_held(), warnings.catch_warnings():
+        with deferring_interrupts(), warnings.catch_warnings():
             # Two runs that start together both find the dashboard's usual port free.
             warnings.filterwarnings("ignore", r"Port \d+ is already in use")
-            with starting("The local cluster"):
+            with explaining_failed_start("The local cluster"):
                 cluster = LocalCluster(
                     worker_class=GpuNanny if request.uses_gpus else None,
                     n_workers=n_workers,
                     threads_per_worker=n_threads,
                     host=LOOPBACK,
                     dashboard_address=dashboard,
-                    local_directory=stack.enter_context(work_folder(config.local_directory)),
+                    local_directory=stack.enter_context(
+                        temporary_work_folder(config.local_directory)
+                    ),
                     # Workers hold nothing to spill, so Dask's limit could only pause them.
                     memory_limit=0,
                     # The run reports failed tasks and lost workers itself, once and by chunk.
@@ -59,4 +63,10 @@ def connect(config: ClusterConfig, request: ClusterRequest, listener: Listener) 
                     plugins=[QuickExit()],
                 )
             client = stack.enter_context(owning_client(cluster))
+        _LOG.debug(
+            "Started %d local workers of %d threads at %s",
+            n_workers,
+            n_threads,
+            cluster.scheduler_address,
+        )
         yield client

@@ -1,4 +1,4 @@
-"""The addresses on which a cluster listens, and its TLS key."""
+"""Choose the addresses on which a cluster listens, and make its TLS key."""
 
 import errno
 import os
@@ -6,25 +6,28 @@ import secrets
 import socket
 from pathlib import Path
 
-from distributed.security import Security
-from distributed.utils import get_ip_interface
+from distributed import Security
 
 from intershot.pipelines.config.cluster import ClusterConfig
 from intershot.pipelines.core.errors import InputError, RunStoppedError
 from intershot.pipelines.streams.security import self_signed
+from intershot.pipelines.system.dask_internals import interface_address
 
 LOOPBACK = "127.0.0.1"
 _USUAL_DASHBOARD_PORT = 8787
-KEY_ENTRY = "intershot_key_file"
-"""What our scheduler files add to Dask's."""
+KEY_FILE_ENTRY = "intershot_key_file"
+"""The entry that Intershot adds to Dask's scheduler file. It holds the TLS key's path."""
 _ROLES = ("client", "scheduler", "worker")
 
 
 def scheduler_host(config: ClusterConfig) -> str:
-    """One address, for workers on other nodes. Dask's default is to listen on all."""
+    """Return the one address at which other nodes reach the scheduler.
+
+    Left to itself, Dask would listen on every address of this node.
+    """
     if config.interface and not config.host:
         try:
-            return str(get_ip_interface(config.interface))
+            return interface_address(config.interface)
         except ValueError as error:
             raise InputError(
                 f"Bad setting cluster.interface: {error}. If this node's interfaces differ from "
@@ -43,7 +46,10 @@ def scheduler_host(config: ClusterConfig) -> str:
 
 
 def dashboard_address(chosen: str | None, scheduler_host: str) -> str:
-    """A port that is taken gives way to a free one, unless the user named the whole address."""
+    """Return the dashboard's HOST:PORT for the setting `chosen`.
+
+    If the port is taken, any free one is used, unless the user named both host and port.
+    """
     given_host, _, port = (chosen or f"{LOOPBACK}:{_USUAL_DASHBOARD_PORT}").rpartition(":")
     host = given_host or scheduler_host
     try:
@@ -58,6 +64,7 @@ def dashboard_address(chosen: str | None, scheduler_host: str) -> str:
 
 
 def write_key(path: Path) -> None:
+    """Write a new TLS key and its certificate to one file that only this user can read."""
     write_private(path, b"".join(self_signed(secrets.token_bytes(32))).decode())
     if path.stat().st_mode & 0o077:
         raise RunStoppedError(
@@ -66,14 +73,15 @@ def write_key(path: Path) -> None:
 
 
 def write_private(path: Path, text: str) -> None:
+    """Create a file that only this user can read, from the moment that it exists."""
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     with os.fdopen(descriptor, "w") as file:
         file.write(text)
 
 
 def security_from(key_file: Path) -> Security:
-    """Every role shows the one certificate, and trusts no other."""
-    # Dask takes a text with a line break for the key itself.
+    """Return TLS settings in which every role presents this certificate and trusts no other."""
+    # Dask would mistake a path that has a line break for the key's own text.
     key = key_file.read_text() if "\n" in str(key_file) else str(key_file)
     roles = {f"tls_{role}_{part}": key for role in _ROLES for part in ("cert", "key")}
     return Security(require_encryption=True, tls_ca_file=key, **roles)

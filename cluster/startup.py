@@ -1,4 +1,7 @@
-"""Start a cluster of our own without disturbing the program that asked for it."""
+"""Dask's settings for the clusters that Intershot starts, and the steps that start one safely.
+
+Starting a cluster must not disturb the user's program: its signals, environment and main script.
+"""
 
 import atexit
 import gc
@@ -17,10 +20,11 @@ import dask
 from distributed import Client, SpecCluster, Worker, WorkerPlugin
 
 from intershot.pipelines.core.errors import RunStoppedError, describe
+from intershot.pipelines.system.dask_internals import NANNY_VARIABLES
 from intershot.pipelines.system.paths import expand_path
 
-# Of a worker. While one task waits for the disk, the other computes.
-LEAST_THREADS = 2
+# A worker has at least two threads, so that one task computes while another waits for the disk.
+MIN_THREADS = 2
 _WORKER_ENVIRONMENT = "distributed.nanny.pre-spawn-environ"
 _THREAD_POOLS = ("OMP", "MKL", "OPENBLAS", "NUMBA", "DUCC0")
 DASK_SETTINGS = {
@@ -28,7 +32,7 @@ DASK_SETTINGS = {
     "distributed.scheduler.worker-ttl": "30s",
     # A call to a dead worker's port would otherwise be retried for 30 s.
     "distributed.comm.timeouts.connect": "10s",
-    # Dask would close a nanny for good whose worker is absent 15 s after it once died.
+    # By default Dask closes a nanny for good if its dead worker is not back within 15 s.
     "distributed.deploy.lost-worker-timeout": "365d",
     # File locks fail on NERSC's file systems, and each cluster has a work folder of its own.
     "distributed.worker.use-file-locking": False,
@@ -53,7 +57,8 @@ _ENOUGH_FILES = 2**16
 
 
 @contextmanager
-def starting(what: str) -> Iterator[None]:
+def explaining_failed_start(what: str) -> Iterator[None]:
+    """Turn an error in the block into a RunStoppedError that says `what` did not start."""
     try:
         yield
     except (OSError, RuntimeError) as error:
@@ -62,40 +67,49 @@ def starting(what: str) -> Iterator[None]:
 
 @contextmanager
 def owning_client(cluster: SpecCluster) -> Iterator[Client]:
-    """The cluster closes after it."""
+    """Yield a client of the cluster. On exit, close the client and then the cluster."""
     with cluster, Client(cluster, set_as_default=False) as client:
         yield client
 
 
 class QuickExit(WorkerPlugin):
-    """Or a run would wait for its workers' last garbage collections."""
+    """Skips a worker's last garbage collection, which would delay the end of the run."""
 
     def setup(self, worker: Worker) -> None:
         atexit.register(gc.freeze)
 
 
-def allow_many_files() -> None:
-    """A nanny takes 8 descriptors and a scheduler 4 for each worker, and 1,024 is a usual limit."""
+def raise_open_file_limit() -> None:
+    """Raise this process's limit of open files, which is often only 1,024.
+
+    Each worker costs its nanny 8 descriptors, and the scheduler 4.
+    """
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _ENOUGH_FILES)), hard))
 
 
-def work_folder(parent: str | None) -> tempfile.TemporaryDirectory[str]:
-    """`parent` is expanded here, since it may name a variable that only a job has."""
+def temporary_work_folder(parent: str | None) -> tempfile.TemporaryDirectory[str]:
+    """Make a folder for Dask's own files, in `parent` or else the system's temporary folder.
+
+    `parent` is expanded only now, since it may name a variable that exists only inside a job.
+    """
     folder = expand_path(parent) if parent else None
     return tempfile.TemporaryDirectory(prefix="intershot-", dir=folder, ignore_cleanup_errors=True)
 
 
 @contextmanager
-def interrupts_held() -> Iterator[None]:
-    """Put off Ctrl-C until there is a cluster to close. Workers started here never see it."""
-    held: list[int] = []
+def deferring_interrupts() -> Iterator[None]:
+    """Defer Ctrl-C and other interrupts to the block's end, when there is a cluster to close.
+
+    Workers that are started inside the block never receive Ctrl-C.
+    """
+    deferred: list[int] = []
     handlers = {}
     if threading.current_thread() is threading.main_thread():
         for number in _INTERRUPTS:
             if callable(signal.getsignal(number)):
-                handlers[number] = signal.signal(number, lambda caught, _: held.append(caught))
-    multiprocessing.resource_tracker.ensure_running()  # starting it later would clear the mask
+                handlers[number] = signal.signal(number, lambda caught, _: deferred.append(caught))
+    multiprocessing.resource_tracker.ensure_running()  # Starting it later would clear the mask.
     # Dask's threads inherit the mask, and so does every worker that they start or restart.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     try:
@@ -104,8 +118,8 @@ def interrupts_held() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         for number, handler in handlers.items():
             signal.signal(number, handler)
-        if held:
-            signal.raise_signal(held[0])
+        if deferred:
+            signal.raise_signal(deferred[0])
 
 
 @contextmanager
@@ -115,12 +129,12 @@ def spawning_workers() -> Iterator[None]:
     Python runs the main script again in every spawned process, so one without a `__main__`
     guard would start clusters without end. Dask sets OMP_NUM_THREADS=1 and more in the parent.
     """
-    names = list(dask.config.get("distributed.nanny.pre-spawn-environ"))
-    names += ["PYTHONHASHSEED", "DASK_PARENT", "__DASK_PARENT_PID"]
+    names = [*dask.config.get(_WORKER_ENVIRONMENT), *NANNY_VARIABLES]
     environment = {name: os.environ.get(name) for name in names}
     main = sys.modules["__main__"]
     spec = getattr(main, "__spec__", None)
-    main.__spec__ = ModuleSpec("__main__", None)  # multiprocessing never imports one of this name
+    # multiprocessing never imports a main module that has this name.
+    main.__spec__ = ModuleSpec("__main__", None)
     try:
         yield
     finally:

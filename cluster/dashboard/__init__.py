@@ -10,6 +10,7 @@ from distributed.comm.addressing import get_address_host
 from intershot.cluster.dashboard.history import RunHistory, history_of
 from intershot.pipelines.core.errors import describe
 from intershot.pipelines.core.observer import Listener
+from intershot.pipelines.system.dask_internals import has_dashboard, http_server_of
 
 _PLAIN_LINK = "{scheme}://{host}:{port}/status"
 _TIMEOUT_S = 60
@@ -18,22 +19,22 @@ _TIMEOUT_S = 60
 def offer_dashboard(client: Client, link_template: str | None, listener: Listener) -> None:
     """Add the page to a running scheduler, whoever started it, and say where it is."""
 
-    async def ask() -> Any:
+    async def install() -> Any:
         return await client.run_on_scheduler(_install)
 
     try:
-        place = client.sync(ask, callback_timeout=_TIMEOUT_S)
-    except Exception as error:  # noqa: BLE001  (no fault of a page should cost a shot)
+        location = client.sync(install, callback_timeout=_TIMEOUT_S)
+    except Exception as error:  # noqa: BLE001  (A broken page must not cost a shot.)
         listener.warn(f"The scheduler cannot show the Intershot page: {describe(error)}.")
         return
-    if place is None:
+    if location is None:
         listener.say("Dashboard: none")
         return
-    host, port, scheme = place
+    host, port, scheme = location
     fields = {**os.environ, "scheme": scheme, "host": host, "port": port}
     try:
         link = (link_template or dask.config.get("distributed.dashboard.link")).format(**fields)
-    except KeyError:  # a link through JupyterHub, in a terminal that is not JupyterHub's
+    except KeyError:  # The template needs a variable, such as JupyterHub's, that is not set here.
         link = _PLAIN_LINK.format(**fields)
     listener.say(f"Dashboard: {link}")
     if link.endswith("/status"):
@@ -41,19 +42,22 @@ def offer_dashboard(client: Client, link_template: str | None, listener: Listene
 
 
 def _install(dask_scheduler: Scheduler) -> tuple[str, int, str] | None:
+    """Add the history, the page and the metrics, unless an earlier run has. Runs on the scheduler.
+
+    Return the dashboard's host, port and scheme, or None if the scheduler has no dashboard.
+    """
     from intershot.cluster.dashboard.metrics import expose
     from intershot.cluster.dashboard.page import add_page
 
-    server: Any = dask_scheduler.http_server
-    has_dashboard = bool(dask_scheduler.http_application.applications)
-    if (board := history_of(dask_scheduler)) is None:
-        board = RunHistory()
-        dask_scheduler.add_plugin(board)
-        if has_dashboard:
-            add_page(dask_scheduler, board)
-    expose(board)
-    if not has_dashboard:
+    if (history := history_of(dask_scheduler)) is None:
+        history = RunHistory()
+        dask_scheduler.add_plugin(history)
+        if has_dashboard(dask_scheduler):
+            add_page(dask_scheduler, history)
+    expose(history)
+    if not has_dashboard(dask_scheduler):
         return None
-    is_everywhere = server.address in ("0.0.0.0", "::")
-    host = get_address_host(dask_scheduler.address) if is_everywhere else server.address
-    return host, server.port, "https" if server.ssl_options else "http"
+    scheme, host, port = http_server_of(dask_scheduler)
+    if host in ("0.0.0.0", "::"):  # It listens on every address, and a link needs one.
+        host = get_address_host(dask_scheduler.address)
+    return host, port, scheme

@@ -1,4 +1,4 @@
-"""The board's totals in the scheduler's /metrics."""
+"""Expose the run history's totals to Prometheus, at the scheduler's /metrics."""
 
 import functools
 from collections.abc import Iterator
@@ -23,20 +23,25 @@ _GAUGES = {
 }
 
 
-def expose(board: RunHistory) -> None:
-    """Prometheus has one registry in a process, so it shows the latest run's scheduler."""
-    _registered().board = board
+def expose(history: RunHistory) -> None:
+    """Show this history in place of any other.
+
+    A process has one Prometheus registry, so with several schedulers it shows the latest run's.
+    """
+    _registered_collector().history = history
 
 
 class _HistoryCollector(Collector):
-    board = RunHistory()
+    history = RunHistory()
 
     def collect(self) -> Iterator[Metric]:
-        board, totals = self.board, self.board.totals
+        history, totals = self.history, self.history.totals
         for key, (name, meaning) in _COUNTERS.items():
             yield CounterMetricFamily(f"intershot_{name}", meaning, totals.counts[key])
         for state, meaning in _GAUGES.items():
-            yield GaugeMetricFamily(f"intershot_chunks_{state}", meaning, board.n_now(state))
+            yield GaugeMetricFamily(
+                f"intershot_chunks_{state}", meaning, history.count_chunks(state)
+            )
         stages = CounterMetricFamily(
             "intershot_stage_seconds", "Time that chunks spent in each stage", labels=["stage"]
         )
@@ -46,13 +51,13 @@ class _HistoryCollector(Collector):
         yield HistogramMetricFamily(
             "intershot_delay_seconds",
             "From a chunk's arrival until its results are durable",
-            list(zip(map(floatToGoString, DELAY_BOUNDS_S), board.delay_counts, strict=True)),
+            list(zip(map(floatToGoString, DELAY_BOUNDS_S), history.delay_counts, strict=True)),
             totals.delay_seconds,
         )
 
 
 @functools.cache
-def _registered() -> _HistoryCollector:
+def _registered_collector() -> _HistoryCollector:
     collector = _HistoryCollector()
     REGISTRY.register(collector)
     return collector

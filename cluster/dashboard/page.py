@@ -1,4 +1,4 @@
-"""The page itself: a Bokeh document in Dask's frame, at /intershot."""
+"""Draw the dashboard's page at /intershot: a table of the shots, and plots of one of them."""
 
 import html
 from pathlib import PurePath
@@ -11,14 +11,11 @@ from bokeh.models import ColumnDataSource, LinearColorMapper
 from bokeh.models.widgets import Div, Select
 from bokeh.plotting import figure
 from distributed import Scheduler
-from distributed.dashboard.components.scheduler import BOKEH_THEME, env
-from distributed.dashboard.core import BokehApplication
-from distributed.dashboard.scheduler import template_variables
-from tornado.ioloop import IOLoop
 
 from intershot.cluster.dashboard import series
 from intershot.cluster.dashboard.history import RunHistory, ShotHistory
 from intershot.pipelines.core.stages import STAGES
+from intershot.pipelines.system.dask_internals import add_dashboard_page
 
 _PAGE = "intershot"
 _REFRESH_MS = 500
@@ -32,31 +29,26 @@ th { color: #555; font-weight: normal; } :is(th, td):nth-child(-n + 2) { text-al
 """
 
 
-def add_page(scheduler: Scheduler, board: RunHistory) -> None:
-    def make(_: Scheduler, frame: dict[str, Any], document: Document) -> None:
-        page = _Page(board)
-        document.title, document.theme = "Dask: Intershot", BOKEH_THEME
-        document.template = env.get_template("simple.html")
-        document.template_variables.update(frame)
+def add_page(scheduler: Scheduler, history: RunHistory) -> None:
+    def fill(document: Document) -> None:
+        page = _Page(history)
+        document.title = "Dask: Intershot"
         document.add_root(page.root)
         document.add_periodic_callback(page.refresh, _REFRESH_MS)
 
-    frame = template_variables(scheduler)
-    frame["pages"].insert(1, _PAGE)  # Dask's own pages share this list, and so gain the link
-    prefix = scheduler.http_application.applications[0].prefix
-    application = BokehApplication({f"/{_PAGE}": make}, scheduler, prefix, frame)
-    scheduler.http_application.add_application(application)
-    application.initialize(IOLoop.current())
-    application.start()
+    add_dashboard_page(scheduler, _PAGE, fill)
 
 
 class _Page:
-    def __init__(self, board: RunHistory) -> None:
-        self._board = board
+    """The Bokeh models that one browser shows."""
+
+    def __init__(self, history: RunHistory) -> None:
+        self._runs = history
         self._drawn: tuple[ShotHistory, float] | None = None
+        """The shot that the plots show, and the time of its last event then."""
         self._table = Div(name="shots", stylesheets=[_STYLE])
         self._choice: Any = Select(title="Plots of", value=_LATEST, width=280)
-        self._history = _source("history", "elapsed", "input", "output", "delay")
+        self._rates = _source("history", "elapsed", "input", "output", "delay")
         self._delays = _source("delays", "elapsed", "delay")
         self._stages = _source("stages", "stage", "ms", "label")
         self._image = _source("spectrogram", "image", "x", "y", "dw", "dh")
@@ -71,19 +63,19 @@ class _Page:
         self.refresh()
 
     def refresh(self) -> None:
-        shots = self._board.shots
+        shots = self._runs.shots
         self._table.text = _table(list(reversed(shots.values())))
         self._choice.options = [_LATEST, *((store, PurePath(store).name) for store in shots)]
         shot = shots.get(self._choice.value) or next(reversed(shots.values()), None)
-        if shot is not None and self._drawn != (shot, shot.heard):
-            self._drawn = shot, shot.heard
+        if shot is not None and self._drawn != (shot, shot.updated_at):
+            self._drawn = shot, shot.updated_at
             self._draw(shot)
 
     def _draw(self, shot: ShotHistory) -> None:
-        history = series.history(shot.samples)
-        is_known = ~np.isnan(history["delay"])
-        self._history.data = dict(history)
-        self._delays.data = {key: history[key][is_known] for key in ("elapsed", "delay")}
+        curves = series.rates_and_delays(shot.samples)
+        is_known = ~np.isnan(curves["delay"])
+        self._rates.data = dict(curves)
+        self._delays.data = {key: curves[key][is_known] for key in ("elapsed", "delay")}
         means = series.stage_milliseconds(shot.totals)
         # Waiting can be a thousand times the work, and would flatten the other bars.
         longest = max(ms for stage, ms in means.items() if stage != "wait")
@@ -102,8 +94,8 @@ class _Page:
 
     def _rate_plot(self) -> Any:
         plot = _plot("Rates", "s since the run began", "MB/s")
-        for way, colour in (("input", _BLUE), ("output", _ORANGE)):
-            plot.line("elapsed", way, source=self._history, color=colour, width=2, legend_label=way)
+        for key, colour in (("input", _BLUE), ("output", _ORANGE)):
+            plot.line("elapsed", key, source=self._rates, color=colour, width=2, legend_label=key)
         plot.legend.update(orientation="horizontal", padding=0, margin=2, border_line_alpha=0)
         plot.add_layout(plot.legend[0], "above")
         plot.y_range.start = 0
@@ -152,8 +144,8 @@ def _source(name: str, *keys: str) -> ColumnDataSource:
 
 
 def _plot(title: str, x_label: str, y_label: str = "", **options: Any) -> Any:
-    usual: dict[str, Any] = {"height": 240, "sizing_mode": "stretch_width", "tools": ""}
-    options = usual | options
+    defaults: dict[str, Any] = {"height": 240, "sizing_mode": "stretch_width", "tools": ""}
+    options = defaults | options
     plot: Any = figure(title=title, toolbar_location=None, **options)
     plot.xaxis.axis_label, plot.yaxis.axis_label = x_label, y_label
     plot.axis.axis_label_text_font_style = "normal"
@@ -169,10 +161,14 @@ def _table(shots: list[ShotHistory]) -> str:
 
 
 def _table_row(shot: ShotHistory) -> str:
-    pulse, counts = shot.pulse, shot.pulse.chunks
-    is_complete = counts["done"] == pulse.n_chunks
-    state = "complete" if is_complete else "running" if shot.is_running else "incomplete"
-    name = html.escape(PurePath(pulse.store).name)
-    cells = [name, state, pulse.n_chunks or "open", *(counts[key] for key in _COUNTS)]
+    event, counts = shot.latest, shot.latest.chunks
+    if counts["done"] == event.n_chunks:
+        state = "complete"
+    elif shot.is_running:
+        state = "running"
+    else:
+        state = "incomplete"
+    name = html.escape(PurePath(event.store).name)
+    cells = [name, state, event.n_chunks or "open", *(counts[key] for key in _COUNTS)]
     style = f' style="color: {_RED}"' if counts["lost"] or state == "incomplete" else ""
     return f"<tr{style}>{''.join(f'<td>{cell}</td>' for cell in cells)}</tr>"

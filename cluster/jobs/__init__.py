@@ -1,1 +1,1 @@
-"""The module name under which released job scripts start their workers."""
+"""The modules that job scripts run with `python -m`. Their names and flags must never change."""

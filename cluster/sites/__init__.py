@@ -1,1 +1,1 @@
-"""Site presets: TOML files of settings, which `cluster.site` lays under the user's own."""
+"""Site presets: TOML files of settings that `cluster.site` chooses, and the user's override."""

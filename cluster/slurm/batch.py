@@ -1,4 +1,4 @@
-"""A whole command as one Slurm job, in which the cluster is of the kind `allocation`."""
+"""Submit a whole command as one Slurm job (`--batch`), whose cluster is then an `allocation`."""
 
 import logging
 import sys
@@ -8,37 +8,42 @@ from pathlib import Path
 
 from intershot.cluster import ClusterRequest
 from intershot.cluster.slurm import commands
-from intershot.cluster.slurm.head import Head, new_job_name
-from intershot.cluster.slurm.record import JobRecord, keep_record, read_record
-from intershot.cluster.slurm.script import Shape, job_script, log_path
+from intershot.cluster.slurm.head import HeadNode, new_job_name
+from intershot.cluster.slurm.record import JobRecord, read_record, write_record
+from intershot.cluster.slurm.script import JobShape, job_script, log_path
 from intershot.pipelines.config.model import Config
 from intershot.pipelines.config.printing import format_assignments
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.system.durable import check_writable, refusing_unwritable
 
-# For the scheduler and the client.
+# The memory that a job books for the scheduler and the client, besides the workers'.
 _HEAD_MB = 1000
 _LOG = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Batch:
+    """A job that is ready to be submitted."""
+
     name: str
     log_folder: Path
     script: str
 
 
 def plan_batch(config: Config, request: ClusterRequest, arguments: Sequence[str]) -> Batch:
-    """`arguments` are the subcommand and its flags. The script carries every setting itself."""
+    """Write the job's script. `arguments` are the subcommand and its flags.
+
+    The script spells out every setting, so the configuration file may change while it is queued.
+    """
     cluster = config.cluster
     if cluster.kind == "existing":
         raise InputError(
             '--batch starts a cluster of its own, so cluster.kind cannot be "existing".'
         )
-    full = Shape.of(cluster, default_processes=cluster.workers or 1)
+    full = JobShape.of(cluster, default_processes=cluster.workers or 1)
     n_workers = cluster.workers or full.n_processes
     n_nodes = full.n_jobs(n_workers)
-    shape = full.part(-(-n_workers // n_nodes))
+    shape = full.scaled_to(-(-n_workers // n_nodes))
     if cluster.memory is None:
         shape = replace(shape, memory_mb=shape.memory_mb + _HEAD_MB)
     # The site's settings are all spelled out, and `host` was an address of the login node.
@@ -47,17 +52,18 @@ def plan_batch(config: Config, request: ClusterRequest, arguments: Sequence[str]
     python = sys.executable if cluster.image else cluster.python or sys.executable
     settings = [f"--set={assignment}" for assignment in format_assignments(inside)]
     command = [python, "-P", "-m", "intershot", arguments[0], *settings, *arguments[1:]]
-    head = Head(cluster, request, new_job_name())
-    # The other nodes go on if one fails, and a job that started again would overwrite again.
-    own = ("--no-kill", *["--no-requeue"] * ("--overwrite" in arguments))
-    directives = {"job_extra_directives": (*own, *cluster.job_extra_directives)}
-    script = job_script(
-        cluster.model_copy(update=directives), head.name, n_nodes, shape, head.log_folder, command
-    )
+    head = HeadNode(cluster, request, new_job_name())
+    directives = ["--no-kill"]  # The other nodes go on if one fails.
+    if "--overwrite" in arguments:
+        directives.append("--no-requeue")  # A requeued job would overwrite its own results.
+    directives += cluster.job_extra_directives
+    job_config = cluster.model_copy(update={"job_extra_directives": tuple(directives)})
+    script = job_script(job_config, head.name, n_nodes, shape, head.log_folder, command)
     return Batch(head.name, head.log_folder, script)
 
 
 def check_no_job(output: Path) -> None:
+    """Raise an InputError if a job for this output is queued or running."""
     record = read_record(output)
     if record is not None and record.is_active():
         raise InputError(
@@ -67,6 +73,7 @@ def check_no_job(output: Path) -> None:
 
 
 def submit_batch(batch: Batch, output: Path) -> JobRecord:
+    """Submit the job, and record it beside the output for `status` to find."""
     for folder in (batch.log_folder, output.parent):
         with refusing_unwritable(folder):
             folder.mkdir(parents=True, exist_ok=True)
@@ -83,12 +90,12 @@ def submit_batch(batch: Batch, output: Path) -> JobRecord:
         _withdraw(batch)
         raise
     record = JobRecord(job_id, batch.name, log_path(batch.log_folder, batch.name, job_id))
-    keep_record(output, record)
+    write_record(output, record)
     return record
 
 
 def _withdraw(batch: Batch) -> None:
-    """A submission that gave no answer may have arrived all the same."""
+    """Cancel the job by its name, since Slurm may have taken it without answering."""
     try:
         commands.cancel_all(batch.name)
     except commands.SlurmError as error:

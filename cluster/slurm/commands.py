@@ -1,7 +1,9 @@
-"""Slurm's commands, each bounded in time. A failure carries Slurm's own message."""
+"""Run Slurm's commands, each with a timeout, and read the end of a job's log."""
 
+import logging
 import os
 import re
+import shlex
 import shutil
 import subprocess
 from collections.abc import Iterable
@@ -11,36 +13,41 @@ from pathlib import Path
 from intershot.pipelines.core.errors import InputError, IntershotError
 
 _TIMEOUT_S = 60
-_PASSING_VARIABLES = ("SLURM_", "SQUEUE_", "SCANCEL_", "SACCT_")
-_LASTING_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
-_VARIABLES = {"time": "timelimit", "mem": "mem_per_node"}
-_ENDED = {
+# These variables describe an enclosing allocation, or filter the jobs that a command sees.
+_DROPPED_PREFIXES = ("SLURM_", "SQUEUE_", "SCANCEL_", "SACCT_")
+# These say how to reach Slurm at all.
+_KEPT_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
+# Most options of sbatch have a variable SBATCH_<OPTION>. These have another name.
+_SBATCH_VARIABLE_OF_OPTION = {"time": "timelimit", "mem": "mem_per_node"}
+_ENDED_STATES = {
     "BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY",
     "PREEMPTED", "TIMEOUT",
 }  # fmt: skip
-_TAIL_BYTES = 2000
-_N_LINES = 2
+_LOG_TAIL_BYTES = 2000
+_LOG_TAIL_LINES = 2
+_LOG = logging.getLogger(__name__)
 
 
 class SlurmError(IntershotError):
-    pass
+    """A command of Slurm's failed. The message is Slurm's own, where it gave one."""
 
 
 @dataclass(frozen=True)
 class JobState:
     name: str
-    """Such as PENDING."""
+    """Slurm's name for the state, such as PENDING."""
     reason: str = ""
 
     @property
     def has_ended(self) -> bool:
-        return self.name in _ENDED
+        return self.name in _ENDED_STATES
 
     def __str__(self) -> str:
         return self.name + (f" ({self.reason})" if self.reason not in ("", "None") else "")
 
 
 def require(*programs: str) -> None:
+    """Raise an InputError unless these programs of Slurm's are on the PATH."""
     if lacking := [name for name in programs if not shutil.which(name)]:
         raise InputError(
             f"Slurm's {lacking[0]} is not on the PATH. Run this on a Slurm cluster, or set "
@@ -49,26 +56,32 @@ def require(*programs: str) -> None:
 
 
 def environment() -> dict[str, str]:
-    """Without what describes an allocation that we are in, or would filter a command's jobs."""
+    """Return this process's environment, without the variables that would mislead Slurm."""
     return {
         name: value
         for name, value in os.environ.items()
-        if name in _LASTING_VARIABLES or not name.startswith(_PASSING_VARIABLES)
+        if name in _KEPT_VARIABLES or not name.startswith(_DROPPED_PREFIXES)
     }
 
 
 def submit(
     script: str, job_name: str, *, withheld: Iterable[str] = (), keep_open: Iterable[int] = ()
 ) -> str:
-    """The new job's id. It gets our environment, without the variables `withheld`."""
-    # sbatch lets these variables overrule a script.
-    options = re.findall(r"^#SBATCH --([\w-]+)", script, re.MULTILINE)
-    overruling = [_VARIABLES.get(option, option).upper().replace("-", "_") for option in options]
-    left_out = {*withheld, *(f"SBATCH_{name}" for name in overruling)}
+    """Submit a script, and return the new job's id.
+
+    The job gets this process's environment without the variables `withheld`. sbatch inherits the
+    file descriptors `keep_open`.
+    """
+    left_out = set(withheld)
+    # sbatch would let an option's variable overrule the script.
+    for option in re.findall(r"^#SBATCH --([\w-]+)", script, re.MULTILINE):
+        suffix = _SBATCH_VARIABLE_OF_OPTION.get(option, option)
+        left_out.add(f"SBATCH_{suffix.upper().replace('-', '_')}")
     kept = {name: value for name, value in environment().items() if name not in left_out}
     answer = _call(["sbatch", "--parsable", f"--job-name={job_name}"], script, kept, keep_open)
     # A site's wrapper may print more.
     if found := re.search(r"^(\d+)(;.*)?$", answer, re.MULTILINE):
+        _LOG.debug("Submitted job %s, named %s", found[1], job_name)
         return found[1]
     raise SlurmError(f"sbatch gave no job id, but: {answer.strip()}")
 
@@ -86,7 +99,7 @@ def cancel_command(job_name: str) -> list[str]:
 
 
 def queued_states(job_name: str) -> dict[str, JobState]:
-    """By job id. Slurm forgets a job a few minutes after its end."""
+    """Return the states of the jobs with this name, by id. Slurm forgets ended jobs in minutes."""
     options = ["-h", "--all", "--states=all", f"--name={job_name}", "--format=%i|%T|%r"]
     lines = _call(["squeue", *options])
     rows = (line.split("|", 2) for line in lines.splitlines() if line.count("|") >= 2)
@@ -94,7 +107,7 @@ def queued_states(job_name: str) -> dict[str, JobState]:
 
 
 def accounted_state(job_id: str, job_name: str) -> JobState | None:
-    """From the site's accounting database, which not every site has."""
+    """Look a job's state up in the accounting database, which not every site has."""
     options = ["-n", "-P", "-X", f"--jobs={job_id}", f"--name={job_name}", "--format=State"]
     words = _call(["sacct", *options]).split()
     return JobState(words[0]) if words else None
@@ -106,6 +119,8 @@ def _call(
     variables: dict[str, str] | None = None,
     keep_open: Iterable[int] = (),
 ) -> str:
+    """Run a command with `text` as its input, and return its output."""
+    _LOG.debug("Running %s", shlex.join(command))
     try:
         result = subprocess.run(
             command,
@@ -113,7 +128,7 @@ def _call(
             capture_output=True,
             env=variables or environment(),
             pass_fds=tuple(keep_open),
-            start_new_session=True,  # or Ctrl-C would end it with the job's fate unknown
+            start_new_session=True,  # Ctrl-C would otherwise leave the job's fate unknown.
             timeout=_TIMEOUT_S,
         )
     except FileNotFoundError:
@@ -126,10 +141,11 @@ def _call(
     return result.stdout.decode(errors="replace")
 
 
-def last_words(log: Path) -> str:
+def describe_log(log: Path) -> str:
+    """Return a sentence that quotes the end of a job's log, or says why it cannot."""
     try:
         with log.open("rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
             lines = [line.strip() for line in file.read().decode(errors="replace").splitlines()]
     except FileNotFoundError:
         return (
@@ -138,5 +154,5 @@ def last_words(log: Path) -> str:
         )
     except OSError as error:
         return f"Its log {log} cannot be read: {error.strerror}."
-    tail = " / ".join(list(filter(None, lines))[-_N_LINES:])
+    tail = " / ".join(list(filter(None, lines))[-_LOG_TAIL_LINES:])
     return f'Its log {log} ends: "{tail}"' if tail else f"Its log {log} is empty."

@@ -1,4 +1,4 @@
-"""The scheduler's side of a cluster that spans nodes: its address, its key and its folder."""
+"""Set up the node that runs a Slurm cluster's scheduler, and wait for the first worker."""
 
 import json
 import secrets
@@ -11,12 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from distributed import Client
-from distributed.security import Security
+from distributed import Client, Security
 
 from intershot.cluster import ClusterRequest
 from intershot.cluster.network import (
-    KEY_ENTRY,
+    KEY_FILE_ENTRY,
     dashboard_address,
     scheduler_host,
     security_from,
@@ -30,20 +29,25 @@ from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.system.durable import refusing_unwritable
 
 JOBS_FOLDER = "intershot-jobs"
+# Scripts name this module, and not `slurm.worker`, since an image may hold an earlier release.
+_WORKER_MODULE = "intershot.cluster.jobs.worker"
 _TICK_S = 0.1
 _FIRST_REMINDER_S, _REMINDER_S = 15.0, 60.0
 
 
 def new_job_name() -> str:
-    """Unique, so that jobs can be found and cancelled by it."""
+    """Return a unique name, by which a cluster's jobs can be found and cancelled."""
     return f"intershot-{secrets.token_hex(4)}"
 
 
 @dataclass(frozen=True)
-class Head:
+class HeadNode:
+    """The scheduler's side of a cluster: its folders, its TLS key and its workers' command."""
+
     config: ClusterConfig
     request: ClusterRequest
     name: str
+    """The name that all of the cluster's jobs have."""
 
     @property
     def scratch(self) -> Path:
@@ -55,6 +59,7 @@ class Head:
 
     @property
     def private_folder(self) -> Path:
+        """The folder of the key and the scheduler file, which only this user can open."""
         return self.scratch / self.name
 
     @property
@@ -81,8 +86,8 @@ class Head:
         }
 
     @contextmanager
-    def folders(self) -> Iterator[None]:
-        """Only the logs are left afterwards."""
+    def create_folders(self) -> Iterator[None]:
+        """Create the folders and the key. On exit, remove the private folder, and keep the logs."""
         with refusing_unwritable(self.log_folder):
             self.log_folder.mkdir(parents=True, exist_ok=True)
         try:
@@ -93,14 +98,16 @@ class Head:
                     write_key(self.key_file)
             yield
         finally:
-            shutil.rmtree(self.private_folder, ignore_errors=True)  # the warden may have been first
+            # The watchdog may have removed it already.
+            shutil.rmtree(self.private_folder, ignore_errors=True)
 
-    def publish(self, address: str) -> None:
-        """For `cluster.kind = "existing"`."""
-        content = {"address": address, KEY_ENTRY: self.key_file and str(self.key_file)}
+    def write_scheduler_file(self, address: str) -> None:
+        """Write the file through which another run joins with `cluster.kind = "existing"`."""
+        content = {"address": address, KEY_FILE_ENTRY: self.key_file and str(self.key_file)}
         write_private(self.scheduler_file, json.dumps(content))
 
     def worker_command(self, address: str, n_workers: int, n_threads: int) -> list[str]:
+        """Return the command that starts a job's workers, in their container if they have one."""
         config = self.config
         options = {
             "workers": n_workers,
@@ -115,7 +122,7 @@ class Head:
         python = config.python or ("python3" if config.image else sys.executable)
         return [
             *container_prefix(config, shared),
-            *(python, "-P", "-m", "intershot.cluster.slurm.worker", address),
+            *(python, "-P", "-m", _WORKER_MODULE, address),
             *(f"--{key}={value}" for key, value in options.items() if value is not None),
         ]
 
@@ -123,15 +130,19 @@ class Head:
 def await_first_worker(
     client: Client,
     config: ClusterConfig,
-    is_hopeless: Callable[[], bool],
+    has_failed: Callable[[], bool],
     explain: Callable[[], str],
     listener: Listener,
 ) -> None:
+    """Wait until a worker joins, `has_failed` says that none will, or the queue timeout passes.
+
+    `explain` describes the jobs' state, for the reminders and for the error.
+    """
     timeout = config.max_queue_wait
     start, next_reminder = time.monotonic(), _FIRST_REMINDER_S
     while not client.nthreads(callback_timeout=config.timeout):
         waited = time.monotonic() - start
-        if is_hopeless():
+        if has_failed():
             raise RunStoppedError(f"No worker joined. {explain()}")
         if waited > timeout:
             raise RunStoppedError(f"No worker joined within {config.queue_limit}. {explain()}")

@@ -1,4 +1,4 @@
-"""Which batch job was last submitted for a store.
+"""Record which batch job was last submitted for a store.
 
 The record lies beside the store, since a stream's store does not exist while its job is queued.
 """
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from intershot.cluster.slurm import commands
-from intershot.cluster.slurm.commands import JobState, SlurmError, last_words
+from intershot.cluster.slurm.commands import JobState, SlurmError, describe_log
 from intershot.pipelines.core.errors import InputError, RunStoppedError, describe
 from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.system.durable import write_durably
@@ -19,9 +19,11 @@ _FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class JobRecord:
+    """A submitted job, whose state can be asked of Slurm."""
+
     id: str
     name: str
-    """Unique, unlike the id: Slurm reuses those, and another cluster may see the same files."""
+    """The job's unique name. An id may be reused, or belong to another cluster on the same disk."""
     log: Path
 
     def is_active(self) -> bool:
@@ -32,27 +34,28 @@ class JobRecord:
         return state is not None and not state.has_ended
 
     def describe(self) -> str:
+        """Return the job's id, state and log for `status`, with the log's end if the job failed."""
         try:
             state = commands.queued_states(self.name).get(self.id) or self._accounted_state()
         except SlurmError as error:
             return f"{self.id} in an unknown state ({error}), log {self.log}"
         if state.has_ended and state.name not in ("COMPLETED", "CANCELLED"):
-            return f"{self.id} {state}. {last_words(self.log)}"
+            return f"{self.id} {state}. {describe_log(self.log)}"
         return f"{self.id} {state}, log {self.log}"
 
     def _accounted_state(self) -> JobState:
         try:
             state = commands.accounted_state(self.id, self.name)
-        except SlurmError:  # the site keeps no accounts, but its queue has answered
+        except SlurmError:  # The site has no accounting database, though its queue answered.
             state = None
         return state or JobState("ENDED", "Slurm no longer knows how")
 
 
-def keep_record(store: Path, record: JobRecord) -> None:
+def write_record(store: Path, record: JobRecord) -> None:
     content = {"id": record.id, "name": record.name, "log": str(record.log)}
     text = json.dumps({"format_version": _FORMAT_VERSION, **content})
     try:
-        write_durably(_path(store), [text.encode()], store.parent)
+        write_durably(_record_path(store), [text.encode()], store.parent)
     except OSError as error:
         raise RunStoppedError(
             f"Job {record.id} was submitted, but `status` cannot be told of it: {error}."
@@ -60,7 +63,7 @@ def keep_record(store: Path, record: JobRecord) -> None:
 
 
 def read_record(store: Path) -> JobRecord | None:
-    path = _path(store)
+    path = _record_path(store)
     try:
         content = json.loads(path.read_bytes())
         if content["format_version"] > _FORMAT_VERSION:
@@ -73,14 +76,14 @@ def read_record(store: Path) -> JobRecord | None:
 
 
 def forget_ended_job(store: Path, listener: Listener) -> None:
-    """For a run that has taken the store over, so that `status` stops speaking of that job."""
+    """Delete the record of a job that has ended, when another run takes its store over."""
     try:
         record = read_record(store)
         if record and record.id != os.environ.get("SLURM_JOB_ID") and not record.is_active():
-            _path(store).unlink(missing_ok=True)
+            _record_path(store).unlink(missing_ok=True)
     except (InputError, OSError) as error:
         listener.warn(f"`status` may go on showing an earlier job: {describe(error)}")
 
 
-def _path(store: Path) -> Path:
+def _record_path(store: Path) -> Path:
     return store.parent / f".{store.name}.job"

@@ -1,4 +1,7 @@
-"""What a job books and runs. Of what users give, only `job_script_prologue` is code."""
+"""Write the scripts of Slurm jobs: what a job books, and the command that it runs.
+
+Everything that users give is quoted, except `job_script_prologue`, which is meant to be code.
+"""
 
 import math
 import os
@@ -13,42 +16,45 @@ from dask.utils import parse_bytes
 from intershot.pipelines.config.cluster import ClusterConfig
 from intershot.pipelines.core.errors import InputError
 
-# For each process and again for each thread: twice what reference chunks take.
+# A job books this much for each process and again for each core: twice what reference chunks need.
 _ALLOWANCE_MB = 1000
-_WIDTH = 96
-_WITH_GPUS = {"podman-hpc": "--gpu", "podman": "--device=nvidia.com/gpu=all"}
+_LINE_WIDTH = 96
+_GPU_FLAGS = {"podman-hpc": "--gpu", "podman": "--device=nvidia.com/gpu=all"}
 
 
 @dataclass(frozen=True)
-class Shape:
-    """Of a full job. One with fewer processes books its share of the cores and the memory."""
+class JobShape:
+    """The worker processes of a job on one node, and the cores and memory that it books there."""
 
     n_processes: int
     n_cores: int
     memory_mb: int
-    """0 is all of the node's."""
+    """The memory to book, or 0 for all that the node has."""
 
     @classmethod
-    def of(cls, config: ClusterConfig, default_processes: int) -> "Shape":
+    def of(cls, config: ClusterConfig, default_processes: int) -> "JobShape":
+        """Return the shape of a full job under these settings."""
         n_processes = config.processes or config.cores or default_processes
         n_cores = config.cores or n_processes
         memory_mb = _ALLOWANCE_MB * (n_processes + n_cores)
         if config.memory is not None:
-            # To Slurm, G is binary.
-            size = config.memory + "iB" * (config.memory[-1] in "MGTmgt")
+            size = config.memory
+            if size[-1] in "MGTmgt":  # To Slurm 64G means 64 GiB, and to Dask 64 GB.
+                size += "iB"
             memory_mb = math.ceil(parse_bytes(size) / 2**20)
         return cls(n_processes, n_cores, memory_mb)
 
     @property
     def n_threads(self) -> int:
-        """Of each process."""
+        """The number of cores for each process."""
         return self.n_cores // self.n_processes
 
-    def part(self, n_processes: int) -> "Shape":
+    def scaled_to(self, n_processes: int) -> "JobShape":
+        """Return a job of at most so many processes, with their share of cores and memory."""
         if n_processes >= self.n_processes:
             return self
         memory_mb = math.ceil(self.memory_mb * n_processes / self.n_processes)
-        return Shape(n_processes, n_processes * self.n_threads, memory_mb)
+        return JobShape(n_processes, n_processes * self.n_threads, memory_mb)
 
     def n_jobs(self, n_workers: int) -> int:
         return math.ceil(n_workers / self.n_processes)
@@ -58,18 +64,18 @@ def job_script(
     config: ClusterConfig,
     name: str,
     n_nodes: int,
-    shape: Shape,
+    shape: JobShape,
     log_folder: Path,
     command: Sequence[str],
 ) -> str:
-    """The log is `log_path(log_folder, name, job_id)`."""
+    """Return a script that runs `command`, and logs to `log_path(log_folder, name, job_id)`."""
     # Slurm has no way to write a control character or a backslash in a log's name.
     can_name_log = str(log_folder).isprintable() and "\\" not in str(log_folder)
     log = log_path(Path(str(log_folder).replace("%", "%%")), name, "%j")
     options = {
         "job-name": name,
         "output": log if can_name_log else os.devnull,
-        "open-mode": "append",  # for a job that Slurm starts again
+        "open-mode": "append",  # A requeued job keeps its earlier log.
         "partition": config.queue,
         "account": config.account,
         "qos": config.qos,
@@ -99,7 +105,10 @@ def log_path(folder: Path, job_name: str, job_id: str) -> Path:
 
 
 def quote(text: str) -> str:
-    """One word for Bash, on one line: sbatch reads the script too, and does not know quotes."""
+    """Quote a text as one word for Bash, on one line.
+
+    sbatch reads the script too, and would take #SBATCH after a quoted line break for a directive.
+    """
     if text.isprintable():
         return shlex.quote(text)
     escaped = (
@@ -118,19 +127,21 @@ def _quote_for_sbatch(text: str) -> str:
 
 
 def _extra_directive(directive: str) -> str:
+    """Quote the value of one of the user's `job_extra_directives`."""
     parts = re.fullmatch(r"(--[\w-]+|-\w)(?:=| *)(.*)", directive)
     assert parts is not None
     option, value = parts.groups()
-    if len(value) > 1 and value[0] == value[-1] in "'\"":  # as written for dask-jobqueue
+    if len(value) > 1 and value[0] == value[-1] in "'\"":  # dask-jobqueue needs these quotes.
         value = value[1:-1]
     separator = "=" if option.startswith("--") else " "
     return f"{option}{separator}{_quote_for_sbatch(value)}" if value else option
 
 
 def _wrapped(words: Sequence[str]) -> str:
+    """Join quoted words into one command, continued over several lines."""
     lines = [words[0]]
     for word in words[1:]:
-        if len(lines[-1]) + len(word) < _WIDTH:
+        if len(lines[-1]) + len(word) < _LINE_WIDTH:
             lines[-1] += f" {word}"
         else:
             lines.append(f"    {word}")
@@ -138,17 +149,19 @@ def _wrapped(words: Sequence[str]) -> str:
 
 
 def container_prefix(config: ClusterConfig, shared: Sequence[Path]) -> list[str]:
-    """The folders `shared` keep their paths inside."""
+    """Return the words that run a command in `cluster.image`, or none if there is no image.
+
+    The folders `shared` have the same paths inside the container as outside.
+    """
     if config.image is None:
         return []
-    if config.container_runtime == "shifter":  # the site mounts its file systems itself
+    if config.container_runtime == "shifter":  # The site mounts its file systems itself.
         return ["shifter", f"--image={config.image}"]
     folders = sorted({folder for folder in shared if not set(folder.parents) & set(shared)})
     if unmountable := [folder for folder in folders if ":" in str(folder)]:
         raise InputError(f"{config.container_runtime} cannot mount {unmountable[0]}: it has a ':'.")
-    return [
-        *(config.container_runtime, "run", "--rm", "--network=host", "--env=SLURM_*"),
-        *[_WITH_GPUS[config.container_runtime]] * bool(config.gpus),
-        *(f"--volume={folder}:{folder}" for folder in folders),
-        *("--", config.image),
-    ]
+    words = [config.container_runtime, "run", "--rm", "--network=host", "--env=SLURM_*"]
+    if config.gpus:
+        words.append(_GPU_FLAGS[config.container_runtime])
+    words += [f"--volume={folder}:{folder}" for folder in folders]
+    return [*words, "--", config.image]

@@ -14,6 +14,7 @@ ONLY_LOOPBACK = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 
 
 def why_no_browser():
+    """Return the reason to skip a browser test, or None if it can run."""
     if not (shutil.which("chromium") and shutil.which("chromedriver")):
         return "needs chromium and chromedriver"
     return None
@@ -25,7 +26,7 @@ def open_browser(width=1400, height=900):
     options.binary_location = shutil.which("chromium")
     for flag in [*QUIET.split(), ONLY_LOOPBACK, f"--window-size={width},{height}"]:
         options.add_argument(flag)
-    if os.geteuid() == 0:  # it does not start as root otherwise
+    if os.geteuid() == 0:  # Chromium does not start as root otherwise.
         options.add_argument("--no-sandbox")
     options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
     service = webdriver.ChromeService(shutil.which("chromedriver"))

@@ -15,7 +15,7 @@ PR_SET_SECCOMP, SECCOMP_FILTER = 22, 2
 LOAD, JUMP_IF_EQUAL, RETURN = 0x20, 0x15, 0x06
 ALLOW, FAIL_WITH_524 = 0x7FFF0000, 0x00050000 | 524
 FCNTL, FLOCK = 72, 73
-LOCK_COMMANDS = (6, 7, 37, 38)
+LOCK_COMMANDS = (6, 7, 37, 38)  # F_SETLK, F_SETLKW, F_OFD_SETLK and F_OFD_SETLKW
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -28,12 +28,13 @@ def make_read_only(folders):
 
 
 def fail_locks():
+    """Install a seccomp filter under which flock and fcntl's locks fail."""
     n_commands = len(LOCK_COMMANDS)
     program = [
-        (LOAD, 0, 0, 0),  # the system call's number
+        (LOAD, 0, 0, 0),  # Load the system call's number.
         (JUMP_IF_EQUAL, n_commands + 3, 0, FLOCK),
         (JUMP_IF_EQUAL, 0, n_commands + 1, FCNTL),
-        (LOAD, 0, 0, 24),  # its second argument
+        (LOAD, 0, 0, 24),  # Load its second argument.
         *((JUMP_IF_EQUAL, n_commands - n, 0, command) for n, command in enumerate(LOCK_COMMANDS)),
         (RETURN, 0, 0, ALLOW),
         (RETURN, 0, 0, FAIL_WITH_524),

@@ -47,10 +47,12 @@ PartitionName=stopped Nodes=ALL State=DOWN
 
 
 class Slurm:
+    """Runs Slurm's commands against the private cluster."""
+
     def __init__(self, folder, hidden):
         self.conf = folder / "slurm.conf"
         self.hidden = hidden
-        """A folder that the node `far` does not share. None without root."""
+        """A folder that the node `far` cannot see, or None without root."""
 
     def call(self, *command):
         environment = os.environ | {"SLURM_CONF": str(self.conf)}
@@ -76,6 +78,7 @@ def free_ports(n_ports):
 
 @contextlib.contextmanager
 def daemon(folder, *command):
+    """Run one of Slurm's daemons for the length of the block."""
     environment = os.environ | {"SLURM_CONF": str(folder / "slurm.conf"), "PATH": PATH}
     with (
         (folder / "daemons.log").open("ab") as log,
@@ -97,6 +100,7 @@ def can_mount():
 
 @contextlib.contextmanager
 def private_slurm():
+    """Start munge, the controller and both nodes, and yield a `Slurm` once the nodes are idle."""
     for program in ("munged", "slurmctld", "slurmd", "sbatch"):
         assert shutil.which(program, path=PATH), (
             f"install slurm-wlm and munge: {program} is missing"
@@ -117,12 +121,11 @@ def private_slurm():
             daemon(folder, "munged", "-F", "--force", f"--socket={folder}/munge.socket", *files)
         )
         wait_until((folder / "munge.socket").exists, timeout=20)
-        hiding = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"']
-        for command in (
-            ["slurmctld", "-D", "-c"],
-            ["slurmd", "-D", "-N", "near"],
-            [*([*hiding, slurm.hidden] if slurm.hidden else []), "slurmd", "-D", "-N", "far"],
-        ):
+        far = ["slurmd", "-D", "-N", "far"]
+        if slurm.hidden:
+            hide = 'mount -t tmpfs none "$0" && exec "$@"'
+            far = ["unshare", "--mount", "sh", "-c", hide, slurm.hidden, *far]
+        for command in (["slurmctld", "-D", "-c"], ["slurmd", "-D", "-N", "near"], far):
             stack.enter_context(daemon(folder, *command))
         try:
             wait_until(

@@ -1,4 +1,4 @@
-"""A real Slurm, started for these tests: `make test-slurm`."""
+"""Clusters and batch jobs on a real Slurm, which these tests start. Run `make test-system`."""
 
 import json
 import os
@@ -33,6 +33,7 @@ from support.processes import (
 N_CHUNKS = 150
 ANALYSIS = {"source.chunk_size": 1000, "stft.nfft": 128}
 SLURM = {"kind": "slurm", "interface": "lo", "dashboard_address": "127.0.0.1:0"}
+# A folder name that would run commands or add directives if a script did not quote it.
 AWKWARD = 'it\'s a "shot" $(touch ran) `touch ran` %j; é\r\n#SBATCH --hold'
 
 
@@ -64,6 +65,7 @@ def local_result(shot):
 
 
 def options(**cluster):
+    """Return the --set flags of a Slurm run with these cluster settings."""
     settings = ANALYSIS | {f"cluster.{key}": value for key, value in (SLURM | cluster).items()}
     return [f"--set={key}={json.dumps(value, default=str)}" for key, value in settings.items()]
 
@@ -142,7 +144,7 @@ def test_the_capacity_test_waits_for_all_its_jobs_and_leaves_nothing(slurm, shot
 
 def test_a_queued_job_for_a_stream_shows_before_its_store_exists(slurm, monkeypatch):
     for variable in ("SBATCH_JOB_NAME", "SBATCH_PARTITION", "SQUEUE_PARTITION"):
-        monkeypatch.setenv(variable, "debug")  # none may overrule the settings or hide the job
+        monkeypatch.setenv(variable, "debug")  # None may overrule the settings or hide the job.
     command = ["run", "stream://127.0.0.1:9", "-o", "out.zarr", "--batch"]
     job = submit_here(*command, *options(queue="stopped")).stdout.strip()
     status = submit_here("status", "out.zarr")

@@ -1,4 +1,4 @@
-"""The keeper's rules, through faults that a real Slurm does not show on demand."""
+"""The autoscaler's rules, under faults that a real Slurm does not show on demand."""
 
 import itertools
 
@@ -8,11 +8,13 @@ from intershot._api.progress import LineDisplay
 from intershot.cluster import ClusterRequest
 from intershot.cluster.slurm import autoscaler, commands
 from intershot.cluster.slurm.commands import JobState, SlurmError
-from intershot.cluster.slurm.head import Head
+from intershot.cluster.slurm.head import HeadNode
 from intershot.pipelines.config.cluster import ClusterConfig
 
 
-class Pool:
+class FakePool:
+    """Stands in for the cluster, for Slurm and for the clock. New jobs get the state `outcome`."""
+
     def __init__(self):
         self.jobs, self.ids = {}, map(str, itertools.count(1))
         self.outcome, self.backlog, self.n_refusals, self.now = "RUNNING", 0, 0, 0.0
@@ -37,26 +39,33 @@ class Pool:
         return self.now
 
     def working_after(self, seconds):
+        """Let so many seconds pass, and return the sizes of the jobs that are then running."""
         for _ in range(seconds):
             self.now += 1
-            self.autoscaler.tend()
+            self.autoscaler.update()
         return [n_workers for _, state, n_workers in self.jobs.values() if state == "RUNNING"]
 
 
 @pytest.fixture
 def pool(monkeypatch, tmp_path):
-    """Jobs of 4 workers, from 1 to 10 workers."""
-    pool = Pool()
+    """A cluster that may have from 1 to 10 workers, in jobs of 4."""
+    pool = FakePool()
     monkeypatch.setattr(commands, "queued_states", pool.states)
     monkeypatch.setattr(autoscaler, "time", pool)
-    head = Head(ClusterConfig(idle_timeout=60), ClusterRequest(1, tmp_path), "test")
+    head = HeadNode(ClusterConfig(idle_timeout=60), ClusterRequest(1, tmp_path), "test")
     pool.autoscaler = autoscaler.Autoscaler(
-        pool, head, (4, 1, 10), lambda: pool.backlog, LineDisplay()
+        pool,
+        head,
+        lambda: pool.backlog,
+        LineDisplay(),
+        workers_per_job=4,
+        min_workers=1,
+        max_workers=10,
     )
     return pool
 
 
-def test_it_grows_to_exactly_the_most_and_shrinks_through_a_failed_cancel(pool):
+def test_it_grows_to_exactly_the_maximum_and_shrinks_despite_a_failed_cancel(pool):
     assert pool.working_after(5) == [4]
     pool.backlog = 500
     assert pool.working_after(5) == [4, 4, 2]
@@ -67,14 +76,12 @@ def test_it_grows_to_exactly_the_most_and_shrinks_through_a_failed_cancel(pool):
 
 def test_it_gives_up_on_jobs_that_have_never_worked(pool):
     pool.outcome = "FAILED"
-    assert (pool.working_after(600), pool.autoscaler.has_given_up, next(pool.ids)) == (
-        [],
-        True,
-        "4",
-    )
+    assert pool.working_after(600) == []
+    assert pool.autoscaler.has_given_up
+    assert next(pool.ids) == "4"
 
 
-def test_it_goes_on_replacing_through_a_bad_spell_without_flooding_slurm(pool):
+def test_it_goes_on_replacing_through_an_outage_without_flooding_slurm(pool):
     assert pool.working_after(5) == [4]
     pool.outcome = pool.jobs["job0"][1] = "NODE_FAIL"
     assert pool.working_after(600) == []

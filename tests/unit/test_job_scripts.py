@@ -21,6 +21,7 @@ SITES = Path(__file__).parents[2] / "cluster" / "sites"
 
 @pytest.fixture
 def dry_run(tmp_path, monkeypatch):
+    """A function that returns the script of `run --dry-run`, and checks that no file appears."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("SCRATCH", raising=False)
 
@@ -42,10 +43,9 @@ def directives(script):
 
 
 def command_of(script):
-    """The words that Bash makes of the script's last command."""
-    printing = script.replace("\nexec ", "\nprintf '%s\\0' ").replace(
-        "printf '%s\\0' >", ": >/dev/null #"
-    )
+    """Return the words that Bash makes of the script's last command."""
+    without_log = script.replace("\nexec >", "\n: >/dev/null #")
+    printing = without_log.replace("\nexec ", "\nprintf '%s\\0' ")
     result = subprocess.run(["bash"], input=printing.encode(), capture_output=True, check=True)
     return os.fsdecode(result.stdout).split("\0")[:-1]
 
@@ -124,6 +124,11 @@ def test_workers_start_in_an_image(dry_run, tmp_path, runtime, start):
     assert words[:2] == start
     assert words[words.index("-P") - 1] == "python3"
     assert (f"--volume={tmp_path}:{tmp_path}" in words) == (runtime == "podman-hpc")
+
+
+def test_workers_start_by_the_module_name_that_a_released_image_has(dry_run):
+    words = command_of(dry_run(kind="slurm", image="lab/it:1"))
+    assert words[words.index("-m") + 1] == "intershot.cluster.jobs.worker"
 
 
 @pytest.mark.parametrize(
