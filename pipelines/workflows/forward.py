@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import json
+import logging
 import os
 import queue
 import socket
@@ -30,71 +31,81 @@ _REMINDER_S = 15.0
 _EXIT_S = 5.0
 _QUEUE_LENGTH = 32
 _REQUEST = f"record[queueSize={_QUEUE_LENGTH}]field()"
+_LOG = logging.getLogger(__name__)
 
 
 @dataclass
 class Counters:
-    """One variable's part of the heartbeat."""
+    """One variable's counts. The fields' names are keys in the heartbeat's JSON."""
 
     connected: bool = False
     received: int = 0
     published: int = 0
-    """Acknowledged by the broker."""
+    """The number of messages that the broker has acknowledged."""
     dropped_by_epics: int = 0
     undelivered: int = 0
     unsupported: int = 0
 
 
 class Forwarder:
-    """p4p's threads only fill a queue. All else happens on the thread that calls `run`."""
+    """Publishes the updates of the variables `names`, and starts and stops shots by another.
+
+    p4p's threads only fill a queue. Everything else happens on the thread that calls `run`.
+    """
 
     def __init__(
         self,
         names: Sequence[str],
-        shot_name: str | None,
+        shot_variable: str | None,
         location: str,
         config: Config,
         listener: Listener,
     ) -> None:
-        if not all(name.strip() for name in names) or shot_name == "":
+        if not all(name.strip() for name in names) or shot_variable == "":
             raise InputError("A process variable's name is empty.")
         self._publisher, self._listener = Publisher(location, config), listener
-        self._shot_name, self._shot = shot_name, ""
-        self._counters = {name: Counters() for name in (*names, *filter(None, [shot_name]))}
+        self._shot_variable, self._shot = shot_variable, ""
+        self._counters = {name: Counters() for name in (*names, *filter(None, [shot_variable]))}
         self._updates: queue.Queue[tuple[str, Value | Exception]] = queue.Queue(_QUEUE_LENGTH)
         self._last_frames: dict[str, tuple[int, int]] = {}
+        """The ID and time of each variable's latest frame."""
         self._last_numbers: dict[str, bytes] = {}
+        """The latest `f144` message of each variable."""
         self._warned_at: dict[tuple[str, str], float] = {}
         self._ending = threading.Event()
-        self._n_beats = self._n_beats_answered = 0
+        self._n_heartbeats = self._n_heartbeats_answered = 0
 
     def run(self) -> NoReturn:
+        """Forward until interrupted. Then publish what is left, and report the counts."""
         with ExitStack() as stack:
-            stack.callback(self._report)
+            stack.callback(self._report_counters)
             stack.enter_context(closing(self._publisher))
             stack.callback(self._drain)
             context = stack.enter_context(Context("pva", nt=False))
             for name in self._counters:
                 callback = partial(self._enqueue, name)
-                stack.enter_context(context.monitor(name, callback, _REQUEST, True))
+                stack.enter_context(
+                    context.monitor(name, callback, _REQUEST, notify_disconnect=True)
+                )
+                _LOG.debug("Monitoring %s", name)
             stack.callback(self._ending.set)
             location = self._publisher.connection.location
             self._listener.say(f"Forwarding {', '.join(self._counters)} to {location}.")
-            next_beat = time.monotonic() + _HEARTBEAT_S
+            next_heartbeat = time.monotonic() + _HEARTBEAT_S
             while True:
                 with suppress(queue.Empty):
                     self._forward(*self._updates.get(timeout=TICK_S))
                 self._publisher.poll(0)
-                if time.monotonic() >= next_beat:
-                    self._beat()
-                    next_beat = time.monotonic() + _HEARTBEAT_S
+                if time.monotonic() >= next_heartbeat:
+                    self._publish_heartbeat()
+                    next_heartbeat = time.monotonic() + _HEARTBEAT_S
 
     def _enqueue(self, name: str, update: Value | Exception) -> None:
-        """While this waits, EPICS drops frames, which their IDs then show."""
+        """Queue an update. While the queue is full, EPICS drops frames, which their IDs show."""
         while not self._ending.is_set():
             with suppress(queue.Full):
-                return self._updates.put((name, update), timeout=TICK_S)
-        return None
+                self._updates.put((name, update), timeout=TICK_S)
+                return
 
     def _forward(self, name: str, update: Value | Exception) -> None:
         counters = self._counters[name]
@@ -110,20 +121,20 @@ class Forwarder:
         counters.received += 1
         try:
             time_ns = epics.time_ns_of(update)
-            if name == self._shot_name:
+            if name == self._shot_variable:
                 self._change_shot(name, str(epics.plain_value(update) or "").strip(), time_ns)
             elif epics.is_frame(update):
                 self._forward_frame(name, update, time_ns)
             else:
                 self._last_numbers[name] = epics.encode_number(name, update, time_ns)
                 self._publish(name, self._last_numbers[name])
-        except Exception as error:  # noqa: BLE001  (a server may send any structure)
+        except Exception as error:  # noqa: BLE001  (A server may send any structure.)
             counters.unsupported += 1
             self._warn(name, "unsupported", f"{name} is not forwarded: {describe(error)}.")
 
     def _forward_frame(self, name: str, frame: Value, time_ns: int) -> None:
         number, last = frame["uniqueId"], self._last_frames.get(name)
-        if (number, time_ns) == last:  # a new connection begins with the latest frame
+        if (number, time_ns) == last:  # A new connection repeats the latest frame.
             return
         if (message := epics.encode_frame(name, frame, time_ns)) is None:
             return
@@ -138,7 +149,8 @@ class Forwarder:
         self._publish(name, message)
 
     def _change_shot(self, name: str, shot: str, time_ns: int) -> None:
-        shot, time_ms = shot.removesuffix(".0") * (shot != "0"), time_ns // NS_PER_MS
+        """Stop the current shot and start the new one. An empty value or 0 means no shot."""
+        shot = "" if shot == "0" else shot.removesuffix(".0")  # The number may be a float.
         if shot == self._shot:
             return
         if self._shot:
@@ -146,8 +158,9 @@ class Forwarder:
             self._publish(name, ess.serialise_6s4t(self._shot, self._shot, stop_time=stop_ms))
             self._listener.say(f"Shot {self._shot} has stopped.")
         if shot:
+            start_ms = time_ns // NS_PER_MS
             facts = {"run_name": shot, "instrument_name": "", "broker": ""}
-            self._publish(name, ess.serialise_pl72(shot, "", start_time=time_ms, **facts))
+            self._publish(name, ess.serialise_pl72(shot, "", start_time=start_ms, **facts))
             self._listener.say(f"Shot {shot} has started.")
             # A value that never changes would otherwise be in no shot.
             for other, message in self._last_numbers.items():
@@ -155,55 +168,59 @@ class Forwarder:
         self._shot = shot
 
     def _publish(self, name: str, message: bytes) -> None:
-        def on_answer(failure: object) -> None:
+        def on_delivery(failure: IntershotError | str | None) -> None:
             if failure is None:
                 self._counters[name].published += 1
             else:
                 self._counters[name].undelivered += 1
                 self._warn(name, "undelivered", f"An update of {name} is lost. {failure}")
 
-        if not self._publisher.offer(message, on_answer, key=name):
-            on_answer("The queue for Kafka is full.")
+        if not self._publisher.offer(message, on_delivery, key=name):
+            on_delivery("The queue for Kafka is full.")
 
-    def _beat(self) -> None:
-        def on_answer(failure: IntershotError | None) -> None:
-            self._n_beats_answered += 1
+    def _publish_heartbeat(self) -> None:
+        """Publish the counters as an `x5f2`, unless the last one is still unanswered."""
+
+        def on_delivery(failure: IntershotError | None) -> None:
+            self._n_heartbeats_answered += 1
             if failure is not None:
                 self._warn("", "heartbeat", f"A heartbeat is lost. {failure}")
 
-        if absent := [name for name, it in self._counters.items() if not it.connected]:
+        if absent := [name for name, counters in self._counters.items() if not counters.connected]:
             self._warn("", "absent", f"Waiting for {', '.join(absent)} in EPICS.")
-        if self._n_beats > self._n_beats_answered:
-            waiting_for = self._publisher.connection.awaiting("the broker")
-            return self._warn("", "broker", f"Waiting for {waiting_for}.")
-        variables = {name: asdict(it) for name, it in self._counters.items()}
+        if self._n_heartbeats > self._n_heartbeats_answered:
+            waiting_for = self._publisher.connection.describe_wait("the broker")
+            self._warn("", "broker", f"Waiting for {waiting_for}.")
+            return
+        variables = {name: asdict(counters) for name, counters in self._counters.items()}
         status = json.dumps({"variables": variables, "waiting": self._publisher.n_waiting})
-        host, pid, version = (
-            socket.gethostname(),
-            os.getpid(),
-            importlib.metadata.version("intershot"),
-        )
+        host, pid = socket.gethostname(), os.getpid()
+        version = importlib.metadata.version("intershot")
         interval_ms = round(_HEARTBEAT_S * 1000)
         message = ess.serialise_x5f2(
             "intershot", version, f"forward:{host}:{pid}", host, pid, interval_ms, status
         )
-        self._n_beats += self._publisher.offer(message, on_answer, key="heartbeat")
-        return None
+        if self._publisher.offer(message, on_delivery, key="heartbeat"):
+            self._n_heartbeats += 1
 
     def _drain(self) -> None:
+        """Forward the queued updates, and give the broker a few seconds to take them."""
         while not self._updates.empty():
             self._forward(*self._updates.get_nowait())
         deadline = time.monotonic() + _EXIT_S
         while self._publisher.n_waiting and time.monotonic() < deadline:
             self._publisher.poll(TICK_S)
 
-    def _report(self) -> None:
+    def _report_counters(self) -> None:
         for name, counters in self._counters.items():
-            counts = (f"{n} {it}" for it, n in asdict(counters).items() if it != "connected")
-            self._listener.say(f"{name}: {', '.join(counts).replace('_', ' ')}.")
+            self._listener.say(
+                f"{name}: {counters.received} received, {counters.published} published, "
+                f"{counters.dropped_by_epics} dropped by epics, "
+                f"{counters.undelivered} undelivered, {counters.unsupported} unsupported."
+            )
 
     def _warn(self, name: str, kind: str, text: str) -> None:
-        """The counters miss nothing, so the log need not be flooded."""
+        """Warn, but only now and then for each variable and kind. The counters have the totals."""
         if time.monotonic() >= self._warned_at.get((name, kind), -_REMINDER_S) + _REMINDER_S:
             self._warned_at[name, kind] = time.monotonic()
             self._listener.warn(text)

@@ -46,6 +46,8 @@ broker.session.timeout.ms=2000
 
 
 class Broker:
+    """A broker with a plain and a SASL_SSL listener, which a test may kill and start again."""
+
     def __init__(self, folder, java_options):
         assert JARS.is_dir(), "run `make kafka`, which needs Java 17 and Maven"
         self.folder, self.password, self._names = folder, secrets.token_hex(12), itertools.count()
@@ -89,26 +91,32 @@ class Broker:
 
 
 class Topic:
+    """One topic, written and read with confluent-kafka alone."""
+
     def __init__(self, broker, name, n_partitions):
         self.name, self.url = name, f"kafka://{broker.address}/{name}"
         self._broker, self._partitions = broker, range(n_partitions)
         self._turns = itertools.cycle(self._partitions)
 
     def publish(self, *messages):
-        """To the partitions in turn."""
+        """Publish to the partitions in turn, and wait until the broker has every message."""
         errors = []
         producer = Producer(
             self._broker.client_settings(**{"message.max.bytes": 2**24, "retry.backoff.ms": 10})
         )
         for message in messages:
-            place = {"partition": next(self._turns), "on_delivery": lambda it, _: errors.append(it)}
-            producer.produce(self.name, message, **place)
+            producer.produce(
+                self.name,
+                message,
+                partition=next(self._turns),
+                on_delivery=lambda error, _: errors.append(error),
+            )
         producer.flush(60)
         assert errors == [None] * len(messages)
 
     def read(self):
         with self._consumer("reader") as consumer:
-            consumer.assign([TopicPartition(self.name, it, 0) for it in self._partitions])
+            consumer.assign([TopicPartition(self.name, number, 0) for number in self._partitions])
             values, unfinished = [], set(self._partitions)
             while unfinished:
                 message = consumer.poll(60)
@@ -119,11 +127,12 @@ class Topic:
             return values
 
     def committed(self):
+        """Return the offset of Intershot's consumer group in each partition, or 0 for none."""
         with self._consumer(f"intershot.{self.name}") as consumer:
             found = consumer.committed(
-                [TopicPartition(self.name, it) for it in self._partitions], 60
+                [TopicPartition(self.name, number) for number in self._partitions], 60
             )
-            return [max(0, it.offset) for it in found]
+            return [max(0, entry.offset) for entry in found]
 
     def _consumer(self, group):
         settings = {"group.id": group, "enable.partition.eof": True, "enable.auto.commit": False}
@@ -132,7 +141,7 @@ class Topic:
 
 
 def write_certificate(folder):
-    """A self-signed one for 127.0.0.1, and the broker's key store."""
+    """Write the broker's key store, and return the path of its certificate for 127.0.0.1."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
     name, day = x509.Name.from_rfc4514_string("CN=test broker"), datetime.timedelta(days=1)
     host = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
@@ -149,7 +158,7 @@ def write_certificate(folder):
 
 @contextlib.contextmanager
 def running_broker(parent=None, java_options=("-XX:TieredStopAtLevel=1",)):
-    """The default options start it sooner, and make it slower."""
+    """Yield a started broker. The default Java options make it start sooner, but run slower."""
     with tempfile.TemporaryDirectory(prefix="kafka-", dir=parent) as folder:
         broker = Broker(Path(folder), java_options)
         try:

@@ -1,4 +1,4 @@
-"""A synthetic shot as a facility's messages."""
+"""A synthetic shot as Kafka messages."""
 
 import time
 
@@ -15,7 +15,7 @@ RATE = {"source.sample_rate": FS}
 
 
 class Shot:
-    """A facility's messages for SAMPLES, made with ESS's library alone."""
+    """The start, frames and stop of a shot of SAMPLES, made with ESS's library alone."""
 
     def __init__(self, name="shot", start_ms=None):
         self.name, self.start_ms = name, start_ms or time.time_ns() // 10**6
@@ -28,9 +28,12 @@ class Shot:
     def frames(self, numbers=range(N_FRAMES), source="camera", samples=SAMPLES, jitter_ns=0):
         return [
             ess.serialise_ad00(
-                source, 700 + it, self.time_of(it) + it % 3 * jitter_ns, frame_of(it, samples)
+                source,
+                700 + number,
+                self.time_of(number) + number % 3 * jitter_ns,
+                frame_of(number, samples),
             )
-            for it in numbers
+            for number in numbers
         ]
 
 

@@ -1,4 +1,4 @@
-"""Against a real broker and a real PVAccess server. `make test-system` runs these."""
+"""Shots through a real Kafka broker, and from a real PVAccess server. Run `make test-system`."""
 
 import json
 import random
@@ -52,6 +52,7 @@ def topic(broker):
 
 @pytest.fixture(scope="module")
 def from_file(client, tmp_path_factory):
+    """The store that a run on a file of the same samples gives."""
     folder = tmp_path_factory.mktemp("file")
     path = write_npz(folder / "in.npz", SAMPLES)
     return intershot.run(path, folder / "shot.zarr", client=client, progress=False).store
@@ -81,7 +82,9 @@ def test_frames_in_any_order_among_other_messages(broker, topic, receive, from_f
     frames += [frames[3][:200], frames[5][:9000], b"", b"\0\0\0\0ev44" + bytes(20)]
     frames += [ess.serialise_ad00("camera", 1, shot.time_of(7), np.ones((3, FRAME), np.int16))]
     random.Random(0).shuffle(frames)
-    currents = [ess.serialise_f144("PF1:I", 1.5 * it, shot.time_of(it)) for it in (2, 0, 2, 99)]
+    currents = [
+        ess.serialise_f144("PF1:I", 1.5 * number, shot.time_of(number)) for number in (2, 0, 2, 99)
+    ]
     control.publish(shot.start, shot.stop, *currents[:1])
     topic.publish(
         *frames, *currents[1:], ess.serialise_f144("gas", np.array([1, 2]), shot.time_of(1))
@@ -99,6 +102,7 @@ def test_frames_in_any_order_among_other_messages(broker, topic, receive, from_f
 
 @contextmanager
 def other_traffic(broker, topic):
+    """Keep publishing slow values, so that the topic never falls silent."""
     ending, producer = threading.Event(), Producer(broker.client_settings())
 
     def chatter():
@@ -118,14 +122,16 @@ def test_data_arrays_describe_themselves_and_a_timeout_ends_them(
 ):
     shot = Shot()
     clock = Variable("time", np.float32(2 + np.arange(FRAME) / FS), axes=["time"], unit="s")
-    signals = (np.ascontiguousarray(frame_of(it).T) for it in range(N_FRAMES))
+    signals = (np.ascontiguousarray(frame_of(number).T) for number in range(N_FRAMES))
     topic.publish(
         shot.start,
         *(
             ess.serialise_da00(
-                "camera", shot.time_of(it), [clock, Variable("signal", data, ["time", "channel"])]
+                "camera",
+                shot.time_of(number),
+                [clock, Variable("signal", data, ["time", "channel"])],
             )
-            for it, data in enumerate(signals)
+            for number, data in enumerate(signals)
         ),
     )
     with other_traffic(broker, topic):
@@ -135,7 +141,9 @@ def test_data_arrays_describe_themselves_and_a_timeout_ends_them(
 
 def test_a_gap_is_missing_until_the_same_command_finds_it_filled(topic, receive, from_file):
     shot, settings = Shot(), RATE | {"stream.stall_timeout": 1}
-    topic.publish(shot.start, *shot.frames(it for it in range(N_FRAMES) if it != 6), shot.stop)
+    topic.publish(
+        shot.start, *shot.frames(number for number in range(N_FRAMES) if number != 6), shot.stop
+    )
     with pytest.raises(intershot.IncompleteRunError, match="lacks samples of chunks 1-2") as caught:
         receive(topic.url, settings)
     assert caught.value.summary.chunks["missing"] == (1, 2)
@@ -174,7 +182,7 @@ def test_an_unusable_shot_holds_the_group_only_until_a_usable_one_comes(
     assert "To take it, set stream.shot_id=bad" in capfd.readouterr().err
     submit_here("export", store, "-o", tmp_path / "good.nxs")
     with h5py.File(tmp_path / "good.nxs") as file:
-        found = [file["entry"][it][()] for it in ("entry_identifier", "start_time", "end_time")]
+        found = [file["entry"][name][()] for name in ("entry_identifier", "start_time", "end_time")]
     assert found == [b"good", b"1970-01-01T00:00:05+00:00", b"1970-01-01T00:00:05.114000+00:00"]
 
 
@@ -202,14 +210,14 @@ def test_an_empty_shot_is_passed_over_and_a_whole_store_needs_no_topic(
 
 def test_a_partition_that_is_far_ahead_waits_and_loses_nothing(broker, monkeypatch):
     monkeypatch.setattr(reader, "_BUFFER_BYTES", 0)
-    monkeypatch.setattr(reader, "_LEAST_BUFFER_BYTES", 100_000)
+    monkeypatch.setattr(reader, "_MIN_BUFFER_BYTES", 100_000)
     early, late = broker.new_topic(1), broker.new_topic(1)
-    messages = [bytes([it]) * 60_000 for it in range(24)]
+    messages = [bytes([number]) * 60_000 for number in range(24)]
     early.publish(*messages[:12])
     late.publish(*messages[12:])
     connection = Connection(f"{late.url},{early.name}", None)
     connection.settings["max.partition.fetch.bytes"] = "200000"
-    with closing(reader.Reader(connection, "test", PeerTimeout(60, LineDisplay()))) as merged:
+    with closing(reader.TopicReader(connection, "test", PeerTimeout(60, LineDisplay()))) as merged:
         merged.seek(dict.fromkeys(merged.partitions, 0))
         found = [wait_until(merged.next).value for _ in messages]
         assert merged.has_passed(merged.ends())
@@ -230,17 +238,17 @@ def test_what_the_frames_do_not_say_is_asked_for(topic, receive, tmp_path):
 def test_a_watch_takes_each_shot_once_and_keeps_them_apart(topic, client, from_file, tmp_path):
     first = Shot("same")
     second = Shot("same", first.time_of(N_FRAMES) // 10**6)
-    topic.publish(first.start, *first.frames())  # its stop never comes
+    topic.publish(first.start, *first.frames())  # Its stop never comes.
     frames = second.frames(samples=-SAMPLES)
     topic.publish(*frames[:2], second.start, *frames[2:], second.stop)
     config, lines = load_config(RATE), []
-    day = WatchSession(config, tmp_path, client, WatchDisplay(lines.append))
-    with in_background(StreamWatch(day, topic.url, load_key(config.stream)).run):
+    session = WatchSession(config, tmp_path, client, WatchDisplay(lines.append))
+    with in_background(StreamWatch(session, topic.url, load_key(config.stream)).run):
         try:
-            wait_until(lambda: len(day.outcomes) == 2)
+            wait_until(lambda: len(session.outcomes) == 2)
         finally:
-            day.ending.set()
-    assert list(day.outcomes.values()) == [True, True]
+            session.ending.set()
+    assert list(session.outcomes.values()) == [True, True]
     assert len(lines) == 2
     assert_same_bits(tmp_path / "same.zarr", from_file)
     stored = xr.open_zarr(tmp_path / "same-2.zarr", chunks=None).signal.values
@@ -254,12 +262,8 @@ class SlowDisk:
     name = "slow disk"
 
     def __init__(self, announcement):
-        self.announcement, self.stored, self.length, self.given = (
-            announcement,
-            ChunkSet(),
-            Length(0),
-            [],
-        )
+        self.announcement = announcement
+        self.stored, self.length, self.given = ChunkSet(), Length(0), []
 
     def reach(self, length):
         self.length = length
@@ -309,10 +313,8 @@ def test_tls_and_sasl_pass_through_and_the_password_goes_nowhere(
         )
         return path
 
-    url, path = (
-        f"kafka://{broker.secure_address}/{topic.name}",
-        write_npz(tmp_path / "in.npz", SAMPLES),
-    )
+    url = f"kafka://{broker.secure_address}/{topic.name}"
+    path = write_npz(tmp_path / "in.npz", SAMPLES)
     right, wrong = client_file(broker.password), client_file(f"{broker.password}0")
     refused = submit_here("send", path, "--to", url, f"--set=kafka.client_file={wrong}")
     assert_refused(refused, "Invalid username or password")
@@ -323,13 +325,13 @@ def test_tls_and_sasl_pass_through_and_the_password_goes_nowhere(
     assert summary.complete
     printed = submit_here("config", f"--set=kafka.client_file={right}").stdout
     texts = [refused.stderr, str(caught.value), sent.stderr, printed, *capfd.readouterr()]
-    files = [it.read_bytes() for it in summary.store.rglob("*") if it.is_file()]
+    files = [file.read_bytes() for file in summary.store.rglob("*") if file.is_file()]
     assert broker.password.encode() not in b"".join([*files, *map(str.encode, texts)])
 
 
 @contextmanager
-def controller(shot_number=0, since=0.0):
-    """A PVAccess server, as a function that posts an update."""
+def pva_server(shot_number=0, since=0.0):
+    """Run a PVAccess server, and yield a function that posts an update."""
     from p4p.nt import NTNDArray, NTScalar
     from p4p.server import Server
     from p4p.server.thread import SharedPV
@@ -379,7 +381,7 @@ def test_epics_to_store_equals_the_file_though_consumer_and_broker_are_killed(
     local = ["--set=cluster.workers=1", "--set=cluster.dashboard_address=127.0.0.1:0"]
     with (
         forwarding(topic, monkeypatch) as forward,
-        controller() as post,
+        pva_server() as post,
         Role(*run, *local) as consumer,
     ):
         for name in ("CAM", "PF1:I", "SHOT"):
@@ -409,17 +411,17 @@ def test_epics_to_store_equals_the_file_though_consumer_and_broker_are_killed(
 
 def test_the_forwarder_reconnects_to_epics_and_counts_what_it_missed(topic, monkeypatch):
     def counters():
-        beats = [it for it in topic.read() if it[4:8] == b"x5f2"]
+        beats = [value for value in topic.read() if value[4:8] == b"x5f2"]
         return beats and json.loads(ess.deserialise_x5f2(beats[-1]).status_json)["variables"]
 
     shot = Shot()
     with forwarding(topic, monkeypatch) as forward:
-        with controller() as post:
+        with pva_server() as post:
             forward.wait_for("CAM is connected")
             post_frames(post, shot, [0, 1])
             wait_until(lambda: n_published(topic) == 2)
         forward.wait_for("CAM is disconnected")
-        with controller() as post:
+        with pva_server() as post:
             post_frames(post, shot, [5])
             forward.wait_for("EPICS dropped 3 frames of CAM before ID 705")
             wait_until(lambda: (found := counters()) and found["CAM"]["published"] == 3)

@@ -1,4 +1,4 @@
-"""What of Kafka and EPICS can be tested without a broker."""
+"""The parts of the Kafka and EPICS code that can be tested without a broker."""
 
 import sys
 
@@ -15,20 +15,22 @@ from intershot.pipelines.core.diagnostic import Diagnostic
 from intershot.pipelines.core.timeline import Span
 from intershot.pipelines.streams.announcement import Length, announce
 from intershot.pipelines.streams.kafka import epics
-from intershot.pipelines.streams.kafka.assembly import Assembly, Placing
-from intershot.pipelines.streams.kafka.messages import Frame, Skipped
+from intershot.pipelines.streams.kafka.assembly import ChunkAssembler, FramePlacer
+from intershot.pipelines.streams.kafka.messages import Frame, SkippedMessages
 from intershot.pipelines.streams.kafka.reader import Record
-from intershot.pipelines.streams.kafka.shot_marks import ShotMarks
+from intershot.pipelines.streams.kafka.shot import KafkaShot
 from support.processes import assert_refused, submit_here
 
 CHUNK = 16
 NOWHERE = "kafka://127.0.0.1:9/topic"
 
 
-class Memory:
-    def __init__(self, **marks):
-        marks = ShotMarks("1", None, 0, 0, None, **marks)
-        description = {"layout": "test"} | marks.description()
+class MemorySink:
+    """A sink for a shot of two channels, which keeps its chunks as lists."""
+
+    def __init__(self, **shot_fields):
+        shot = KafkaShot("1", None, 0, 0, None, **shot_fields)
+        description = {"layout": "test"} | shot.description()
         diagnostic = Diagnostic(("a", "b"), np.dtype("i8"), 1.0, description=description)
         facts = {"shot_id": "1", "chunk_size": CHUNK, "is_open_ended": True}
         self.announcement = announce(diagnostic, [Span(0, 10**6, 0.0)], **facts)
@@ -43,18 +45,18 @@ class Memory:
 
 
 @given(st.lists(st.integers(1, 40), min_size=1, max_size=12), st.data())
-def test_exactly_the_whole_chunks_come_of_frames_lost_repeated_and_shuffled(lengths, data):
+def test_lost_repeated_and_shuffled_frames_give_exactly_the_whole_chunks(lengths, data):
     edges = np.cumsum([0, *lengths]).tolist()
     samples = np.arange(2 * edges[-1]).reshape(2, -1)
     arrivals = data.draw(st.lists(st.sampled_from(range(len(lengths))), min_size=1, max_size=30))
-    sink, has_come = Memory(), np.zeros(edges[max(arrivals) + 1], bool)
-    assembly = Assembly(sink, sink.put)
+    sink, has_come = MemorySink(), np.zeros(edges[max(arrivals) + 1], bool)
+    assembler = ChunkAssembler(sink, sink.put)
     for offset, frame in enumerate(arrivals):
         part = slice(edges[frame], edges[frame + 1])
-        assert assembly.add(part.start, samples[:, part], Record(("t", 0), offset, 0, b"", None))
+        assert assembler.add(part.start, samples[:, part], Record(("t", 0), offset, 0, b"", None))
         has_come[part] = True
-    assert assembly.has_gap == (not has_come.all())
-    assembly.finish()
+    assert assembler.has_gap == (not has_come.all())
+    assembler.finish()
     assert sink.length == Length(len(has_come), is_final=True)
     assert sink.chunks == {
         start // CHUNK: samples[:, : len(has_come)][:, start : start + CHUNK].tolist()
@@ -63,16 +65,19 @@ def test_exactly_the_whole_chunks_come_of_frames_lost_repeated_and_shuffled(leng
     }
 
 
-def place(frames, stop_s, **marks):
-    """Frames of one chunk each, as (ID, time in chunks, channels). Each sample is 1 s."""
-    sink = Memory(**marks)
-    assembly = Assembly(sink, sink.put)
-    placing = Placing(assembly, sink, Config(), Skipped(None))
+def place(frames, stop_s, **shot_fields):
+    """Place frames of one chunk each, given as (ID, time in chunks, channels), at 1 Hz.
+
+    Return the time of the frame that each written chunk came from, and the shot's number of chunks.
+    """
+    sink = MemorySink(**shot_fields)
+    assembler = ChunkAssembler(sink, sink.put)
+    placer = FramePlacer(assembler, sink, Config(), SkippedMessages(None))
     for offset, (number, time, n_channels) in enumerate(frames):
         frame = Frame("a", time * CHUNK * 10**9, np.full((n_channels, CHUNK), time), number)
-        placing.add(frame, Record(("t", 0), offset, 0, b"", None))
-    placing.settle(stop_s and stop_s * 10**9)
-    assembly.finish()
+        placer.add(frame, Record(("t", 0), offset, 0, b"", None))
+    placer.settle(stop_s and stop_s * 10**9)
+    assembler.finish()
     times = {index: samples[0][0] for index, samples in sink.chunks.items()}
     return times, sink.announcement.timeline.count(sink.length.n_samples)
 
@@ -103,7 +108,7 @@ def test_a_frame_is_forwarded_without_an_attribute_that_ad00_cannot_hold():
     frame = NTNDArray().wrap(np.ones((2, 4), np.int16))
     frame["attribute"] = [{"name": "huge", "value": ("L", 2**63)}, {"name": "gain", "value": 2.0}]
     attributes = ess.deserialise_ad00(epics.encode_frame("CAM", frame, 1)).attributes
-    assert [(it.name, it.data) for it in attributes] == [("gain", 2.0)]
+    assert [(attribute.name, attribute.data) for attribute in attributes] == [("gain", 2.0)]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""PVAccess values as ESS's FlatBuffers: NTNDArray as `ad00`, and numbers as `f144`."""
+"""Encode PVAccess values as ESS's FlatBuffers: an NTNDArray as `ad00`, and numbers as `f144`."""
 
 import time
 from typing import Any
@@ -12,7 +12,7 @@ from intershot.pipelines.core.errors import IntershotError
 
 
 class UnsupportedError(IntershotError):
-    pass
+    """A value cannot be forwarded. The message is a clause that says why."""
 
 
 def is_frame(value: Value) -> bool:
@@ -20,7 +20,7 @@ def is_frame(value: Value) -> bool:
 
 
 def time_ns_of(value: Value) -> int:
-    """When the data was taken, or else when it was posted, or else now."""
+    """Return when the data was taken, or else when it was posted, or else the present time."""
     for name in ("dataTimeStamp", "timeStamp"):
         if seconds := value.get(f"{name}.secondsPastEpoch"):
             return int(seconds) * 10**9 + int(value.get(f"{name}.nanoseconds", 0))
@@ -28,27 +28,28 @@ def time_ns_of(value: Value) -> int:
 
 
 def plain_value(value: Value) -> Any:
-    """Of an enumeration, its index."""
+    """Return the variable's content, which for an enumeration is its index."""
     content = value.get("value")
     return content.get("index") if isinstance(content, Value) else content
 
 
 def encode_frame(name: str, value: Value, time_ns: int) -> bytes | None:
-    """None before a detector's first frame."""
+    """Encode an NTNDArray, or return None for the empty one before a detector's first frame."""
     samples = value["value"]
     if samples is None or not np.size(samples):
         return None
     if codec := value["codec.name"]:
         raise UnsupportedError(f"its frames are compressed with {codec}")
-    shape = [
-        dimension["size"] for dimension in reversed(value["dimension"])
-    ]  # EPICS: fastest first
+    # EPICS lists the fastest dimension first, and NumPy last.
+    shape = [dimension["size"] for dimension in reversed(value["dimension"])]
     if samples.dtype.kind not in "iuf" or (shape and np.prod(shape) != samples.size):
         raise UnsupportedError(f"a frame has {samples.size} {samples.dtype} for the shape {shape}")
     attributes = [
-        Attribute(it["name"], it.get("descriptor") or "", it.get("source") or "", it["value"])
-        for it in value["attribute"] or ()
-        if _fits_ad00(it["value"])
+        Attribute(
+            entry["name"], entry.get("descriptor") or "", entry.get("source") or "", entry["value"]
+        )
+        for entry in value["attribute"] or ()
+        if _fits_ad00(entry["value"])
     ]
     frame = samples.reshape(shape or -1)
     return bytes(ess.serialise_ad00(name, value["uniqueId"], time_ns, frame, attributes))

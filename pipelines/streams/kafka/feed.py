@@ -1,4 +1,4 @@
-"""`kafka://HOST:PORT/TOPIC`: a facility's arrays, between a run start and a run stop."""
+"""Recognise `kafka://HOST:PORT/TOPIC`, whose shots are the arrays between a run start and stop."""
 
 from intershot.pipelines.config.model import Config
 from intershot.pipelines.streams.feed import Feed

@@ -1,5 +1,6 @@
-"""Publish to one topic: in order, once, and from a bounded queue."""
+"""Publish messages to one topic: in order, once each, and from a bounded queue."""
 
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -10,63 +11,75 @@ from intershot.pipelines.core.errors import InputError, IntershotError, RunStopp
 from intershot.pipelines.streams.kafka.connection import MAX_MESSAGE_BYTES, Connection
 from intershot.pipelines.streams.kafka.reader import TAG_HEADER
 
+# A batch is at most this much larger than its messages.
 _FRAMING_BYTES = 1000
 # The broker's limit is for a batch, which is 1 MB by default. A larger message goes alone.
 _BATCH_BYTES = 2**14
 _LONGEST_TIMEOUT_MS = 2**31 - 1
+_LOG = logging.getLogger(__name__)
 
-OnAnswer = Callable[[IntershotError | None], None]
+DeliveryCallback = Callable[[IntershotError | None], None]
+"""Is called with None once the broker has a message, or with the reason why it never will."""
 
 
 class Publisher:
-    """The client reconnects and sends again by itself, for up to `stream.timeout`."""
+    """A Kafka producer, which reconnects and sends again by itself for up to `stream.timeout`."""
 
     def __init__(self, location: str, config: Config) -> None:
         self.connection = connection = Connection(location, config.kafka.client_file)
         if len(connection.topics) > 1:
             raise InputError(f"--to takes one topic, and {location} has several.")
+        timeout_ms = max(1000, int(config.stream.timeout * 1000))
         defaults = {
             "message.max.bytes": MAX_MESSAGE_BYTES,
             "batch.size": _BATCH_BYTES,
             "queue.buffering.max.kbytes": MAX_MESSAGE_BYTES // 1024,
-            "message.timeout.ms": min(
-                max(1000, int(config.stream.timeout * 1000)), _LONGEST_TIMEOUT_MS
-            ),
+            "message.timeout.ms": min(timeout_ms, _LONGEST_TIMEOUT_MS),
         }
         self._producer = connection.open(Producer, defaults, {"enable.idempotence": True})
+        _LOG.debug("Opened a producer for %s", location)
 
     @property
     def n_waiting(self) -> int:
+        """The number of messages that the broker has not yet answered."""
         return len(self._producer)
 
     def offer(
-        self, value: bytes, on_answer: OnAnswer, *, key: str | None = None, tag: str | None = None
+        self,
+        value: bytes,
+        on_delivery: DeliveryCallback,
+        *,
+        key: str | None = None,
+        tag: str | None = None,
     ) -> bool:
-        """False if the queue is full. Messages with one key stay in one partition."""
+        """Queue a message, or return False if the queue is full.
+
+        Messages with the same `key` stay in one partition. `tag` marks the shot that they are of.
+        """
         n_bytes = len(value)
 
-        def answer(error: KafkaError | None, _message: Any = None) -> None:
+        def report(error: KafkaError | None, _message: Any = None) -> None:
             if error is None:
-                self.connection.is_well()
-            on_answer(None if error is None else self._failure(error, n_bytes))
+                self.connection.clear_error()
+            on_delivery(None if error is None else self._failure(error, n_bytes))
 
         headers: Any = {TAG_HEADER: tag} if tag else {}
         try:
             topic = self.connection.topics[0]
-            self._producer.produce(topic, value, key, on_delivery=answer, headers=headers)
+            self._producer.produce(topic, value, key, on_delivery=report, headers=headers)
         except BufferError:
             return False
         except KafkaException as error:
-            answer(error.args[0])
+            report(error.args[0])
         return True
 
     def poll(self, timeout: float) -> None:
-        """Pass on the broker's answers."""
+        """Wait up to `timeout` s for the broker's answers, and run their callbacks."""
         self._producer.poll(timeout)
-        self.connection.check()
+        self.connection.raise_if_refused()
 
     def close(self) -> None:
-        """What still waits is answered with a failure."""
+        """Drop the messages that still wait, and run their callbacks with a failure."""
         self._producer.purge()
         self._producer.flush(1)
 
@@ -80,6 +93,6 @@ class Publisher:
                 "(for `send`, with source.chunk_size)."
             )
         if error.code() == KafkaError._MSG_TIMED_OUT:
-            waited_for = self.connection.awaiting("the broker")
+            waited_for = self.connection.describe_wait("the broker")
             return RunStoppedError(f"Gave up (stream.timeout) on waiting for {waited_for}.")
         return RunStoppedError(f"{location} did not take a message: {reason}.")
