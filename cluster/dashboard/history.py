@@ -45,7 +45,7 @@ class Totals:
     delay_seconds: float = 0.0
 
     def add(self, event: TelemetryEvent) -> None:
-        update = event.news
+        update = event.update
         self.counts.update(update.counts)
         self.delay_seconds += sum(update.delays)
         for stage, seconds in update.stage_seconds.items():
@@ -69,9 +69,9 @@ class ShotHistory:
     def add(self, event: TelemetryEvent) -> None:
         self.latest, self.updated_at = event, time.monotonic()
         self.totals.add(event)
-        self.columns.extend(event.news.columns)
+        self.columns.extend(event.update.columns)
         elapsed, counts = self.updated_at - self.began_at, self.totals.counts
-        delay = max(event.news.delays, default=np.nan)
+        delay = max(event.update.delays, default=np.nan)
         self.samples.append(Sample(elapsed, counts["input_bytes"], counts["output_bytes"], delay))
 
 
@@ -100,7 +100,7 @@ class RunHistory(SchedulerPlugin):
         self.shots[event.store].add(event)
         self.totals.add(event)
         for bucket, bound in enumerate(DELAY_BOUNDS_S):
-            self.delay_counts[bucket] += sum(delay <= bound for delay in event.news.delays)
+            self.delay_counts[bucket] += sum(delay <= bound for delay in event.update.delays)
 
     def count_chunks(self, state: str) -> int:
         """Count the running shots' chunks in a state, such as `waiting`. Any thread may call it."""

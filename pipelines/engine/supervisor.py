@@ -5,12 +5,11 @@ import secrets
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 from distributed import Client, KilledWorker
-from distributed.client import _current_client
 
 from intershot.pipelines.config.cluster import ClusterConfig
 from intershot.pipelines.config.model import Config
@@ -22,6 +21,7 @@ from intershot.pipelines.store.lease import Lease
 from intershot.pipelines.streams.feed import Handshake
 from intershot.pipelines.streams.security import StreamKey
 from intershot.pipelines.streams.timeout import Wait
+from intershot.pipelines.system.dask_internals import actor_address, as_current_client
 
 Connect = Callable[[int], AbstractContextManager[Client]]
 """Gives a Dask client, for a run that has at most this many chunks to do."""
@@ -106,7 +106,7 @@ class Supervisor:
             _check_connected(client)
             self._handle = self._handle or _ActorHandle(client, config.cluster, self._ending)
             try:
-                with _as_current(client):
+                with as_current_client(client):
                     for status in self._handle.run(job, *arguments()):
                         self._show(status)
                         if (reached := _steps_taken(status.progress)) > furthest:
@@ -158,18 +158,6 @@ def _steps_taken(progress: Progress | None) -> int:
     return 0 if progress is None else progress.n_done + (progress.n_received or 0)
 
 
-@contextmanager
-def _as_current(client: Client) -> Iterator[None]:
-    """An actor finds its client this way. `Client.as_current` would change Dask's configuration
-    for every thread, and for good if two use it at once.
-    """
-    token = _current_client.set(client)
-    try:
-        yield
-    finally:
-        _current_client.reset(token)
-
-
 class _ActorLostError(Exception):
     pass
 
@@ -216,7 +204,7 @@ class _ActorHandle:
         """Give the actor a moment to record the chunks that have just finished."""
         if self._actor is not None and self._client.status == "running":
             try:
-                with _as_current(self._client):
+                with as_current_client(self._client):
                     self._call("stop", _STOP_TIMEOUT_S, timeout=_STOP_TIMEOUT_S + 1)
             except _ActorLostError as loss:
                 observer.warn(f"The last few chunks may be done again on resuming ({loss}).")
@@ -249,7 +237,8 @@ class _ActorHandle:
                 try:
                     return answer.result(timeout=1)
                 except TimeoutError:
-                    if self._actor._address not in self._client.nthreads(callback_timeout=timeout):
+                    workers = self._client.nthreads(callback_timeout=timeout)
+                    if actor_address(self._actor) not in workers:
                         raise _ActorLostError("its worker is gone") from None
         except _LOSSES as error:
             raise _ActorLostError(describe(error)) from error

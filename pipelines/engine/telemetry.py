@@ -77,20 +77,22 @@ class TelemetryEvent:
     chunks: dict[str, int]
     """How many of the store's chunks are `received`, `waiting`, `in_flight`, `done` and `lost`."""
     has_ended: bool
-    news: TelemetryUpdate
+    update: TelemetryUpdate
 
     def encode(self) -> dict[str, Any]:
         """Convert to plain values, which are all that Dask's events can carry."""
-        columns = [vars(column) for column in self.news.columns]
-        news = vars(self.news) | {"counts": dict(self.news.counts), "columns": columns}
-        return {"pulse": vars(self) | {"news": news}}
+        columns = [vars(column) for column in self.update.columns]
+        update = vars(self.update) | {"counts": dict(self.update.counts), "columns": columns}
+        return {"telemetry": vars(self) | {"update": update}}
 
     @classmethod
     def decode(cls, message: dict[str, Any]) -> "TelemetryEvent":
-        fields, news = message["pulse"], message["pulse"]["news"]
-        columns = [SpectrogramColumn(**column) for column in news["columns"]]
-        news = TelemetryUpdate(**news | {"counts": Counter(news["counts"]), "columns": columns})
-        return cls(**fields | {"news": news})
+        fields, update = message["telemetry"], message["telemetry"]["update"]
+        columns = [SpectrogramColumn(**column) for column in update["columns"]]
+        update = TelemetryUpdate(
+            **update | {"counts": Counter(update["counts"]), "columns": columns}
+        )
+        return cls(**fields | {"update": update})
 
 
 class Telemetry:
