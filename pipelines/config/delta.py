@@ -1,4 +1,7 @@
-"""Translate a configuration of Delta (Kube et al. 2020). docs/switching.md has the map."""
+"""Translate a configuration of Delta (Kube et al. 2020) into our settings.
+
+Each of Delta's sections has a function here, and docs/switching.md lists what becomes of each key.
+"""
 
 import json
 import os
@@ -14,27 +17,35 @@ from intershot.pipelines.core.channels import N_COLUMNS, N_ROWS, rectangle
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.system.paths import expand_path
 
-REQUIRED: Any = object()
-Number = int | float
-_KINDS = {str: "text", int: "a whole number", Number: "a number", list: "a list"}
+_Number = int | float
+# As the default of `_Table.get`, this makes an absent key an error.
+_REQUIRED: Any = object()
+_TYPES_IN_WORDS = {str: "text", int: "a whole number", _Number: "a number", list: "a list"}
+
+# All channels of an ECEI camera, as we write them and as Delta's tasks do.
 _WHOLE_CAMERA = "0101-2408"
+_WHOLE_CAMERA_CORNERS = [1, 1, N_ROWS, N_COLUMNS]
+# These ADIOS2 engines read a file, and not a live stream.
 _FILE_ENGINES = ("bp", "bp3", "bp4", "bp5", "bpfile", "file", "filestream")
+# A shorter chunk does not hold two segments of the default STFT.
+_LEAST_CHUNK_FOR_DEFAULT_NFFT = 768
+
+# These map Delta's names to ours. Delta passes SciPy's short forms for filters on as they are.
 _STEPS = {"bandpass_fir": "butterworth", "bandpass_iir": "iir", "wavelet": "wavelet"}
 _WINDOWS: dict[str, Any] = {"rectwin": "boxcar", "hamm": "hamming", "kaiser": ["kaiser", 30]}
-# SciPy's short forms, which Delta passes on.
 _FILTER_TYPES = {
     **dict.fromkeys(("band", "pass", "bp"), "bandpass"),
     **dict.fromkeys(("stop", "bands", "bs"), "bandstop"),
     **dict.fromkeys(("low", "l", "lp"), "lowpass"),
     **dict.fromkeys(("high", "h", "hp"), "highpass"),
 }
-_FAMILIES = {
+_FILTER_FAMILIES = {
     **dict.fromkeys(("elliptic", "cauer"), "ellip"),
     **dict.fromkeys(("chebyshev1", "chebyshevi"), "cheby1"),
     **dict.fromkeys(("chebyshev2", "chebyshevii"), "cheby2"),
     "butterworth": "butter",
 }
-_LEAST_CHUNK_FOR_USUAL_NFFT = 768
+_WAVELET_KEYS = {"wavelet": "name", "method": "method", "mode": "mode", "wavelet_levels": "levels"}
 _TASKS = {
     "crosspower": ["cross_power"],
     "coherence": ["coherence"],
@@ -42,8 +53,9 @@ _TASKS = {
     "crosscorr": ["cross_correlation"],
     "spectral_gap": ["cross_power", "coherence", "cross_phase"],
 }
-_OUTER_CORNERS = [1, 1, N_ROWS, N_COLUMNS]
-_DEFINITIONS = {
+
+# Whoever asks for one of these statistics is told that its numbers differ from Delta's.
+_DIFFERENCES = {
     "coherence": (
         "coherence is the paper's, from the averaged cross-spectrum. What Delta calls coherence is "
         "the statistic phase_locking, which is lower."
@@ -55,69 +67,19 @@ _DEFINITIONS = {
 }
 
 
-@dataclass
-class Translation:
-    settings: dict[str, Any] = field(default_factory=dict)
-    """By dotted key."""
-    notes: list[str] = field(default_factory=list)
-
-    def set(self, section: str, **values: Any) -> None:
-        self.settings |= {f"{section}.{key}": it for key, it in values.items() if it is not None}
-
-
-class Table:
-    def __init__(self, content: Mapping[str, Any], path: str = "") -> None:
-        self._content, self._path = content, path
-        self._read: dict[str, Table | None] = {}
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._content)
-
-    def table(self, key: str) -> "Table":
-        """Empty if it is absent."""
-        table = self._read.get(key) or Table(self.get(key, Mapping, {}), f"{self._path}{key}.")
-        self._read[key] = table
-        return table
-
-    def get(self, key: str, kind: type | UnionType = object, default: Any = None) -> Any:
-        self._read.setdefault(key, None)
-        value = self._content.get(key)
-        if value is None and default is REQUIRED:
-            raise InputError(f"The Delta configuration lacks {self._path}{key}.")
-        if (
-            kind is int
-            and isinstance(value, str | float)
-            and str(value).removesuffix(".0").isdecimal()
-        ):
-            return int(str(value).removesuffix(".0"))
-        if not isinstance(value, kind) and value is not None:
-            raise self.refusal(key, _KINDS.get(kind, "an object"))
-        return default if value is None else value
-
-    def skip(self, *keys: str) -> None:
-        """These change no result."""
-        self._read |= dict.fromkeys(keys)
-
-    def refusal(self, key: str, wanted: str) -> InputError:
-        value = json.dumps(self._content.get(key), default=str)[:100]
-        return InputError(
-            f"In the Delta configuration, {self._path}{key} is {value}, and should be {wanted}."
-        )
-
-    def unread(self) -> list[str]:
-        own = [f"{self._path}{key}" for key in self._content if key not in self._read]
-        return own + [key for table in self._read.values() if table for key in table.unread()]
-
-
 def is_delta(content: Mapping[str, Any]) -> bool:
     return "diagnostic" in content
 
 
 def translate(
     content: Mapping[str, Any], folder: Path, source: Mapping[str, Any], *, is_watch: bool
-) -> Translation:
-    """`folder` is where its relative paths begin. `source` has the overrides of that section."""
-    root, result = Table(content), Translation()
+) -> tuple[dict[str, Any], list[str]]:
+    """Return our settings by dotted key, and notes for the user on what differs from Delta.
+
+    Relative paths start from `folder`. `source` has the user's overrides of our section `source`,
+    since an input that is given there replaces Delta's and names the store.
+    """
+    root, result = _Table(content), _Translation()
     diagnostic = root.table("diagnostic")
     if (kind := diagnostic.get("name", str, "kstarecei")).lower() != "kstarecei":
         raise InputError(
@@ -129,19 +91,89 @@ def translate(
             "This Delta configuration has a task_list, which only Delta's early versions read. "
             "Write it as their later `analysis` section."
         )
-    stream = translate_input(root, folder, result, has_input="path" in source)
-    given = str(source.get("path") or "")
-    name = Path(given).stem if given and "://" not in given else stream
-    translate_storage(root.table("storage"), "" if is_watch else f"{name}.zarr", result)
-    translate_preprocess(root.table("preprocess"), result)
-    translate_analysis(root.table("analysis"), result)
+    stream_name = _translate_input(root, folder, result, has_input="path" in source)
+    given_input = str(source.get("path") or "")
+    name = Path(given_input).stem if given_input and "://" not in given_input else stream_name
+    _translate_storage(root.table("storage"), "" if is_watch else f"{name}.zarr", result)
+    _translate_preprocess(root.table("preprocess"), result)
+    _translate_analysis(root.table("analysis"), result)
     if unread := root.unread():
-        result.notes.append(f"Switched off, or no setting of Delta's: {', '.join(unread)}.")
-    return result
+        result.notes.append(
+            "These keys are ignored, as they are switched off or are no settings of Delta's: "
+            f"{', '.join(unread)}."
+        )
+    return result.settings, result.notes
 
 
-def translate_input(root: Table, folder: Path, result: Translation, *, has_input: bool) -> str:
-    """Gives the name of Delta's stream."""
+@dataclass
+class _Translation:
+    """Our settings by dotted key, and the notes for the user, as far as they are translated."""
+
+    settings: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def set(self, section: str, **values: Any) -> None:
+        """Set keys of one section. A value of None leaves our default."""
+        for key, value in values.items():
+            if value is not None:
+                self.settings[f"{section}.{key}"] = value
+
+
+class _Table:
+    """A JSON object of Delta's, which checks its values' types and remembers which were read."""
+
+    def __init__(self, content: Mapping[str, Any], prefix: str = "") -> None:
+        self._content, self._prefix = content, prefix
+        # Each key that was read is here, with its table if it was read as one.
+        self._read: dict[str, _Table | None] = {}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._content)
+
+    def table(self, key: str) -> "_Table":
+        """Return the object under `key`, or an empty one if there is none."""
+        table = self._read.get(key) or _Table(self.get(key, Mapping, {}), f"{self._prefix}{key}.")
+        self._read[key] = table
+        return table
+
+    def get(self, key: str, kind: type | UnionType = object, default: Any = None) -> Any:
+        """Return a value, which must be of this `kind`. An int may be written "5" or 5.0."""
+        self._read.setdefault(key, None)
+        value = self._content.get(key)
+        if value is None:
+            if default is _REQUIRED:
+                raise InputError(f"The Delta configuration lacks {self._prefix}{key}.")
+            return default
+        if kind is int and isinstance(value, str | float):
+            digits = str(value).removesuffix(".0")
+            if digits.isdecimal():
+                return int(digits)
+        if not isinstance(value, kind):
+            raise self.bad_value(key, _TYPES_IN_WORDS.get(kind, "an object"))
+        return value
+
+    def skip(self, *keys: str) -> None:
+        """Count keys as read that change no result, so that the user is not told about them."""
+        self._read |= dict.fromkeys(keys)
+
+    def bad_value(self, key: str, wanted: str) -> InputError:
+        """Return the error for a value that is not what `wanted` describes."""
+        value = json.dumps(self._content.get(key), default=str)[:100]
+        return InputError(
+            f"In the Delta configuration, {self._prefix}{key} is {value}, and should be {wanted}."
+        )
+
+    def unread(self) -> list[str]:
+        """Return the dotted keys that nobody has read, here and in the tables within."""
+        keys = [f"{self._prefix}{key}" for key in self._content if key not in self._read]
+        for table in self._read.values():
+            if table is not None:
+                keys += table.unread()
+        return keys
+
+
+def _translate_input(root: _Table, folder: Path, result: _Translation, *, has_input: bool) -> str:
+    """Translate `diagnostic` and `transport_rx`, and return Delta's name for its stream."""
     diagnostic = root.table("diagnostic")
     source = diagnostic.table("datasource")
     source.skip("datatype")
@@ -156,184 +188,206 @@ def translate_input(root: Table, folder: Path, result: Translation, *, has_input
         dark_window=source.get("t_norm", list),
     )
     result.set("stream", expected_chunks=n_chunks)
-    stream = f"KSTAR_{shot or 0:05d}_ECEI_{device or ''}_{(ranges or [_WHOLE_CAMERA])[0]}"
+    first_range = ranges[0] if ranges else _WHOLE_CAMERA
+    stream_name = f"KSTAR_{shot or 0:05d}_ECEI_{device or ''}_{first_range}"
     file, transport = source.get("source_file", str), root.table("transport_rx")
-    root.skip("transport_tx")  # the generator's
+    root.skip("transport_tx")  # only Delta's generator reads it
     if has_input:
         root.skip("transport_rx")
     elif transport.get("engine", str, "bp4").lower() not in _FILE_ENGINES:
-        _translate_stream(transport, stream, result)
+        _translate_stream(transport, stream_name, result)
     else:
         root.skip("transport_rx")
         # Delta's generator copies the source file into a BP file, which may be all that is here.
-        names = filter(None, (file, f"{stream}.bp", stream))
+        names = filter(None, (file, f"{stream_name}.bp", stream_name))
         found = (name for name in names if os.access(folder / expand_path(name), os.R_OK))
         result.set("source", path=next(found, file))
-    return stream
+    return stream_name
 
 
-def translate_storage(storage: Table, name: str, result: Translation) -> None:
-    """`name` is the store's, or empty for a folder of stores."""
+def _channel_ranges(source: _Table) -> list[str] | None:
+    """Return `channel_range` without the device's letters, since the file decides the device."""
+    given = source.get("channel_range")
+    if given is None:
+        return None
+    texts = [given] if isinstance(given, str) else given
+    is_list = isinstance(texts, list) and len(texts) > 0
+    if not (is_list and all(rectangle(str(text).upper()) for text in texts)):
+        raise source.bad_value("channel_range", f'rectangles such as ["{_WHOLE_CAMERA}"]')
+    return ["".join(sign for sign in str(text) if not sign.isalpha()) for text in texts]
+
+
+def _translate_stream(transport: _Table, stream_name: str, result: _Translation) -> None:
+    engine, params = transport.get("engine", str).lower(), transport.table("params")
+    # ADIOS2 takes its parameters in any letter case. Three are ours, and the rest are passed on.
+    spellings = {key.lower(): key for key in params}
+    host_key, port_key, timeout_key = (
+        spellings.pop(key.lower(), key) for key in ("IPAddress", "Port", "Timeout")
+    )
+    if engine == "dataman":
+        host, port = params.get(host_key, str, _REQUIRED), params.get(port_key, int, _REQUIRED)
+        path = f"dataman://{host}:{port}/{stream_name}"
+    elif engine == "sst":
+        path = f"{stream_name}.sst"
+        params.skip(host_key, port_key)
+    else:
+        raise transport.bad_value("engine", "BP4, BP5, SST or DataMan")
+    passed_on = {key: params.get(key) for key in spellings.values()}
+    result.set("source", path=path)
+    result.set("stream", timeout=params.get(timeout_key), parameters=passed_on)
+    result.notes.append(f"The input is transport_rx's stream, {path}. An INPUT would win over it.")
+
+
+def _translate_storage(storage: _Table, store_name: str, result: _Translation) -> None:
+    """Put the store in Delta's output folder. Without a `store_name`, that folder is the output."""
     backend = storage.get("backend", str, "null").lower()
     storage.skip("datastore")
-    folders = [storage.get(key, str) for key in ("datadir", "basedir")]
-    folder = next(filter(None, folders[::-1] if backend == "numpy" else folders), None)
-    result.set("store", path=str(Path(folder or Path.cwd(), name)))
+    datadir, basedir = storage.get("datadir", str), storage.get("basedir", str)
+    folder = (basedir or datadir) if backend == "numpy" else (datadir or basedir)
+    result.set("store", path=str(Path(folder or Path.cwd(), store_name)))
     kind = {"mongo": "Mongo", "numpy": "NumPy"}.get(backend, backend)
     result.notes.append(f"Delta's {kind} storage becomes a Zarr store.")
 
 
-def _channel_ranges(source: Table) -> list[str] | None:
-    """Without a device's letters, since the file has the last word on those."""
-    given = source.get("channel_range")
-    texts = [given] if isinstance(given, str) else given
-    if texts is None:
-        return None
-    if not (isinstance(texts, list) and texts and all(rectangle(str(it).upper()) for it in texts)):
-        raise source.refusal("channel_range", f'rectangles such as ["{_WHOLE_CAMERA}"]')
-    return ["".join(sign for sign in str(text) if not sign.isalpha()) for text in texts]
-
-
-def _translate_stream(transport: Table, stream: str, result: Translation) -> None:
-    engine, given = transport.get("engine", str).lower(), transport.table("params")
-    keys = {key.lower(): key for key in given}
-    host, port, timeout = (keys.pop(it.lower(), it) for it in ("IPAddress", "Port", "Timeout"))
-    if engine == "dataman":
-        path = (
-            f"dataman://{given.get(host, str, REQUIRED)}:{given.get(port, int, REQUIRED)}/{stream}"
-        )
-    elif engine == "sst":
-        path = f"{stream}.sst"
-        given.skip(host, port)
-    else:
-        raise transport.refusal("engine", "BP4, BP5, SST or DataMan")
-    parameters = {key: given.get(key) for key in keys.values()}
-    result.set("source", path=path)
-    result.set("stream", timeout=given.get(timeout), parameters=parameters)
-    result.notes.append(f"The input is transport_rx's stream, {path}. An INPUT would win over it.")
-
-
-def translate_preprocess(section: Table, result: Translation) -> None:
+def _translate_preprocess(section: _Table, result: _Translation) -> None:
+    """Translate the filters, the plot and the STFT, which Delta applies in the order listed."""
     keys = list(section)
     steps = [key for key in keys if key in _STEPS]
-    translations = {"bandpass_fir": _butterworth, "bandpass_iir": _iir, "wavelet": _wavelet}
+    translators = {"bandpass_fir": _butterworth, "bandpass_iir": _iir, "wavelet": _wavelet}
     for key in steps:
-        result.settings[f"preprocess.{_STEPS[key]}"] = translations[key](section.table(key))
+        result.settings[f"preprocess.{_STEPS[key]}"] = translators[key](section.table(key))
     if len(steps) > 1:
         result.set("preprocess", sequence=[_STEPS[key] for key in steps])
     if "plot" in keys:
-        _frames(section.table("plot"), keys[: keys.index("plot")], steps, result)
+        n_before = sum(keys.index(key) < keys.index("plot") for key in steps)
+        _translate_plot(section.table("plot"), n_before, len(steps), result)
     if "stft" in keys:
-        _stft(section.table("stft"), result)
+        _translate_stft(section.table("stft"), result)
         if late := [key for key in steps if keys.index(key) > keys.index("stft")]:
             result.notes.append(f"{late[0]} is applied before the STFT, though it is listed after.")
-    elif (size := result.settings.get("source.chunk_size", 10**4)) < _LEAST_CHUNK_FOR_USUAL_NFFT:
-        result.set("stft", nfft=max(2, size // 2))  # auto_power is stored in any case
+        return
+    # auto_power is stored even if Delta has no STFT, so the segments must fit the chunks.
+    chunk_size = result.settings.get("source.chunk_size")
+    if chunk_size is not None and chunk_size < _LEAST_CHUNK_FOR_DEFAULT_NFFT:
+        result.set("stft", nfft=max(2, chunk_size // 2))
 
 
-def _butterworth(step: Table) -> dict[str, Any]:
-    cutoff, kind = _edges(step, "Wn"), step.get("btype", str, "lowpass").lower()
+def _butterworth(step: _Table) -> dict[str, Any]:
+    cutoff, kind = _band_edges(step, "Wn"), step.get("btype", str, "lowpass").lower()
     return {
         "cutoff": cutoff,
         "type": _FILTER_TYPES.get(kind, kind),
-        "order": step.get("N", int, REQUIRED),
+        "order": step.get("N", int, _REQUIRED),
         "units": "nyquist",
     }
 
 
-def _iir(step: Table) -> dict[str, Any]:
+def _iir(step: _Table) -> dict[str, Any]:
     family = step.get("ftype", str, "ellip").lower()
     return {
-        "passband": _edges(step, "wp"),
-        "stopband": _edges(step, "ws"),
-        "ripple_db": step.get("gpass", Number, REQUIRED),
-        "attenuation_db": step.get("gstop", Number, REQUIRED),
-        "family": _FAMILIES.get(family, family),
+        "passband": _band_edges(step, "wp"),
+        "stopband": _band_edges(step, "ws"),
+        "ripple_db": step.get("gpass", _Number, _REQUIRED),
+        "attenuation_db": step.get("gstop", _Number, _REQUIRED),
+        "family": _FILTER_FAMILIES.get(family, family),
         "units": "nyquist",
     }
 
 
-def _edges(step: Table, key: str) -> list[float]:
-    """As shares of the Nyquist frequency, which is what SciPy makes of an `fs`."""
+def _band_edges(step: _Table, key: str) -> list[float]:
+    """Return a filter's edges as fractions of the Nyquist frequency.
+
+    As in SciPy, they are already such fractions unless the step has a sample rate `fs`.
+    """
     step.skip("output")
     if step.get("analog"):
-        raise step.refusal("analog", "false")
-    given, rate = step.get(key, default=REQUIRED), step.get("fs", Number) or 2
+        raise step.bad_value("analog", "false")
+    given, rate = step.get(key, default=_REQUIRED), step.get("fs", _Number) or 2
     edges = given if isinstance(given, list) else [given]
-    if not all(isinstance(edge, Number) and 0 < 2 * edge < rate for edge in edges):
-        raise step.refusal(key, f"above 0 and below the Nyquist frequency, which is {rate / 2:g}")
+    if not all(isinstance(edge, _Number) and 0 < 2 * edge < rate for edge in edges):
+        raise step.bad_value(key, f"above 0 and below the Nyquist frequency, which is {rate / 2:g}")
     return [2 * edge / rate for edge in edges]
 
 
-def _wavelet(step: Table) -> dict[str, Any]:
+def _wavelet(step: _Table) -> dict[str, Any]:
     step.skip("rescale_sigma")  # it acts on integer images only
-    names = {"name": "wavelet", "method": "method", "mode": "mode", "levels": "wavelet_levels"}
-    return {ours: value for ours, key in names.items() if (value := step.get(key)) is not None}
+    values = {ours: step.get(key) for key, ours in _WAVELET_KEYS.items()}
+    return {key: value for key, value in values.items() if value is not None}
 
 
-def _frames(step: Table, before: list[str], steps: list[str], result: Translation) -> None:
-    n_applied = len(set(before) & set(steps))
+def _translate_plot(plot: _Table, n_steps_before: int, n_steps: int, result: _Translation) -> None:
+    """Translate `plot` into frames, which show the signal before all steps or after them all."""
     result.set(
         "frames",
-        time_range=step.get("time_range", list, REQUIRED),
-        folder=step.get("plot_dir", str),
-        preprocessed=n_applied > 0 or not steps,
+        time_range=plot.get("time_range", list, _REQUIRED),
+        folder=plot.get("plot_dir", str),
+        preprocessed=n_steps_before > 0 or n_steps == 0,
     )
-    if 0 < n_applied < len(steps):
+    if 0 < n_steps_before < n_steps:
         result.notes.append("The plot's frames show the signal after all steps of preprocess.")
 
 
-def _stft(step: Table, result: Translation) -> None:
-    step.skip("noverlap", "full")
-    window, detrend = step.get("window"), step.get("detrend")
-    result.set("source.expect", sample_rate=step.get("fs", Number))
+def _translate_stft(stft: _Table, result: _Translation) -> None:
+    stft.skip("noverlap", "full")
+    window, detrend = stft.get("window"), stft.get("detrend")
+    result.set("source.expect", sample_rate=stft.get("fs", _Number))
     result.set(
         "stft",
-        nfft=step.get("nfft", int),
-        overlap=step.get("overlap", Number),
+        nfft=stft.get("nfft", int),
+        overlap=stft.get("overlap", _Number),
         window=_WINDOWS.get(str(window).lower(), window),
         detrend="none" if detrend is False else detrend,
     )
 
 
-def translate_analysis(section: Table, result: Translation) -> None:
-    wanted, tables = set(), []
+def _translate_analysis(section: _Table, result: _Translation) -> None:
+    """Translate the tasks. Each has its own pairs in Delta, but our statistics share theirs."""
+    wanted: set[str] = set()
+    pair_lists: list[dict[str, Any]] = []
     for key in section:
-        if key == "null":
+        task = re.sub(r"_c[uy]$", "", key.lower())  # the CUDA and Cython forms are the same task
+        if key == "null":  # this task stores the preprocessed signal
             section.skip(key)
             result.set("preprocess", keep=True)
-        elif names := _TASKS.get(re.sub(r"_c[uy]$", "", key.lower())):
-            wanted |= set(names)
-            tables.append(_pairs(section.table(key)))
-    statistics = [name for name in DEFAULT_STATISTICS if name in wanted]
-    tables = [table for at, table in enumerate(tables) if table not in tables[:at]]
-    result.set("analysis", statistics=statistics)
-    if tables and not any(_is_every_pair(table, result) for table in tables):
-        result.set("analysis", pairs=tables[0] if len(tables) == 1 else tables)
-    if len(tables) > 1:
+        elif task in _TASKS:
+            wanted.update(_TASKS[task])
+            pairs = _pairs(section.table(key))
+            if pairs not in pair_lists:
+                pair_lists.append(pairs)
+    result.set("analysis", statistics=[name for name in DEFAULT_STATISTICS if name in wanted])
+    channels = result.settings.get("source.channels", [_WHOLE_CAMERA])
+    if pair_lists and not any(_has_every_pair(pairs, channels) for pairs in pair_lists):
+        result.set("analysis", pairs=pair_lists[0] if len(pair_lists) == 1 else pair_lists)
+    if len(pair_lists) > 1:
         result.notes.append(
             "The tasks name different pairs. Each statistic is stored for them all."
         )
-    result.notes += [text for name, text in _DEFINITIONS.items() if name in wanted]
+    result.notes += [text for name, text in _DIFFERENCES.items() if name in wanted]
 
 
-def _pairs(task: Table) -> dict[str, Any]:
+def _pairs(task: _Table) -> dict[str, Any]:
     task.skip("channel_chunk_size")
-    ref, cmp = (_rectangle(task, key) for key in ("ref_channels", "cmp_channels"))
+    ref, cmp = _rectangle(task, "ref_channels"), _rectangle(task, "cmp_channels")
     return {"ref": [ref], "cmp": [cmp], "both_orders": False}
 
 
-def _rectangle(task: Table, key: str) -> str:
-    corners = task.get(key, list, _OUTER_CORNERS)
-    is_whole = len(corners) == 4 and all(type(it) is int and 0 < it < 100 for it in corners)
-    if not (is_whole and corners[0] <= corners[2] and corners[1] <= corners[3]):
-        raise task.refusal(key, "[first row, first column, last row, last column], counted from 1")
-    return "{:02d}{:02d}-{:02d}{:02d}".format(*corners)
+def _rectangle(task: _Table, key: str) -> str:
+    """Turn a task's corners, such as [1, 1, 24, 8], into our rectangle, such as 0101-2408."""
+    corners = task.get(key, list, _WHOLE_CAMERA_CORNERS)
+    are_numbers = all(type(number) is int and 0 < number < 100 for number in corners)
+    if are_numbers and len(corners) == 4 and corners[0] <= corners[2] and corners[1] <= corners[3]:
+        return "{:02d}{:02d}-{:02d}{:02d}".format(*corners)
+    raise task.bad_value(key, "[first row, first column, last row, last column], counted from 1")
 
 
-def _is_every_pair(table: dict[str, Any], result: Translation) -> bool:
-    def cells(texts: list[str]) -> set[tuple[int, int]]:
-        return {cell for text in texts for cell in (rectangle(text) or ("", []))[1]}
+def _has_every_pair(pairs: dict[str, Any], channels: list[str]) -> bool:
+    return _cells(channels) <= _cells(pairs["ref"]) & _cells(pairs["cmp"])
 
-    channels = cells(result.settings.get("source.channels", [f"0101-{N_ROWS}0{N_COLUMNS}"]))
-    return channels <= cells(table["ref"]) & cells(table["cmp"])
+
+def _cells(rectangles: list[str]) -> set[tuple[int, int]]:
+    """Return the row and the column of every channel in these rectangles."""
+    cells: set[tuple[int, int]] = set()
+    for text in rectangles:
+        if parsed := rectangle(text):
+            cells.update(parsed[1])
+    return cells

@@ -1,31 +1,33 @@
-"""Build a Config from a file and overrides, and say plainly what is wrong with them."""
+"""The one loader of settings: a site's preset, a file and overrides become a checked Config."""
 
 import enum
 import json
+import logging
 import os
 import tomllib
-import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import ValidationError
-from pydantic_core import ErrorDetails
 
 from intershot.pipelines.config.delta import is_delta, translate
 from intershot.pipelines.config.model import Config
-from intershot.pipelines.config.types import Section
+from intershot.pipelines.config.validation import validate_settings
 from intershot.pipelines.core.errors import InputError, suggest
 from intershot.pipelines.system.paths import expand_path
 
 ConfigLike = Mapping[str, Any] | str | os.PathLike[str] | None
+
+_LOG = logging.getLogger(__name__)
 _PRESETS = Path(__file__).parents[2] / "cluster" / "sites"
 _MAX_FILE_BYTES = 2**20
+# In a configuration file, these keys of any section hold paths that are relative to that file.
 _PATH_KEYS = (
     "path", "folder", "secret_file", "client_file", "scheduler_file", "scratch", "log_directory",
 )  # fmt: skip
-_ONLY_FOR = {
+# Whoever sets one of these `cluster` keys means that kind of cluster.
+_KEYS_OF_KIND = {
     "slurm": (
         "queue", "account", "qos", "constraint", "walltime", "processes", "cores", "memory", "gpus",
         "job_extra_directives", "job_script_prologue", "adaptive", "interface", "image",
@@ -38,8 +40,9 @@ class Purpose(enum.Enum):
     """What the settings are loaded for, which decides how some of them are understood."""
 
     RUN = enum.auto()
+    """A cluster analyses one shot into one store."""
     WATCH = enum.auto()
-    """The output is a folder of stores."""
+    """A cluster analyses many shots, so the output is a folder of stores."""
     READ_FILE = enum.auto()
     """No cluster starts. The input of a Delta configuration is its file, and not its stream."""
     TRANSPORT = enum.auto()
@@ -49,14 +52,16 @@ class Purpose(enum.Enum):
 def load_config(
     base: ConfigLike, *overrides: Mapping[str, Any], purpose: Purpose = Purpose.RUN
 ) -> Config:
-    """Load and check the settings: a site's preset, then `base`, then each of the overrides."""
+    """Load and check the settings: a site's preset, then `base`, then each of the overrides.
+
+    `base` is a TOML or JSON file, which may be one of Delta's, or its content. The later wins.
+    """
     settings, notes = gather_settings(base, *overrides, purpose=purpose)
-    if purpose in (Purpose.READ_FILE, Purpose.TRANSPORT):
-        return _validate(settings).with_notes(notes)
-    cluster = settings.get("cluster")
-    site = cluster.get("site") if isinstance(cluster, dict) else None
+    if purpose in (Purpose.READ_FILE, Purpose.TRANSPORT):  # a site says only where a cluster runs
+        return validate_settings(settings).with_notes(notes)
+    site = _section(settings, "cluster").get("site")
     preset = _site_preset(str(site)) if site else {}
-    config = _validate(merge_settings(preset, settings)).with_notes(notes)
+    config = validate_settings(merge_settings(preset, settings)).with_notes(notes)
     return _with_one_process_per_gpu(config) if config.analysis.uses_gpus else config
 
 
@@ -64,43 +69,39 @@ def gather_settings(
     base: ConfigLike, *overrides: Mapping[str, Any], purpose: Purpose = Purpose.RUN
 ) -> tuple[dict[str, Any], list[str]]:
     """Lay the overrides over `base`, unchecked. Also return the notes on a Delta configuration."""
-    later, notes, folder = merge_settings(*overrides), [], Path()
+    overriding = merge_settings(*overrides)
+    notes: list[str] = []
+    folder = None
     if isinstance(base, str | os.PathLike):
         path = Path(expand_path(base)).absolute()
-        base, folder = read_settings(path), path.parent
+        base, folder = _read_file(path), path.parent
     if isinstance(base, Mapping) and is_delta(base):
+        _LOG.debug("Translating the settings from Delta's form.")
         content = dict(base)
         if purpose is Purpose.READ_FILE:
             content.pop("transport_rx", None)
-        source = later["source"] if isinstance(later.get("source"), dict) else {}
-        translation = translate(content, folder, source, is_watch=purpose is Purpose.WATCH)
-        base, notes = translation.settings, translation.notes
+        source = _section(overriding, "source")
+        base, notes = translate(
+            content, folder or Path(), source, is_watch=purpose is Purpose.WATCH
+        )
     settings = merge_settings(base or {})
-    if folder != Path():
-        anchor_paths(settings, folder, later)
-    _merge(settings, later)
+    if folder is not None:
+        _anchor_paths(settings, folder, overriding)
+    _merge_into(settings, overriding)
     return settings, notes
 
 
 def merge_settings(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """The later wins. Keys are nested or dotted, as in `stft.nfft`."""
+    """Merge layers into nested settings. The later wins, and keys may be dotted: `stft.nfft`."""
     merged: dict[str, Any] = {}
     for layer in layers:
         if not isinstance(layer, Mapping):
             raise InputError(f"Settings must be a mapping of keys to values, not {layer!r}.")
         try:
-            _merge(merged, layer)
+            _merge_into(merged, layer)
         except RecursionError:
             raise InputError("The settings are nested too deeply.") from None
     return merged
-
-
-def _validate(settings: Mapping[str, Any]) -> Config:
-    try:
-        return Config.model_validate(settings)
-    except ValidationError as error:
-        problems = {problem["loc"][:3]: problem for problem in error.errors()}
-        raise InputError(" ".join(map(_explain, problems.values()))) from None
 
 
 def parse_assignment(text: str) -> tuple[str, Any]:
@@ -114,71 +115,26 @@ def parse_assignment(text: str) -> tuple[str, Any]:
         return key, value
 
 
-def _merge(target: dict[str, Any], layer: Mapping[str, Any]) -> None:
-    for dotted, value in layer.items():
-        key, _, rest = str(dotted).partition(".")
-        nested = {rest: value} if rest else value
-        if isinstance(nested, Mapping):
-            if not isinstance(target.get(key), dict):
-                target[key] = {}
-            _merge(target[key], nested)
-        else:
-            target[key] = _plain(nested)
+def check_kind_is_chosen(config: Config) -> None:
+    """Refuse the settings of another kind of cluster if `cluster.kind` itself was not given.
+
+    Forgetting it would otherwise run a whole shot on a login node.
+    """
+    given = config.cluster.model_fields_set
+    if "kind" in given:
+        return
+    for kind, keys in _KEYS_OF_KIND.items():
+        for key in keys:
+            if key in given:
+                raise InputError(
+                    f"cluster.{key} is set, but cluster.kind is not, and by default all runs on "
+                    f"this machine. Set cluster.kind={kind}, or cluster.kind=local to say so."
+                )
 
 
-def _plain(value: Any) -> Any:
-    """NumPy's and xarray's values as Python's own."""
-    if isinstance(value, list | tuple | range):
-        return [_plain(item) for item in value]
-    return np.asarray(value).tolist() if hasattr(value, "__array__") else value
-
-
-def _explain(problem: ErrorDetails) -> str:
-    known = list(_keys(Config))
-    parts = [str(part) for part in problem["loc"]]
-    if problem["type"] == "extra_forbidden":
-        return _explain_unknown(parts, problem["input"], known)
-    while parts and ".".join(parts) not in known:  # drop list positions and union members
-        parts.pop()
-    key = ".".join(parts)
-    reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-    reason = reason if reason.endswith((".", "?")) else f"{reason}."
-    if problem["type"] == "missing":
-        return f"The setting {key} is missing."
-    if problem["type"] == "model_type":
-        return f"{key} is a section: set one of its keys, as {key}.KEY."
-    if problem["type"] == "too_short":
-        return f"The setting {key} is empty."
-    if not key:
-        return f"Bad settings: {reason}"
-    if key in Config.model_fields or isinstance(problem["input"], dict):
-        return f"Bad settings in [{key}]: {reason}"
-    return f"Bad setting {key} = {json.dumps(problem['input'], default=str)}: {reason}"
-
-
-def _explain_unknown(parts: list[str], value: Any, known: list[str]) -> str:
-    key = ".".join(parts)
-    misplaced = [name for name in known if name.endswith(f".{parts[-1]}")]
-    if isinstance(value, dict) and len(parts) == 1:
-        hint = suggest(key, list(Config.model_fields))
-        return f"Unknown section '{key}'.{hint or f' There are: {_listed(Config)}.'}"
-    hint = f" Did you mean '{misplaced[0]}'?" if misplaced else suggest(key, known)
-    return f"Unknown setting '{key}'.{hint}"
-
-
-def _listed(model: type[Section]) -> str:
-    return ", ".join(model.model_fields)
-
-
-def _keys(model: type[Section]) -> Iterator[str]:
-    for name, field in model.model_fields.items():
-        yield name
-        for kind in (field.annotation, *typing.get_args(field.annotation)):
-            if isinstance(kind, type) and issubclass(kind, Section):
-                yield from (f"{name}.{key}" for key in _keys(kind))
-
-
-def read_settings(path: Path) -> dict[str, Any]:
+def _read_file(path: Path) -> dict[str, Any]:
+    """Read a file as JSON if its name or its first character says so, and otherwise as TOML."""
+    _LOG.debug("Reading settings from %s.", path)
     try:
         with path.open("rb") as file:
             content = file.read(_MAX_FILE_BYTES + 1)
@@ -189,7 +145,8 @@ def read_settings(path: Path) -> dict[str, Any]:
     form = "JSON" if path.suffix.lower() == ".json" else "TOML"
     try:
         text = content.decode(json.detect_encoding(content))
-        form = "JSON" if text.lstrip().startswith("{") else form
+        if text.lstrip().startswith("{"):
+            form = "JSON"
         settings = json.loads(text) if form == "JSON" else tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(
@@ -200,49 +157,67 @@ def read_settings(path: Path) -> dict[str, Any]:
     return settings
 
 
-def anchor_paths(settings: dict[str, Any], folder: Path, overrides: dict[str, Any]) -> None:
-    """Make them relative to `folder`. One that is overridden may name a variable that is unset."""
-    for name, section in settings.items():
-        later = overrides.get(name)
-        for key, value in section.items() if isinstance(section, dict) else ():
-            is_path = key in _PATH_KEYS or (key == "site" and str(value).endswith(".toml"))
-            if (
-                is_path
-                and isinstance(value, str)
-                and not (isinstance(later, dict) and key in later)
-            ):
+def _anchor_paths(settings: dict[str, Any], folder: Path, overriding: dict[str, Any]) -> None:
+    """Make the relative paths in `settings` start from `folder`, in place.
+
+    A path that is overridden is left alone, since it may name a variable that is not set.
+    """
+    for name in settings:
+        section = _section(settings, name)
+        for key, value in section.items():
+            if not isinstance(value, str) or key in _section(overriding, name):
+                continue
+            if key in _PATH_KEYS or (key == "site" and value.endswith(".toml")):
                 location = expand_path(value)
-                section[key] = (
-                    str(folder / location) if location and "://" not in location else value
-                )
+                if location and "://" not in location:
+                    section[key] = str(folder / location)
+
+
+def _section(settings: dict[str, Any], name: str) -> dict[str, Any]:
+    """Return a section of unchecked settings, or an empty one if it is absent or not a table."""
+    section = settings.get(name)
+    return section if isinstance(section, dict) else {}
+
+
+def _merge_into(target: dict[str, Any], layer: Mapping[str, Any]) -> None:
+    for dotted, value in layer.items():
+        key, _, rest = str(dotted).partition(".")
+        nested = {rest: value} if rest else value
+        if isinstance(nested, Mapping):
+            if not isinstance(target.get(key), dict):
+                target[key] = {}
+            _merge_into(target[key], nested)
+        else:
+            target[key] = _as_builtin(nested)
+
+
+def _as_builtin(value: Any) -> Any:
+    """Turn NumPy's and xarray's values into Python's own numbers and lists."""
+    if isinstance(value, list | tuple | range):
+        return [_as_builtin(item) for item in value]
+    return np.asarray(value).tolist() if hasattr(value, "__array__") else value
 
 
 def _site_preset(site: str) -> dict[str, Any]:
-    names = sorted(path.stem for path in _PRESETS.glob("*.toml"))
+    """Return the settings of a site, which is a .toml file or the name of a built-in preset."""
     if site.endswith(".toml"):
         return gather_settings(site)[0]
+    names = sorted(path.stem for path in _PRESETS.glob("*.toml"))
     if site.lower() not in names:
         raise InputError(
             f"cluster.site '{site}' is not a .toml file or one of {', '.join(names)}."
             f"{suggest(site, names)}"
         )
-    settings = read_settings(_PRESETS / f"{site.lower()}.toml")
-    # So that --dry-run works away from the site, where $SCRATCH is not set.
-    if not _expands(settings["cluster"]["scratch"]):
+    settings = _read_file(_PRESETS / f"{site.lower()}.toml")
+    try:
+        expand_path(settings["cluster"]["scratch"])
+    except InputError:  # --dry-run must work away from the site, where $SCRATCH is not set
         del settings["cluster"]["scratch"]
     return settings
 
 
-def _expands(path: str) -> bool:
-    try:
-        expand_path(path)
-    except InputError:
-        return False
-    return True
-
-
 def _with_one_process_per_gpu(config: Config) -> Config:
-    """For Slurm, unless `cluster.processes` says otherwise."""
+    """Give a Slurm job one worker for each of its GPUs, unless `cluster.processes` is set."""
     cluster = config.cluster
     if cluster.kind == "existing":
         return config
@@ -257,14 +232,3 @@ def _with_one_process_per_gpu(config: Config) -> Config:
     if cluster.processes or not n_gpus:
         return config
     return config.changed("cluster", processes=min(n_gpus, cluster.cores or n_gpus))
-
-
-def check_kind_is_chosen(config: Config) -> None:
-    """Or a forgotten setting would run a whole shot on a login node."""
-    given = config.cluster.model_fields_set
-    for kind, keys in _ONLY_FOR.items():
-        if "kind" not in given and (meant := [key for key in keys if key in given]):
-            raise InputError(
-                f"cluster.{meant[0]} is set, but cluster.kind is not, and by default all runs on "
-                f"this machine. Set cluster.kind={kind}, or cluster.kind=local to say so."
-            )

@@ -1,4 +1,9 @@
-"""The configuration: one typed model, shared by the command line and Python."""
+"""The settings as one typed model, `Config`, which the command line and Python share.
+
+Each section of a configuration file is a class, and `Config` at the end joins them. A field's
+description and example are what `submit-workflow config` prints. Stores, spools and job scripts
+record settings, so the fields keep their names, their order and their defaults.
+"""
 
 import math
 from collections.abc import Sequence
@@ -22,7 +27,6 @@ from intershot.pipelines.config.types import (
     ANY_CASE,
     Choice,
     Count,
-    EngineText,
     Integer,
     Interval,
     Names,
@@ -32,6 +36,7 @@ from intershot.pipelines.config.types import (
     Seconds,
     Section,
     SomeNames,
+    Text,
     as_names,
     lower,
 )
@@ -41,66 +46,176 @@ from intershot.pipelines.core.timeline import MAX_CHUNKS
 
 MAX_STREAMS = 32
 MAX_NFFT = 2**22
+
 ShotNumber = Annotated[Integer, Field(ge=0)]
 Rate = Annotated[Number, Field(gt=0)]
-_CUSTOM: ContextVar[list[CustomStatistic]] = ContextVar("own statistics")
+
+# A field's validator cannot reach the model that is being built, so the one for `statistics`
+# leaves the custom statistics' code here.
+_CUSTOM_STATISTICS: ContextVar[list[CustomStatistic]] = ContextVar("custom statistics")
 
 
 class Expected(Section):
-    """What the user believes the input to be. The input has the last word."""
+    """What the user believes the input to be. If the input disagrees, the input wins."""
 
-    shot: ShotNumber | None = None
-    device: str | None = None
-    sample_rate: Rate | None = None
+    shot: ShotNumber | None = Field(
+        None,
+        description="Expect this shot number, and use it if the file's name has none.",
+        examples=[22289],
+    )
+    device: str | None = Field(None, description="Expect this ECEI device.", examples=["GT"])
+    sample_rate: Rate | None = Field(
+        None, description="Expect this sample rate, in Hz.", examples=[500_000]
+    )
 
 
 class SourceConfig(Section):
-    path: PathText | None = None
-    chunk_size: Integer = Field(10_000, ge=1, le=2**53)
-    max_chunks: Count | None = None
-    channels: SomeNames | None = None
-    bad_channels: Names = ()
-    time_range: Interval | None = None
-    variable: str | None = None
-    time_variable: str | None = None
-    time_axis: Literal[0, 1] | None = None
-    time_units: Annotated[Literal["s", "ms", "us", "ns"], ANY_CASE] | None = None
-    sample_rate: Rate | None = None
-    channel_names: SomeNames | None = None
-    complex_part: Annotated[Literal["real", "imag", "abs", "angle"], ANY_CASE] | None = None
-    dark_window: Interval | None = None
-    shot: ShotNumber | None = None
-    expect: Expected = Expected()
+    path: PathText | None = Field(
+        None, description="Read this file, folder or stream.", examples=["shot.h5"]
+    )
+    chunk_size: Integer = Field(
+        10_000,
+        ge=1,
+        le=2**53,
+        description="A time chunk has this many samples. Each chunk gives one spectrum, and must "
+        "hold two segments.",
+    )
+    max_chunks: Count | None = Field(
+        None, description="Take only this many chunks, from the start.", examples=[500]
+    )
+    channels: SomeNames | None = Field(
+        None,
+        description="Read only these channels. They keep the input's order.",
+        examples=[["0101-2408"]],
+    )
+    bad_channels: Names = Field(
+        (), description="Flag these channels as marked_bad. They are still computed."
+    )
+    time_range: Interval | None = Field(
+        None, description="Take only the samples with start <= t < end, in s.", examples=[[2, 4]]
+    )
+    variable: str | None = Field(
+        None,
+        description="This variable of a generic file, or of a BP file with several, holds the "
+        "samples. By default it is detected.",
+        examples=["signal"],
+    )
+    time_variable: str | None = Field(
+        None,
+        description="This variable of a generic file holds the samples' times. By default it is "
+        "detected.",
+        examples=["time"],
+    )
+    time_axis: Literal[0, 1] | None = Field(
+        None,
+        description="Time runs along this axis of a generic file's samples, 0 or 1. By default it "
+        "is detected.",
+        examples=[1],
+    )
+    time_units: Annotated[Literal["s", "ms", "us", "ns"], ANY_CASE] | None = Field(
+        None,
+        description="A generic file's times are in s, ms, us or ns. The default is what the file "
+        "says, or else s.",
+        examples=["ms"],
+    )
+    sample_rate: Rate | None = Field(
+        None,
+        description="Use this sample rate, in Hz. It overrules the file, and stands in for missing "
+        "times.",
+        examples=[500_000],
+    )
+    channel_names: SomeNames | None = Field(
+        None,
+        description='Give a generic file\'s channels this list of names, or "numbered" ones.',
+        examples=["numbered"],
+    )
+    complex_part: Annotated[Literal["real", "imag", "abs", "angle"], ANY_CASE] | None = Field(
+        None,
+        description="Analyse this part of complex samples: real, imag, abs or angle.",
+        examples=["real"],
+    )
+    dark_window: Interval | None = Field(
+        None,
+        description="ECEI sees no plasma during this [start, end], in s, which gives each "
+        "channel's dark level.",
+        examples=[[-0.099, -0.089]],
+    )
+    shot: ShotNumber | None = Field(
+        None,
+        description="This shot number selects the ECEI optics. It overrules the file's name.",
+        examples=[22289],
+    )
+    expect: Expected = Field(
+        Expected(),
+        description="Warn if the input has another shot number, device or sample rate.",
+        examples=[{"shot": 22289, "device": "GT"}],
+    )
 
 
 class StftConfig(Section):
-    nfft: Integer = Field(512, ge=2, le=MAX_NFFT)
-    overlap: Number = Field(0.5, ge=0, lt=1)
-    window: Choice | tuple[Choice | float, ...] = "hann"
-    detrend: Annotated[Literal["constant", "linear", "none"], ANY_CASE] = "constant"
+    nfft: Integer = Field(512, ge=2, le=MAX_NFFT, description="A segment has this many samples.")
+    overlap: Number = Field(
+        0.5, ge=0, lt=1, description="A segment shares this fraction of its samples with the next."
+    )
+    window: Choice | tuple[Choice | float, ...] = Field(
+        "hann",
+        description="Each segment is multiplied by this window, which is hft248d or any of "
+        'SciPy\'s. Parameters go in a list: ["kaiser", 14].',
+    )
+    detrend: Annotated[Literal["constant", "linear", "none"], ANY_CASE] = Field(
+        "constant", description="Remove this trend from each segment: constant, linear or none."
+    )
 
     @property
     def hop(self) -> int:
+        """The number of samples from the start of one segment to the start of the next."""
         return self.nfft - math.floor(self.overlap * self.nfft)
 
 
 class PairLists(Section):
-    """Every `ref` channel with every `cmp` channel."""
+    """The pairs of every `ref` channel with every `cmp` channel."""
 
-    ref: SomeNames
-    cmp: SomeNames
-    both_orders: bool = True
-    """Without it, a pair is left out if it has already come the other way round."""
+    ref: SomeNames = Field(description="These are the reference channels.", examples=[["GT1203"]])
+    cmp: SomeNames = Field(
+        description="Each reference channel is compared with each of these.",
+        examples=[["0101-2408"]],
+    )
+    both_orders: bool = Field(
+        True, description="Keep a pair even if it has already come the other way round."
+    )
 
 
 class AnalysisConfig(Section):
-    statistics: Names = DEFAULT_STATISTICS
-    pairs: Literal["all", "neighbours"] | PairLists | tuple[PairLists, ...] = "all"
-    frequency_range: Interval | None = None
-    max_lag: Annotated[Number, Field(ge=0)] | None = None
-    backend: Annotated[Literal["cpu", "cuda"], ANY_CASE] = "cpu"
-    enabled: bool = True
-    adaptive: bool | float = False
+    statistics: Names = Field(
+        DEFAULT_STATISTICS,
+        description="Store these statistics for each pair. You may also list phase_locking, and "
+        "custom statistics. auto_power is always stored.",
+    )
+    pairs: Literal["all", "neighbours"] | PairLists | tuple[PairLists, ...] = Field(
+        "all",
+        description='Analyse "all" pairs of channels, only "neighbours", or those of a table '
+        "{ref = [...], cmp = [...]} or a list of such tables.",
+    )
+    frequency_range: Interval | None = Field(
+        None,
+        description="Store the spectra only within this [low, high], in Hz. This does not filter "
+        "the correlation.",
+        examples=[[0, 100_000]],
+    )
+    max_lag: Annotated[Number, Field(ge=0)] | None = Field(
+        None, description="Store the correlation only up to this lag, in s.", examples=[1e-4]
+    )
+    backend: Annotated[Literal["cpu", "cuda"], ANY_CASE] = Field(
+        "cpu", description="Compute on the cpu, or with cuda on NVIDIA GPUs, which is experimental."
+    )
+    enabled: bool = Field(
+        True, description="Analyse the samples. With false, they are only brought into the store."
+    )
+    adaptive: bool | float = Field(
+        False,
+        description="Skip the pairs of quiet chunks. With true, a chunk is quiet if noise could "
+        "explain its highest coherence. With a number, it is quiet below that coherence.",
+    )
     _custom: tuple[CustomStatistic, ...] = ()
 
     @property
@@ -119,29 +234,35 @@ class AnalysisConfig(Section):
 
     @model_validator(mode="wrap")
     @classmethod
-    def _keep_the_code(cls, data: Any, build: ModelWrapValidatorHandler[Self]) -> Self:
-        """Only a statistic's name is a setting."""
-        token = _CUSTOM.set([])
+    def _attach_custom_code(cls, data: Any, build: ModelWrapValidatorHandler[Self]) -> Self:
+        """Keep the custom statistics' code beside the settings, which hold only their names."""
+        custom: list[CustomStatistic] = []
+        token = _CUSTOM_STATISTICS.set(custom)
         try:
             built = build(data)
-            return built.with_custom(_CUSTOM.get()) if _CUSTOM.get() else built
         finally:
-            _CUSTOM.reset(token)
+            _CUSTOM_STATISTICS.reset(token)
+        return built.with_custom(custom) if custom else built
 
     @field_validator("statistics", mode="before")
     @classmethod
-    def _known_statistics(cls, value: Any, info: ValidationInfo) -> Any:
+    def _resolve_statistics(cls, value: Any, info: ValidationInfo) -> Any:
+        """Turn names and functions into names.
+
+        A store's settings come with the context `stored`, which lists its custom statistics. Those
+        are accepted without their code.
+        """
         items = [value] if callable(value) else as_names(value)
         if not isinstance(items, list):
             return value
         stored = (info.context or {}).get("stored", ())
         names, custom = resolve_statistics(items, stored)
-        _CUSTOM.get().extend(custom)
+        _CUSTOM_STATISTICS.get().extend(custom)
         return names
 
     @field_validator("adaptive", mode="before")
     @classmethod
-    def _switch_or_coherence(cls, value: Any) -> Any:
+    def _check_adaptive(cls, value: Any) -> Any:
         value = {"true": True, "false": False}.get(str(value).lower(), value)
         if isinstance(value, bool) or (isinstance(value, float) and 0 < value < 1):
             return value
@@ -149,83 +270,175 @@ class AnalysisConfig(Section):
 
     @field_validator("pairs", mode="before")
     @classmethod
-    def _one_form_of_pairs(cls, value: Any) -> Any:
+    def _choose_form_of_pairs(cls, value: Any) -> Any:
         """Choose the union's member here, so that a mistake gets one message and not two."""
         if isinstance(value, dict | PairLists):
             return PairLists.model_validate(value)
         if isinstance(value, list | tuple) and value and not isinstance(value[0], str | int):
             return tuple(map(PairLists.model_validate, value))
-        if lower(value) in ("all", "neighbours", "neighbors"):
-            return "all" if lower(value) == "all" else "neighbours"
+        if lower(value) == "all":
+            return "all"
+        if lower(value) in ("neighbours", "neighbors"):
+            return "neighbours"
         raise ValueError('it should be "all", "neighbours" or {ref = [...], cmp = [...]}')
 
 
 class StoreConfig(Section):
-    path: PathText | None = None
-    report: bool = False
-    inner_pairs: Count | None = None
+    path: PathText | None = Field(
+        None,
+        description="Write this store. For `watch`, it is the folder in which the stores go.",
+        examples=["shot.zarr"],
+    )
+    report: bool = Field(False, description="Write the shot's report beside each store.")
+    inner_pairs: Count | None = Field(
+        None,
+        description="At most this many pairs are stored, and so read, as one piece. The default is "
+        "as many as fit 200 kB. It changes no number.",
+        examples=[64],
+    )
 
 
 class FramesConfig(Section):
-    time_range: Interval | None = None
-    folder: PathText | None = None
-    step: Seconds | None = None
-    preprocessed: bool = True
+    time_range: Interval | None = Field(
+        None,
+        description="Draw an image of each sample within this [start, end], in s.",
+        examples=[[2.7175, 2.7178]],
+    )
+    folder: PathText | None = Field(
+        None,
+        description="The images go in this folder. The default is NAME.frames beside the store.",
+        examples=["frames"],
+    )
+    step: Seconds | None = Field(
+        None,
+        description="The images are this many seconds apart. The default is one sample.",
+        examples=[1e-5],
+    )
+    preprocessed: bool = Field(True, description="The images show the signal after preprocessing.")
 
 
 class StreamConfig(Section):
-    timeout: Seconds = 600.0
-    stall_timeout: Number = Field(10.0, ge=1, le=10**4)
-    streams: Integer = Field(1, ge=1, le=MAX_STREAMS)
-    data_ports: Ports | None = None
-    parameters: dict[str, EngineText] = Field(default_factory=dict)
-    secret_file: PathText | None = None
-    shot_id: Annotated[EngineText, Field(min_length=1, max_length=200)] | None = None
-    expected_chunks: Annotated[Integer, Field(ge=1, le=MAX_CHUNKS)] | None = None
+    timeout: Seconds = Field(
+        600.0,
+        description="A stream is given up after this many seconds without a new chunk, or at a "
+        "sender without an acknowledgement.",
+    )
+    stall_timeout: Number = Field(
+        10.0,
+        ge=1,
+        le=10**4,
+        description="A connection is made again after this many seconds of silence.",
+    )
+    streams: Integer = Field(
+        1, ge=1, le=MAX_STREAMS, description="The samples travel in this many parallel TCP streams."
+    )
+    data_ports: Ports | None = Field(
+        None,
+        description="The samples use only these ports, so that a firewall can let them through. "
+        "Each TCP stream needs one.",
+        examples=["27001-27008"],
+    )
+    parameters: dict[str, Text] = Field(
+        default_factory=dict,
+        description="The ADIOS2 engine at this end is given these parameters.",
+        examples=[{"QueueLimit": 16}],
+    )
+    secret_file: PathText | None = Field(
+        None,
+        description="This file holds the secret that both ends share, in place of "
+        "$INTERSHOT_SECRET.",
+        examples=["~/.intershot-secret"],
+    )
+    shot_id: Annotated[Text, Field(min_length=1, max_length=200)] | None = Field(
+        None,
+        description="A sender gives its shot this name, and a receiver accepts only this shot.",
+        examples=["22289"],
+    )
+    expected_chunks: Annotated[Integer, Field(ge=1, le=MAX_CHUNKS)] | None = Field(
+        None, description="Delta's generator will send this many chunks.", examples=[500]
+    )
 
     @model_validator(mode="after")
-    def _has_a_port_for_each_stream(self) -> Self:
+    def _check_port_count(self) -> Self:
         if self.data_ports and self.data_ports[1] - self.data_ports[0] + 1 < self.streams:
             raise ValueError(f"data_ports needs a port for each of the {self.streams} streams")
         return self
 
 
 class KafkaConfig(Section):
-    client_file: PathText | None = None
-    """The client's settings are no part of this model, which is printed and put in job scripts."""
-    place_by: Annotated[Literal["timestamp", "id"], ANY_CASE] = "timestamp"
+    # The client's settings may hold passwords, and this model is printed and put in job scripts.
+    client_file: PathText | None = Field(
+        None,
+        description="This file holds the Kafka client's own settings, such as those for TLS and "
+        "SASL, as lines of key=value.",
+        examples=["kafka.properties"],
+    )
+    place_by: Annotated[Literal["timestamp", "id"], ANY_CASE] = Field(
+        "timestamp",
+        description="An array's place in the shot follows from its timestamp or its id.",
+    )
 
     @field_validator("client_file")
     @classmethod
-    def _for_any_working_folder(cls, path: str | None) -> str | None:
+    def _make_absolute(cls, path: str | None) -> str | None:
+        """Make the path valid on workers, which have their own working folders."""
         return path and str(Path(path).absolute())
 
 
 class WatchConfig(Section):
-    pattern: Annotated[str, Field(min_length=1)] = "*"
-    settle_time: Seconds = 2.0
-    parallel_shots: Annotated[Count, Field(le=64)] = 4
-    idle_timeout: Seconds | None = None
+    pattern: Annotated[str, Field(min_length=1)] = Field(
+        "*", description="Take only the files whose names match this pattern, such as ECEI.*.h5."
+    )
+    settle_time: Seconds = Field(
+        2.0, description="Take a file once it has not changed for this many seconds."
+    )
+    parallel_shots: Annotated[Count, Field(le=64)] = Field(
+        4, description="Run at most this many shots from folders at once."
+    )
+    idle_timeout: Seconds | None = Field(
+        None,
+        description="End after this many seconds without a shot. The default is never to end.",
+        examples=[3600],
+    )
 
 
 class Config(Section):
-    """Every setting of a run. docs/configuration.md describes them."""
+    """Every setting of a run."""
 
-    source: SourceConfig = SourceConfig()
-    preprocess: PreprocessConfig = PreprocessConfig()
-    stft: StftConfig = StftConfig()
-    analysis: AnalysisConfig = AnalysisConfig()
-    store: StoreConfig = StoreConfig()
-    frames: FramesConfig = FramesConfig()
-    stream: StreamConfig = StreamConfig()
-    kafka: KafkaConfig = KafkaConfig()
-    watch: WatchConfig = WatchConfig()
-    cluster: ClusterConfig = ClusterConfig()
+    source: SourceConfig = Field(
+        SourceConfig(), description="These settings choose the input, and how it is read."
+    )
+    preprocess: PreprocessConfig = Field(
+        PreprocessConfig(),
+        description="These steps act on each channel of each chunk, before the STFT.",
+    )
+    stft: StftConfig = Field(
+        StftConfig(), description="These settings shape the short-time Fourier transform."
+    )
+    analysis: AnalysisConfig = Field(
+        AnalysisConfig(), description="These settings choose what is computed for which pairs."
+    )
+    store: StoreConfig = Field(StoreConfig(), description="These settings choose the output.")
+    frames: FramesConfig = Field(
+        FramesConfig(), description="These settings ask for images of the signal after the run."
+    )
+    stream: StreamConfig = Field(
+        StreamConfig(), description="These settings apply to sending and receiving a live shot."
+    )
+    kafka: KafkaConfig = Field(
+        KafkaConfig(), description="These settings apply to shots that travel through Kafka."
+    )
+    watch: WatchConfig = Field(
+        WatchConfig(), description="These settings apply to `submit-workflow watch`."
+    )
+    cluster: ClusterConfig = Field(
+        ClusterConfig(), description="These settings choose where the analysis runs."
+    )
     _notes: tuple[str, ...] = ()
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """What the user should hear, once, of how their file was understood."""
+        """Remarks on how a Delta configuration was translated, to be shown to the user once."""
         return self._notes
 
     def with_notes(self, notes: Sequence[str]) -> Self:
@@ -234,11 +447,11 @@ class Config(Section):
         return changed
 
     def changed(self, section: str, **values: Any) -> Self:
-        """With some settings replaced, unchecked."""
+        """Return a copy with some of one section's settings replaced. They are not checked."""
         return self.model_copy(update={section: getattr(self, section).model_copy(update=values)})
 
     @model_validator(mode="after")
-    def _chunks_hold_two_segments(self) -> Self:
+    def _check_chunk_holds_two_segments(self) -> Self:
         least = self.stft.nfft + self.stft.hop
         if self.source.chunk_size < least:
             raise ValueError(
@@ -249,28 +462,31 @@ class Config(Section):
 
 
 def with_absolute_input(config: Config) -> Config:
-    """Workers and child processes have their own working folders."""
+    """Make the input's path absolute, since workers and children have their own working folders."""
     if config.source.path is None:
         raise InputError("There is no input: give one, or set source.path.")
     if "://" in config.source.path:
         return config
-    # Not resolved: a link's own name may carry the shot number.
+    # Links are not resolved, because a link's own name may carry the shot number.
     return config.changed("source", path=str(Path(config.source.path).absolute()))
 
 
 def stored_settings(config: Config) -> dict[str, Any]:
-    """Where and how a run took place changes no number, and is where credentials would be."""
+    """Return the settings that a store records.
+
+    Those that say where and how a run took place are left out. They change no number, and any
+    credentials would be among them.
+    """
     left_out: Any = {"analysis": {"enabled", "adaptive"}}
     sections = {"source", "preprocess", "stft", "analysis"}
     return config.model_dump(mode="json", include=sections, exclude=left_out)
 
 
 def defining_settings(config: Config) -> dict[str, Any]:
-    """The settings that change a store's numbers, by dotted key."""
-    sections = stored_settings(config)
+    """Return the settings that change a store's numbers, by dotted key."""
     settings = {
         f"{section}.{key}": value
-        for section, values in sections.items()
+        for section, values in stored_settings(config).items()
         for key, value in values.items()
     }
     # The shot number matters only through the positions, which are part of the input's identity.
@@ -278,13 +494,14 @@ def defining_settings(config: Config) -> dict[str, Any]:
     del settings["analysis.backend"]
     settings["preprocess.sequence"] = config.preprocess.steps
     for unordered in ("source.channels", "source.bad_channels", "analysis.statistics"):
-        settings[unordered] = settings[unordered] and sorted(settings[unordered])
+        if settings[unordered]:
+            settings[unordered] = sorted(settings[unordered])
     return settings
 
 
 def select_rows(config: SourceConfig, channels: Sequence[str]) -> list[int]:
-    """The rows of `source.channels`, ascending."""
-    # Checked here, where channels that were left out are still known.
+    """Return the indices in `channels` of those that `source.channels` selects, ascending."""
+    # A bad channel need not be selected, so its name is checked while all channels are known.
     find_channels(config.bad_channels, channels, "source.bad_channels")
     if config.channels is None:
         return list(range(len(channels)))

@@ -1,16 +1,35 @@
-"""The kinds of value that settings take, in the forms in which people type them."""
+"""The types of the settings' values, which accept the forms in which people type them."""
 
 import re
+import typing
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic.fields import FieldInfo
 
 from intershot.pipelines.system.paths import expand_path
 
 
+class Section(BaseModel):
+    """A table of settings, which cannot be changed and refuses unknown keys."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+def nested_fields(field: FieldInfo) -> dict[str, FieldInfo]:
+    """Return the fields of the table that a setting takes, or none if it takes no table."""
+    for kind in (field.annotation, *typing.get_args(field.annotation)):
+        if isinstance(kind, type) and issubclass(kind, Section):
+            return kind.model_fields
+    return {}
+
+
 def as_names(value: Any) -> Any:
-    """Take `a,b`, `[a,b]` and bare numbers too: a shell strips the quotes from a TOML list."""
+    """Turn `a,b`, `[a,b]` or bare numbers into a list of names.
+
+    These forms are needed because a shell strips the quotes from a TOML list.
+    """
     if isinstance(value, str):
         return [name.strip() for name in value.strip("[]").split(",") if name.strip()]
     if isinstance(value, int):
@@ -20,27 +39,31 @@ def as_names(value: Any) -> Any:
     return value
 
 
-def _as_path_text(value: Any) -> Any:
-    return expand_path(value) if isinstance(value, str | Path) else value
-
-
 def lower(value: Any) -> Any:
+    """Put text in lower case, and leave any other value for pydantic to judge."""
     return value.lower() if isinstance(value, str) else value
 
 
-def _not_boolean(value: Any) -> Any:
+def _refuse_boolean(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("it should be a number")
     return value
 
 
-def _as_two(value: Any) -> Any:
+def _require_two(value: Any) -> Any:
     if not isinstance(value, list | tuple) or len(value) != 2:
         raise ValueError("it should be two numbers: [start, end]")
     return value
 
 
+def _require_ascending(interval: tuple[float, float]) -> tuple[float, float]:
+    if not interval[0] < interval[1]:
+        raise ValueError("the start should be below the end")
+    return interval
+
+
 def _as_ports(value: Any) -> Any:
+    """Turn `FIRST-LAST`, `FIRST:LAST` or a single port into the first port and the last."""
     match = re.fullmatch(r"(\d+)(?:[-:](\d+))?", str(value))
     ports = (match[1], match[2] or match[1]) if match else value
     if not isinstance(ports, list | tuple) or len(ports) != 2:
@@ -48,36 +71,38 @@ def _as_ports(value: Any) -> Any:
     return ports
 
 
-def _in_order(ports: tuple[int, int]) -> tuple[int, int]:
+def _require_ports_in_order(ports: tuple[int, int]) -> tuple[int, int]:
     if ports[0] > ports[1]:
         raise ValueError("the first port should not be above the last")
     return ports
 
 
-def _as_engine_text(value: Any) -> Any:
+def _as_expanded_path(value: Any) -> Any:
+    return expand_path(value) if isinstance(value, str | Path) else value
+
+
+def _as_text(value: Any) -> Any:
     return str(value).lower() if isinstance(value, int | float) else value
 
 
-def _ascending(interval: tuple[float, float]) -> tuple[float, float]:
-    if not interval[0] < interval[1]:
-        raise ValueError("the start should be below the end")
-    return interval
-
-
-Integer = Annotated[int, BeforeValidator(_not_boolean)]
-Number = Annotated[float, BeforeValidator(_not_boolean), Field(allow_inf_nan=False)]
-Interval = Annotated[tuple[Number, Number], BeforeValidator(_as_two), AfterValidator(_ascending)]
-Names = Annotated[tuple[str, ...], BeforeValidator(as_names)]
-SomeNames = Annotated[Names, Field(min_length=1)]
-PathText = Annotated[str, BeforeValidator(_as_path_text), Field(min_length=1)]
-Port = Annotated[Integer, Field(ge=1, lt=2**16 - 1)]
-Ports = Annotated[tuple[Port, Port], BeforeValidator(_as_ports), AfterValidator(_in_order)]
-EngineText = Annotated[str, BeforeValidator(_as_engine_text)]
+# Numbers. Pydantic alone would take `true` for 1.
+Integer = Annotated[int, BeforeValidator(_refuse_boolean)]
+Number = Annotated[float, BeforeValidator(_refuse_boolean), Field(allow_inf_nan=False)]
 Count = Annotated[Integer, Field(ge=1)]
 Seconds = Annotated[Number, Field(gt=0, le=10**7)]
+Interval = Annotated[
+    tuple[Number, Number], BeforeValidator(_require_two), AfterValidator(_require_ascending)
+]
+Port = Annotated[Integer, Field(ge=1, lt=2**16 - 1)]
+Ports = Annotated[
+    tuple[Port, Port], BeforeValidator(_as_ports), AfterValidator(_require_ports_in_order)
+]
+
+# Text.
 ANY_CASE = BeforeValidator(lower)
 Choice = Annotated[str, ANY_CASE]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+Names = Annotated[tuple[str, ...], BeforeValidator(as_names)]
+SomeNames = Annotated[Names, Field(min_length=1)]
+PathText = Annotated[str, BeforeValidator(_as_expanded_path), Field(min_length=1)]
+# TOML reads an unquoted 22289 or true as a number or a boolean, which this turns back into text.
+Text = Annotated[str, BeforeValidator(_as_text)]

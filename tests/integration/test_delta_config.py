@@ -1,8 +1,6 @@
-"""Configurations in Delta's form, written from its description."""
+"""A configuration in Delta's form gives the results that its settings stand for."""
 
-import copy
-import json
-import tomllib
+from functools import partial
 
 import matplotlib.image
 import numpy as np
@@ -12,37 +10,22 @@ import xarray as xr
 
 import intershot
 from intershot.pipelines.config.loading import load_config
+from support.delta_config import (
+    BANDPASS,
+    DATAMAN,
+    DELTA,
+    FILE,
+    RECTANGLES,
+    STFT,
+    STREAM,
+    write_delta_config,
+)
 from support.inputs import FS, ecei_counts, write_bp, write_kstar
-from support.processes import assert_refused, submit, submit_here
+from support.processes import submit, submit_here
 from support.reference import assert_store_accurate
 from support.results import assert_same_results, results_of
 
 COUNTS = ecei_counts(16, 36_000)
-FILE, STREAM = "ECEI.022289.GT.h5", "KSTAR_22289_ECEI_GT_0101-0208"
-DATAMAN = {"engine": "dataman", "params": {"IPAddress": "127.0.0.1", "Port": "50001"}}
-RECTANGLES = {"ref_channels": [1, 1, 2, 8], "cmp_channels": [1, 1, 2, 8], "channel_chunk_size": 9}
-STFT = {"nfft": 256, "fs": 500000, "window": "hann", "overlap": 0.5, "noverlap": 7, "full": True}
-BANDPASS = {"N": 5, "Wn": [0.02, 0.036], "btype": "bandpass", "output": "sos"}
-DELTA = {
-    "diagnostic": {
-        "name": "kstarecei",
-        "shotnr": 22289,
-        "dev": "GT",
-        "datasource": {
-            "source_file": FILE,
-            "chunk_size": 10000,
-            "num_chunks": 3,
-            "channel_range": ["0101-0208"],
-            "datatype": "float",
-            "t_norm": [-0.011, -0.003],
-        },
-    },
-    "transport_tx": DATAMAN,
-    "transport_rx": {"engine": "BP4", "params": {}},
-    "storage": {"backend": "mongo", "datastore": "numpy", "datadir": "my results"},
-    "preprocess": {"stft": STFT},
-    "analysis": {"spectral_GAP": RECTANGLES, "crosscorr_cu": RECTANGLES},
-}
 OURS = {"source.max_chunks": 3, "source.dark_window": [-0.011, -0.003], "stft.nfft": 256}
 
 
@@ -53,14 +36,7 @@ def shot(tmp_path):
 
 @pytest.fixture
 def delta(shot):
-    def write(diagnostic=None, **sections):
-        content = copy.deepcopy(DELTA) | sections
-        content["diagnostic"] |= diagnostic or {}
-        path = shot.with_name("delta.json")
-        path.write_text(json.dumps({key: it for key, it in content.items() if it is not None}))
-        return path
-
-    return write
+    return partial(write_delta_config, shot.parent)
 
 
 def normalised(chunk):
@@ -209,33 +185,3 @@ def test_a_shot_device_or_rate_that_contradicts_the_file_gets_a_warning(delta, s
     assert_same_results(found, results_of(shot, OURS))
     for named in ("shot 25259", "device HT", "the sample rate 1e+06 Hz"):
         assert f"names {named}, which contradicts the input" in found["notes"]
-
-
-def test_printed_as_toml_it_means_the_same(delta, tmp_path):
-    steps = {"wavelet": {}, "bandpass_fir": BANDPASS, "plot": {"time_range": [1, 2]}, "stft": STFT}
-    tasks = {"coherence": {"ref_channels": [1, 1, 1, 2]}, "crosspower": {"cmp_channels": [2] * 4}}
-    config = delta(preprocess=steps, analysis=tasks, transport_rx=DATAMAN)
-    printed = submit_here("config", config).stdout
-    assert "# Delta's Mongo storage becomes a Zarr store." in printed
-    assert tomllib.loads(printed)["preprocess"]["butterworth"]["order"] == 5
-    (tmp_path / "ours.toml").write_text(printed)
-    assert load_config(tmp_path / "ours.toml").model_dump() == load_config(config).model_dump()
-
-
-@pytest.mark.parametrize(
-    ("changes", "cause"),
-    [
-        ({"diagnostic": {"name": "nstxgpi"}}, "only kstarecei"),
-        ({"diagnostic": {"shotnr": "last"}}, 'diagnostic.shotnr is "last"'),
-        ({"diagnostic": {"datasource": {"channel_range": [1, 8]}}}, "channel_range is [1, 8]"),
-        ({"task_list": []}, "task_list"),
-        ({"preprocess": []}, "preprocess is []"),
-        ({"preprocess": {"bandpass_fir": {"N": 5}}}, "lacks preprocess.bandpass_fir.Wn"),
-        ({"preprocess": {"bandpass_fir": BANDPASS | {"Wn": [5e3, 9e3]}}}, "below the Nyquist"),
-        ({"analysis": {"coherence": {"ref_channels": [0, 0, 23, 7]}}}, "counted from 1"),
-        ({"transport_rx": {"engine": "dataman"}}, "lacks transport_rx.params.IPAddress"),
-        ({"transport_rx": {"engine": "pigeon"}}, "BP4, BP5, SST or DataMan"),
-    ],
-)
-def test_a_mistake_is_named_in_deltas_terms(delta, changes, cause):
-    assert_refused(submit_here("config", delta(**changes)), cause)

@@ -1,3 +1,6 @@
+"""Settings are loaded as people write them, printed with their help, or refused plainly."""
+
+import doctest
 import json
 import re
 import tomllib
@@ -6,11 +9,13 @@ import numpy as np
 import pytest
 import scipy.signal
 
+import intershot
 from intershot import InputError
 from intershot.pipelines.analysis.window import make_window
 from intershot.pipelines.config.loading import load_config, parse_assignment
 from intershot.pipelines.config.model import Config, StftConfig, defining_settings
 from intershot.pipelines.config.printing import format_config
+from intershot.pipelines.config.types import nested_fields
 from support.processes import submit_here
 
 
@@ -149,12 +154,34 @@ def test_the_printed_defaults_load_and_so_does_each_example(tmp_path, monkeypatc
     printed = submit_here("config").stdout
     assert load_config(tomllib.loads(printed)).model_dump() == Config().model_dump()
     every = tomllib.loads(re.sub(r"(?m)^#(?=\w)", "", printed))
-    assert {name: [*it] for name, it in every.items()} == {
-        name: [*it] for name, it in Config().model_dump().items()
+    assert {name: [*values] for name, values in every.items()} == {
+        name: [*values] for name, values in Config().model_dump().items()
     }
     for section, values in every.items():
         for key, value in values.items():
             assert getattr(getattr(load_config({section: {key: value}}), section), key) is not None
+
+
+def every_field(fields):
+    for name, field in fields.items():
+        yield name, field
+        yield from every_field(nested_fields(field))
+
+
+def test_every_setting_is_described_and_has_a_default_or_an_example():
+    comments = " ".join(re.findall(r"(?m)^# +(.*)", format_config(Config())))
+    for name, field in every_field(Config.model_fields):
+        assert re.fullmatch(r"[A-Z].* .*\.", field.description or ""), name
+        assert "".join(field.description.split()) in "".join(comments.split()), name
+        assert field.examples or not (field.is_required() or field.default is None), name
+
+
+def test_the_example_of_a_custom_statistic_runs():
+    names = {"np": np, "intershot": intershot}
+    (example,) = doctest.DocTestFinder().find(intershot.statistic, globs=names)
+    outcome = doctest.DocTestRunner().run(example, clear_globs=False)
+    assert (outcome.failed, outcome.attempted > 0) == (0, True)
+    assert load_config(example.globs["settings"]).analysis.statistics == ("coherence", "quadrature")
 
 
 def test_odd_text_survives_printing():
