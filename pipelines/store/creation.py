@@ -3,7 +3,7 @@
 import enum
 import errno
 import importlib.metadata
-import json
+import logging
 import secrets
 import shutil
 from collections.abc import Sequence
@@ -11,21 +11,21 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-import zarr
-from zarr.codecs import Crc32cCodec
-
 from intershot.pipelines.analysis.custom import trial_results
 from intershot.pipelines.analysis.plan import Analysis
 from intershot.pipelines.config.model import Config, stored_settings
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.store.lease import LEASES
-from intershot.pipelines.store.metadata import publish_root
+from intershot.pipelines.store.metadata import create_group, remove_root
 from intershot.pipelines.store.reading import FORMAT, FORMAT_VERSION, Store, is_store
 from intershot.pipelines.store.schema import ArraySpec, optional_array_names
 from intershot.pipelines.system.durable import sync
 from intershot.pipelines.system.paths import nearest_existing
 
+_LOG = logging.getLogger(__name__)
+# A store records the versions of these packages.
 _SOFTWARE = ("intershot", "numpy", "scipy", "numba", "ducc0", "zarr", "distributed")
+# A store explains itself in these words, to which each statistic adds its definition.
 _CONVENTIONS = {
     "cross_spectrum": (
         "S = E[X conj(Y)], a one-sided density, equal to conj(scipy.signal.csd(x, y)). X and Y "
@@ -37,14 +37,16 @@ _CONVENTIONS = {
 
 
 class Found(enum.Enum):
+    """What is at the output's path."""
+
     NOTHING = enum.auto()
     UNBUILT = enum.auto()
-    """An empty folder, or what a run that was killed while building or replacing a store left."""
+    """The folder is empty, or a run was killed while it built or replaced a store there."""
     STORE = enum.auto()
 
 
 def inspect_destination(path: Path, source: Path) -> Found:
-    """Raise an InputError if `path` holds anything that is not ours to write to."""
+    """Say what is at `path`, or raise an InputError if that is not ours to write to."""
     if path.is_relative_to(source) or source.is_relative_to(path):
         relation = "the same" if path == source else "one inside the other"
         raise InputError(f"The input and the output {path} are {relation}. Choose another output.")
@@ -66,43 +68,56 @@ def inspect_destination(path: Path, source: Path) -> Found:
 
 
 def create_new(path: Path, specs: Sequence[ArraySpec], attributes: dict[str, Any]) -> bool:
-    """Make the store appear whole. False if another run made it first."""
+    """Build a store beside `path` and rename it, so that it appears whole.
+
+    Return False if another run made it first.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".intershot-{secrets.token_hex(6)}")
     draft.mkdir()
     try:
-        create_store(draft, specs, attributes, staging=draft)
+        create_group(draft, specs, attributes, staging=draft)
         draft.rename(path)
     except BaseException as error:
         shutil.rmtree(draft)
         if isinstance(error, OSError) and error.errno in (errno.ENOTEMPTY, errno.EEXIST):
+            _LOG.debug("Another run created %s first.", path)
             return False
         raise
     sync(path.parent)
+    _LOG.debug("Created the store %s, with %d arrays.", path, len(specs))
     return True
 
 
 def rebuild(
     path: Path, specs: Sequence[ArraySpec], attributes: dict[str, Any], staging: Path
 ) -> None:
-    """Replace our arrays in a claimed folder. Whatever else a user keeps there stays."""
-    earlier = filter(str.isidentifier, Store(path).custom_statistics) if is_store(path) else ()
-    (path / "zarr.json").unlink(missing_ok=True)
-    sync(path)
-    for name in {*optional_array_names(), *earlier, *(spec.name for spec in specs)}:
+    """Build an empty store in a folder whose lease we hold, in place of any store that is there.
+
+    Only our own arrays are removed. Whatever else a user keeps in the folder stays.
+    """
+    ours = {*optional_array_names(), *(spec.name for spec in specs)}
+    if is_store(path):
+        # These names come from a file, and one like "../x" must not lead out of the store.
+        ours.update(filter(str.isidentifier, Store(path).custom_statistics))
+    remove_root(path)
+    for name in ours:
         array = path / name
         if array.is_symlink():
             array.unlink()
-        elif name == LEASES.parts[0]:
+        elif name == LEASES.parts[0]:  # our lease is a folder in this array's, and must stay
             for file in filter(Path.is_file, list(array.iterdir())):
                 file.unlink()
         elif array.is_dir():
             shutil.rmtree(array)
-    create_store(path, specs, attributes, staging)
+    create_group(path, specs, attributes, staging)
+    _LOG.debug("Rebuilt the store %s, with %d arrays.", path, len(specs))
 
 
 def root_attributes(config: Config, analysis: Analysis, source: dict[str, Any]) -> dict[str, Any]:
+    """Return the attributes of a new store. `source` is the one that describes its input."""
     is_calibrated = analysis.diagnostic.is_calibrated
+    definitions = {statistic.name: statistic.definition for statistic in analysis.statistics}
     return {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
@@ -110,58 +125,12 @@ def root_attributes(config: Config, analysis: Analysis, source: dict[str, Any]) 
         "sample_rate": analysis.diagnostic.sample_rate,
         "power_scale": analysis.extent.power_scale,
         "normalisation": "dT/T = V / mean(V) - 1, over each chunk" if is_calibrated else "none",
-        "conventions": _CONVENTIONS | {item.name: item.definition for item in analysis.statistics},
+        "conventions": _CONVENTIONS | definitions,
         "configuration": stored_settings(config),
         "own_statistics": trial_results(config.analysis.custom, analysis.frequencies),
         "source": source,
         "software": {name: _version(name) for name in _SOFTWARE},
     }
-
-
-def create_store(
-    folder: Path, specs: Sequence[ArraySpec], attributes: dict[str, Any], staging: Path
-) -> None:
-    """Write every array's metadata and known values, and then the root, which makes it a store."""
-    coordinates = [spec for spec in specs if spec.name in ("ref", "cmp", "R", "z")]
-    arrays = {}
-    for spec in specs:
-        labels = [
-            other.name
-            for other in coordinates
-            if other.dimensions[0] in spec.dimensions and spec.values is None
-        ]
-        _create_array(folder / spec.name, spec, {"coordinates": " ".join(labels)} if labels else {})
-        arrays[spec.name] = json.loads((folder / spec.name / "zarr.json").read_bytes())
-    if coordinates:
-        attributes = attributes | {"coordinates": " ".join(spec.name for spec in coordinates)}
-    root = {
-        "zarr_format": 3,
-        "node_type": "group",
-        "attributes": attributes,
-        "consolidated_metadata": {"kind": "inline", "must_understand": False, "metadata": arrays},
-    }
-    publish_root(folder, root, staging)
-
-
-def _create_array(folder: Path, spec: ArraySpec, more_attributes: dict[str, Any]) -> None:
-    array = zarr.create_array(
-        folder,
-        shape=spec.shape,
-        dtype=spec.dtype,
-        chunks=spec.inner_shape or spec.block_shape,
-        shards=spec.inner_shape and spec.block_shape,
-        fill_value=spec.fill_value,
-        compressors=Crc32cCodec(),
-        # Flat keys: with slashes, every shard would cost two folders as well.
-        chunk_key_encoding={"name": "default", "separator": "."},
-        dimension_names=spec.dimensions,
-        attributes=spec.attributes | more_attributes,
-        zarr_format=3,
-    )
-    if spec.values is not None:
-        array[...] = spec.values
-    for path in [*folder.glob("c.*"), folder / "zarr.json", folder]:
-        sync(path)
 
 
 def _version(package: str) -> str:

@@ -1,77 +1,88 @@
-"""The small arrays that have a row for each chunk. The ingest actor is their only writer."""
+"""The journal, which records durably how far each chunk has come.
 
+It consists of the store's small arrays, which have one row for each chunk: `chunk_status`, the
+checksums, the channels' flags and so on. The ingest actor is their only writer. A chunk is recorded
+once its raw samples are in the store, and again once a worker has written its results.
+
+`Journal.record` only notes a change in memory. A commit then writes all changes so far, with the
+statuses last. So whoever reads "done" finds everything else in place, and a crash loses only the
+last commit, whose chunks are done again.
+"""
+
+import functools
+import logging
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
 from intershot.pipelines.core.status import ChunkStatus
 from intershot.pipelines.core.timeline import Span
-from intershot.pipelines.store.metadata import lengthen_arrays, publish_root
+from intershot.pipelines.store.metadata import GroupEditor
 from intershot.pipelines.store.reading import Store
 from intershot.pipelines.store.schema import time_rows
 from intershot.pipelines.store.shards import BlockWriter
 
+_LOG = logging.getLogger(__name__)
 _STATUS = "chunk_status"
-_TIME_ROWS = ("time", "t_start", "n_samples")
+# These arrays say when each chunk lies, so a new chunk needs them before readers may see it.
+_TIME_ARRAYS = ("time", "t_start", "n_samples")
+
+
+class _Growth(NamedTuple):
+    """The number of chunks that a stream's store grows to, and its `source` attribute then."""
+
+    n_chunks: int
+    source: dict[str, Any]
 
 
 @dataclass
 class _Changes:
+    """What one commit writes, and whom it tells afterwards."""
+
     rows: dict[str, dict[int, Any]] = field(default_factory=lambda: defaultdict(dict))
-    growth: tuple[int, dict[str, Any]] | None = None
-    """The new number of chunks, and the new `source` attribute."""
+    """The new rows, by the array's name and then by the chunk's index."""
+    growth: _Growth | None = None
     callbacks: list[Callable[[], None]] = field(default_factory=list)
 
 
 class Journal:
-    """Collects changes from any thread, so that one commit serves every chunk that moved.
-
-    Only the blocks that an array's last commit wrote stay in memory. Others are read back.
-    """
+    """Collects changes from any thread, so that one commit serves many chunks."""
 
     def __init__(self, store: Store, staging: Path) -> None:
-        self.store, self._staging = store, staging
-        """As of the last commit."""
+        self.store = store
+        """The store as the last commit left it."""
         self.statuses = store.statuses()
-        """With the changes that are not yet committed."""
+        """Each chunk's status, including the changes that are not yet committed."""
+        self._staging = staging
+
+        # The threads that record share these, under the lock.
+        self._lock = threading.Lock()
+        self._changes = _Changes()
         self._counts = Counter(self.statuses)
         self._lost: set[int] = set()
-        self._changes = _Changes()
-        self._lock = threading.Lock()
+
+        # Only the thread that commits uses these.
         self._writers: dict[str, BlockWriter] = {}
         self._last_blocks: dict[str, dict[int, NDArray[Any]]] = {}
         self._has_failed = False
+
         # Chunks whose files are gone are marked unfinished before anything is added to them.
         for index, stored in enumerate(store.read(_STATUS).tolist()):
             if stored != self.statuses[index]:
+                _LOG.debug("Chunk %d of %s has lost files, and is done again.", index, store.path)
                 self.record(index, self.statuses[index])
-        self.take_commit()()
-
-    @property
-    def has_changes(self) -> bool:
-        return bool(self._changes.rows or self._changes.callbacks)
-
-    @property
-    def n_settled(self) -> int:
-        return sum(self._counts[status] for status in ChunkStatus if status.is_settled)
-
-    @property
-    def n_received(self) -> int:
-        return self.n_settled + self._counts[ChunkStatus.RECEIVED]
-
-    @property
-    def n_lost(self) -> int:
-        """The chunks that this run found missing or gave up on."""
-        return len(self._lost)
+        commit = self.take_commit()
+        commit()
 
     def record(
         self, index: int, status: ChunkStatus, rows: Mapping[str, Any] | None = None
     ) -> None:
+        """Note a chunk's new status, and its `rows` of the other small arrays, by their names."""
         with self._lock:
             for name, row in {**(rows or {}), _STATUS: status.value}.items():
                 self._changes.rows[name][index] = row
@@ -82,61 +93,108 @@ class Journal:
                 self._lost.add(index)
 
     def extend(self, first: int, spans: Sequence[Span], source: dict[str, Any]) -> None:
-        """The time axis goes on with `spans` from chunk `first`, and `source` is its attribute."""
+        """Note that a stream goes on with `spans` from chunk `first`.
+
+        `source` becomes the store's attribute of that name.
+        """
         rows = time_rows(spans, self.store.attributes["sample_rate"])
         with self._lock:
-            for name in _TIME_ROWS:
+            for name in _TIME_ARRAYS:
                 self._changes.rows[name].update(enumerate(rows[name].tolist(), first))
-            self.statuses += [ChunkStatus.PENDING] * (first + len(spans) - len(self.statuses))
-            self._changes.growth = len(self.statuses), source
+            n_new = first + len(spans) - len(self.statuses)
+            self.statuses += [ChunkStatus.PENDING] * n_new
+            self._changes.growth = _Growth(len(self.statuses), source)
 
     def after_commit(self, callback: Callable[[], None]) -> None:
-        """Call this, on the committing thread, once all that was recorded so far is durable."""
+        """Have the committing thread call `callback` once all that is noted so far is durable."""
         with self._lock:
             self._changes.callbacks.append(callback)
 
     def take_commit(self) -> Callable[[], None]:
-        """A function that makes the changes so far durable. Run them one at a time, in order."""
+        """Take the changes so far, and return a function that makes them durable.
+
+        It may run on another thread while recording goes on. Run such functions one at a time, in
+        the order in which they were taken.
+        """
         with self._lock:
             changes, self._changes = self._changes, _Changes()
+        return functools.partial(self._commit, changes)
 
-        def commit() -> None:
-            # A later commit could mark a chunk done whose rows were in the one that failed.
-            if self._has_failed:
-                return
-            self._has_failed = True
+    @property
+    def has_changes(self) -> bool:
+        return bool(self._changes.rows or self._changes.callbacks)
+
+    @property
+    def n_settled(self) -> int:
+        """The number of chunks for which nothing is left to do."""
+        return sum(self._counts[status] for status in ChunkStatus if status.is_settled)
+
+    @property
+    def n_received(self) -> int:
+        """The number of chunks whose raw samples are in the store, analysed or not."""
+        return self.n_settled + self._counts[ChunkStatus.RECEIVED]
+
+    @property
+    def n_lost(self) -> int:
+        """The number of chunks that this run found missing or gave up on."""
+        return len(self._lost)
+
+    def _commit(self, changes: _Changes) -> None:
+        # After a failure, a later commit could mark a chunk done whose rows were never written.
+        if self._has_failed:
+            return
+        try:
             if changes.growth is not None:
-                self._grow(*changes.growth, changes.rows)
-            # The status goes last: a reader who sees "done" finds everything else in place.
-            for name in sorted(changes.rows, key=lambda name: name == _STATUS):
-                self._write_rows(self.store, name, changes.rows[name])
-            self._has_failed = False
-            for callback in changes.callbacks:
-                callback()
+                self._grow(changes.growth, changes.rows)
+            statuses = changes.rows.pop(_STATUS, None)
+            for name, rows in changes.rows.items():
+                self._write_rows(self.store, name, rows)
+            # The statuses go last, so that a reader who sees "done" finds the rest in place.
+            if statuses is not None:
+                self._write_rows(self.store, _STATUS, statuses)
+        except BaseException:
+            self._has_failed = True
+            raise
+        for callback in changes.callbacks:
+            callback()
 
-        return commit
+    def _grow(self, growth: _Growth, rows: dict[str, dict[int, Any]]) -> None:
+        """Lengthen the arrays, write the new chunks' times, and only then let readers see them.
 
-    def _grow(self, n_chunks: int, source: dict[str, Any], rows: dict[str, dict[int, Any]]) -> None:
-        longer = lengthen_arrays(self.store, n_chunks, source, self._staging)
+        The times are taken out of `rows`.
+        """
+        editor = GroupEditor(self.store.path, self.store.root, self._staging)
+        editor.attributes["source"] = growth.source
+        editor.lengthen_dimension("time", growth.n_chunks)
+        longer = Store(self.store.path, editor.root)
+        # The writers and the blocks in memory still have the old length.
         self._writers.clear()
         self._last_blocks.clear()
-        for name in _TIME_ROWS:
+        for name in _TIME_ARRAYS:
             self._write_rows(longer, name, rows.pop(name))
-        publish_root(longer.path, longer.root, self._staging)
+        editor.publish()
         self.store = longer
 
     def _write_rows(self, store: Store, name: str, rows: dict[int, Any]) -> None:
+        """Change some rows of an array, by rewriting each block, or file, that holds one.
+
+        The next commit is likely to change the same blocks, so they stay in memory until then.
+        Any other block is read back from the store.
+        """
         if name not in self._writers:
             self._writers[name] = BlockWriter(store.path / name, self._staging)
         writer = self._writers[name]
-        length = writer.block_shape[0]
-        kept = self._last_blocks.get(name, {})
-        blocks = self._last_blocks[name] = {}
+        rows_per_block = writer.block_shape[0]
+        in_memory = self._last_blocks.get(name, {})
+        changed: dict[int, NDArray[Any]] = {}
         for index, row in rows.items():
-            block, offset = divmod(index, length)
-            if block not in blocks:
-                part = slice(block * length, (block + 1) * length)
-                blocks[block] = kept[block] if block in kept else store.read(name, part).copy()
-            blocks[block][offset] = row
-        for block, values in blocks.items():
+            block, offset = divmod(index, rows_per_block)
+            if block in in_memory:
+                changed[block] = in_memory[block]
+            elif block not in changed:
+                start = block * rows_per_block
+                changed[block] = store.read(name, slice(start, start + rows_per_block)).copy()
+            changed[block][offset] = row
+        for block, values in changed.items():
             writer.write((block,), values)
+        self._last_blocks[name] = changed

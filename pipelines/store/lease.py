@@ -1,8 +1,11 @@
-"""One run at a time for a store, without file locks, which fail on NERSC's file systems.
+"""Leases, which let one run at a time write to a store. File locks fail on NERSC's file systems.
 
-A run makes a folder named after its process, and then looks for others. On the same host the
-process table says whether another run lives; across hosts its heartbeat does. A wrong verdict
-is still safe: every write is staged in the run's folder, so taking that away stops the run.
+A lease is a folder that is named after its run's process. A run makes its own, and then looks for
+others. On the same host, the process table says whether another lease's owner lives. Across hosts
+its heartbeat does, which is the folder's modification time.
+
+It is still safe if a live run is taken for dead. Every write is staged inside the lease's folder,
+so a run whose folder was removed can write nothing more.
 """
 
 import contextlib
@@ -17,27 +20,33 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
 from intershot.pipelines.core.errors import InputError, RunStoppedError
 
-# Inside an array's folder, because Zarr warns of anything unknown beside the arrays.
+# A store's leases lie inside an array's folder, because Zarr warns of anything beside the arrays.
 LEASES = Path("chunk_status", ".runs")
 
+_LOG = logging.getLogger(__name__)
 _HEARTBEAT_S = 1.0
+# A lease on another host expires after this long without a heartbeat.
 _LEASE_S = 15.0
 _N_ATTEMPTS = 3
-_NAME = re.compile(r"(?P<pid>\d+)_(?P<born>\d+)_(?P<table>[0-9a-f]+)_[0-9a-f]+@(?P<host>.*)")
+# `_new_lease_name` makes such names.
+_LEASE_NAME = re.compile(r"(?P<pid>\d+)_(?P<start>\d+)_(?P<table>[0-9a-f]+)_[0-9a-f]+@(?P<host>.*)")
 
 
 class Lease:
-    def __init__(self, store: Path, folder: Path) -> None:
-        self._store, self._folder = store, folder
+    """The right to write to a folder, which lasts for as long as the lease's own folder exists."""
+
+    def __init__(self, leased: Path, folder: Path) -> None:
+        self._leased, self._folder = leased, folder
 
     def new_staging(self) -> Path:
-        """A folder to stage writes in. Whoever used an earlier one can no longer write."""
+        """Make a folder to stage writes in. Whoever used an earlier one can no longer write."""
         self.check()
         for earlier in list(self._folder.iterdir()):
             _discard(earlier)
@@ -46,18 +55,19 @@ class Lease:
         return staging
 
     def check(self) -> None:
+        """Raise a RunStoppedError if the lease was lost."""
         if not self._folder.is_dir():
-            raise RunStoppedError(f"{self._store} was removed, or taken over by another run.")
+            raise RunStoppedError(f"{self._leased} was removed, or taken over by another run.")
 
 
 @contextlib.contextmanager
 def acquire_lease(store: Path, say: Callable[[str], None]) -> Iterator[Lease]:
-    """Hold the store, or raise an InputError that says who does."""
+    """Hold the lease of a store, or raise an InputError that says who does."""
     try:
         with lease_folder(store, store / LEASES, say) as lease:
             yield lease
     finally:
-        # Without a root, the folder is what marks a half-built store as ours.
+        # A half-built store has no root, and only the folder of leases marks it as ours.
         if (store / "zarr.json").exists():
             with contextlib.suppress(OSError):  # another run is asking for the store
                 (store / LEASES).rmdir()
@@ -65,12 +75,12 @@ def acquire_lease(store: Path, say: Callable[[str], None]) -> Iterator[Lease]:
 
 @contextlib.contextmanager
 def lease_folder(leased: Path, leases: Path, say: Callable[[str], None]) -> Iterator[Lease]:
-    """Hold any folder, with the claims kept in `leases`."""
-    folder = leases / _own_name()
+    """Hold the lease of any folder `leased`, whose leases are kept in the folder `leases`."""
+    folder = leases / _new_lease_name()
     released = threading.Event()
-    heart = threading.Thread(target=_beat, args=(folder, released), daemon=True)
+    heartbeat = threading.Thread(target=_send_heartbeats, args=(folder, released), daemon=True)
     try:
-        heart.start()
+        heartbeat.start()
         _acquire(leased, folder, say)
         yield Lease(leased, folder)
     finally:
@@ -79,68 +89,105 @@ def lease_folder(leased: Path, leases: Path, say: Callable[[str], None]) -> Iter
 
 
 def lease_holder(store: Path) -> str | None:
-    """Who seems to be writing to the store now, judged without waiting."""
+    """Say who seems to be writing to the store now, without waiting for a heartbeat."""
     for folder in _entries(store / LEASES):
-        owner = _NAME.fullmatch(folder.name)
+        owner = _owner_of(folder)
         if owner is None:
             continue
-        is_local = owner["table"] == _process_table()
-        if _lives_here(owner) if is_local else time.time() - _last_beat(folder) < _LEASE_S:
-            return _describe(owner)
+        if owner.is_local():
+            is_alive = owner.is_running()
+        else:
+            is_alive = time.time() - _last_heartbeat(folder) < _LEASE_S
+        if is_alive:
+            return str(owner)
     return None
 
 
-def _acquire(store: Path, folder: Path, say: Callable[[str], None]) -> None:
-    rival = "another run"
+@dataclass(frozen=True)
+class _Owner:
+    """The process that a lease is named after."""
+
+    pid: int
+    start_s: int
+    process_table: str
+    host: str
+
+    def __str__(self) -> str:
+        return f"process {self.pid} on {self.host}"
+
+    def is_local(self) -> bool:
+        """Say whether the process is in our own process table, if it still runs."""
+        return self.process_table == _process_table()
+
+    def is_running(self) -> bool:
+        """Look a local process up. A later one with the same id does not count."""
+        try:
+            process = psutil.Process(self.pid)
+            is_same = abs(_start_s(process) - self.start_s) <= 2
+            return is_same and bool(process.status() != psutil.STATUS_ZOMBIE)
+        except psutil.NoSuchProcess:
+            return False
+
+
+def _acquire(leased: Path, folder: Path, say: Callable[[str], None]) -> None:
+    """Make the lease `folder`, and keep it if no other lease beside it has a live owner."""
+    holder = "another run"
     for attempt in range(_N_ATTEMPTS):
-        # Two runs that start together both step back, for different times.
+        # Two runs that start together both back off, for different times.
         time.sleep(random.SystemRandom().uniform(0, 0.2) * attempt)
         try:
             folder.mkdir(parents=True)
         except FileNotFoundError:  # a run that was just ending removed the parent
             continue
         others = [other for other in _entries(folder.parent) if other != folder]
-        living = next(filter(None, (_living_owner(other, folder, say) for other in others)), None)
-        if living is None:
+        owners = (_live_owner(other, folder, say) for other in others)
+        rival = next(filter(None, owners), None)
+        if rival is None:
             for other in others:
+                _LOG.debug("Removing the expired lease %s.", other)
                 _discard(other)
+            _LOG.debug("Acquired the lease of %s.", leased)
             return
-        rival = living
+        holder = str(rival)
+        _LOG.debug("The lease of %s is held by %s.", leased, holder)
         folder.rmdir()
     raise InputError(
-        f"{store} is in use by another run ({rival}). Wait for it to end, or choose another output."
+        f"{leased} is in use by another run ({holder}). Wait for it to end, or choose another "
+        "output."
     )
 
 
-def _living_owner(other: Path, own: Path, say: Callable[[str], None]) -> str | None:
-    owner = _NAME.fullmatch(other.name)
+def _live_owner(other: Path, ours: Path, say: Callable[[str], None]) -> _Owner | None:
+    """Return the owner of the lease `other` if it lives. That may take until the lease expires."""
+    owner = _owner_of(other)
     if owner is None:
         return None
-    if owner["table"] == _process_table():
-        return _describe(owner) if _lives_here(owner) else None
-    # Our own folder's time is the file system's clock, which ours may differ from.
-    seen = _last_beat(other)
-    patience = min(_LEASE_S, _LEASE_S - (_last_beat(own) - seen))
-    deadline = time.monotonic() + patience
-    if patience > 0:
-        say(f"Waiting up to {patience:.0f} s for a sign of life from {_describe(owner)}.")
+    if owner.is_local():
+        return owner if owner.is_running() else None
+    last_heartbeat = _last_heartbeat(other)
+    # Our own folder's time gives the file system's clock, from which this host's may differ.
+    silence_s = max(0.0, _last_heartbeat(ours) - last_heartbeat)
+    timeout = _LEASE_S - silence_s
+    deadline = time.monotonic() + timeout
+    if timeout > 0:
+        say(f"Waiting up to {timeout:.0f} s for a sign of life from {owner}.")
     while time.monotonic() < deadline:
         time.sleep(_HEARTBEAT_S / 4)
-        if (latest := _last_beat(other)) != seen:
-            return _describe(owner) if latest else None
+        if (latest := _last_heartbeat(other)) != last_heartbeat:
+            return owner if latest else None
     return None
 
 
-def _beat(folder: Path, released: threading.Event) -> None:
+def _send_heartbeats(folder: Path, released: threading.Event) -> None:
     while not released.wait(_HEARTBEAT_S):
         try:
             os.utime(folder)
         except OSError as error:  # the run finds out itself, at its next write
-            logging.getLogger(__name__).debug("No heartbeat: %s", error)
+            _LOG.debug("The lease's heartbeat failed: %s", error)
 
 
-def _last_beat(folder: Path) -> float:
-    """0 if the folder is gone."""
+def _last_heartbeat(folder: Path) -> float:
+    """Return the time of a lease's last heartbeat, or 0 if the lease is gone."""
     try:
         descriptor = os.open(folder, os.O_RDONLY)  # opening makes NFS drop its cached times
     except FileNotFoundError:
@@ -151,37 +198,36 @@ def _last_beat(folder: Path) -> float:
         os.close(descriptor)
 
 
-def _own_name() -> str:
-    born = _birth(psutil.Process())
-    return f"{os.getpid()}_{born}_{_process_table()}_{secrets.token_hex(4)}@{socket.gethostname()}"
+def _new_lease_name() -> str:
+    start_s = _start_s(psutil.Process())
+    unique = secrets.token_hex(4)
+    return f"{os.getpid()}_{start_s}_{_process_table()}_{unique}@{socket.gethostname()}"
 
 
-def _birth(process: psutil.Process) -> int:
-    """Seconds after boot, which tells a process from a later one with the same id."""
+def _owner_of(folder: Path) -> _Owner | None:
+    """Read the owner from a lease's name, or return None if the folder is not a lease."""
+    name = _LEASE_NAME.fullmatch(folder.name)
+    if name is None:
+        return None
+    return _Owner(int(name["pid"]), int(name["start"]), name["table"], name["host"])
+
+
+def _start_s(process: psutil.Process) -> int:
+    """Return how many seconds after the machine's boot a process started."""
     return max(0, round(process.create_time() - psutil.boot_time()))
 
 
 def _process_table() -> str:
-    """The same for two processes only if each can see the other's id: host, boot and container."""
+    """Return a digest that two processes share only if each can see the other's id.
+
+    They must have the same host, boot, container and user.
+    """
     marks = [socket.gethostname()]
     with contextlib.suppress(OSError):  # only Linux has these
         marks.append(Path("/proc/sys/kernel/random/boot_id").read_text())
         marks.append(str(Path("/proc/self/ns/pid").readlink()))
         marks.append(str(os.getuid()))  # other users' processes may be hidden
     return hashlib.sha256("".join(marks).encode()).hexdigest()[:12]
-
-
-def _lives_here(owner: re.Match[str]) -> bool:
-    try:
-        process = psutil.Process(int(owner["pid"]))
-        is_same = abs(_birth(process) - int(owner["born"])) <= 2
-        return is_same and bool(process.status() != psutil.STATUS_ZOMBIE)
-    except psutil.NoSuchProcess:
-        return False
-
-
-def _describe(owner: re.Match[str]) -> str:
-    return f"process {owner['pid']} on {owner['host']}"
 
 
 def _entries(folder: Path) -> list[Path]:
@@ -192,6 +238,7 @@ def _entries(folder: Path) -> list[Path]:
 
 
 def _discard(folder: Path) -> None:
+    """Remove a lease or a staging folder, if it exists."""
     # Renaming first shuts out at once any writer that is still staging files there.
     discarded = folder.with_name(f"discarded-{secrets.token_hex(4)}")
     try:
@@ -200,5 +247,5 @@ def _discard(folder: Path) -> None:
         return
     except OSError:  # a full disk may have no room for the new name
         discarded = folder
-    # What cannot go now, such as a file still open over NFS, goes with the next claim.
+    # What cannot go now, such as a file still open over NFS, goes when the next lease is acquired.
     shutil.rmtree(discarded, ignore_errors=True)

@@ -1,4 +1,4 @@
-"""Open a store by its arrays."""
+"""Open a store, read its arrays as they are stored, and find out what it still lacks."""
 
 import json
 import math
@@ -24,16 +24,22 @@ from intershot.pipelines.store.shards import ArrayLayout, ShardReader, checksum,
 FORMAT = "intershot"
 FORMAT_VERSION = 1
 
-_LANDED = ("signal", "signal_crc32c", "n_segments")
-_ALWAYS_COMPUTED = ("auto_power", "variance", "channel_flags")
+# The raw write of a chunk fills these arrays.
+_RAW_ARRAYS = ("signal", "signal_crc32c", "n_segments")
+# The analysis fills these for each channel, even in a chunk whose pairs it skips.
+_CHANNEL_ARRAYS = ("auto_power", "variance", "channel_flags")
+_OPTIONAL_CHANNEL_ARRAYS = ("mean_level", "preprocessed")
+# The first number in the name of an array's file is its block's position in time.
+_FILE_NAME = re.compile(r"c\.(\d+)[.\d]*")
 
 
 def is_store(path: Path) -> bool:
-    """Whether `path` is an Intershot store of any version."""
+    """Say whether `path` is an Intershot store of any version."""
     return _read_root(path) is not None
 
 
 def stores_in(folder: Path) -> Iterator[Path]:
+    """Yield the stores at any depth below `folder`, but none in a hidden folder or a Zarr group."""
     for parent, names, _ in os.walk(folder):
         paths = [Path(parent, name) for name in sorted(names) if not name.startswith(".")]
         yield from filter(is_store, paths)
@@ -41,9 +47,14 @@ def stores_in(folder: Path) -> Iterator[Path]:
 
 
 class Store:
-    """As its root described it when it was opened, however much it has grown since."""
+    """A store that is open for reading.
+
+    It keeps the attributes and the length that it had when it was opened, however much a stream
+    has added since.
+    """
 
     def __init__(self, path: Path, root: dict[str, Any] | None = None) -> None:
+        """Open the store at `path`. A writer may give the `root` that it is about to publish."""
         root = root or _read_root(path)
         if root is None:
             problem = "is not an Intershot store" if path.exists() else "does not exist"
@@ -60,11 +71,12 @@ class Store:
             )
 
     def __contains__(self, name: str) -> bool:
+        """Say whether an array is on disk, whatever the root lists."""
         return (self.path / name / "zarr.json").is_file()
 
     @cached_property
     def config(self) -> Config:
-        """The settings that it was made with, but not the input's path, which may be gone."""
+        """The settings that the store was made with, less the input's path, which may be gone."""
         try:
             settings = self.attributes["configuration"]
             settings = settings | {"source": settings["source"] | {"path": None}}
@@ -77,7 +89,7 @@ class Store:
 
     @property
     def custom_statistics(self) -> dict[str, Any]:
-        """The users' statistics in it, each with its result on a trial."""
+        """The store's custom statistics by name, each with its result on fixed noise."""
         return dict(self.attributes.get("own_statistics", {}))
 
     @property
@@ -86,6 +98,7 @@ class Store:
 
     @property
     def power_scale(self) -> float:
+        """The factor by which `cross_power` was divided, so that it fits float32."""
         return float(self.attributes["power_scale"])
 
     @property
@@ -94,7 +107,7 @@ class Store:
 
     @property
     def is_open(self) -> bool:
-        """It is of a stream whose end is not known."""
+        """Whether the store is of a stream that has not said where it ends."""
         return self.is_of_stream and not self.attributes["source"]["stream"]["has_ended"]
 
     @property
@@ -102,11 +115,11 @@ class Store:
         return int(self.array("chunk_status").shape[0])
 
     def lacks_dark_level(self) -> bool:
-        """It is of an ECEI stream whose dark window has not arrived."""
+        """Say whether the store is of an ECEI stream whose dark window has not arrived."""
         return self.is_of_stream and self._is_calibrated and all(np.isnan(self.read("dark_level")))
 
     def description(self, name: str) -> dict[str, Any]:
-        """An array's Zarr metadata, as the root has it."""
+        """Return an array's Zarr metadata, as the root has it."""
         metadata: dict[str, Any] = self.root["consolidated_metadata"]["metadata"][name]
         return metadata
 
@@ -115,34 +128,37 @@ class Store:
             try:
                 self._layouts[name] = read_layout(self.path / name)
             except (OSError, ValueError) as error:
-                raise self._damage(name, error) from error
+                raise self._damage_error(name, error) from error
         return self._layouts[name]
 
     def array(self, name: str) -> Any:
+        """Return an array as a read-only `zarr.Array`."""
         if name not in self._arrays:
             try:
                 array = zarr.open_array(self.path / name, mode="r", zarr_format=3)
             except (OSError, ValueError) as error:
-                raise self._damage(name, error) from error
+                raise self._damage_error(name, error) from error
             if self.is_of_stream:  # an array is lengthened before the root is
-                shape = tuple(self.description(name)["shape"])
-                array = zarr.Array(
-                    zarr.AsyncArray(array.metadata.update_shape(shape), array.store_path)
-                )
+                array = _with_shape(array, tuple(self.description(name)["shape"]))
             self._arrays[name] = array
         return self._arrays[name]
 
     def read(self, name: str, index: Any = ...) -> NDArray[Any]:
+        """Return `array[index]`, still packed. A file that is absent reads as the fill value."""
         array = self.array(name)
         try:
             return np.asarray(array[index])
         except (OSError, ValueError) as error:
-            raise self._damage(name, error) from error
+            raise self._damage_error(name, error) from error
 
     def row_reader(self, name: str, rows: Indices) -> Callable[[int], NDArray[Any]]:
-        """Gives `array[chunk, rows]` of a sharded array. Unlike in `read`, a lost file raises."""
+        """Return a function that reads `array[chunk, rows]` of a sharded array, for any chunk.
+
+        It reads the shards directly, and then an absent file is an error. An array that another
+        program has rewritten in another layout goes through zarr-python.
+        """
         layout = self.layout(name)
-        is_direct = layout.is_ours and layout.inner_rows
+        is_direct = layout.is_supported and layout.is_sharded
         direct = ShardReader(self.path / name, layout, rows) if is_direct else None
 
         def read(chunk: int) -> NDArray[Any]:
@@ -151,30 +167,38 @@ class Store:
                     return direct.read(chunk)
                 return np.asarray(self.array(name).oindex[chunk, rows])
             except (OSError, ValueError) as error:
-                raise self._damage(name, error) from error
+                raise self._damage_error(name, error) from error
 
         return read
 
     def quiet_chunks(self) -> NDArray[np.bool_]:
-        """Skipped for their low activity, and not for lying outside a stream's time range."""
+        """Say for each chunk whether an adaptive analysis skipped it for its low activity.
+
+        A stream's chunks outside `source.time_range` are skipped too, but have no activity.
+        """
         is_skipped = self.read("chunk_status") == ChunkStatus.SKIPPED
         if not (is_skipped.any() and "activity" in self):
             return np.zeros(len(is_skipped), bool)
         return np.asarray(is_skipped & np.isfinite(self.read("activity")))
 
     def statuses(self) -> list[ChunkStatus]:
-        """`chunk_status`, taken back for chunks whose files a purge or a partial copy has lost."""
+        """Return each chunk's status, as far as the files on disk bear it out.
+
+        A purge or a partial copy may have lost files. A chunk that lacks results then counts as
+        only received, and one that lacks its raw samples as pending.
+        """
         codes = self.read("chunk_status").copy()
-        optional = [name for name in ("mean_level", "preprocessed") if name in self.array_names]
-        has_channels = self._on_disk([*_ALWAYS_COMPUTED, *optional])
-        has_pairs = self._on_disk(self.attributes["configuration"]["analysis"]["statistics"])
-        claims_signal = np.isin(codes, [status for status in ChunkStatus if status.has_signal])
+        optional = [name for name in _OPTIONAL_CHANNEL_ARRAYS if name in self.array_names]
+        has_channels = self._has_files([*_CHANNEL_ARRAYS, *optional])
+        has_pairs = self._has_files(self.attributes["configuration"]["analysis"]["statistics"])
+        was_received = np.isin(codes, [status for status in ChunkStatus if status.has_signal])
         codes[(codes == ChunkStatus.DONE) & ~(has_channels & has_pairs)] = ChunkStatus.RECEIVED
         codes[self.quiet_chunks() & ~has_channels] = ChunkStatus.RECEIVED
-        codes[claims_signal & ~self._on_disk(_LANDED)] = ChunkStatus.PENDING
+        codes[was_received & ~self._has_files(_RAW_ARRAYS)] = ChunkStatus.PENDING
         return list(map(ChunkStatus, codes.tolist()))
 
     def read_signal(self, index: int, n_samples: int, expected_checksum: int) -> Samples:
+        """Return a chunk's raw samples as (channel, sample), checked and without their padding."""
         rows = np.arange(self.layout("signal").shape[1])
         samples = np.ascontiguousarray(self.row_reader("signal", rows)(index)[:, :n_samples])
         if checksum(samples) != expected_checksum:
@@ -192,6 +216,7 @@ class Store:
         return ref, cmp
 
     def diagnostic(self) -> Diagnostic:
+        """Describe the diagnostic that made the samples, from what the store records of it."""
         signal = self.array("signal")
         positions = np.stack([self.read("R"), self.read("z")]) if "R" in self else None
         calibration = None
@@ -213,30 +238,35 @@ class Store:
     def _is_calibrated(self) -> bool:
         return bool(self.attributes["normalisation"] != "none")
 
-    def _on_disk(self, names: Sequence[str]) -> NDArray[np.bool_]:
-        """For each time chunk, whether these arrays have all their files for it."""
+    def _has_files(self, names: Sequence[str]) -> NDArray[np.bool_]:
+        """Say for each time chunk whether these arrays have all their files for it."""
         n_chunks = self.n_chunks
         present = np.ones(n_chunks, bool)
         for name in names:
             if name not in self:
                 return np.zeros(n_chunks, bool)
             array = self.array(name)
-            length, *others = array.shards or array.chunks
-            n_each = math.prod(
-                -(-n // step) for n, step in zip(array.shape[1:], others, strict=True)
-            )
-            keys = (
-                re.fullmatch(r"c\.(\d+)[.\d]*", file.name) for file in (self.path / name).iterdir()
-            )
-            counts = np.bincount([int(key[1]) for key in keys if key], minlength=n_chunks)
-            present &= counts[np.arange(n_chunks) // length] == n_each
+            chunks_per_block, *block_sizes = array.shards or array.chunks
+            sizes = zip(array.shape[1:], block_sizes, strict=True)
+            n_expected = math.prod(math.ceil(size / block_size) for size, block_size in sizes)
+            matches = (_FILE_NAME.fullmatch(file.name) for file in (self.path / name).iterdir())
+            n_found = np.bincount([int(match[1]) for match in matches if match], minlength=n_chunks)
+            present &= n_found[np.arange(n_chunks) // chunks_per_block] == n_expected
         return present
 
-    def _damage(self, name: str, error: Exception) -> InputError:
+    def _damage_error(self, name: str, error: Exception) -> InputError:
         return InputError(f"{self.path} is damaged: its {name} cannot be read ({describe(error)}).")
 
 
+def _with_shape(array: Any, shape: tuple[int, ...]) -> Any:
+    """Return a view of a Zarr array with another shape. Nothing changes on disk."""
+    if array.shape == shape:
+        return array
+    return zarr.Array.from_dict(array.store_path, array.metadata.to_dict() | {"shape": shape})
+
+
 def _read_root(path: Path) -> dict[str, Any] | None:
+    """Return the content of a store's `zarr.json`, or None if `path` is not a store."""
     try:
         root = json.loads((path / "zarr.json").read_bytes())
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):

@@ -1,10 +1,13 @@
-"""The store's arrays, as they follow from an analysis and a list of chunks."""
+"""Which arrays a store has, and how each is divided into files.
+
+Both follow from the analysis and the list of chunks. docs/store.md describes the arrays for users.
+"""
 
 import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,23 +21,35 @@ from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.status import ChannelFlag, ChunkStatus
 from intershot.pipelines.core.timeline import Span
 
+# These are the groups within a store.
 TIMINGS = "timings"
 SLOW_VALUES = "slow_values"
 
 _MAX_SHARD_PAIRS = 32_768
 # One shard of every statistic is in a worker's memory at a time.
-_MAX_GROUP_BYTES = 64_000_000
-# Small enough to read one pair over a whole shot quickly, large enough to write in few calls.
+_MAX_SHARD_SET_BYTES = 64_000_000
+# An inner chunk is read as a whole. This size is small enough to read one pair over a whole shot
+# quickly, and large enough to write a shard in few calls.
 _INNER_BYTES = 200_000
 # The actor rewrites a whole block of a small array to change one row of it.
 _SMALL_BLOCK_BYTES = 32_768
-_CHANNEL_PLANE = ("time", "channel")
-# Dimensions, and what readers add.
-_RESERVED = ("pair", "sample", "stft_sample", "chunk_index", "masked", "ref_power", "cmp_power")
+_TIME_AND_CHANNEL = ("time", "channel")
+# No custom statistic may have these names: they are dimensions, or variables that the reader adds.
+_RESERVED_NAMES = (
+    "pair",
+    "sample",
+    "stft_sample",
+    "chunk_index",
+    "masked",
+    "ref_power",
+    "cmp_power",
+)
 
 
 @dataclass(frozen=True)
 class ArraySpec:
+    """Everything that is needed to create one array."""
+
     name: str
     dimensions: tuple[str, ...]
     shape: tuple[int, ...]
@@ -42,11 +57,27 @@ class ArraySpec:
     fill_value: Any
     attributes: dict[str, Any]
     block_shape: tuple[int, ...]
-    """What one file holds."""
+    """The shape of the part that one file holds."""
     inner_shape: tuple[int, ...] | None = None
-    """Set for a sharded array."""
+    """The shape of a shard's inner chunks, or None if the array is not sharded."""
     values: NDArray[Any] | None = field(default=None, repr=False)
-    """Set for an array that is known before the run."""
+    """The array's values, if they are known before the run."""
+
+
+class Column(NamedTuple):
+    """One quantity of a group whose arrays all have the same shape, such as `timings`."""
+
+    name: str
+    dtype: str
+    fill_value: Any
+    long_name: str
+    units: str
+
+    def spec(
+        self, dimensions: tuple[str, ...], shape: tuple[int, ...], block_shape: tuple[int, ...]
+    ) -> ArraySpec:
+        dtype, labels = np.dtype(self.dtype), _labels(self.long_name, self.units)
+        return ArraySpec(self.name, dimensions, shape, dtype, self.fill_value, labels, block_shape)
 
 
 def array_specs(
@@ -55,39 +86,42 @@ def array_specs(
     growing_to: int | None = None,
     inner_pairs: int | None = None,
 ) -> list[ArraySpec]:
-    """`growing_to` is the most samples in a chunk, for a store that will have more chunks."""
+    """Describe every array of a store with these chunks.
+
+    If the store will get more chunks, `growing_to` is the most samples that one of them may have.
+    `inner_pairs` is the setting `store.inner_pairs`.
+    """
     diagnostic, n_chunks = analysis.diagnostic, len(spans)
     longest = growing_to or max(span.n_samples for span in spans)
     units = diagnostic.analysed_units
-    squared = "1" if units == "1" else f"{units}^2" if units.isalpha() else f"({units})^2"
+    squared = _squared(units)
     power = f"{squared}/Hz"
-    per_channel = (n_chunks, len(diagnostic.channels))
-    not_evaluated = ChannelFlag.NOT_EVALUATED.value
+    per_chunk, per_channel = (n_chunks,), (n_chunks, len(diagnostic.channels))
+    not_evaluated, pending = ChannelFlag.NOT_EVALUATED.value, ChunkStatus.PENDING.value
     specs = [
         *_coordinates(analysis, spans),
         *_statistics(analysis, n_chunks, power, inner_pairs),
         _per_channel_shards(
             "auto_power", "frequency", (*per_channel, len(analysis.extent.frequencies)),
-            np.dtype(np.float64), _about("auto-power spectral density", power),
+            np.dtype(np.float64), _labels("auto-power spectral density", power),
         ),
         _per_channel_shards(
             "signal", "sample", (*per_channel, longest),
             diagnostic.dtype,
-            _about("samples as received; valid up to n_samples", diagnostic.units),
+            _labels("samples as received; valid up to n_samples", diagnostic.units),
         ),
-        _small("variance", per_channel, "f8", np.nan, _about("windowed variance", squared)),
-        _small("channel_flags", per_channel, "u2", not_evaluated, _flag_attributes()),
-        _small("activity", (n_chunks,), "f8", np.nan, _about("highest coherence found")),
-        _small("n_segments", (n_chunks,), "i4", 0, _about("STFT segments in the chunk")),
-        _small("signal_crc32c", (n_chunks,), "u4", 0, _about("CRC-32C of the valid samples")),
-        _small("chunk_status", (n_chunks,), "i1", ChunkStatus.PENDING.value, _status_attributes()),
+        _small_array("variance", per_channel, "f8", np.nan, _labels("windowed variance", squared)),
+        _small_array("channel_flags", per_channel, "u2", not_evaluated, _flag_attributes()),
+        _small_array("activity", per_chunk, "f8", np.nan, _labels("highest coherence found")),
+        _small_array("n_segments", per_chunk, "i4", 0, _labels("STFT segments in the chunk")),
+        _small_array("signal_crc32c", per_chunk, "u4", 0, _labels("CRC-32C of the valid samples")),
+        _small_array("chunk_status", per_chunk, "i1", pending, _status_attributes()),
     ]  # fmt: skip
     if (dtype := analysis.preprocessed_dtype) is not None:
-        about = _about(
-            f"{'dT/T' if diagnostic.is_calibrated else 'signal'} after preprocessing", units
-        )
+        quantity = "dT/T" if diagnostic.is_calibrated else "signal"
+        labels = _labels(f"{quantity} after preprocessing", units)
         shape = (*per_channel, longest)
-        specs.append(_per_channel_shards("preprocessed", "sample", shape, dtype, about))
+        specs.append(_per_channel_shards("preprocessed", "sample", shape, dtype, labels))
     if diagnostic.calibration is not None:
         specs += _calibration(diagnostic.calibration, per_channel)
     _check_custom_names(analysis, specs)
@@ -95,6 +129,7 @@ def array_specs(
 
 
 def time_rows(spans: Sequence[Span], sample_rate: float) -> dict[str, NDArray[Any]]:
+    """Return these chunks' rows of the arrays that say when each chunk lies."""
     t_start = np.array([span.t_start for span in spans], np.float64)
     n_samples = np.array([span.n_samples for span in spans], np.int64)
     centre = t_start + (n_samples - 1) / (2 * sample_rate)
@@ -102,33 +137,52 @@ def time_rows(spans: Sequence[Span], sample_rate: float) -> dict[str, NDArray[An
 
 
 def optional_array_names() -> list[str]:
-    """The arrays and groups that one store has and another may not."""
+    """Name the arrays and groups that one store has and another may not."""
     ecei = ["volts_per_count", "dark_level", "dark_noise", "mean_level"]
     return [*statistic_names(), "R", "z", "preprocessed", *ecei, TIMINGS, SLOW_VALUES]
 
 
+def known_array(
+    name: str, dimension: str, values: ArrayLike, long_name: str, units: str = "1"
+) -> ArraySpec:
+    """Describe an array of one dimension whose values are known before the run."""
+    array = np.asarray(values)
+    fill_value = {"f": np.nan, "T": ""}.get(array.dtype.kind, 0)  # "T" is text
+    labels = _labels(long_name, units)
+    return ArraySpec(
+        name, (dimension,), array.shape, array.dtype, fill_value, labels, array.shape, values=array
+    )
+
+
 def _check_custom_names(analysis: Analysis, specs: Sequence[ArraySpec]) -> None:
-    # Without regard to case, as on some file systems.
+    """Refuse a custom statistic whose name another array has, or may have."""
+    # Some file systems ignore letter case.
     names = Counter(spec.name.casefold() for spec in specs)
-    names.update(name.casefold() for name in (*optional_array_names(), *_RESERVED))
+    names.update(name.casefold() for name in (*optional_array_names(), *_RESERVED_NAMES))
     for statistic in analysis.statistics:
         if statistic.name not in statistic_names() and names[statistic.name.casefold()] > 1:
             raise InputError(f"The name {statistic.name} is taken. Rename your statistic.")
 
 
-def _about(long_name: str, units: str = "1") -> dict[str, Any]:
+def _labels(long_name: str, units: str = "1") -> dict[str, Any]:
     return {"long_name": long_name, "units": units}
 
 
+def _squared(units: str) -> str:
+    if units == "1":
+        return "1"
+    return f"{units}^2" if units.isalpha() else f"({units})^2"
+
+
 def _flag_attributes() -> dict[str, Any]:
-    return _about("channel health; 0 is healthy") | {
+    return _labels("channel health; 0 is healthy") | {
         "flag_masks": [flag.value for flag in ChannelFlag],
         "flag_meanings": " ".join(flag.name.lower() for flag in ChannelFlag),
     }
 
 
 def _status_attributes() -> dict[str, Any]:
-    return _about("state of the chunk") | {
+    return _labels("state of the chunk") | {
         "flag_values": [status.value for status in ChunkStatus],
         "flag_meanings": " ".join(status.name.lower() for status in ChunkStatus),
     }
@@ -173,13 +227,16 @@ def _calibration(calibration: Calibration, per_channel: tuple[int, int]) -> list
         known_array(
             "dark_noise", "channel", calibration.dark_noise, "deviation in the dark window", "V"
         ),
-        _small("mean_level", per_channel, "f8", np.nan, _about("mean above the dark level", "V")),
+        _small_array(
+            "mean_level", per_channel, "f8", np.nan, _labels("mean above the dark level", "V")
+        ),
     ]
 
 
 def _statistics(
     analysis: Analysis, n_chunks: int, power_units: str, inner_pairs: int | None
 ) -> list[ArraySpec]:
+    """Describe the arrays of the pair statistics, in which each pair is a row."""
     if not analysis.statistics:
         return []
     extent, n_pairs = analysis.extent, len(analysis.ref)
@@ -188,10 +245,7 @@ def _statistics(
         math.prod(row.values()) * statistic.dtype.itemsize
         for statistic, row in zip(analysis.statistics, rows, strict=True)
     ]
-    # All statistics split the pairs alike, since they are computed together.
-    most = min(_MAX_SHARD_PAIRS, max(1, _MAX_GROUP_BYTES // sum(row_bytes)))
-    inner = _even_part(n_pairs, min(most, inner_pairs or max(1, _INNER_BYTES // max(row_bytes))))
-    shard = inner * _even_part(math.ceil(n_pairs / inner), most // inner)
+    shard, inner = _divide_pairs(n_pairs, row_bytes, inner_pairs)
     return [
         ArraySpec(
             statistic.name,
@@ -207,10 +261,23 @@ def _statistics(
     ]
 
 
+def _divide_pairs(n_pairs: int, row_bytes: list[int], inner_pairs: int | None) -> tuple[int, int]:
+    """Return the number of pairs in a shard, and that in an inner chunk.
+
+    `row_bytes` is what one pair takes in each statistic. All statistics divide the pairs alike,
+    since they are computed together.
+    """
+    max_shard = min(_MAX_SHARD_PAIRS, max(1, _MAX_SHARD_SET_BYTES // sum(row_bytes)))
+    max_inner = min(max_shard, inner_pairs or max(1, _INNER_BYTES // max(row_bytes)))
+    inner = _even_part(n_pairs, max_inner)
+    inner_chunks_per_shard = _even_part(math.ceil(n_pairs / inner), max_shard // inner)
+    return inner * inner_chunks_per_shard, inner
+
+
 def _statistic_attributes(
     statistic: Statistic, power_units: str, power_scale: float
 ) -> dict[str, Any]:
-    attributes = _about(statistic.long_name, statistic.units.replace("{power}", power_units))
+    attributes = _labels(statistic.long_name, statistic.units.replace("{power}", power_units))
     attributes["definition"] = statistic.definition
     if statistic.full_scale is not None:
         attributes |= {"scale_factor": statistic.full_scale / PACKED_MAX, "_FillValue": PACKED_NAN}
@@ -220,29 +287,31 @@ def _statistic_attributes(
 
 
 def _even_part(total: int, most: int) -> int:
-    """The size of the fewest equal parts, none above `most`, that cover `total`."""
+    """Return the size of the fewest equal parts, none above `most`, that cover `total`."""
     return math.ceil(total / math.ceil(total / most))
 
 
 def _per_channel_shards(
-    name: str, axis: str, shape: tuple[int, int, int], dtype: np.dtype[Any], about: dict[str, Any]
+    name: str, axis: str, shape: tuple[int, int, int], dtype: np.dtype[Any], labels: dict[str, Any]
 ) -> ArraySpec:
+    """Describe an array of (time, channel, `axis`), with one shard for each time chunk."""
     _, n_channels, length = shape
     inner = _even_part(n_channels, max(1, _INNER_BYTES // (length * dtype.itemsize)))
     block_shape = (1, inner * math.ceil(n_channels / inner), length)
     fill_value = np.nan if dtype.kind == "f" else 0
-    dimensions = (*_CHANNEL_PLANE, axis)
+    dimensions = (*_TIME_AND_CHANNEL, axis)
     return ArraySpec(
-        name, dimensions, shape, dtype, fill_value, about, block_shape, (1, inner, length)
+        name, dimensions, shape, dtype, fill_value, labels, block_shape, (1, inner, length)
     )
 
 
-def _small(
-    name: str, shape: tuple[int, ...], dtype: str, fill_value: Any, about: dict[str, Any]
+def _small_array(
+    name: str, shape: tuple[int, ...], dtype: str, fill_value: Any, labels: dict[str, Any]
 ) -> ArraySpec:
+    """Describe one of the journal's arrays, which is of (time) or of (time, channel)."""
     block_shape = (min(shape[0], _small_block_rows(shape, np.dtype(dtype))), *shape[1:])
-    dimensions = _CHANNEL_PLANE[: len(shape)]
-    return ArraySpec(name, dimensions, shape, np.dtype(dtype), fill_value, about, block_shape)
+    dimensions = _TIME_AND_CHANNEL[: len(shape)]
+    return ArraySpec(name, dimensions, shape, np.dtype(dtype), fill_value, labels, block_shape)
 
 
 def _small_block_rows(shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:
@@ -250,17 +319,7 @@ def _small_block_rows(shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:
 
 
 def _with_room_to_grow(spec: ArraySpec) -> ArraySpec:
+    """Give a small array blocks of the full size, however few chunks the store has so far."""
     if spec.dimensions[0] != "time" or spec.inner_shape is not None:
         return spec
     return replace(spec, block_shape=(_small_block_rows(spec.shape, spec.dtype), *spec.shape[1:]))
-
-
-def known_array(
-    name: str, dimension: str, values: ArrayLike, long_name: str, units: str = "1"
-) -> ArraySpec:
-    array = np.asarray(values)
-    fill_value = {"f": np.nan, "T": ""}.get(array.dtype.kind, 0)
-    about = _about(long_name, units)
-    return ArraySpec(
-        name, (dimension,), array.shape, array.dtype, fill_value, about, array.shape, values=array
-    )

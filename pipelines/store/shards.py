@@ -1,7 +1,21 @@
-"""The files of a Zarr array, written and read directly and with their checksums.
+"""Write and read the files of a Zarr array directly, with their checksums.
 
-zarr-python never calls fsync, and TensorStore takes more CPU time. Our arrays are uncompressed, so
-a shard is only its rows, their checksums and an index. All array metadata is left to zarr-python.
+This is the end of a chunk's way: its raw samples and its results all go through `BlockWriter`.
+We do not write through a library, because zarr-python never calls fsync and TensorStore takes more
+CPU time. Our arrays are not compressed, so their files are simple.
+
+A block is the part of an array that one file holds. The file of a small array is
+
+    values, CRC-32C
+
+A large array has the dimensions (time, row, ...), where a row is a channel or a pair. Its block is
+a shard, which holds rows of one time chunk. They are divided into inner chunks, so that a few rows
+can be read and checked without the rest:
+
+    inner chunk 0, CRC-32C, inner chunk 1, CRC-32C, ..., index, CRC-32C
+
+The index has the offset and the size in bytes of each inner chunk, as two uint64. All numbers are
+little-endian, and in C order.
 """
 
 import json
@@ -10,7 +24,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import google_crc32c
 import numpy as np
@@ -20,154 +34,204 @@ from intershot.kernels.spec.arrays import Indices
 from intershot.pipelines.core.errors import RunStoppedError
 from intershot.pipelines.system.durable import is_in_memory, write_durably
 
+# An array's metadata describes the files above in these terms.
 _KEY_ENCODING = {"name": "default", "configuration": {"separator": "."}}
 _CODECS = ["bytes", "crc32c"]
-# Below this, bypassing the page cache costs more than it saves.
-_SMALL_BYTES = 2**17
+
 _CHECKSUM_BYTES = 4
+_INDEX_ENTRY_BYTES = 16
+# A shard's index has this as the offset and the size of an inner chunk that was not written.
 _ABSENT = np.iinfo(np.uint64).max
-
-
-@dataclass(frozen=True)
-class ArrayLayout:
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    fill_value: Any
-    block_shape: tuple[int, ...]
-    """What one file holds."""
-    inner_rows: int
-    """Of the second axis, in one inner chunk of a shard. 0 without shards."""
-    is_ours: bool
-
-    def key(self, *position: int) -> str:
-        """The file of the block at `position` on the leading axes."""
-        return ".".join(map(str, ("c", *position, *[0] * (len(self.shape) - len(position)))))
-
-
-def read_layout(array: Path) -> ArrayLayout:
-    metadata = json.loads((array / "zarr.json").read_bytes())
-    dtype = np.dtype(metadata["data_type"])
-    block_shape = tuple(metadata["chunk_grid"]["configuration"]["chunk_shape"])
-    codecs, inner_rows = metadata["codecs"], 0
-    is_ours = metadata["chunk_key_encoding"] == _KEY_ENCODING
-    if codecs[0]["name"] == "sharding_indexed":
-        sharding = codecs[0]["configuration"]
-        codecs, inner_shape = sharding["codecs"], sharding["chunk_shape"]
-        inner_rows = inner_shape[1]
-        is_ours &= block_shape[0] == 1 and tuple(inner_shape[2:]) == block_shape[2:]
-        is_ours &= sharding.get("index_location", "end") == "end"
-        is_ours &= [codec["name"] for codec in sharding["index_codecs"]] == _CODECS
-    is_ours &= [codec["name"] for codec in codecs] == _CODECS
-    is_ours &= codecs[0].get("configuration", {}).get("endian", "little") == "little"
-    fill_value = dtype.type(metadata["fill_value"])
-    return ArrayLayout(
-        tuple(metadata["shape"]), dtype, fill_value, block_shape, inner_rows, is_ours
-    )
-
-
-def checksum(values: NDArray[Any]) -> int:
-    """CRC-32C of the values in C order, little-endian."""
-    return int(google_crc32c.value(_as_bytes(values)))
+# For a smaller file, bypassing the page cache costs more than it saves.
+_MIN_UNCACHED_BYTES = 2**17
 
 
 class BlockWriter:
+    """Writes the blocks of one array. Each file appears whole, and is durable once it has."""
+
     def __init__(
         self, array: Path, staging: Path, *, cached: bool = True, is_open_ended: bool = False
     ) -> None:
-        """With `is_open_ended`, the caller lengthens the first axis after writing beyond it."""
-        self._layout = layout = read_layout(array)
-        self._array, self._staging, self._cached = array, staging, cached or is_in_memory(array)
-        length, *others = layout.shape
-        self._shape = (math.inf if is_open_ended else length, *others)
-        self.block_shape = layout.block_shape
-        if not layout.is_ours:
+        """Prepare to write to the array in the folder `array`, by way of the folder `staging`.
+
+        Without `cached`, large files bypass the page cache. With `is_open_ended`, blocks may lie
+        beyond the end of the first axis, which the caller lengthens afterwards.
+        """
+        layout = read_layout(array)
+        if not layout.is_supported:
             raise RunStoppedError(
                 f"{array} was rewritten in a layout that Intershot cannot add to."
             )
+        self.block_shape = layout.block_shape
+        self._array, self._staging, self._layout = array, staging, layout
+        self._cached = cached or is_in_memory(array)
+        self._shape = (math.inf, *layout.shape[1:]) if is_open_ended else layout.shape
 
     def write(self, position: tuple[int, ...], values: NDArray[Any]) -> None:
-        """Write the block at `position` on the leading axes, padded with the fill value."""
+        """Write one block, and pad it with the fill value if `values` is smaller.
+
+        `position` counts blocks along the leading axes, such as (time chunk, shard).
+        """
         position += (0,) * (len(self._shape) - len(position))
-        for place, step, count, size in zip(
-            position, self.block_shape, values.shape, self._shape, strict=True
-        ):
-            if not (0 < count <= step and 0 <= place * step <= size - count):
-                raise IndexError(
-                    f"block {position} of shape {values.shape} is outside {self._array}"
-                )
+        self._check_bounds(position, values.shape)
         values = values.astype(self._layout.dtype, casting="equiv", copy=False)
-        is_sharded, key = self._layout.inner_rows > 0, self._layout.key(*position)
-        pieces = self._shard(values) if is_sharded else self._chunk(values, self.block_shape)
-        cached = self._cached or values.nbytes < _SMALL_BYTES
-        write_durably(self._array / key, pieces, self._staging, cached=cached)
+        if self._layout.is_sharded:
+            pieces = self._encode_shard(values)
+        else:
+            pieces = _with_checksum(self._padded(values, self.block_shape))
+        file = self._array / self._layout.file_name(*position)
+        cached = self._cached or values.nbytes < _MIN_UNCACHED_BYTES
+        write_durably(file, pieces, self._staging, cached=cached)
 
-    def _chunk(self, values: NDArray[Any], shape: tuple[int, ...]) -> Iterator[Any]:
-        if values.shape != shape:
-            padding = [(0, size - count) for size, count in zip(shape, values.shape, strict=True)]
-            values = np.pad(values, padding, constant_values=self._layout.fill_value)
-        return _with_checksum(values)
-
-    def _shard(self, values: NDArray[Any]) -> Iterator[Any]:
-        rows = self._layout.inner_rows
-        inner_shape = (1, rows, *self.block_shape[2:])
-        n_bytes = math.prod(inner_shape) * values.itemsize + 4
-        index = np.full((self.block_shape[1] // rows, 2), np.iinfo(np.uint64).max, np.uint64)
-        for inner, start in enumerate(range(0, values.shape[1], rows)):
-            index[inner] = inner * n_bytes, n_bytes
-            yield from self._chunk(values[:, start : start + rows], inner_shape)
+    def _encode_shard(self, values: NDArray[Any]) -> Iterator[Any]:
+        """Yield a shard's bytes piece by piece, so that they are never joined in memory."""
+        inner_rows = self._layout.inner_rows
+        inner_shape = (1, inner_rows, *self.block_shape[2:])
+        inner_bytes = math.prod(inner_shape) * values.itemsize + _CHECKSUM_BYTES
+        index = np.full((self._layout.n_inner_chunks, 2), _ABSENT, np.uint64)
+        for inner, first_row in enumerate(range(0, values.shape[1], inner_rows)):
+            index[inner] = inner * inner_bytes, inner_bytes
+            rows = values[:, first_row : first_row + inner_rows]
+            yield from _with_checksum(self._padded(rows, inner_shape))
         yield from _with_checksum(index)
 
+    def _padded(self, values: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+        if values.shape == shape:
+            return values
+        padding = [(0, size - given) for size, given in zip(shape, values.shape, strict=True)]
+        return np.pad(values, padding, constant_values=self._layout.fill_value)
 
-def _as_bytes(values: NDArray[Any]) -> Any:
-    return np.ascontiguousarray(values, values.dtype.newbyteorder("<")).reshape(-1).view(np.uint8)
+    def _check_bounds(self, position: tuple[int, ...], shape: tuple[int, ...]) -> None:
+        axes = zip(position, shape, self.block_shape, self._shape, strict=True)
+        for block, size, block_size, array_size in axes:
+            start = block * block_size
+            if not (0 < size <= block_size and start >= 0 and start + size <= array_size):
+                raise IndexError(f"block {position} of shape {shape} is outside {self._array}")
+
+
+def checksum(values: NDArray[Any]) -> int:
+    """Return the CRC-32C of the values, as little-endian bytes in C order."""
+    return int(google_crc32c.value(_as_bytes(values)))
 
 
 def _with_checksum(values: NDArray[Any]) -> Iterator[Any]:
     encoded = _as_bytes(values)
     yield encoded.data
-    yield checksum(encoded).to_bytes(4, "little")
+    yield checksum(encoded).to_bytes(_CHECKSUM_BYTES, "little")
+
+
+def _as_bytes(values: NDArray[Any]) -> Any:
+    little_endian = np.ascontiguousarray(values, values.dtype.newbyteorder("<"))
+    return little_endian.reshape(-1).view(np.uint8)
+
+
+@dataclass(frozen=True)
+class ArrayLayout:
+    """How an array is divided into files."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    fill_value: Any
+    block_shape: tuple[int, ...]
+    inner_rows: int
+    """The number of rows in an inner chunk of a shard, or 0 if the array is not sharded."""
+    is_supported: bool
+    """Whether the files have the form above, which they may not if another program wrote them."""
+
+    @property
+    def is_sharded(self) -> bool:
+        return self.inner_rows > 0
+
+    @property
+    def n_inner_chunks(self) -> int:
+        """The number of inner chunks in one shard."""
+        return self.block_shape[1] // self.inner_rows
+
+    def file_name(self, *position: int) -> str:
+        """Name the file of the block at `position` on the leading axes, such as `c.7.0.0`."""
+        position += (0,) * (len(self.shape) - len(position))
+        return "c." + ".".join(map(str, position))
+
+
+def read_layout(array: Path) -> ArrayLayout:
+    """Read the layout from the metadata of the array in the folder `array`."""
+    metadata = json.loads((array / "zarr.json").read_bytes())
+    dtype = np.dtype(metadata["data_type"])
+    block_shape = tuple(metadata["chunk_grid"]["configuration"]["chunk_shape"])
+    codecs, inner_rows = metadata["codecs"], 0
+    is_supported = metadata["chunk_key_encoding"] == _KEY_ENCODING
+    if codecs[0]["name"] == "sharding_indexed":
+        sharding = codecs[0]["configuration"]
+        codecs, inner_rows = sharding["codecs"], sharding["chunk_shape"][1]
+        is_supported &= _is_supported_sharding(sharding, block_shape)
+    is_supported &= [codec["name"] for codec in codecs] == _CODECS
+    is_supported &= codecs[0].get("configuration", {}).get("endian", "little") == "little"
+    fill_value = dtype.type(metadata["fill_value"])
+    return ArrayLayout(
+        tuple(metadata["shape"]), dtype, fill_value, block_shape, inner_rows, is_supported
+    )
+
+
+def _is_supported_sharding(sharding: dict[str, Any], block_shape: tuple[int, ...]) -> bool:
+    has_one_time_chunk = block_shape[0] == 1
+    has_whole_rows = tuple(sharding["chunk_shape"][2:]) == block_shape[2:]
+    has_index_at_end = sharding.get("index_location", "end") == "end"
+    has_plain_index = [codec["name"] for codec in sharding["index_codecs"]] == _CODECS
+    return has_one_time_chunk and has_whole_rows and has_index_at_end and has_plain_index
+
+
+class _WantedRows(NamedTuple):
+    """The rows that a reader wants of one inner chunk."""
+
+    inner: int
+    """The position of the inner chunk in its shard."""
+    in_chunk: Indices
+    """The positions of the rows in that inner chunk."""
+    in_result: Indices
+    """The positions of the rows in the result."""
 
 
 class ShardReader:
-    """Works out once where the rows lie, since the same are wanted of many chunks."""
+    """Reads the same rows of many time chunks, and works out only once where those rows lie."""
 
     def __init__(self, array: Path, layout: ArrayLayout, rows: Indices) -> None:
         self._array, self._layout, self._n_rows = array, layout, len(rows)
-        self._n_inner = layout.block_shape[1] // layout.inner_rows
-        inners, offsets = np.divmod(rows, layout.inner_rows)
-        self._shards: dict[int, list[tuple[int, Indices, Indices]]] = {}
-        for inner in np.unique(inners).tolist():
-            shard, place = divmod(inner, self._n_inner)
-            wanted = np.flatnonzero(inners == inner)
-            self._shards.setdefault(shard, []).append((place, wanted, offsets[wanted]))
+        self._wanted_by_shard: dict[int, list[_WantedRows]] = {}
+        chunk_of_row, place_of_row = np.divmod(rows, layout.inner_rows)
+        for inner_chunk in np.unique(chunk_of_row).tolist():
+            shard, inner = divmod(inner_chunk, layout.n_inner_chunks)
+            in_result = np.flatnonzero(chunk_of_row == inner_chunk)
+            wanted = _WantedRows(inner, place_of_row[in_result], in_result)
+            self._wanted_by_shard.setdefault(shard, []).append(wanted)
 
     def read(self, chunk: int) -> NDArray[Any]:
-        """`array[chunk, rows]`. A file that is absent or damaged is an OSError or a ValueError."""
+        """Return `array[chunk, rows]`. An absent or damaged file raises OSError or ValueError."""
         layout, row_shape = self._layout, self._layout.block_shape[2:]
-        values = np.empty((self._n_rows, *row_shape), layout.dtype)
-        for shard, inners in self._shards.items():
-            descriptor = os.open(f"{self._array}/{layout.key(chunk, shard)}", os.O_RDONLY)
+        result = np.empty((self._n_rows, *row_shape), layout.dtype)
+        for shard, wanted in self._wanted_by_shard.items():
+            descriptor = os.open(f"{self._array}/{layout.file_name(chunk, shard)}", os.O_RDONLY)
             try:
                 index = self._read_index(descriptor)
-                for place, wanted, offsets in inners:
-                    start, n_bytes = index[place].tolist()
-                    if start == _ABSENT:
-                        values[wanted] = layout.fill_value
+                for inner, in_chunk, in_result in wanted:
+                    offset, n_bytes = index[inner].tolist()
+                    if offset == _ABSENT:
+                        result[in_result] = layout.fill_value
                         continue
-                    block = _read_checked(descriptor, start, n_bytes).view(layout.dtype)
-                    values[wanted] = block.reshape(layout.inner_rows, *row_shape)[offsets]
+                    values = _read_checked(descriptor, offset, n_bytes).view(layout.dtype)
+                    result[in_result] = values.reshape(layout.inner_rows, *row_shape)[in_chunk]
             finally:
                 os.close(descriptor)
-        return values
+        return result
 
     def _read_index(self, descriptor: int) -> NDArray[np.uint64]:
-        n_bytes = 16 * self._n_inner + _CHECKSUM_BYTES
-        start = os.fstat(descriptor).st_size - n_bytes
-        return _read_checked(descriptor, start, n_bytes).view("<u8").reshape(-1, 2)
+        n_bytes = self._layout.n_inner_chunks * _INDEX_ENTRY_BYTES + _CHECKSUM_BYTES
+        offset = os.fstat(descriptor).st_size - n_bytes
+        return _read_checked(descriptor, offset, n_bytes).view("<u8").reshape(-1, 2)
 
 
-def _read_checked(descriptor: int, start: int, n_bytes: int) -> NDArray[np.uint8]:
-    data = os.pread(descriptor, n_bytes, start) if start >= 0 else b""
+def _read_checked(descriptor: int, offset: int, n_bytes: int) -> NDArray[np.uint8]:
+    """Read `n_bytes` that end in a checksum, check them, and return them without it."""
+    data = os.pread(descriptor, n_bytes, offset) if offset >= 0 else b""
     if len(data) < n_bytes:
         raise ValueError("a file is cut short")
     content = np.frombuffer(data, np.uint8, n_bytes - _CHECKSUM_BYTES)

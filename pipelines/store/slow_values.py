@@ -1,10 +1,10 @@
-"""Slow measurements that came with a shot, such as a coil current: the group `slow_values`.
+"""The store's group `slow_values`: slow measurements that came with a shot, such as a coil current.
 
-One table serves all sources, since a stream does not say beforehand which there will be.
+One table serves all sources, since a stream does not say beforehand which there will be. It has a
+row for each reading, in the order of arrival.
 """
 
-import json
-import secrets
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,23 +16,25 @@ from numpy.typing import NDArray
 
 from intershot.kernels.spec.arrays import Float64
 from intershot.pipelines.core.errors import InputError, describe
-from intershot.pipelines.store.creation import create_store
-from intershot.pipelines.store.metadata import publish_root
-from intershot.pipelines.store.schema import SLOW_VALUES, ArraySpec
+from intershot.pipelines.store.metadata import GroupEditor, add_group, read_metadata
+from intershot.pipelines.store.schema import SLOW_VALUES, Column
 from intershot.pipelines.store.shards import BlockWriter
-from intershot.pipelines.system.durable import sync, write_durably
+from intershot.pipelines.system.durable import sync
 
+# The writer holds the whole table in memory.
 MAX_READINGS = 1_000_000
 
 _ROWS_PER_FILE = 4096
-_ARRAYS = {
-    "source": ("i4", -1, "position in the attribute sources", "1"),
-    "time": ("f8", np.nan, "time, on the shot's own axis", "s"),
-    "value": ("f8", np.nan, "value, in the source's own unit", "1"),
-}
+_COLUMNS = (
+    Column("source", "i4", -1, "position in the attribute sources", "1"),
+    Column("time", "f8", np.nan, "time, on the shot's own axis", "s"),
+    Column("value", "f8", np.nan, "value, in the source's own unit", "1"),
+)
 
 
 class Reading(NamedTuple):
+    """One value of one source, at a time in s on the shot's own axis."""
+
     source: str
     time: float
     value: float
@@ -40,95 +42,95 @@ class Reading(NamedTuple):
 
 @dataclass(frozen=True)
 class Series:
+    """The readings of one source, in the order of time."""
+
     time: Float64
     value: Float64
 
 
 def read_slow_values(store: Path) -> dict[str, Series]:
-    """By source, each in the order of time. Most stores have none."""
-    _, names, table = _read_table(store / SLOW_VALUES)
+    """Return a store's slow values by the source's name. Most stores have none."""
+    _, sources, table = _read_table(store / SLOW_VALUES)
     order = np.lexsort((table["time"], table["source"]))
-    edges = np.searchsorted(table["source"][order], np.arange(len(names) + 1))
-    return {
-        name: Series(table["time"][order[start:stop]], table["value"][order[start:stop]])
-        for name, start, stop in zip(names, edges, edges[1:], strict=False)
-    }
+    starts = np.searchsorted(table["source"][order], np.arange(len(sources) + 1))
+    series = {}
+    for position, name in enumerate(sources):
+        rows = order[starts[position] : starts[position + 1]]
+        series[name] = Series(table["time"][rows], table["value"][rows])
+    return series
+
+
+def time_zero_of(store: Path) -> str:
+    """Return the date at which the shot's time is 0. The store must have slow values."""
+    root, _, _ = _read_table(store / SLOW_VALUES)
+    return str(root["attributes"]["time_zero"])
 
 
 class SlowValueWriter:
+    """Appends readings to the table, and creates it for the first."""
+
     def __init__(self, store: Path, staging: Path, time_zero: str) -> None:
-        """`time_zero` is the date at which the shot's time is 0, in ISO 8601."""
+        """Read what the store already has. `time_zero` is the date of time 0, in ISO 8601."""
         self._folder, self._staging, self._time_zero = store / SLOW_VALUES, staging, time_zero
-        self._root, names, self._table = _read_table(self._folder)
-        self._places = {name: place for place, name in enumerate(names)}
+        root, sources, self._table = _read_table(self._folder)
+        self._editor = GroupEditor(self._folder, root, staging) if root else None
+        self._positions = {name: position for position, name in enumerate(sources)}
+        # A resumed stream repeats readings, which are recognised by their source and their time.
         self._known = set(
             zip(self._table["source"].tolist(), self._table["time"].tolist(), strict=True)
         )
 
     def add(self, readings: Iterable[Reading]) -> int:
-        """Make those durable that are new, and count those for which there is no room."""
+        """Make the new readings durable, and return the number for which there was no room."""
         rows, n_refused = [], 0
         for name, time, value in readings:
-            if (self._places.get(name), time) in self._known:
+            if (self._positions.get(name), time) in self._known:
                 continue
             if len(self._known) >= MAX_READINGS:
                 n_refused += 1
                 continue
-            place = self._places.setdefault(name, len(self._places))
-            self._known.add((place, time))
-            rows.append((place, time, value))
+            position = self._positions.setdefault(name, len(self._positions))
+            self._known.add((position, time))
+            rows.append((position, time, value))
         if rows:
             self._append(rows)
         return n_refused
 
     def _append(self, rows: list[tuple[int, float, float]]) -> None:
-        root = self._root = self._root or self._create()
+        if self._editor is None:
+            self._editor = self._create_group()
         first_file = len(self._table["time"]) // _ROWS_PER_FILE
-        for name, column in zip(_ARRAYS, zip(*rows, strict=True), strict=True):
-            values = np.append(self._table[name], np.array(column, self._table[name].dtype))
-            self._table[name] = values
-            writer = BlockWriter(self._folder / name, self._staging, is_open_ended=True)
-            for file in range(first_file, -(-len(values) // _ROWS_PER_FILE)):
-                writer.write((file,), values[file * _ROWS_PER_FILE :][:_ROWS_PER_FILE])
-            metadata = root["consolidated_metadata"]["metadata"][name]
-            metadata["shape"] = [len(values)]
-            encoded = json.dumps(metadata).encode()
-            write_durably(self._folder / name / "zarr.json", [encoded], self._staging)
-        # As in the store itself, the root says how long the table is.
-        root["attributes"]["sources"] = list(self._places)
-        publish_root(self._folder, root, self._staging)
+        new_columns = zip(*rows, strict=True)
+        for column, new_values in zip(_COLUMNS, new_columns, strict=True):
+            values = np.append(self._table[column.name], np.array(new_values, column.dtype))
+            self._table[column.name] = values
+            writer = BlockWriter(self._folder / column.name, self._staging, is_open_ended=True)
+            for file in range(first_file, math.ceil(len(values) / _ROWS_PER_FILE)):
+                start = file * _ROWS_PER_FILE
+                writer.write((file,), values[start : start + _ROWS_PER_FILE])
+            self._editor.lengthen_array(column.name, len(values))
+        self._editor.attributes["sources"] = list(self._positions)
+        self._editor.publish()
 
-    def _create(self) -> dict[str, Any]:
-        specs = []
-        for name, (dtype, fill, long_name, units) in _ARRAYS.items():
-            about = {"long_name": long_name, "units": units}
-            specs.append(
-                ArraySpec(name, ("reading",), (0,), np.dtype(dtype), fill, about, (_ROWS_PER_FILE,))
-            )
-        draft = self._staging / secrets.token_hex(8)
-        draft.mkdir()
-        create_store(draft, specs, {"sources": [], "time_zero": self._time_zero}, self._staging)
-        draft.rename(self._folder)
+    def _create_group(self) -> GroupEditor:
+        specs = [column.spec(("reading",), (0,), (_ROWS_PER_FILE,)) for column in _COLUMNS]
+        add_group(self._folder, specs, {"sources": [], "time_zero": self._time_zero}, self._staging)
         sync(self._folder.parent)
-        return _read_table(self._folder)[0]
-
-
-def time_zero_of(store: Path) -> str:
-    """Of a store that has slow values."""
-    return str(_read_table(store / SLOW_VALUES)[0]["attributes"]["time_zero"])
+        return GroupEditor(self._folder, read_metadata(self._folder), self._staging)
 
 
 def _read_table(folder: Path) -> tuple[dict[str, Any], list[str], dict[str, NDArray[Any]]]:
-    """The group's root, the sources' names and the columns."""
+    """Return the group's root, the sources' names and the columns, which may all be empty."""
     if not folder.exists():
-        return {}, [], {name: np.empty(0, about[0]) for name, about in _ARRAYS.items()}
+        return {}, [], {column.name: np.empty(0, column.dtype) for column in _COLUMNS}
     try:
-        root = json.loads((folder / "zarr.json").read_bytes())
+        root = read_metadata(folder)
+        # The columns are lengthened one by one, so only the root says how many rows are whole.
         length = root["consolidated_metadata"]["metadata"]["time"]["shape"][0]
-        table = {
-            name: np.asarray(zarr.open_array(folder / name, mode="r", zarr_format=3)[:length])
-            for name in _ARRAYS
-        }
+        table = {}
+        for column in _COLUMNS:
+            array = zarr.open_array(folder / column.name, mode="r", zarr_format=3)
+            table[column.name] = np.asarray(array[:length])
         return root, root["attributes"]["sources"], table
     except (OSError, ValueError, KeyError) as error:
         raise InputError(f"{folder} is damaged: {describe(error)}.") from error

@@ -1,4 +1,4 @@
-"""How much disk a run needs, and the refusal when there is less."""
+"""Estimate the disk space that a run needs, and refuse the run if less is free."""
 
 import math
 from collections.abc import Sequence
@@ -9,30 +9,23 @@ from intershot.pipelines.core.status import ChunkStatus
 from intershot.pipelines.store.schema import ArraySpec
 from intershot.pipelines.system.paths import format_size, free_bytes
 
+# Each file and folder is taken to cost one block of the file system more than its content.
 _FILE_OVERHEAD_BYTES = 4096
 
 
 def bytes_needed(specs: Sequence[ArraySpec], statuses: Sequence[ChunkStatus]) -> dict[str, int]:
-    """What each array has yet to take, given how far each chunk is."""
+    """Return the bytes that each array has yet to take, given how far each chunk has come."""
     n_unreceived = sum(not status.has_signal for status in statuses)
     n_unfinished = sum(not status.is_settled for status in statuses)
     needed = {}
     for spec in specs:
-        n_files = math.prod(
-            -(-n // step) for n, step in zip(spec.shape, spec.block_shape, strict=True)
-        )
-        whole = n_files * (math.prod(spec.block_shape) * spec.dtype.itemsize + _FILE_OVERHEAD_BYTES)
         n_left = n_unreceived if spec.name == "signal" else n_unfinished
-        needed[spec.name] = (whole + 2 * _FILE_OVERHEAD_BYTES) * n_left // len(statuses)
+        needed[spec.name] = _bytes_when_full(spec) * n_left // len(statuses)
     return needed
 
 
-def largest_parts(needed: dict[str, int]) -> str:
-    least, names = sum(needed.values()) / 50, sorted(needed, key=lambda name: -needed[name])
-    return ", ".join(f"{it} {format_size(needed[it])}" for it in names if needed[it] > least)
-
-
 def check_space(store: Path, needed: dict[str, int], reclaimable: int = 0) -> None:
+    """Raise an InputError unless `needed` fits. `reclaimable` bytes will be freed beforehand."""
     total, free = sum(needed.values()), free_bytes(store) + reclaimable
     if total <= free:
         return
@@ -44,3 +37,19 @@ def check_space(store: Path, needed: dict[str, int], reclaimable: int = 0) -> No
         "analysis.frequency_range, an analysis.max_lag, a source.time_range, fewer "
         "source.channels or a larger source.chunk_size."
     )
+
+
+def largest_parts(needed: dict[str, int]) -> str:
+    """List in words the arrays that take over 2 % of the space, with the largest first."""
+    threshold = sum(needed.values()) / 50
+    names = sorted(needed, key=lambda name: -needed[name])
+    return ", ".join(
+        f"{name} {format_size(needed[name])}" for name in names if needed[name] > threshold
+    )
+
+
+def _bytes_when_full(spec: ArraySpec) -> int:
+    sizes = zip(spec.shape, spec.block_shape, strict=True)
+    n_files = math.prod(math.ceil(size / block_size) for size, block_size in sizes)
+    file_bytes = math.prod(spec.block_shape) * spec.dtype.itemsize + _FILE_OVERHEAD_BYTES
+    return n_files * file_bytes + 2 * _FILE_OVERHEAD_BYTES  # the array's folder and its metadata

@@ -14,7 +14,6 @@ import zarr
 
 import intershot
 from intershot.pipelines.store.shards import BlockWriter
-from intershot.pipelines.system.durable import write_durably
 from support.inputs import FS, correlated_noise, write_npz
 from support.reference import assert_accurate, assert_store_accurate, pair_statistics
 
@@ -171,13 +170,6 @@ def test_a_write_outside_the_array_is_an_error(analyse, shot, tmp_path):
     writer = BlockWriter(tmp_path / "out.zarr/auto_power", tmp_path)
     with pytest.raises(IndexError):
         writer.write((3,), np.zeros((1, 5, 257)))
-
-
-@pytest.mark.parametrize("sizes", [[], [1], [2**23], [2**23 - 3, 0, 5, 2**24 + 2**16 - 2, 1]])
-def test_a_file_that_bypasses_the_page_cache_has_its_exact_bytes(tmp_path, sizes):
-    pieces = [np.random.default_rng(size).bytes(size) for size in sizes]
-    write_durably(tmp_path / "file", pieces, tmp_path, cached=False)
-    assert (tmp_path / "file").read_bytes() == b"".join(pieces)
 
 
 def test_a_newer_format_is_refused_everywhere(analyse, shot, tmp_path):

@@ -1,3 +1,5 @@
+"""Only one run at a time may write to a store, on one host or across hosts."""
+
 import os
 import threading
 import time
@@ -55,7 +57,7 @@ def test_a_live_run_on_another_host_is_known_by_its_heartbeat(tmp_path, monkeypa
 def test_a_silent_run_on_another_host_is_taken_over_and_shut_out(
     tmp_path, monkeypatch, age_s, n_messages
 ):
-    monkeypatch.setattr(lease, "_beat", lambda *_: None)
+    monkeypatch.setattr(lease, "_send_heartbeats", lambda *_: None)
     on_host(monkeypatch, "nid001")
     messages = []
     with acquire_lease(tmp_path, print) as frozen:
@@ -72,7 +74,7 @@ def test_a_silent_run_on_another_host_is_taken_over_and_shut_out(
 
 
 def test_a_process_id_that_was_given_out_again_is_not_the_old_run(tmp_path):
-    pid, born, rest = lease._own_name().split("_", 2)
-    (tmp_path / LEASES / f"{pid}_{int(born) + 60}_{rest}").mkdir(parents=True)
+    pid, start_s, rest = lease._new_lease_name().split("_", 2)
+    (tmp_path / LEASES / f"{pid}_{int(start_s) + 60}_{rest}").mkdir(parents=True)
     with acquire_lease(tmp_path, print):
         assert len(list((tmp_path / LEASES).iterdir())) == 1
