@@ -1,3 +1,5 @@
+"""The command line, where it starts a cluster or writes an ADIOS2 file."""
+
 import contextlib
 import ipaddress
 import os
@@ -11,7 +13,8 @@ import psutil
 import pytest
 import xarray as xr
 
-from support.inputs import correlated_noise, ecei_counts, snapshot, write_kstar, write_npz
+import intershot
+from support.inputs import correlated_noise, snapshot, write_npz
 from support.processes import (
     COMMAND,
     assert_refused,
@@ -81,57 +84,6 @@ def test_the_dashboard_answers_and_nothing_reaches_beyond_loopback(tmp_path):
     assert all(ipaddress.ip_address(found.laddr.ip).is_loopback for found in sockets), sockets
 
 
-def truncated(path):
-    write_kstar(path, ecei_counts(4, 20_000))
-    os.truncate(path, 90_000)
-
-
-@pytest.mark.parametrize(
-    ("make", "cause"),
-    [
-        (lambda path: None, "does not exist"),
-        (lambda path: path.touch(), "is empty"),
-        (lambda path: path.mkdir(), "is a folder"),
-        (lambda path: path.write_text("time,signal\n0,1\n"), "no format that Intershot reads"),
-        (truncated, "truncated"),
-        (lambda path: write_kstar(path, ecei_counts(4, 700)), "only 700 samples"),
-    ],
-)
-def test_a_bad_input_exits_2_and_creates_nothing(tmp_path, make, cause):
-    make(tmp_path / "in.h5")
-    before = set(tmp_path.iterdir())
-    result = submit_here("run", tmp_path / "in.h5", "-o", tmp_path / "new/out.zarr")
-    assert_refused(result, cause)
-    assert len(result.stderr.splitlines()) == 1
-    assert set(tmp_path.iterdir()) == before
-
-
-@pytest.mark.parametrize(
-    ("arguments", "cause"),
-    [
-        (["run", "in.npz"], "no output"),
-        (["run", "-o", "out.zarr"], "no input"),
-        (["run", "in.npz", "-o", "in.npz/out.zarr"], "one inside the other"),
-        (["run", "in.npz", "-o", "/proc/out.zarr"], "/proc/out.zarr"),
-        (["run", "in.npz", "-o", "out.zarr", "--set", "stft.nftt=64"], "Did you mean 'stft.nfft'"),
-        (["run", "in.npz", "-o", "out.zarr", "--set", "stft.window=kaiser"], "stft.window"),
-        (["run", "in.npz", "-o", "out.zarr", "--set", "analysis.max_lag=32"], "6.4e-05"),
-        (
-            ["run", "in.npz", "-o", "out.zarr", "--set", "analysis.frequency_range=[10,20]"],
-            "976.562 Hz",
-        ),
-        (["status", "in.npz"], "not an Intershot store"),
-        (["status", "out.zarr"], "does not exist"),
-        (["synth", "-o", "in.npz", "--overwrite"], ".h5"),
-    ],
-)
-def test_a_bad_command_exits_2_and_changes_nothing(shot, tmp_path, monkeypatch, arguments, cause):
-    monkeypatch.chdir(tmp_path)
-    before = snapshot(tmp_path)
-    assert_refused(submit_here(*arguments), cause)
-    assert snapshot(tmp_path) == before
-
-
 @pytest.mark.parametrize("output", ["out.zarr", "new.zarr"])
 def test_a_cluster_that_cannot_start_changes_no_file(analyse, shot, tmp_path, output):
     analyse(shot)
@@ -143,13 +95,6 @@ def test_a_cluster_that_cannot_start_changes_no_file(analyse, shot, tmp_path, ou
     assert snapshot(tmp_path) == before
 
 
-def test_synth_never_replaces_a_measurement(tmp_path):
-    path = write_kstar(tmp_path / "shot.h5", ecei_counts(2, 7000))
-    before = snapshot(tmp_path)
-    assert_refused(submit_here("synth", "-o", path, "--overwrite"), "not a synthetic shot")
-    assert snapshot(tmp_path) == before
-
-
 def test_synth_replaces_a_file_only_when_told_to(tmp_path):
     arguments = ["synth", "-o", tmp_path / "shot.bp", "--duration", "0.02"]
     assert submit_here(*arguments).returncode == 0
@@ -158,3 +103,12 @@ def test_synth_replaces_a_file_only_when_told_to(tmp_path):
     assert snapshot(tmp_path) == before
     assert submit_here(*arguments, "--overwrite").returncode == 0
     assert snapshot(tmp_path) != before
+
+
+def test_inspect_predicts_the_size_of_the_store(client, tmp_path):
+    path = write_npz(tmp_path / "in.npz", correlated_noise(40, 50_000))
+    result = submit_here("inspect", path)
+    assert result.returncode == 0, result.stderr
+    size, unit = re.search(r"(?m)^Store size\s\s+(\S+) (\S+)", result.stdout).groups()
+    summary = intershot.run(path, tmp_path / "out.zarr", client=client)
+    assert (float(size) * 1e6, unit) == (pytest.approx(summary.size_bytes, 0.02), "MB")

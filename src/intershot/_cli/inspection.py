@@ -1,31 +1,27 @@
-"""Commands that describe an input, a configuration or a store, or write a store out."""
+"""Commands that describe an input, a configuration or a store, and that export a store."""
 
 from pathlib import Path
-from typing import Any
 
 import click
 
 import intershot
-from intershot._cli.options import (
-    config_option,
-    parse_settings,
-    set_option,
-)
+from intershot._cli.options import config_option, parse_settings, set_option
 
 
 @click.command()
 @click.argument("input", required=False)
 @config_option
 @set_option
-def inspect(input: str | None, config: str | None, **options: Any) -> None:
-    """Say how an input is understood, and how large its store would be. Nothing is written."""
+def inspect(input: str | None, config: str | None, assignments: tuple[str, ...]) -> None:
+    """Describe an input, and how large its store would be.
+
+    INPUT is any file or folder that `run` reads. Nothing is written, and no cluster starts.
+    """
     from intershot._api.progress import LineDisplay
     from intershot.pipelines.config.loading import Purpose, load_config
     from intershot.pipelines.workflows.inspect import inspect_input
 
-    settings = load_config(
-        config, parse_settings(input=input, **options), purpose=Purpose.READ_FILE
-    )
+    settings = load_config(config, parse_settings(assignments, input), purpose=Purpose.READ_FILE)
     for line in inspect_input(settings, LineDisplay()):
         click.echo(line)
 
@@ -35,7 +31,11 @@ def inspect(input: str | None, config: str | None, **options: Any) -> None:
 @config_option
 @set_option
 def config(file: str | None, config: str | None, assignments: tuple[str, ...]) -> None:
-    """Print a configuration, also one of Delta's, as commented TOML. Without one: the defaults."""
+    """Print every setting with its description, as TOML.
+
+    FILE is a configuration, which may be one of Delta's. Without it the defaults are printed,
+    which make a good file to start from.
+    """
     from intershot.pipelines.config.loading import load_config
     from intershot.pipelines.config.printing import format_config
 
@@ -57,49 +57,100 @@ def status(store: str) -> None:
         click.echo(intershot.status(store))
     except NoStoreYetError as absence:
         path, job = absence.args
-        lines = [one_line_summary(summarise(found)) for found in stores_in(path)] or [
-            "no store yet"
-        ]
-        click.echo("\n".join([f"Output        {path}", f"Job           {job}", *lines]))
+        # The output of a watch session is a folder, which may already hold stores.
+        summaries = [one_line_summary(summarise(found)) for found in stores_in(path)]
+        click.echo(f"Output        {path}")
+        click.echo(f"Job           {job}")
+        click.echo("\n".join(summaries) or "no store yet")
 
 
 @click.command()
 @click.argument("store")
-@click.option("-o", "--output", metavar="FILE", help="The page. [default: NAME.report.html]")
-@click.option("--json", metavar="FILE", help="The same findings, for programs.")
-@click.option("--bad-channels", default="", metavar="A,B", help="More channels to leave out.")
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    help="Write the page to this file. Without this or --json, it is NAME.report.html beside the "
+    "store.",
+)
+@click.option("--json", metavar="FILE", help="Write the findings to this file, for programs.")
+@click.option(
+    "--bad-channels",
+    default="",
+    metavar="A,B",
+    help="Leave out these channels, as well as those that the store flags.",
+)
 def report(store: str, output: str | None, json: str | None, bad_channels: str) -> None:
-    """Write one page on a shot: completeness, channel health, spectrogram and modes."""
+    """Write a report of one page on a shot.
+
+    It shows how complete STORE is, the channels' health, a spectrogram and the modes.
+    """
     from intershot._api.extras import report_paths
     from intershot._report.wording import digest
     from intershot.pipelines.config.types import as_names
     from intershot.pipelines.system.paths import expand_path
 
     if output is None and json is None:
-        output = str(report_paths(Path(expand_path(store)).resolve())[0])
+        page, _ = report_paths(Path(expand_path(store)).resolve())
+        output = str(page)
     facts = intershot.report(store, output, json=json, bad_channels=as_names(bad_channels))
-    click.echo("\n".join([digest(facts), *(f"Wrote {path}" for path in (json, output) if path)]))
+    click.echo(digest(facts))
+    for path in (json, output):
+        if path:
+            click.echo(f"Wrote {path}")
 
 
 @click.command()
 @click.argument("store")
 @click.option(
-    "-o", "--output", required=True, metavar="FILE", help="NAME.nxs for NeXus, NAME.nc for NetCDF."
+    "-o",
+    "--output",
+    required=True,
+    metavar="FILE",
+    help="Write this file: NAME.nxs for NeXus, or NAME.nc for NetCDF.",
 )
-@click.option("--time", nargs=2, type=float, metavar="START END", help="In s. [default: all]")
+@click.option(
+    "--time",
+    nargs=2,
+    type=float,
+    metavar="START END",
+    help="Export only this time, in s. The default is the whole shot.",
+)
 @click.option(
     "--pair",
     "pairs",
     nargs=2,
     multiple=True,
     metavar="REF CMP",
-    help="Each may be a list, or an ECEI rectangle. It may be repeated. [default: those stored]",
+    help="Export this pair. REF and CMP may each be a list or an ECEI rectangle, and the option "
+    "may be repeated. The default is the stored pairs.",
 )
-@click.option("--statistics", metavar="A,B", help="[default: those stored]")
+@click.option(
+    "--statistics", metavar="A,B", help="Export these statistics. The default is the stored ones."
+)
 @click.option("--overwrite", is_flag=True, help="Replace an existing file.")
-def export(store: str, output: str, **options: Any) -> None:
-    """Write a store's finished chunks, or a part of them, as NeXus or NetCDF."""
+def export(
+    store: str,
+    output: str,
+    time: tuple[float, float] | None,
+    pairs: tuple[tuple[str, str], ...],
+    statistics: str | None,
+    overwrite: bool,
+) -> None:
+    """Export a store, or a part of it, as NeXus or NetCDF.
+
+    Only the finished chunks of STORE are written.
+    """
     from intershot._api.progress import LineDisplay
     from intershot._export import export_store
 
-    click.echo(export_store(store, output, LineDisplay(), **options))
+    outcome = export_store(
+        store,
+        output,
+        LineDisplay(),
+        time=time,
+        pairs=pairs,
+        statistics=statistics,
+        overwrite=overwrite,
+    )
+    click.echo(outcome)

@@ -1,8 +1,7 @@
-"""Commands that bring a shot to a run."""
+"""The commands `send`, `relay` and `forward`, which carry data to a run on another machine."""
 
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -22,8 +21,12 @@ from intershot.pipelines.streams.kafka import require_extra
 @click.command()
 @click.argument("input", required=False)
 @listen_option()
-@click.option("--to", metavar="kafka://HOST:PORT/TOPIC", help="Publish it, in place of --listen.")
-@click.option("--realtime", is_flag=True, help="Pace the chunks as the digitiser made them.")
+@click.option(
+    "--to",
+    metavar="kafka://HOST:PORT/TOPIC",
+    help="Publish the shot to this Kafka topic, in place of --listen.",
+)
+@click.option("--realtime", is_flag=True, help="Send the chunks at the digitiser's own pace.")
 @config_option
 @set_option
 @streams_option
@@ -35,12 +38,16 @@ def send(
     to: str | None,
     realtime: bool,
     config: str | None,
-    **options: Any,
+    assignments: tuple[str, ...],
+    streams: int | None,
+    data_ports: str | None,
+    secret_file: str | None,
 ) -> None:
-    """Offer a shot to one receiver until it has every chunk, or publish it to Kafka.
+    """Send a shot to one receiver, or publish it to Kafka.
 
     INPUT is any file that `run` reads, or the folder in which an intershot.Sender or a relay
-    left chunks. The same command again resumes.
+    left chunks. With --listen, the shot is offered until the receiver has every chunk. To resume,
+    give the same command again.
     """
     from intershot._api.progress import make_display
     from intershot.pipelines.config.loading import Purpose, load_config
@@ -52,9 +59,10 @@ def send(
     else:
         require_extra("kafka")
         from intershot.pipelines.workflows.publish import publish_input as deliver
-    settings = load_config(
-        config, parse_settings(input=input, **options), purpose=Purpose.READ_FILE
+    overrides = parse_settings(
+        assignments, input, streams=streams, data_ports=data_ports, secret_file=secret_file
     )
+    settings = load_config(config, overrides, purpose=Purpose.READ_FILE)
     with closing(make_display(show_progress=True)) as display:
         outcome = deliver(settings, listen or to or "", display, is_paced=realtime)
     click.echo(outcome)
@@ -63,25 +71,41 @@ def send(
 @click.command()
 @click.argument("input", required=False)
 @listen_option(required=True)
-@click.option("--spool", required=True, metavar="FOLDER", help="Where chunks wait, on disk.")
+@click.option(
+    "--spool",
+    required=True,
+    metavar="FOLDER",
+    help="Keep the chunks in this folder until the receiver has them.",
+)
 @config_option
 @set_option
 @streams_option
 @ports_option
 @secret_option
-def relay(input: str | None, listen: str, spool: str, config: str | None, **options: Any) -> None:
-    """Pass one shot on from a sender to a receiver, as on a data transfer node.
+def relay(
+    input: str | None,
+    listen: str,
+    spool: str,
+    config: str | None,
+    assignments: tuple[str, ...],
+    streams: int | None,
+    data_ports: str | None,
+    secret_file: str | None,
+) -> None:
+    """Pass one shot on from a sender to a receiver.
 
-    INPUT is stream://HOST:PORT, or a Delta generator's stream. The same command again resumes.
+    Run it on a machine between the two, such as a data transfer node. INPUT is
+    stream://HOST:PORT, or a Delta generator's stream. To resume, give the same command again.
     """
     from intershot._api.progress import make_display
     from intershot.pipelines.config.loading import Purpose, load_config
     from intershot.pipelines.system.paths import expand_path
     from intershot.pipelines.workflows.relay import relay_stream
 
-    settings = load_config(
-        config, parse_settings(input=input, **options), purpose=Purpose.TRANSPORT
+    overrides = parse_settings(
+        assignments, input, streams=streams, data_ports=data_ports, secret_file=secret_file
     )
+    settings = load_config(config, overrides, purpose=Purpose.TRANSPORT)
     with closing(make_display(show_progress=True)) as display:
         outcome = relay_stream(settings, listen, Path(expand_path(spool)).absolute(), display)
     click.echo(outcome)
@@ -89,11 +113,17 @@ def relay(input: str | None, listen: str, spool: str, config: str | None, **opti
 
 @click.command()
 @click.argument("variables", nargs=-1, required=True)
-@click.option("--to", required=True, metavar="kafka://HOST:PORT/TOPIC", help="Where they go.")
+@click.option(
+    "--to",
+    required=True,
+    metavar="kafka://HOST:PORT/TOPIC",
+    help="Publish the values to this Kafka topic.",
+)
 @click.option(
     "--shot-variable",
     metavar="NAME",
-    help="A variable that holds the shot's number, and 0 between shots. It starts and stops them.",
+    help="Start and stop shots by this process variable, which holds the shot's number during a "
+    "shot and 0 between shots.",
 )
 @config_option
 @set_option
@@ -102,16 +132,16 @@ def forward(
     to: str,
     shot_variable: str | None,
     config: str | None,
-    **options: Any,
+    assignments: tuple[str, ...],
 ) -> None:
     """Publish EPICS process variables to Kafka, until Ctrl-C.
 
-    VARIABLES are PVAccess names of numbers or of NTNDArray frames.
+    VARIABLES are the PVAccess names of variables that hold numbers or NTNDArray frames.
     """
     require_extra("epics")
     from intershot._api.progress import LineDisplay
     from intershot.pipelines.config.loading import Purpose, load_config
     from intershot.pipelines.workflows.forward import Forwarder
 
-    settings = load_config(config, parse_settings(**options), purpose=Purpose.TRANSPORT)
+    settings = load_config(config, parse_settings(assignments), purpose=Purpose.TRANSPORT)
     Forwarder(variables, shot_variable, to, settings, LineDisplay()).run()

@@ -1,38 +1,44 @@
-"""Commands for the synthetic shot."""
+"""The commands `synth` and `demo`, which make a synthetic shot with known physics."""
 
 from pathlib import Path
 
 import click
 
-from intershot._cli.options import (
-    parse_settings,
-    set_option,
-)
+import intershot
+from intershot._cli.options import parse_settings, set_option
+
+_DEMO_DURATION_S = 0.3
 
 
 @click.command()
-@click.option("-o", "--output", required=True, metavar="FILE", help="A .h5 or a .bp to write.")
+@click.option(
+    "-o", "--output", required=True, metavar="FILE", help="Write this file, NAME.h5 or NAME.bp."
+)
 @click.option(
     "--duration",
     type=click.FloatRange(0.02, 86_400),
     default=1.0,
     show_default=True,
     metavar="SECONDS",
-    help="Every 0.02 s is one default chunk; 10 s is the reference shot.",
+    help="Make the shot this long. A default chunk is 0.02 s, and the reference shot is 10 s.",
 )
-@click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
+@click.option(
+    "--seed",
+    type=click.IntRange(0),
+    default=0,
+    show_default=True,
+    help="Seed the random numbers. The same seed gives the same shot.",
+)
 @click.option("--overwrite", is_flag=True, help="Replace FILE if it is a synthetic shot.")
 def synth(output: str, duration: float, seed: int, overwrite: bool) -> None:
     """Write a synthetic KSTAR ECEI shot with known physics."""
-    from intershot._cli.demo import describe_truth
     from intershot.pipelines.system.paths import expand_path
     from intershot.pipelines.tools.synth.files import write_shot
 
     path = Path(expand_path(output))
     write_shot(path, duration, seed, overwrite=overwrite)
-    click.echo(
-        f"Wrote {path}: {duration:g} s of a synthetic shot, seed {seed}.\n{describe_truth()}"
-    )
+    click.echo(f"Wrote {path}: {duration:g} s of a synthetic shot, seed {seed}.")
+    click.echo(_describe_physics())
 
 
 @click.command()
@@ -42,12 +48,44 @@ def synth(output: str, duration: float, seed: int, overwrite: bool) -> None:
     default="intershot-demo",
     show_default=True,
     metavar="FOLDER",
-    help="Where the shot, the store and the report go (about 1.3 GB).",
+    help="Put the shot, the store and the report in this folder. They take about 1.3 GB.",
 )
 @set_option
 def demo(output: str, assignments: tuple[str, ...]) -> None:
-    """Make a synthetic shot, analyse it through ADIOS2 and write its report."""
-    from intershot._cli.demo import run_demo
-    from intershot.pipelines.system.paths import expand_path
+    """Make a synthetic shot, analyse it and write its report.
 
-    run_demo(Path(expand_path(output)).absolute(), parse_settings(assignments), click.echo)
+    The shot is written and read as an ADIOS2 file. Here, --set takes only cluster settings.
+    """
+    from intershot._api.extras import report_paths
+    from intershot._report.wording import digest
+    from intershot.pipelines.system.paths import expand_path
+    from intershot.pipelines.tools.synth.files import write_shot
+
+    folder, settings = Path(expand_path(output)).absolute(), parse_settings(assignments)
+    # What the demo says of the shot holds for the default analysis. `run` can apply any other.
+    if others := [key for key in settings if key.partition(".")[0] != "cluster"]:
+        raise intershot.InputError(f"The demo takes only cluster settings, not {others[0]}.")
+    shot, store = folder / "shot.bp", folder / "shot.zarr"
+    if not shot.exists():
+        click.echo(f"Writing {_DEMO_DURATION_S:g} s of a synthetic KSTAR shot to {shot}")
+        write_shot(shot, _DEMO_DURATION_S, seed=0)
+    click.echo(_describe_physics())
+    click.echo(intershot.run(shot, store, settings=settings))
+    page, facts = report_paths(store)
+    click.echo(f"\n{digest(intershot.report(store, page, json=facts))}")
+    click.echo(f"\nThe store:  {store}")
+    click.echo("            open it with intershot.open or xarray.open_zarr")
+    click.echo(f"The report: {page}")
+
+
+def _describe_physics() -> str:
+    """Say what was put into the synthetic shot, and so what an analysis should find."""
+    from intershot.pipelines.tools.synth.plasma import TRUTH
+
+    return (
+        f"It is dark until t = 0. An island at {TRUTH.mode_frequency_hz / 1e3:g} kHz with k_z = "
+        f"{TRUTH.mode_k_z_rad_per_m:+g} rad/m comes and goes, turbulence drifts at "
+        f"{TRUTH.turbulence_velocity_m_per_s / 1e3:+g} km/s (upward is positive),\n"
+        f"and {TRUTH.dead_channel} is dead, {TRUTH.weak_channel} weak, "
+        f"{TRUTH.clipped_channel} clipped and {TRUTH.noisy_channel} noisy."
+    )

@@ -1,10 +1,10 @@
+"""What `submit-workflow inspect` says about an input."""
+
 import re
 
 import numpy as np
-import pytest
 
-import intershot
-from support.inputs import FS, correlated_noise, ecei_counts, snapshot, write_kstar, write_npz
+from support.inputs import FS, correlated_noise, ecei_counts, snapshot, write_kstar
 from support.processes import assert_refused, submit_here
 
 
@@ -29,13 +29,6 @@ def test_it_says_what_was_understood_and_writes_nothing(tmp_path, monkeypatch):
     assert "set source.shot" in result.stderr
     assert "Dashboard" not in result.stderr
     assert snapshot(tmp_path) == before
-
-
-def test_the_size_is_that_of_the_store(client, tmp_path):
-    path = write_npz(tmp_path / "in.npz", correlated_noise(40, 50_000))
-    size, unit = rows(submit_here("inspect", path))["Store size"].split()[:2]
-    summary = intershot.run(path, tmp_path / "out.zarr", client=client)
-    assert (float(size) * 1e6, unit) == (pytest.approx(summary.size_bytes, 0.02), "MB")
 
 
 def test_it_names_a_generic_files_variables_even_if_the_analysis_is_refused(tmp_path):
