@@ -16,7 +16,7 @@ from intershot.pipelines.readers import open_source
 from intershot.pipelines.readers.recording import contradictions
 from intershot.pipelines.store.creation import Found, create_new, inspect_destination, rebuild
 from intershot.pipelines.store.lease import Lease, acquire_lease
-from intershot.pipelines.store.metadata import publish_root
+from intershot.pipelines.store.metadata import update_attributes
 from intershot.pipelines.store.reading import Store, is_store
 from intershot.pipelines.store.resuming import (
     StoreConflictError,
@@ -202,10 +202,7 @@ class Output:
             statuses[index] = ChunkStatus.RECEIVED
         check_space(self.path, bytes_needed(plan.written, statuses))
         if source != store.attributes["source"]:
-            attributes = store.attributes | {"source": source}
-            publish_root(
-                store.path, store.root | {"attributes": attributes}, self.lease().new_staging()
-            )
+            update_attributes(store, {"source": source}, self.lease().new_staging())
 
         n_chunks, n_to_do = len(statuses), sum(not status.is_settled for status in statuses)
         if store.is_open:
