@@ -1,4 +1,10 @@
-"""xarray variables that read only what is asked for."""
+"""Makes xarray variables that read only the values that are asked for.
+
+This is the only module that uses xarray's internals. xarray's guide for backend authors points to
+`xarray.core.indexing`, but that is not part of its public API. The public alternative is Dask,
+whose graph for a whole shot takes longer to build than a pair takes to read.
+tests/unit/test_xarray_internals.py fails if the internals change.
+"""
 
 import math
 from collections.abc import Callable
@@ -14,18 +20,22 @@ from intershot._reader.shot import batches
 from intershot.kernels.spec.arrays import Indices
 
 Read: TypeAlias = Callable[[Indices, Indices], NDArray[Any]]
-"""Gives the values for some places on the first axis and some on the second."""
+"""Returns the values at some indices of the first two axes, with the whole of any third axis."""
 
 
 def lazy_variable(
     sizes: dict[str, int], dtype: DTypeLike, read: Read, attributes: dict[str, Any]
 ) -> xr.Variable:
-    array: Any = indexing.LazilyIndexedArray(_Array(tuple(sizes.values()), dtype, read))
+    """Return a variable of two or three dimensions that calls `read` when its values are used."""
+    array: Any = indexing.LazilyIndexedArray(_LazyArray(tuple(sizes.values()), dtype, read))
+    # As in xarray.open_dataset: what has been loaded is kept, and an assignment changes a copy.
     cached = indexing.MemoryCachedArray(indexing.CopyOnWriteArray(array))
     return xr.Variable(tuple(sizes), cached, attributes)
 
 
-class _Array(BackendArray):
+class _LazyArray(BackendArray):
+    """Answers xarray's indexers with calls to a `Read` function."""
+
     def __init__(self, shape: tuple[int, ...], dtype: DTypeLike, read: Read) -> None:
         self.shape, self.dtype, self._read = shape, np.dtype(dtype), read
 
@@ -35,15 +45,18 @@ class _Array(BackendArray):
         support = indexing.IndexingSupport.OUTER
         return indexing.explicit_indexing_adapter(key, self.shape, support, self._select)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "_Array":
-        return self  # it cannot be written to
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_LazyArray":
+        return self  # it is read-only, so copies can share it
 
     def _select(self, key: tuple[Any, ...]) -> NDArray[Any]:
-        places = [np.arange(size)[part] for size, part in zip(self.shape, key, strict=True)]
-        times, rows, *rest = map(np.atleast_1d, places)
+        """Index each axis on its own, by an integer, a slice or an array."""
+        indices = [np.arange(size)[part] for size, part in zip(self.shape, key, strict=True)]
+        times, rows, *rest = map(np.atleast_1d, indices)
         values = np.empty((len(times), len(rows), *map(len, rest)), self.dtype)
-        # In batches, or one frequency of every pair would need all of them in memory.
-        for batch in batches(len(times) * bool(values.size), len(rows) * math.prod(self.shape[2:])):
-            found = self._read(times[batch], rows)
-            values[batch] = found[..., rest[0]] if rest else found
-        return values.reshape([len(place) for place in places if np.ndim(place)])
+        if values.size:
+            # The third axis is always read whole, so only batches keep the memory bounded.
+            for batch in batches(len(times), len(rows) * math.prod(self.shape[2:])):
+                found = self._read(times[batch], rows)
+                values[batch] = found[..., rest[0]] if rest else found
+        # An axis that was indexed by an integer is dropped.
+        return values.reshape([len(index) for index in indices if np.ndim(index)])

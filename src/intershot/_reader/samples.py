@@ -1,4 +1,7 @@
-"""The raw signal across chunk edges, calibrated and masked."""
+"""Reads the raw signal across chunk edges, calibrated and masked.
+
+A `Span` is a run of samples with no gap in time. Its samples are counted from the store's first.
+"""
 
 from collections.abc import Iterator
 
@@ -12,55 +15,21 @@ from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.timeline import Span, join_chunks, overlaps, within
 
 
-def chunk_span(shot: Shot, chunk: int) -> Span:
-    """Samples are counted from the store's first."""
-    start = int(shot.n_samples[:chunk].sum())
-    return Span(start, start + int(shot.n_samples[chunk]), float(shot.t_start[chunk]))
-
-
-def unbroken(shot: Shot, chunks: Indices) -> Iterator[Span]:
-    """The stretches of these chunks that have no gap in time."""
-    for run in np.split(chunks, np.flatnonzero(np.diff(chunks) != 1) + 1):
-        if len(run):
-            offset = chunk_span(shot, run[0]).start
-            starts, lengths = shot.t_start[run].tolist(), shot.n_samples[run].tolist()
-            for span in join_chunks(starts, lengths, shot.sample_rate):
-                yield Span(offset + span.start, offset + span.stop, span.t_start)
-
-
-def stretches(view: View) -> list[Span]:
-    """Exactly the samples of the view's interval. A single time stands for its chunk."""
-    shot, (start, end) = view.shot, view.interval
-    if start == end:
-        return list(unbroken(shot, view.chunks))
-    found = within(list(unbroken(shot, view.available)), view.interval, shot.sample_rate)
-    if not found:
-        raise view.emptiness()
-    return found
-
-
-def span_times(spans: list[Span], sample_rate: float) -> Float64:
-    """(span, 2): start and end."""
-    return np.array([(it.t_start, it.t_start + it.n_samples / sample_rate) for it in spans])
-
-
-def chunks_of(shot: Shot, spans: list[Span]) -> Indices:
-    edges = np.cumsum([0, *shot.n_samples]).tolist()
-    return np.unique([chunk for it in spans for chunk, _ in overlaps(edges, it.start, it.stop)])
-
-
 def read_signal(
     shot: Shot, rows: Indices, span: Span, level_of: Indices | None = None, *, raw: bool = False
 ) -> Float64:
-    """(row, sample), with NaN where a channel is masked.
+    """Return the signal as (row, sample), with NaN where a channel is masked.
 
-    ECEI is dT/T about one level, so that there is no step between chunks. That is the mean over
-    the chunks `level_of`, by default the span's own. But unless `raw`, a store that has
-    preprocessing gives each chunk as its run had it.
+    A calibrated signal is dT/T about a single level, so that there is no step between chunks. That
+    level is the mean over the chunks `level_of`, which are by default the span's own.
+
+    If the run had preprocessing, each chunk is instead normalised and preprocessed on its own, as
+    the run did it. `raw` turns that off.
     """
-    edges = np.cumsum([0, *shot.n_samples]).tolist()
+    edges = _chunk_edges(shot)
     pieces = list(overlaps(edges, span.start, span.stop))
-    chunks, steps = np.array([chunk for chunk, _ in pieces]), () if raw else shot.steps
+    chunks = np.array([chunk for chunk, _ in pieces])
+    steps = () if raw else shot.steps
     values = np.empty((len(rows), span.n_samples))
     for stored, (chunk, part) in zip(shot.read("signal", chunks, rows), pieces, strict=True):
         if steps:
@@ -76,13 +45,60 @@ def read_signal(
     return values
 
 
+def stretches(view: View) -> list[Span]:
+    """Return exactly the samples of the view's interval. A single time stands for its chunk."""
+    shot, (start, end) = view.shot, view.interval
+    if start == end:
+        return list(gapless_spans(shot, view.chunks))
+    found = within(list(gapless_spans(shot, view.available)), view.interval, shot.sample_rate)
+    if not found:
+        raise view.no_chunk_error()
+    return found
+
+
+def gapless_spans(shot: Shot, chunks: Indices) -> Iterator[Span]:
+    """Join chunks into spans, which end where a chunk is left out or the time jumps."""
+    for run in np.split(chunks, np.flatnonzero(np.diff(chunks) != 1) + 1):
+        if len(run):
+            offset = chunk_span(shot, run[0]).start
+            starts, lengths = shot.t_start[run].tolist(), shot.n_samples[run].tolist()
+            for span in join_chunks(starts, lengths, shot.sample_rate):
+                yield Span(offset + span.start, offset + span.stop, span.t_start)
+
+
+def chunk_span(shot: Shot, chunk: int) -> Span:
+    start = int(shot.n_samples[:chunk].sum())
+    return Span(start, start + int(shot.n_samples[chunk]), float(shot.t_start[chunk]))
+
+
+def chunks_of(shot: Shot, spans: list[Span]) -> Indices:
+    """Return the chunks that hold any sample of the spans."""
+    edges = _chunk_edges(shot)
+    return np.unique(
+        [chunk for span in spans for chunk, _ in overlaps(edges, span.start, span.stop)]
+    )
+
+
+def span_times(spans: list[Span], sample_rate: float) -> Float64:
+    """Return each span's start and end in seconds, as (span, 2)."""
+    return np.array([(span.t_start, span.t_start + span.n_samples / sample_rate) for span in spans])
+
+
 def samples_in(seconds: float, shot: Shot, argument: str) -> int:
+    """Convert a user's duration to at least one sample. `argument` names it in the error."""
     if not (isinstance(seconds, int | float | np.number) and 0 < seconds < np.inf):
         raise InputError(f"{argument} must be a positive number of seconds, not {seconds!r}.")
     return max(1, round(float(seconds) * shot.sample_rate))
 
 
+def _chunk_edges(shot: Shot) -> list[int]:
+    """Return the first sample of each chunk, and then the number of all samples."""
+    edges: list[int] = np.cumsum([0, *shot.n_samples]).tolist()
+    return edges
+
+
 def _normalise(values: Float64, shot: Shot, chunks: Indices, rows: Indices) -> None:
+    """Turn counts into dT/T about the chunks' mean level, in place, if there is a calibration."""
     if (calibration := shot.diagnostic.calibration) is not None:
         level = _mean_level(shot, chunks, rows)
         values *= (calibration.volts_per_count[rows] / level)[:, None]
@@ -90,6 +106,7 @@ def _normalise(values: Float64, shot: Shot, chunks: Indices, rows: Indices) -> N
 
 
 def _mean_level(shot: Shot, chunks: Indices, rows: Indices) -> Float64:
+    """Return each row's mean level over the chunks in which it is not masked, or NaN."""
     cells = np.ix_(chunks, rows)
     weights = ~shot.is_masked[cells] * shot.n_samples[chunks, None]
     total = np.sum(shot.mean_level[cells] * weights, axis=0, where=weights > 0)

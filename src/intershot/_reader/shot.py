@@ -1,4 +1,4 @@
-"""A store at one moment, as plain arrays."""
+"""A snapshot of a store, which reads its results as plain arrays."""
 
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,18 +17,38 @@ from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.status import ChannelFlag, ChunkStatus, is_dark
 from intershot.pipelines.store.reading import Store
 
+# A channel with one of these flags has no results, so it is masked even with mask=False.
 _NO_SPECTRUM = ChannelFlag.FLAT | ChannelFlag.NON_FINITE | ChannelFlag.NOT_EVALUATED
-# Reads mostly wait for the disk.
+# Reads mostly wait for the disk, so threads help however few the cores are.
 _N_READERS = 8
 
 
 class Shot:
-    """Its arrays have a row for every chunk of the store, finished or not."""
+    """A store as it was when it was opened. A run may go on writing to it.
+
+    The arrays over time have an entry for every chunk of the store, finished or not. Throughout the
+    reader, a "row" is the index of a channel, or of a stored pair, in the store's arrays.
+
+    Attributes
+    ----------
+    is_done
+        For each chunk, whether all of its results are stored.
+    finished
+        The chunks that users see: those that are done, and those that an adaptive run skipped.
+    is_dark
+        For each chunk, whether it lies before or after the plasma.
+    is_masked
+        For each (chunk, channel), whether its results are replaced by NaN.
+    stored_bins
+        The FFT bins that the run stored.
+    lags
+        The lags of the cross-correlation, in samples.
+    """
 
     def __init__(self, path: Path, *, mask: bool = True, bad_channels: Sequence[str] = ()) -> None:
         self.store = store = Store(path)
-        self._stamp = self._read_stamp()
-        # First, since all else of a chunk is in place before its status says so.
+        self._created_ns = self._read_creation_time()
+        # A chunk's status is written last. Reading it first means that the rest is there too.
         self.statuses = np.array(store.statuses())
         self.diagnostic = store.diagnostic()
         self.channels = np.array(self.diagnostic.channels)
@@ -42,8 +62,9 @@ class Shot:
 
         marked = find_channels(bad_channels, self.diagnostic.channels, "bad_channels")
         self.flags[:, marked] |= ChannelFlag.MARKED_BAD.value
-        hiding = ~np.uint16(ChannelFlag.POWER_OUT_OF_RANGE) if mask else np.uint16(_NO_SPECTRUM)
-        self.is_masked: NDArray[np.bool_] = self.flags & hiding != 0
+        # POWER_OUT_OF_RANGE spoils only the stored cross_power, so it does not mask a channel.
+        masking = ~np.uint16(ChannelFlag.POWER_OUT_OF_RANGE) if mask else np.uint16(_NO_SPECTRUM)
+        self.is_masked: NDArray[np.bool_] = (self.flags & masking) != 0
         self.is_masked[:, marked] = True
 
         self.sample_rate = rate = self.diagnostic.sample_rate
@@ -56,6 +77,7 @@ class Shot:
 
     @cached_property
     def times(self) -> Float64:
+        """The time of each chunk's centre."""
         return self.store.read("time")
 
     @cached_property
@@ -64,6 +86,7 @@ class Shot:
 
     @cached_property
     def steps(self) -> tuple[Step, ...]:
+        """The run's preprocessing steps."""
         return plan_steps(self.store.config.preprocess, self.sample_rate)
 
     @cached_property
@@ -72,11 +95,12 @@ class Shot:
 
     @cached_property
     def pairs(self) -> tuple[Indices, Indices]:
-        """The rows of the stored pairs' channels."""
+        """The rows of the `ref` and of the `cmp` channel of each stored pair."""
         return self.store.pairs()
 
     @property
     def is_complete(self) -> bool:
+        """Whether no chunk is left to do, and no stream can add another."""
         is_settled = all(ChunkStatus(status).is_settled for status in np.unique(self.statuses))
         return is_settled and not self.store.is_open
 
@@ -85,51 +109,54 @@ class Shot:
         return self.diagnostic.analysed_units
 
     def about(self, name: str) -> dict[str, Any]:
-        """A stored variable's attributes, without those that say how it is packed."""
+        """Return a stored variable's attributes, without those that say how it is packed."""
         attributes = self.store.description(name)["attributes"]
         internal = ("scale_factor", "_FillValue", "coordinates")
         return {key: value for key, value in attributes.items() if key not in internal}
 
     def find_pairs(self, ref: Indices, cmp: Indices) -> Indices:
-        """Where each pair is stored in this order, or -1."""
-        keys, order = self._pair_keys
+        """Return the row at which each pair is stored in this order, or -1 if it is not."""
+        keys, order = self._sorted_pair_keys
         wanted = ref * len(self.channels) + cmp
-        at = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
-        return np.where(keys[at] == wanted, order[at], -1)
+        nearest = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
+        return np.where(keys[nearest] == wanted, order[nearest], -1)
 
     def read(self, name: str, chunks: Indices, rows: Indices) -> NDArray[Any]:
-        """(chunk, row, ...) of a sharded array, as it is stored."""
+        """Read (chunk, row, ...) from a sharded array, neither unpacked nor masked."""
         self.check_unchanged()
         shape = self.store.description(name)["shape"][2:]
         values = np.empty((len(chunks), len(rows), *shape), self.store.layout(name).dtype)
         read = self.store.row_reader(name, rows)
 
-        def fill(place: int) -> None:
-            values[place] = read(int(chunks[place]))
+        def fill(indices: range) -> None:
+            for index in indices:
+                values[index] = read(int(chunks[index]))
 
-        _for_each(fill, range(len(chunks)))
+        _share_among_threads(fill, range(len(chunks)))
         return values
 
     def auto_power(self, chunks: Indices, rows: Indices) -> Float64:
-        """(chunk, row, stored bin), and NaN where masked."""
+        """Read the auto-power as (chunk, row, stored bin), with NaN where it is masked."""
         power = self.read("auto_power", chunks, rows)
         power[self.is_masked[np.ix_(chunks, rows)]] = np.nan
         return power
 
     def check_unchanged(self) -> None:
-        if self._read_stamp() != self._stamp:
+        """Raise an error if the store was replaced, so that two shots are never mixed."""
+        if self._read_creation_time() != self._created_ns:
             raise InputError(
                 f"{self.store.path} was replaced or removed after it was opened. Open it again."
             )
 
     @cached_property
-    def _pair_keys(self) -> tuple[Indices, Indices]:
+    def _sorted_pair_keys(self) -> tuple[Indices, Indices]:
+        """A number for each stored pair, in ascending order, and the pairs' rows in that order."""
         keys = self.pairs[0] * len(self.channels) + self.pairs[1]
         order = np.argsort(keys)
         return keys[order], order
 
-    def _read_stamp(self) -> int | None:
-        """The date of a file that is written once, when the store is made."""
+    def _read_creation_time(self) -> int | None:
+        """Return the modification time of a file that is written only when the store is made."""
         try:
             return (self.store.path / "channel" / "zarr.json").stat().st_mtime_ns
         except FileNotFoundError:
@@ -137,18 +164,15 @@ class Shot:
 
 
 def batches(n_items: int, item_size: int, most: int = 2**20) -> Iterable[slice]:
-    """Cut a list so that each part has about `most` values."""
+    """Slice a list into batches of at most `most` values each, but at least one item."""
     step = max(1, most // max(1, item_size))
     return (slice(start, start + step) for start in range(0, n_items, step))
 
 
-def _for_each(action: Callable[[int], None], places: range) -> None:
-    def run(share: range) -> None:
-        for place in share:
-            action(place)
-
-    if len(places) < 2 * _N_READERS:
-        return run(places)
+def _share_among_threads(work: Callable[[range], None], indices: range) -> None:
+    """Give each thread a share of the indices, unless they are too few to be worth it."""
+    if len(indices) < 2 * _N_READERS:
+        work(indices)
+        return
     with ThreadPoolExecutor(_N_READERS, "intershot-read") as pool:
-        list(pool.map(run, [places[first::_N_READERS] for first in range(_N_READERS)]))
-    return None
+        list(pool.map(work, [indices[first::_N_READERS] for first in range(_N_READERS)]))

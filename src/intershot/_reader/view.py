@@ -1,4 +1,4 @@
-"""A choice of chunks, channels and frequencies, from the arguments as users give them."""
+"""Turns a user's `time`, `band`, `channels` and `nfft` into chunks, FFT bins and rows."""
 
 import math
 import os
@@ -19,22 +19,36 @@ from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.system.paths import expand_path
 
 Limits: TypeAlias = tuple[float | None, float | None] | slice | float | None
-"""(start, end) with None for an open end, or one value."""
+"""A range as users give it: (start, end) with None for an open end, or one value."""
 Channel: TypeAlias = str | int
 Channels: TypeAlias = Channel | Sequence[Channel]
+
 _EVERYTHING = (-math.inf, math.inf)
+# Times such as 0.1 s are not exact in binary, so one within this many samples of a limit is on it.
+_SAMPLE_TOLERANCE = 1e-3
+
+
+def open_shot(store: str | os.PathLike[str], *, mask: bool, bad_channels: Channels) -> Shot:
+    """Open a store, from the arguments of `intershot.open`."""
+    path = Path(expand_path(store)).resolve()
+    return Shot(path, mask=mask, bad_channels=as_names(bad_channels))
 
 
 @dataclass(frozen=True)
 class View:
+    """The part of a shot that a result is computed from."""
+
     shot: Shot
     available: Indices
     """The finished chunks that the Dataset holds."""
     rows: Indices
+    """The selected channels."""
     interval: tuple[float, float] = _EVERYTHING
+    """The selected time, in s."""
     band: tuple[float, float] | None = None
+    """The selected frequencies in Hz, if the user chose any."""
     nfft: int | None = None
-    """Set if spectra are to come from the raw signal."""
+    """The segment length, if spectra are to be computed anew from the raw signal."""
 
     @classmethod
     def whole(cls, shot: Shot) -> "View":
@@ -47,6 +61,7 @@ class View:
         nfft: int | None = None,
         channels: Channels | None = None,
     ) -> "View":
+        """Check a user's arguments, and return a view in which they replace this one's."""
         return replace(
             self,
             rows=self.rows if channels is None else self.find_all(channels, "channels"),
@@ -57,21 +72,21 @@ class View:
 
     @property
     def chunks(self) -> Indices:
-        """Those whose centre is in the interval or, if there are none, those that it touches."""
+        """The chunks whose centres lie in the interval or, failing that, those that it touches."""
         shot, chunks, (start, end) = self.shot, self.available, self.interval
-        slack = 1e-3 / shot.sample_rate
+        slack = _SAMPLE_TOLERANCE / shot.sample_rate
         centres = shot.times[chunks]
         chosen = (centres >= start - slack) & (centres <= end + slack)
         if not chosen.any():
-            begins = shot.t_start[chunks] <= max(start + slack, end - slack)
-            chosen = begins & (shot.t_end[chunks] > start + slack)
+            begins_in_time = shot.t_start[chunks] <= max(start + slack, end - slack)
+            chosen = begins_in_time & (shot.t_end[chunks] > start + slack)
         if not chosen.any():
-            raise self.emptiness()
+            raise self.no_chunk_error()
         return np.asarray(chunks[chosen])
 
     @property
     def plasma_chunks(self) -> Indices:
-        """Without those before and after the plasma, unless there are no others."""
+        """The chunks that have plasma, or all of `chunks` if none has."""
         chunks = self.chunks
         is_dark = self.shot.is_dark[chunks]
         return chunks if is_dark.all() else chunks[~is_dark]
@@ -85,12 +100,13 @@ class View:
 
     @property
     def bin_width(self) -> float:
-        return self.shot.sample_rate / (self.nfft or self.shot.segmenting.nfft)
+        """The spacing of the FFT bins, in Hz."""
+        return self.shot.sample_rate / self._segment_length
 
     @property
     def bins(self) -> range:
-        """Those in the band or, if it lies between two, the nearest."""
-        last, width = (self.nfft or self.shot.segmenting.nfft) // 2, self.bin_width
+        """The FFT bins in the band, or the nearest one if the band lies between two."""
+        last, width = self._segment_length // 2, self.bin_width
         if self.band is None:
             return range(last + 1) if self.nfft else self.shot.stored_bins
         low, high = (limit / width for limit in self.band)
@@ -106,47 +122,59 @@ class View:
 
     @property
     def frequencies(self) -> Float64:
-        nfft = self.nfft or self.shot.segmenting.nfft
-        return np.asarray(np.array(self.bins) * self.shot.sample_rate / nfft)
+        return np.asarray(np.array(self.bins) * self.shot.sample_rate / self._segment_length)
+
+    @property
+    def _segment_length(self) -> int:
+        return self.nfft or self.shot.segmenting.nfft
 
     def find(self, name: Channel, argument: str) -> int:
-        """Any one of the shot's channels, so that a map's reference may lie outside it."""
+        """Return the row of one channel. `argument` names it in an error.
+
+        The whole shot is searched, so that a map's reference may lie outside the map.
+        """
         rows = find_channels(as_names(name), self.shot.diagnostic.channels, argument)
         if len(rows) != 1:
             raise InputError(f"{argument} must be one channel, and {name!r} is {len(rows)}.")
         return rows[0]
 
     def find_all(self, names: Channels, argument: str) -> Indices:
+        """Return the rows of one channel or more. `argument` names them in an error."""
         rows = find_channels(as_names(names), self.shot.diagnostic.channels, argument)
         if not rows:
             raise InputError(f"{argument} is empty.")
         return np.array(rows)
 
-    def emptiness(self) -> InputError:
+    def no_chunk_error(self) -> InputError:
+        """Return the error that says why the view holds no chunk."""
         shot, chunks = self.shot, self.available
         if len(chunks) == 0:
-            which = "this selection of " * bool(len(shot.finished))
-            return InputError(f"There is no finished chunk in {which}{shot.store.path}.")
+            path = shot.store.path
+            where = f"this selection of {path}" if len(shot.finished) else path
+            return InputError(f"There is no finished chunk in {where}.")
+        start, end = self.interval
         return InputError(
-            "No finished chunk lies between {:g} and {:g} s. ".format(*self.interval)
-            + f"They run from {shot.t_start[chunks[0]]:g} to {shot.t_end[chunks[-1]]:g} s."
+            f"No finished chunk lies between {start:g} and {end:g} s. "
+            f"They run from {shot.t_start[chunks[0]]:g} to {shot.t_end[chunks[-1]]:g} s."
         )
 
 
 def as_names(names: Any) -> list[str]:
-    """From a name, a number such as 1203, or a list or an array of those."""
+    """Make a list of names from a name, a number such as 1203, or a list or array of those."""
     return [str(name) for name in np.atleast_1d(np.asarray(names, object)).tolist()]
 
 
 def check_count(value: Any, argument: str, least: int, most: float = math.inf) -> int:
+    """Return a user's whole number, or raise an error that names the `argument`."""
     is_whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
     if not (is_whole and least <= value <= most):
-        reach = f"from {least} to {most:,}" if most < math.inf else f"of at least {least}"
-        raise InputError(f"{argument} must be a whole number {reach}, not {value!r}.")
+        allowed = f"from {least} to {most:,}" if most < math.inf else f"of at least {least}"
+        raise InputError(f"{argument} must be a whole number {allowed}, not {value!r}.")
     return int(value)
 
 
 def _limits(value: Limits, argument: str, units: str) -> tuple[float, float] | None:
+    """Return a user's range as two numbers, which are infinite at an open end."""
     if value is None:
         return None
     try:
@@ -157,15 +185,10 @@ def _limits(value: Limits, argument: str, units: str) -> tuple[float, float] | N
             math.inf if end is None else float(end),
         )
     except (TypeError, ValueError):
-        limits = math.nan, math.nan
+        limits = math.nan, math.nan  # refused below, like a range in the wrong order
     if not limits[0] <= limits[1]:
         raise InputError(
             f"{argument} must be (start, end) in {units}, the lower first, or one value: "
             f"not {value!r}."
         )
     return limits
-
-
-def open_shot(store: str | os.PathLike[str], *, mask: bool, bad_channels: Channels) -> Shot:
-    path = Path(expand_path(store)).resolve()
-    return Shot(path, mask=mask, bad_channels=as_names(bad_channels))
