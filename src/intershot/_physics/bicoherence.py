@@ -1,4 +1,4 @@
-"""Three-wave coupling, normalised as by Kim and Powers (1979)."""
+"""Measures three-wave coupling by the bicoherence, normalised as by Kim and Powers (1979)."""
 
 import numpy as np
 import xarray as xr
@@ -15,28 +15,38 @@ _MAX_CELLS = 2 * 10**7
 
 
 def bicoherence(view: View, ref: int, cmp: int) -> xr.Dataset:
+    """Return the squared bicoherence and the biphase over (f1, f2), with f1 in the view's band.
+
+    With X and Y the STFTs of `ref` and `cmp`, and E the mean over the segments, the square is
+    |E[X(f1) X(f2) conj(Y(f1 + f2))]|^2 / (E[|X(f1) X(f2)|^2] E[|Y(f1 + f2)|^2]).
+    """
     from intershot.kernels.signal.bicoherence import add_triples
 
-    shot, bins, whole = view.shot, view.bins, view.narrowed(band=(0, None))
+    shot, bins = view.shot, view.bins
+    whole = view.narrowed(band=(0, None))  # f2 and f1 + f2 reach outside the band
     f1, f2 = np.array(bins), np.arange(1 - bins.stop, bins.stop)
     if len(f1) * len(f2) > _MAX_CELLS:
         raise InputError(f"That is over {_MAX_CELLS:,} frequency pairs. Lower nfft, or the band.")
-    bispectrum, pair_power = np.zeros((len(f1), len(f2)), complex), np.zeros((len(f1), len(f2)))
-    sum_power, n_segments, scale = np.zeros(len(whole.bins)), 0, 0.0
+    bispectrum = np.zeros((len(f1), len(f2)), complex)
+    pair_power = np.zeros((len(f1), len(f2)))
+    cmp_power = np.zeros(len(whole.bins))
+    n_segments, scale = 0, 0.0
     for _, spectra in transforms(whole, np.array([ref, cmp])):
-        spectra = spectra[:, np.isfinite(spectra[..., 0]).all(axis=0)]
-        # Sixth powers of some units would overflow.
+        is_unmasked = np.isfinite(spectra[..., 0]).all(axis=0)
+        spectra = spectra[:, is_unmasked]
+        # The result holds sixth powers, which in some units would overflow without a scale.
         scale = scale or float(np.abs(spectra).max(initial=0))
         x, y = np.ascontiguousarray(spectra / (scale or 1))
         add_triples(x, y, bins.start, bispectrum, pair_power)
-        sum_power += np.sum(np.abs(y) ** 2, axis=0)
+        cmp_power += np.sum(np.abs(y) ** 2, axis=0)
         n_segments += len(y)
 
-    bound = pair_power * sum_power[np.clip(f1[:, None] + f2, 0, len(sum_power) - 1)]
+    bound = pair_power * cmp_power[np.clip(f1[:, None] + f2, 0, len(cmp_power) - 1)]
     bound[:, f2 == 0] = 0
     squared = np.abs(bispectrum) ** 2 / np.where(bound > 0, bound, np.nan)
     biphase = np.where(bound > 0, np.angle(bispectrum), np.nan)
-    # Cubes of overlapping segments are less alike than squares, so this errs on the safe side.
+    # The overlap of segments correlates triple products less than it does powers, so a level
+    # that is meant for powers errs on the safe side.
     level = coherence_level(view.segmenting.n_independent(n_segments), 0.05) ** 2
     plane = ("f1", "f2")
     return xr.Dataset(

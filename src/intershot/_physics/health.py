@@ -1,4 +1,4 @@
-"""Which channels are sound."""
+"""Counts how often each channel is flagged and masked."""
 
 import numpy as np
 import xarray as xr
@@ -11,9 +11,10 @@ _FLAGS = [flag for flag in ChannelFlag if flag is not ChannelFlag.NOT_EVALUATED]
 
 
 def health(view: View) -> xr.Dataset:
+    """Return each channel's flags and masking, as shares of the chunks that have plasma."""
     shot, chunks = view.shot, view.plasma_chunks
     cells = np.ix_(chunks, view.rows)
-    shares = [np.mean(shot.flags[cells] & flag.value != 0, axis=0) for flag in _FLAGS]
+    shares = [np.mean((shot.flags[cells] & flag.value) != 0, axis=0) for flag in _FLAGS]
     masked = shot.is_masked[cells].mean(axis=0)
     return xr.Dataset(
         {

@@ -1,4 +1,4 @@
-"""The coordinates and attributes that results share."""
+"""Makes the coordinates and attributes that the results share."""
 
 from typing import Any
 
@@ -10,14 +10,17 @@ from intershot.kernels.spec.arrays import Float64, Indices
 
 
 def about(long_name: str, units: str = "1") -> dict[str, str]:
+    """Return a variable's attributes."""
     return {"long_name": long_name, "units": units}
 
 
 def quantity(shot: Shot) -> str:
+    """Return the name of what the shot's channels measure."""
     return "δT/T" if shot.diagnostic.is_calibrated else "signal"
 
 
 def about_power(shot: Shot, kind: str = "power") -> dict[str, str]:
+    """Return the attributes of a spectral density."""
     return about(f"{kind} of {quantity(shot)}", shot.about("auto_power")["units"])
 
 
@@ -30,7 +33,7 @@ def channel_coordinates(shot: Shot, rows: Indices) -> dict[str, Any]:
 
 
 def pair_coordinates(shot: Shot, ref: Indices, cmp: Indices) -> dict[str, Any]:
-    """A pair's position is its midpoint."""
+    """Return the names of each pair's channels and, if it is known, the pair's midpoint."""
     coordinates = {
         "ref": ("pair", shot.channels[ref], shot.about("ref")),
         "cmp": ("pair", shot.channels[cmp], shot.about("cmp")),
@@ -50,7 +53,10 @@ def frequency_coordinate(view: View) -> dict[str, Any]:
 
 
 def time_coordinates(shot: Shot, limits: Float64) -> dict[str, Any]:
-    """From (time, 2) starts and ends. A time is the mean of its samples', as in the store."""
+    """Return the coordinates for spans whose starts and ends are `limits`, as (time, 2).
+
+    As in the store, a span's time is the mean of its samples' times.
+    """
     start, end = limits.T
     return {
         "time": ("time", (start + end - 1 / shot.sample_rate) / 2, about("time", "s")),
@@ -60,11 +66,12 @@ def time_coordinates(shot: Shot, limits: Float64) -> dict[str, Any]:
 
 
 def chunk_times(shot: Shot, chunks: Indices) -> Float64:
+    """Return each chunk's start and end in seconds, as (chunk, 2)."""
     return np.stack([shot.t_start[chunks], shot.t_end[chunks]], axis=1)
 
 
 def provenance(view: View, limits: Float64) -> dict[str, Any]:
-    """Which shot, time and band a result is of."""
+    """Return the attributes that say which shot, time and band a result comes from."""
     attributes = {
         "shot": shot_name(view.shot),
         "t_start": float(limits.min()),
@@ -76,6 +83,10 @@ def provenance(view: View, limits: Float64) -> dict[str, Any]:
 
 
 def shot_name(shot: Shot) -> str:
+    """Return a name for titles: the shot's number and device, or else the store's name."""
     facts = shot.diagnostic.description
-    number = f"#{facts['shot']} {facts.get('device') or ''}".strip() if facts.get("shot") else ""
-    return (number or shot.store.path.stem) + " (synthetic)" * bool(facts.get("synthetic"))
+    if facts.get("shot"):
+        name = f"#{facts['shot']} {facts.get('device') or ''}".strip()
+    else:
+        name = shot.store.path.stem
+    return f"{name} (synthetic)" if facts.get("synthetic") else name

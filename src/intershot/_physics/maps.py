@@ -1,4 +1,4 @@
-"""One number for each channel or vertical pair, from the spectra in a band."""
+"""Reduces the spectra in a band to one number for each channel or vertical pair."""
 
 import numpy as np
 import xarray as xr
@@ -12,6 +12,7 @@ from intershot.kernels.spec.arrays import Float64
 
 
 def band_rms(view: View) -> xr.DataArray:
+    """Return the RMS in the view's band, as (time, channel)."""
     shot, chunks, rows = view.shot, view.chunks, view.rows
     parts = [_rms(view, part.ref_power) for part in chunk_spectra(view, chunks, rows, rows)]
     times = labels.chunk_times(shot, chunks)
@@ -21,6 +22,7 @@ def band_rms(view: View) -> xr.DataArray:
 
 
 def rms_map(view: View) -> xr.DataArray:
+    """Return each channel's RMS in the view's band, over all of the view's time."""
     spectra = mean_spectra(view, view.rows, view.rows)
     coordinates = labels.channel_coordinates(view.shot, view.rows)
     attributes = _about_rms(view) | labels.provenance(view, spectra.times)
@@ -28,6 +30,7 @@ def rms_map(view: View) -> xr.DataArray:
 
 
 def coherence_map(view: View, ref: int | None) -> xr.Dataset:
+    """Return the coherence and phase of `ref` with each channel, or of vertical neighbours."""
     shot = view.shot
     if ref is None:
         refs, cmps = vertical_neighbours(shot, view.rows)
@@ -37,7 +40,8 @@ def coherence_map(view: View, ref: int | None) -> xr.Dataset:
         coordinates = labels.channel_coordinates(shot, cmps) | {"ref": shot.channels[ref]}
         dimension = "channel"
     spectra = mean_spectra(view, refs, cmps)
-    # Magnitudes, since the phase of turbulence turns across a band and its complex sum cancels.
+    # Magnitudes are summed, since the phase of turbulence turns across a band, and so the complex
+    # sum would cancel.
     scale = np.sum(np.sqrt(spectra.ref_power[0]) * np.sqrt(spectra.cmp_power[0]), axis=1)
     coherence = np.abs(spectra.cross[0]).sum(axis=1) / np.where(scale > 0, scale, np.nan)
     phase = np.angle(spectra.cross[0].sum(axis=1))
@@ -58,6 +62,7 @@ def coherence_map(view: View, ref: int | None) -> xr.Dataset:
 
 
 def _rms(view: View, power: Float64) -> Float64:
+    """Return the root of a spectral density's integral along its last axis."""
     return np.asarray(np.sqrt(power.sum(axis=-1) * view.bin_width))
 
 

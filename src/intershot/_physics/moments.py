@@ -1,4 +1,4 @@
-"""The shape of each channel's distribution."""
+"""Measures the shape of each channel's distribution of values."""
 
 from dataclasses import replace
 
@@ -13,7 +13,10 @@ from intershot._reader.view import View
 
 
 def moments(view: View) -> xr.Dataset:
-    shot, spans = view.shot, stretches(view if np.isfinite(view.interval).any() else _steady(view))
+    """Return each channel's standard deviation, skewness and excess kurtosis, in the band."""
+    shot = view.shot
+    has_time = np.isfinite(view.interval).any()
+    spans = stretches(view if has_time else _without_ramps(view))
     deviation, skewness, kurtosis = np.full((3, len(view.rows)), np.nan)
     for batch, signal in filtered(view, spans):
         for channel, row in enumerate(signal, batch.start):
@@ -36,9 +39,13 @@ def moments(view: View) -> xr.Dataset:
     )
 
 
-def _steady(view: View) -> View:
-    """Without the chunks in which the plasma rises or falls, whose step would outweigh all else."""
-    is_dark = np.pad(view.shot.is_dark, 1)
+def _without_ramps(view: View) -> View:
+    """Leave out the chunks next to dark ones, unless there are no others.
+
+    The plasma rises or falls in them, and that step would outweigh every fluctuation.
+    """
+    padded = np.pad(view.shot.is_dark, 1)
+    follows_dark, precedes_dark = padded[:-2], padded[2:]
     chunks = view.plasma_chunks
-    inner = chunks[~(is_dark[chunks] | is_dark[chunks + 2])]
+    inner = chunks[~(follows_dark | precedes_dark)[chunks]]
     return replace(view, available=inner if len(inner) else chunks)

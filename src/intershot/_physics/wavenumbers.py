@@ -1,4 +1,4 @@
-"""S(k, f) from pairs of channels (Beall, Kim and Powers 1982)."""
+"""Estimates S(k, f) from pairs of channels, by the method of Beall, Kim and Powers (1982)."""
 
 import numpy as np
 import xarray as xr
@@ -12,38 +12,44 @@ from intershot._reader.view import View
 from intershot.kernels.spec.arrays import Indices
 from intershot.pipelines.core.errors import InputError
 
-# Odd, so that one is centred on zero.
+# The number is odd, so that one wavenumber bin is centred on zero.
 _N_WAVENUMBERS = 101
 
 
 def wavenumber_spectrum(view: View, ref: Indices, cmp: Indices, *, is_vertical: bool) -> xr.Dataset:
+    """Return S(k, f) and the mean wavenumber at each frequency.
+
+    Each segment of each pair gives a local wavenumber at every frequency: its cross-phase over the
+    pair's distance. S is the histogram of those, weighted by power. With `is_vertical`, only the
+    distance in z counts.
+    """
     shot, n_bins = view.shot, len(view.bins)
     offsets = separations(shot, ref, cmp)
     distances = offsets[1] if is_vertical else np.hypot(*offsets)
     if not (distances > 0).all():
         raise InputError("The two channels of a pair must be at different, known positions.")
-    reach = np.pi / distances.min()
-    step = 2 * reach / _N_WAVENUMBERS
-    rows, places = np.unique([ref, cmp], return_inverse=True)
+    k_max = np.pi / distances.min()
+    k_step = 2 * k_max / _N_WAVENUMBERS
+    rows, indices = np.unique([ref, cmp], return_inverse=True)
 
     power, n_used = np.zeros(_N_WAVENUMBERS * n_bins), 0
     for _, spectra in transforms(view, rows):
-        for (first, second), distance in zip(places.reshape(2, -1).T, distances, strict=True):
+        for (first, second), distance in zip(indices.reshape(2, -1).T, distances, strict=True):
             is_valid = np.isfinite(spectra[first, :, 0] + spectra[second, :, 0])
             x, y = spectra[first, is_valid], spectra[second, is_valid]
-            cells = (np.angle(x * y.conj()) / distance + reach) // step
-            cells = np.clip(cells.astype(int), 0, _N_WAVENUMBERS - 1) * n_bins + np.arange(n_bins)
+            k_local = np.angle(x * y.conj()) / distance
+            k_bins = np.clip(((k_local + k_max) // k_step).astype(int), 0, _N_WAVENUMBERS - 1)
+            cells = k_bins * n_bins + np.arange(n_bins)
             weights = (np.abs(x) ** 2 + np.abs(y) ** 2) / 2
             power += np.bincount(cells.ravel(), weights.ravel(), len(power))
             n_used += len(x)
-    density = power.reshape(-1, n_bins) / (step * n_used if n_used else np.nan)
+    density = power.reshape(-1, n_bins) / (k_step * n_used if n_used else np.nan)
 
-    wavenumbers = (np.arange(_N_WAVENUMBERS) + 0.5) * step - reach
+    wavenumbers = (np.arange(_N_WAVENUMBERS) + 0.5) * k_step - k_max
     total = density.sum(axis=0)
     mean = wavenumbers @ density / np.where(total > 0, total, np.nan)
     name = "upward wavenumber" if is_vertical else "wavenumber from ref to cmp"
-    units = shot.about("auto_power")["units"].removesuffix("/Hz")
-    units = f"{units} m/(rad Hz)".removeprefix("1 ")
+    units = _density_units(shot.about("auto_power")["units"])
     return xr.Dataset(
         {
             "power": (("wavenumber", "frequency"), density, about("S(k, f)", units)),
@@ -53,3 +59,9 @@ def wavenumber_spectrum(view: View, ref: Indices, cmp: Indices, *, is_vertical: 
         | {"wavenumber": ("wavenumber", wavenumbers, about(name, "rad/m"))},
         labels.provenance(view, span_times(stretches(view), shot.sample_rate)),
     )
+
+
+def _density_units(power_units: str) -> str:
+    """Divide the units of a spectral density, such as V^2/Hz, by rad/m."""
+    squared = power_units.removesuffix("/Hz")
+    return "m/(rad Hz)" if squared == "1" else f"{squared} m/(rad Hz)"

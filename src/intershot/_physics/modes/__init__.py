@@ -1,4 +1,12 @@
-"""The coherent modes of a shot: lines in its spectra, followed in time and tested for coherence."""
+"""Finds the coherent modes of a shot.
+
+1. `lines` finds the spectral lines in each chunk.
+2. `tracks` joins them from chunk to chunk.
+3. `sweeps` tells a fast chirp from turbulence, which is as wide.
+4. `successions` cuts a track where another mode takes over.
+5. `structure` keeps the tracks that are coherent, and measures them in each channel.
+6. `harmonics` relates the modes to each other.
+"""
 
 from typing import Any
 
@@ -19,10 +27,13 @@ MAX_CANDIDATES = 200
 
 
 def modes(view: View) -> xr.Dataset:
+    """Return the view's coherent modes, strongest first."""
     shot, chunks = view.shot, view.plasma_chunks
     tested, n_untested = _candidates(view)
     structures = zip(tested, find_structures(view, tested), strict=True)
-    found = [(track, _describe(view, track, it)) for track, it in structures if it]
+    found = [
+        (track, _describe(view, track, structure)) for track, structure in structures if structure
+    ]
     found.sort(key=lambda mode: -mode[1]["rms"])
 
     paths = np.full((len(found), len(chunks)), np.nan)
@@ -30,13 +41,15 @@ def modes(view: View) -> xr.Dataset:
         places = np.searchsorted(chunks, [line.chunk for line in track.lines])
         path[places] = [line.centre for line in track.lines]
     rows = [row for _, row in found]
-    variables: dict[str, Any] = {
-        name: (("mode", *others), np.reshape([row[name] for row in rows], shape), attributes)
-        for name, (others, attributes) in _variables(view).items()
-        for shape in [(len(rows), *[len(view.rows)] * len(others))]
-    }
+    variables: dict[str, Any] = {}
+    for name, (dimensions, description) in _variables(view).items():
+        shape = (len(rows), len(view.rows)) if dimensions else (len(rows),)  # even with no mode
+        values = np.reshape([row[name] for row in rows], shape)
+        variables[name] = (("mode", *dimensions), values, description)
     variables["path"] = (("mode", "time"), paths * view.bin_width, about("frequency", "Hz"))
-    harmonic_of = fundamentals(paths, np.array([row["k_z"] for row in rows]) * _spacing(view))
+    harmonic_of = fundamentals(
+        paths, np.array([row["k_z"] for row in rows]) * _vertical_spacing(view)
+    )
     variables["harmonic_of"] = ("mode", harmonic_of, about("index of its fundamental"))
     times = labels.chunk_times(shot, chunks)
     coordinates = labels.channel_coordinates(shot, view.rows) | {
@@ -48,7 +61,7 @@ def modes(view: View) -> xr.Dataset:
 
 
 def _candidates(view: View) -> tuple[list[Track], int]:
-    """The strongest tracks in the band that may be a mode each, and how many more there are."""
+    """Return the strongest tracks in the band, and how many weaker ones were left out."""
     low, high = np.divide(view.band or (0, np.inf), view.bin_width)
     tracks = []
     for track in find_tracks(view, view.plasma_chunks, find_lines(view, view.plasma_chunks)):
@@ -57,16 +70,19 @@ def _candidates(view: View) -> tuple[list[Track], int]:
         if is_near and (not track.is_wide or is_swept(view, track)):
             tracks.append(track)
     parts = [part for track in tracks[:MAX_CANDIDATES] for part in split(view, track)]
-    return [it for it in parts if low <= _centre(it) <= high], len(tracks[MAX_CANDIDATES:])
+    in_band = [part for part in parts if low <= _mean_bin(part) <= high]
+    return in_band, len(tracks[MAX_CANDIDATES:])
 
 
-def _spacing(view: View) -> float:
+def _vertical_spacing(view: View) -> float:
+    """Return the median distance between vertical neighbours, or NaN if there are none."""
     places = view.shot.diagnostic.places(view.rows)
     lower, upper = places.upward
     return float(np.median(places.y[upper] - places.y[lower])) if len(lower) else np.nan
 
 
 def _variables(view: View) -> dict[str, tuple[tuple[str, ...], dict[str, str]]]:
+    """Return each variable's dimensions after "mode", and its attributes."""
     about_rms = about(f"RMS of {labels.quantity(view.shot)}", view.shot.units)
     return {
         "frequency": ((), about("mean frequency", "Hz")),
@@ -87,11 +103,12 @@ def _variables(view: View) -> dict[str, tuple[tuple[str, ...], dict[str, str]]]:
 
 
 def _describe(view: View, track: Track, structure: Structure) -> dict[str, Any]:
+    """Return one mode's values of the `_variables`."""
     shot, rms = view.shot, largest_rms(track, structure)
     first, last = end_bins(view, track)
     radius, height, wavenumber = locate(view, structure)
     return {
-        "frequency": _centre(track) * view.bin_width,
+        "frequency": _mean_bin(track) * view.bin_width,
         "frequency_start": first * view.bin_width,
         "frequency_end": last * view.bin_width,
         "t_start": shot.t_start[track.lines[0].chunk],
@@ -108,6 +125,7 @@ def _describe(view: View, track: Track, structure: Structure) -> dict[str, Any]:
     }
 
 
-def _centre(track: Track) -> float:
-    centres, variances = np.array([(line.centre, line.variance) for line in track.own_lines]).T
+def _mean_bin(track: Track) -> float:
+    """Return a track's mean frequency in bins, weighted by its lines' variance."""
+    centres, variances = np.array([(line.centre, line.variance) for line in track.unshared_lines]).T
     return float(np.average(centres, weights=variances if variances.any() else None))

@@ -1,4 +1,4 @@
-"""Where one mode takes over from another at nearly its frequency, which only the phases show."""
+"""Finds where a mode takes over from another of nearly its frequency, as only the phases show."""
 
 import itertools
 from dataclasses import replace
@@ -12,25 +12,25 @@ from intershot._reader.samples import chunk_span, read_signal
 from intershot._reader.view import View
 from intershot.kernels.spec.arrays import Complex128, Indices
 
-# One chunk that differs may hold two modes that cross.
-_LEAST_CHUNKS = 2
-_CHUNKS_A_SAMPLE, _MAX_SAMPLES, _MAX_HOPS, _MAX_ROWS = 6, 8, 4, 12
+# A part needs this many chunks, since a single odd one may only hold two modes that cross.
+_MIN_CHUNKS = 2
+_CHUNKS_PER_SAMPLE, _MAX_SAMPLES, _MAX_HOPS, _MAX_ROWS = 6, 8, 4, 12
 _HOP_BINS = 1.0
-_LEAST_CHANGE = 0.3
+_MIN_CHANGE = 0.3
 # A steady drift changes four times as much over two chunks as over one.
-_SUDDEN = 8
+_SUDDEN_OVER_DRIFT = 8
 
 
 def split(view: View, track: Track) -> list[Track]:
-    """Cut where the structure changes at once, and not where it drifts as in a chirp."""
-    if len(track.lines) < 2 * _LEAST_CHUNKS:
+    """Cut a track where its structure changes suddenly, but not where it drifts as in a chirp."""
+    if len(track.lines) < 2 * _MIN_CHUNKS:
         return [track]
     samples = _samples(track)
-    rows = np.unique(np.concatenate([track.lines[at].witnesses for at in samples]))
+    rows = np.unique(np.concatenate([track.lines[at].sample_channels for at in samples]))
     shapes, edges = _Shapes(view, track, spread_evenly(rows, _MAX_ROWS)), [0]
     for first, last in itertools.pairwise(samples):
         for cut in shapes.cuts(first, last):
-            if edges[-1] + _LEAST_CHUNKS <= cut <= len(track.lines) - _LEAST_CHUNKS:
+            if edges[-1] + _MIN_CHUNKS <= cut <= len(track.lines) - _MIN_CHUNKS:
                 edges.append(cut)
     parts = itertools.pairwise([*edges, len(track.lines)])
     shared = frozenset(track.lines[at].chunk for cut in edges[1:] for at in (cut - 1, cut))
@@ -38,9 +38,9 @@ def split(view: View, track: Track) -> list[Track]:
 
 
 def _samples(track: Track) -> list[int]:
-    """Evenly over its lines, and on both sides of its largest hops in frequency."""
+    """Choose the lines to compare: some evenly spaced, and those beside the largest hops."""
     n_lines = len(track.lines)
-    even = spread_evenly(np.arange(n_lines), min(_MAX_SAMPLES, 2 + n_lines // _CHUNKS_A_SAMPLE))
+    even = spread_evenly(np.arange(n_lines), min(_MAX_SAMPLES, 2 + n_lines // _CHUNKS_PER_SAMPLE))
     steps = np.diff([line.centre for line in track.lines])
     sizes = np.abs(steps - np.median(steps))
     hops = np.argsort(-sizes)[: min(_MAX_HOPS, np.sum(sizes > _HOP_BINS))]
@@ -48,15 +48,16 @@ def _samples(track: Track) -> list[int]:
 
 
 class _Shapes:
-    """The complex coherence among a few channels, for those of a track's lines that are needed."""
+    """Compares the shapes of a track's lines: their complex coherences among a few channels."""
 
     def __init__(self, view: View, track: Track, rows: Indices) -> None:
         self._shot, self._lines, self._rows = view.shot, track.lines, rows
-        self._known: dict[int, Complex128] = {}
+        self._cache: dict[int, Complex128] = {}
 
     def cuts(self, first: int, last: int) -> list[int]:
-        """The lines after `first`, up to `last`, with which another mode begins."""
-        if self._change(first, last) <= _LEAST_CHANGE / 4:  # a chunk with both is half-way
+        """Find by bisection the lines after `first`, up to `last`, at which another mode begins."""
+        # A chunk that holds both modes is half-way between them, with a quarter of the change.
+        if self._change(first, last) <= _MIN_CHANGE / 4:
             return []
         if last - first > 1:
             middle = (first + last) // 2
@@ -68,10 +69,10 @@ class _Shapes:
         if before < 1 or after + 1 >= len(self._lines):
             return False
         drift = max(self._change(before - 1, before), self._change(after, after + 1))
-        return self._change(before, after) > max(_LEAST_CHANGE, _SUDDEN * drift)
+        return self._change(before, after) > max(_MIN_CHANGE, _SUDDEN_OVER_DRIFT * drift)
 
     def _change(self, first: int, second: int) -> float:
-        """1 - cos of the angle between two lines' shapes, less what noise may make of it."""
+        """Return the cosine distance between two lines' shapes, less what noise may explain."""
         shapes = np.array([self._shape(first), self._shape(second)])
         shapes = shapes[:, np.isfinite(shapes).all(axis=0)]
         if not shapes.any(axis=1).all():
@@ -83,12 +84,12 @@ class _Shapes:
         return float(1 - cosine - noise * (1 + 6 / np.sqrt(shapes.shape[1])))
 
     def _shape(self, at: int) -> Complex128:
-        if at not in self._known:
+        if at not in self._cache:
             shot, line = self._shot, self._lines[at]
             signal = read_signal(shot, self._rows, chunk_span(shot, line.chunk))
             spectra = transform_bins(signal, shot.segmenting, np.array(line.core))
             spectra = spectra.reshape(len(self._rows), -1)
             norms = np.linalg.norm(spectra, axis=1, keepdims=True)
             spectra *= 1 / np.where(norms > 0, norms, np.nan)
-            self._known[at] = (spectra @ spectra.conj().T)[np.triu_indices(len(spectra), 1)]
-        return self._known[at]
+            self._cache[at] = (spectra @ spectra.conj().T)[np.triu_indices(len(spectra), 1)]
+        return self._cache[at]

@@ -1,4 +1,4 @@
-"""A chirp within one chunk makes as wide a line as turbulence does. Its segments tell which."""
+"""Tells a chirp within one chunk from turbulence, whose line is as wide, by its segments."""
 
 import numpy as np
 
@@ -9,30 +9,31 @@ from intershot._reader.samples import chunk_span, read_signal
 from intershot._reader.view import View
 from intershot.kernels.spec.arrays import Float64
 
-_CHUNKS_EACH = 3
+_CHUNKS_PER_TRACK = 3
 _MARGIN_BINS = 2
-# Turbulence is nearly as wide in each segment as in all, and has less than half of this.
-_LEAST_SWEPT_SHARE = 0.6
-_LOUD = 0.25
+# Turbulence is nearly as wide in one segment as in all, so its share is under half of this.
+_MIN_SWEPT_SHARE = 0.6
+# A segment with this share of the highest power belongs to the chirp.
+_MIN_RELATIVE_POWER = 0.25
 
 
 def is_swept(view: View, track: Track) -> bool:
-    """Whether its lines owe their width to a narrow one that moves."""
-    strongest = sorted(track.lines, key=lambda line: -line.variance)[:_CHUNKS_EACH]
+    """Return whether a track's lines owe their width to a narrow line that moves."""
+    strongest = sorted(track.lines, key=lambda line: -line.variance)[:_CHUNKS_PER_TRACK]
     shares = [_swept_share(*_ridge(view, line)) for line in strongest]
-    return bool(np.median(shares) > _LEAST_SWEPT_SHARE)
+    return bool(np.median(shares) > _MIN_SWEPT_SHARE)
 
 
 def end_bins(view: View, track: Track) -> tuple[float, float]:
-    """Where it starts and ends: in its first and last chunk or, if it is wide, segment."""
+    """Return a track's frequency in bins in its first and last chunk or, if wide, segment."""
     first, last = track.lines[0], track.lines[-1]
     if not track.is_wide:
         return first.centre, last.centre
-    return _loud_centres(view, first)[0], _loud_centres(view, last)[-1]
+    return _strong_centres(view, first)[0], _strong_centres(view, last)[-1]
 
 
 def _ridge(view: View, line: Line) -> tuple[Float64, Float64, Float64]:
-    """For each segment: the power as a share of the highest, its mean bin, and the variance."""
+    """Return each segment's relative power, its mean bin, and its variance about that bin."""
     shot = view.shot
     stop = min(line.core.stop + _MARGIN_BINS, shot.segmenting.nfft // 2 + 1)
     bins = range(max(1, line.core.start - _MARGIN_BINS), stop)
@@ -49,12 +50,12 @@ def _ridge(view: View, line: Line) -> tuple[Float64, Float64, Float64]:
 
 
 def _swept_share(power: Float64, centres: Float64, variances: Float64) -> float:
-    """How much of the variance in frequency lies between the segments, and not within them."""
+    """Return the share of the variance in frequency that lies between the segments."""
     weights = power**2  # a burst must outweigh the many segments of noise around it
     between = weights @ (centres - np.average(centres, weights=weights)) ** 2
     return float(between / (between + weights @ variances)) if between else 0.0
 
 
-def _loud_centres(view: View, line: Line) -> list[float]:
+def _strong_centres(view: View, line: Line) -> list[float]:
     power, centres, _ = _ridge(view, line)
-    return list(centres[power > _LOUD])
+    return list(centres[power > _MIN_RELATIVE_POWER])

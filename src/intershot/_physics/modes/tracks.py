@@ -1,4 +1,4 @@
-"""Lines joined from chunk to chunk, so that a mode that chirps is one mode."""
+"""Joins lines from chunk to chunk, so that a mode that chirps is one mode."""
 
 import itertools
 import math
@@ -9,48 +9,50 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from intershot._physics.modes.lines import LEAST_EVIDENCE, Line, flank_bins
+from intershot._physics.modes.lines import MIN_EVIDENCE, Line, flank_bins
 from intershot._reader.view import View
 from intershot.kernels.spec.arrays import Indices
 
-# A line with this much evidence does not vanish by chance, and a weaker one may for a while.
-_STRONG, _FAINT = 30.0, 8.0
+# A strong line does not vanish by chance. A weaker one may be missed in a few chunks in a row.
+_STRONG_EVIDENCE, _FAINT_EVIDENCE = 30.0, 8.0
 _MAX_MISSES = 3
-# Chunks that may be absent, or in which another line may cover this one.
+# A track survives this many chunks that are absent, or in which another line covers its own.
 _MAX_GAP = 6
 _JITTER_BINS = 1.5
-# Per shot, as -log.
-_FALSE_ALARMS = 6.0
+# This is -log of the number of tracks that noise may give in one shot: one in 400.
+_FALSE_ALARM_EVIDENCE = 6.0
 _MAX_RELATIVE_WIDTH = 0.15
 
 
 @dataclass
 class Track:
+    """The lines of successive chunks that may be one mode."""
+
     lines: list[Line]
     n_misses: int = 0
     is_wide: bool = False
-    """Too wide for a mode, unless that chirps within its chunks."""
+    """Whether the lines are too wide for a mode, unless it chirps within its chunks."""
     shared: frozenset[int] = frozenset()
-    """Chunks that may also hold the mode before it or after it."""
+    """The chunks that may also hold the previous mode or the next."""
 
     @property
-    def own_lines(self) -> list[Line]:
+    def unshared_lines(self) -> list[Line]:
         return [line for line in self.lines if line.chunk not in self.shared] or self.lines
 
     @property
     def is_strong(self) -> bool:
-        return statistics.median(line.evidence for line in self.lines[-15:]) > _STRONG
+        return statistics.median(line.evidence for line in self.lines[-15:]) > _STRONG_EVIDENCE
 
     @property
     def variance(self) -> float:
         return float(np.mean([line.variance for line in self.lines]))
 
     def surplus(self, discount: float = 1.0) -> float:
-        """The evidence beyond what it takes to find a line nearby by chance."""
-        return sum(discount * line.evidence - LEAST_EVIDENCE for line in self.lines)
+        """Return the lines' total evidence, beyond what finding each by chance would give."""
+        return sum(discount * line.evidence - MIN_EVIDENCE for line in self.lines)
 
     def distances(self, lines: list[Line]) -> list[float]:
-        """From where it is heading to each line, or infinity for one that cannot continue it."""
+        """Return each line's distance in bins from the track's course, or infinity if too far."""
         last, rates = self.lines[-1], _rates(self.lines[-5:]) or [0.0]
         rate, fastest = statistics.median(rates), max(map(abs, rates))
         found = []
@@ -63,38 +65,42 @@ class Track:
 
 
 def needed_surplus(view: View) -> float:
-    return math.log(len(view.plasma_chunks) * len(view.shot.stored_bins)) + _FALSE_ALARMS
+    """Return the surplus that a track needs, given in how many places noise could start one."""
+    return math.log(len(view.plasma_chunks) * len(view.shot.stored_bins)) + _FALSE_ALARM_EVIDENCE
 
 
 def find_tracks(view: View, chunks: Indices, lines: Iterable[list[Line]]) -> list[Track]:
-    """Those that noise does not explain, strongest first."""
+    """Return the tracks that noise does not explain, strongest first."""
     needed, tracks = needed_surplus(view), map(_trimmed, _link(view, chunks, lines))
     kept = [
-        replace(it, is_wide=not _is_narrow(view, it)) for it in tracks if it.surplus() >= needed
+        replace(track, is_wide=not _is_narrow(view, track))
+        for track in tracks
+        if track.surplus() >= needed
     ]
     return sorted(kept, key=lambda track: -track.variance)
 
 
 def _link(view: View, chunks: Indices, lines: Iterable[list[Line]]) -> Iterator[Track]:
+    """Go through the chunks in order, and yield each track once it has ended."""
     shot, active = view.shot, list[Track]()
     longest_gap = _MAX_GAP * shot.n_samples.max() / shot.sample_rate
     for chunk, found in zip(chunks, lines, strict=True):
-        going_on = []
+        continuing = []
         for track in active:
             gap = shot.t_start[chunk] - shot.t_end[track.lines[-1].chunk]
             if track.n_misses > (0 if track.is_strong else _MAX_MISSES) or gap > longest_gap:
                 yield track
             else:
-                going_on.append(track)
-        active = going_on + _continue(going_on, found, shot.is_masked[chunk])
+                continuing.append(track)
+        active = continuing + _extend(continuing, found, shot.is_masked[chunk])
     yield from active
 
 
-def _continue(tracks: list[Track], lines: list[Line], is_masked: NDArray[np.bool_]) -> list[Track]:
-    """Give each track the nearest line that is free, and return the new tracks of the others."""
+def _extend(tracks: list[Track], lines: list[Line], is_masked: NDArray[np.bool_]) -> list[Track]:
+    """Extend each track by the nearest free line, and return a new track for each other line."""
     links = [
-        # A stray line must not take a mode's place, nor a stray track its line.
-        ((not track.is_strong) + (line.evidence < _STRONG), distance, row, column)
+        # Strong tracks and lines are matched first, so that noise does not take their partners.
+        ((not track.is_strong) + (line.evidence < _STRONG_EVIDENCE), distance, row, column)
         for row, track in enumerate(tracks)
         for column, (line, distance) in enumerate(zip(lines, track.distances(lines), strict=True))
         if distance < math.inf
@@ -107,26 +113,29 @@ def _continue(tracks: list[Track], lines: list[Line], is_masked: NDArray[np.bool
             waiting.remove(row)
             free.remove(column)
     for row in waiting - {row for *_, row, _ in links}:
-        # Without two of its channels, the chunk could not have shown it.
-        tracks[row].n_misses += int(np.sum(~is_masked[tracks[row].lines[-1].witnesses]) >= 2)
+        # It is a miss only if two of the track's channels were there to show the line.
+        tracks[row].n_misses += int(np.sum(~is_masked[tracks[row].lines[-1].sample_channels]) >= 2)
     return [Track([lines[column]]) for column in sorted(free)]
 
 
 def _trimmed(track: Track) -> Track:
-    """Without the noise that happened to precede or follow a strong mode."""
+    """Remove the faint lines of noise that happened to precede or follow a strong mode."""
     evidence = np.array([line.evidence for line in track.lines])
-    if evidence.max() < 2 * _STRONG:
+    if evidence.max() < 2 * _STRONG_EVIDENCE:
         return track
-    clear = np.flatnonzero(evidence > _FAINT)
+    clear = np.flatnonzero(evidence > _FAINT_EVIDENCE)
     return Track(track.lines[clear[0] : clear[-1] + 1])
 
 
 def _is_narrow(view: View, track: Track) -> bool:
-    """A sweep within the chunk widens a mode's line. Turbulence is wide, and stays where it is."""
+    """Return whether the lines are as narrow as a mode's, allowing for the track's drift.
+
+    A drift within the chunk widens a mode's line. Turbulence is wide, and stays where it is.
+    """
     segmenting = view.shot.segmenting
     widths, centres = np.array([(line.width, line.centre) for line in track.lines]).T
     rates = np.array(_rates(track.lines) or [0.0])
-    # Steps that keep their direction, and not the jitter of a band's top.
+    # Averaging two steps keeps a steady drift, and cancels the jitter of a broad band's peak.
     steady = np.abs(rates[1:] + rates[:-1]) / 2 if len(rates) > 2 else np.abs(rates.mean())
     broad = min(_MAX_RELATIVE_WIDTH * np.median(centres), flank_bins(segmenting.nfft) / 2)
     allowed = max(2 * segmenting.bins_per_independent + 0.5, broad)
@@ -134,7 +143,7 @@ def _is_narrow(view: View, track: Track) -> bool:
 
 
 def _rates(lines: list[Line]) -> list[float]:
-    """In bins a chunk."""
+    """Return the drift from each line to the next, in bins per chunk."""
     return [
         (later.centre - earlier.centre) / (later.chunk - earlier.chunk)
         for earlier, later in itertools.pairwise(lines)
