@@ -1,10 +1,15 @@
-"""`shot.intershot`: what a physicist asks of the Dataset that `intershot.open` gives."""
+"""Defines `shot.intershot`, the accessor of the Dataset that `intershot.open` returns.
+
+Each method turns its arguments into a `View`, and `_physics` computes the result. A line such as
+`$time` in a docstring stands for a parameter that `docstrings.py` describes.
+"""
 
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import xarray as xr
 
+from intershot._api.docstrings import fill_docstrings
 from intershot._physics import maps, pairs
 from intershot._physics.bicoherence import bicoherence
 from intershot._physics.correlation import correlation
@@ -23,18 +28,28 @@ if TYPE_CHECKING:
 
 
 @xr.register_dataset_accessor("intershot")
+@fill_docstrings
 class Accessor:
-    """The methods share these arguments. Each has a figure of the same name in `plot`.
+    """Computes labelled results from a shot. It is `shot.intershot` of `intershot.open`'s Dataset.
 
-    time
-        (start, end) in s, or one time. Spectra are of the chunks whose centres lie in it.
-    band
-        (low, high) in Hz, or one frequency.
-    channels
-        Names such as "GT1203" or "1203", rectangles such as "0101-2408", or a list of these.
-    nfft
-        Compute the spectra anew from the raw signal, with this segment length, and over exactly
-        the samples of `time`.
+    It also works on a part that was taken with `sel` or `isel`, but not on the result of
+    arithmetic. Most results have a figure of the same name in `shot.intershot.plot`.
+
+    Results leave out a channel in the chunks in which it is masked. Their attributes `shot`,
+    `t_start`, `t_end` and `band` say what they come from, and each variable has `units`. Below, the
+    signal's units are those of the input, or 1 for ECEI, whose signal is dT/T. A result for each
+    channel has the coordinates `R` and `z` in m, if the positions are known.
+
+    Parameters
+    ----------
+    dataset : xarray.Dataset
+        The Dataset that `intershot.open` returned. xarray passes it.
+
+    Examples
+    --------
+    >>> shot = intershot.open("shot.zarr")
+    >>> mean = shot.intershot.average("GT1203", "GT1303", time=(0.06, 0.14))
+    >>> ax = shot.intershot.plot.spectrogram("GT1203")
     """
 
     def __init__(self, dataset: xr.Dataset) -> None:
@@ -42,18 +57,64 @@ class Accessor:
 
     @property
     def plot(self) -> "Plots":
-        from intershot._api.plot import Plots
+        """The figures, such as `shot.intershot.plot.spectrogram()`."""
+        from intershot._api.plot import Plots  # Matplotlib is slow to import
 
-        return Plots(self)
+        return Plots(self, self._dataset)
 
     def sel(
         self, *, time: Limits = None, band: Limits = None, channels: Channels | None = None
     ) -> xr.Dataset:
-        """A lazy part of the shot, with the pairs among `channels`."""
+        """Select a part of the shot, without reading it.
+
+        Parameters
+        ----------
+        $time
+        $band
+        $channels
+
+        Returns
+        -------
+        xarray.Dataset
+            The same variables, still lazy, with the stored pairs whose channels are both selected.
+            It has this accessor too.
+
+        Examples
+        --------
+        >>> shot = intershot.open("shot.zarr")
+        >>> part = shot.intershot.sel(time=(0.06, 0.1), band=(10e3, 14e3), channels="1203-1304")
+        >>> part.coherence.shape  # time, pair, frequency
+        (2, 10, 4)
+        """
         return select(self._dataset, self._view(time, band, None, channels), time, band, channels)
 
     def health(self, *, time: Limits = None, channels: Channels | None = None) -> xr.Dataset:
-        """How often each channel is flagged and masked, in the chunks that have plasma."""
+        """Count how often each channel is flagged and masked.
+
+        Only the chunks with plasma count, unless `time` holds no other.
+
+        Parameters
+        ----------
+        $time
+        $channels
+
+        Returns
+        -------
+        xarray.Dataset
+            flagged : (flag, channel)
+                The share of the chunks, from 0 to 1, that have a flag such as "flat" or "clipped".
+            masked : (channel)
+                The share of the chunks in which the channel is masked.
+            bad : (channel)
+                True if the channel is masked in half of the chunks or more.
+
+        Examples
+        --------
+        >>> shot = intershot.open("shot.zarr", bad_channels="GT1205")
+        >>> health = shot.intershot.health()
+        >>> health.channel[health.bad].values.tolist()
+        ['GT1205']
+        """
         return health(self._view(time, channels=channels))
 
     def pair(
@@ -66,9 +127,50 @@ class Accessor:
         nfft: int | None = None,
         step: float | None = None,
     ) -> xr.Dataset:
-        """The statistics of any pair against time. The phase is positive when `cmp` lags `ref`.
+        """Return the statistics of any pair of channels against time.
 
-        `step` is the seconds for each spectrum, from the raw signal, in place of the chunks.
+        Parameters
+        ----------
+        $pair
+        $time
+        $band
+        $nfft
+        $spectrum_step
+
+        Returns
+        -------
+        xarray.Dataset
+            ref_power, cmp_power, cross_power : (time, frequency)
+                The channels' one-sided spectral densities and the magnitude of their cross-spectral
+                density, in the signal's units squared per Hz.
+            coherence : (time, frequency)
+                From 0 to 1, and not squared.
+            cross_phase : (time, frequency)
+                In rad.
+            cross_correlation : (time, lag)
+                From -1 to 1, against the lag in s. It peaks at -d if `cmp` lags `ref` by d. `band`
+                does not filter it.
+            n_segments : (time)
+                The number of segments that were averaged.
+
+            Without `nfft` and `step`, it also has any other statistic that the run stored.
+
+        See Also
+        --------
+        average : The same spectra, averaged over time, with their errors.
+
+        Examples
+        --------
+        >>> shot = intershot.open("shot.zarr")
+        >>> pair = shot.intershot.pair("GT1203", "GT1303", time=(0.06, 0.14))
+        >>> pair.coherence.sizes
+        Frozen({'time': 4, 'frequency': 257})
+
+        A spectrum for every 5 ms, from shorter segments:
+
+        >>> pair = shot.intershot.pair("GT1203", "GT1303", time=(0.06, 0.14), nfft=128, step=0.005)
+        >>> pair.coherence.sizes
+        Frozen({'time': 16, 'frequency': 65})
         """
         view = self._view(time, band, nfft)
         return pairs.pair(view, view.find(ref, "ref"), view.find(cmp, "cmp"), step)
@@ -83,10 +185,45 @@ class Accessor:
         nfft: int | None = None,
         confidence: float = 0.95,
     ) -> xr.Dataset:
-        """A pair's power, coherence and phase over all segments of a time span.
+        """Average a pair's spectra over all the segments of a span of time.
 
-        Unrelated signals stay below `significance_level` with the probability `confidence`.
-        `phase_error` is one standard deviation. Both allow for the segments' overlap.
+        The complex cross-spectra are averaged, and the coherence and phase follow from the mean.
+
+        Parameters
+        ----------
+        $pair
+        $time
+        $band
+        $nfft
+        $confidence
+
+        Returns
+        -------
+        xarray.Dataset
+            ref_power, cmp_power, cross_power : (frequency)
+                The channels' one-sided spectral densities and the magnitude of their cross-spectral
+                density, in the signal's units squared per Hz.
+            coherence : (frequency)
+                From 0 to 1, and not squared.
+            cross_phase, phase_error : (frequency)
+                The phase and its standard deviation, in rad.
+            significance_level : scalar
+                The coherence that unrelated signals stay below, with the probability `confidence`.
+            n_segments, n_independent : scalar
+                The number of segments, and how many independent ones they are worth given their
+                overlap. The error and the level are based on the second.
+
+        See Also
+        --------
+        pair : The same spectra against time.
+
+        Examples
+        --------
+        >>> shot = intershot.open("shot.zarr")
+        >>> mean = shot.intershot.average("GT1203", "GT1303", time=(0.06, 0.14))
+        >>> mode = mean.sel(frequency=12e3, method="nearest")
+        >>> print(f"{mode.coherence:.2f}, against a level of {mean.significance_level:.2f}")
+        1.00, against a level of 0.14
         """
         view = self._view(time, band, nfft)
         return pairs.average(view, view.find(ref, "ref"), view.find(cmp, "cmp"), confidence)
@@ -101,12 +238,36 @@ class Accessor:
         nfft: int | None = None,
         step: float | None = None,
     ) -> xr.DataArray:
-        """One channel's power, a pair's cross-power or, with no name, the channels' mean power."""
+        """Return the power against time and frequency: of a channel, a pair or all channels.
+
+        Parameters
+        ----------
+        $spectrogram_channels
+        $time
+        $band
+        $nfft
+        $spectrum_step
+
+        Returns
+        -------
+        xarray.DataArray
+            The one-sided spectral density as (time, frequency), in the signal's units squared per
+            Hz. For a pair it is the magnitude of the cross-spectral density.
+
+        Examples
+        --------
+        >>> shot = intershot.open("shot.zarr")
+        >>> power = shot.intershot.spectrogram("GT1203", band=(5e3, 50e3))
+        >>> peak = power.sel(time=0.11, method="nearest").idxmax()
+        >>> print(f"{peak / 1e3:.0f} kHz")
+        12 kHz
+        """
         view = self._view(time, band, nfft)
         if ref is None and cmp is not None:
             raise InputError("cmp needs a ref.")
-        first = None if ref is None else view.find(ref, "ref")
-        return pairs.spectrogram(view, first, None if cmp is None else view.find(cmp, "cmp"), step)
+        ref_row = None if ref is None else view.find(ref, "ref")
+        cmp_row = None if cmp is None else view.find(cmp, "cmp")
+        return pairs.spectrogram(view, ref_row, cmp_row, step)
 
     def images(
         self,
@@ -118,16 +279,65 @@ class Accessor:
         denoise: Literal["svd", "wavelet"] | None = None,
         rank: int | None = None,
     ) -> xr.DataArray:
-        """The band-passed signal, dT/T for ECEI, as (time, channel) with masked channels filled.
+        """Return the band-passed signal of every channel, as frames.
 
-        `step` is the seconds between frames, and `rank` the patterns that the SVD keeps.
+        A channel that is masked at any moment of `time` is interpolated from the others. For ECEI,
+        dT/T is taken about one level for the whole time, so that chunks leave no seam.
+
+        Parameters
+        ----------
+        $sample_time
+        $filter_band
+        $channels
+        $frame_step
+        $denoising
+
+        Returns
+        -------
+        xarray.DataArray
+            The signal as (time, channel), in its units. The coordinate `filled` is True for the
+            channels that were interpolated. A frame in which every channel is masked is NaN.
+
+        See Also
+        --------
+        plot.images, plot.movie : The frames as pictures.
+
+        Examples
+        --------
+        >>> shot = intershot.open("shot.zarr")
+        >>> frames = shot.intershot.images(time=(0.1, 0.101), band=(6e3, 30e3), step=1e-5)
+        >>> frames.sizes
+        Frozen({'time': 100, 'channel': 16})
         """
         return images(self._view(time, band, None, channels), step, denoise, rank)
 
     def band_rms(
         self, *, time: Limits = None, band: Limits = None, channels: Channels | None = None
     ) -> xr.DataArray:
-        """The RMS in a band, for each chunk and channel."""
+        """Return each channel's RMS in a band, for each chunk.
+
+        Parameters
+        ----------
+        $time
+        $band
+        $channels
+
+        Returns
+        -------
+        xarray.DataArray
+            The RMS as (time, channel), in the signal's units.
+
+        See Also
+        --------
+        rms_map : The same over the whole time.
+
+        Examples
+        --------
+        >>> shot = intershot.open("shot.zarr")
+        >>> rms = shot.intershot.band_rms(band=(10e3, 14e3), channels="GT1203")
+        >>> print(f"The mode is there from {rms.t_start[rms[:, 0] > rms.max() / 2][0]:.2f} s.")
+        The mode is there from 0.04 s.
+        """
         return maps.band_rms(self._view(time, band, None, channels))
 
     def rms_map(
@@ -138,7 +348,24 @@ class Accessor:
         channels: Channels | None = None,
         nfft: int | None = None,
     ) -> xr.DataArray:
-        """Each channel's RMS in a band, over a time span."""
+        """Return each channel's RMS in a band, over a span of time.
+
+        Parameters
+        ----------
+        $time
+        $band
+        $channels
+        $nfft
+
+        Returns
+        -------
+        xarray.DataArray
+            The RMS for each channel, in the signal's units.
+
+        See Also
+        --------
+        band_rms : The same for each chunk.
+        """
         return maps.rms_map(self._view(time, band, nfft, channels))
 
     def coherence_map(
@@ -150,7 +377,39 @@ class Accessor:
         channels: Channels | None = None,
         nfft: int | None = None,
     ) -> xr.Dataset:
-        """Coherence and phase in a band: of `ref` with each channel, or of vertical neighbours."""
+        """Return the coherence and the phase in a band, across the channels.
+
+        The coherence averages the cross-spectrum's magnitude over the band, since the phase of
+        turbulence turns across it. The phase is that of the complex sum.
+
+        Parameters
+        ----------
+        $optional_reference
+        $time
+        $band
+        $channels
+        $nfft
+
+        Returns
+        -------
+        xarray.Dataset
+            coherence : (channel)
+                From 0 to 1, and not squared.
+            cross_phase : (channel)
+                In rad. It is positive where a channel lags `ref`, or the upper one the lower.
+            noise_level : (channel)
+                The mean coherence of unrelated signals.
+
+            Without `ref` the dimension is `pair`, with the lower and the upper channel as the
+            coordinates `ref` and `cmp`, and their midpoint as `R` and `z`.
+
+        Examples
+        --------
+        >>> shot = intershot.open("shot.zarr")
+        >>> found = shot.intershot.coherence_map("GT1203", time=(0.06, 0.14), band=12e3)
+        >>> print(f"{found.coherence.sel(channel='GT1303'):.2f}")
+        1.00
+        """
         view = self._view(time, band, nfft, channels)
         return maps.coherence_map(view, None if ref is None else view.find(ref, "ref"))
 
@@ -162,7 +421,41 @@ class Accessor:
         channels: Channels | None = None,
         nfft: int | None = None,
     ) -> xr.Dataset:
-        """The upward phase velocity between vertical neighbours. NaN where none is coherent."""
+        """Fit the vertical phase velocity between each channel and the next one up.
+
+        A line through the origin is fitted to the phase, in the band's significant bins. A narrow
+        band cannot tell whole turns apart, and gives the fastest velocity that fits. The channels'
+        positions must be known.
+
+        Parameters
+        ----------
+        $time
+        $band
+        $channels
+        $nfft
+
+        Returns
+        -------
+        xarray.Dataset
+            velocity, velocity_error : (pair)
+                The velocity and its standard deviation, in m/s. Upward is positive.
+            delay : (pair)
+                The time by which the upper channel lags the lower, in s.
+
+            All are NaN where no bin is significant. The coordinates `ref` and `cmp` name the lower
+            and the upper channel, and `R` and `z` are their midpoint.
+
+        See Also
+        --------
+        wavenumber_spectrum : The power against wavenumber, which separates several waves.
+
+        Examples
+        --------
+        >>> shot = intershot.open("shot.zarr")
+        >>> found = shot.intershot.phase_velocity(band=(50e3, 90e3))
+        >>> print(f"{found.velocity.median() / 1e3:.1f} km/s")
+        -6.0 km/s
+        """
         return phase_velocity(self._view(time, band, nfft, channels))
 
     def correlation(
@@ -174,7 +467,34 @@ class Accessor:
         channels: Channels | None = None,
         nfft: int | None = None,
     ) -> xr.DataArray:
-        """(channel, lag), filtered to the band. It peaks at -d where a channel lags `ref` by d."""
+        """Return each channel's cross-correlation with a reference channel.
+
+        It comes from windowed segments, so it falls off with the lag and wraps round. Keep `nfft`
+        well above the delays that you look for.
+
+        Parameters
+        ----------
+        $reference
+        $time
+        $correlation_band
+        $channels
+        $nfft
+
+        Returns
+        -------
+        xarray.DataArray
+            The correlation from -1 to 1, as (channel, lag) with the lag in s. It peaks at -d where
+            a channel lags `ref` by d.
+
+        Examples
+        --------
+        The turbulence moves down, so the channel above leads:
+
+        >>> shot = intershot.open("shot.zarr")
+        >>> found = shot.intershot.correlation("GT1203", band=(50e3, 90e3))
+        >>> print(f"{found.sel(channel='GT1303').idxmax() * 1e6:.0f} microseconds")
+        2 microseconds
+        """
         view = self._view(time, band, nfft, channels)
         return correlation(view, view.find(ref, "ref"))
 
@@ -188,17 +508,47 @@ class Accessor:
         channels: Channels | None = None,
         nfft: int | None = None,
     ) -> xr.Dataset:
-        """S(k, f), with k upward from the vertical neighbours, or from each `ref` to its `cmp`."""
+        """Estimate S(k, f), the power against wavenumber and frequency, from pairs of channels.
+
+        This is the two-point estimate of Beall, Kim and Powers (1982), from the raw signal. It
+        wraps round at pi over a pair's distance. The channels' positions must be known.
+
+        Parameters
+        ----------
+        $wavenumber_pairs
+        $sample_time
+        $band
+        $channels
+        $raw_nfft
+
+        Returns
+        -------
+        xarray.Dataset
+            power : (wavenumber, frequency)
+                S in the signal's units squared per Hz and per rad/m, at 101 wavenumbers in rad/m.
+            mean_wavenumber : (frequency)
+                The mean in rad/m, weighted by `power`.
+
+        See Also
+        --------
+        phase_velocity : One velocity for each pair.
+
+        Examples
+        --------
+        >>> shot = intershot.open("shot.zarr")
+        >>> spectrum = shot.intershot.wavenumber_spectrum(time=(0.06, 0.14))
+        >>> print(f"{spectrum.mean_wavenumber.sel(frequency=12e3, method='nearest'):.0f} rad/m")
+        15 rad/m
+        """
         view = self._view(time, band, nfft, channels)
         if ref is None and cmp is None:
             lower, upper = vertical_neighbours(view.shot, view.rows)
             return wavenumber_spectrum(view, lower, upper, is_vertical=True)
         if ref is None or cmp is None:
             raise InputError("Give both ref and cmp, or neither.")
-        refs, cmps = (
-            np.concatenate([view.find_all(name, argument) for name in as_names(names)])
-            for argument, names in {"ref": ref, "cmp": cmp}.items()
-        )
+        # Each name is looked up on its own, since a channel may be in several pairs.
+        refs = np.concatenate([view.find_all(name, "ref") for name in as_names(ref)])
+        cmps = np.concatenate([view.find_all(name, "cmp") for name in as_names(cmp)])
         if len(refs) != len(cmps):
             raise InputError(f"ref names {len(refs)} channels and cmp {len(cmps)}: pair them up.")
         return wavenumber_spectrum(view, refs, cmps, is_vertical=False)
@@ -212,25 +562,105 @@ class Accessor:
         band: Limits = None,
         nfft: int | None = None,
     ) -> xr.Dataset:
-        """How `ref` at f1 (in `band`) and f2 couples to `cmp`, or to itself, at f1 + f2."""
+        """Measure how waves at f1 and f2 couple to one at f1 + f2.
+
+        It comes from the raw signal, and is normalised as by Kim and Powers (1979).
+
+        Parameters
+        ----------
+        $bicoherence_channels
+        $sample_time
+        $bicoherence_band
+        $raw_nfft
+
+        Returns
+        -------
+        xarray.Dataset
+            squared_bicoherence : (f1, f2)
+                From 0 to 1, against frequencies in Hz. It is NaN outside -f1 < f2 <= f1, at f2 = 0,
+                and where f1 + f2 is above the Nyquist frequency.
+            biphase : (f1, f2)
+                The phase of the bispectrum, in rad.
+            significance_level : scalar
+                The squared bicoherence that noise stays below with a probability of 95 %.
+        """
         view = self._view(time, band, nfft)
-        first = view.find(ref, "ref")
-        return bicoherence(view, first, first if cmp is None else view.find(cmp, "cmp"))
+        ref_row = view.find(ref, "ref")
+        return bicoherence(view, ref_row, ref_row if cmp is None else view.find(cmp, "cmp"))
 
     def moments(
         self, *, time: Limits = None, band: Limits = None, channels: Channels | None = None
     ) -> xr.Dataset:
-        """Each channel's deviation, skewness and excess kurtosis, after the filter of `images`.
+        """Return each channel's standard deviation, skewness and kurtosis.
 
-        Without a `time`, it leaves out the chunks in which the plasma rises and falls.
+        Parameters
+        ----------
+        $moments_time
+        $filter_band
+        $channels
+
+        Returns
+        -------
+        xarray.Dataset
+            deviation : (channel)
+                The standard deviation, in the signal's units.
+            skewness, kurtosis : (channel)
+                The skewness and the excess kurtosis. Both are 0 for Gaussian noise.
         """
         return moments(self._view(time, band, None, channels))
 
     def modes(
         self, *, time: Limits = None, band: Limits = None, channels: Channels | None = None
     ) -> xr.Dataset:
-        """The coherent modes that the report lists, strongest first."""
-        from intershot._physics.modes import modes
+        """Find the coherent modes, as the report lists them.
+
+        Only the chunks with plasma are searched, unless `time` holds no other.
+
+        Parameters
+        ----------
+        $time
+        $modes_band
+        $channels
+
+        Returns
+        -------
+        xarray.Dataset
+            frequency, frequency_start, frequency_end : (mode)
+                The mean, the first and the last frequency, in Hz.
+            t_start, t_end : (mode)
+                The start of the mode's first chunk and the end of its last, in s.
+            rms : (mode)
+                The RMS in the channels where it is largest, in the signal's units.
+            reference, peak_coherence : (mode)
+                The channel that the phases refer to, and its highest coherence with another.
+            centre_R, centre_z : (mode)
+                The centre of the mode's power in m, or NaN without positions.
+            k_z : (mode)
+                The upward wavenumber in rad/m, or NaN if no vertical neighbours see the mode.
+            harmonic_of : (mode)
+                If the mode is a harmonic, the index of its fundamental, and otherwise NaN.
+            path : (mode, time)
+                The frequency in each chunk, in Hz, or NaN where the mode was not seen.
+            amplitude, cross_phase, coherence : (mode, channel)
+                Each channel's RMS, its lag behind the reference in rad, and its coherence with the
+                reference. The phase is NaN where the coherence is not significant.
+
+            The strongest mode comes first. The attribute `n_untested` counts the weak candidates
+            that were left out, if there were over 200.
+
+        See Also
+        --------
+        plot.mode : One mode's amplitude and phase as maps.
+        intershot.report : A page with the modes and the channels' health.
+
+        Examples
+        --------
+        >>> shot = intershot.open("shot.zarr")
+        >>> mode = shot.intershot.modes().isel(mode=0)
+        >>> print(f"{mode.frequency / 1e3:.1f} kHz from {mode.t_start:.2f} s, {mode.k_z:.0f} rad/m")
+        12.0 kHz from 0.04 s, 15 rad/m
+        """
+        from intershot._physics.modes import modes  # it imports Numba, which is slow
 
         return modes(self._view(time, band, None, channels))
 
@@ -241,4 +671,5 @@ class Accessor:
         nfft: int | None = None,
         channels: Channels | None = None,
     ) -> View:
+        """Return the part of the Dataset that these arguments select."""
         return view_of(self._dataset).narrowed(time, band, nfft, channels)

@@ -1,5 +1,6 @@
-"""`intershot.open` and `intershot.follow`."""
+"""Defines `intershot.open` and `intershot.follow`, which read a store as a Dataset."""
 
+import logging
 import os
 import time
 from collections.abc import Iterator
@@ -7,13 +8,16 @@ from pathlib import Path
 
 import xarray as xr
 
-import intershot._api.accessor  # noqa: F401  (it registers itself)
+import intershot._api.accessor  # noqa: F401  (importing it registers `Dataset.intershot`)
 from intershot._reader.dataset import make_dataset
+from intershot._reader.shot import Shot
 from intershot._reader.view import Channels, open_shot
 from intershot.pipelines.core.errors import RunStoppedError
 from intershot.pipelines.store.lease import lease_holder
 from intershot.pipelines.store.reading import Store, is_store
 from intershot.pipelines.system.paths import expand_path
+
+_LOG = logging.getLogger(__name__)
 
 _POLL_S = 0.25
 
@@ -21,18 +25,61 @@ _POLL_S = 0.25
 def open(
     store: str | os.PathLike[str], *, mask: bool = True, bad_channels: Channels = ()
 ) -> xr.Dataset:
-    """A store's finished chunks as a lazy Dataset, with the accessor `intershot`.
+    """Open a store's finished chunks as a lazy Dataset.
 
-    It has the four usual statistics whether or not they were stored.
+    A run may still be writing to the store. The Dataset shows it as it was at this call.
 
     Parameters
     ----------
-    mask
-        Give NaN for a channel, and for its pairs, in the chunks in which it is flagged.
-    bad_channels
-        More channels to mask, even without `mask`.
+    store : str or path
+        The folder that a run wrote, such as "shot.zarr".
+    mask : bool
+        Whether a channel and its pairs are NaN in the chunks in which the channel is flagged. False
+        keeps all that could be computed. The raw `signal` is never masked.
+    bad_channels : str, int or list of those
+        More channels to mask throughout, even if `mask` is False: names such as "GT1203" or "1203",
+        or ECEI rectangles such as "0101-0208".
+
+    Returns
+    -------
+    xarray.Dataset
+        The store's variables, which are read when they are used. These are the main ones:
+
+        auto_power : (time, channel, frequency)
+            The one-sided spectral density, in the signal's units squared per Hz. ECEI's signal is
+            dT/T. There is one time for each chunk, in s, and the frequencies are in Hz.
+        cross_power, coherence, cross_phase : (time, pair, frequency)
+            The magnitude of the cross-spectral density, the coherence (not squared), and the phase
+            in rad, which is positive when `cmp` lags `ref`. Those are a pair's two channels.
+        cross_correlation : (time, pair, lag)
+            From -1 to 1, against the lag in s.
+        signal : (time, channel, sample)
+            The raw samples.
+        masked : (time, channel)
+            True where a channel's results are hidden.
+
+        The four pair statistics are computed on demand if the run did not store them. The accessor
+        `intershot` gives further results, and `intershot.plot` draws them.
+
+    Raises
+    ------
+    InputError
+        If the path is not a store, or if a name in `bad_channels` is unknown.
+
+    See Also
+    --------
+    follow : Open a store again and again while its run goes on.
+    status : Summarise a store.
+
+    Examples
+    --------
+    >>> shot = intershot.open("shot.zarr")
+    >>> shot.coherence.sizes
+    Frozen({'time': 8, 'pair': 136, 'frequency': 257})
+    >>> mean = shot.intershot.average("GT1203", "GT1303", time=(0.06, 0.14))
+    >>> ax = shot.intershot.plot.spectrogram("GT1203")
     """
-    return make_dataset(open_shot(store, mask=mask, bad_channels=bad_channels))
+    return _as_dataset(open_shot(store, mask=mask, bad_channels=bad_channels))
 
 
 def follow(
@@ -44,18 +91,52 @@ def follow(
 ) -> Iterator[xr.Dataset]:
     """Open a store each time that more of it is finished, until its run has ended.
 
-    The store need not exist yet. If nothing happens for `timeout` seconds, or a run that was seen
-    ends with unfinished chunks, it raises an IntershotError after the last Dataset.
+    Parameters
+    ----------
+    store : str or path
+        The folder that a run writes, such as "shot.zarr". It need not exist yet.
+    mask : bool
+        Whether a channel and its pairs are NaN in the chunks in which the channel is flagged. False
+        keeps all that could be computed. The raw `signal` is never masked.
+    bad_channels : str, int or list of those
+        More channels to mask throughout, even if `mask` is False: names such as "GT1203" or "1203",
+        or ECEI rectangles such as "0101-0208".
+    timeout : float
+        How long to wait for the store to appear or to grow, in s.
+
+    Yields
+    ------
+    xarray.Dataset
+        All the chunks that are finished so far, as `open` returns them.
+
+    Raises
+    ------
+    IntershotError
+        After the last Dataset, if the timeout passes, or if a run that was seen writing ends with
+        unfinished chunks.
+
+    See Also
+    --------
+    open : Open a store once.
+
+    Examples
+    --------
+    A store whose run has ended gives one Dataset:
+
+    >>> for shot in intershot.follow("shot.zarr"):
+    ...     print(shot.sizes["time"], "chunks")
+    8 chunks
     """
     path = Path(expand_path(store)).resolve()
     n_shown, was_running, deadline = 0, False, time.monotonic() + timeout
     while time.monotonic() < deadline:
         if is_store(path):
-            is_running = lease_holder(path) is not None  # first, so that nothing follows unseen
+            # The lease is read first. If the run had ended by then, the shot has all that it wrote.
+            is_running = lease_holder(path) is not None
             shot = open_shot(path, mask=mask, bad_channels=bad_channels)
             if len(shot.finished) != n_shown:
                 n_shown = len(shot.finished)
-                yield make_dataset(shot)
+                yield _as_dataset(shot)
                 deadline = time.monotonic() + timeout
             if shot.is_complete and not is_running:
                 return
@@ -63,7 +144,13 @@ def follow(
                 raise RunStoppedError(f"The run ended, and {path} is incomplete.")
             was_running = is_running
         elif path.is_file() or (path / "zarr.json").exists():
-            Store(path)  # says what it is not
+            Store(path)  # raises the error that says why this is not a store
         time.sleep(_POLL_S)
     problem = "has not grown" if is_store(path) else "has not appeared"
     raise RunStoppedError(f"{path} {problem} for {timeout:g} s.")
+
+
+def _as_dataset(shot: Shot) -> xr.Dataset:
+    n_finished, n_chunks = len(shot.finished), len(shot.statuses)
+    _LOG.debug("Opened %s, with %d of %d chunks finished", shot.store.path, n_finished, n_chunks)
+    return make_dataset(shot)

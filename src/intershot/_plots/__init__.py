@@ -1,1 +1,1 @@
-"""Figures of the labelled results."""
+"""Draws the labelled results of `_physics` into Matplotlib Axes, for `plot` and for the report."""

@@ -1,4 +1,4 @@
-"""The axes to draw in, and what all figures share."""
+"""Provides the axes, sizes, colours and colour bars that all figures share."""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -7,30 +7,48 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colorbar import Colorbar
+from matplotlib.colors import Colormap
+from matplotlib.typing import ColorType
 
 from intershot.kernels.spec.arrays import Float64
 from intershot.pipelines.core.errors import InputError
 
 Style: TypeAlias = dict[str, Any]
-"""What the user has set of vmin, vmax, cmap, label and color."""
+"""Keyword arguments for Matplotlib. A user's style has any of those of `make_style`."""
 SomeAxes: TypeAlias = Axes | Sequence[Axes]
 
+# These are the sizes of a panel, in inches.
 WIDE, SQUARE, MAP = (7.0, 3.4), (5.2, 4.2), (3.1, 5.2)
 DIVERGING, CYCLIC, POWER, MAGNITUDE = "RdBu_r", "twilight_shifted", "magma", "viridis"
 MASKED_GREY = "0.85"
-PHASE_TICKS = {-np.pi: "\N{MINUS SIGN}π", -np.pi / 2: "\N{MINUS SIGN}π/2", 0: "0"} | {
+PHASE_TICKS = {
+    -np.pi: "\N{MINUS SIGN}π",
+    -np.pi / 2: "\N{MINUS SIGN}π/2",
+    0: "0",
     np.pi / 2: "π/2",
     np.pi: "π",
 }
 
 
+def make_style(
+    vmin: float | None,
+    vmax: float | None,
+    cmap: str | Colormap | None,
+    label: str | None,
+    color: ColorType | None,
+) -> Style:
+    """Collect what the user has set, which overrides a figure's own choices."""
+    given = {"vmin": vmin, "vmax": vmax, "cmap": cmap, "label": label, "color": color}
+    return {key: value for key, value in given.items() if value is not None}
+
+
 def get_axes(
     ax: SomeAxes | None, size: tuple[float, float], n_panels: int = 1, *, is_stacked: bool = False
 ) -> list[Axes]:
-    """The user's, or those of a new figure whose panels each have this size in inches."""
+    """Return the user's axes, or those of a new figure whose panels each have this size."""
     if ax is not None:
         axes = list(np.ravel(np.asarray(ax, object)))
-        if len(axes) != n_panels or not all(isinstance(it, Axes) for it in axes):
+        if len(axes) != n_panels or not all(isinstance(panel, Axes) for panel in axes):
             raise InputError(f"ax must be {n_panels} Matplotlib Axes, one for each panel.")
         return axes
     import matplotlib.pyplot as plt
@@ -45,6 +63,7 @@ def set_title(ax: Axes, title: str) -> None:
 
 
 def add_colour_bar(ax: SomeAxes, image: ScalarMappable, label: str) -> Colorbar:
+    """Add a colour bar beside the axes. That of a phase is marked in multiples of π."""
     axes = list(np.ravel(np.asarray(ax, object)))
     bar: Colorbar = axes[0].figure.colorbar(image, ax=axes, label=label, aspect=25, pad=0.03)
     if image.norm.vmin == -np.pi:
@@ -52,16 +71,18 @@ def add_colour_bar(ax: SomeAxes, image: ScalarMappable, label: str) -> Colorbar:
     return bar
 
 
-def colours(style: Style, cmap: str, low: float, high: float) -> Style:
-    chosen = {key: style[key] for key in ("cmap", "vmin", "vmax") if style.get(key) is not None}
+def colour_style(style: Style, cmap: str, low: float, high: float) -> Style:
+    """Return `cmap`, `vmin` and `vmax`: the user's where they are set, and otherwise these."""
+    chosen = {key: style[key] for key in ("cmap", "vmin", "vmax") if key in style}
     return {"cmap": cmap, "vmin": low, "vmax": high if high > low else low + 1} | chosen
 
 
-def reach(values: Float64, share: float = 1.0) -> float:
-    """The size that this share of the values stay within, or 1 if there is none."""
+def magnitude(values: Float64, share: float = 1.0) -> float:
+    """Return the absolute value that this share of the values stay within, or 1 in place of 0."""
     sizes = np.abs(values[np.isfinite(values)])
     return float(np.quantile(sizes, share) if len(sizes) else 0) or 1.0
 
 
 def line_style(style: Style, **defaults: Any) -> Style:
+    """Return a curve's style: the defaults, and the user's `label` and `color` if they are set."""
     return defaults | {key: style[key] for key in ("label", "color") if key in style}

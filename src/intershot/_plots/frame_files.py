@@ -1,11 +1,12 @@
-"""The `[frames]` of a run, as picture files."""
+"""Writes the pictures that a run's `[frames]` settings ask for."""
 
+import logging
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
 from intershot._physics.images import images
-from intershot._plots.frames import hold_still, prepare_frames
+from intershot._plots.frames import freeze_layout, prepare_frames
 from intershot._plots.maps import places_of, size_for
 from intershot._reader.samples import samples_in, stretches
 from intershot._reader.view import View, open_shot
@@ -13,17 +14,20 @@ from intershot.pipelines.config.model import FramesConfig
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.system.durable import refusing_unwritable
 
+_LOG = logging.getLogger(__name__)
+
 _MAX_FRAMES = 10_000
 _DPI = 110
 
 
 def write_frames(store: Path, config: FramesConfig) -> tuple[Path, int]:
-    """Gives their folder and their number."""
+    """Write a PNG file for each frame, and return their folder and their number."""
     name = store.name.removesuffix(".zarr")
     folder = Path(config.folder or store.with_name(f"{name}.frames")).absolute()
     shot = open_shot(store, mask=True, bad_channels=())
-    # A band, even of all frequencies, takes the place of the run's preprocessing.
-    view = View.whole(shot).narrowed(config.time_range, None if config.preprocessed else (0, None))
+    # Any band, even that of all frequencies, gives the signal without the run's preprocessing.
+    band = None if config.preprocessed else (0, None)
+    view = View.whole(shot).narrowed(config.time_range, band)
     stride = samples_in(config.step, shot, "frames.step") if config.step else 1
     if (count := sum(span.n_samples for span in stretches(view)) // stride) > _MAX_FRAMES:
         raise InputError(
@@ -35,7 +39,8 @@ def write_frames(store: Path, config: FramesConfig) -> tuple[Path, int]:
     ax = figure.subplots()
     show = prepare_frames(ax, frames, {}, [ax])
     show(0)
-    hold_still(figure)
+    freeze_layout(figure)
+    _LOG.debug("Writing %d frames to %s", len(frames), folder)
     with refusing_unwritable(folder):
         folder.mkdir(parents=True, exist_ok=True)
         for index in range(len(frames)):

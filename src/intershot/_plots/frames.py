@@ -1,4 +1,4 @@
-"""Images of the signal, still and moving."""
+"""Draws images of the signal, still and moving."""
 
 from collections.abc import Callable, Sequence
 
@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from intershot._plots import canvas, text
 from intershot._plots.canvas import Style
-from intershot._plots.maps import frame_map, places_of
+from intershot._plots.maps import places_of, set_up_map_axes
 from intershot.kernels.spec.arrays import Float64
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.geometry import Places
@@ -21,27 +21,29 @@ _FRAME_MS = 60
 
 
 def draw_frames(axes: Sequence[Axes], frames: xr.DataArray, at: Float64, style: Style) -> None:
+    """Draw in each of the axes the frame that is nearest to its time in `at`."""
     times = frames["time"].to_numpy()
     start, end, slack = frames.attrs["t_start"], frames.attrs["t_end"], 1e-9
     if not ((at >= start - slack) & (at <= end + slack)).all():
         raise InputError(f"at must lie within the time, {start:g} to {end:g} s.")
     for ax, moment in zip(axes, at, strict=True):
-        prepare_frames(ax, frames, style, axes)(int(np.argmin(np.abs(times - moment))))
+        show = prepare_frames(ax, frames, style, axes)
+        show(int(np.argmin(np.abs(times - moment))))
 
 
 def animate(ax: Axes, frames: xr.DataArray, style: Style) -> FuncAnimation:
     show = prepare_frames(ax, frames, style, [ax])
     show(0)
-    figure = ax.figure.figure
+    figure = ax.get_figure(root=True)
     assert isinstance(figure, Figure)
-    hold_still(figure)
+    freeze_layout(figure)
     return FuncAnimation(figure, show, len(frames), interval=_FRAME_MS)
 
 
-def hold_still(figure: Figure) -> None:
-    """Lay it out now and not again, or the frames would jitter."""
+def freeze_layout(figure: Figure) -> None:
+    """Lay the figure out now and never again, so that its frames do not jitter."""
     if (engine := figure.get_layout_engine()) is not None:
-        engine.execute(figure)
+        engine.execute(figure)  # a second pass is needed, since the first moves the labels
         engine.execute(figure)
         figure.set_layout_engine("none")
 
@@ -49,18 +51,22 @@ def hold_still(figure: Figure) -> None:
 def prepare_frames(
     ax: Axes, frames: xr.DataArray, style: Style, row: Sequence[Axes]
 ) -> Callable[[int], None]:
-    """Draw what stays, and return what shows one frame. `row` share a colour bar."""
-    places, (values, label) = places_of(frames), text.in_handy_units(frames)
+    """Draw all that the frames share, and return a function that shows one frame by its index.
+
+    `row` holds `ax` and the axes beside it, which share a colour bar and the labels of the y axis.
+    """
+    places = places_of(frames)
+    values, label = text.in_handy_units(frames)
     is_filled, times = frames["filled"].to_numpy(), frames["time"].to_numpy()
-    largest = canvas.reach(values[:: max(1, len(values) // 1000)], 0.999)
-    look = canvas.colours(style, canvas.DIVERGING, -largest, largest)
+    largest = canvas.magnitude(values[:: max(1, len(values) // 1000)], 0.999)
+    look = canvas.colour_style(style, canvas.DIVERGING, -largest, largest)
     if places.is_plane:
         extent, to_pixels = _raster(places)
         norm = Normalize(look["vmin"], look["vmax"])
         image = ax.imshow([[0]], look["cmap"], norm, origin="lower", extent=extent)
         ax.plot(places.x[~is_filled], places.y[~is_filled], ".", color="0.3", markersize=1.2)
         ax.plot(places.x[is_filled], places.y[is_filled], "kx", markersize=5, clip_on=False)
-        frame_map(ax, places)
+        set_up_map_axes(ax, places)
         if ax is row[-1]:
             canvas.add_colour_bar(row, image, label)
     else:
@@ -72,6 +78,7 @@ def prepare_frames(
     if ax is not row[0]:
         ax.set_ylabel("")
         ax.tick_params(labelleft=False)
+    # The title's time has enough digits to tell one frame from the next.
     n_digits = max(3, int(np.ceil(-np.log10(np.diff(times).min(initial=1)))))
     heading = "\n".join(filter(None, [text.subject(frames), text.band_text(frames)]))
 
@@ -89,7 +96,7 @@ def prepare_frames(
 def _raster(
     places: Places,
 ) -> tuple[tuple[float, float, float, float], Callable[[Float64], Float64]]:
-    """The image's extent, and a smooth interpolation of the channels onto its pixels."""
+    """Return the image's extent, and a function that interpolates the channels onto its pixels."""
     from scipy.interpolate import CloughTocher2DInterpolator
     from scipy.spatial import Delaunay
 
@@ -98,14 +105,15 @@ def _raster(
     low, high = points.min(axis=0), points.max(axis=0)
     counts = np.maximum(2, _PIXELS * (high - low) / (high - low).max()).astype(int)
     x, y = (
-        a + (b - a) * (np.arange(n) + 0.5) / n for a, b, n in zip(low, high, counts, strict=True)
+        start + (end - start) * (np.arange(count) + 0.5) / count  # the pixels' centres
+        for start, end, count in zip(low, high, counts, strict=True)
     )
     triangles = Delaunay(points)
 
     def to_pixels(values: Float64) -> Float64:
         if not np.isfinite(values[known]).all():
             return np.full((len(y), len(x)), np.nan)
-        scale = canvas.reach(values)  # its tolerance is absolute
+        scale = canvas.magnitude(values)  # the interpolator's tolerance is absolute
         surface = CloughTocher2DInterpolator(triangles, values[known] / scale)
         return np.asarray(scale * surface(x[None, :], y[:, None]))
 

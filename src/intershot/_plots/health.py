@@ -1,13 +1,13 @@
-"""Where the channels are, and which are flagged."""
+"""Draws where the channels are, and which of them are flagged."""
 
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
 from intershot._plots import canvas, text
-from intershot._plots.maps import frame_map, places_of
+from intershot._plots.maps import places_of, set_up_map_axes
 
-# Hollow and of different shapes, since a channel may have several flags.
+# The markers are hollow and differ in shape, since a channel may have several flags.
 _MARKERS = {
     "flat": ("x", "black"),
     "non_finite": ("+", "black"),
@@ -21,15 +21,16 @@ _MAX_NAMES = 12
 
 
 def draw_health(ax: Axes, health: xr.Dataset) -> None:
+    """Mark each flag that a channel has for half the time or more, and name a few bad channels."""
     places, masked = places_of(health), health["masked"].to_numpy()
     x, y, is_bad = places.x, places.y, health["bad"].to_numpy()
     ax.plot(x[masked == 0], y[masked == 0], ".", color="0.55", markersize=4, label="sound")
     if (is_unsteady := (masked > 0) & ~is_bad).any():
         ax.plot(x[is_unsteady], y[is_unsteady], ".", color="#e69f00", label="masked at times")
     for flag, (marker, colour) in _MARKERS.items():
-        if (has_it := health["flagged"].sel(flag=flag).to_numpy() >= 0.5).any():
+        if (has_flag := health["flagged"].sel(flag=flag).to_numpy() >= 0.5).any():
             label = flag.replace("_", " ")
-            ax.plot(x[has_it], y[has_it], marker, ms=7, color=colour, mfc="none", label=label)
+            ax.plot(x[has_flag], y[has_flag], marker, ms=7, color=colour, mfc="none", label=label)
     if places.is_plane and is_bad.sum() <= _MAX_NAMES:
         for row in np.flatnonzero(is_bad & places.is_known):
             name = text.short(health["channel"][row])
@@ -37,7 +38,7 @@ def draw_health(ax: Axes, health: xr.Dataset) -> None:
             look: canvas.Style = {"textcoords": "offset points", "ha": "center", "bbox": box}
             ax.annotate(name, (x[row], y[row]), (0, 6), fontsize="x-small", **look)
     if places.is_plane:
-        frame_map(ax, places)
+        set_up_map_axes(ax, places)
         ax.margins(0.2, 0.04)
     else:
         ax.set(xlabel=places.labels[0], ylabel=places.labels[1])

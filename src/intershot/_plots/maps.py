@@ -1,4 +1,6 @@
-"""One value for each channel, on (R, z). Channels along a line give a profile."""
+"""Draws one value for each channel as a map on (R, z), or as a profile if they form a line."""
+
+from typing import Literal, TypeAlias
 
 import numpy as np
 import xarray as xr
@@ -12,49 +14,86 @@ from intershot._plots.canvas import Style
 from intershot.kernels.spec.arrays import Float64
 from intershot.pipelines.core.geometry import Places
 
+ColourScale: TypeAlias = Literal["size", "coherence", "phase", "signed", "signed with outliers"]
+"""The kind of a quantity, which sets the default colours and their limits."""
+
 _N_NEIGHBOURS = 8
-_MAX_STRETCH = 1.5
+# A gap of this many usual spacings is a hole in the array, and no cell grows to fill it.
+_MAX_RELATIVE_GAP = 1.5
+
+
+def draw_variable(ax: Axes, result: xr.DataArray, scale: ColourScale, style: Style) -> None:
+    """Draw a result that has one value for each channel or pair."""
+    values, label = text.in_handy_units(result)
+    if scale == "size":
+        colours = canvas.colour_style(style, canvas.MAGNITUDE, 0, canvas.magnitude(values))
+    elif scale == "coherence":
+        colours = canvas.colour_style(style, canvas.MAGNITUDE, 0, 1)
+    elif scale == "phase":
+        colours = canvas.colour_style(style, canvas.CYCLIC, -np.pi, np.pi)
+    else:
+        is_robust = scale == "signed with outliers"
+        largest = 1.5 * canvas.magnitude(values, 0.8) if is_robust else canvas.magnitude(values)
+        colours = canvas.colour_style(style, canvas.DIVERGING, -largest, largest)
+    places = places_of(result)
+    if places.is_plane:
+        _draw_cells(ax, places, values, label, colours)
+    else:
+        _draw_profile(ax, places, values, label, style, is_phase=colours["vmin"] == -np.pi)
+
+
+def mark_reference(ax: Axes, result: xr.Dataset | xr.DataArray, name: str) -> None:
+    """Mark the reference channel, by a star on a map or by a dotted line on a profile."""
+    places, is_reference = places_of(result), result["channel"].to_numpy() == name
+    if places.is_plane:
+        star: Style = {"color": "white", "markeredgecolor": "black", "markeredgewidth": 0.7}
+        ax.plot(places.x[is_reference], places.y[is_reference], "*", markersize=10, **star)
+    elif is_reference.any():
+        ax.axvline(places.line[0][is_reference][0], color="0.5", linewidth=0.8, linestyle=":")
 
 
 def places_of(result: xr.Dataset | xr.DataArray) -> Places:
+    """Return where a result's channels, or its pairs, are drawn."""
     names = result["channel" if "channel" in result.dims else "ref"].to_numpy()
     return Places.of(names, [result["R"], result["z"]] if "R" in result.coords else None)
 
 
 def size_for(places: Places) -> tuple[float, float]:
+    """Return the size in inches of a panel that suits these channels."""
     if not places.is_plane:
         return 5.2, 3.2
-    width, height = (np.ptp(it[places.is_known]) for it in (places.x, places.y))
+    width, height = np.ptp(places.x[places.is_known]), np.ptp(places.y[places.is_known])
     return canvas.MAP if height > 1.5 * width else canvas.SQUARE
 
 
-def frame_map(ax: Axes, places: Places) -> None:
+def set_up_map_axes(ax: Axes, places: Places) -> None:
     ax.set(xlabel=places.labels[0], ylabel=places.labels[1], aspect="equal")
-    is_counted = places.labels[0] == "column"
-    ax.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10], integer=is_counted))
-    if is_counted:  # ECEI's columns are counted from the outside
+    is_by_column = places.labels[0] == "column"  # ECEI without positions
+    ax.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10], integer=is_by_column))
+    if is_by_column:  # ECEI's columns are counted from the outside
         ax.yaxis.set_major_locator(MaxNLocator(integer=True))
         ax.xaxis.set_inverted(True)
 
 
-def draw_map(
-    ax: Axes, places: Places, values: Float64, label: str, colours: Style, style: Style
+def _draw_profile(
+    ax: Axes, places: Places, values: Float64, label: str, style: Style, *, is_phase: bool
 ) -> None:
-    """A channel without a value is a grey cell, or a gap in the profile."""
-    if not places.is_plane:
-        position, name = places.line
-        order = np.argsort(position)
-        is_cyclic = colours["vmin"] == -np.pi
-        line = canvas.line_style(style, marker="o", markersize=3, linewidth=0 if is_cyclic else 1)
-        ax.plot(position[order], values[order], **line)
-        ax.set(xlabel=name, ylabel=label)
-        ax.set_ylim(style.get("vmin"), style.get("vmax"), auto=None)
-        if is_cyclic:
-            ax.set_yticks(list(canvas.PHASE_TICKS), list(canvas.PHASE_TICKS.values()))
-        return
+    """Draw the values against position. Phases wrap round, so they are not joined by a line."""
+    position, name = places.line
+    order = np.argsort(position)
+    line = canvas.line_style(style, marker="o", markersize=3, linewidth=0 if is_phase else 1)
+    ax.plot(position[order], values[order], **line)
+    ax.set(xlabel=name, ylabel=label)
+    ax.set_ylim(style.get("vmin"), style.get("vmax"), auto=None)
+    if is_phase:
+        ax.set_yticks(list(canvas.PHASE_TICKS), list(canvas.PHASE_TICKS.values()))
+
+
+def _draw_cells(ax: Axes, places: Places, values: Float64, label: str, colours: Style) -> None:
+    """Colour a cell around each channel. One without a value is grey, with a cross."""
     known = places.is_known
     cells = PolyCollection(
-        _cells(places),
+        _voronoi_cells(places),
         array=values[known],
         cmap=colours["cmap"],
         norm=Normalize(colours["vmin"], colours["vmax"]),
@@ -67,39 +106,17 @@ def draw_map(
     ax.plot(places.x[is_blank], places.y[is_blank], "x", color="0.45", markersize=3.5, mew=0.8)
     ax.margins(0)
     ax.autoscale_view()
-    frame_map(ax, places)
+    set_up_map_axes(ax, places)
     canvas.add_colour_bar(ax, cells, label)
 
 
-def mark_reference(ax: Axes, result: xr.Dataset | xr.DataArray, name: str) -> None:
-    places, is_it = places_of(result), result["channel"].to_numpy() == name
-    if places.is_plane:
-        star: Style = {"color": "white", "markeredgecolor": "black", "markeredgewidth": 0.7}
-        ax.plot(places.x[is_it], places.y[is_it], "*", markersize=10, **star)
-    elif is_it.any():
-        ax.axvline(places.line[0][is_it][0], color="0.5", linewidth=0.8, linestyle=":")
-
-
-def draw_variable(ax: Axes, result: xr.DataArray, kind: str, style: Style) -> None:
-    """`kind` chooses the colours: size, coherence, phase, signed, or signed with outliers."""
-    values, label = text.in_handy_units(result)
-    largest = canvas.reach(values)
-    if kind == "outliers":
-        largest = 1.5 * canvas.reach(values, 0.8)
-    cmap, low, high = {
-        "size": (canvas.MAGNITUDE, 0, largest),
-        "coherence": (canvas.MAGNITUDE, 0, 1),
-        "phase": (canvas.CYCLIC, -np.pi, np.pi),
-    }.get(kind, (canvas.DIVERGING, -largest, largest))
-    draw_map(ax, places_of(result), values, label, canvas.colours(style, cmap, low, high), style)
-
-
-def _cells(places: Places) -> list[Float64]:
-    """The part of the plane nearest to each channel, which ends half a spacing beyond the last."""
+def _voronoi_cells(places: Places) -> list[Float64]:
+    """Return each channel's Voronoi cell, which ends half a spacing beyond the array's edge."""
     halves = [
         _half_spacings(places.x, *places.outward),
         _half_spacings(places.y, *places.upward),
     ]
+    # In units of the usual spacings, the cells of a regular grid are squares.
     unit = np.median(halves, axis=1)
     points = (np.column_stack([places.x, places.y]) / unit)[places.is_known]
     corners = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
@@ -107,23 +124,25 @@ def _cells(places: Places) -> list[Float64]:
     for point, half in zip(points, (np.column_stack(halves) / unit)[places.is_known], strict=True):
         cell, offsets = corners * half, points - point
         for offset in offsets[np.argsort(np.hypot(*offsets.T))[1 : _N_NEIGHBOURS + 1]]:
-            cell = _nearer_than(cell, offset)
+            cell = _clip_to_bisector(cell, offset)
         cells.append((cell + point) * unit)
     return cells
 
 
 def _half_spacings(position: Float64, first: np.ndarray, second: np.ndarray) -> Float64:
+    """Return half of each channel's wider gap to a neighbour, from pairs of neighbours."""
     gaps = position[second] - position[first]
     widest = np.zeros(len(position))
     for side in (first, second):
         np.maximum.at(widest, side, gaps)
     usual = np.median(gaps)
-    return np.asarray(np.where((widest > 0) & (widest < _MAX_STRETCH * usual), widest, usual) / 2)
+    is_regular = (widest > 0) & (widest < _MAX_RELATIVE_GAP * usual)
+    return np.asarray(np.where(is_regular, widest, usual) / 2)
 
 
-def _nearer_than(polygon: Float64, rival: Float64) -> Float64:
-    """The part of a convex polygon that is nearer to the origin than to `rival`."""
-    beyond = polygon @ rival - rival @ rival / 2
+def _clip_to_bisector(polygon: Float64, neighbour: Float64) -> Float64:
+    """Return the part of a convex polygon that is nearer to the origin than to `neighbour`."""
+    beyond = polygon @ neighbour - neighbour @ neighbour / 2
     if (beyond <= 1e-9).all():
         return polygon
     kept = []

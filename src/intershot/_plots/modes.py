@@ -1,4 +1,4 @@
-"""A mode's structure, and where the modes lie in a spectrogram."""
+"""Draws a mode's structure, and marks the modes in a spectrogram."""
 
 from collections.abc import Sequence
 
@@ -15,15 +15,18 @@ _MAX_NUMBERED = 10
 
 
 def draw_structure(axes: Sequence[Axes], mode: xr.Dataset, style: Style) -> None:
+    """Draw a mode's amplitude and its phase in two axes. The user's style is for the amplitude."""
     reference = str(mode["reference"].item())
     places, amplitude = places_of(mode), mode["amplitude"]
-    if not places.is_plane:  # a noisy channel would be a spike in the profile
+    if not places.is_plane:
+        # A channel that does not see the mode is a grey dot, since its noise would be a spike.
         is_noise = np.isnan(mode["cross_phase"].to_numpy())
         values = text.in_handy_units(amplitude)[0]
         axes[0].plot(places.line[0][is_noise], values[is_noise], ".", color="0.7", markersize=3)
         amplitude = amplitude.where(~is_noise)
     draw_variable(axes[0], amplitude, "size", style)
-    if not places.is_plane:  # or the noise on a flat profile would look like structure
+    if not places.is_plane:
+        # The axis includes zero, so that the noise on a flat profile does not look like structure.
         axes[0].update_datalim([(0, 0)], updatex=False)
         axes[0].autoscale_view()
     draw_variable(axes[1], mode["cross_phase"], "phase", {})
@@ -36,7 +39,7 @@ def draw_structure(axes: Sequence[Axes], mode: xr.Dataset, style: Style) -> None
 
 
 def number_modes(ax: Axes, modes: xr.Dataset) -> None:
-    """On a spectrogram, just above where each of the strongest is half-way through."""
+    """Number the strongest modes on a spectrogram, each just above the middle of its path."""
     size = text.size_in_label(ax.get_ylabel(), modes["path"]) or 1
     look: Style = {
         "color": "white",

@@ -1,24 +1,26 @@
-"""A run's queue and its workers, over time."""
+"""Draws the figure of `submit-workflow profile`: a run's queue, workers and ingest over time."""
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from intershot._plots.canvas import set_title
+from intershot._plots.text import escape
 from intershot.kernels.spec.arrays import Float64
 from intershot.pipelines.core.stages import STAGES
 from intershot.pipelines.tools.profile import READ, RECEIVE, TASK, WAIT, Profile, occupancy
 
-_MOST_BINS, _LEAST_BINS = 200, 40
+_MAX_BINS, _MIN_BINS = 200, 40
 _COLOURS = ("#56B4E9", "#009E73", "#0072B2", "#E69F00")
 
 
 def draw_profile(profile: Profile, name: str) -> Figure:
+    """Return the figure. A dotted line marks where one run ended and the next one resumed."""
     figure = Figure((8, 6.5), dpi=120, layout="constrained")
     queue, workers, ingest = figure.subplots(3, sharex=True, height_ratios=[3, 3, 1.4])
-    n_bins = int(np.clip(profile.n_chunks / 4, _LEAST_BINS, _MOST_BINS))
+    n_bins = int(np.clip(profile.n_chunks / 4, _MIN_BINS, _MAX_BINS))
     edges, timings = np.linspace(0, profile.seconds, n_bins + 1), profile.timings
-    set_title(queue, name.replace("$", r"\$"))
+    set_title(queue, escape(name))
     _draw_queue(queue, profile)
     _draw_workers(workers, profile, edges)
     receiving = _mean_count(timings.start[:, RECEIVE], timings.elapsed[:, RECEIVE], edges)
@@ -34,15 +36,16 @@ def draw_profile(profile: Profile, name: str) -> Figure:
 
 
 def _draw_queue(ax: Axes, profile: Profile) -> None:
-    """Each chunk at the time at which it left the queue."""
+    """Draw how long each chunk waited, at the time at which it left the queue."""
     start, waited = profile.timings.start[:, READ], profile.timings.elapsed[:, WAIT]
     ax.plot(start, waited, ".", markersize=4, color=_COLOURS[2], clip_on=False, rasterized=True)
     ax.set_ylabel("a chunk's time in the queue (s)")
 
 
 def _draw_workers(ax: Axes, profile: Profile, edges: Float64) -> None:
+    """Stack the number of threads that were in each stage of a task."""
     elapsed = profile.timings.elapsed[:, TASK]
-    # With several shards, pairs and write take turns, and are drawn one after the other.
+    # With several shards, the stages "pairs" and "write" alternate. They are drawn as if in a row.
     before = np.nancumsum(elapsed, axis=1) - elapsed
     starts, floor = profile.timings.start[:, [READ]] + before, np.zeros(len(edges) - 1)
     for stage, (label, colour) in enumerate(zip(STAGES[TASK], _COLOURS, strict=True)):
@@ -56,9 +59,10 @@ def _draw_workers(ax: Axes, profile: Profile, edges: Float64) -> None:
 
 
 def _mean_count(starts: Float64, lengths: Float64, edges: Float64) -> Float64:
-    took = np.isfinite(starts + lengths)
-    if not took.any():
+    """Return how many of the intervals were under way, on average, in each bin of time."""
+    is_timed = np.isfinite(starts + lengths)
+    if not is_timed.any():
         return np.zeros(len(edges) - 1)
-    times, counts = occupancy(starts[took], lengths[took])
+    times, counts = occupancy(starts[is_timed], lengths[is_timed])
     integral = np.concatenate([[0], np.cumsum(counts[:-1] * np.diff(times))])
     return np.asarray(np.diff(np.interp(edges, times, integral)) / np.diff(edges))

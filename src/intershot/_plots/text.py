@@ -1,4 +1,4 @@
-"""Labels, titles and units."""
+"""Words the figures' labels and titles, and chooses their units."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ import xarray as xr
 
 from intershot.kernels.spec.arrays import Float64
 
+# Each unit's multiples are listed from the largest down.
 _PREFIXES = {
     "Hz": {"GHz": 1e9, "MHz": 1e6, "kHz": 1e3, "Hz": 1},
     "s": {"s": 1, "ms": 1e-3, "µs": 1e-6, "ns": 1e-9},
@@ -15,31 +16,39 @@ _PREFIXES = {
 _MAX_NAME = 28
 
 
-def plain(text: Any) -> str:
-    """A name from a file, which Matplotlib must not take for mathematics."""
+def escape(text: Any) -> str:
+    """Keep Matplotlib from taking a name that comes from a file for mathematics."""
     return str(text).replace("$", r"\$")
 
 
 def short(name: Any) -> str:
+    """Return a name that is escaped, and cut short if it would not fit in a title."""
     text = str(np.asarray(name))
-    return plain(text if len(text) <= _MAX_NAME else f"{text[: _MAX_NAME - 1]}…")
+    return escape(text if len(text) <= _MAX_NAME else f"{text[: _MAX_NAME - 1]}…")
 
 
 def scale_for(largest: float, units: str) -> tuple[float, str]:
+    """Return the size and the name of the largest multiple in which `largest` is at least 2."""
     prefixes = _PREFIXES[units]
-    name = next((name for name, size in prefixes.items() if largest >= 2 * size), [*prefixes][-1])
+    smallest = list(prefixes)[-1]
+    name = next((name for name, size in prefixes.items() if largest >= 2 * size), smallest)
     return prefixes[name], name
 
 
-def in_handy_units(array: xr.DataArray) -> tuple[Float64, str]:
-    """The values, and a label with their units. An absolute time stays in seconds."""
+def in_handy_units(array: xr.DataArray, separator: str = " ") -> tuple[Float64, str]:
+    """Return the values in units that suit their size, and a label with those units.
+
+    An absolute time stays in seconds, and dT/T is given in per cent. `separator` stands between the
+    label's name and its units.
+    """
     values, units, name = array.to_numpy(), array.attrs["units"], array.attrs["long_name"]
     if units in _PREFIXES and array.name != "time":
         size, units = scale_for(np.abs(values[np.isfinite(values)]).max(initial=0), units)
         values = values / size
     elif units == "1" and name.endswith("δT/T"):
         values, units = 100 * values, "%"
-    return values, plain(name if units == "1" else f"{name} ({units.replace('^2', '²')})")
+    label = name if units == "1" else f"{name}{separator}({units.replace('^2', '²')})"
+    return values, escape(label)
 
 
 def frequency_text(hertz: float) -> str:
@@ -62,21 +71,19 @@ def band_text(result: xr.Dataset | xr.DataArray) -> str:
 
 
 def subject(result: xr.Dataset | xr.DataArray) -> str:
-    """The shot, and the channel or the pair if it is of one."""
-    names = [
-        short(result[it]) for it in ("ref", "cmp") if it in result.coords and not result[it].ndim
-    ]
-    return joined(
-        short(result.attrs["shot"]), " \N{MULTIPLICATION SIGN} ".join(dict.fromkeys(names))
-    )
+    """Return the shot's name, and the channel or the pair if the result is of a single one."""
+    sides = [side for side in ("ref", "cmp") if side in result.coords and not result[side].ndim]
+    names = dict.fromkeys(short(result[side]) for side in sides)  # a channel with itself is one
+    return joined(short(result.attrs["shot"]), " \N{MULTIPLICATION SIGN} ".join(names))
 
 
 def joined(*parts: str) -> str:
+    """Join the parts that are not empty with commas."""
     return ", ".join(filter(None, parts))
 
 
 def map_title(result: xr.Dataset | xr.DataArray) -> str:
-    """On several lines, since a map is narrow."""
+    """Return a title on several lines, since a map is narrow."""
     parts = [short(result.attrs["shot"]), time_text(result), band_text(result)]
     if "ref" in result.coords and not result["ref"].ndim:
         parts.append(f"against {short(result['ref'])}")
@@ -84,6 +91,9 @@ def map_title(result: xr.Dataset | xr.DataArray) -> str:
 
 
 def size_in_label(label: str, array: xr.DataArray) -> float | None:
-    """The unit that `in_handy_units` chose when it made `label`, if it was for such an array."""
+    """Return the size of the unit in an axis's label, or None if it is another quantity's label.
+
+    The label is all that the user's axes remember of the units that `in_handy_units` chose.
+    """
     sizes = _PREFIXES.get(array.attrs["units"], {})
     return {f"{array.attrs['long_name']} ({name})": size for name, size in sizes.items()}.get(label)

@@ -1,0 +1,171 @@
+"""Describes, once, the parameters that the accessor's methods and the plots share.
+
+A line such as `$time` in a method's docstring stands for the entry of that name below, and `help()`
+shows the full text.
+"""
+
+import inspect
+from string import Template
+from typing import TypeVar
+
+_Class = TypeVar("_Class", bound=type)
+
+_PARAMETERS = {
+    "pair": """
+        ref, cmp : str or int
+            Two channels, such as "GT1203" or "1203". They may be in either order, and their pair
+            need not be stored. The phase is positive when `cmp` lags `ref`.
+    """,
+    "spectrogram_channels": """
+        ref : str, int or None
+            A channel, such as "GT1203" or "1203". None gives the mean power of all channels.
+        cmp : str, int or None
+            A second channel, for the cross-power with `ref`. None gives the power of `ref`.
+    """,
+    "reference": """
+        ref : str or int
+            The reference channel, such as "GT1203" or "1203". It need not be among `channels`.
+    """,
+    "optional_reference": """
+        ref : str, int or None
+            The channel that each of `channels` is compared with, such as "GT1203". None compares
+            each channel with the next one up.
+    """,
+    "wavenumber_pairs": """
+        ref, cmp : str, int, list of those, or None
+            The two channels of each pair, in lists of the same length. The wavenumber is positive
+            from `ref` to `cmp`. If both are None, the pairs are the vertical neighbours among
+            `channels`, and the wavenumber is positive upward.
+    """,
+    "bicoherence_channels": """
+        ref : str or int
+            The channel that is taken at f1 and at f2, such as "GT1203" or "1203".
+        cmp : str, int or None
+            The channel that is taken at f1 + f2. None takes `ref` itself.
+    """,
+    "time": """
+        time : (float, float), float or None
+            (start, end) in s, with None for an open end, or one time. It selects the chunks whose
+            centres lie in it or, if there are none, those that it touches. None selects all.
+    """,
+    "sample_time": """
+        time : (float, float), float or None
+            (start, end) in s, with None for an open end. It selects exactly the samples with
+            start <= t < end. One time selects its whole chunk, and None selects all.
+    """,
+    "moments_time": """
+        time : (float, float), float or None
+            (start, end) in s, with None for an open end. It selects exactly the samples with
+            start <= t < end, and one time selects its whole chunk. None selects the chunks with
+            plasma, except those next to a dark one, in which the plasma rises or falls.
+    """,
+    "band": """
+        band : (float, float), float or None
+            (low, high) in Hz, inclusive and with None for an open end, or one frequency for its
+            nearest bin. None selects all of the Dataset's frequencies.
+    """,
+    "correlation_band": """
+        band : (float, float), float or None
+            (low, high) in Hz, inclusive and with None for an open end, or one frequency. Only this
+            part of the signals is correlated. None correlates the whole signals.
+    """,
+    "bicoherence_band": """
+        band : (float, float), float or None
+            The range of f1: (low, high) in Hz, inclusive and with None for an open end, or one
+            frequency. None selects all of the Dataset's frequencies.
+    """,
+    "modes_band": """
+        band : (float, float) or None
+            (low, high) in Hz, with None for an open end. Only the modes whose mean frequency lies
+            in it are kept. None keeps all.
+    """,
+    "filter_band": """
+        band : (float, float) or None
+            (low, high) in Hz, with None for an open end. The raw signal is filtered to it, forwards
+            and backwards, by a fourth-order Butterworth filter. None gives the signal as the run
+            analysed it, with any preprocessing.
+    """,
+    "channels": """
+        channels : str, int, list of those, or None
+            Names such as "GT1203" or "1203", or ECEI rectangles such as "0101-2408". None selects
+            all of the Dataset's channels.
+    """,
+    "nfft": """
+        nfft : int or None
+            A segment length in samples. The spectra are then computed anew from the raw signal,
+            over exactly the samples of `time`. None uses the run's segments.
+    """,
+    "raw_nfft": """
+        nfft : int or None
+            The segment length in samples. None uses the run's.
+    """,
+    "spectrum_step": """
+        step : float or None
+            The time that each spectrum covers, in s. The spectra then come from the raw signal,
+            over exactly the samples of `time`. None gives a spectrum for each chunk's length.
+    """,
+    "frame_step": """
+        step : float or None
+            The time between frames, in s. None gives a frame for each sample.
+    """,
+    "denoising": """
+        denoise : "svd", "wavelet" or None
+            How to remove the noise that channels do not share. "svd" keeps the strongest spatial
+            patterns. "wavelet" shrinks each frame's wavelets, and needs channels on a full grid or
+            a line. None leaves the noise in.
+        rank : int or None
+            The number of patterns that "svd" keeps. None keeps those above the noise, by the
+            threshold of Gavish and Donoho (2014).
+    """,
+    "confidence": """
+        confidence : float
+            The probability, between 0 and 1, that the coherence of unrelated signals stays below
+            the significance level.
+    """,
+    "ax": """
+        ax : matplotlib.axes.Axes or None
+            Where to draw. None makes a new figure.
+    """,
+    "colour_style": """
+        vmin, vmax : float or None
+            The limits of the colours, in the units of the colour bar. None chooses them.
+        cmap : str, matplotlib.colors.Colormap or None
+            The colour map. None chooses one that suits the quantity.
+        label, color : optional
+            They have no effect here, and are accepted so that one style can serve every figure.
+    """,
+    "curve_style": """
+        vmin, vmax, cmap : optional
+            They have no effect here, and are accepted so that one style can serve every figure.
+        label : str or None
+            The curves' name in the legend. None names them after what they show.
+        color : Matplotlib colour or None
+            The curves' colour. None chooses it.
+    """,
+    "map_colours": """
+        cmap : str, matplotlib.colors.Colormap or None
+            The colour map. None chooses one that suits the quantity.
+        label : str or None
+            The profile's name for a legend. Channels along a line give a profile, and not a map.
+        color : Matplotlib colour or None
+            The profile's colour. None takes the next colour of the axes.
+    """,
+    "map_limits": """
+        vmin, vmax : float or None
+            The limits of the colours, or of a profile's y axis, in the units that the figure shows:
+            per cent for dT/T. None chooses them.
+    """,
+    "returns_ax": """
+        matplotlib.axes.Axes
+            The axes that were drawn in.
+    """,
+}
+_ENTRIES = {name: inspect.cleandoc(text).rstrip() for name, text in _PARAMETERS.items()}
+
+
+def fill_docstrings(cls: _Class) -> _Class:
+    """Replace each `$name` in the docstrings of a class's methods by its description."""
+    for method in vars(cls).values():
+        if inspect.isfunction(method) and method.__doc__:
+            method.__doc__ = Template(inspect.cleandoc(method.__doc__)).substitute(_ENTRIES)
+    return cls
