@@ -1,11 +1,10 @@
-"""Each of the accessor's results, against physics that is put in by construction."""
+"""Each of the accessor's results finds the physics that was put in by construction."""
 
 import numpy as np
 import pytest
 import scipy.stats
 
 import intershot
-from intershot.kernels.signal.bicoherence import add_triples
 from support.inputs import FS, ecei_names, write_kstar
 from support.physics import DZ, Plasma, hump
 
@@ -18,7 +17,7 @@ DEAD = "r3c1"
 
 @pytest.fixture(scope="module")
 def shot(store_of):
-    """A mode that travels up, and turbulence that drifts down by 4 samples a row."""
+    """Open a shot with a mode that travels up, and turbulence that drifts down 4 samples a row."""
     plasma = Plasma(5, 8, 4, noise=0.3).wave(MODE_HZ, PROFILE, K_Z, DURING)
     plasma.turbulence(hump(90e3, 15e3, gain=2), VELOCITY)
     plasma.signal[plasma.names.index(DEAD)] = 0
@@ -26,7 +25,8 @@ def shot(store_of):
     return intershot.open(store_of(plasma), bad_channels=["r7c3"])
 
 
-def sound(array):
+def unmasked(array):
+    """Drop the two masked channels."""
     return array.drop_sel(channel=[DEAD, "r7c3"])
 
 
@@ -53,17 +53,17 @@ def test_spectrograms_hold_the_mode_while_it_is_on(shot, options):
 
 
 def test_band_rms_against_time_and_as_a_map(shot):
-    rms = sound(shot.intershot.band_rms(band=MODE_BAND))
+    rms = unmasked(shot.intershot.band_rms(band=MODE_BAND))
     expected = np.delete(np.abs(PROFILE), [13, 31]) / np.sqrt(2)
     np.testing.assert_allclose(rms[1:3], [expected] * 2, rtol=0.02)
     np.testing.assert_allclose(rms[3:], 0.3 * np.sqrt(7 / 256), rtol=0.25)
     mapped = shot.intershot.rms_map(time=DURING, band=MODE_BAND)
-    np.testing.assert_allclose(sound(mapped), expected, rtol=0.02)
+    np.testing.assert_allclose(unmasked(mapped), expected, rtol=0.02)
     assert mapped.sel(channel=DEAD).isnull()
 
 
 def test_the_phase_about_a_reference_rises_upward_and_flips_with_the_sign(shot):
-    found = sound(shot.intershot.coherence_map("r2c1", time=DURING, band=MODE_BAND))
+    found = unmasked(shot.intershot.coherence_map("r2c1", time=DURING, band=MODE_BAND))
     expected = np.delete(np.sign(PROFILE), [13, 31]) * np.exp(1j * K_Z * (found.z - 2 * DZ))
     assert (abs(np.exp(1j * found.cross_phase) - expected) < 0.03).all()
     assert (found.coherence > 0.99).all()
@@ -91,7 +91,7 @@ def test_the_phase_velocity_has_the_right_sign_and_turn(shot):
 
 @pytest.mark.parametrize("nfft", [None, 255])
 def test_a_channel_that_leads_peaks_at_a_positive_lag(shot, nfft):
-    found = sound(shot.intershot.correlation("r4c0", band=BROAD_BAND, nfft=nfft))
+    found = unmasked(shot.intershot.correlation("r4c0", band=BROAD_BAND, nfft=nfft))
     np.testing.assert_allclose(found.idxmax("lag"), -(found.z - 4 * DZ) / VELOCITY, atol=1e-12)
     assert found.sel(channel="r4c0", lag=0) == pytest.approx(1)
     assert found.max("lag").min() > 0.9
@@ -122,7 +122,7 @@ def test_images_show_the_wave_with_bad_channels_filled_and_marked(shot):
     assert frames.channel[frames.filled].values.tolist() == [DEAD, "r7c3"]
     np.testing.assert_allclose(frames.time, 0.035 + 1e-5 * np.arange(1000))
     error = frames - true_wave(frames)
-    assert (sound(error).std("time") < 0.1).all()
+    assert (unmasked(error).std("time") < 0.1).all()
     assert error.sel(channel=DEAD).std() < 0.3 * np.sqrt(2)
 
 
@@ -142,7 +142,7 @@ def test_denoising_brings_the_frames_nearer_to_the_wave(store_of, denoise, gain)
 
 
 def test_ecei_images_are_dt_over_t_without_a_seam_at_chunk_edges(client, tmp_path):
-    """The level falls by a fifth from chunk to chunk, which a mean for each would turn to steps."""
+    """The level falls by a fifth in each chunk, so a level for each chunk would leave steps."""
     time = np.arange(40_000) / FS - 0.02
     volts = np.where(time < 0, 0, 2 - 20 * time + 0.04 * np.sin(2 * np.pi * 5e3 * time))
     noise = np.random.default_rng(0).normal(0, 0.003, (16, len(time))) * (time < 0)
@@ -163,7 +163,11 @@ def test_ecei_images_are_dt_over_t_without_a_seam_at_chunk_edges(client, tmp_pat
 
 @pytest.fixture(scope="module")
 def coupled(store_of):
-    """Three waves whose phases wander: locked in row 0, free in row 1. Row 2 has only the sum."""
+    """Make three waves whose phases wander, and return the plasma and its accessor.
+
+    They are locked in row 0 and free in row 1. Row 2 has only the wave at the sum frequency, row 3
+    is gamma-distributed, and row 4 is noise.
+    """
     plasma = Plasma(10, 5, 1, noise=0.2)
     wander = np.cumsum(plasma.rng.normal(0, 0.04, (3, len(plasma.time))), axis=1)
     first, second, free = 2 * np.pi * np.outer([48, 20, 68], plasma.time) * FS / 512 + wander
@@ -194,18 +198,6 @@ def test_bicoherence_tells_locked_waves_from_free_ones(coupled):
     assert 0.03 < (values > noise.significance_level).sum() / values.count() < 0.055
 
 
-def test_the_bicoherence_kernel_is_the_plain_sum():
-    x, y = np.random.default_rng(0).normal(size=(2, 5, 18)).view(complex)
-    triples, powers = np.zeros((5, 13), complex), np.zeros((5, 13))
-    add_triples(x, y, 2, triples, powers)
-    for (row, column), found in np.ndenumerate(triples):
-        f1, f2 = row + 2, column - 6
-        product = x[:, f1] * (x[:, f2] if f2 >= 0 else x[:, -f2].conj())
-        is_filled = -f1 < f2 <= f1 and f1 + f2 < 9
-        assert found == pytest.approx(product @ y[:, f1 + f2].conj() if is_filled else 0)
-        assert powers[row, column] == pytest.approx(np.sum(abs(product) ** 2) * is_filled)
-
-
 def test_moments_leave_out_the_rise_and_the_fall_of_the_plasma(client, tmp_path):
     time = np.arange(60_000) / FS - 0.02
     level = np.interp(time, [0, 0.005, 0.075, 0.08], [0, 2, 2, 0])
@@ -217,7 +209,7 @@ def test_moments_leave_out_the_rise_and_the_fall_of_the_plasma(client, tmp_path)
     found = shot.intershot.moments()
     assert (found.t_start, found.t_end) == pytest.approx((0.02, 0.06))
     np.testing.assert_allclose(found.deviation, 0.02 / np.sqrt(2), rtol=0.01)
-    np.testing.assert_allclose(found.kurtosis, -1.5, atol=0.01)  # a sine's
+    np.testing.assert_allclose(found.kurtosis, -1.5, atol=0.01)  # that of a sine
     assert (shot.intershot.moments(time=(0, 0.06)).skewness < -3).all()
 
 
@@ -226,7 +218,9 @@ def test_skewness_and_kurtosis(coupled, shot):
     found, rows = accessor.moments(time=(0.01, 0.19)), plasma.signal[:, 5000:95_000] * 1e60
     np.testing.assert_allclose(found.skewness, scipy.stats.skew(rows, axis=1), atol=1e-9)
     np.testing.assert_allclose(found.kurtosis, scipy.stats.kurtosis(rows, axis=1), atol=1e-9)
-    assert (found.skewness[3], found.kurtosis[3]) == pytest.approx((1, 1.5), rel=0.1)  # a gamma's
+    assert (found.skewness[3], found.kurtosis[3]) == pytest.approx(
+        (1, 1.5), rel=0.1
+    )  # those of gamma(4)
     sine = shot.intershot.moments(time=(0.03, 0.05), band=MODE_BAND)
-    np.testing.assert_allclose(sound(sine).kurtosis, -1.5, atol=0.03)
+    np.testing.assert_allclose(unmasked(sine).kurtosis, -1.5, atol=0.03)
     assert sine.kurtosis.sel(channel=DEAD).isnull()

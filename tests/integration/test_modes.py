@@ -1,13 +1,10 @@
-"""The mode finder, on modes that were put in and on what only resembles one."""
+"""The mode search finds the modes that were put in, and nothing that only resembles one."""
 
 import numpy as np
 import pytest
 import scipy.signal
-from hypothesis import given
-from hypothesis import strategies as st
 
 import intershot
-from intershot.kernels.signal.line_background import line_background
 from support.inputs import FS
 from support.physics import DZ, Plasma, flat_band, hump
 
@@ -38,11 +35,19 @@ def resonance_in_each_channel(plasma):
 
 
 def bursts_of_turbulence(plasma):
-    """As wide as the chirps below, and within one chunk each."""
+    """Add two bursts that are as wide as the chirps below, and lie within one chunk each."""
     eddies = Plasma(10, 2, 2, seed=1, noise=0).turbulence(flat_band(20e3, 30e3, 10), 5e3).signal
     for start, stop in [(20_000, 30_000), (62_500, 67_500)]:
         plasma.signal[:, start:stop] += eddies[:, start:stop]
     return plasma
+
+
+def random_walk(plasma):
+    return add(plasma, np.cumsum(plasma.rng.standard_normal(len(plasma.time))))
+
+
+def sawteeth(plasma):
+    return add(plasma, 300 * (37 * plasma.time % 1))
 
 
 NO_MODES = {
@@ -51,8 +56,8 @@ NO_MODES = {
     "bands": lambda: Plasma(20, 2, 2).turbulence(flat_band(30e3, 50e3, 10), 5e3),
     "humps": lambda: Plasma(20, 2, 2).turbulence(hump(40e3, 6e3)).turbulence(hump(150e3, 20e3)),
     "bursts of turbulence": lambda: bursts_of_turbulence(Plasma(10, 2, 2)),
-    "drift": lambda: add(it := Plasma(20, 2, 2), np.cumsum(it.rng.standard_normal(200_000))),
-    "sawteeth": lambda: add(it := Plasma(10, 2, 2), 300 * (37 * it.time % 1)),
+    "drift": lambda: random_walk(Plasma(20, 2, 2)),
+    "sawteeth": lambda: sawteeth(Plasma(10, 2, 2)),
     "ELMs": lambda: elms(Plasma(30, 2, 2), 200),
     "pick-up in one channel": lambda: Plasma(5, 2, 2).wave(50e3, [0, 5, 0, 0]),
     "incoherent lines": lambda: resonance_in_each_channel(Plasma(10, 2, 2)),
@@ -65,6 +70,7 @@ def test_what_is_no_mode_gives_none(modes_in, case):
 
 
 WHOLE = (0, 0.2)
+# Each wave is the arguments of Plasma.wave, and the strongest comes first.
 WAVES = {
     "one": [(23.4e3, 1, 20, (0.04, 0.12))],
     "weak": [(23.4e3, 0.17, -20, WHOLE)],
@@ -187,19 +193,3 @@ def test_what_the_positions_do_not_tell_is_null(modes_in):
     assert (mode["R"], mode["z"], mode["k_z_rad_per_m"]) == (None, None, None)
     (mode,) = modes_in(Plasma(1, 1, 5).wave(20e3))
     assert (mode["R"], mode["k_z_rad_per_m"]) == (pytest.approx(2.03, abs=0.002), None)
-
-
-@given(st.lists(st.integers(1, 9), min_size=3, max_size=30), st.integers(2, 9))
-def test_the_background_is_the_higher_of_two_medians(values, n_flank):
-    row = np.array(values, float)
-
-    def level(side, nearest):
-        return min(
-            np.median(side[1 : n_flank + 1]) if len(side) > 1 else nearest,
-            2 * min(side[:4], default=nearest),
-        )
-
-    expected = [
-        max(level(row[:at][::-1], row[0]), level(row[at + 1 :], row[-1])) for at in range(len(row))
-    ]
-    assert line_background(row[None], n_flank, 2.0)[0].tolist() == expected

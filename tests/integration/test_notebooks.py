@@ -1,4 +1,4 @@
-"""The demo as a newcomer runs it, and the notebooks on its store."""
+"""The demo works as a newcomer runs it, and the notebooks run on its store."""
 
 import json
 import shutil
@@ -18,7 +18,7 @@ NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
 
 
 def execute(path, folder):
-    """In a real kernel. Gives what it printed, and how many pictures it showed."""
+    """Run a notebook in a real kernel, and return its printed text and its number of pictures."""
     notebook = nbformat.read(path, as_version=4)
     assert not any(cell.get("outputs") for cell in notebook.cells), "commit it without outputs"
     nbclient.execute(notebook, cwd=folder, timeout=200)
@@ -45,7 +45,9 @@ def test_the_demo_ends_with_its_report_and_the_notebooks_run_on_its_store(tmp_pa
         check_the_report_is_the_truth(json.loads((folder / "shot.report.json").read_text()))
 
         (tmp_path / "notebooks").mkdir()
-        first, island, turbulence, live = (execute(it, tmp_path / "notebooks") for it in NOTEBOOKS)
+        first, island, turbulence, live = (
+            execute(path, tmp_path / "notebooks") for path in NOTEBOOKS
+        )
     finally:
         shutil.rmtree(tmp_path)  # over a gigabyte
     assert "flagged: GT0503 GT1107 GT1802 GT2206" in first[0]

@@ -10,6 +10,7 @@ from support.physics import Plasma, hump
 
 A, B, BAND = "r0c0", "r1c0", (15e3, 25e3)
 MAP = ("R (m)", "z (m)")
+# Each figure has its channels, its other arguments, and the beginnings of its axes' labels.
 FIGURES = {
     "health": ((), {}, MAP),
     "spectrogram": ((A, B), {}, ("time (s)", "frequency (kHz)", "cross-power of signal (1/Hz)")),
@@ -29,6 +30,7 @@ FIGURES = {
 
 
 def make_plasma(n_rows=4, n_columns=3):
+    """Make a mode, turbulence, and a dead channel whose name is broken mathtext."""
     plasma = Plasma(2, n_rows, n_columns).wave(20e3, k_z=30).turbulence(hump(70e3, 20e3), -6e3)
     plasma.signal[-2] = 0
     plasma.names[-2] = r"$\dead{$"
@@ -49,6 +51,13 @@ def test_a_figure_goes_into_the_given_axes_with_units(accessor, figures, name):
     assert len(figures.get_fignums()) == 1
     found = [ax.get_xlabel(), *(each.get_ylabel() for each in figure.axes)]
     assert [text[: len(start)] for text, start in zip(found, labels, strict=True)] == list(labels)
+
+
+def test_a_style_of_none_is_the_figures_own(accessor, figures):
+    style = dict.fromkeys(["vmin", "vmax", "cmap", "label", "color"])
+    (line,) = accessor.plot.band_rms(channels=A, **style).lines
+    assert line.get_label() == A
+    assert accessor.plot.coherence_map(A, **style).collections[0].get_clim() == (0, 1)
 
 
 def test_a_maps_cells_hold_their_own_channels_and_values(accessor, figures):

@@ -1,4 +1,4 @@
-"""`intershot.open`: what it shows, masks and derives, against SciPy on the input."""
+"""`intershot.open` shows, masks and derives what SciPy computes from the input."""
 
 import json
 import pickle
@@ -26,7 +26,7 @@ ALL = [*DEFAULT_STATISTICS, "phase_locking"]
 
 
 def make_plasma():
-    """Chunks of unequal length and power. Two channels are faulty in chunk 1."""
+    """Make chunks of unequal length and power, with two channels that are faulty in chunk 1."""
     plasma = Plasma(3.3, 2, 2)
     plasma.signal = correlated_noise(4, len(plasma.time)) * (1 + 40 * plasma.time)
     plasma.signal[3, 2 * CHUNK :] *= -1
@@ -43,11 +43,11 @@ def chunk_of(name, index):
 
 
 def scipy_average(ref, cmp, chunks, noverlap=256):
-    """Over the segments of these chunks, pooled."""
+    """Return Sxy, Sxx and Syy, averaged over all the segments of these chunks."""
     options = {"window": "hann", "nperseg": 512, "noverlap": noverlap, "mode": "complex"}
     x, y = (
-        np.hstack([scipy.signal.spectrogram(chunk_of(it, i), FS, **options)[2] for i in chunks])
-        for it in (ref, cmp)
+        np.hstack([scipy.signal.spectrogram(chunk_of(name, i), FS, **options)[2] for i in chunks])
+        for name in (ref, cmp)
     )
     sides = np.r_[1, [2] * 255, 1]
     return [sides * np.mean(a * b.conj(), axis=1) for a, b in [(x, y), (x, x), (y, y)]]
@@ -138,15 +138,17 @@ def test_a_pair_is_scipys_in_either_order_whatever_was_stored(store, store_of, s
         pair = shot.intershot.pair(ref, cmp).load()
         for index in (0, 3):
             expected = pair_statistics(chunk_of(ref, index), chunk_of(cmp, index), FS, **stft)
-            assert_accurate({it: pair[it].values[index] for it in names}, expected, bins, lags)
+            assert_accurate(
+                {name: pair[name].values[index] for name in names}, expected, bins, lags
+            )
             np.testing.assert_allclose(pair.ref_power[index], expected["auto_power"][bins], 1e-9)
     ref, cmp = shot.ref.item(1), shot.cmp.item(1)
     expected = pair_statistics(chunk_of(ref, 2), chunk_of(cmp, 2), FS, **stft)
-    assert_accurate({it: shot[it][2, 1].values for it in names}, expected, bins, lags)
+    assert_accurate({name: shot[name][2, 1].values for name in names}, expected, bins, lags)
 
     beyond = shot.intershot.average(B, A, time=0.001, band=(0, FS / 2))
     expected = pair_statistics(chunk_of(B, 0), chunk_of(A, 0), FS, **stft)
-    assert_accurate({it: beyond[it].values for it in ALL[:3]}, expected)
+    assert_accurate({name: beyond[name].values for name in ALL[:3]}, expected)
 
 
 @pytest.mark.parametrize(
@@ -186,7 +188,8 @@ def test_another_nfft_is_scipys_on_exactly_the_samples_of_the_span(store, nfft):
 def test_ecei_from_the_raw_signal_is_normalised_as_in_the_store(client, tmp_path):
     path = write_kstar(tmp_path / "ECEI.022289.GT.h5", ecei_counts(16, 30_000))
     shot = intershot.open(intershot.run(path, tmp_path / "s.zarr", client=client).store)
-    stored, anew = (shot.intershot.pair(203, "ecei_gt0101", **it) for it in ({}, {"nfft": 512}))
+    stored = shot.intershot.pair(203, "ecei_gt0101")
+    anew = shot.intershot.pair(203, "ecei_gt0101", nfft=512)
     assert (stored.ref, stored.cmp, stored.shot) == ("GT0203", "GT0101", "#22289 GT")
     np.testing.assert_allclose(anew.ref_power[1:], stored.ref_power[1:], rtol=1e-9)
     np.testing.assert_allclose(anew.coherence[1:], stored.coherence[1:], atol=2e-5)
@@ -256,19 +259,19 @@ def test_an_array_that_was_rewritten_in_another_layout_still_reads(copy):
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
-        (lambda it: it.average("r0c9", B), "Did you mean"),
-        (lambda it: it.average([A, B], B), "one channel"),
-        (lambda it: it.average(A, B, time=(5, 6)), "from 0 to 0.066 s"),
-        (lambda it: it.average(A, B, time=(0.04, 0.02)), "the lower first"),
-        (lambda it: it.average(A, B, time="early"), "start, end"),
-        (lambda it: it.average(A, B, band=(3e5, 4e5)), "0 to 250000 Hz"),
-        (lambda it: it.average(A, B, nfft=1.5), "whole number"),
-        (lambda it: it.average(A, B, nfft=40_000), "lower nfft"),
-        (lambda it: it.average(A, B, confidence=95), "0.95"),
-        (lambda it: it.spectrogram(A, step=1e-5), "step has 5 samples"),
-        (lambda it: it.images(band=1e4), "needs a band"),
-        (lambda it: it.images(denoise="median"), "svd"),
-        (lambda it: it.rms_map(channels=[]), "empty"),
+        (lambda accessor: accessor.average("r0c9", B), "Did you mean"),
+        (lambda accessor: accessor.average([A, B], B), "one channel"),
+        (lambda accessor: accessor.average(A, B, time=(5, 6)), "from 0 to 0.066 s"),
+        (lambda accessor: accessor.average(A, B, time=(0.04, 0.02)), "the lower first"),
+        (lambda accessor: accessor.average(A, B, time="early"), "start, end"),
+        (lambda accessor: accessor.average(A, B, band=(3e5, 4e5)), "0 to 250000 Hz"),
+        (lambda accessor: accessor.average(A, B, nfft=1.5), "whole number"),
+        (lambda accessor: accessor.average(A, B, nfft=40_000), "lower nfft"),
+        (lambda accessor: accessor.average(A, B, confidence=95), "0.95"),
+        (lambda accessor: accessor.spectrogram(A, step=1e-5), "step has 5 samples"),
+        (lambda accessor: accessor.images(band=1e4), "needs a band"),
+        (lambda accessor: accessor.images(denoise="median"), "svd"),
+        (lambda accessor: accessor.rms_map(channels=[]), "empty"),
     ],
 )
 def test_a_bad_argument_names_its_cause(store, call, cause):

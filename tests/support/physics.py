@@ -1,4 +1,4 @@
-"""Signals whose physics is put in by construction, on a small grid of channels."""
+"""Makes signals whose physics is put in by construction, on a small grid of channels."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ DZ = 0.02
 
 
 class Plasma:
-    """Unit white noise in rows from the bottom, to which waves are added. Upward is positive."""
+    """White noise on a grid, to which waves are added. Row 0 is the lowest, and up is positive."""
 
     def __init__(self, n_chunks, n_rows=4, n_columns=3, seed=0, noise=1.0):
         self.rng = np.random.default_rng(seed)
@@ -20,7 +20,10 @@ class Plasma:
         self.signal = noise * self.rng.standard_normal((len(rows), len(self.time)))
 
     def wave(self, hertz, amplitude=1.0, k_z=0.0, during=(0, np.inf), to_hertz=None):
-        """cos(2 pi f t - k_z z). `amplitude` may have a value for each channel."""
+        """Add cos(2 pi f t - k_z z), with f sweeping to `to_hertz` if that is given.
+
+        `amplitude` may have a value for each channel.
+        """
         is_on = (self.time >= during[0]) & (self.time < during[1])
         frequency = np.zeros(len(self.time))
         frequency[is_on] = np.linspace(hertz, to_hertz or hertz, is_on.sum())
@@ -30,7 +33,7 @@ class Plasma:
         return self
 
     def turbulence(self, gain, velocity=np.inf):
-        """One noise that all channels share, of spectral amplitude `gain(f)` times their own."""
+        """Add shared noise that drifts up at `velocity`, with the spectral amplitude `gain(f)`."""
         frequency = np.fft.rfftfreq(len(self.time), 1 / FS)
         spectrum = np.fft.rfft(self.rng.standard_normal(len(self.time))) * gain(frequency)
         delayed = spectrum * np.exp(-2j * np.pi * np.outer(self.z / velocity, frequency))
@@ -43,8 +46,10 @@ class Plasma:
 
 
 def flat_band(low, high, gain=3.0):
+    """Return a gain for `Plasma.turbulence` that is constant between two frequencies."""
     return lambda f: gain * ((f > low) & (f < high))
 
 
 def hump(centre, width, gain=3.0):
+    """Return a gain for `Plasma.turbulence` whose power is a Gaussian of this deviation."""
     return lambda f: gain * np.exp(-(((f - centre) / width) ** 2) / 4)
