@@ -4,6 +4,9 @@ Each method turns its arguments into a `View`, and `_physics` computes the resul
 `$time` in a docstring stands for a parameter that `docstrings.py` describes.
 """
 
+# With this, help() shows short type names such as Limits, and not the unions behind them.
+from __future__ import annotations
+
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -56,7 +59,7 @@ class Accessor:
         self._dataset = dataset
 
     @property
-    def plot(self) -> "Plots":
+    def plot(self) -> Plots:
         """The figures, such as `shot.intershot.plot.spectrogram()`."""
         from intershot._api.plot import Plots  # Matplotlib is slow to import
 
@@ -300,7 +303,7 @@ class Accessor:
 
         See Also
         --------
-        plot.images, plot.movie : The frames as pictures.
+        shot.intershot.plot.images, shot.intershot.plot.movie : The frames as pictures.
 
         Examples
         --------
@@ -650,7 +653,7 @@ class Accessor:
 
         See Also
         --------
-        plot.mode : One mode's amplitude and phase as maps.
+        shot.intershot.plot.mode : One mode's amplitude and phase as maps.
         intershot.report : A page with the modes and the channels' health.
 
         Examples

@@ -1,5 +1,8 @@
 """Defines `intershot.open` and `intershot.follow`, which read a store as a Dataset."""
 
+# With this, help() shows short type names such as Limits, and not the unions behind them.
+from __future__ import annotations
+
 import logging
 import os
 import time

@@ -4,6 +4,9 @@ Each method gets its result from the accessor, and `_plots` draws it. A line suc
 docstring stands for a parameter that `docstrings.py` describes.
 """
 
+# With this, help() shows short type names such as Limits, and not the unions behind them.
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -55,7 +58,7 @@ class Plots:
     >>> ax = plot.coherence_map("GT1203", time=(0.06, 0.14), band=12e3, ax=right)
     """
 
-    def __init__(self, accessor: "Accessor", dataset: xr.Dataset) -> None:
+    def __init__(self, accessor: Accessor, dataset: xr.Dataset) -> None:
         self._results = accessor
         self._dataset = dataset
 
@@ -76,7 +79,7 @@ class Plots:
 
         See Also
         --------
-        Accessor.health : The numbers.
+        shot.intershot.health : The numbers.
         """
         health = self._results.health(time=time, channels=channels)
         width, height = size_for(places_of(health))
@@ -121,7 +124,7 @@ class Plots:
 
         See Also
         --------
-        Accessor.spectrogram : The numbers.
+        shot.intershot.spectrogram : The numbers.
 
         Examples
         --------
@@ -187,7 +190,7 @@ class Plots:
 
         See Also
         --------
-        Accessor.pair : The numbers.
+        shot.intershot.pair : The numbers.
 
         Examples
         --------
@@ -246,7 +249,7 @@ class Plots:
 
         See Also
         --------
-        Accessor.average : The numbers.
+        shot.intershot.average : The numbers.
 
         Examples
         --------
@@ -314,7 +317,7 @@ class Plots:
 
         See Also
         --------
-        Accessor.images : The numbers.
+        shot.intershot.images : The numbers.
         movie : All the frames, as an animation.
 
         Examples
@@ -380,7 +383,7 @@ class Plots:
 
         See Also
         --------
-        Accessor.images : The numbers.
+        shot.intershot.images : The numbers.
         images : Single frames.
 
         Examples
@@ -440,7 +443,7 @@ class Plots:
 
         See Also
         --------
-        Accessor.band_rms : The numbers.
+        shot.intershot.band_rms : The numbers.
         """
         style = make_style(vmin, vmax, cmap, label, color)
         rms = self._results.band_rms(time=time, band=band, channels=channels)
@@ -482,7 +485,7 @@ class Plots:
 
         See Also
         --------
-        Accessor.rms_map : The numbers.
+        shot.intershot.rms_map : The numbers.
 
         Examples
         --------
@@ -532,7 +535,7 @@ class Plots:
 
         See Also
         --------
-        Accessor.coherence_map : The numbers.
+        shot.intershot.coherence_map : The numbers.
         """
         style = make_style(vmin, vmax, cmap, label, color)
         _check_show([show], ["coherence", "phase"])
@@ -575,7 +578,7 @@ class Plots:
 
         See Also
         --------
-        Accessor.phase_velocity : The numbers, and the method.
+        shot.intershot.phase_velocity : The numbers, and the method.
         """
         style = make_style(vmin, vmax, cmap, label, color)
         result = self._results.phase_velocity(time=time, band=band, channels=channels, nfft=nfft)
@@ -619,7 +622,7 @@ class Plots:
 
         See Also
         --------
-        Accessor.correlation : The numbers.
+        shot.intershot.correlation : The numbers.
         correlation_image : A map at one lag.
         """
         style = make_style(vmin, vmax, cmap, label, color)
@@ -670,7 +673,7 @@ class Plots:
 
         See Also
         --------
-        Accessor.correlation : The numbers.
+        shot.intershot.correlation : The numbers.
         correlation : Curves against the lag.
         """
         style = make_style(vmin, vmax, cmap, label, color)
@@ -716,7 +719,7 @@ class Plots:
 
         See Also
         --------
-        Accessor.wavenumber_spectrum : The numbers, and the method.
+        shot.intershot.wavenumber_spectrum : The numbers, and the method.
         """
         style = make_style(vmin, vmax, cmap, label, color)
         result = self._results.wavenumber_spectrum(
@@ -760,7 +763,7 @@ class Plots:
 
         See Also
         --------
-        Accessor.bicoherence : The numbers.
+        shot.intershot.bicoherence : The numbers.
         """
         style = make_style(vmin, vmax, cmap, label, color)
         result = self._results.bicoherence(ref, cmp, time=time, band=band, nfft=nfft)
@@ -801,7 +804,7 @@ class Plots:
 
         See Also
         --------
-        Accessor.moments : The numbers.
+        shot.intershot.moments : The numbers.
         """
         style = make_style(vmin, vmax, cmap, label, color)
         _check_show([show], ["skewness", "kurtosis", "deviation"])
@@ -831,7 +834,7 @@ class Plots:
         Parameters
         ----------
         index : int
-            The mode's place among those that `Accessor.modes` finds. 0 is the strongest.
+            The mode's place among those that `shot.intershot.modes` finds. 0 is the strongest.
         $time
         $modes_band
         $channels
@@ -847,7 +850,7 @@ class Plots:
 
         See Also
         --------
-        Accessor.modes : The numbers.
+        shot.intershot.modes : The numbers.
 
         Examples
         --------
