@@ -1,39 +1,39 @@
-"""What a back end offers: one chunk's samples to its pair statistics."""
+"""The interface of a back end, which turns one chunk's samples into its pair statistics."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeAlias
+import logging
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-from intershot.kernels.pairs.statistic import Extent, Statistic
-from intershot.kernels.signal.levels import Levels, VoltageScale
-from intershot.kernels.spec.arrays import Float64, Indices
+from intershot.kernels import BackendError
+from intershot.kernels.signal.levels import Levels, Preprocess, VoltageScale
+from intershot.kernels.spec.pair_plan import PairGroups
 from intershot.kernels.spec.segmenting import Segmenting
 from intershot.kernels.spec.spectra import Spectra
+from intershot.kernels.spec.statistic import Extent, Statistic
 
-Prepare: TypeAlias = Callable[[slice, Float64], None]
-"""Changes these channels' signal in place."""
-PairGroups: TypeAlias = Sequence[tuple[Indices, Indices]]
-"""Lists of (ref, cmp), whose results are made one at a time, to bound memory."""
+__all__ = ["BackendError", "Kernels", "count_gpus", "make_kernels"]
 
-
-class BackendError(Exception):
-    """The hardware or its software cannot be used. The message names the remedy."""
+_LOG = logging.getLogger(__name__)
 
 
 class Kernels(Protocol):
-    """Planned once a shot, and then safe to call from several threads, a chunk on each."""
+    """A back end that is planned for one shot. Several threads may call it, a chunk on each."""
 
     def transform(
         self,
         samples: NDArray[Any],
         voltage: VoltageScale | None = None,
-        prepare: Prepare | None = None,
+        preprocess: Preprocess | None = None,
     ) -> tuple[Levels, Spectra]:
-        """The STFT of (channel, sample): with `voltage` of their dT/T, and after `prepare`."""
+        """Measure the levels of (channel, sample), and compute its STFT.
+
+        With `voltage`, the samples are first calibrated to dT/T. `preprocess` runs after that.
+        """
 
     def pair_statistics(self, spectra: Spectra, group: int) -> dict[str, NDArray[Any]]:
-        """Each statistic as (pair, frequency or lag), packed as the store holds it."""
+        """Compute each statistic for one group of pairs, as (pair, ...) in the store's type."""
 
 
 def make_kernels(
@@ -43,18 +43,21 @@ def make_kernels(
     statistics: Sequence[Statistic],
     pair_groups: PairGroups,
 ) -> Kernels:
+    """Plan the back end "cpu" or "cuda". Only the chosen one is imported."""
+    names = [statistic.name for statistic in statistics]
+    _LOG.debug("Planning the %s kernels: %s, in %d groups", backend, names, len(pair_groups))
     if backend == "cpu":
         from intershot.kernels.cpu.backend import CpuKernels
 
         return CpuKernels(segmenting, extent, statistics, pair_groups)
-    count_gpus()
+    count_gpus()  # explains what is missing, before the import fails on it
     from intershot.kernels.cuda.backend import CudaKernels
 
     return CudaKernels(segmenting, extent, statistics, pair_groups)
 
 
 def count_gpus() -> int:
-    """At least one, or else a BackendError."""
+    """Count the usable GPUs, and raise a BackendError if there is none."""
     from intershot.kernels.cuda.device import count_devices
 
     return count_devices()

@@ -1,26 +1,31 @@
-"""The CPU back end: one chunk's signal to its pair statistics, on one core."""
+"""The CPU back end, which turns one chunk's samples into its pair statistics on one core.
 
-from collections.abc import Iterator, Sequence
+`transform` calibrates the samples (signal/levels.py) and computes their STFT (cpu/stft.py).
+`pair_statistics` then takes the pairs through every statistic (pairs/workspace.py).
+"""
+
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
-from intershot.kernels.backend import PairGroups, Prepare
-from intershot.kernels.cpu.stft import stft
-from intershot.kernels.jit.tiling import Tiling, native_tiling
-from intershot.kernels.pairs.statistic import Extent, Statistic, Workspace
-from intershot.kernels.signal.levels import Levels, VoltageScale, to_float64
-from intershot.kernels.spec.arrays import Float64
-from intershot.kernels.spec.pair_plan import plan_pairs
+from intershot.kernels.cpu.stft import Stft
+from intershot.kernels.jit.tiling import native_tiling
+from intershot.kernels.pairs.workspace import compute_statistics
+from intershot.kernels.signal.levels import Levels, Preprocess, VoltageScale, to_float64
+from intershot.kernels.spec.pair_plan import PairGroups, Tiling, plan_pairs
 from intershot.kernels.spec.segmenting import Segmenting
 from intershot.kernels.spec.spectra import Spectra
+from intershot.kernels.spec.statistic import Extent, Statistic
 
-# So that no whole chunk is held in float64.
+# Channels are converted in batches of about this many samples, so that a whole chunk is never
+# held in float64.
 _BATCH_SAMPLES = 160_000
 
 
 class CpuKernels:
+    """Implements `backend.Kernels`. The tiling is by default the one that suits this CPU."""
+
     def __init__(
         self,
         segmenting: Segmenting,
@@ -33,7 +38,7 @@ class CpuKernels:
         self._extent = extent
         self._statistics = statistics
         self._tiling = tiling or native_tiling()
-        self._plans = [
+        self._blocks_by_group = [
             plan_pairs(ref, cmp, segmenting.n_frequencies, self._tiling) for ref, cmp in pair_groups
         ]
 
@@ -41,30 +46,24 @@ class CpuKernels:
         self,
         samples: NDArray[Any],
         voltage: VoltageScale | None = None,
-        prepare: Prepare | None = None,
+        preprocess: Preprocess | None = None,
     ) -> tuple[Levels, Spectra]:
-        levels, step = [], max(1, _BATCH_SAMPLES // samples.shape[1])
-
-        def batches() -> Iterator[Float64]:
-            for rows in (slice(first, first + step) for first in range(0, len(samples), step)):
-                signal, measured = to_float64(samples[rows], voltage and voltage.select(rows))
-                levels.append(measured)
-                if prepare is not None:
-                    prepare(rows, signal)
-                yield signal
-
-        spectra = stft(batches(), samples.shape, self._segmenting, self._tiling)
-        return Levels.join(levels), spectra
+        """Measure, calibrate, preprocess and transform (channel, sample), in that order."""
+        n_channels, n_samples = samples.shape
+        stft = Stft(n_channels, n_samples, self._segmenting, self._tiling)
+        levels = []
+        batch_size = max(1, _BATCH_SAMPLES // n_samples)
+        for first in range(0, n_channels, batch_size):
+            rows = slice(first, first + batch_size)
+            batch_voltage = None if voltage is None else voltage.select(rows)
+            signal, batch_levels = to_float64(samples[rows], batch_voltage)
+            levels.append(batch_levels)
+            if preprocess is not None:
+                preprocess(rows, signal)
+            stft.add_channels(signal)
+        return Levels.join(levels), stft.spectra()
 
     def pair_statistics(self, spectra: Spectra, group: int) -> dict[str, NDArray[Any]]:
-        blocks = self._plans[group]
-        sizes = [len(block.pairs) for block in blocks]
-        results = {
-            it.name: np.empty((sum(sizes), *it.row_sizes(self._extent).values()), it.dtype)
-            for it in self._statistics
-        }
-        work = Workspace(spectra, self._extent, self._tiling, max(sizes, default=0))
-        for block in blocks:
-            for statistic in self._statistics:
-                statistic.compute(work, block, results[statistic.name])
-        return results
+        """Compute each statistic for one group of pairs, as (pair, ...) in the store's type."""
+        blocks = self._blocks_by_group[group]
+        return compute_statistics(self._statistics, spectra, blocks, self._extent, self._tiling)

@@ -1,4 +1,4 @@
-"""One chunk on a GPU: its raw samples go up, and its packed results come down."""
+"""The CUDA back end: a chunk's raw samples go to the GPU, and its packed results come back."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,24 +8,174 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from intershot.kernels.backend import Kernels, PairGroups, Prepare
 from intershot.kernels.cuda import cross_spectrum, statistics, stft
-from intershot.kernels.cuda.device import Gpu, Simulator, this_threads_device
+from intershot.kernels.cuda.device import Device, this_threads_device
 from intershot.kernels.jit.tiling import AVX2
-from intershot.kernels.pairs.statistic import Extent, Statistic
-from intershot.kernels.signal.levels import Levels, VoltageScale, to_float64
-from intershot.kernels.spec.arrays import Float32, Float64
+from intershot.kernels.signal.levels import Levels, Preprocess, VoltageScale, to_float64
+from intershot.kernels.spec.arrays import Float32, Float64, Indices
+from intershot.kernels.spec.pair_plan import PairGroups, plan_pairs
 from intershot.kernels.spec.segmenting import Segmenting
 from intershot.kernels.spec.spectra import Spectra
+from intershot.kernels.spec.statistic import Extent, Statistic
 
+# These statistics have GPU kernels. Any other is computed on the host, from the same STFT.
 _ON_DEVICE = ("cross_power", "coherence", "cross_phase", "cross_correlation")
+# The device lays out the STFT for this tiling, whatever the host's CPU: 8 lanes, channels in twos.
+_HOST_TILING = AVX2
 
 
-class DeviceSpectra(Spectra):
-    """Its STFT comes to the host only if something there asks for it."""
+class CudaKernels:
+    """Implements `backend.Kernels`. Each thread that calls it has its own CUDA stream."""
 
-    def __init__(self, on_device: Any, energy: Float64, scales: Float64, of: Segmenting) -> None:
-        super().__init__(on_device, energy, scales, of)
+    def __init__(
+        self,
+        segmenting: Segmenting,
+        extent: Extent,
+        statistics: Sequence[Statistic],
+        pair_groups: PairGroups,
+    ) -> None:
+        self._segmenting, self._extent = segmenting, extent
+        self._on_device = {item.name: item for item in statistics if item.name in _ON_DEVICE}
+        self._on_host = [item for item in statistics if item.name not in _ON_DEVICE]
+        self._host_blocks = [
+            plan_pairs(ref, cmp, segmenting.n_frequencies, _HOST_TILING) if self._on_host else []
+            for ref, cmp in pair_groups
+        ]
+        device = this_threads_device()
+        with device.working():
+            self._window = device.upload(segmenting.window)
+            self._groups = [_DeviceGroup.upload(device, ref, cmp) for ref, cmp in pair_groups]
+
+    def transform(
+        self,
+        samples: NDArray[Any],
+        voltage: VoltageScale | None = None,
+        preprocess: Preprocess | None = None,
+    ) -> tuple[Levels, Spectra]:
+        """Measure, calibrate, preprocess and transform (channel, sample), in that order."""
+        levels = None
+        if preprocess is not None:
+            # SciPy's filters run on the host, and so must the calibration that precedes them.
+            samples, levels = to_float64(samples, voltage)
+            voltage = None
+            preprocess(slice(None), samples)
+        elif samples.dtype == np.float16:
+            samples = samples.astype(np.float32)
+
+        device = this_threads_device()
+        with device.working():
+            measured, signal, scales = self._calibrate(device, samples, voltage)
+            normalised, energy = self._stft(device, signal, scales)
+            measured, energy, scales = map(device.download, (measured, energy, scales))
+        if levels is None:
+            lowest, highest, mean, deviation, n_at_extreme = measured
+            levels = Levels(lowest, highest, mean, deviation, n_at_extreme.astype(np.int64))
+        return levels, _DeviceSpectra(normalised, energy, scales, self._segmenting)
+
+    def pair_statistics(self, spectra: Spectra, group: int) -> dict[str, NDArray[Any]]:
+        """Compute each statistic for one group of pairs, as (pair, ...) in the store's type."""
+        assert isinstance(spectra, _DeviceSpectra)
+        results = {}
+        if self._on_host:
+            # Only this case needs the CPU's vector kernels.
+            from intershot.kernels.pairs.workspace import compute_statistics
+
+            blocks = self._host_blocks[group]
+            results = compute_statistics(self._on_host, spectra, blocks, self._extent, _HOST_TILING)
+        if self._on_device:
+            device = this_threads_device()
+            with device.working():
+                results |= self._device_statistics(device, spectra, self._groups[group])
+        return results
+
+    def _calibrate(
+        self, device: Device, samples: NDArray[Any], voltage: VoltageScale | None
+    ) -> tuple[Any, Any, Any]:
+        """Upload the samples, and give their levels, float64 signal and scales on the device."""
+        segmenting = self._segmenting
+        n_channels, n_samples = samples.shape
+        if (n_segments := segmenting.n_segments(n_samples)) == 0:
+            raise ValueError(f"{n_samples} samples hold no segment of {segmenting.nfft}")
+        n_used = (n_segments - 1) * segmenting.hop + segmenting.nfft
+        raw = device.upload(samples)
+        volts = device.upload(np.zeros((1, 1)) if voltage is None else np.array(voltage))
+        levels = device.empty((5, n_channels), np.float64)
+        signal = device.empty(raw.shape, np.float64)
+        scales = device.empty((n_channels,), np.float64)
+        grid = n_channels, stft.ROW_THREADS
+        device.launch(stft.measure, *grid, raw, levels)
+        device.launch(stft.calibrate, *grid, raw, levels, volts, n_used, signal, scales)
+        return levels, signal, scales
+
+    def _stft(self, device: Device, signal: Any, scales: Any) -> tuple[Any, Any]:
+        """Give the normalised STFT and its energy, as `Spectra` takes them, on the device."""
+        segmenting = self._segmenting
+        hop, nfft, n_terms = segmenting.hop, segmenting.nfft, segmenting.n_trend_terms
+        n_channels, n_samples = signal.shape
+        n_segments = segmenting.n_segments(n_samples)
+
+        trends = device.empty((n_channels, n_segments, 3), np.float64)
+        segments = device.empty((n_channels, n_segments, nfft), np.float64)
+        n_trends = n_channels * n_segments
+        device.for_each(stft.fit_trends, n_trends, signal, scales, hop, nfft, n_terms, trends)
+        device.for_each(
+            stft.cut_segments, segments.size, signal, scales, trends, self._window, hop, segments
+        )
+
+        n_groups = -(-segmenting.n_frequencies // stft.N_LANES)
+        n_padded = n_channels + n_channels % 2  # for the host's tiles
+        normalised = device.empty((n_groups, n_padded, n_segments, 2, stft.N_LANES), np.float32)
+        energy = device.empty((n_channels, segmenting.n_frequencies), np.float64)
+        n_items = n_padded * n_groups * stft.N_LANES
+        device.for_each(stft.normalise, n_items, device.rfft(segments), normalised, energy)
+        return normalised, energy
+
+    def _device_statistics(
+        self, device: Device, spectra: "_DeviceSpectra", group: "_DeviceGroup"
+    ) -> dict[str, NDArray[Any]]:
+        """Launch the statistics' kernels. The results are whole once `working` has ended."""
+        extent, results = self._extent, {}
+        coherency = self._coherency(device, spectra.on_device, group)
+
+        def compute(name: str, kernel: Any, values: Any, factors: Any, kept: range) -> None:
+            out = device.empty((len(values), len(kept)), self._on_device[name].dtype)
+            device.for_each(kernel, out.size, values, factors, group.pairs, kept.start, out)
+            results[name] = device.download(out)
+
+        if "cross_power" in self._on_device:
+            amplitudes = device.upload(spectra.amplitudes(extent.power_scale))
+            compute(
+                "cross_power", statistics.cross_power, coherency, amplitudes, extent.frequencies
+            )
+        defined = device.upload(spectra.defined)
+        if "coherence" in self._on_device:
+            compute("coherence", statistics.coherence, coherency, defined, extent.frequencies)
+        if "cross_phase" in self._on_device:
+            compute("cross_phase", statistics.cross_phase, coherency, defined, extent.frequencies)
+        if "cross_correlation" in self._on_device:  # last, since it changes the coherency
+            weights = device.upload(spectra.weights)
+            device.for_each(statistics.weigh, coherency.size, coherency, weights, group.pairs)
+            correlation = device.irfft(coherency, extent.nfft)
+            compute("cross_correlation", statistics.pack_lags, correlation, weights, extent.lags)
+        return results
+
+    def _coherency(self, device: Device, normalised: Any, group: "_DeviceGroup") -> Any:
+        """Give the group's complex coherency on the device, as (pair, frequency)."""
+        out = device.empty((group.pairs.shape[1], self._segmenting.n_frequencies), np.complex64)
+        grid = len(group.origins) * len(normalised), cross_spectrum.TILE_THREADS
+        device.launch(
+            cross_spectrum.sum_products, *grid, normalised, group.origins, group.positions, out
+        )
+        return out
+
+
+class _DeviceSpectra(Spectra):
+    """Spectra whose normalised STFT is downloaded only if something on the host asks for it."""
+
+    def __init__(
+        self, on_device: Any, energy: Float64, scales: Float64, segmenting: Segmenting
+    ) -> None:
+        super().__init__(on_device, energy, scales, segmenting)
         self.on_device = on_device
 
     @cached_property
@@ -36,124 +186,15 @@ class DeviceSpectra(Spectra):
 
 
 @dataclass(frozen=True)
-class _Group:
-    """On the device."""
+class _DeviceGroup:
+    """A group of pairs on the device: (ref or cmp, pair), and the tables of `plan_tiles`."""
 
     pairs: Any
     origins: Any
     positions: Any
 
-
-class CudaKernels:
-    """Statistics other than the four usual ones are computed on the host, from the same STFT."""
-
-    def __init__(
-        self,
-        segmenting: Segmenting,
-        extent: Extent,
-        statistics: Sequence[Statistic],
-        pair_groups: PairGroups,
-    ) -> None:
-        self._segmenting, self._extent = segmenting, extent
-        self._statistics = {it.name: it for it in statistics if it.name in _ON_DEVICE}
-        self._on_host: Kernels | None = None
-        if others := [it for it in statistics if it.name not in _ON_DEVICE]:
-            from intershot.kernels.cpu.backend import CpuKernels
-
-            self._on_host = CpuKernels(segmenting, extent, others, pair_groups, AVX2)
-        device = this_threads_device()
-        with device.working():
-            self._window = device.upload(segmenting.window)
-            self._groups = [
-                _Group(
-                    *map(device.upload, (np.array(it, np.int32), *cross_spectrum.plan_tiles(*it)))
-                )
-                for it in pair_groups
-            ]
-
-    def transform(
-        self,
-        samples: NDArray[Any],
-        voltage: VoltageScale | None = None,
-        prepare: Prepare | None = None,
-    ) -> tuple[Levels, Spectra]:
-        on_host = None
-        if prepare is not None:  # SciPy's filters run on the host
-            (samples, on_host), voltage = to_float64(samples, voltage), None
-            prepare(slice(None), samples)
-        elif samples.dtype == np.float16:
-            samples = samples.astype(np.float32)
-        device = this_threads_device()
-        with device.working():
-            levels, signal, scales = self._calibrate(device, samples, voltage)
-            normalised, energy = self._transform(device, signal, scales)
-            levels, energy, scales = map(device.download, (levels, energy, scales))
-        low, high, mean, deviation, n_at_extreme = levels
-        measured = on_host or Levels(low, high, mean, deviation, n_at_extreme.astype(np.int64))
-        return measured, DeviceSpectra(normalised, energy, scales, self._segmenting)
-
-    def pair_statistics(self, spectra: Spectra, group: int) -> dict[str, NDArray[Any]]:
-        assert isinstance(spectra, DeviceSpectra)
-        results = self._on_host.pair_statistics(spectra, group) if self._on_host else {}
-        if not self._statistics:
-            return results
-        device, plan, extent = this_threads_device(), self._groups[group], self._extent
-        with device.working():
-            coherency = self._sum_products(device, spectra.on_device, plan)
-
-            def fill(name: str, kernel: Any, values: Any, factors: Any, kept: range) -> None:
-                out = device.empty((len(values), len(kept)), self._statistics[name].dtype)
-                device.for_each(kernel, out.size, values, factors, plan.pairs, kept.start, out)
-                results[name] = device.download(out)
-
-            if "cross_power" in self._statistics:
-                sizes = device.upload(spectra.amplitudes(extent.power_scale))
-                fill("cross_power", statistics.cross_power, coherency, sizes, extent.frequencies)
-            defined = device.upload(spectra.defined)
-            for name in sorted(self._statistics.keys() & {"coherence", "cross_phase"}):
-                fill(name, getattr(statistics, name), coherency, defined, extent.frequencies)
-            if "cross_correlation" in self._statistics:  # last, since it changes the coherency
-                weights = device.upload(spectra.weights)
-                device.for_each(statistics.weigh, coherency.size, coherency, weights, plan.pairs)
-                correlation = device.irfft(coherency, extent.nfft)
-                fill("cross_correlation", statistics.pack_lags, correlation, weights, extent.lags)
-        return results
-
-    def _calibrate(
-        self, device: Gpu | Simulator, samples: NDArray[Any], voltage: VoltageScale | None
-    ) -> tuple[Any, Any, Any]:
-        (n_channels, n_samples), segmenting = samples.shape, self._segmenting
-        if (n_segments := segmenting.n_segments(n_samples)) == 0:
-            raise ValueError(f"{n_samples} samples hold no segment of {segmenting.nfft}")
-        n_used = (n_segments - 1) * segmenting.hop + segmenting.nfft
-        raw, zeros = device.upload(samples), device.upload(np.array(voltage or np.zeros((1, 1))))
-        levels, signal, scales = (
-            device.empty(shape, np.float64) for shape in ((5, n_channels), raw.shape, (n_channels,))
-        )
-        grid = n_channels, stft.ROW_THREADS
-        device.launch(stft.measure, *grid, raw, levels)
-        device.launch(stft.calibrate, *grid, raw, levels, zeros, n_used, signal, scales)
-        return levels, signal, scales
-
-    def _transform(self, device: Gpu | Simulator, signal: Any, scales: Any) -> tuple[Any, Any]:
-        (n_channels, n_samples), of = signal.shape, self._segmenting
-        n_segments, n_groups = of.n_segments(n_samples), -(-of.n_frequencies // stft.N_LANES)
-        trends, segments = (device.empty((n_channels, n_segments, n), "f8") for n in (3, of.nfft))
-        fitting = signal, scales, of.hop, of.nfft, of.n_trend_terms, trends
-        device.for_each(stft.fit_trends, n_channels * n_segments, *fitting)
-        cutting = signal, scales, trends, self._window, of.hop, segments
-        device.for_each(stft.cut_segments, segments.size, *cutting)
-        n_padded = n_channels + n_channels % 2  # for the host's tiles
-        normalised = device.empty((n_groups, n_padded, n_segments, 2, stft.N_LANES), np.float32)
-        energy = device.empty((n_channels, of.n_frequencies), np.float64)
-        n_items = n_padded * n_groups * stft.N_LANES
-        device.for_each(stft.normalise, n_items, device.rfft(segments), normalised, energy)
-        return normalised, energy
-
-    def _sum_products(self, device: Gpu | Simulator, spectra: Any, plan: _Group) -> Any:
-        out = device.empty((plan.pairs.shape[1], self._segmenting.n_frequencies), np.complex64)
-        grid = len(plan.origins) * len(spectra), cross_spectrum.TILE_THREADS
-        device.launch(
-            cross_spectrum.sum_products, *grid, spectra, plan.origins, plan.positions, out
-        )
-        return out
+    @classmethod
+    def upload(cls, device: Device, ref: Indices, cmp: Indices) -> "_DeviceGroup":
+        origins, positions = cross_spectrum.plan_tiles(ref, cmp)
+        pairs = np.array([ref, cmp], np.int32)
+        return cls(device.upload(pairs), device.upload(origins), device.upload(positions))

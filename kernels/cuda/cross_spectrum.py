@@ -1,6 +1,7 @@
 """The sum over segments of X conj(Y), in tiles of channels that pass through shared memory.
 
-A block has 16 x 16 channels at 8 frequencies, and each thread 4 x 4 of them at one, in registers.
+A block of threads sums a tile of 16 x 16 channels at 8 frequencies. Each thread sums a patch of
+4 x 4 of those channels at one frequency, in registers.
 """
 
 from typing import Any
@@ -14,12 +15,13 @@ from intershot.kernels.spec.arrays import Indices, Int32
 TILE, _PATCH = 16, 4
 _N_PATCHES = TILE // _PATCH
 TILE_THREADS = _N_PATCHES * _N_PATCHES * N_LANES
-# Segments in shared memory at once. Summing in runs also keeps float32's rounding small.
+# This many segments are in shared memory at once. Summing in such runs also
+# keeps float32's rounding small.
 _RUN = 16
 
 
 def plan_tiles(ref: Indices, cmp: Indices) -> tuple[Int32, Int32]:
-    """Each tile's first two channels, and (tile, ref, cmp): the pair's position, or -1."""
+    """Give each tile's first ref and cmp, and for each (tile, ref, cmp) the pair's index or -1."""
     origins, tiles = np.unique(np.column_stack([ref, cmp]) // TILE, axis=0, return_inverse=True)
     positions = np.full((len(origins), TILE, TILE), -1, np.int32)
     positions[tiles.ravel(), ref % TILE, cmp % TILE] = np.arange(len(ref))
@@ -28,11 +30,12 @@ def plan_tiles(ref: Indices, cmp: Indices) -> tuple[Int32, Int32]:
 
 @cuda.jit
 def sum_products(spectra: Any, origins: Any, positions: Any, out: Any) -> None:
-    """out[pair, frequency], with a block for each tile and frequency group."""
+    """Fill out[pair, frequency]. The grid has a block for each tile and frequency group."""
     tile, group = divmod(cuda.blockIdx.x, spectra.shape[0])
     patch, lane = divmod(cuda.threadIdx.x, N_LANES)
     down, across = divmod(patch, _N_PATCHES)
-    # (side, segment, re/im, channel of a patch, patch, lane): a warp reads 32 banks in a row.
+    # In the order (ref/cmp, segment, re/im, channel of a patch, patch, lane), a warp reads
+    # 32 consecutive banks.
     held = cuda.shared.array((2, _RUN, 2, _PATCH, _N_PATCHES, N_LANES), float32)
     run = cuda.local.array((2, _PATCH, _PATCH), float32)
     sums = cuda.local.array((2, _PATCH, _PATCH), float32)
@@ -66,7 +69,7 @@ def sum_products(spectra: Any, origins: Any, positions: Any, out: Any) -> None:
                         d = held[1, segment, 1, j, across, lane]
                         run[0, i, j] = run[0, i, j] + a * c + b * d
                         run[1, i, j] = run[1, i, j] + b * c - a * d
-            # Kahan's summation, so that the error does not grow with the segments.
+            # Kahan's summation keeps the error from growing with the number of segments.
             for part in range(2):
                 for i in range(_PATCH):
                     for j in range(_PATCH):

@@ -1,6 +1,7 @@
-"""Device kernels from a group's coherency to its packed statistics.
+"""The device kernels that turn a group's coherency into its packed statistics.
 
-`factors` is (channel, frequency), `pairs` is (ref or cmp, pair), and `first` the lowest kept bin.
+`coherency` is (pair, frequency), and `pairs` is (ref or cmp, pair). `factors` is one of the
+(channel, frequency) arrays of `Spectra`, and `first` is the lowest stored bin.
 """
 
 import math
@@ -38,7 +39,7 @@ def cross_phase(coherency: Any, factors: Any, pairs: Any, first: int, out: Any) 
 
 @cuda.jit
 def weigh(coherency: Any, factors: Any, pairs: Any) -> None:
-    """In place, into S over the root of the two variances.
+    """Scale the coherency in place, into S over the root of the two variances.
 
     cuFFT may transform two rows as one, so NaN is kept out until `pack_lags`.
     """
@@ -52,7 +53,7 @@ def weigh(coherency: Any, factors: Any, pairs: Any) -> None:
 
 @cuda.jit
 def pack_lags(correlation: Any, factors: Any, pairs: Any, first: int, out: Any) -> None:
-    """`first` is the lowest kept lag. The transform leaves negative ones at its end."""
+    """Pack the lags from `first` on. The transform leaves the negative ones at its end."""
     for item in range(cuda.grid(1), out.size, cuda.gridsize(1)):
         pair, column = divmod(item, out.shape[1])
         lag = first + column

@@ -1,4 +1,4 @@
-"""Device kernels from raw samples to windowed segments, and from their FFT to unit length."""
+"""The device kernels that prepare segments for the FFT, and normalise its result."""
 
 import math
 from typing import Any
@@ -6,13 +6,14 @@ from typing import Any
 from numba import cuda, float32, float64
 
 ROW_THREADS = 64
-"""Of a block that works through one channel."""
+"""The number of threads in a block that works through one channel."""
 N_LANES = 8
+"""The number of adjacent frequencies in one group of `Spectra.normalised`."""
 
 
 @cuda.jit
 def measure(samples: Any, levels: Any) -> None:
-    """levels[:, channel] = lowest, highest, mean, deviation, count at an extreme."""
+    """Fill levels[:, channel] with the five fields of `Levels`, with a block for each channel."""
     channel, thread, n_samples = cuda.blockIdx.x, cuda.threadIdx.x, samples.shape[1]
     ends = cuda.shared.array((2, ROW_THREADS), float64)
     sums = cuda.shared.array((4, ROW_THREADS), float64)
@@ -43,23 +44,29 @@ def measure(samples: Any, levels: Any) -> None:
 
 
 @cuda.jit
-def calibrate(samples: Any, levels: Any, zero: Any, n_used: int, signal: Any, scales: Any) -> None:
-    """To dT/T if `zero` has its two rows. A scale is a power of two, or NaN without a spectrum."""
+def calibrate(
+    samples: Any, levels: Any, voltage: Any, n_used: int, signal: Any, scales: Any
+) -> None:
+    """Fill `signal` with the samples in float64, and `scales` with each channel's scale.
+
+    If `voltage` has the two rows of a `VoltageScale`, the signal is dT/T. A scale is a power of two
+    near the spread of the first `n_used` samples, or NaN for a flat or non-finite channel.
+    """
     channel, thread = cuda.blockIdx.x, cuda.threadIdx.x
     spreads = cuda.shared.array((2, ROW_THREADS), float64)
     offset, gain = 0.0, 1.0
-    if zero.shape[0] == 2:
+    if voltage.shape[0] == 2:
         offset = levels[2, channel]
-        volts, dark = offset * zero[0, channel], zero[1, channel]
-        gain = zero[0, channel] / (volts - dark) if volts != dark else math.nan
+        volts, dark = offset * voltage[0, channel], voltage[1, channel]
+        gain = voltage[0, channel] / (volts - dark) if volts != dark else math.nan
     first, used, whole = (float64(samples[channel, 0]) - offset) * gain, 0.0, 0.0
     for sample in range(thread, samples.shape[1], ROW_THREADS):
         value = (float64(samples[channel, sample]) - offset) * gain
         signal[channel, sample] = value
-        # Not `value - first`, which could fuse with the product and leave a flat channel noise.
+        # A plain `value - first` could fuse with the product, and give a flat channel noise.
         distance = 0.0 if value == first else abs(value - first)
         used += distance if sample < n_used else 0.0
-        whole += abs(value) * 0.0 + distance
+        whole += abs(value) * 0.0 + distance  # the product is NaN for an infinite value
     spreads[0, thread], spreads[1, thread] = used, whole
     cuda.syncthreads()
     if thread == 0:
@@ -72,13 +79,13 @@ def calibrate(samples: Any, levels: Any, zero: Any, n_used: int, signal: Any, sc
 
 @cuda.jit
 def fit_trends(signal: Any, scales: Any, hop: int, nfft: int, n_terms: int, trends: Any) -> None:
-    """trends[channel, segment] = a first sample, and the mean and slope of what then remains."""
+    """Fill trends[channel, segment] with the first sample, and the mean and slope of the rest."""
     n_segments, middle = trends.shape[1], (nfft - 1) / 2
     for item in range(cuda.grid(1), trends.shape[0] * n_segments, cuda.gridsize(1)):
         channel, segment = divmod(item, n_segments)
         origin = total = moment = 0.0
         if n_terms > 0:
-            # Taking off a sample first is exact, so a large offset costs the mean no digits.
+            # Subtracting a sample first is exact, so a large offset costs the mean no digits.
             origin, gain = signal[channel, segment * hop], 1 / scales[channel]
             for sample in range(nfft):
                 value = (signal[channel, segment * hop + sample] - origin) * gain
@@ -91,22 +98,21 @@ def fit_trends(signal: Any, scales: Any, hop: int, nfft: int, n_terms: int, tren
 
 @cuda.jit
 def cut_segments(signal: Any, scales: Any, trends: Any, window: Any, hop: int, out: Any) -> None:
-    """A channel without a spectrum gives zeros."""
+    """Fill `out` with the scaled, detrended and windowed segments, or zeros for a NaN scale."""
     _, n_segments, nfft = out.shape
     for item in range(cuda.grid(1), out.size, cuda.gridsize(1)):
         row, sample = divmod(item, nfft)
         channel, segment = divmod(row, n_segments)
         scale, origin = scales[channel], trends[channel, segment, 0]
-        trend = trends[channel, segment, 1] + trends[channel, segment, 2] * (
-            sample - (nfft - 1) / 2
-        )
+        mean, slope = trends[channel, segment, 1], trends[channel, segment, 2]
+        trend = mean + slope * (sample - (nfft - 1) / 2)
         value = (signal[channel, segment * hop + sample] - origin) / scale - trend
         out[channel, segment, sample] = 0.0 if math.isnan(scale) else value * window[sample]
 
 
 @cuda.jit
 def normalise(transforms: Any, normalised: Any, energy: Any) -> None:
-    """Into the layout of `Spectra.normalised`, whose padding it fills with zeros."""
+    """Fill `energy`, and `normalised` in the layout of `Spectra`, with zeros as padding."""
     n_channels, n_segments, n_frequencies = transforms.shape
     width = normalised.shape[0] * N_LANES
     for item in range(cuda.grid(1), normalised.shape[1] * width, cuda.gridsize(1)):
@@ -127,7 +133,7 @@ def normalise(transforms: Any, normalised: Any, energy: Any) -> None:
 
 @cuda.jit(device=True)
 def _lower(a: float, b: float) -> float:
-    """NaN wins."""
+    """Give the lower number, or NaN if either is NaN."""
     return b if b < a or math.isnan(b) else a
 
 

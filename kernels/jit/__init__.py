@@ -1,4 +1,4 @@
-"""The one Numba setting that every kernel shares."""
+"""The decorators that compile a kernel with Numba, with the options that all kernels share."""
 
 import inspect
 import logging
@@ -9,10 +9,13 @@ from typing import Any, TypeVar, cast
 import numba
 
 from intershot.kernels.jit.cache import KernelFiles
+from intershot.kernels.jit.numba_internals import replace_cache_files
+
+_LOG = logging.getLogger(__name__)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Dask supplies the threads; Numba's own parallel layer aborts when called from several.
+# Dask supplies the threads. Numba's parallel layer is off, since it aborts if several call it.
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
 # Full fastmath would remove the checks for NaN.
 _FUSED = {"contract", "nsz"}
@@ -24,9 +27,10 @@ def kernel(function: Function) -> Function:
 
 
 def summing_kernel(function: Function) -> Function:
-    """A kernel whose sums may be reordered, so that they vectorise. Keep it to the sums.
+    """Compile a kernel whose sums may be reordered, so that they vectorise.
 
-    Reordering also undoes exact subtractions, and folds `isfinite(a + b)` to true.
+    Put nothing but sums in it. Reordering also undoes exact subtractions, and folds
+    `isfinite(a + b)` to true.
     """
     return _compile(function, fastmath=_FUSED | {"reassoc"})
 
@@ -34,11 +38,10 @@ def summing_kernel(function: Function) -> Function:
 def _compile(function: Function, fastmath: set[str]) -> Function:
     try:
         compiled = numba.njit(cache=True, fastmath=fastmath, **_OPTIONS)(function)
-    except RuntimeError as error:
-        logging.getLogger(__name__).info("Compiling in every process: %s", error)
+    except RuntimeError as error:  # no folder for the cache is writable
+        _LOG.info("Compiling in every process: %s", error)
         compiled = numba.njit(fastmath=fastmath, **_OPTIONS)(function)
     else:
-        if cache := getattr(compiled, "_cache", None):  # NUMBA_DISABLE_JIT leaves none
-            name, source = cache._impl.filename_base, Path(inspect.getfile(function))
-            cache._cache_file = KernelFiles(Path(cache.cache_path), name, source)
+        source = Path(inspect.getfile(function))
+        replace_cache_files(compiled, lambda folder, name: KernelFiles(folder, name, source))
     return cast(Function, compiled)

@@ -1,22 +1,13 @@
 """The vector width and the register tile that suit a CPU."""
 
 import functools
-from dataclasses import dataclass
 
 from llvmlite import binding
-from numba import config
 
+from intershot.kernels.jit.numba_internals import cpu_features_override
+from intershot.kernels.spec.pair_plan import Tiling
 
-@dataclass(frozen=True)
-class Tiling:
-    """`n_refs` x `n_cmps` channel pairs at `n_lanes` frequencies are summed at once."""
-
-    n_lanes: int
-    n_refs: int
-    n_cmps: int
-
-
-# 18 sums and 12 operands fit its 32 registers. A larger tile spills.
+# 18 sums and 12 operands fit AVX-512's 32 registers. A larger tile spills.
 AVX512 = Tiling(n_lanes=16, n_refs=3, n_cmps=3)
 AVX2 = Tiling(n_lanes=8, n_refs=2, n_cmps=2)
 PORTABLE = Tiling(n_lanes=4, n_refs=2, n_cmps=2)
@@ -24,8 +15,8 @@ PORTABLE = Tiling(n_lanes=4, n_refs=2, n_cmps=2)
 
 @functools.cache
 def native_tiling() -> Tiling:
-    """The tiling that fills this CPU's registers. Any other is as right, but slower."""
-    features = config.CPU_FEATURES
+    """Choose the tiling that fills this CPU's registers. Any other is correct too, but slower."""
+    features = cpu_features_override()
     if features is None:
         features = binding.get_host_cpu_features().flatten()
     enabled = features.split(",")

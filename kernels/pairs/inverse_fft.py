@@ -22,16 +22,18 @@ _LONGEST = 8192
 
 @dataclass(frozen=True)
 class InversePlan:
+    """The tables for inverse transforms of one length."""
+
     passes: Indices
-    """(pass, 3): its radix, the transforms that it splits, and the length of their parts."""
+    """Each row holds a pass's radix, how many transforms it splits, and their parts' length."""
     roots: Float32
-    """(nfft, re/im): exp(2 pi i k / nfft)."""
+    """The roots of unity exp(2 pi i k / nfft), as (k, re/im)."""
     places: Indices
-    """Where each sample is left, counted in vectors."""
+    """The place at which the transform leaves each sample, counted in vectors."""
 
 
 def plan_inverse(nfft: int) -> InversePlan | None:
-    """None for a length that is odd or long, or has a prime factor above 5."""
+    """Plan a transform, or give None if nfft is odd, too long or has a prime factor above 5."""
     radices, rest = [], nfft // 2
     for radix in _RADICES:
         while rest % radix == 0:
@@ -49,6 +51,8 @@ def plan_inverse(nfft: int) -> InversePlan | None:
 
 
 class _Complex(NamedTuple):
+    """A complex number in each lane."""
+
     re: Vector
     im: Vector
 
@@ -69,10 +73,14 @@ class _Complex(NamedTuple):
 
 
 def transform_in_place(values: Array, passes: Array, roots: Array) -> None:
-    """`values` is (2 frequency + re/im, lane). There is no division by nfft."""
+    """Emit the transform of one-sided spectra into samples, without the division by nfft.
+
+    The rows of `values` are each frequency's real and imaginary part in turn, and its columns are
+    the lanes. Afterwards, sample k is in the row `InversePlan.places[k]`.
+    """
     half = roots.shape[0] // 2
     _fold(values, roots, half)
-    # A real transform is now a complex one of half the length: decimation in frequency.
+    # What remains is a complex transform of half the length, done by decimation in frequency.
     for stage in loop(0, passes.shape[0]):
         radix, n_parts, span = (passes.index(stage, column) for column in range(3))
         for known in _RADICES:
@@ -81,7 +89,7 @@ def transform_in_place(values: Array, passes: Array, roots: Array) -> None:
 
 
 def _fold(values: Array, roots: Array, half: Index) -> None:
-    """Into the spectrum of: even samples + i odd samples."""
+    """Turn a real signal's spectrum into that of its even samples + i times its odd samples."""
     for low in loop(0, half // 2 + 1):
         x, y = _load(values, low), _load(values, half - low).conjugate()
         even, odd = x.plus(y), x.minus(y).times(*_root(roots, low))
@@ -90,22 +98,22 @@ def _fold(values: Array, roots: Array, half: Index) -> None:
 
 
 def _split(values: Array, roots: Array, radix: int, n_parts: Index, span: Index) -> None:
-    """Each of `n_parts` transforms into `radix` of length `span`."""
+    """Split each of `n_parts` transforms into `radix` shorter ones of length `span`."""
 
-    def butterflies(offset: Index | int, turns: list[tuple[Vector, Vector]]) -> None:
+    def butterflies(offset: Index | int, twiddles: list[tuple[Vector, Vector]]) -> None:
         for first in loop(offset, n_parts * span * radix, span * radix):
             places = [first + span * k for k in range(radix)]
             results = _dft([_load(values, place) for place in places])
             for k, (place, result) in enumerate(zip(places, results, strict=True)):
-                _store(values, place, result.times(*turns[k - 1]) if k and turns else result)
+                _store(values, place, result.times(*twiddles[k - 1]) if k and twiddles else result)
 
-    butterflies(0, [])
+    butterflies(0, [])  # whose twiddle factors are all 1
     for offset in loop(1, span):
         butterflies(offset, [_root(roots, offset * n_parts * 2 * k) for k in range(1, radix)])
 
 
 def _dft(terms: Sequence[_Complex]) -> list[_Complex]:
-    """Of four terms, or of a prime number of them."""
+    """Emit the inverse DFT of four terms, or of a prime number of them."""
     if len(terms) == 2:
         return [terms[0].plus(terms[1]), terms[0].minus(terms[1])]
     if len(terms) == 4:

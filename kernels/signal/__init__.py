@@ -1,1 +1,1 @@
-"""Kernels for one channel's samples or spectrum, which any back end or reader may call."""
+"""Kernels for single channels, which both back ends and the physics modules call."""

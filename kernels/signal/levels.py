@@ -1,8 +1,8 @@
 """Each channel's mean, deviation and pile-up at its extremes, and its calibration to dT/T."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,21 +10,26 @@ from numpy.typing import NDArray
 from intershot.kernels.jit import kernel, summing_kernel
 from intershot.kernels.spec.arrays import Float64, Indices
 
+Preprocess: TypeAlias = Callable[[slice, Float64], None]
+"""A function that gets some channels' rows and their float64 signal, and changes it in place."""
+
 
 @dataclass(frozen=True)
 class Levels:
-    """One value a channel."""
+    """The levels of a chunk's raw samples, with one value for each channel."""
 
     lowest: Float64
     highest: Float64
     mean: Float64
     deviation: Float64
     n_at_extreme: Indices
-    """How many samples equal the lowest value, or the highest if that is more."""
+    """The number of samples at the lowest value or at the highest, whichever is more."""
 
     @classmethod
     def join(cls, parts: Sequence["Levels"]) -> "Levels":
-        return cls(*(np.concatenate([getattr(it, of.name) for it in parts]) for of in fields(cls)))
+        """Join the levels of consecutive batches of channels."""
+        names = [field.name for field in fields(cls)]
+        return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
 
 
 class VoltageScale(NamedTuple):
@@ -43,12 +48,13 @@ class VoltageScale(NamedTuple):
 def to_float64(
     samples: NDArray[Any], voltage: VoltageScale | None = None
 ) -> tuple[Float64, Levels]:
-    """Copy (channel, sample) of any real type, and measure it.
+    """Copy (channel, sample) of any real type to float64, and measure its levels.
 
     With `voltage`, the copy is dT/T = V / mean(V) - 1. A mean of zero makes a channel non-finite.
     """
     signal = samples.astype(np.float64, order="C")
-    lowest, highest = (it.astype(np.float64) for it in (samples.min(axis=1), samples.max(axis=1)))
+    lowest = samples.min(axis=1).astype(np.float64)
+    highest = samples.max(axis=1).astype(np.float64)
     mean, deviation = np.empty((2, len(samples)))
     levels = Levels(lowest, highest, mean, deviation, np.empty(len(samples), np.int64))
     _measure(signal, lowest, highest, mean, deviation, levels.n_at_extreme)
@@ -67,6 +73,7 @@ def _measure(
     deviations: Float64,
     n_at_extreme: Indices,
 ) -> None:
+    """Fill the last three arrays. The sums start from the lowest value, to keep their digits."""
     for channel in range(len(signal)):
         row, low, high = signal[channel], lowest[channel], highest[channel]
         total = squares = 0.0

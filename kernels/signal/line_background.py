@@ -5,12 +5,13 @@ import numpy as np
 from intershot.kernels.jit import kernel
 from intershot.kernels.spec.arrays import Float64
 
+# This many bins on each side are searched for the valley between two lines.
 _VALLEY_BINS = 4
 
 
 @kernel
 def line_background(power: Float64, n_flank: int, valley_factor: float) -> Float64:
-    """(channel, bin): the higher of the levels to the left and to the right of each bin.
+    """Give, for each (channel, bin), the higher of the levels to its left and to its right.
 
     Taking the higher means that neither a slope nor the edge of a band is a line. A side's level
     is the median of `n_flank` bins, leaving out the nearest. Beside another line that would be too
@@ -34,7 +35,10 @@ def line_background(power: Float64, n_flank: int, valley_factor: float) -> Float
 
 @kernel
 def _running_median(row: Float64, length: int, window: Float64, medians: Float64) -> None:
-    """medians[i] is of the `length` values that end at i, as far as the row has them."""
+    """Set medians[i] to the median of the `length` values that end at i, or of those that exist.
+
+    `window` is scratch space, in which those values are kept sorted.
+    """
     count = 0
     for end in range(len(medians)):
         if end >= length:

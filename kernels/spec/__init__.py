@@ -1,1 +1,1 @@
-"""What is to be computed: segments, pairs and packing."""
+"""What is to be computed: segments, pairs, statistics and their packing. It needs no Numba."""

@@ -18,7 +18,10 @@ _CACHE_LINE_BYTES = 64
 
 
 def aligned_empty(shape: tuple[int, ...]) -> Float32:
-    """NumPy aligns to 16 bytes only, and a vector that straddles two lines costs two loads."""
+    """Allocate a float32 array that starts on a cache line.
+
+    NumPy aligns to 16 bytes only, and a vector that straddles two lines costs two loads.
+    """
     n_bytes = 4 * math.prod(shape)
     memory = np.empty(n_bytes + _CACHE_LINE_BYTES, np.uint8)
     start = -memory.ctypes.data % _CACHE_LINE_BYTES

@@ -1,17 +1,16 @@
-"""Bounded statistics as 16-bit integers."""
+"""The packing of a bounded statistic into 16-bit integers."""
 
-from typing import TYPE_CHECKING
+import numpy as np
 
-if TYPE_CHECKING:
-    from intershot.kernels.jit.simd import Vector
+from intershot.kernels.spec.arrays import Float64, Int16
 
 PACKED_MAX = 32767
+"""The integer that stands for the statistic's full scale."""
 PACKED_NAN = -32768
-# Adding this to a float32 leaves the nearest integer in its last bits.
-_ROUNDER = 1.5 * 2**23
+"""The integer that stands for NaN."""
 
 
-def pack(fraction: "Vector") -> "Vector":
-    """Map -1..1 to -32767..32767, clipping what rounding has pushed outside."""
-    value = (fraction * PACKED_MAX).clipped(-PACKED_MAX, PACKED_MAX)
-    return (value.above(PACKED_NAN) + _ROUNDER).low_bits()
+def pack(fraction: Float64) -> Int16:
+    """Map -1..1 to -32767..32767, and clip what lies outside."""
+    rounded = np.rint(np.clip(fraction, -1, 1) * PACKED_MAX)
+    return np.where(np.isnan(rounded), PACKED_NAN, rounded).astype(np.int16)

@@ -14,8 +14,11 @@ Detrend = Literal["none", "constant", "linear"]
 
 @dataclass(frozen=True)
 class Segmenting:
+    """The parameters of an STFT. A segment is as long as the window."""
+
     window: Float64
     hop: int
+    """The samples from the start of one segment to the start of the next."""
     detrend: Detrend
     sample_rate: float
 
@@ -29,25 +32,30 @@ class Segmenting:
 
     @property
     def n_trend_terms(self) -> int:
+        """The number of polynomial terms that detrending removes from a segment."""
         return ("none", "constant", "linear").index(self.detrend)
 
     def n_segments(self, n_samples: int) -> int:
+        """Count the whole segments in that many samples."""
         return max(0, (n_samples - self.nfft) // self.hop + 1)
 
     @property
     def n_sides(self) -> Float64:
-        """All bins but zero and, for even nfft, the last also stand for a negative frequency."""
+        """For each bin, 2 if it also stands for a negative frequency, and otherwise 1.
+
+        Only the bin at zero and, for an even nfft, the one at the Nyquist frequency do not.
+        """
         n_sides = np.ones(self.n_frequencies)
         n_sides[1 : (self.nfft + 1) // 2] = 2
         return n_sides
 
     @property
     def bins_per_independent(self) -> float:
-        """How many adjacent bins of noise are worth one independent bin: 1.94 for Hann."""
+        """The number of adjacent bins of noise that are worth one independent bin (Hann: 1.94)."""
         return float(self.nfft * np.sum(self.window**4) / np.sum(self.window**2) ** 2)
 
     def n_independent(self, n_segments: ArrayLike) -> Float64:
-        """How many independent segments would average noise down as far (Welch 1967)."""
+        """Count the independent segments that would average noise down as far (Welch 1967)."""
         counts, overlaps = np.asarray(n_segments, float), self._overlaps
         # Segments that are k hops apart occur n - k times.
         n_terms = np.clip(counts - 1, 0, len(overlaps)).astype(int)

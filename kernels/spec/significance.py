@@ -1,22 +1,25 @@
-"""What a coherence and a phase from a finite number of segments can be trusted for."""
+"""The significance of a coherence and the error of a phase, given the number of segments."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from intershot.kernels.spec.arrays import Float64
 
-# The deviation of a phase that is uniformly random.
-_NO_PHASE = np.pi / np.sqrt(3)
+# The standard deviation of a uniformly random phase, which no error can exceed.
+_RANDOM_PHASE_ERROR = np.pi / np.sqrt(3)
 
 
 def coherence_level(n_independent: ArrayLike, chance: float) -> Float64:
-    """The coherence (not squared) that two unrelated signals exceed with probability `chance`."""
-    spare = np.asarray(n_independent, float) - 1
-    return np.where(spare > 0, np.sqrt(1 - chance ** (1 / np.maximum(spare, 1e-3))), np.nan)
+    """Give the coherence (not squared) that unrelated signals exceed with probability `chance`."""
+    n_degrees = np.asarray(n_independent, float) - 1
+    level = np.sqrt(1 - chance ** (1 / np.maximum(n_degrees, 1e-3)))
+    return np.where(n_degrees > 0, level, np.nan)
 
 
 def phase_error(coherence: ArrayLike, n_independent: ArrayLike) -> Float64:
-    """One standard deviation in radians. The estimated coherence costs one degree of freedom."""
-    square, spare = np.square(coherence), np.asarray(n_independent, float) - 1
+    """Give the standard deviation of a cross-phase, in radians."""
+    square = np.square(coherence)
+    n_degrees = np.asarray(n_independent, float) - 1  # estimating the coherence costs one
     with np.errstate(divide="ignore", invalid="ignore"):
-        return np.asarray(np.minimum(np.sqrt((1 - square) / (2 * spare * square)), _NO_PHASE))
+        error = np.sqrt((1 - square) / (2 * n_degrees * square))
+        return np.asarray(np.minimum(error, _RANDOM_PHASE_ERROR))

@@ -1,10 +1,11 @@
-"""One chunk's STFT, split into a shape and a size for each channel and frequency."""
+"""One chunk's STFT, in the normalised form that the kernels for pairs work on."""
 
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
-from intershot.kernels.spec.arrays import Float32, Float64
+from intershot.kernels.spec.arrays import Complex128, Float32, Float64
 from intershot.kernels.spec.segmenting import Segmenting
 
 # Smaller weights add nothing to a correlation, and their products would be slow denormals.
@@ -12,30 +13,36 @@ _NEGLIGIBLE_WEIGHT = 1e-12
 
 
 class Spectra:
-    """`normalised` has unit length along the segments.
+    """An STFT that is split into each channel's power and a `normalised` part.
 
-    Its sum of products is therefore the complex coherency, and float32 holds it well whatever the
-    units or the spectrum's dynamic range. A flat or non-finite channel has zeros there, and NaN
-    everywhere else.
+    At each channel and frequency, `normalised` has unit length along the segments. Its sum of
+    products is therefore the complex coherency, and float32 holds it well whatever the units or
+    the spectrum's dynamic range. A flat or non-finite channel has zeros there, and NaN in all the
+    other arrays.
     """
 
     auto_power: Float64
-    """(channel, frequency): the one-sided density."""
+    """The one-sided density, as (channel, frequency)."""
     variance: Float64
-    """(channel,): the windowed zero-lag autocorrelation."""
+    """Each channel's windowed autocorrelation at zero lag."""
     variance_share: Float64
-    """(channel, frequency): the part of the variance in one bin of the two-sided spectrum."""
+    """The share of the variance in one bin of the two-sided spectrum, as (channel, frequency)."""
 
     def __init__(
         self, normalised: Float32, energy: Float64, scales: Float64, segmenting: Segmenting
     ) -> None:
-        """`energy` is the sum of |X|^2 over the segments, of each channel divided by its scale."""
+        """Work out the powers from `energy`, the sum of |X|^2 over the segments.
+
+        Each channel was divided by its entry in `scales` before the FFT.
+        """
         self._normalised = normalised
+        self.segmenting = segmenting
+        self.n_segments: int = normalised.shape[2]
         one_sided = energy * segmenting.n_sides
         total = one_sided.sum(axis=1)
         total[total == 0] = np.nan
         with np.errstate(over="ignore"):  # samples beyond 1e154 have no power in float64
-            to_power = scales**2 / (normalised.shape[2] * np.sum(segmenting.window**2))
+            to_power = scales**2 / (self.n_segments * np.sum(segmenting.window**2))
             to_power[np.isnan(total)] = np.nan
             self.auto_power = one_sided * (to_power / segmenting.sample_rate)[:, None]
             self.variance = total * to_power / segmenting.nfft
@@ -43,22 +50,39 @@ class Spectra:
 
     @cached_property
     def normalised(self) -> Float32:
-        """(frequency group, channel, segment, re/im, lane), padded with zeros."""
+        """The STFT as (frequency group, channel, segment, re/im, lane), padded with zeros.
+
+        A group is as many adjacent frequencies as a vector has lanes.
+        """
         return self._normalised
 
     @cached_property
+    def has_spectrum(self) -> NDArray[np.bool_]:
+        """For each channel, whether its power is finite, which that of a flat one is not."""
+        return np.isfinite(self.variance)
+
+    @cached_property
     def defined(self) -> Float32:
-        """(channel, frequency): 1, or NaN where there is no power to normalise by."""
+        """A (channel, frequency) factor that is 1, or NaN where there is no power to divide by."""
         return np.where(self.variance_share > 0, np.float32(1), np.float32(np.nan))
 
     @cached_property
     def weights(self) -> Float32:
-        """(channel, frequency): coherency times two channels' weights is their normalised S."""
+        """The (channel, frequency) factors from coherency to S over the root of two variances."""
         weights = np.sqrt(self.variance_share)
         weights[weights < _NEGLIGIBLE_WEIGHT] = 0
         return weights.astype(np.float32)
 
     def amplitudes(self, power_scale: float) -> Float32:
-        """(channel, frequency): coherency times two channels' amplitudes is S in that unit."""
+        """Give the (channel, frequency) factors from coherency to S in units of `power_scale`."""
         with np.errstate(over="ignore"):  # the pipeline flags powers beyond float32's range
             return np.sqrt(self.auto_power / power_scale).astype(np.float32)
+
+    def stft(self, bins: range) -> Complex128:
+        """Restore (channel, segment, bin), in the layout and scale of `reference.transform`."""
+        n_channels, kept = len(self.auto_power), slice(bins.start, bins.stop)
+        parts = self.normalised[:, :n_channels].transpose(1, 2, 0, 4, 3)
+        unit = np.ascontiguousarray(parts).view(np.complex64)
+        unit = unit.reshape(n_channels, self.n_segments, -1)
+        lengths = np.sqrt(self.n_segments * self.auto_power[:, None, kept])
+        return np.asarray(unit[..., kept] * lengths)

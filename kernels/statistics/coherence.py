@@ -1,20 +1,27 @@
-"""abs(S) / sqrt(Sxx Syy), not squared."""
+"""The coherence, abs(S) / sqrt(Sxx Syy). It is not squared."""
 
-from intershot.kernels.jit.simd import Vector
-from intershot.kernels.pairs.pairwise import at_each_frequency
-from intershot.kernels.pairs.statistic import Statistic, Workspace
-from intershot.kernels.spec.arrays import Int16
-from intershot.kernels.spec.packing import pack
-from intershot.kernels.spec.pair_plan import PairBlock
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from intershot.kernels.spec.statistic import Statistic
+
+if TYPE_CHECKING:
+    from intershot.kernels.jit.simd import Vector
+    from intershot.kernels.pairs.workspace import Workspace
+    from intershot.kernels.spec.arrays import Int16
+    from intershot.kernels.spec.pair_plan import PairBlock
 
 
-@at_each_frequency
-def pack_magnitudes(re: Vector, im: Vector, x: Vector, y: Vector) -> Vector:
-    return pack((re * re + im * im).sqrt() * x * y)
+def _kernel(work: Workspace, block: PairBlock, out: Int16) -> None:
+    work.at_each_frequency(
+        packed_magnitude, block, work.coherency(block), work.spectra.defined, out
+    )
 
 
-def _compute(work: Workspace, block: PairBlock, out: Int16) -> None:
-    pack_magnitudes(work, block, work.coherency(block), work.spectra.defined, out)
+def packed_magnitude(re: Vector, im: Vector, x: Vector, y: Vector) -> Vector:
+    """Pack abs(re + i im). The factors x and y are 1, or NaN where a channel has no power."""
+    return ((re * re + im * im).sqrt() * x * y).packed()
 
 
 STATISTIC = Statistic(
@@ -22,7 +29,8 @@ STATISTIC = Statistic(
     long_name="coherence",
     definition="abs(S) / sqrt(Sxx Syy), not squared",
     units="1",
-    axis="frequency",
+    from_spectra=lambda spectra, axes: spectra.coherence,
+    kernel=_kernel,
+    swapped="same",
     full_scale=1.0,
-    compute=_compute,
 )

@@ -1,24 +1,35 @@
-"""angle(S): positive when cmp lags ref."""
+"""The cross-phase, angle(S), which is positive when cmp lags ref."""
+
+from __future__ import annotations
 
 import math
+from typing import TYPE_CHECKING
 
-from intershot.kernels.jit.simd import Vector
-from intershot.kernels.pairs.pairwise import at_each_frequency
-from intershot.kernels.pairs.statistic import Statistic, Workspace
-from intershot.kernels.spec.arrays import Int16
-from intershot.kernels.spec.packing import pack
-from intershot.kernels.spec.pair_plan import PairBlock
+from intershot.kernels.spec.statistic import Statistic
 
-# Minimax fit of arctan(t) / (pi t) in t^2 on 0..1, lowest power first. Its error of
-# 1.7e-6 rad is a thirtieth of the packing's; libm's atan2 would not vectorise.
+if TYPE_CHECKING:
+    from intershot.kernels.jit.simd import Vector
+    from intershot.kernels.pairs.workspace import Workspace
+    from intershot.kernels.spec.arrays import Int16
+    from intershot.kernels.spec.pair_plan import PairBlock
+
+# A minimax fit of arctan(t) / (pi t) in t^2 on 0..1, lowest power first. Its error of
+# 1.7e-6 rad is a thirtieth of the packing's. libm's atan2 would not vectorise.
 _ARCTAN = (0.318302635, -0.105877134, 0.0616058095, -0.0370596846, 0.0167581543, -0.00373030926)
-# So that 0 has the angle 0.
+# Adding this to the real part gives 0 the angle 0, instead of NaN.
 _TINY = 1e-30
 
 
-@at_each_frequency
-def _pack_angles(re: Vector, im: Vector, x: Vector, y: Vector) -> Vector:
-    """In the first quadrant, the angle is 45 degrees + arctan((im - re) / (im + re))."""
+def _kernel(work: Workspace, block: PairBlock, out: Int16) -> None:
+    work.at_each_frequency(_packed_angle, block, work.coherency(block), work.spectra.defined, out)
+
+
+def _packed_angle(re: Vector, im: Vector, x: Vector, y: Vector) -> Vector:
+    """Pack angle(re + i im) / pi. The factors x and y are 1, or NaN where a channel has no power.
+
+    In the first quadrant, the angle is 45 degrees + arctan((im - re) / (im + re)). The signs of re
+    and im then mirror it into the right quadrant.
+    """
     across, up = abs(re) + _TINY, abs(im)
     ratio = (up - across) / (up + across)
     square = ratio * ratio
@@ -26,11 +37,7 @@ def _pack_angles(re: Vector, im: Vector, x: Vector, y: Vector) -> Vector:
     for coefficient in _ARCTAN[-2::-1]:
         series = series * square + coefficient
     from_upright = ratio * series - 0.25
-    return pack((from_upright.flipped_by(re) + 0.5).flipped_by(im) * (x * y))
-
-
-def _compute(work: Workspace, block: PairBlock, out: Int16) -> None:
-    _pack_angles(work, block, work.coherency(block), work.spectra.defined, out)
+    return ((from_upright.flipped_by(re) + 0.5).flipped_by(im) * (x * y)).packed()
 
 
 STATISTIC = Statistic(
@@ -38,7 +45,8 @@ STATISTIC = Statistic(
     long_name="cross-phase",
     definition="angle(S); positive when cmp lags ref",
     units="rad",
-    axis="frequency",
+    from_spectra=lambda spectra, axes: spectra.phase,
+    kernel=_kernel,
+    swapped="negated",
     full_scale=math.pi,
-    compute=_compute,
 )

@@ -1,23 +1,30 @@
-"""abs(S), a one-sided density."""
+"""The cross-power, abs(S), as a one-sided density."""
 
-from intershot.kernels.jit.simd import Vector
-from intershot.kernels.pairs.pairwise import at_each_frequency
-from intershot.kernels.pairs.statistic import Statistic, Workspace
-from intershot.kernels.spec.arrays import Float32
-from intershot.kernels.spec.pair_plan import PairBlock
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from intershot.kernels.spec.statistic import Statistic
+
+if TYPE_CHECKING:
+    from intershot.kernels.jit.simd import Vector
+    from intershot.kernels.pairs.workspace import Workspace
+    from intershot.kernels.spec.arrays import Float32
+    from intershot.kernels.spec.pair_plan import PairBlock
+
+
+def _kernel(work: Workspace, block: PairBlock, out: Float32) -> None:
+    amplitudes = work.once(_amplitudes)
+    work.at_each_frequency(_scaled_magnitude, block, work.coherency(block), amplitudes, out)
 
 
 def _amplitudes(work: Workspace) -> Float32:
     return work.spectra.amplitudes(work.extent.power_scale)
 
 
-@at_each_frequency
-def _scale_magnitudes(re: Vector, im: Vector, x: Vector, y: Vector) -> Vector:
+def _scaled_magnitude(re: Vector, im: Vector, x: Vector, y: Vector) -> Vector:
+    """Multiply the coherence by the two channels' amplitudes, x and y."""
     return (re * re + im * im).sqrt() * x * y
-
-
-def _compute(work: Workspace, block: PairBlock, out: Float32) -> None:
-    _scale_magnitudes(work, block, work.coherency(block), work.once(_amplitudes), out)
 
 
 STATISTIC = Statistic(
@@ -25,8 +32,8 @@ STATISTIC = Statistic(
     long_name="cross-power spectral density",
     definition="abs(S)",
     units="{power}",
-    axis="frequency",
-    full_scale=None,
-    compute=_compute,
+    from_spectra=lambda spectra, axes: abs(spectra.cross),
+    kernel=_kernel,
+    swapped="same",
     is_power=True,
 )

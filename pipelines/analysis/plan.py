@@ -1,4 +1,4 @@
-"""The configuration, resolved against one shot's header into what the kernels need."""
+"""The settings, resolved against one shot's diagnostic into what the kernels need."""
 
 import math
 from collections.abc import Sequence
@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from intershot.kernels.pairs.statistic import Extent, Statistic
 from intershot.kernels.spec.arrays import Float64, Indices
 from intershot.kernels.spec.segmenting import Segmenting
+from intershot.kernels.spec.statistic import Extent, Statistic
 from intershot.kernels.statistics import load_statistic, statistic_names
 from intershot.pipelines.analysis.custom import as_statistic
 from intershot.pipelines.analysis.preprocessing import Step, plan_steps
@@ -24,23 +24,30 @@ _MAX_PAIRS = 5_000_000
 
 @dataclass(frozen=True)
 class Analysis:
+    """Everything that decides a chunk's results, apart from its samples."""
+
     diagnostic: Diagnostic
     segmenting: Segmenting
     extent: Extent
     statistics: tuple[Statistic, ...]
     ref: Indices
+    """The row of each pair's reference channel, in the store's order of pairs."""
     cmp: Indices
+    """The row of each pair's compared channel."""
     marked_bad: list[int]
+    """The rows of the channels in `source.bad_channels`."""
     frequencies: Float64
-    """Of the stored bins, in Hz."""
+    """The frequencies of the stored bins, in Hz."""
     steps: tuple[Step, ...]
+    """The preprocessing steps, in order."""
     preprocessed_dtype: np.dtype[Any] | None
-    """Set if the signal is stored after those steps."""
+    """The type in which the signal is stored after those steps, or None if it is not stored."""
 
 
 def plan_analysis(
     config: Config, diagnostic: Diagnostic, window: Float64, power_scale: float
 ) -> Analysis:
+    """Plan a shot's analysis, or raise an InputError for settings that do not suit the shot."""
     segmenting = Segmenting(window, config.stft.hop, config.stft.detrend, diagnostic.sample_rate)
     extent = Extent(
         segmenting.nfft,
@@ -52,43 +59,43 @@ def plan_analysis(
     frequencies = np.array(extent.frequencies) * diagnostic.sample_rate / extent.nfft
     built_in = [name for name in config.analysis.statistics if name in statistic_names()]
     custom = [as_statistic(statistic, frequencies) for statistic in config.analysis.custom]
+    marked_bad = []
+    for name in config.source.bad_channels:
+        marked_bad += match_channels(name, diagnostic.channels)
+    # dT/T fits float32, and other units may not.
+    signal_dtype = np.dtype("f4" if diagnostic.is_calibrated else "f8")
     return Analysis(
-        diagnostic,
-        segmenting,
-        extent,
-        (*map(load_statistic, built_in), *custom),
-        ref,
-        cmp,
-        [
-            row
-            for name in config.source.bad_channels
-            for row in match_channels(name, diagnostic.channels)
-        ],
-        frequencies,
-        plan_steps(config.preprocess, diagnostic.sample_rate),
-        # dT/T fits float32, and other units may not.
-        np.dtype("f4" if diagnostic.is_calibrated else "f8") if config.preprocess.keep else None,
+        diagnostic=diagnostic,
+        segmenting=segmenting,
+        extent=extent,
+        statistics=(*map(load_statistic, built_in), *custom),
+        ref=ref,
+        cmp=cmp,
+        marked_bad=marked_bad,
+        frequencies=frequencies,
+        steps=plan_steps(config.preprocess, diagnostic.sample_rate),
+        preprocessed_dtype=signal_dtype if config.preprocess.keep else None,
     )
 
 
 def _frequency_bins(limits: tuple[float, float] | None, segmenting: Segmenting) -> range:
+    """Convert `analysis.frequency_range`, in Hz, to the bins that are stored."""
     if limits is None:
         return range(segmenting.n_frequencies)
     step = segmenting.sample_rate / segmenting.nfft
     bins = np.arange(segmenting.n_frequencies)
-    kept = bins[
-        (bins >= limits[0] / step - BIN_TOLERANCE) & (bins <= limits[1] / step + BIN_TOLERANCE)
-    ]
-    if not kept.any():
+    low, high = limits[0] / step - BIN_TOLERANCE, limits[1] / step + BIN_TOLERANCE
+    kept = bins[(bins >= low) & (bins <= high)]
+    if not kept.any():  # the bin at 0 Hz alone is refused too
         raise InputError(
             f"analysis.frequency_range [{limits[0]:g}, {limits[1]:g}] Hz holds no frequency "
-            "above 0: "
-            f"they run from 0 to {bins[-1] * step:g} Hz in steps of {step:g} Hz."
+            f"above 0: they run from 0 to {bins[-1] * step:g} Hz in steps of {step:g} Hz."
         )
     return range(int(kept[0]), int(kept[-1]) + 1)
 
 
 def _lags(max_lag: float | None, segmenting: Segmenting) -> range:
+    """Convert `analysis.max_lag`, in s, to the lags in samples that are stored."""
     nfft, sample_rate = segmenting.nfft, segmenting.sample_rate
     if max_lag is not None and max_lag >= 1 and max_lag * sample_rate > nfft:
         raise InputError(
@@ -102,7 +109,7 @@ def _lags(max_lag: float | None, segmenting: Segmenting) -> range:
 def select_pairs(
     choice: str | PairLists | tuple[PairLists, ...], diagnostic: Diagnostic
 ) -> tuple[Indices, Indices]:
-    """The ref and the cmp row of every pair, in the store's order."""
+    """Convert `analysis.pairs` to the ref and the cmp row of every pair, in the store's order."""
     channels = diagnostic.channels
     if not isinstance(choice, str):
         return _listed_pairs(choice if isinstance(choice, tuple) else (choice,), channels)
@@ -118,6 +125,11 @@ def select_pairs(
 
 
 def _listed_pairs(tables: Sequence[PairLists], channels: Sequence[str]) -> tuple[Indices, Indices]:
+    """Combine each table's refs with its cmps, and keep the first of any repeated pair.
+
+    Unless a table has `both_orders`, (b, a) counts as a repeat of (a, b).
+    """
+    # A pair's key is ref * n_channels + cmp.
     n_channels, keys = len(channels), np.empty(0, np.int64)
     for table in tables:
         refs = find_channels(table.ref, channels, "analysis.pairs.ref")
@@ -126,8 +138,10 @@ def _listed_pairs(tables: Sequence[PairLists], channels: Sequence[str]) -> tuple
         n_before = len(keys)
         keys = np.append(keys, np.add.outer(np.multiply(refs, n_channels), cmps))
         ref, cmp = np.divmod(keys, n_channels)
-        same = keys if table.both_orders else np.minimum(keys, cmp * n_channels + ref)
-        keys = keys[np.union1d(np.arange(n_before), np.unique(same, return_index=True)[1])]
+        identities = keys if table.both_orders else np.minimum(keys, cmp * n_channels + ref)
+        _, firsts = np.unique(identities, return_index=True)
+        # The pairs of earlier tables all stay, since those may have allowed both orders.
+        keys = keys[np.union1d(np.arange(n_before), firsts)]
     return keys // n_channels, keys % n_channels
 
 

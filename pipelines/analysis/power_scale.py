@@ -1,4 +1,4 @@
-"""The unit in which float32 holds a shot's cross-power."""
+"""The power scale: the unit in which a shot's cross-power is stored, so that it fits float32."""
 
 import math
 
@@ -10,8 +10,8 @@ from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.source import Chunk, Gap, Samples, Source
 from intershot.pipelines.core.status import ChunkStatus
 
-# Decades of mean spectral density that leave float32 room for a stop band 28 decades below
-# and for a signal that grows during the shot.
+# A mean spectral density between these powers of ten needs no scale. They leave float32 room for a
+# stop band 28 decades below, and for a signal that grows during the shot.
 _PLAIN_DECADES = (-12, 20)
 # Below this, float32 is denormal and has under 4 digits.
 _SMALLEST_POWER = 1e-41
@@ -19,12 +19,13 @@ _N_PROBES = 4
 
 
 def probe_power_scale(source: Source) -> float:
+    """Choose the power scale from a few of a source's chunks."""
     # dT/T has no units, and its source has already been read for the dark level.
     return 1.0 if source.diagnostic.is_calibrated else choose_power_scale(_probe(source))
 
 
 def spectral_decades(samples: Samples, sample_rate: float) -> list[float]:
-    """Roughly log10 of the mean spectral density, for each channel that has one."""
+    """Estimate log10 of the mean spectral density, for each channel that has one."""
     with np.errstate(all="ignore"):  # flat and non-finite channels drop out below
         spread = samples.max(axis=1).astype(np.float64) - samples.min(axis=1)
         decades = 2 * np.log10(spread) - math.log10(sample_rate)
@@ -32,7 +33,7 @@ def spectral_decades(samples: Samples, sample_rate: float) -> list[float]:
 
 
 def choose_power_scale(decades: list[float]) -> float:
-    """1 where the signal's units allow it, else a power of ten."""
+    """Choose 1 if the signal's units allow it, or else the power of ten that centres them."""
     if not decades or _PLAIN_DECADES[0] <= min(decades) <= max(decades) <= _PLAIN_DECADES[1]:
         return 1.0
     exponent = round((min(decades) + max(decades) - sum(_PLAIN_DECADES)) / 2)
@@ -40,14 +41,14 @@ def choose_power_scale(decades: list[float]) -> float:
 
 
 def is_out_of_range(auto_power: Float64, power_scale: float) -> NDArray[np.bool_]:
-    """For each channel, whether float32 cannot hold its strongest bin in that unit."""
+    """Tell for each channel whether float32 cannot hold its strongest bin in that unit."""
     peak = auto_power.max(axis=1)
     largest = float(np.finfo(np.float32).max)
     return np.asarray((peak > largest * power_scale) | (peak < _SMALLEST_POWER * power_scale))
 
 
 def _probe(source: Source) -> list[float]:
-    """The signal's levels in a few chunks across the shot, or in the first that has any."""
+    """Give the `spectral_decades` of a few chunks across the shot, or of the first with any."""
     n_chunks = len(source.spans)
     probes = sorted({round(index) for index in np.linspace(0, n_chunks - 1, _N_PROBES)})
     decades: list[float] = []

@@ -1,4 +1,4 @@
-"""The `[preprocess]` settings as functions of one channel's chunk."""
+"""The `[preprocess]` settings, turned into steps that filter or denoise one channel's chunk."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -20,8 +20,17 @@ from intershot.pipelines.core.errors import InputError, suggest
 
 Step: TypeAlias = Callable[[Float64], Float64]
 
+# For each family of IIR filter, the function in scipy.signal that finds the lowest order.
+_ORDER_FUNCTIONS = {
+    "butter": "buttord",
+    "cheby1": "cheb1ord",
+    "cheby2": "cheb2ord",
+    "ellip": "ellipord",
+}
+
 
 def plan_steps(config: PreprocessConfig, sample_rate: float) -> tuple[Step, ...]:
+    """Design the configured steps in their order, or raise an InputError if one cannot work."""
     steps: dict[str, Step] = {}
     if config.butterworth:
         steps["butterworth"] = _filter(_butterworth(config.butterworth, sample_rate / 2))
@@ -33,8 +42,13 @@ def plan_steps(config: PreprocessConfig, sample_rate: float) -> tuple[Step, ...]
 
 
 def preprocess(signal: Float64, steps: Sequence[Step]) -> None:
-    """In place. A flat channel stays flat, and one with a non-finite sample becomes all NaN."""
-    for row in signal if steps else ():
+    """Apply the steps to (channel, sample) in place.
+
+    A flat channel stays flat, and one with a non-finite sample becomes all NaN.
+    """
+    if not steps:
+        return
+    for row in signal:
         if not np.isfinite(row).all():
             row[:] = np.nan
             continue
@@ -46,6 +60,7 @@ def preprocess(signal: Float64, steps: Sequence[Step]) -> None:
 
 
 def _filter(sections: Float64) -> Step:
+    """Make a zero-phase step of second-order sections, if SciPy can find their initial state."""
     from scipy.signal import sosfilt_zi
 
     try:
@@ -62,26 +77,26 @@ def _filter(sections: Float64) -> Step:
 def _butterworth(config: ButterworthConfig, nyquist: float) -> Float64:
     from scipy.signal import butter
 
-    cutoff = _shares(config.cutoff, config.units, nyquist, "butterworth.cutoff")
+    cutoff = _nyquist_fractions(config.cutoff, config.units, nyquist, "butterworth.cutoff")
     return np.asarray(butter(config.order, cutoff, config.type, output="sos"))
 
 
 def _iir(config: IirConfig, nyquist: float) -> Float64:
+    """Design the second-order sections of the lowest order that meets both bands' limits."""
     from scipy import signal
 
-    demands = (
-        _shares(config.passband, config.units, nyquist, "iir.passband"),
-        _shares(config.stopband, config.units, nyquist, "iir.stopband"),
+    specification = (
+        _nyquist_fractions(config.passband, config.units, nyquist, "iir.passband"),
+        _nyquist_fractions(config.stopband, config.units, nyquist, "iir.stopband"),
         config.ripple_db,
         config.attenuation_db,
     )
-    least_order = {"butter": "buttord", "cheby1": "cheb1ord", "cheby2": "cheb2ord"}
     try:
         with warnings.catch_warnings(action="error", category=RuntimeWarning):
-            order = getattr(signal, least_order.get(config.family, "ellipord"))(*demands)[0]
+            order = getattr(signal, _ORDER_FUNCTIONS[config.family])(*specification)[0]
             if order > MAX_ORDER:
                 raise ValueError(f"it would be of order {order}, and the limit is {MAX_ORDER}")
-            return np.asarray(signal.iirdesign(*demands, ftype=config.family, output="sos"))
+            return np.asarray(signal.iirdesign(*specification, ftype=config.family, output="sos"))
     except (ValueError, IndexError, ArithmeticError, RuntimeWarning) as error:
         raise InputError(
             f"No filter meets preprocess.iir ({str(error).rstrip('.')}). One band must lie inside "
@@ -106,10 +121,10 @@ def _wavelet(config: WaveletConfig) -> Step:
     )
 
 
-def _shares(edges: Sequence[float], units: str, nyquist: float, key: str) -> Float64:
-    """Of the Nyquist frequency."""
-    shares = np.array(edges) / (1 if units == "nyquist" else nyquist)
-    if shares.max() >= 1:
+def _nyquist_fractions(edges: Sequence[float], units: str, nyquist: float, key: str) -> Float64:
+    """Convert a filter's edges to fractions of the Nyquist frequency. `key` names the setting."""
+    fractions = np.array(edges) / (1 if units == "nyquist" else nyquist)
+    if fractions.max() >= 1:
         limit = "1, the Nyquist frequency" if units == "nyquist" else f"{nyquist:g} Hz"
         raise InputError(f"preprocess.{key} reaches {edges[-1]:g}, and must stay below {limit}.")
-    return np.asarray(shares.squeeze())
+    return np.asarray(fractions.squeeze())

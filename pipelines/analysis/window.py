@@ -1,4 +1,4 @@
-"""The STFT's window and limits, for code that should not wait for Numba's import."""
+"""The STFT's window, and two limits that the workers and the reader share."""
 
 import numpy as np
 
@@ -20,7 +20,9 @@ _HFT248D = (
 
 
 def make_window(stft: StftConfig) -> Float64:
-    if stft.window == "hann":  # SciPy's to the last bit, without the second that its import takes
+    """Make the periodic window that `stft.window` names, with `stft.nfft` samples."""
+    if stft.window == "hann":
+        # This is SciPy's window to the last bit, without the second that its import takes.
         return 0.5 + 0.5 * np.cos(np.linspace(-np.pi, np.pi, stft.nfft + 1)[:-1])
     from scipy.signal import get_window
 

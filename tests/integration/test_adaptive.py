@@ -5,23 +5,19 @@ import pytest
 import xarray as xr
 
 import intershot
-from intershot.kernels.cpu.activity import coherent_activity
-from intershot.kernels.cpu.stft import stft
-from intershot.kernels.jit.tiling import AVX2, AVX512
-from intershot.kernels.spec.segmenting import Segmenting
 from support.inputs import FS, assert_same_files, load_store, snapshot
 from support.physics import CHUNK, Plasma
 from support.processes import assert_refused, submit_here
-from support.reference import pair_statistics
 from support.streams import free_address, in_background
 
 ADAPTIVE = {"analysis.adaptive": True}
 
 
 def make_plasma():
-    """Chunk 1 has a strong mode, 3 a weak one in two channels, and 4 noise that two share.
+    """Make six chunks, of which three are active.
 
-    One channel has a line of its own throughout.
+    Chunk 1 has a strong mode, 3 a weak one in two channels, and 4 noise that two channels share.
+    One channel has a line that no other sees, throughout.
     """
     plasma = Plasma(6).wave(20e3, 3, during=(0.02, 0.04)).wave(90e3, 5 * np.eye(12)[4])
     plasma.wave(50e3, 0.3 * np.isin(range(12), [0, 11]), during=(0.06, 0.08))
@@ -35,7 +31,8 @@ def whole(store_of):
 
 
 def assert_same_results(store, whole):
-    xr.testing.assert_identical(*(load_store(it).drop_vars("activity") for it in (store, whole)))
+    found, expected = (load_store(path).drop_vars("activity") for path in (store, whole))
+    xr.testing.assert_identical(found, expected)
 
 
 def test_quiet_chunks_keep_their_signal_and_power_and_read_as_if_analysed(store_of, whole):
@@ -51,8 +48,8 @@ def test_quiet_chunks_keep_their_signal_and_power_and_read_as_if_analysed(store_
 
     shot = intershot.open(store)
     np.testing.assert_allclose(shot.coherence, expected.coherence, atol=2e-5)
-    means = (intershot.open(it).intershot.average("r3c2", "r0c0") for it in (store, whole))
-    xr.testing.assert_allclose(*(it[["coherence", "n_segments"]] for it in means), atol=5e-5)
+    means = (intershot.open(path).intershot.average("r3c2", "r0c0") for path in (store, whole))
+    xr.testing.assert_allclose(*(mean[["coherence", "n_segments"]] for mean in means), atol=5e-5)
 
     (store / "auto_power/c.2.0.0").unlink()
     assert intershot.status(store).chunks["received"] == (2,)
@@ -105,24 +102,3 @@ def test_fill_also_analyses_what_was_only_received(store_of, whole, client):
 def test_noise_is_almost_always_skipped(store_of):
     store = store_of(Plasma(10), ADAPTIVE | {"source.chunk_size": 2000, "stft.overlap": 0.75})
     assert len(intershot.status(store).chunks["done"]) <= 3  # of 50, at 1 % each
-
-
-@pytest.mark.parametrize("tiling", [AVX2, AVX512])
-@pytest.mark.parametrize("bins", [range(2, 50), range(19, 21), range(49, 50)])
-def test_with_every_channel_a_reference_the_activity_is_the_highest_coherence(tiling, bins):
-    signal = Plasma(0.2, 4, 1).signal
-    signal[3] = signal[0]
-    spectra = stft(
-        [signal], signal.shape, Segmenting(np.hanning(101)[:-1], 50, "constant", FS), tiling
-    )
-    pairs = [(0, 1), (0, 2), (1, 2)]
-    expected = max(
-        pair_statistics(*signal[[*it]], FS, 100)["coherence"][bins].max() for it in pairs
-    )
-    assert coherent_activity(spectra, np.arange(4) < 3, bins) == pytest.approx(expected, abs=1e-6)
-
-
-@pytest.mark.parametrize("value", ["1.5", "0", "sometimes"])
-def test_a_bad_threshold_is_refused(value):
-    result = submit_here("run", "in.npz", "-o", "out.zarr", f"--set=analysis.adaptive={value}")
-    assert_refused(result, "true, false or a coherence")

@@ -9,8 +9,8 @@ import pytest
 
 OVERRUN = """
 import numpy as np
-from intershot.kernels.cross_spectrum import sum_products
-from intershot.kernels.tiling import AVX2
+from intershot.kernels.pairs.cross_spectrum import sum_products
+from intershot.kernels.jit.tiling import AVX2
 spectra, too_short = np.ones((1, 2, 3, 2, 8), "f4"), np.empty((9, 2, 7), "f4")
 sum_products(AVX2, spectra, np.array([[0, 0, 0]]), np.array([[0, 1, 2, 3]]), too_short)
 """
@@ -30,9 +30,8 @@ def checked_python(tmp_path):
 
 
 def test_no_kernel_leaves_its_arrays(checked_python):
-    files = [
-        Path(__file__).parents[1] / "unit" / name for name in ("test_kernels.py", "test_health.py")
-    ]
+    names = "unit/test_kernels.py", "unit/test_health.py", "integration/test_reference_chunk.py"
+    files = [Path(__file__).parents[1] / name for name in names]
     result = checked_python("-m", "pytest", "-q", "-p", "no:cacheprovider", *files)
     assert result.returncode == 0, result.stdout
 

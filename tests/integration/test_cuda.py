@@ -83,9 +83,10 @@ def test_every_kernel_compiles_for_a100_and_h100_with_its_tile_in_registers():
     sources = "".join(path.read_text() for path in (ROOT / "kernels/cuda").glob("*.py"))
     assert not re.search(r"@cuda\.jit.*\n.*\n(?:(?: .*)?\n)*? .*\b(?:min|max)\(", sources)
     assert set(facts) == set(re.findall(r"@cuda\.jit\ndef (\w+)", sources))
-    assert all(it["targets"] == ["sm_80", "sm_90"] for it in facts.values())
+    assert all(kernel["targets"] == ["sm_80", "sm_90"] for kernel in facts.values())
     assert not facts["sum_products"]["has_local_memory"]
-    assert not any(facts[it]["has_float64"] for it in ("sum_products", "cross_phase", "pack_lags"))
+    for name in ("sum_products", "cross_phase", "pack_lags"):
+        assert not facts[name]["has_float64"], name
 
 
 def test_without_a_gpu_a_run_is_refused_and_never_falls_back(shot, tmp_path):
@@ -122,11 +123,14 @@ def test_an_allocations_gpu_workers_share_out_its_cores(monkeypatch, tmp_path):
     assert (n_nodes, n_workers, shape.n_threads) == (2, 8, 32)
 
 
-def test_a_cpu_run_imports_nothing_of_it():
+def test_a_cpu_run_imports_nothing_of_cuda():
     script = (
-        "import sys, intershot._api.running,"
-        " intershot.pipelines.engine.warm_up as it, intershot.cluster.local"
+        "import sys, intershot._api.running, intershot.cluster.local\n"
+        "from intershot.pipelines.config.model import Config\n"
+        "from intershot.pipelines.engine.warm_up import warm_up\n"
+        "warm_up(Config())\n"
+        "print(*sys.modules)"
     )
-    output = python("-c", f"{script}; it.warm_up(it.Config()); print(*sys.modules)", env=os.environ)
+    output = python("-c", script, env=os.environ)
     assert "intershot.kernels.cpu" in output
     assert not re.search(r"cupy|kernels\.cuda|numba\.cuda", output)

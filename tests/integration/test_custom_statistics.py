@@ -25,7 +25,7 @@ def Peak(x, y, frequency):
 
 
 def notebook(gain=1):
-    """Functions that no worker can import."""
+    """Define two statistics as a notebook would, so that no worker can import them."""
     names = {"__name__": "__main__", "GAIN": gain}
     exec(NOTEBOOK, names)
     return names["quadrature"], names["Peak"]
@@ -59,7 +59,7 @@ def test_it_runs_on_the_workers_and_appears_in_the_store(analyse, signal, path, 
     is_flat = (store.time > 0.02) & (store.cmp == "d")
     assert (store.Peak.fillna(0) == xr.where(is_flat, 0, FS / 16)).all()
 
-    # All of this without the function, as in another process.
+    # The reader does all of this without the function, as it would in another process.
     shot = intershot.open(tmp_path / "out.zarr")
     np.testing.assert_array_equal(shot.intershot.pair("a", "c").quadrature, store.quadrature[:, 2])
     np.testing.assert_array_equal(shot.Peak, store.Peak)

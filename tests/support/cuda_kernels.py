@@ -13,9 +13,9 @@ import scipy.signal
 import intershot
 from intershot.kernels.backend import BackendError, make_kernels
 from intershot.kernels.cuda.device import this_threads_device
-from intershot.kernels.pairs.statistic import Extent
 from intershot.kernels.signal.levels import VoltageScale
 from intershot.kernels.spec.segmenting import Segmenting
+from intershot.kernels.spec.statistic import Extent
 from support.inputs import FS, correlated_noise, ecei_counts, write_kstar
 from support.results import results_of
 from unit import test_kernels
@@ -91,7 +91,7 @@ def test_levels_and_calibration(dtype):
     levels, spectra = kernels.transform(counts, VoltageScale(np.full(2, 0.01), np.array([0.5, -1])))
     exact, volts = counts.astype(float), counts.astype(float) * 0.01 - [[0.5], [-1]]
     found = levels.lowest, levels.highest, levels.mean, levels.deviation, levels.n_at_extreme
-    wanted = [it(exact, axis=1) for it in (np.min, np.max, np.mean, np.std)]
+    wanted = [measure(exact, axis=1) for measure in (np.min, np.max, np.mean, np.std)]
     np.testing.assert_allclose(found, [*wanted, (exact == 205).sum(axis=1)], 1e-12)
     relative = volts / volts.mean(axis=1, keepdims=True) - 1
     np.testing.assert_allclose(
@@ -144,7 +144,7 @@ def test_a_chunks_results_and_flags_are_the_cpus(tmp_path, more):
     path = write_kstar(tmp_path / "in.h5", counts)
     settings = {"source.time_range": [0, 1], "stft.nfft": 12} | more
     found, wanted = (
-        results_of(path, settings | {"analysis.backend": it}) for it in ("cuda", "cpu")
+        results_of(path, settings | {"analysis.backend": name}) for name in ("cuda", "cpu")
     )
     assert found["channel_flags"][0].tolist() == wanted["channel_flags"][0].tolist()
     assert found["channel_flags"][0, 2] & 1

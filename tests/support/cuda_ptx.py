@@ -1,4 +1,7 @@
-"""Compile every CUDA kernel to PTX, which needs NVIDIA's compiler and no GPU. Prints JSON."""
+"""Compile every CUDA kernel to PTX, and print facts about each as JSON.
+
+This needs NVIDIA's compiler, and no GPU.
+"""
 
 import json
 import re
@@ -35,7 +38,7 @@ SIGNATURES = {
 dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=(8, 0))
 facts = {}
 for kernel, signature in SIGNATURES.items():
-    code = "".join(cuda.compile_ptx(kernel.py_func, signature, cc=it)[0] for it in ((8, 0), (9, 0)))
+    code = "".join(cuda.compile_ptx(kernel.py_func, signature, cc=cc)[0] for cc in ((8, 0), (9, 0)))
     facts[kernel.py_func.__name__] = {
         "targets": re.findall(r"\.target (\w+)", code),
         "has_local_memory": "ld.local" in code,

@@ -12,6 +12,7 @@ ROUNDING = 1e-22
 
 
 def pair_statistics(x, y, fs, nfft=512, overlap=0.5, window="hann", detrend="constant"):
+    """Compute every statistic of two rows of samples, and what `assert_accurate` needs besides."""
     x, y = np.asarray(x, np.float64), np.asarray(y, np.float64)
     options = {
         "fs": fs,
@@ -43,7 +44,7 @@ def pair_statistics(x, y, fs, nfft=512, overlap=0.5, window="hann", detrend="con
 
 
 def assert_accurate(actual, expected, bins=slice(None), lags=slice(None)):
-    """`actual` maps names of statistics to one pair's unpacked values."""
+    """Compare one pair's unpacked statistics, by name, with the result of `pair_statistics`."""
     resolved = expected["resolved"][bins]
     assert resolved.any()
     for name, values in actual.items():

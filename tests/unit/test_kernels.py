@@ -1,6 +1,7 @@
 """The kernels against SciPy in float64."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,21 +10,24 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from intershot.kernels.cpu.backend import CpuKernels
+from intershot.kernels.jit import cache
 from intershot.kernels.jit import tiling as tilings
+from intershot.kernels.jit.simd import vector_kernel
 from intershot.kernels.pairs.inverse_fft import plan_inverse
-from intershot.kernels.pairs.statistic import Extent
 from intershot.kernels.spec.packing import PACKED_MAX, PACKED_NAN
 from intershot.kernels.spec.segmenting import Segmenting
-from intershot.kernels.statistics import load_statistic, statistic_names
+from intershot.kernels.spec.statistic import Extent
+from intershot.kernels.statistics import DEFAULT_STATISTICS, load_statistic
 from support.inputs import FS, correlated_noise
 from support.reference import assert_accurate, pair_statistics
 
-STATISTICS = [load_statistic(name) for name in statistic_names()]
+# SciPy gives the answers for these. test_reference.py checks any others against their formulas.
+STATISTICS = [load_statistic(name) for name in (*DEFAULT_STATISTICS, "phase_locking")]
 TILINGS = [tilings.AVX512, tilings.AVX2, tilings.PORTABLE]
 
 
 def compute(signal, pairs, tiling=None, extent=None, **stft):
-    """Every statistic, unpacked, and the spectra."""
+    """Run the kernels, and give every statistic unpacked, and the spectra."""
     stft = {"nfft": 512, "overlap": 0.5, "window": "hann", "detrend": "constant"} | stft
     nfft = stft["nfft"]
     window = scipy.signal.get_window(stft["window"], nfft)
@@ -47,7 +51,7 @@ def whole_extent(nfft, power_scale=1.0):
 
 
 def check(signal, pairs, tiling=None, extent=None, omit=(), like=None, **stft):
-    """`like` is the signal for SciPy, where its own rounding would spoil the one given to us."""
+    """Compare the kernels with SciPy, which gets `like` if its rounding would spoil `signal`."""
     results, _ = compute(signal, pairs, tiling, extent, **stft)
     nfft = stft.get("nfft", 512)
     extent, like = extent or whole_extent(nfft), signal if like is None else like
@@ -79,30 +83,6 @@ def test_any_shape_and_selection_matches_scipy(tiling, data):
     n_samples = data.draw(st.integers(2 * nfft, 9 * nfft))
     signal = correlated_noise(n_channels, n_samples, data.draw(st.integers(0, 999)))
     check(signal + 3, pairs, tiling, Extent(nfft, bins, range(-reach, reach + 1)), **stft)
-
-
-@pytest.fixture(scope="module")
-def reference_chunk():
-    """Its signal, and every pair's coherency."""
-    signal = correlated_noise(192, 10_000)
-    x = scipy.signal.spectrogram(signal, FS, "hann", 512, 256, mode="complex")[2].swapaxes(0, 1)
-    ref, cmp = np.triu_indices(192)
-    cross = (x @ x.conj().swapaxes(1, 2))[:, ref, cmp].T
-    power = np.sum(np.abs(x) ** 2, axis=2).T
-    return signal, cross / np.sqrt(power[ref] * power[cmp])
-
-
-@pytest.mark.parametrize("tiling", TILINGS, ids=str)
-def test_a_reference_chunk_is_right_for_every_pair(reference_chunk, tiling):
-    signal, expected_coherency = reference_chunk
-    results, spectra = compute(signal, all_pairs(192), tiling)
-    ref, cmp = np.triu_indices(192)
-    coherency = results["coherence"] * np.exp(1j * results["cross_phase"])
-    assert np.abs(coherency - expected_coherency).max() < 2e-4
-    np.testing.assert_allclose(spectra.auto_power, scipy.signal.welch(signal, FS, nperseg=512)[1])
-    for row in range(0, len(ref), 701):
-        expected = pair_statistics(signal[ref[row]], signal[cmp[row]], FS)
-        assert_accurate({name: values[row] for name, values in results.items()}, expected)
 
 
 @pytest.mark.parametrize("nfft", [2, 3, 500, 509, 2048, 20_000])
@@ -178,8 +158,8 @@ def test_the_correlation_is_tapered_and_circular_as_documented():
 
 
 def test_phase_locking_reads_lower_than_a_known_coherence():
-    common, *own = np.random.default_rng(3).standard_normal((3, 200_000))
-    results, _ = compute(common + 0.5 * np.array(own), [(0, 1)])
+    common, *separate = np.random.default_rng(3).standard_normal((3, 200_000))
+    results, _ = compute(common + 0.5 * np.array(separate), [(0, 1)])
     assert results["coherence"].mean() == pytest.approx(0.8, abs=0.005)
     assert results["phase_locking"].mean() == pytest.approx(0.70, abs=0.01)
 
@@ -207,3 +187,17 @@ def test_a_bin_without_any_power_does_not_spoil_the_correlation():
     np.testing.assert_array_equal(results["coherence"][0], [np.nan] * 4 + [1])
     np.testing.assert_array_equal(results["cross_power"][0, :4], 0)
     np.testing.assert_allclose(results["cross_correlation"][0], [-1, 1] * 4)
+
+
+def test_a_vector_formula_without_a_name_of_its_own_is_refused():
+    with pytest.raises(TypeError, match="top-level function"):
+        vector_kernel(lambda tiling: None)
+
+
+def test_an_edit_to_any_file_of_the_kernels_makes_their_machine_code_stale(monkeypatch):
+    read_bytes, digest = Path.read_bytes, cache._digest_of_kernels.__wrapped__
+    before = digest()
+    monkeypatch.setattr(
+        Path, "read_bytes", lambda path: b"" if path.name == "coherence.py" else read_bytes(path)
+    )
+    assert digest() != before

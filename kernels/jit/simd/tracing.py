@@ -1,24 +1,33 @@
-"""Hand a function of `Index` and `Array` arguments to Numba, to compile and to cache."""
+"""The bridge from a function of `Index` and `Array` arguments to Numba's compiler and cache.
+
+Every vector kernel runs through the one Numba function `_run`. The type of its first argument
+names the function to trace, so Numba compiles and caches each under a signature of its own.
+"""
 
 import functools
 from collections.abc import Callable
 from typing import Any
 
 from numba import types
-from numba.core import cgutils
 from numba.extending import NativeValue, intrinsic, models, register_model, unbox
 
 from intershot.kernels.jit import kernel
+from intershot.kernels.jit.numba_internals import TargetContext, Typed, unpack_tuple
 from intershot.kernels.jit.simd.memory import Array
 from intershot.kernels.jit.simd.values import BUILDER, Index
-from intershot.kernels.jit.tiling import Tiling
+from intershot.kernels.spec.pair_plan import Tiling
 
 _FUNCTIONS: dict[str, Callable[..., None]] = {}
 
 
 def vector_kernel(function: Callable[..., None]) -> Callable[..., None]:
-    """It is called with a `Tiling`, and then with integers and C-contiguous NumPy arrays."""
+    """Make a kernel that takes a `Tiling`, and then integers and C-contiguous NumPy arrays.
+
+    `function` receives those as `Index` and `Array`, once, when it is traced.
+    """
     name = f"{function.__module__}.{function.__qualname__}"
+    if "<" in name:  # lambdas and closures share their names, and so would share machine code
+        raise TypeError(f"{name} must be a module's top-level function, to be compiled")
     _FUNCTIONS[name] = function
 
     @functools.wraps(function)
@@ -29,21 +38,16 @@ def vector_kernel(function: Callable[..., None]) -> Callable[..., None]:
 
 
 class _Program(types.Dummy):
-    """A function and a tiling. As a type, it gives each its own machine code."""
+    """A Numba type that stands for one function at one tiling."""
 
     def __init__(self, function: str, tiling: Tiling) -> None:
         self.function, self.tiling = function, tiling
         super().__init__(f"{function}[{tiling}]")
 
 
-class _Argument:
-    def __init__(self, program: _Program) -> None:
-        self._numba_type_ = program
-
-
 @functools.cache
-def _program(function: str, tiling: Tiling) -> _Argument:
-    return _Argument(_Program(function, tiling))
+def _program(function: str, tiling: Tiling) -> Typed:
+    return Typed(_Program(function, tiling))
 
 
 register_model(_Program)(models.OpaqueModel)
@@ -51,26 +55,27 @@ register_model(_Program)(models.OpaqueModel)
 
 @unbox(_Program)
 def _unbox_program(_type: Any, _value: Any, unboxer: Any) -> Any:
-    return NativeValue(unboxer.context.get_dummy_value())
+    return NativeValue(TargetContext(unboxer.context, unboxer.builder).nothing())
 
 
 @intrinsic
 def _trace(_typing: Any, program: Any, arguments: Any) -> Any:
-    def emit(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+    """Run the program's Python function, which emits its code in the place of this call."""
+
+    def emit(numba_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        context = TargetContext(numba_context, builder)
         token = BUILDER.set(builder)
         try:
-            traced = [
-                Array(context, kind, value, program.tiling.n_lanes)
-                if isinstance(kind, types.Array)
-                else Index(context.cast(builder, value, kind, types.intp))
-                for kind, value in zip(
-                    arguments, cgutils.unpack_tuple(builder, values[1]), strict=True
-                )
-            ]
+            traced: list[Array | Index] = []
+            for kind, value in zip(arguments, unpack_tuple(builder, values[1]), strict=True):
+                if isinstance(kind, types.Array):
+                    traced.append(Array(context, kind, value, program.tiling.n_lanes))
+                else:
+                    traced.append(Index(context.cast(value, kind, types.intp)))
             _FUNCTIONS[program.function](program.tiling, *traced)
         finally:
             BUILDER.reset(token)
-        return context.get_dummy_value()
+        return context.nothing()
 
     return types.void(program, arguments), emit
 

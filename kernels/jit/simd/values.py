@@ -1,4 +1,4 @@
-"""Integers and vectors of a kernel that is being compiled."""
+"""Integers and vectors for a kernel that is being traced. Each operation emits LLVM code."""
 
 from collections.abc import Sequence
 from contextvars import ContextVar
@@ -6,31 +6,39 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils
+
+from intershot.kernels.jit.numba_internals import get_or_insert_function, int32_t, intp_t
+from intershot.kernels.spec.packing import PACKED_MAX, PACKED_NAN
 
 BUILDER: ContextVar[Any] = ContextVar("builder")
+"""The llvmlite builder of the kernel that is being traced."""
 
 # A product and a sum may fuse. Nothing else may change, or NaN would be lost.
 _FUSING = ("contract",)
+# Adding this to a float32 leaves the nearest integer in its last bits.
+_ROUNDER = 1.5 * 2**23
 
 
 def call(name: str, result: Any, *arguments: Any) -> Any:
-    """One of LLVM's intrinsics."""
-    builder, kind = BUILDER.get(), ir.FunctionType(result, [it.type for it in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+    """Emit a call of one of LLVM's intrinsics, whose result has the type `result`."""
+    builder = BUILDER.get()
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(get_or_insert_function(builder.module, kind, name), arguments)
 
 
 @dataclass(frozen=True)
 class Index:
+    """An integer that is known only when the kernel runs."""
+
     value: Any
     n_lanes: int | None = None
-    """For a step along a row: its width."""
+    """The width of the vectors at this index, if it comes from `steps`."""
     mask: Any = None
-    """For the last such step: the lanes that are still inside the row."""
+    """The lanes that are still inside the row, if this is the last of those steps."""
 
     @classmethod
     def of(cls, number: "Index | int") -> "Index":
-        return number if isinstance(number, Index) else cls(cgutils.intp_t(number))
+        return number if isinstance(number, Index) else cls(intp_t(number))
 
     def __add__(self, other: "Index | int") -> "Index":
         return self._apply("add", other)
@@ -42,7 +50,7 @@ class Index:
         return self._apply("mul", other)
 
     def __floordiv__(self, other: "Index | int") -> "Index":
-        """Of numbers that are not negative."""
+        """Divide two numbers, neither of which may be negative."""
         return self._apply("udiv", other)
 
     def __lt__(self, other: "Index | int") -> Any:
@@ -64,6 +72,8 @@ class Index:
 
 @dataclass(frozen=True)
 class Vector:
+    """A SIMD vector, on which arithmetic works lane by lane. A plain number fills all lanes."""
+
     value: Any
 
     def __len__(self) -> int:
@@ -88,7 +98,7 @@ class Vector:
         return self._function("fabs")
 
     def __lt__(self, other: "Vector | float") -> Any:
-        """False for NaN."""
+        """Compare each lane, for `where`. A NaN compares false."""
         return BUILDER.get().fcmp_ordered("<", self.value, self.like(other).value)
 
     def __gt__(self, other: "Vector | float") -> Any:
@@ -98,39 +108,41 @@ class Vector:
         return self._function("sqrt")
 
     def clipped(self, low: float, high: float) -> "Vector":
-        """NaN stays."""
+        """Limit each lane to low..high. A NaN stays NaN."""
         raised = where(self < low, self.like(low), self)
         return where(raised > high, self.like(high), raised)
 
     def above(self, floor: float) -> "Vector":
-        """What is not above it becomes `floor`, and so does NaN."""
+        """Raise each lane to at least `floor`. A NaN also becomes `floor`."""
         return where(self > floor, self, floor)
 
     def flipped_by(self, other: "Vector") -> "Vector":
-        """Negated where `other` has its sign bit set. Of float32."""
-        builder, words = BUILDER.get(), ir.VectorType(cgutils.int32_t, len(self))
+        """Negate the lanes in which `other` has its sign bit set. Both must be float32."""
+        builder, words = BUILDER.get(), ir.VectorType(int32_t, len(self))
         signs = builder.and_(builder.bitcast(other.value, words), words([-(2**31)] * len(self)))
         flipped = builder.xor(builder.bitcast(self.value, words), signs)
         return Vector(builder.bitcast(flipped, self.value.type))
 
     def like(self, other: "Vector | float") -> "Vector":
-        """A number in every lane of such a vector."""
+        """Make a vector of this type with a number in every lane. A vector passes unchanged."""
         if isinstance(other, Vector):
             return other
         return Vector(ir.Constant(self.value.type, [float(other)] * len(self)))
 
     def pick(self, lanes: Sequence[int], then: "Vector | None" = None) -> "Vector":
-        """These lanes, of itself followed by `then`."""
-        order = ir.Constant(ir.VectorType(cgutils.int32_t, len(lanes)), list(lanes))
+        """Gather these lanes into a new vector. Lanes beyond this one's are those of `then`."""
+        order = ir.Constant(ir.VectorType(int32_t, len(lanes)), list(lanes))
         second = self if then is None else then
         return Vector(BUILDER.get().shuffle_vector(self.value, second.value, order))
 
     def to_float32(self) -> "Vector":
         return Vector(BUILDER.get().fptrunc(self.value, ir.VectorType(ir.FloatType(), len(self))))
 
-    def low_bits(self) -> "Vector":
-        """Each float32's last 16 bits, as an integer."""
-        halves = BUILDER.get().bitcast(self.value, ir.VectorType(ir.IntType(16), 2 * len(self)))
+    def packed(self) -> "Vector":
+        """Pack float32 fractions of -1..1 into int16, as `spec.packing.pack` does."""
+        value = (self * PACKED_MAX).clipped(-PACKED_MAX, PACKED_MAX)
+        rounded = value.above(PACKED_NAN) + _ROUNDER
+        halves = BUILDER.get().bitcast(rounded.value, ir.VectorType(ir.IntType(16), 2 * len(self)))
         return Vector(halves).pick(range(0, 2 * len(self), 2))
 
     def _apply(self, operation: str, other: "Vector | float") -> "Vector":
@@ -142,20 +154,23 @@ class Vector:
 
 
 def suffix(kind: Any) -> str:
-    """A vector type in the name of an intrinsic."""
+    """Spell a vector type as the names of LLVM's intrinsics do, such as v8f32."""
     return f"v{kind.count}{kind.element.intrinsic_name}"
 
 
 def where(condition: Any, chosen: Vector, otherwise: Vector | float) -> Vector:
+    """Choose lane by lane, as `numpy.where` does."""
     return Vector(BUILDER.get().select(condition, chosen.value, chosen.like(otherwise).value))
 
 
 def transposed(rows: Sequence[Vector]) -> list[Vector]:
-    """Of a square whose cells are 32 bits: one lane, or two of int16."""
+    """Transpose a square matrix whose cells have 32 bits: one float32 lane, or two of int16."""
     n_lanes, rows = len(rows[0]), list(rows)
-    for distance in (1 << it for it in range(len(rows).bit_length() - 1)):
+    # Each stage swaps the off-diagonal quarters of squares that are twice as large as the last.
+    for stage in range(len(rows).bit_length() - 1):
+        distance = 1 << stage
         bit = distance * n_lanes // len(rows)
-        low = [lane + (n_lanes - bit) * bool(lane & bit) for lane in range(n_lanes)]
+        low = [lane + n_lanes - bit if lane & bit else lane for lane in range(n_lanes)]
         for first in (row for row in range(len(rows)) if not row & distance):
             a, b = rows[first], rows[first + distance]
             rows[first] = a.pick(low, b)
@@ -164,4 +179,5 @@ def transposed(rows: Sequence[Vector]) -> list[Vector]:
 
 
 def interleaved(even: Vector, odd: Vector) -> Vector:
+    """Join two vectors into one that takes its lanes from each in turn."""
     return even.pick([lane // 2 + lane % 2 * len(even) for lane in range(2 * len(even))], odd)

@@ -1,4 +1,4 @@
-"""One pair's spectra, against time and averaged."""
+"""One pair's spectra and statistics, against time or averaged, and spectrograms."""
 
 from collections.abc import Iterator
 
@@ -9,50 +9,87 @@ from intershot._physics import labels
 from intershot._physics.labels import about, about_power
 from intershot._reader import raw_spectra
 from intershot._reader.chunk_spectra import chunk_spectra, mean_spectra
-from intershot._reader.cross_spectra import CrossSpectra, concatenate
 from intershot._reader.dataset import pair_variables, power_variable
+from intershot._reader.shot import Shot
 from intershot._reader.view import View
+from intershot.kernels.reference import CrossSpectra, apply_to_spectra, concatenate
 from intershot.kernels.spec.arrays import Float64, Indices
 from intershot.kernels.spec.significance import coherence_level, phase_error
+from intershot.kernels.spec.statistic import Statistic
+from intershot.kernels.statistics import DEFAULT_STATISTICS, load_statistic
 from intershot.pipelines.core.errors import InputError
 
 
 def pair(view: View, ref: int, cmp: int, step: float | None) -> xr.Dataset:
-    shot, rows = view.shot, (np.array([ref]), np.array([cmp]))
+    """Give a pair's statistics for each chunk or, with nfft or `step`, from the raw signal."""
+    shot, refs, cmps = view.shot, np.array([ref]), np.array([cmp])
     if view.nfft or step is not None:
-        spectra = concatenate(_against_time(view, *rows, step))
-        times, variables = spectra.times, _variables(view, spectra)
         lags = np.arange(view.segmenting.nfft) - view.segmenting.nfft // 2
-        whole = view.narrowed(band=(0, None))
-        if whole.bins != view.bins:  # the band does not filter it, as in the store
-            spectra = concatenate(_against_time(whole, *rows, step))
-        correlation = spectra.correlation(whole.bins, len(lags), lags)
-        about_it = about("cross-correlation coefficient")
-        variables["cross_correlation"] = xr.Variable(("time", "pair", "lag"), correlation, about_it)
+        times, variables = _from_raw_signal(view, refs, cmps, step, lags)
     else:
-        chunks, lags = view.chunks, shot.lags
-        times, variables = labels.chunk_times(shot, chunks), pair_variables(view, chunks, *rows)
-        for name, row in zip(("ref_power", "cmp_power"), rows, strict=True):
-            variables[name] = power_variable(view, chunks, row, about_power(shot))
-        is_masked = shot.is_masked[chunks][:, [ref, cmp]].any(axis=1)
-        counts = np.where(is_masked, 0, shot.n_segments[chunks])
-        variables["n_segments"] = xr.Variable("time", counts, about("STFT segments"))
+        lags = shot.lags
+        times, variables = labels.chunk_times(shot, view.chunks), _by_chunk(view, refs, cmps)
     coordinates = labels.time_coordinates(shot, times) | labels.frequency_coordinate(view)
     coordinates["lag"] = ("lag", lags / shot.sample_rate, shot.about("lag"))
     coordinates |= labels.pair_names(shot, ref, cmp)
     return xr.Dataset(variables, coordinates, labels.provenance(view, times)).isel(pair=0)
 
 
-def check_custom_statistic(view: View, result: xr.Dataset, name: str) -> None:
-    """Say why a user's statistic has no value in what `pair` gave: the store never runs it."""
+def average(view: View, ref: int, cmp: int, confidence: float) -> xr.Dataset:
+    """Give a pair's statistics over all segments of the view, with their significance.
+
+    The attribute `not_averaged` names any stored built-in statistic that is left out, because it
+    is not a function of the mean spectra at each frequency.
+    """
+    if not 0 < confidence < 1:
+        raise InputError(f"confidence must be between 0 and 1, such as 0.95, not {confidence!r}.")
+    spectra = mean_spectra(view, np.array([ref]), np.array([cmp]))
+    n_independent = spectra.n_independent.item()
+    coordinates = labels.frequency_coordinate(view) | labels.pair_names(view.shot, ref, cmp)
+    result = xr.Dataset(_variables(view, spectra), attrs=labels.provenance(view, spectra.times))
+    result = result.isel(time=0, pair=0).assign_coords(coordinates)
+    optional = _optional_statistics(view.shot)
+    if left_out := [statistic.name for statistic in optional if statistic.name not in result]:
+        result.attrs["not_averaged"] = f"{', '.join(left_out)}: use pair, which gives each chunk's"
+    level = coherence_level(n_independent, 1 - confidence)
+    error = phase_error(spectra.coherence[0, 0], n_independent)
+    return result.assign(
+        phase_error=("frequency", error, about("standard deviation of the cross-phase", "rad")),
+        significance_level=((), level, about(f"{100 * confidence:g} % level of noise")),
+        n_independent=((), n_independent, about("independent segments, given the overlap")),
+    )
+
+
+def spectrogram(view: View, ref: int | None, cmp: int | None, step: float | None) -> xr.DataArray:
+    """Give a pair's cross-power, one channel's power, or the mean power of the view's channels."""
     shot = view.shot
-    if name not in shot.store.custom_statistics:
-        return
-    if name not in result:
+    refs = view.rows if ref is None else np.array([ref])
+    cmps = refs if cmp is None else np.array([cmp])
+    parts = [
+        (part.times, _mean_over_pairs(part.ref_power if cmp is None else np.abs(part.cross)))
+        for part in _against_time(view, refs, cmps, step)
+    ]
+    times, power = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+    coordinates = labels.time_coordinates(shot, times) | labels.frequency_coordinate(view)
+    for name, row in {"ref": ref, "cmp": cmp}.items():
+        if row is not None:
+            coordinates[name] = shot.channels[row]
+    attributes = about_power(shot, "power" if cmp is None else "cross-power")
+    attributes |= labels.provenance(view, times)
+    return xr.DataArray(power, coordinates, ("time", "frequency"), "power", attributes)
+
+
+def check_custom_statistic(view: View, result: xr.Dataset, name: str) -> None:
+    """Raise an InputError that says why, if what `pair` gave has no value of a stored statistic.
+
+    That happens mostly to a user's statistic, whose function a reader never runs.
+    """
+    shot = view.shot
+    if name in shot.statistics and name not in result:
         raise InputError(f"{name} is only as the run stored it: leave out nfft and step.")
-    if result[name].notnull().any():
+    if name not in shot.store.custom_statistics or result[name].notnull().any():
         return
-    ref, cmp = (str(result[it].item()) for it in ("ref", "cmp"))
+    ref, cmp = str(result["ref"].item()), str(result["cmp"].item())
     rows = np.array([view.find(ref, "ref"), view.find(cmp, "cmp")])
     forward, backward = shot.find_pairs(rows, rows[::-1]) >= 0
     if forward:
@@ -64,38 +101,34 @@ def check_custom_statistic(view: View, result: xr.Dataset, name: str) -> None:
     raise InputError(f"{name} has no value for ({ref}, {cmp}): {cause}.")
 
 
-def average(view: View, ref: int, cmp: int, confidence: float) -> xr.Dataset:
-    if not 0 < confidence < 1:
-        raise InputError(f"confidence must be between 0 and 1, such as 0.95, not {confidence!r}.")
-    spectra = mean_spectra(view, np.array([ref]), np.array([cmp]))
-    n_independent = spectra.n_independent.item()
-    coordinates = labels.frequency_coordinate(view) | labels.pair_names(view.shot, ref, cmp)
-    result = xr.Dataset(_variables(view, spectra), attrs=labels.provenance(view, spectra.times))
-    result = result.isel(time=0, pair=0).assign_coords(coordinates)
-    level = coherence_level(n_independent, 1 - confidence)
-    error = phase_error(spectra.coherence[0, 0], n_independent)
-    return result.assign(
-        phase_error=("frequency", error, about("standard deviation of the cross-phase", "rad")),
-        significance_level=((), level, about(f"{100 * confidence:g} % level of noise")),
-        n_independent=((), n_independent, about("independent segments, given the overlap")),
+def _by_chunk(view: View, ref: Indices, cmp: Indices) -> dict[str, xr.Variable]:
+    """Make one pair's lazy variables, with a time for each chunk."""
+    shot, chunks = view.shot, view.chunks
+    variables = pair_variables(view, chunks, ref, cmp)
+    variables["ref_power"] = power_variable(view, chunks, ref, about_power(shot))
+    variables["cmp_power"] = power_variable(view, chunks, cmp, about_power(shot))
+    is_masked = shot.is_masked[chunks][:, [*ref, *cmp]].any(axis=1)
+    counts = np.where(is_masked, 0, shot.n_segments[chunks])
+    variables["n_segments"] = xr.Variable("time", counts, about("STFT segments"))
+    return variables
+
+
+def _from_raw_signal(
+    view: View, ref: Indices, cmp: Indices, step: float | None, lags: Indices
+) -> tuple[Float64, dict[str, xr.Variable]]:
+    """Compute one pair's variables in columns of `step` seconds, and give their times too."""
+    spectra = concatenate(_against_time(view, ref, cmp, step))
+    times, variables = spectra.times, _variables(view, spectra)
+    # The band does not filter the correlation, just as it does not in the store.
+    whole = view.narrowed(band=(0, None))
+    if whole.bins != view.bins:
+        spectra = concatenate(_against_time(whole, ref, cmp, step))
+    variables["cross_correlation"] = xr.Variable(
+        ("time", "pair", "lag"),
+        spectra.correlation(whole.bins, view.segmenting.nfft, lags),
+        about("cross-correlation coefficient"),
     )
-
-
-def spectrogram(view: View, ref: int | None, cmp: int | None, step: float | None) -> xr.DataArray:
-    """Of a pair, of one channel, or the mean of the view's channels."""
-    shot, rows = view.shot, view.rows if ref is None else np.array([ref])
-    others = rows if cmp is None else np.array([cmp])
-    parts = [
-        (part.times, _mean_over_pairs(part.ref_power if cmp is None else np.abs(part.cross)))
-        for part in _against_time(view, rows, others, step)
-    ]
-    times, power = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
-    coordinates = labels.time_coordinates(shot, times) | labels.frequency_coordinate(view)
-    for name, row in {"ref": ref, "cmp": cmp}.items():
-        coordinates |= {} if row is None else {name: shot.channels[row]}
-    attributes = about_power(shot, "power" if cmp is None else "cross-power")
-    attributes |= labels.provenance(view, times)
-    return xr.DataArray(power, coordinates, ("time", "frequency"), "power", attributes)
+    return times, variables
 
 
 def _against_time(
@@ -107,13 +140,15 @@ def _against_time(
 
 
 def _mean_over_pairs(values: Float64) -> Float64:
+    """Average (time, pair, frequency) over the pairs that are not NaN, without a warning."""
     counts = np.isfinite(values).sum(axis=1)
     return np.asarray(np.nansum(values, axis=1) / np.where(counts, counts, np.nan))
 
 
 def _variables(view: View, spectra: CrossSpectra) -> dict[str, xr.Variable]:
+    """Make the variables of frequency that follow from mean spectra."""
     shot, dimensions = view.shot, ("time", "pair", "frequency")
-    return {
+    variables = {
         "ref_power": xr.Variable(dimensions, spectra.ref_power, about_power(shot)),
         "cmp_power": xr.Variable(dimensions, spectra.cmp_power, about_power(shot)),
         "cross_power": xr.Variable(
@@ -125,3 +160,15 @@ def _variables(view: View, spectra: CrossSpectra) -> dict[str, xr.Variable]:
             dimensions[:2], spectra.n_segments.astype(int), about("STFT segments")
         ),
     }
+    for statistic in _optional_statistics(shot):
+        if statistic.from_spectra is not None and statistic.axis == "frequency":
+            axes = statistic.axes(view.segmenting, view.bins, lags=[])
+            values = apply_to_spectra(statistic, spectra, axes)
+            variables[statistic.name] = xr.Variable(dimensions, values, shot.about(statistic.name))
+    return variables
+
+
+def _optional_statistics(shot: Shot) -> list[Statistic]:
+    """List the built-in statistics that the store holds besides the default ones."""
+    others = {*DEFAULT_STATISTICS, *shot.store.custom_statistics}
+    return [load_statistic(name) for name in shot.statistics if name not in others]

@@ -1,22 +1,56 @@
-"""Any pair's results for each chunk: read where they are stored, and worked out where not."""
+"""Any pair's results for each chunk: read where the store has them, and computed where not.
 
+A built-in statistic's declaration in `kernels/statistics/` says how. The only statistics that are
+known here by name are those from which the complex cross-spectrum is restored.
+"""
+
+import logging
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from intershot._reader import raw_spectra
-from intershot._reader.cross_spectra import CrossSpectra, average, concatenate
 from intershot._reader.samples import chunk_span
 from intershot._reader.shot import Shot, batches
 from intershot._reader.view import View
+from intershot.kernels.reference import CrossSpectra, apply_to_spectra, average, concatenate
 from intershot.kernels.spec.arrays import Float64, Indices
-from intershot.kernels.statistics import statistic_names
+from intershot.kernels.spec.statistic import Statistic
+from intershot.kernels.statistics import load_statistic
 from intershot.pipelines.core.status import ChannelFlag
+
+_LOG = logging.getLogger(__name__)
+
+
+def read_statistic(view: View, name: str, chunks: Indices, ref: Indices, cmp: Indices) -> Float64:
+    """Give a statistic as (chunk, pair, ...), with NaN where a channel is masked.
+
+    The last axis, if it has one, holds the view's bins or the store's lags.
+    """
+    shot, is_masked = view.shot, view.shot.is_masked[chunks]
+    if name in shot.store.custom_statistics:
+        values = _read_custom(view, name, chunks, ref, cmp)
+    else:
+        statistic = load_statistic(name)
+        is_stored = shot.is_done[chunks] & _is_stored(view, statistic, ref, cmp)
+        row_shape = statistic.row_shape(statistic.axes(shot.segmenting, view.bins, shot.lags))
+        values = np.full((len(chunks), len(ref), *row_shape), np.nan)
+        if is_stored.any():
+            values[is_stored] = _read_stored(
+                shot, statistic, chunks[is_stored], ref, cmp, view.bins
+            )
+        if not is_stored.all():
+            values[~is_stored] = _compute(view, statistic, chunks[~is_stored], ref, cmp)
+        if statistic.is_power:  # what is computed here is float64, and so always in range
+            is_masked = is_masked | (_is_out_of_range(shot.flags[chunks]) & is_stored[:, None])
+    values[is_masked[:, ref] | is_masked[:, cmp]] = np.nan
+    return values
 
 
 def mean_spectra(view: View, ref: Indices, cmp: Indices) -> CrossSpectra:
-    """Over the view's chunks or, with its own nfft, over exactly its interval."""
+    """Average the spectra over the view's chunks or, if it sets nfft, over exactly its interval."""
     if view.nfft:
         return average(raw_spectra.over_interval(view, ref, cmp))
     return average(chunk_spectra(view, view.chunks, ref, cmp))
@@ -25,108 +59,144 @@ def mean_spectra(view: View, ref: Indices, cmp: Indices) -> CrossSpectra:
 def chunk_spectra(
     view: View, chunks: Indices, ref: Indices, cmp: Indices
 ) -> Iterator[CrossSpectra]:
-    """A few chunks at a time, in order."""
-    shot, bins, stored = view.shot, view.bins, view.shot.stored_bins
-    is_stored = np.full(len(chunks), stored.start <= bins.start and bins.stop <= stored.stop)
-    if (ref != cmp).any():
+    """Yield the pairs' spectra in each chunk, a few chunks at a time and in order."""
+    shot = view.shot
+    is_stored = np.full(len(chunks), _has_bins(view))
+    if (ref != cmp).any():  # a channel with itself needs only its auto-power
         is_listed = (shot.find_pairs(ref, cmp) >= 0) | (shot.find_pairs(cmp, ref) >= 0)
         is_stored &= shot.is_done[chunks] & _has_cross_spectra(shot) & all(is_listed | (ref == cmp))
+    # Each run is a stretch of chunks that are all stored, or all not.
     for run in np.split(np.arange(len(chunks)), np.flatnonzero(np.diff(is_stored)) + 1):
         if is_stored[run[0]]:
-            for batch in batches(len(run), len(ref) * len(stored)):
-                yield _restore(shot, chunks[run[batch]], ref, cmp, bins)
+            for batch in batches(len(run), len(ref) * len(shot.stored_bins)):
+                yield _restore_spectra(shot, chunks[run[batch]], ref, cmp, view.bins)
         else:
+            _LOG.debug("Computing %d pairs of %d chunks from the raw signal", len(ref), len(run))
             spans = [chunk_span(shot, chunk) for chunk in chunks[run]]
             yield from raw_spectra.of_spans(view, spans, ref, cmp)
 
 
-def statistic(view: View, name: str, chunks: Indices, ref: Indices, cmp: Indices) -> Float64:
-    """(chunk, pair, the view's bins or the store's lags), and NaN where masked."""
-    shot, stored, bins = view.shot, view.shot.stored_bins, view.bins
-    is_own, is_by_lag = name not in statistic_names(), name == "cross_correlation"
+def _is_stored(view: View, statistic: Statistic, ref: Indices, cmp: Indices) -> bool:
+    """Tell whether an analysed chunk holds the statistic for all these pairs and bins."""
+    shot = view.shot
+    if statistic.name not in shot.statistics:
+        return False
+    if statistic.axis == "frequency" and not _has_bins(view):
+        return False
     is_listed = shot.find_pairs(ref, cmp) >= 0
-    if not is_own:  # how a user's statistic changes with the order is not known
+    if statistic.swapped is not None:
         is_listed |= shot.find_pairs(cmp, ref) >= 0
-    is_covered = is_by_lag or (stored.start <= bins.start and bins.stop <= stored.stop)
-    is_stored = shot.is_done[chunks] & (name in shot.statistics and is_covered and all(is_listed))
-    has_axis = not is_own or len(shot.store.description(name)["shape"]) == 3
-    length = [len(shot.lags) if is_by_lag else len(bins)] * has_axis
-    values = np.full((len(chunks), len(ref), *length), np.nan)
-    if is_stored.any():
-        found = _unpack(shot, name, chunks[is_stored], ref, cmp)
-        values[is_stored] = _crop(shot, found, bins) if has_axis and not is_by_lag else found
-    if not (is_stored.all() or is_own):
-        values[~is_stored] = _derive(view, name, chunks[~is_stored], ref, cmp)
-    is_masked = shot.is_masked[chunks]
-    if name == "cross_power":
-        is_beyond = shot.flags[chunks] & ChannelFlag.POWER_OUT_OF_RANGE.value != 0
-        is_masked = is_masked | (is_beyond & is_stored[:, None])
-    values[is_masked[:, ref] | is_masked[:, cmp]] = np.nan
-    return values
+    return bool(is_listed.all())
 
 
-def _has_cross_spectra(shot: Shot) -> bool:
-    is_in_range = not (shot.flags & ChannelFlag.POWER_OUT_OF_RANGE.value).any()
-    has_size = "coherence" in shot.statistics or ("cross_power" in shot.statistics and is_in_range)
-    return has_size and "cross_phase" in shot.statistics
-
-
-def _crop(shot: Shot, values: Float64, bins: range) -> Float64:
-    first = bins.start - shot.stored_bins.start
-    return values[..., first : first + len(bins)]
-
-
-def _unpack(shot: Shot, name: str, chunks: Indices, ref: Indices, cmp: Indices) -> Float64:
-    """Each pair must be stored in one order or the other."""
+def _read_stored(
+    shot: Shot, statistic: Statistic, chunks: Indices, ref: Indices, cmp: Indices, bins: range
+) -> Float64:
+    """Read a built-in statistic, and convert the pairs that are stored in the other order."""
     forward = shot.find_pairs(ref, cmp)
     is_swapped = forward < 0
-    packed = shot.read(name, chunks, np.where(is_swapped, shot.find_pairs(cmp, ref), forward))
-    attributes = shot.store.description(name)["attributes"]
-    values = packed.astype(np.float64)
-    values *= attributes.get("scale_factor", 1)
-    if "_FillValue" in attributes:
-        values[packed == attributes["_FillValue"]] = np.nan
-    if name == "cross_phase":
+    pairs = np.where(is_swapped, shot.find_pairs(cmp, ref), forward)
+    values = _unpack(shot, statistic.name, chunks, pairs)
+    if statistic.swapped == "negated":
         values[:, is_swapped] *= -1
-    elif name == "cross_correlation":
-        # The correlation is circular, so the lag -nfft / 2 is its own opposite.
+    elif statistic.swapped == "mirrored":
+        # Lags are circular, so the lag -nfft / 2 is its own opposite.
         opposite = (-shot.lags - shot.lags[0]) % shot.segmenting.nfft
         values[:, is_swapped] = values[:, is_swapped][..., opposite]
+    return _crop(shot, values, bins) if statistic.axis == "frequency" else values
+
+
+def _compute(
+    view: View, statistic: Statistic, chunks: Indices, ref: Indices, cmp: Indices
+) -> Float64:
+    """Evaluate a built-in statistic's formula, for pairs or chunks that the store lacks."""
+    shot = view.shot
+    # A statistic that has no frequency axis takes the same bins as in the run, whatever the band.
+    if statistic.axis == "lag":
+        view = replace(view, band=(0, np.inf))
+    elif statistic.axis is None:
+        view = replace(view, band=None)
+    axes = statistic.axes(shot.segmenting, view.bins, shot.lags)
+    if statistic.from_spectra is not None:
+        return apply_to_spectra(statistic, concatenate(chunk_spectra(view, chunks, ref, cmp)), axes)
+    spans = [chunk_span(shot, chunk) for chunk in chunks]
+    return raw_spectra.statistic_of_spans(view, statistic, spans, ref, cmp, axes)
+
+
+def _read_custom(view: View, name: str, chunks: Indices, ref: Indices, cmp: Indices) -> Float64:
+    """Read a user's statistic, which is NaN unless the store holds it in just this order.
+
+    A reader never runs a user's function, and does not know how it changes with the order.
+    """
+    shot, pairs = view.shot, view.shot.find_pairs(ref, cmp)
+    has_frequency = len(shot.store.description(name)["shape"]) == 3
+    row_shape = (len(view.bins),) if has_frequency else ()
+    values = np.full((len(chunks), len(ref), *row_shape), np.nan)
+    is_stored = shot.is_done[chunks] & (_has_bins(view) and all(pairs >= 0))
+    if is_stored.any():
+        stored = _unpack(shot, name, chunks[is_stored], pairs)
+        values[is_stored] = _crop(shot, stored, view.bins) if has_frequency else stored
     return values
 
 
-def _restore(shot: Shot, chunks: Indices, ref: Indices, cmp: Indices, bins: range) -> CrossSpectra:
-    rows, places = np.unique([ref, cmp], return_inverse=True)
+def _restore_spectra(
+    shot: Shot, chunks: Indices, ref: Indices, cmp: Indices, bins: range
+) -> CrossSpectra:
+    """Rebuild the spectra from the stored powers, phase, and coherence or cross-power."""
+    rows, sides = raw_spectra.distinct_rows(ref, cmp)
     power = _crop(shot, shot.auto_power(chunks, rows), bins)
-    ref_power, cmp_power = (power[:, side] for side in places.reshape(2, -1))
+    ref_power, cmp_power = (power[:, side] for side in sides)
+    # This is already right for a channel with itself.
     cross = (np.sqrt(ref_power) * np.sqrt(cmp_power)).astype(complex)
-    if (two := ref != cmp).any():
-        name = "coherence" if "coherence" in shot.statistics else "cross_power"
-        size, phase = (
-            _crop(shot, _unpack(shot, it, chunks, ref[two], cmp[two]), bins)
-            for it in (name, "cross_phase")
+    if (is_cross := ref != cmp).any():
+
+        def read(name: str) -> Float64:
+            statistic = load_statistic(name)
+            return _read_stored(shot, statistic, chunks, ref[is_cross], cmp[is_cross], bins)
+
+        scale = cross[:, is_cross].real
+        has_coherence = "coherence" in shot.statistics
+        magnitude = read("coherence") * scale if has_coherence else read("cross_power")
+        cross[:, is_cross] = np.where(
+            scale > 0, magnitude * np.exp(1j * read("cross_phase")), scale
         )
-        scale = cross[:, two].real
-        size = size * scale if name == "coherence" else size
-        cross[:, two] = np.where(scale > 0, size * np.exp(1j * phase), scale)
     is_masked = shot.is_masked[chunks]
-    counts = ~(is_masked[:, ref] | is_masked[:, cmp]) * shot.n_segments[chunks, None].astype(float)
+    is_usable = ~(is_masked[:, ref] | is_masked[:, cmp])
+    counts = np.where(is_usable, shot.n_segments[chunks, None], 0).astype(float)
     times = np.stack([shot.t_start[chunks], shot.t_end[chunks]], axis=1)
     n_independent = shot.segmenting.n_independent(counts)
     return CrossSpectra(cross, ref_power, cmp_power, counts, n_independent, times)
 
 
-def _derive(view: View, name: str, chunks: Indices, ref: Indices, cmp: Indices) -> Float64:
-    shot = view.shot
-    if name == "phase_locking":
-        spans = [chunk_span(shot, chunk) for chunk in chunks]
-        parts = raw_spectra.of_spans(view, spans, ref, cmp, phases_only=True)
-        return np.abs(concatenate(parts).cross)
-    if name == "cross_correlation":
-        view = replace(view, band=(0, np.inf))
-    spectra = concatenate(chunk_spectra(view, chunks, ref, cmp))
-    if name == "cross_correlation":
-        return spectra.correlation(view.bins, shot.segmenting.nfft, shot.lags)
-    if name == "cross_power":
-        return np.abs(spectra.cross)
-    return spectra.coherence if name == "coherence" else spectra.phase
+def _has_cross_spectra(shot: Shot) -> bool:
+    """Tell whether the stored statistics are enough for `_restore_spectra`."""
+    has_power = "cross_power" in shot.statistics and not _is_out_of_range(shot.flags).any()
+    return "cross_phase" in shot.statistics and ("coherence" in shot.statistics or has_power)
+
+
+def _has_bins(view: View) -> bool:
+    """Tell whether the store holds all the view's bins."""
+    stored = view.shot.stored_bins
+    return stored.start <= view.bins.start and view.bins.stop <= stored.stop
+
+
+def _is_out_of_range(flags: NDArray[np.uint16]) -> NDArray[np.bool_]:
+    """Tell for each (chunk, channel) whether its power did not fit float32."""
+    return np.asarray(flags & ChannelFlag.POWER_OUT_OF_RANGE.value != 0)
+
+
+def _unpack(shot: Shot, name: str, chunks: Indices, pairs: Indices) -> Float64:
+    """Read (chunk, pair, ...) of a stored statistic, and undo its packing."""
+    packed = shot.read(name, chunks, pairs)
+    attributes = shot.store.description(name)["attributes"]
+    values = packed.astype(np.float64)
+    values *= attributes.get("scale_factor", 1)
+    if "_FillValue" in attributes:
+        values[packed == attributes["_FillValue"]] = np.nan
+    return values
+
+
+def _crop(shot: Shot, values: Float64, bins: range) -> Float64:
+    """Select these bins from a last axis that holds the stored ones."""
+    first = bins.start - shot.stored_bins.start
+    return values[..., first : first + len(bins)]

@@ -1,4 +1,4 @@
-"""A shot as a lazy Dataset, and the way back from a selection of it."""
+"""A shot as a lazy xarray Dataset, and the way back from a selection of that Dataset to a View."""
 
 import json
 from collections.abc import Callable
@@ -9,29 +9,24 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from intershot._reader.chunk_spectra import chunk_spectra, statistic
-from intershot._reader.cross_spectra import concatenate
+from intershot._reader.chunk_spectra import chunk_spectra, read_statistic
 from intershot._reader.lazy import lazy_variable
 from intershot._reader.shot import Shot
 from intershot._reader.view import View
+from intershot.kernels.reference import concatenate
 from intershot.kernels.spec.arrays import Float64, Indices
-from intershot.kernels.statistics import DEFAULT_STATISTICS
+from intershot.kernels.statistics import DEFAULT_STATISTICS, load_statistic
 from intershot.pipelines.core.errors import InputError
 
+# The key in `Dataset.encoding` under which a Dataset knows its shot.
 _SHOT = "intershot"
 _COORDINATES = ("time", "frequency", "lag", "channel", "ref", "cmp", "R", "z")
-# As the kernels declare them, whose import would take longer than opening a store.
-_DERIVED = {
-    "cross_power": ("frequency", "cross-power spectral density", None),
-    "coherence": ("frequency", "coherence", "1"),
-    "cross_phase": ("frequency", "cross-phase", "rad"),
-    "cross_correlation": ("lag", "cross-correlation coefficient", "1"),
-}
 _MASKED = {"long_name": "whether the channel's results are hidden", "units": "1"}
 _CHUNK = {"long_name": "index of the chunk in the store", "units": "1"}
 
 
 def make_dataset(shot: Shot) -> xr.Dataset:
+    """Present a shot's finished chunks. The large arrays are read only when they are indexed."""
     chunks = shot.finished
     variables = pair_variables(View.whole(shot), chunks, *shot.pairs)
     for name in shot.store.array_names:
@@ -40,8 +35,9 @@ def make_dataset(shot: Shot) -> xr.Dataset:
     variables["masked"] = xr.Variable(("time", "channel"), shot.is_masked[chunks], _MASKED)
     coordinates = {name: variables.pop(name) for name in _COORDINATES if name in variables}
     attributes = {
-        key: json.dumps(it) if isinstance(it, dict) else it  # NetCDF has no nested attributes
-        for key, it in shot.store.attributes.items()
+        # NetCDF has no nested attributes.
+        key: json.dumps(value) if isinstance(value, dict) else value
+        for key, value in shot.store.attributes.items()
         if key != "coordinates"
     }
     coordinates["chunk_index"] = xr.Variable("time", chunks, _CHUNK)
@@ -51,6 +47,7 @@ def make_dataset(shot: Shot) -> xr.Dataset:
 
 
 def view_of(dataset: xr.Dataset) -> View:
+    """Find the chunks, channels and band that are left in a Dataset after `sel` or `isel`."""
     origin = dataset.encoding.get(_SHOT)
     if origin is None or "chunk_index" not in dataset.coords:
         raise InputError(
@@ -72,7 +69,7 @@ def view_of(dataset: xr.Dataset) -> View:
 def select(
     dataset: xr.Dataset, view: View, time: object, band: object, channels: object
 ) -> xr.Dataset:
-    """The part of `dataset` that is in `view`, along the axes whose argument was given."""
+    """Narrow `dataset` to `view`, along those axes whose argument is not None."""
     wanted: dict[str, Any] = {}
     if time is not None:
         wanted["time"] = np.isin(dataset["chunk_index"], view.chunks)
@@ -90,7 +87,7 @@ def select(
 def power_variable(
     view: View, chunks: Indices, rows: Indices, attributes: dict[str, Any]
 ) -> xr.Variable:
-    """Some channels' auto-power, as if they were pairs."""
+    """Make a lazy variable of some channels' auto-power, with the channels on the pair axis."""
     sizes = {"time": len(chunks), "pair": len(rows), "frequency": len(view.bins)}
     return lazy_variable(sizes, float, partial(_read_power, view, chunks, rows), attributes)
 
@@ -98,29 +95,34 @@ def power_variable(
 def pair_variables(
     view: View, chunks: Indices, ref: Indices, cmp: Indices
 ) -> dict[str, xr.Variable]:
-    """The usual statistics, stored or not, and any others that are stored."""
+    """Make lazy variables of the default statistics, stored or not, and of other stored ones."""
     shot = view.shot
     sizes = {"time": len(chunks), "pair": len(ref), "frequency": len(view.bins)}
     sizes["lag"] = len(shot.lags)
     variables = {}
     for name in dict.fromkeys([*DEFAULT_STATISTICS, *shot.statistics]):
-        dimensions, about = statistic_facts(shot, name)
+        dimensions, attributes = _describe_statistic(shot, name)
         read = partial(_read_statistic, view, name, chunks, ref, cmp)
-        variables[name] = lazy_variable({it: sizes[it] for it in dimensions}, float, read, about)
+        shape = {dimension: sizes[dimension] for dimension in dimensions}
+        variables[name] = lazy_variable(shape, float, read, attributes)
     return variables
 
 
-def statistic_facts(shot: Shot, name: str) -> tuple[tuple[str, ...], dict[str, Any]]:
-    """Its dimensions and its attributes."""
+def _describe_statistic(shot: Shot, name: str) -> tuple[tuple[str, ...], dict[str, Any]]:
+    """Give a statistic's dimensions and attributes, from the store or else its declaration."""
     if name in shot.statistics:
         return tuple(shot.store.description(name)["dimension_names"]), shot.about(name)
-    axis, long_name, units = _DERIVED[name]
-    units = units or shot.about("auto_power")["units"]
-    return ("time", "pair", axis), {"long_name": long_name, "units": units}
+    statistic = load_statistic(name)
+    dimensions = ("time", "pair", statistic.axis) if statistic.axis else ("time", "pair")
+    units = statistic.units.replace("{power}", shot.about("auto_power")["units"])
+    return dimensions, {"long_name": statistic.long_name, "units": units}
 
 
 class _Origin:
-    """Rides in `Dataset.encoding`, which selections keep and arithmetic drops."""
+    """Holds the shot in `Dataset.encoding`, which selections keep and arithmetic drops.
+
+    A deep copy of the Dataset shares the shot.
+    """
 
     def __init__(self, shot: Shot) -> None:
         self.shot = shot
@@ -130,17 +132,18 @@ class _Origin:
 
 
 def _stored_variable(shot: Shot, name: str) -> xr.Variable:
+    """Make the variable of an array that is no pair statistic. Only small ones are read now."""
     description = shot.store.description(name)
     dimensions, chunks = description["dimension_names"], shot.finished
-    at_hand: dict[str, Callable[[], NDArray[Any]]] = {
+    in_memory: dict[str, Callable[[], NDArray[Any]]] = {
         "channel": lambda: shot.channels,
         "ref": lambda: shot.channels[shot.pairs[0]],
         "cmp": lambda: shot.channels[shot.pairs[1]],
         "channel_flags": lambda: shot.flags,
         "chunk_status": lambda: shot.statuses.astype(np.int8),
     }
-    if name in at_hand or len(dimensions) == 1:
-        values = at_hand[name]() if name in at_hand else shot.store.read(name)
+    if name in in_memory or len(dimensions) == 1:
+        values = in_memory[name]() if name in in_memory else shot.store.read(name)
         values = values[chunks] if dimensions[0] == "time" else values
         return xr.Variable(dimensions, values, shot.about(name))
     sizes = dict(zip(dimensions, description["shape"], strict=True)) | {"time": len(chunks)}
@@ -157,7 +160,7 @@ def _read_statistic(
     times: Indices,
     pairs: Indices,
 ) -> Float64:
-    return statistic(view, name, chunks[times], ref[pairs], cmp[pairs])
+    return read_statistic(view, name, chunks[times], ref[pairs], cmp[pairs])
 
 
 def _read_power(
@@ -167,6 +170,7 @@ def _read_power(
 
 
 def _read_channels(shot: Shot, name: str, times: Indices, rows: Indices) -> NDArray[Any]:
+    """Read (time, channel, ...) of an array. Results are NaN where a channel is masked."""
     chunks = shot.finished[times]
     if name == "signal":
         return shot.read(name, chunks, rows)

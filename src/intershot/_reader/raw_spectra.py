@@ -1,56 +1,58 @@
-"""Spectra from the raw signal, in float64, for a few pairs or a few chunks."""
+"""Spectra from a store's raw signal, for a few pairs or a few chunks.
+
+This file chooses and reads the samples. The arithmetic is that of `kernels/reference.py`.
+"""
 
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from intershot._reader.cross_spectra import CrossSpectra
 from intershot._reader.samples import chunks_of, read_signal, samples_in, span_times, stretches
 from intershot._reader.shot import batches
 from intershot._reader.view import View
+from intershot.kernels.reference import CrossSpectra, cross_spectra, pair_statistic, transform
+from intershot.kernels.reference import transform_bins as transform_bins
 from intershot.kernels.spec.arrays import Complex128, Float64, Indices
 from intershot.kernels.spec.segmenting import Segmenting
+from intershot.kernels.spec.statistic import Axes, Statistic
 from intershot.pipelines.analysis.window import MIN_SEGMENTS
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.timeline import Span
 
+__all__ = ["transform"]
+
+# A long interval is transformed in pieces of about this many values, to bound memory.
 _PIECE_VALUES = 2**22
 _MAX_COLUMNS = 10**5
 
 
-def cut_segments(signal: Float64, segmenting: Segmenting) -> Float64:
-    """(channel, segment, sample), detrended and not yet windowed."""
-    segments = sliding_window_view(signal, segmenting.nfft, axis=-1)[:, :: segmenting.hop]
-    if segmenting.detrend == "none":
-        return segments
-    segments = segments - segments[..., :1]  # exact, so a large offset costs the mean no digits
-    segments -= segments.mean(axis=-1, keepdims=True)
-    if segmenting.detrend == "linear":
-        ramp = np.arange(segmenting.nfft) - (segmenting.nfft - 1) / 2
-        segments -= (segments @ ramp / (ramp @ ramp))[..., None] * ramp
-    return segments
+def of_spans(view: View, spans: list[Span], ref: Indices, cmp: Indices) -> Iterator[CrossSpectra]:
+    """Yield the pairs' mean spectra in each span, which is analysed as a run analyses a chunk."""
+    rows, (ref, cmp) = distinct_rows(ref, cmp)
+    segmenting, bins = view.segmenting, view.bins
+    for span in spans:
+        stft = transform(read_signal(view.shot, rows, span), segmenting, bins)
+        yield multiply(stft, ref, cmp, segmenting, span)
 
 
-def transform(signal: Float64, segmenting: Segmenting, bins: range) -> Complex128:
-    """(channel, segment, bin), scaled so that the mean of X conj(Y) is the one-sided density."""
-    spectra = np.fft.rfft(cut_segments(signal, segmenting) * segmenting.window)
-    return np.asarray(spectra[..., bins.start : bins.stop] * _gains(segmenting)[bins])
+def statistic_of_spans(
+    view: View, statistic: Statistic, spans: list[Span], ref: Indices, cmp: Indices, axes: Axes
+) -> Float64:
+    """Compute a statistic from the raw signal in each span, as (span, pair, ...)."""
+    rows, (ref, cmp) = distinct_rows(ref, cmp)
+    signals = (read_signal(view.shot, rows, span) for span in spans)
+    return np.array([pair_statistic(statistic, signal, ref, cmp, axes) for signal in signals])
 
 
-def transform_bins(signal: Float64, segmenting: Segmenting, bins: Indices) -> Complex128:
-    """As `transform`, by a matrix product, which is several times faster for a few bins."""
-    turns = np.outer(bins, np.arange(segmenting.nfft)) / segmenting.nfft
-    waves = np.exp(-2j * np.pi * turns) * segmenting.window * _gains(segmenting)[bins, None]
-    # Detrending is a symmetric projection, so it can be done to the waves in the signal's place.
-    real, imag = (cut_segments(part, segmenting)[:, 0] for part in (waves.real, waves.imag))
-    matrix = np.ascontiguousarray((real + 1j * imag).T).view(float)
-    segments = sliding_window_view(signal, segmenting.nfft, axis=-1)[:, :: segmenting.hop]
-    return np.array([np.ascontiguousarray(row) @ matrix for row in segments]).view(complex)
+def over_interval(view: View, ref: Indices, cmp: Indices) -> Iterator[CrossSpectra]:
+    """Yield the pairs' spectra over exactly the view's interval, in parts to be averaged."""
+    rows, (ref, cmp) = distinct_rows(ref, cmp)
+    for span, stft in transforms(view, rows):
+        yield multiply(stft, ref, cmp, view.segmenting, span)
 
 
 def transforms(view: View, rows: Indices) -> Iterator[tuple[Span, Complex128]]:
-    """All segments of the view's interval, a bounded number at a time, each with its stretch."""
+    """Yield the STFT of the view's interval in pieces, each with the unbroken span it lies in."""
     shot, segmenting, spans = view.shot, view.segmenting, stretches(view)
     nfft, hop = segmenting.nfft, segmenting.hop
     _check_length(max(span.n_samples for span in spans), segmenting, "The time span")
@@ -63,33 +65,18 @@ def transforms(view: View, rows: Indices) -> Iterator[tuple[Span, Complex128]]:
             yield span, transform(read_signal(shot, rows, piece, level_of), segmenting, view.bins)
 
 
-def over_interval(view: View, ref: Indices, cmp: Indices) -> Iterator[CrossSpectra]:
-    rows, (ref, cmp) = _distinct(ref, cmp)
-    for span, spectra in transforms(view, rows):
-        yield multiply(spectra, ref, cmp, view.segmenting, span)
-
-
-def of_spans(
-    view: View, spans: list[Span], ref: Indices, cmp: Indices, *, phases_only: bool = False
-) -> Iterator[CrossSpectra]:
-    """Each span is analysed as a run analyses a chunk."""
-    rows, (ref, cmp) = _distinct(ref, cmp)
-    segmenting, bins = view.segmenting, view.bins
-    for span in spans:
-        spectra = transform(read_signal(view.shot, rows, span), segmenting, bins)
-        if phases_only:
-            spectra /= np.maximum(np.abs(spectra), np.finfo(float).tiny)
-        yield multiply(spectra, ref, cmp, segmenting, span)
-
-
 def columns(view: View, step: float | None) -> list[Span]:
-    """The interval in spans of `step` seconds. By default that is a chunk, or two segments."""
+    """Cut the view's interval into the columns of a spectrogram, each `step` seconds long.
+
+    By default a column is as long as a chunk, or as two segments if that is longer.
+    """
     shot, segmenting, spans = view.shot, view.segmenting, stretches(view)
     _check_length(max(span.n_samples for span in spans), segmenting, "The time span")
     least = _least_samples(segmenting)
-    length = (
-        max(int(shot.n_samples.max()), least) if step is None else samples_in(step, shot, "step")
-    )
+    if step is None:
+        length = max(int(shot.n_samples.max()), least)
+    else:
+        length = samples_in(step, shot, "step")
     _check_length(length, segmenting, "step")
     if sum(span.n_samples for span in spans) > _MAX_COLUMNS * length:
         raise InputError(f"That would be over {_MAX_COLUMNS:,} times. Raise step, or give a time.")
@@ -100,9 +87,17 @@ def columns(view: View, step: float | None) -> list[Span]:
     ]
 
 
-def _gains(segmenting: Segmenting) -> Float64:
-    energy = segmenting.window @ segmenting.window
-    return np.asarray(np.sqrt(segmenting.n_sides / (segmenting.sample_rate * energy)))
+def multiply(
+    stft: Complex128, ref: Indices, cmp: Indices, segmenting: Segmenting, span: Span
+) -> CrossSpectra:
+    """Form the pairs' mean spectra from an STFT, and label them with the span's times."""
+    return cross_spectra(stft, ref, cmp, segmenting, span_times([span], segmenting.sample_rate))
+
+
+def distinct_rows(ref: Indices, cmp: Indices) -> tuple[Indices, Indices]:
+    """List the pairs' channels once each, and give the pairs as (ref or cmp, pair) of that list."""
+    rows, places = np.unique([ref, cmp], return_inverse=True)
+    return rows, places.reshape(2, -1)
 
 
 def _least_samples(segmenting: Segmenting) -> int:
@@ -115,30 +110,3 @@ def _check_length(n_samples: int, segmenting: Segmenting, what: str) -> None:
             f"{what} has {n_samples} samples in a row, and two segments of {segmenting.nfft} need "
             f"{least} ({least / segmenting.sample_rate:g} s). Lengthen it, or lower nfft."
         )
-
-
-def _distinct(ref: Indices, cmp: Indices) -> tuple[Indices, Indices]:
-    rows, places = np.unique([ref, cmp], return_inverse=True)
-    return rows, places.reshape(2, -1)
-
-
-def multiply(
-    spectra: Complex128, ref: Indices, cmp: Indices, segmenting: Segmenting, span: Span
-) -> CrossSpectra:
-    """A pair's means are over the segments that both channels have."""
-    is_valid = np.isfinite(spectra[..., 0])
-    spectra[~is_valid] = 0
-    power = spectra.real**2 + spectra.imag**2
-    shared = (is_valid[ref] & is_valid[cmp]).astype(float)
-    counts = shared.sum(axis=1)
-    cross = np.empty((len(ref), spectra.shape[2]), complex)
-    ref_power, cmp_power = np.empty((2, *cross.shape))
-    for pairs in batches(len(ref), spectra[0].size, 2**17):
-        x, y, weights = ref[pairs], cmp[pairs], shared[pairs, None]
-        cross[pairs] = np.einsum("psf,psf->pf", spectra[x], spectra[y].conj())
-        ref_power[pairs], cmp_power[pairs] = (weights @ power[x])[:, 0], (weights @ power[y])[:, 0]
-    share = 1 / np.where(counts > 0, counts, np.nan)[None, :, None]
-    times = span_times([span], segmenting.sample_rate)
-    ref_power, cmp_power = ref_power * share, cmp_power * share
-    tallies = counts[None], segmenting.n_independent(counts)[None]
-    return CrossSpectra(np.asarray(cross * share, complex), ref_power, cmp_power, *tallies, times)

@@ -7,7 +7,6 @@ from skimage.restoration import denoise_wavelet, estimate_sigma
 
 import intershot
 from support.inputs import FS, correlated_noise, write_npz
-from support.reference import assert_store_accurate
 from support.results import results_of
 
 SIGNAL = correlated_noise(3, 20_000) + 2 * np.sin(2 * np.pi * 3e3 * np.arange(20_000) / FS)
@@ -76,7 +75,8 @@ def test_wavelet_denoising_is_scikit_images_in_any_units(preprocessed, ours, the
 
 def test_the_steps_keep_their_sequence(preprocessed):
     steps = {"butterworth": BAND, "wavelet": {}}
-    usual, turned = (preprocessed(steps | it) for it in ({}, {"sequence": "wavelet,butterworth"}))
+    usual = preprocessed(steps)
+    turned = preprocessed(steps | {"sequence": "wavelet,butterworth"})
     np.testing.assert_allclose(usual["preprocessed"][1], denoised(band_passed()), 0, 1e-6)
     np.testing.assert_allclose(turned["preprocessed"][1], band_passed(denoised()), 0, 1e-6)
 
@@ -87,21 +87,6 @@ def test_flat_and_non_finite_channels_stay_what_they_are(preprocessed):
     found = preprocessed({"butterworth": BAND, "wavelet": {}}, signal)
     assert found["channel_flags"].tolist() == [[1, 0, 0], [1, 2, 0]]
     assert np.isnan(found["variance"]).tolist() == [[True, False, False], [True, True, False]]
-
-
-def test_the_store_and_its_reader_have_the_filtered_signals_spectra(analyse, tmp_path):
-    path = write_npz(tmp_path / "in.npz", SIGNAL)
-    settings = {"preprocess.butterworth": BAND, "analysis.pairs": "neighbours"}
-    store = analyse(path, settings)
-    assert "preprocessed" not in store
-    np.testing.assert_array_equal(store.signal[1], SIGNAL[:, 10_000:])
-    assert_store_accurate(store, 1, band_passed(), FS)
-
-    on_demand = intershot.open(tmp_path / "out.zarr").intershot.pair("0", "2").cross_power[1]
-    wanted = np.abs(scipy.signal.csd(*band_passed()[::2], FS, nperseg=512)[1])
-    np.testing.assert_allclose(on_demand[:100], wanted[:100], 1e-3)
-    with pytest.raises(intershot.InputError, match=r"preprocess\.butterworth"):
-        analyse(path, settings | {"preprocess.butterworth.order": 5})
 
 
 @pytest.mark.parametrize(
