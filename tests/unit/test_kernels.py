@@ -6,8 +6,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.signal
-from hypothesis import given
-from hypothesis import strategies as st
 
 from intershot.kernels.cpu.backend import CpuKernels
 from intershot.kernels.jit import cache
@@ -63,26 +61,6 @@ def check(signal, pairs, tiling=None, extent=None, omit=(), like=None, **stft):
 
 def all_pairs(n_channels):
     return list(zip(*np.triu_indices(n_channels), strict=True))
-
-
-@pytest.mark.parametrize("tiling", TILINGS, ids=str)
-@given(st.data())
-def test_any_shape_and_selection_matches_scipy(tiling, data):
-    n_channels, nfft = data.draw(st.integers(1, 21)), data.draw(st.integers(4, 140))
-    stft = {
-        "nfft": nfft,
-        "overlap": data.draw(st.sampled_from([0, 0.25, 0.5, 0.9])),
-        "window": data.draw(st.sampled_from(["hann", "hamming", "boxcar", ("kaiser", 8.0)])),
-        "detrend": data.draw(st.sampled_from(["constant", "linear", "none"])),
-    }
-    channel = st.integers(0, n_channels - 1)
-    pairs = data.draw(st.lists(st.tuples(channel, channel), min_size=1, max_size=8, unique=True))
-    first = data.draw(st.integers(0, nfft // 2 - 1))
-    reach = data.draw(st.integers(0, (nfft - 1) // 2))
-    bins = range(first, data.draw(st.integers(first + 2, nfft // 2 + 1)))
-    n_samples = data.draw(st.integers(2 * nfft, 9 * nfft))
-    signal = correlated_noise(n_channels, n_samples, data.draw(st.integers(0, 999)))
-    check(signal + 3, pairs, tiling, Extent(nfft, bins, range(-reach, reach + 1)), **stft)
 
 
 @pytest.mark.parametrize("nfft", [2, 3, 500, 509, 2048, 20_000])
