@@ -19,9 +19,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "src"))
 
 from intershot.kernels.backend import BackendError, make_kernels
 from intershot.kernels.cuda.device import is_simulated, this_threads_device
-from intershot.kernels.pairs.statistic import Extent
 from intershot.kernels.signal.levels import VoltageScale
 from intershot.kernels.spec.segmenting import Segmenting
+from intershot.kernels.spec.statistic import Extent
 from intershot.kernels.statistics import DEFAULT_STATISTICS, load_statistic
 
 RATE, DARK_COUNTS, FULL_SCALE = 500e3, 300.0, 32767

@@ -24,7 +24,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from intershot.kernels.cpu.backend import CpuKernels
 from intershot.kernels.jit.tiling import AVX512, native_tiling
-from intershot.kernels.pairs.statistic import Workspace
+from intershot.kernels.pairs.workspace import Workspace
 from intershot.kernels.spec.pair_plan import plan_pairs
 from intershot.pipelines.analysis.chunk import ChunkAnalyser
 from intershot.pipelines.analysis.plan import plan_analysis

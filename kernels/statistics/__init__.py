@@ -27,7 +27,7 @@ The formula is plain NumPy, in one of two forms:
     `nfft` or `step`.
 `from_segments(x, y, axes)`
     It gets both channels' STFTs, for what the mean spectra cannot tell, as in `phase_locking.py`.
-    Such a statistic exists only for whole chunks, and `average` names it in `not_averaged`.
+    Such a statistic exists only for whole chunks, so `average` leaves it out.
 
 A statistic of frequency must treat each frequency by itself, since it may be given any band.
 `Statistic` describes the optional fields: another axis, a smaller type in the store, and what

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from intershot.kernels.pairs.statistic import Statistic
 from intershot.kernels.spec.packing import PACKED_MAX, PACKED_NAN
+from intershot.kernels.spec.statistic import Statistic
 from intershot.kernels.statistics import statistic_names
 from intershot.pipelines.analysis.plan import Analysis
 from intershot.pipelines.core.diagnostic import Calibration, Diagnostic

@@ -168,7 +168,7 @@ def test_it_is_averaged_if_it_follows_from_the_mean_spectra_and_else_named(store
     mean = accessor.average("b", "c")
     both = [expected_of(UNSTORED, chunk)["quadrature"] for chunk in (0, 1)]
     assert_close(mean["quadrature"], np.mean(both, axis=0))
-    assert mean.not_averaged.startswith("peak_product, mean_frequency, squared_correlation: ")
+    assert not {"peak_product", "mean_frequency", "squared_correlation"} & set(mean)
 
     finer, expected = accessor.average("b", "c", nfft=128), from_scipy(*SIGNAL[1:3], 128, np.s_[:])
     columns = accessor.pair("b", "c", nfft=128)

@@ -38,8 +38,7 @@ def pair(view: View, ref: int, cmp: int, step: float | None) -> xr.Dataset:
 def average(view: View, ref: int, cmp: int, confidence: float) -> xr.Dataset:
     """Give a pair's statistics over all segments of the view, with their significance.
 
-    The attribute `not_averaged` names any stored built-in statistic that is left out, because it
-    is not a function of the mean spectra at each frequency.
+    A statistic is left out unless it is a function of the mean spectra at each frequency.
     """
     if not 0 < confidence < 1:
         raise InputError(f"confidence must be between 0 and 1, such as 0.95, not {confidence!r}.")
@@ -48,9 +47,6 @@ def average(view: View, ref: int, cmp: int, confidence: float) -> xr.Dataset:
     coordinates = labels.frequency_coordinate(view) | labels.pair_names(view.shot, ref, cmp)
     result = xr.Dataset(_variables(view, spectra), attrs=labels.provenance(view, spectra.times))
     result = result.isel(time=0, pair=0).assign_coords(coordinates)
-    optional = _optional_statistics(view.shot)
-    if left_out := [statistic.name for statistic in optional if statistic.name not in result]:
-        result.attrs["not_averaged"] = f"{', '.join(left_out)}: use pair, which gives each chunk's"
     level = coherence_level(n_independent, 1 - confidence)
     error = phase_error(spectra.coherence[0, 0], n_independent)
     return result.assign(

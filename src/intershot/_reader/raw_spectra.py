@@ -11,15 +11,12 @@ from intershot._reader.samples import chunks_of, read_signal, samples_in, span_t
 from intershot._reader.shot import batches
 from intershot._reader.view import View
 from intershot.kernels.reference import CrossSpectra, cross_spectra, pair_statistic, transform
-from intershot.kernels.reference import transform_bins as transform_bins
 from intershot.kernels.spec.arrays import Complex128, Float64, Indices
 from intershot.kernels.spec.segmenting import Segmenting
 from intershot.kernels.spec.statistic import Axes, Statistic
 from intershot.pipelines.analysis.window import MIN_SEGMENTS
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.timeline import Span
-
-__all__ = ["transform"]
 
 # A long interval is transformed in pieces of about this many values, to bound memory.
 _PIECE_VALUES = 2**22

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from intershot._physics.modes.lines import Line
 from intershot._physics.modes.tracks import Track, needed_surplus
-from intershot._reader.cross_spectra import CrossSpectra, average
-from intershot._reader.raw_spectra import multiply, transform_bins
+from intershot._reader.raw_spectra import multiply
 from intershot._reader.samples import chunk_span, read_signal
 from intershot._reader.view import View
+from intershot.kernels.reference import CrossSpectra, average, transform_bins
 from intershot.kernels.spec.arrays import Complex128, Float64, Indices
 from intershot.kernels.spec.significance import coherence_level
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from intershot._physics.modes.lines import spread_evenly
 from intershot._physics.modes.tracks import Track
-from intershot._reader.raw_spectra import transform_bins
 from intershot._reader.samples import chunk_span, read_signal
 from intershot._reader.view import View
+from intershot.kernels.reference import transform_bins
 from intershot.kernels.spec.arrays import Complex128, Indices
 
 # A part needs this many chunks, since a single odd one may only hold two modes that cross.

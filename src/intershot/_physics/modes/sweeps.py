@@ -4,9 +4,9 @@ import numpy as np
 
 from intershot._physics.modes.lines import Line
 from intershot._physics.modes.tracks import Track
-from intershot._reader.raw_spectra import transform
 from intershot._reader.samples import chunk_span, read_signal
 from intershot._reader.view import View
+from intershot.kernels.reference import transform
 from intershot.kernels.spec.arrays import Float64
 
 _CHUNKS_PER_TRACK = 3
