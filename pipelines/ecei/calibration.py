@@ -1,4 +1,7 @@
-"""ECEI calibration: the dark level, a chunk's mean level, and the health checks that need volts."""
+"""ECEI calibration: the dark level, a chunk's mean level, and the health checks that need volts.
+
+A channel's dark level is its voltage without plasma, and is measured in the dark window.
+"""
 
 from collections.abc import Sequence
 
@@ -12,14 +15,17 @@ from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.source import Samples
 from intershot.pipelines.core.timeline import Span, time_extent
 
+# The dark window is held in memory whole. This counts the samples of all channels.
 _MAX_DARK_VALUES = 2**26
+# A channel's signal is low if its median, above the dark level, fails either of these limits.
 _LOW_SIGNAL_VOLTS = 0.01
 _MAX_NOISE_TO_SIGNAL = 0.3
+# A channel that varies less than this is stuck at the end of its digitiser's range.
 _SATURATED_VOLTS = 1e-3
 
 
 def usual_dark_window(spans: Sequence[Span], sample_rate: float) -> tuple[float, float]:
-    """Before the plasma if the record starts before it, and otherwise at the record's end."""
+    """Choose 10 ms near the record's start if that is before t = 0, or else its last 10 ms."""
     start, end = time_extent(spans, sample_rate)
     return (start + 0.001, start + 0.011) if start < 0 else (end - 0.01, end)
 
@@ -30,7 +36,7 @@ def check_dark_size(spans: Sequence[Span], n_channels: int) -> None:
 
 
 def measure_dark(samples: Samples, volts_per_count: Float64) -> Calibration:
-    """Each channel's median and deviation in the dark window, over its finite samples."""
+    """Measure each channel's median and standard deviation over its finite dark samples."""
     level, noise = np.full((2, len(samples)), np.nan)
     for channel, row in enumerate(samples):
         volts = row[np.isfinite(row)].astype(np.float64) * volts_per_count[channel]
@@ -44,23 +50,25 @@ def voltage_scale(calibration: Calibration) -> VoltageScale:
 
 
 def mean_level(levels: Levels, calibration: Calibration) -> Float64:
-    """Each channel's mean over the chunk, in volts above its dark level."""
+    """Return each channel's mean over the chunk, in volts above its dark level."""
     return voltage_scale(calibration).volts(levels.mean)
 
 
 def has_low_signal(samples: Samples, levels: Levels, calibration: Calibration) -> NDArray[np.bool_]:
-    """The median is at most 0.01 V, or the dark noise is over 0.3 of it."""
-    least = calibration.dark_noise / _MAX_NOISE_TO_SIGNAL
+    """Flag the channels whose median is at most 0.01 V, or whose dark noise is over 0.3 of it."""
+    noise_limit = calibration.dark_noise / _MAX_NOISE_TO_SIGNAL
     level = mean_level(levels, calibration)
-    # A median lies within one deviation of the mean, so it is seldom worth its cost.
+    # The median is costly, and lies within one standard deviation of the mean. So the mean stands
+    # in for it unless the limit is that near.
     deviation = levels.deviation * calibration.volts_per_count
-    in_doubt = np.abs(level - np.maximum(least, _LOW_SIGNAL_VOLTS)) <= deviation
+    in_doubt = np.abs(level - np.maximum(noise_limit, _LOW_SIGNAL_VOLTS)) <= deviation
     for channel in np.flatnonzero(in_doubt):
         volts = np.median(samples[channel]) * calibration.volts_per_count[channel]
         level[channel] = volts - calibration.dark_level[channel]
-    return (level <= _LOW_SIGNAL_VOLTS) | (level < least)
+    return (level <= _LOW_SIGNAL_VOLTS) | (level < noise_limit)
 
 
 def is_saturated(levels: Levels, calibration: Calibration) -> NDArray[np.bool_]:
+    """Flag the channels that hardly vary, in the dark window or in this chunk."""
     deviation = levels.deviation * calibration.volts_per_count
     return (calibration.dark_noise < _SATURATED_VOLTS) | (deviation < _SATURATED_VOLTS)

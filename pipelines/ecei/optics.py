@@ -13,10 +13,15 @@ import numpy as np
 from intershot.kernels.spec.arrays import Float64
 from intershot.pipelines.core.channels import N_ROWS, Cell
 
+# These are rounded as in fluctana, so that the positions agree.
 _ELECTRON_CHARGE, _ELECTRON_MASS, _MU0 = 1.602e-19, 9.109e-31, 4e-7 * math.pi
+# The turns of all of KSTAR's toroidal field coils together.
 _TOROIDAL_FIELD_TURNS = 896
+# Each column listens at its own intermediate frequency above the local oscillator's.
 _FIRST_IF_GHZ, _IF_STEP_GHZ = 2.6, 0.9
+# The vertical distance between the rows' antennas.
 _ANTENNA_PITCH_MM = 14
+# The radius of curvature of a flat surface.
 _FLAT = math.inf
 
 
@@ -25,14 +30,17 @@ class Tuning:
     """The camera's settings for one shot."""
 
     tf_current_a: float
+    """The current in the toroidal field coils."""
     harmonic: int
+    """The harmonic of the cyclotron frequency that is received."""
     lo_frequency_ghz: float
+    """The frequency of the local oscillator."""
     lens_focus_mm: float
     lens_zoom_mm: float
 
 
 class _Lens(NamedTuple):
-    """In mm, as met on the way from the antennas to the plasma."""
+    """A thick lens, as a ray meets it on its way from the antennas to the plasma, in mm."""
 
     gap_before: float
     entry_radius: float
@@ -45,18 +53,20 @@ class _Lens(NamedTuple):
 def channel_positions(
     device: str, shot: int | None, cells: Sequence[Cell], tuning: Tuning
 ) -> Float64 | None:
-    """(2, channel): R and z in metres, or None for a device whose lenses are not known."""
+    """Compute R and z in metres, as (2, channel). Return None for a device of unknown optics."""
     optics = _prescription(device, shot, tuning.lens_focus_mm, tuning.lens_zoom_mm)
     if optics is None:
         return None
     lenses, last_lens_to_axis = optics
     row, column = np.array(cells).T
 
+    # R is where the channel's frequency is a harmonic of the cyclotron frequency, which is ~ 1/R.
     frequency = 1e9 * (tuning.lo_frequency_ghz + _FIRST_IF_GHZ + _IF_STEP_GHZ * (column - 1))
     field_times_radius = _MU0 * _TOROIDAL_FIELD_TURNS * abs(tuning.tf_current_a) / (2 * math.pi)
     cyclotron = _ELECTRON_CHARGE * field_times_radius / (2 * math.pi * _ELECTRON_MASS)
     radius = tuning.harmonic * cyclotron / frequency
 
+    # z is where a paraxial ray, which leaves the antenna horizontally, reaches that R.
     height = ((N_ROWS + 1) / 2 - row) * _ANTENNA_PITCH_MM
     angle = np.zeros(len(cells))
     for lens in lenses:
@@ -71,13 +81,14 @@ def channel_positions(
 def _refract(
     height: Float64, angle: Float64, radius: float, before: float, after: float
 ) -> Float64:
+    """Return a ray's angle behind a spherical surface between two refractive indices."""
     return (angle * before + height * (before - after) / radius) / after
 
 
 def _prescription(
     device: str, shot: int | None, focus: float, zoom: float
 ) -> tuple[list[_Lens], float] | None:
-    """The lenses, and the distance from the last one to the torus's axis."""
+    """Return a device's lenses in that shot, and the mm from the last one to the torus's axis."""
     rebuilt_2024 = shot is not None and shot >= 35000
     if device in ("L", "H"):
         if device == "L":

@@ -1,12 +1,23 @@
-"""The inputs that Intershot reads. Each module in `formats` is one, and defines:
+"""Read recorded inputs: files and folders, as opposed to live streams.
 
-- `recognises(location) -> bool`, from the content and never from the name;
-- `open_source(config)`, a context manager that gives a `Source`.
+`open_source` asks each module in `formats` whether it recognises the input. The first that does
+describes the whole file as a `Recording`, which `recording.RecordedSource` then cuts into chunks.
 
-`generic` is asked last, since the others are special cases of the formats that it reads.
+To read a new format, add one module to `formats`. Nothing else has to change. It defines:
+
+- `NAME`, the format's name for messages;
+- `recognises(location) -> bool`, which looks at the content and never at the file's name;
+- `open_recording(location, config)`, a context manager that yields a `Recording`.
+
+The docstring of `formats` has a whole example. The other modules here serve several formats:
+
+- `containers`, `contents` and `timing` find the signal and its time in a generic file;
+- `ecei`, `ecei_hdf5`, `delta_layout` and `bp` read the ECEI camera's files;
+- `attributes` decodes the attributes of both kinds.
 """
 
 import importlib
+import logging
 import pkgutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -21,39 +32,53 @@ if TYPE_CHECKING:
     from intershot.pipelines.config.model import SourceConfig
     from intershot.pipelines.core.source import Source
 
+_LOG = logging.getLogger(__name__)
+
 
 @contextmanager
 def open_source(config: "SourceConfig") -> Iterator["Source"]:
     """Open `config.path`, or raise an InputError that says why it cannot be read."""
+    # Imported here because it is slow, and child processes import this package too.
+    from intershot.pipelines.readers.recording import RecordedSource
+
     location = str(config.path)
     with ExitStack() as stack:
         try:
-            for reader in _readers():
-                if reader.recognises(location):
-                    source = stack.enter_context(reader.open_source(config))
-                    break
-            else:
-                raise InputError(_why_unreadable(location))
+            reader = _find_reader(location)
+            _LOG.debug("Opening %s with %s.", location, reader.__name__)
+            recording = stack.enter_context(reader.open_recording(location, config))
+            source = RecordedSource(recording, config, reader.NAME)
         except IntershotError:
             raise
         except Exception as error:  # each format's library reports damage in its own way
-            cause = "" if isinstance(error, PermissionError) else " It may be truncated or damaged."
-            raise InputError(f"Cannot read {location}: {describe(error)}.{cause}") from error
+            hint = "" if isinstance(error, PermissionError) else " It may be truncated or damaged."
+            raise InputError(f"Cannot read {location}: {describe(error)}.{hint}") from error
         yield source
 
 
 def load_readers() -> None:
+    """Import every reader now, so that a shot does not have to wait for that."""
     list(_readers())
 
 
 def _readers() -> Iterator[ModuleType]:
+    """Import the modules in `formats`, one at a time."""
     names = [module.name for module in pkgutil.iter_modules(formats.__path__)]
+    # `generic` comes last: it takes any HDF5 file or Zarr group, a KSTAR file or a store too.
     for name in sorted(names, key=lambda name: name == "generic"):
         yield importlib.import_module(f"{formats.__name__}.{name}")
 
 
+def _find_reader(location: str) -> ModuleType:
+    for reader in _readers():
+        if reader.recognises(location):
+            return reader
+    raise InputError(_why_unreadable(location))
+
+
 def _why_unreadable(location: str) -> str:
     path = Path(location)
+    known = ", ".join(reader.NAME for reader in _readers())
     if "://" in location:
         return (
             f"No source reads {location}: the input must be a file, a folder, stream://HOST:PORT, "
@@ -62,12 +87,9 @@ def _why_unreadable(location: str) -> str:
     if not path.exists():
         return f"The input {location} does not exist."
     if path.is_dir():
-        return f"The input {location} is a folder, but not a Zarr group or an ADIOS2 BP file."
+        return f"The input {location} is a folder, and in no format that Intershot reads: {known}."
     if not path.is_file():
         return f"The input {location} is not a regular file."
     if path.stat().st_size == 0:
         return f"The input {location} is empty."
-    return (
-        f"The input {location} is in no format that Intershot reads: KSTAR HDF5, NetCDF, HDF5, "
-        "Zarr, NPZ, MATLAB, ADIOS2 BP or an Intershot store."
-    )
+    return f"The input {location} is in no format that Intershot reads: {known}."

@@ -1,19 +1,32 @@
-"""The child process that makes every ADIOS2 call for a BP file.
+"""The child process of `bp.BpReader`, which makes every ADIOS2 call for one BP file.
 
-ADIOS2's bindings hold the GIL while they wait, which would freeze a Dask worker, and a damaged
-file can crash them. Requests and replies are lines of JSON; samples follow their reply.
+Each request gets one reply. Samples are left in the link's shared memory.
 """
 
 import contextlib
-import json
-import signal
-import socket
-import sys
-from collections.abc import Iterator
 from typing import Any
 
 import adios2
 import numpy as np
+
+from intershot.pipelines.system.adios import plain_message
+from intershot.pipelines.system.child import Link, attach
+
+
+def _serve(link: Link) -> None:
+    file = None
+    while True:
+        request = link.await_parent()
+        try:
+            file = file or _open(request["path"])
+            if "variable" in request:
+                _read(file, request, link)
+                link.send(is_read=True)
+            else:
+                link.send(**_describe(file))
+        except (RuntimeError, ValueError, MemoryError) as error:
+            link.send(error=plain_message(str(error)))
+            return
 
 
 def _open(path: str) -> Any:
@@ -37,33 +50,14 @@ def _describe(file: Any) -> dict[str, Any]:
     return {"variables": variables, "stream_attrs": text}
 
 
-def _answers(file: Any, request: dict[str, Any]) -> Iterator[Any]:
-    if not request:
-        yield json.dumps(_describe(file)).encode() + b"\n"
-        return
+def _read(file: Any, request: dict[str, Any], link: Link) -> None:
+    shape = request["shape"]
     samples = file.read(
-        request["variable"], request["start"], request["count"], step_selection=[request["step"], 1]
+        request["variable"], request["start"], shape, step_selection=[request["step"], 1]
     )
-    yield b"{}\n"
-    yield np.ascontiguousarray(samples).data
-
-
-def _serve(path: str, descriptor: int, timeout_s: int) -> None:
-    file = None
-    with socket.socket(fileno=descriptor) as parent, parent.makefile("rb") as requests:
-        for line in requests:  # ends when the parent closes the socket, or dies
-            # The alarm ends this process even if ADIOS2 hangs and the parent is gone.
-            signal.alarm(2 * timeout_s)
-            try:
-                file = file or _open(path)
-                for answer in _answers(file, json.loads(line)):
-                    parent.sendall(answer)
-            except (RuntimeError, ValueError, MemoryError) as error:
-                parent.sendall(json.dumps({"error": str(error)}).encode() + b"\n")
-                return
-            signal.alarm(0)
+    link.shared_array(shape, request["dtype"])[:] = samples.reshape(shape)
 
 
 if __name__ == "__main__":
-    with contextlib.suppress(ConnectionError):  # the parent is gone, and with it the question
-        _serve(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))
+    with contextlib.suppress(ConnectionError):  # the parent is gone
+        _serve(attach())

@@ -1,4 +1,4 @@
-"""File attributes as they are really saved: scalars, one-element arrays or padded bytes."""
+"""Decode a file's attributes, which may be saved as scalars, one-element arrays or padded bytes."""
 
 import math
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 
 
 def as_text(value: Any) -> str:
+    """Return the attribute as a string, without padding. Bytes are UTF-8, or else Latin-1."""
     if isinstance(value, np.ndarray | list | tuple) and np.size(value) == 1:
         value = np.ravel(value)[0]
     if isinstance(value, bytes):
@@ -18,14 +19,16 @@ def as_text(value: Any) -> str:
 
 
 def as_number(value: Any) -> float:
-    """The first number in the attribute, or NaN."""
+    """Return the first number in the attribute, or NaN if there is none."""
     return next(iter(as_numbers(value)), math.nan)
 
 
 def as_numbers(value: Any) -> list[float]:
-    """Every number in the attribute; none if it is absent or holds something else."""
+    """Return every number in the attribute, or none if it is None or holds anything else."""
+    if value is None:
+        return []
     try:
-        # Through text, so that a float32 written as -0.1 means -0.1.
-        return [] if value is None else [float(as_text(item)) for item in np.ravel(value)]
+        # Going through text makes a float32 that was written as -0.1 mean exactly -0.1.
+        return [float(as_text(item)) for item in np.ravel(value)]
     except ValueError:
         return []

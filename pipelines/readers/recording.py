@@ -1,8 +1,13 @@
-"""The Source for anything at rest: selects channels and times, and cuts chunks."""
+"""From a file's whole content to its chunks.
+
+A reader describes a file as a `Recording`. `RecordedSource` applies the `source` settings to
+that, and reads each chunk through `ReadAhead`, which calls the reader's `Recording.read`.
+"""
 
 import hashlib
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -17,12 +22,10 @@ from intershot.pipelines.core.status import ChunkStatus
 from intershot.pipelines.core.timeline import MAX_CHUNKS, Span, cut_chunks, time_extent, within
 from intershot.pipelines.ecei.calibration import check_dark_size, measure_dark
 
-_MAX_SLAB_BYTES = 2**27
+# A slab is what `ReadAhead` reads at once. Slabs of a file that is stored by channel grow to the
+# usual size. A slab is longer than that only to reach the end of one of the file's blocks.
 _USUAL_SLAB_BYTES = 2**25
-
-
-class SamplesAbsentError(Exception):
-    """Raised by a `Recording.read` for samples that were never recorded."""
+_MAX_SLAB_BYTES = 2**27
 
 
 @dataclass(frozen=True)
@@ -31,136 +34,227 @@ class Recording:
 
     path: Path
     diagnostic: Diagnostic
+    """The channels, the type of their samples and the sample rate."""
     spans: Sequence[Span]
+    """When the samples were taken: one span for each stretch without a gap in time."""
     read: Callable[[Sequence[int], int, int], Samples]
-    """(ascending channel rows, start, stop) to their samples."""
+    """`read(rows, start, stop)` returns samples `start:stop` of those channels.
+
+    The rows ascend, and the result is (channel, sample). An error fails only that chunk.
+    """
     volts_per_count: float | None = None
-    """Set, with `dark_window`, for ECEI data that has yet to be calibrated."""
+    """The scale of ECEI samples that have yet to be calibrated. It needs a `dark_window`."""
     dark_window: tuple[float, float] | None = None
-    grain: int = 1
-    """The samples in one piece of the file, which is unpacked as a whole."""
+    """The times without plasma that calibrate such samples, in s, unless the user sets others."""
+    block_size: int = 1
+    """The samples of a channel in one block of the file, if blocks are decompressed whole."""
     is_by_channel: bool = False
-    """Each channel's samples lie together in the file."""
+    """Whether each channel's samples lie together in the file."""
+
+
+class SamplesAbsentError(Exception):
+    """Raised by `Recording.read` for samples that were never recorded, but may yet be."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        """What to say of those samples, as in `Gap.reason`: "is not in FILE", for example."""
 
 
 def read_rows(rows: Sequence[int], read_range: Callable[[range], Samples]) -> Samples:
-    """Ascending `rows` from a format that is best read one range of channels at a time."""
+    """Read ascending `rows` from a format that can only read a contiguous range of channels."""
     covering = range(rows[0], rows[-1] + 1)
     samples = read_range(covering)
     return samples if len(rows) == len(covering) else samples[np.subtract(rows, rows[0])]
 
 
 class RecordedSource:
-    def __init__(self, recording: Recording, config: SourceConfig) -> None:
-        self._recording = recording
-        whole = recording.diagnostic
-        _check_content(recording)
-        self._rows = select_rows(config, whole.channels)
+    """The chunks of a recording's selected channels and times. See `Source` for the attributes."""
 
-        self.windows = kept = self._select_times(config)
-        self.spans = cut_chunks(kept, config.chunk_size, whole.sample_rate)
+    def __init__(self, recording: Recording, config: SourceConfig, format_name: str) -> None:
+        _check_content(recording)
+        self._recording = recording
+        self._sample_rate = recording.diagnostic.sample_rate
+        self._dtype = recording.diagnostic.dtype.newbyteorder("=")
+        self._rows = select_rows(config, recording.diagnostic.channels)
+
+        wanted = list(recording.spans)
+        if config.time_range is not None:
+            wanted = self._spans_within(config.time_range, "source.time_range")
+        self.windows = self._limit_chunks(wanted, config)
+        self.spans = cut_chunks(self.windows, config.chunk_size, self._sample_rate)
         self.revision = _revision(recording.path)
-        self.dark_window = config.dark_window or recording.dark_window
-        self.dark_spans: list[Span] = []
-        selected = whole.select(self._rows)
-        self._ahead = ReadAhead(
+
+        self._read_ahead = ReadAhead(
             partial(recording.read, self._rows),
-            recording.grain,
-            len(self._rows) * whole.dtype.itemsize,
-            kept[-1].stop,
+            block_size=recording.block_size,
+            sample_bytes=len(self._rows) * self._dtype.itemsize,
+            end=self.windows[-1].stop,
             is_by_channel=recording.is_by_channel,
         )
+
+        selected = recording.diagnostic.select(self._rows)
+        self.dark_window = config.dark_window or recording.dark_window
+        self.dark_spans: list[Span] = []
+        calibration = selected.calibration
+        if self.dark_window is not None:
+            calibration = self._calibrate(self.dark_window, calibration)
+
+        description = dict(selected.description)
+        description.setdefault("layout", format_name)
         self.diagnostic = replace(
-            selected,
-            dtype=whole.dtype.newbyteorder("="),
-            calibration=self._calibration(selected.calibration),
-        ).with_notes(*self._notes(config))
+            selected, dtype=self._dtype, calibration=calibration, description=description
+        ).with_notes(*self._notes(config, is_cut_short=self.windows != wanted))
 
     def chunks(self, indices: Iterable[int]) -> Iterator[Chunk | Gap]:
+        """Read these chunks, each when it is asked for. One that cannot be read is a `Gap`."""
         return map(self._chunk, indices)
 
     def _chunk(self, index: int) -> Chunk | Gap:
         try:
             return Chunk(index, self._read(self.spans[index]))
         except SamplesAbsentError as error:
-            return Gap(index, ChunkStatus.MISSING, str(error))
+            return Gap(index, ChunkStatus.MISSING, error.reason)
         except Exception as error:  # noqa: BLE001  (each format's library has its own)
             reason = f"cannot be read from {self._recording.path}: {describe(error)}"
             return Gap(index, ChunkStatus.FAILED, reason)
 
-    def _select_times(self, config: SourceConfig) -> list[Span]:
-        recording, size = self._recording, config.chunk_size
-        spans = list(recording.spans)
-        if config.time_range is not None:
-            spans = self._within(config.time_range, "source.time_range")
-        kept, n_chunks, most = [], 0, config.max_chunks or MAX_CHUNKS + 1
-        for span in spans:
-            length = min(span.n_samples, (most - n_chunks) * size)
-            kept += [span.part(0, length, recording.diagnostic.sample_rate)] * (length > 0)
-            n_chunks += -(-length // size)
-        if n_chunks > MAX_CHUNKS:
-            raise InputError(
-                f"{recording.path} would make over {MAX_CHUNKS:,} chunks: "
-                "raise source.chunk_size, or select a source.time_range."
-            )
-        self._is_cut_short = kept != spans
-        return kept
-
-    def _notes(self, config: SourceConfig) -> Iterator[str]:
-        diagnostic = self._recording.diagnostic
-        yield from contradictions(config.expect, diagnostic)
-        if self._is_cut_short:
-            end = time_extent(self.windows, diagnostic.sample_rate)[1]
-            yield f"What follows {end:g} s is left out: source.max_chunks is {config.max_chunks}."
-        if config.dark_window is not None or not self.dark_spans:
-            return
-        end = time_extent(self.dark_spans, diagnostic.sample_rate)[1]
-        if self._recording.spans[0].t_start >= 0:
-            yield (
-                "The record has no samples before t = 0, so the dark level is from its last 10 ms. "
-                "If there is still plasma then, set source.dark_window."
-            )
-        elif end * diagnostic.sample_rate > 0.5:
-            yield (
-                f"The record starts so late that the dark window reaches {end:g} s. If there is "
-                "plasma by then, set source.dark_window."
-            )
-
     def _read(self, span: Span) -> Samples:
-        samples = self._ahead.read(span.start, span.stop)
+        samples = self._read_ahead.read(span.start, span.stop)
         if samples.shape != (len(self._rows), span.n_samples):
             raise OSError(f"{span.n_samples} samples were asked for, and {samples.shape} came")
-        return np.ascontiguousarray(samples, self._recording.diagnostic.dtype.newbyteorder("="))
+        return np.ascontiguousarray(samples, self._dtype)
 
-    def _within(self, interval: tuple[float, float], name: str) -> list[Span]:
-        spans, sample_rate = self._recording.spans, self._recording.diagnostic.sample_rate
-        if kept := within(spans, interval, sample_rate):
-            return kept
-        start, end = time_extent(spans, sample_rate)
+    def _spans_within(self, interval: tuple[float, float], name: str) -> list[Span]:
+        """Return the samples in an interval of time, or refuse the interval by its `name`."""
+        if spans := within(self._recording.spans, interval, self._sample_rate):
+            return spans
+        start, end = time_extent(self._recording.spans, self._sample_rate)
         raise InputError(
             f"{name} [{interval[0]:g}, {interval[1]:g}] s holds no sample of "
             f"{self._recording.path}, which covers {start:g} to {end:g} s."
         )
 
-    def _calibration(self, known: Calibration | None) -> Calibration | None:
-        recording, window = self._recording, self.dark_window
-        if known is not None:
-            if window is None:
-                return known
-            scale = known.volts_per_count
+    def _limit_chunks(self, spans: list[Span], config: SourceConfig) -> list[Span]:
+        """Keep as much of `spans` as makes `source.max_chunks`, and refuse too many chunks."""
+        most = config.max_chunks or MAX_CHUNKS + 1
+        kept, n_chunks = [], 0
+        for span in spans:
+            length = min(span.n_samples, (most - n_chunks) * config.chunk_size)
+            if length > 0:
+                kept.append(span.part(0, length, self._sample_rate))
+                n_chunks += -(-length // config.chunk_size)
+        if n_chunks > MAX_CHUNKS:
+            raise InputError(
+                f"{self._recording.path} would make over {MAX_CHUNKS:,} chunks: "
+                "raise source.chunk_size, or select a source.time_range."
+            )
+        return kept
+
+    def _calibrate(self, window: tuple[float, float], earlier: Calibration | None) -> Calibration:
+        """Measure the dark level in `window`, in place of any that the input brought along."""
+        recording = self._recording
+        if earlier is not None:
+            scale = earlier.volts_per_count
         elif recording.volts_per_count is not None:
             scale = np.full(len(self._rows), recording.volts_per_count, np.float64)
-        elif window is not None:
-            raise InputError(f"source.dark_window is for ECEI data, which {recording.path} is not.")
         else:
-            return None
-        assert window is not None
-        self.dark_spans = spans = self._within(window, "The dark window (source.dark_window)")
-        check_dark_size(spans, len(self._rows))
+            raise InputError(f"source.dark_window is for ECEI data, which {recording.path} is not.")
+        name = "The dark window (source.dark_window)"
+        self.dark_spans = self._spans_within(window, name)
+        check_dark_size(self.dark_spans, len(self._rows))
         try:
-            return measure_dark(np.hstack([self._read(span) for span in spans]), scale)
+            return measure_dark(np.hstack([self._read(span) for span in self.dark_spans]), scale)
         except SamplesAbsentError as error:
-            raise InputError(f"The dark window (source.dark_window) {error}.") from None
+            raise InputError(f"{name} {error.reason}.") from None
+
+    def _notes(self, config: SourceConfig, *, is_cut_short: bool) -> Iterator[str]:
+        """Yield what the user should know about the selection and the dark window."""
+        yield from contradictions(config.expect, self._recording.diagnostic)
+        if is_cut_short:
+            end = time_extent(self.windows, self._sample_rate)[1]
+            yield f"What follows {end:g} s is left out: source.max_chunks is {config.max_chunks}."
+        if config.dark_window is not None or not self.dark_spans:
+            return
+        end = time_extent(self.dark_spans, self._sample_rate)[1]
+        if self._recording.spans[0].t_start >= 0:
+            yield (
+                "The record has no samples before t = 0, so the dark level is from its last 10 ms. "
+                "If there is still plasma then, set source.dark_window."
+            )
+        elif end * self._sample_rate > 0.5:  # it ends over half a sample after t = 0
+            yield (
+                f"The record starts so late that the dark window reaches {end:g} s. If there is "
+                "plasma by then, set source.dark_window."
+            )
+
+
+class ReadAhead:
+    """Serves chunks from slabs of several chunks, where the file makes single chunks slow.
+
+    A file in long compressed blocks would have each block decompressed again for every chunk in
+    it. A file that is stored by channel would take one short read for each channel and chunk.
+    Any other file is read a chunk at a time.
+    """
+
+    def __init__(
+        self,
+        read: Callable[[int, int], Samples],
+        block_size: int,
+        sample_bytes: int,
+        end: int,
+        *,
+        is_by_channel: bool = False,
+    ) -> None:
+        """`sample_bytes` is the size of one sample of all channels. No slab goes past `end`."""
+        self._read, self._block_size, self._end = read, block_size, end
+        self._max_samples = _MAX_SLAB_BYTES // sample_bytes
+        self._usual_samples = _USUAL_SLAB_BYTES // sample_bytes if is_by_channel else 0
+        self._slab: Samples | None = None
+        self._slab_range = range(0)
+        self._in_order = range(0)
+        """The samples of the latest reads, as far back as each began where the last ended."""
+
+    def read(self, start: int, stop: int) -> Samples:
+        first = self._in_order.start if start == self._in_order.stop else start
+        self._in_order = range(first, stop)
+        if not (start in self._slab_range and stop - 1 in self._slab_range):
+            self._read_slab(start, stop)
+        if self._slab is None:
+            return self._read(start, stop)
+        offset = self._slab_range.start
+        return self._slab[:, start - offset : stop - offset].copy()
+
+    def _read_slab(self, start: int, stop: int) -> None:
+        """Read a slab that begins with the chunk `start:stop`, unless it would be no longer."""
+        # Slabs start at one chunk and double, so that the first chunk does not wait.
+        n_chunks = max(1, min(len(self._in_order), self._usual_samples) // (stop - start))
+        end = start + n_chunks * (stop - start)
+        end += -end % self._block_size
+        end = max(stop, min(end, start + self._max_samples, self._end))
+        self._slab, self._slab_range = None, range(start, end)
+        if end > stop:
+            # After an error these chunks are read one by one, and only the damaged ones fail.
+            with suppress(Exception):
+                self._slab = self._read(start, end)
+
+
+def contradictions(expected: Expected, diagnostic: Diagnostic) -> tuple[str, ...]:
+    """Return a note for each fact in `source.expect` that the input contradicts."""
+    shot, device = diagnostic.description.get("shot"), diagnostic.description.get("device")
+    rate = diagnostic.sample_rate
+    conflicts = []
+    if None not in (expected.shot, shot) and expected.shot != shot:
+        conflicts.append((f"shot {expected.shot}", f"shot {shot}"))
+    if expected.device and device and expected.device.upper() != device.upper():
+        conflicts.append((f"device {expected.device}", f"device {device}"))
+    if expected.sample_rate and not math.isclose(expected.sample_rate, rate, rel_tol=1e-4):
+        conflicts.append((f"the sample rate {expected.sample_rate:g} Hz", f"{rate:g} Hz"))
+    return tuple(
+        f"The configuration names {configured}, which contradicts the input. "
+        f"The input's {found} is used."
+        for configured, found in conflicts
+    )
 
 
 def _check_content(recording: Recording) -> None:
@@ -174,7 +268,10 @@ def _check_content(recording: Recording) -> None:
 
 
 def _revision(path: Path) -> str:
-    """A digest of sizes and modification times: cheap, and wrong only on the safe side."""
+    """Digest the files' sizes, modification times and inodes, which is cheaper than their content.
+
+    The digest may change when the samples have not, which errs on the safe side.
+    """
     digest = hashlib.sha256()
     for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
         try:
@@ -184,60 +281,3 @@ def _revision(path: Path) -> str:
         name = file.relative_to(path)
         digest.update(f"{name}:{status.st_size}:{status.st_mtime_ns}:{status.st_ino};".encode())
     return digest.hexdigest()[:32]
-
-
-class ReadAhead:
-    """A file that is stored in long pieces would have each unpacked again for every chunk in it.
-
-    One that is stored channel by channel would take a short read for each channel and chunk.
-    """
-
-    def __init__(
-        self,
-        read: Callable[[int, int], Samples],
-        grain: int,
-        sample_bytes: int,
-        end: int,
-        *,
-        is_by_channel: bool = False,
-    ) -> None:
-        """`grain` is a piece's samples, and `sample_bytes` one sample of every channel."""
-        self._read, self._grain, self._end = read, grain, end
-        self._most = _MAX_SLAB_BYTES // sample_bytes
-        self._usual = _USUAL_SLAB_BYTES // sample_bytes * is_by_channel
-        self._slab: Samples | None = None
-        self._reach = self._streak = range(0)
-
-    def read(self, start: int, stop: int) -> Samples:
-        self._streak = range(self._streak.start if start == self._streak.stop else start, stop)
-        if not (start in self._reach and stop - 1 in self._reach):
-            last = self._slab_end(start, stop)
-            self._slab, self._reach = None, range(start, last)
-            try:
-                self._slab = self._read(start, last) if last > stop else None
-            except Exception:  # noqa: BLE001  (the chunks that it concerns meet it again below)
-                self._slab = None
-        if self._slab is None:
-            return self._read(start, stop)
-        return self._slab[:, start - self._reach.start : stop - self._reach.start].copy()
-
-    def _slab_end(self, start: int, stop: int) -> int:
-        """Slabs double while the reads are in order, so that the first chunk does not wait."""
-        n_chunks = max(1, min(len(self._streak), self._usual) // (stop - start))
-        last = start + n_chunks * (stop - start)
-        return max(stop, min(last + -last % self._grain, start + self._most, self._end))
-
-
-def contradictions(expected: Expected, diagnostic: Diagnostic) -> tuple[str, ...]:
-    shot, device = (diagnostic.description.get(key) for key in ("shot", "device"))
-    rate, found = diagnostic.sample_rate, []
-    if None not in (expected.shot, shot) and expected.shot != shot:
-        found.append((f"shot {expected.shot}", f"shot {shot}"))
-    if expected.device and device and expected.device.upper() != device.upper():
-        found.append((f"device {expected.device}", f"device {device}"))
-    if expected.sample_rate and not math.isclose(expected.sample_rate, rate, rel_tol=1e-4):
-        found.append((f"the sample rate {expected.sample_rate:g} Hz", f"{rate:g} Hz"))
-    return tuple(
-        f"The configuration names {named}, which contradicts the input. The input's {own} is used."
-        for named, own in found
-    )

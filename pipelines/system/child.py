@@ -1,7 +1,16 @@
-"""A child process that takes lines of JSON on a socket, and samples in shared memory."""
+"""A child process that exchanges lines of JSON on a socket, and samples in shared memory.
+
+Every call to ADIOS2 is made in such a child. Its bindings hold the GIL while they wait, which
+would freeze a Dask worker, and a damaged file or a lost peer can hang or crash them.
+
+The parent makes a `Child` from the name of a module, and that module calls `attach`. Each then
+has its end of a `Link`. Children import this module, so it must import nothing heavy but NumPy.
+"""
 
 import ctypes
 import json
+import logging
+import math
 import mmap
 import os
 import signal
@@ -17,66 +26,27 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+_LOG = logging.getLogger(__name__)
+
+# The longest wait for the other process to take a message, or for a child to exit.
 _TIMEOUT_S = 60
+# How much of the end of a child's output is searched for its last line.
+_TAIL_BYTES = 300
+# From <linux/prctl.h> and <linux/memfd.h>.
 _PR_SET_PDEATHSIG = 1
-# Linux signals a child when the thread that started it ends, so that thread must last.
-_SPAWNER = ThreadPoolExecutor(1, "intershot-spawner")
-
-
-class Link:
-    """One end of the connection. A peer that has gone is a ConnectionError."""
-
-    def __init__(self, connection: socket.socket, memory: int) -> None:
-        self.connection, self._memory = connection, memory
-        self._unread = bytearray()
-
-    def send(self, **message: Any) -> None:
-        self.connection.settimeout(_TIMEOUT_S)
-        self.connection.sendall(json.dumps(message).encode() + b"\n", socket.MSG_NOSIGNAL)
-
-    def receive(self, timeout: float) -> dict[str, Any] | None:
-        self.connection.settimeout(timeout)
-        while (end := self._unread.find(b"\n")) < 0:
-            try:
-                data = self.connection.recv(2**16)
-            except (TimeoutError, BlockingIOError):
-                return None
-            if not data:
-                raise ConnectionError("the process has ended")
-            self._unread += data
-        message: dict[str, Any] = json.loads(self._unread[:end])
-        del self._unread[: end + 1]
-        return message
-
-    def await_parent(self) -> dict[str, Any]:
-        """For the child, whose waits end when its parent does."""
-        while (message := self.receive(_TIMEOUT_S)) is None:
-            pass
-        return message
-
-    def slots(self, n_slots: int, shape: tuple[int, int], dtype: DTypeLike) -> "Slots":
-        return Slots(self._memory, n_slots, shape, dtype)
-
-
-class Slots:
-    """Room for a few chunks, which both processes see. Pages take memory once they are used."""
-
-    def __init__(self, memory: int, n_slots: int, shape: tuple[int, int], dtype: DTypeLike) -> None:
-        self._n_channels = shape[0]
-        n_bytes = n_slots * shape[0] * shape[1] * np.dtype(dtype).itemsize
-        os.ftruncate(memory, n_bytes)
-        self._values = np.frombuffer(mmap.mmap(memory, n_bytes), dtype).reshape(n_slots, -1)
-
-    def chunk(self, slot: int, n_samples: int) -> NDArray[Any]:
-        """Contiguous, however short."""
-        return self._values[slot, : self._n_channels * n_samples].reshape(self._n_channels, -1)
+_MFD_CLOEXEC = 1
 
 
 class Child:
+    """Runs `python -m module` until `close` is called, which kills the process and waits for it.
+
+    The kernel kills the child if this process dies first. A child with `is_independent` is never
+    killed: it ends by itself once its link has closed, and writes to our standard error.
+    """
+
     def __init__(
         self, module: str, environment: Mapping[str, str], *, is_independent: bool = False
     ) -> None:
-        """An independent child shares our standard error, and ends by itself after we do."""
         with ExitStack() as stack:
             ours, theirs = socket.socketpair()
             stack.enter_context(ours)
@@ -98,38 +68,126 @@ class Child:
                 )
 
             with theirs:
-                self.process = spawn() if is_independent else _SPAWNER.submit(spawn).result()
+                self.process = spawn() if is_independent else _spawner.submit(spawn).result()
             stack.callback(self.process.wait, _TIMEOUT_S)
             if not is_independent:
                 stack.callback(self.process.kill)
             stack.callback(ours.close)
             self.link = Link(ours, memory)
             self.close = stack.pop_all().close
+        _LOG.debug("Started %s as process %d.", module, self.process.pid)
 
     def last_words(self) -> str:
-        """To append to a sentence about its end."""
+        """Quote the child's last line of output, if any, as a clause for a message on its end."""
         if self._output is None:
             return ""
         size = os.fstat(self._output.fileno()).st_size
-        tail = os.pread(self._output.fileno(), 300, max(0, size - 300))
+        tail = os.pread(self._output.fileno(), _TAIL_BYTES, max(0, size - _TAIL_BYTES))
         line = tail.decode(errors="replace").strip().rpartition("\n")[2]
         return f", last saying '{line}'" if line else ""
 
 
-def attach() -> Link:
-    """The child's end."""
+def attach() -> "Link":
+    """In the child, return its end of the link, and have the child killed if its parent dies."""
     connection, memory, parent = map(int, sys.argv[1:])
     if parent:
         # A call that blocks with the GIL held would never notice that the socket has closed.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        if os.getppid() != parent:
+        if os.getppid() != parent:  # the parent died before the signal was asked for
             sys.exit()
     return Link(socket.socket(fileno=connection), memory)
 
 
+class Link:
+    """One end of the connection between a parent and its child.
+
+    Sending and receiving raise ConnectionError once the other process has gone. The link's shared
+    memory is used either through `slots` or through `shared_array`, and not through both.
+    """
+
+    def __init__(self, connection: socket.socket, memory: int) -> None:
+        self.connection = connection
+        self._memory = memory
+        self._mapped: mmap.mmap | None = None
+        self._unread = bytearray()
+
+    def send(self, **message: Any) -> None:
+        self.connection.settimeout(_TIMEOUT_S)
+        self.connection.sendall(json.dumps(message).encode() + b"\n", socket.MSG_NOSIGNAL)
+
+    def receive(self, timeout: float) -> dict[str, Any] | None:
+        """Return the next message, or None if nothing arrives for `timeout` seconds."""
+        self.connection.settimeout(timeout)
+        while (end := self._unread.find(b"\n")) < 0:
+            try:
+                data = self.connection.recv(2**16)
+            except (TimeoutError, BlockingIOError):
+                return None
+            if not data:
+                raise ConnectionError("the process has ended")
+            self._unread += data
+        message: dict[str, Any] = json.loads(self._unread[:end])
+        del self._unread[: end + 1]
+        return message
+
+    def await_parent(self) -> dict[str, Any]:
+        """In the child, wait for the next message for as long as the parent lives."""
+        while (message := self.receive(_TIMEOUT_S)) is None:
+            pass
+        return message
+
+    def slots(self, n_slots: int, shape: tuple[int, int], dtype: DTypeLike) -> "Slots":
+        """Divide the shared memory into slots. Both ends must give the same arguments."""
+        return Slots(self._memory, n_slots, shape, dtype)
+
+    def shared_array(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+        """View the start of the shared memory as an array, and enlarge the memory if need be.
+
+        Both ends must ask for the same sizes in the same order.
+        """
+        n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+        if self._mapped is None or len(self._mapped) < n_bytes:
+            self._mapped = _map(self._memory, n_bytes)
+        return np.ndarray(shape, dtype, self._mapped)
+
+
+class Slots:
+    """Room for a few chunks, which both processes see. Pages take memory once they are used."""
+
+    def __init__(self, memory: int, n_slots: int, shape: tuple[int, int], dtype: DTypeLike) -> None:
+        self._n_channels = shape[0]
+        n_bytes = n_slots * shape[0] * shape[1] * np.dtype(dtype).itemsize
+        self._values = np.frombuffer(_map(memory, n_bytes), dtype).reshape(n_slots, -1)
+
+    def chunk(self, slot: int, n_samples: int) -> NDArray[Any]:
+        """View a slot as (channel, sample). The view is contiguous even for a short chunk."""
+        return self._values[slot, : self._n_channels * n_samples].reshape(self._n_channels, -1)
+
+
+def _map(memory: int, n_bytes: int) -> mmap.mmap:
+    os.ftruncate(memory, n_bytes)
+    return mmap.mmap(memory, n_bytes)
+
+
 def _anonymous_file() -> int:
-    """Unlike /dev/shm, it cannot be left behind. conda's Python lacks `os.memfd_create`."""
-    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"intershot", 1)
+    """Create a file in memory that, unlike one in /dev/shm, cannot be left behind."""
+    # conda's Python lacks `os.memfd_create`.
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"intershot", _MFD_CLOEXEC)
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return descriptor
+
+
+def _make_spawner() -> None:
+    """Provide the one long-lived thread that starts children.
+
+    Linux sends the parent-death signal when the thread that started the child ends, and not only
+    when its process does. A fork has none of its parent's threads, so it needs its own.
+    """
+    global _spawner
+    _spawner = ThreadPoolExecutor(1, "intershot-spawner")
+
+
+_spawner: ThreadPoolExecutor
+_make_spawner()
+os.register_at_fork(after_in_child=_make_spawner)

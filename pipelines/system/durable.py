@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all, and that survive a power cut once they have."""
+"""Write files that appear whole or not at all and survive a power cut, and report failures."""
 
 import errno
 import fcntl
@@ -18,6 +18,8 @@ from numpy.typing import NDArray
 from intershot.pipelines.core.errors import InputError, RunStoppedError
 
 _OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# Direct writes go through one aligned buffer for each thread, in multiples of a block size that
+# suits any file system.
 _BUFFER_BYTES = 2**23
 _BLOCK_BYTES = 2**16
 _THREAD = threading.local()
@@ -26,12 +28,12 @@ _THREAD = threading.local()
 def write_durably(
     target: Path, pieces: Iterable[Any], staging: Path, *, cached: bool = True
 ) -> None:
-    """Write the buffers `pieces` in `staging`, then move the file into place.
+    """Write the buffers `pieces` to a file in `staging`, flush it, and rename it to `target`.
 
     A writer whose staging folder was taken away can change nothing: that is how a run that
-    lost its claim, or a replaced actor, is kept out of the store.
+    lost its lease, or a replaced actor, is kept out of the store.
 
-    Without `cached`, the file bypasses the page cache, which takes a fraction of the CPU time
+    With `cached=False`, the file bypasses the page cache, which takes a fraction of the CPU time
     and leaves the cache to the input.
     """
     draft = staging / secrets.token_hex(8)
@@ -51,17 +53,21 @@ def write_durably(
 
 
 def _bypass_cache(descriptor: int) -> bool:
+    """Switch a file to direct I/O, and return whether its file system supports that."""
     try:
         fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_DIRECT)
     except OSError as error:
-        if error.errno != errno.EINVAL:  # not every file system can
+        if error.errno != errno.EINVAL:
             raise
         return False
     return True
 
 
 def _write_directly(descriptor: int, pieces: Iterable[Any]) -> None:
-    """Such writes must be whole blocks from aligned memory, so the end is padded and cut again."""
+    """Write to a file in direct I/O, which takes only whole blocks from aligned memory.
+
+    The last block is written whole, and the file is then truncated to its true length.
+    """
     if not hasattr(_THREAD, "buffer"):
         _THREAD.buffer = np.frombuffer(mmap.mmap(-1, _BUFFER_BYTES), np.uint8)
     buffer, n_bytes = _THREAD.buffer, 0
@@ -74,7 +80,9 @@ def _write_directly(descriptor: int, pieces: Iterable[Any]) -> None:
             n_bytes += len(taken)
             if n_bytes % _BUFFER_BYTES == 0:
                 _write_all(descriptor, buffer)
-    _write_all(descriptor, buffer[: -(-(n_bytes % _BUFFER_BYTES) // _BLOCK_BYTES) * _BLOCK_BYTES])
+    n_left = n_bytes % _BUFFER_BYTES
+    padding = -n_left % _BLOCK_BYTES
+    _write_all(descriptor, buffer[: n_left + padding])
     os.ftruncate(descriptor, n_bytes)
 
 
@@ -96,20 +104,22 @@ def sync(path: Path) -> None:
 
 
 def is_in_memory(path: Path) -> bool:
-    """It lies on a RAM disk, where there is no cache to bypass."""
+    """Return whether `path` is on a RAM disk, where there is no cache to bypass."""
     device = path.stat().st_dev
-    number, mounts = f"{os.major(device)}:{os.minor(device)}", Path("/proc/self/mountinfo")
+    number = f"{os.major(device)}:{os.minor(device)}"
+    mounts = Path("/proc/self/mountinfo")
     lines = mounts.read_text(errors="replace").splitlines() if mounts.exists() else []
     return any(line.split()[2] == number and " - tmpfs " in line for line in lines)
 
 
 def check_writable(folder: Path) -> None:
-    """For a run that would otherwise find out only after waiting for its input."""
+    """Raise OSError now if `folder` takes no files, and not after a long wait for the input."""
     tempfile.TemporaryFile(dir=folder).close()
 
 
 @contextmanager
 def refusing_unwritable(path: Path) -> Iterator[None]:
+    """Turn an OSError in the block into an InputError that says `path` cannot be written."""
     try:
         yield
     except OSError as error:
@@ -121,6 +131,7 @@ def is_out_of_space(error: BaseException) -> bool:
 
 
 def write_failure(store: Path, error: OSError) -> RunStoppedError:
+    """Make the error with which a run stops when it cannot write to its store."""
     if is_out_of_space(error):
         return RunStoppedError(
             f"The disk or the quota is full: writing to {store} failed ({error.strerror}). "

@@ -1,4 +1,4 @@
-"""Paths as users type them, and what the file system says about them."""
+"""Expand the paths that users type, check that they exist, and measure folders and disks."""
 
 import os
 import re
@@ -9,8 +9,12 @@ from pathlib import Path
 from intershot.pipelines.core.errors import InputError, RunStoppedError
 
 
+class PathNotVisibleError(RunStoppedError):
+    """A worker cannot see a path that the client can."""
+
+
 def expand_path(path: str | os.PathLike[str]) -> str:
-    """Expand `~` and `$NAME`. An unset name is an error, or a store could land anywhere."""
+    """Expand `~` and `$NAME`. Refuse an unset name, which would put a store in the wrong place."""
     expanded = os.path.expandvars(os.path.expanduser(path))  # noqa: PTH111  (Path spoils a URL)
     unset = re.search(r"\$\{?[A-Za-z_]\w*\}?", expanded)
     if unset and not os.path.lexists(expanded):
@@ -18,11 +22,8 @@ def expand_path(path: str | os.PathLike[str]) -> str:
     return expanded
 
 
-class PathNotVisibleError(RunStoppedError):
-    pass
-
-
 def check_visible(path: Path, shown: Path | None = None) -> None:
+    """On a worker, raise PathNotVisibleError unless `path` exists. The message names `shown`."""
     if not path.exists():
         raise PathNotVisibleError(
             f"The workers cannot see {shown or path} (on {socket.gethostname()}): put it on a file "
@@ -31,6 +32,7 @@ def check_visible(path: Path, shown: Path | None = None) -> None:
 
 
 def format_size(n_bytes: float) -> str:
+    """Format a size in decimal units, such as `3.84 MB`."""
     for unit in ("B", "kB", "MB", "GB"):
         if n_bytes < 999.5:
             return f"{n_bytes:.3g} {unit}"
@@ -39,14 +41,18 @@ def format_size(n_bytes: float) -> str:
 
 
 def folder_size(folder: Path) -> int:
-    """Bytes in the arrays' files, which are replaced while a run goes on but never vanish."""
+    """Add up the bytes in a store's array files.
+
+    This is safe during a run, which replaces such files but never removes one.
+    """
     return sum(file.stat().st_size for file in folder.glob("*/c.*"))
 
 
 def nearest_existing(path: Path) -> Path:
-    return next(at for at in (path, *path.absolute().parents) if at.exists())
+    """Return `path` if it exists, and otherwise the nearest folder above it that does."""
+    return next(place for place in (path, *path.absolute().parents) if place.exists())
 
 
 def free_bytes(path: Path) -> int:
-    """On the disk where `path` is, or would be."""
+    """Return the free space on the disk where `path` is, or would be."""
     return shutil.disk_usage(nearest_existing(path)).free

@@ -1,16 +1,17 @@
-"""What an input is understood to be, and what a run would make of it."""
+"""`submit-workflow inspect`: say how an input is understood, and what a run would make of it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from intershot.pipelines.config.model import Config, with_absolute_input
+from intershot.pipelines.core.diagnostic import Diagnostic
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.core.source import Source
 from intershot.pipelines.core.status import ChunkStatus
-from intershot.pipelines.core.timeline import time_extent
+from intershot.pipelines.core.timeline import Span, time_extent
 from intershot.pipelines.readers import open_source
 from intershot.pipelines.store.space import bytes_needed, largest_parts
 from intershot.pipelines.store.summary import describe_input, some_names, table_row
@@ -18,11 +19,14 @@ from intershot.pipelines.streams import is_live
 from intershot.pipelines.system.paths import format_size, free_bytes
 from intershot.pipelines.workflows.plan import ShotPlan, plan_shot
 
-_MOST_WINDOWS_SHOWN = 4
+_MAX_WINDOWS_SHOWN = 4
 
 
 def inspect_input(config: Config, listener: Listener) -> Iterator[str]:
-    """Line by line, so that the input is described even if the analysis is then refused."""
+    """Yield the lines of a table, first on the input and then on the run.
+
+    They come one by one, so that the input is described even if the analysis is then refused.
+    """
     config = with_absolute_input(config)
     if is_live(location := str(config.source.path)):
         raise InputError(f"{location} is a stream, which only a run can receive. Inspect a file.")
@@ -36,63 +40,66 @@ def inspect_input(config: Config, listener: Listener) -> Iterator[str]:
 
 
 def _input_rows(source: Source) -> Iterator[tuple[str, str]]:
-    diagnostic, facts, rate = (
-        source.diagnostic,
-        source.diagnostic.description,
-        source.diagnostic.sample_rate,
-    )
-    n_samples, windows = sum(span.n_samples for span in source.spans), source.windows
-    yield "Layout", describe_input(facts)
-    if "variable" in facts:
-        yield "Variables", f"signal from {facts['variable']}; time from {facts.get('time')}"
+    diagnostic = source.diagnostic
+    description, rate = diagnostic.description, diagnostic.sample_rate
+    yield "Layout", describe_input(description)
+    if "variable" in description:
+        signal, time = description["variable"], description.get("time")
+        yield "Variables", f"signal from {signal}; time from {time}"
     yield "Channels", f"{len(diagnostic.channels)}: {some_names(diagnostic.channels)}"
-    units = f" ({diagnostic.units})" * (diagnostic.units != "1")
+    n_samples = sum(span.n_samples for span in source.spans)
+    units = "" if diagnostic.units == "1" else f" ({diagnostic.units})"
     yield "Samples", f"{n_samples:,} of {diagnostic.dtype.name}{units}, for each channel"
     yield "Sample rate", f"{rate:.10g} Hz"
-    yield "Time span", _interval(time_extent(windows, rate))
-    if len(windows) > 1:
-        shown = [_interval(time_extent([it], rate)) for it in windows[:_MOST_WINDOWS_SHOWN]]
-        more = f" and {len(windows) - len(shown)} more" * (len(windows) > len(shown))
-        yield "Between gaps", ", ".join(shown) + more
+    yield "Time span", _describe_extent(source.windows, rate)
+    if len(source.windows) > 1:
+        yield "Between gaps", _describe_windows(source.windows, rate)
     if source.dark_spans:
-        yield "Dark window", _interval(time_extent(source.dark_spans, rate))
+        yield "Dark window", _describe_extent(source.dark_spans, rate)
+    elif diagnostic.is_calibrated:
+        yield "Dark window", "as in the store"
     else:
-        yield (
-            "Dark window",
-            "as in the store" if diagnostic.is_calibrated else "none: it is not ECEI",
-        )
-    ranges = [
-        f"{name} {np.nanmin(values):.3f} to {np.nanmax(values):.3f} m"
-        for name, values in zip(
-            "Rz", [] if diagnostic.positions is None else diagnostic.positions, strict=False
-        )
-        if np.isfinite(values).any()
-    ]
-    yield "Positions", ", ".join(ranges) or "unknown"
+        yield "Dark window", "none: it is not ECEI"
+    yield "Positions", _describe_positions(diagnostic)
 
 
 def _run_rows(config: Config, source: Source, plan: ShotPlan) -> Iterator[tuple[str, str]]:
-    specs, rate, stft = (
-        {spec.name: spec for spec in plan.specs},
-        source.diagnostic.sample_rate,
-        config.stft,
-    )
+    rate, nfft = source.diagnostic.sample_rate, config.stft.nfft
     longest = max(span.n_samples for span in source.spans)
     yield "Chunks", f"{plan.n_chunks:,} of up to {longest:,} samples ({longest / rate:g} s)"
     if config.preprocess.steps:
         yield "Preprocessing", ", ".join(config.preprocess.steps)
-    yield "Spectra", f"nfft {stft.nfft}, in steps of {rate / stft.nfft:g} Hz"
-    statistics = ", ".join(config.analysis.statistics)
-    yield (
-        "Results",
-        f"{statistics} for {specs['ref'].shape[0]:,} pairs" if statistics else "no pairs",
-    )
+    yield "Spectra", f"nfft {nfft}, in steps of {rate / nfft:g} Hz"
+    if config.analysis.statistics:
+        n_pairs = next(spec.shape[0] for spec in plan.specs if spec.name == "ref")
+        yield "Results", f"{', '.join(config.analysis.statistics)} for {n_pairs:,} pairs"
+    else:
+        yield "Results", "no pairs"
     needed = bytes_needed(plan.specs, [ChunkStatus.PENDING] * plan.n_chunks)
-    bound = "at most " * (len(plan.written) < len(plan.specs))
+    bound = "at most " if len(plan.written) < len(plan.specs) else ""
     yield "Store size", f"{bound}{format_size(sum(needed.values()))} ({largest_parts(needed)})"
-    where = Path(config.store.path or ".").absolute()
-    yield "Free", f"{format_size(free_bytes(where))} for {where}"
+    destination = Path(config.store.path or ".").absolute()
+    yield "Free", f"{format_size(free_bytes(destination))} for {destination}"
 
 
-def _interval(limits: tuple[float, float]) -> str:
-    return "{:.10g} to {:.10g} s".format(*(round(limit, 12) for limit in limits))
+def _describe_extent(spans: Sequence[Span], rate: float) -> str:
+    # Rounding keeps a time of 0 from showing as 1e-18.
+    start, end = (round(limit, 12) for limit in time_extent(spans, rate))
+    return f"{start:.10g} to {end:.10g} s"
+
+
+def _describe_windows(windows: Sequence[Span], rate: float) -> str:
+    text = ", ".join(_describe_extent([window], rate) for window in windows[:_MAX_WINDOWS_SHOWN])
+    n_more = len(windows) - _MAX_WINDOWS_SHOWN
+    return f"{text} and {n_more} more" if n_more > 0 else text
+
+
+def _describe_positions(diagnostic: Diagnostic) -> str:
+    if diagnostic.positions is None:
+        return "unknown"
+    ranges = [
+        f"{name} {np.nanmin(values):.3f} to {np.nanmax(values):.3f} m"
+        for name, values in zip("Rz", diagnostic.positions, strict=True)
+        if np.isfinite(values).any()
+    ]
+    return ", ".join(ranges) or "unknown"

@@ -10,7 +10,7 @@ from support.processes import submit
 from support.reference import assert_store_accurate
 
 DEAD = ["ECE17", "ECE32", "ECE34", "ECE35", "ECE36", "ECE37", "ECE38"]
-# Against ECE60 at the core mode, from SciPy: coherence, phase, power.
+# SciPy's coherence, cross-phase and cross-power with ECE60, at the core mode's frequency.
 KNOWN = {
     "ECE59": (0.99977, -0.03746, 1157.98),
     "ECE55": (0.99828, -0.10177, 557.494),
@@ -45,4 +45,4 @@ def test_the_known_answers(public_data, tmp_path):
     core = json.loads((tmp_path / "aug.report.json").read_text())["modes"][0]
     assert core["frequency_hz"] == pytest.approx(2319.3, abs=61)  # half a bin
     assert core["R"] < 1.82
-    assert core["k_z_rad_per_m"] is None  # a line of sight cannot tell
+    assert core["k_z_rad_per_m"] is None  # the channels lie on one horizontal line

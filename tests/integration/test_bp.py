@@ -1,4 +1,8 @@
+"""Delta's BP files, and the child process that reads them."""
+
 import os
+import subprocess
+import sys
 
 import numpy as np
 import psutil
@@ -6,16 +10,17 @@ import pytest
 
 from intershot import InputError
 from intershot.pipelines.config.model import SourceConfig
-from intershot.pipelines.readers import bp as _bp_reader
-from intershot.pipelines.readers import open_source
+from intershot.pipelines.readers import bp, open_source
 from support.inputs import ecei_counts, read_source, write_bp, write_kstar
+from support.processes import command_of, is_alive, kill, wait_until
 
 COUNTS = ecei_counts(16, 26_000)
 VOLTS = COUNTS * 1e-4
 
 
-def readers():
-    return [c for c in psutil.Process().children() if "_bp_process" in " ".join(c.cmdline())]
+def readers(parent=None):
+    children = psutil.Process(parent).children()
+    return [child for child in children if "_bp_process" in command_of(child)]
 
 
 def test_a_bp_file_gives_the_results_of_the_native_file(analyse, tmp_path):
@@ -63,13 +68,48 @@ def test_another_layout_is_refused(tmp_path, options, message):
 
 @pytest.mark.parametrize("harm", [psutil.Process.kill, psutil.Process.suspend])
 def test_a_reader_process_that_dies_or_freezes_is_replaced(tmp_path, monkeypatch, harm):
-    monkeypatch.setattr(_bp_reader, "_TIMEOUT_S", 5)
+    monkeypatch.setattr(bp, "_TIMEOUT_S", 5)
     with open_source(SourceConfig(path=write_bp(tmp_path / "in.bp", VOLTS))) as source:
         (first,) = readers()
         harm(first)
         (chunk,) = source.chunks([1])
         assert not first.is_running()
     np.testing.assert_array_equal(chunk.samples, VOLTS[:, 10_000:20_000])
+
+
+def test_a_frozen_reader_process_does_not_outlive_a_killed_parent(tmp_path):
+    script = (
+        "import sys; from intershot.pipelines.readers.bp import BpReader\n"
+        "reader = BpReader(sys.argv[1]); reader.describe(); print(flush=True); input()"
+    )
+    command = [sys.executable, "-c", script, write_bp(tmp_path / "in.bp", VOLTS)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
+        parent.stdout.readline()
+        (child,) = readers(parent.pid)
+        child.suspend()
+        parent.kill()
+    try:
+        wait_until(lambda: not is_alive(child))
+    finally:
+        kill([child])
+
+
+def test_a_fork_can_read_after_its_parent_has(tmp_path):
+    script = (
+        "import os, signal, sys; from intershot.pipelines.readers.bp import BpReader\n"
+        "def read(): reader = BpReader(sys.argv[1]); reader.describe(); reader.close()\n"
+        "read()\n"
+        "if os.fork() == 0: signal.alarm(60); read(); os._exit(0)\n"
+        "sys.exit(os.wait()[1] != 0)"
+    )
+    path = write_bp(tmp_path / "in.bp", VOLTS)
+    subprocess.run([sys.executable, "-c", script, path], check=True, timeout=120)
+
+
+def test_the_reader_process_imports_nothing_heavy_but_adios2_and_numpy():
+    script = "import sys, intershot.pipelines.readers._bp_process; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", script], text=True, timeout=60).split()
+    assert not {"dask", "h5py", "numba", "pydantic", "scipy", "zarr"} & set(modules)
 
 
 @pytest.mark.parametrize("engine", ["BP4", "BP5"])

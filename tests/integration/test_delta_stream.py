@@ -26,18 +26,18 @@ HAS_DATAMAN = not any(Path(adios2.__file__).parent.glob("libadios2_core*"))
 
 @pytest.fixture
 def generator(tmp_path):
-    """Ten steps of 3000 samples, so that they have to be cut again."""
+    """Start a generator of ten steps of 3000 samples, which do not match the chunks."""
     np.save(tmp_path / "volts.npy", VOLTS)
 
     def start(*faults, engine="SST", parameters=SST):
         return Role(
-            *(Path(__file__).parents[1] / "support/delta_generator.py", engine, tmp_path / NAME),
-            *(
-                json.dumps(parameters),
-                tmp_path / "volts.npy",
-                json.dumps(ATTRIBUTES | TUNING),
-                3000,
-            ),
+            Path(__file__).parents[1] / "support/delta_generator.py",
+            engine,
+            tmp_path / NAME,
+            json.dumps(parameters),
+            tmp_path / "volts.npy",
+            json.dumps(ATTRIBUTES | TUNING),
+            3000,
             *faults,
             program=sys.executable,
             env=os.environ | {"ADIOS2_IP": "127.0.0.1", "ATOM_SERVER_HOST": ""},
@@ -48,6 +48,7 @@ def generator(tmp_path):
 
 @pytest.fixture
 def from_file(analyse, tmp_path):
+    """Return the store of a run on the same steps in a BP file."""
     analyse(write_bp(tmp_path / f"{NAME}.bp", VOLTS, 3000), SMALL)
     return tmp_path / "out.zarr"
 
@@ -109,9 +110,8 @@ def test_every_gap_is_recorded_and_a_named_shot_fills_them(generator, receive, c
     assert {6, 7, 12, 13, 14} <= missing <= {6, 7, 9, 10, 11, 12, 13, 14}
 
     assert contact.exists(), "the killed generator left a stale contact file"
-    contact.write_text(
-        "#ADIOS2-SST v0\nnonsense"
-    )  # so that nothing dials a port that may be reused
+    # Its port may be another program's by now, so nothing may connect to it.
+    contact.write_text("#ADIOS2-SST v0\nnonsense")
     with pytest.raises(IncompleteRunError, match="seems stale"):
         receive(contact, named | {"stream.timeout": 3})
     with in_background(receive, contact, named) as run, generator():

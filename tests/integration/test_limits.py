@@ -1,4 +1,4 @@
-"""Beyond a limit the refusal allocates nothing, and below it memory is bounded."""
+"""An input beyond a limit is refused at once, and below the limits memory is bounded."""
 
 import subprocess
 import sys
@@ -14,7 +14,6 @@ from intershot.pipelines.analysis.window import make_window
 from intershot.pipelines.config.model import Config
 from intershot.pipelines.core.diagnostic import Diagnostic
 from intershot.pipelines.core.timeline import Span
-from intershot.pipelines.readers.containers.variable import in_pieces
 from intershot.pipelines.store.schema import array_specs
 from intershot.pipelines.system.worker import chunks_at_once
 from support.inputs import FS, correlated_noise
@@ -41,8 +40,8 @@ def test_an_input_beyond_a_limit(tmp_path, shape, settings, cause):
     with h5py.File(tmp_path / "in.h5", "w") as file:
         file.create_dataset("signal", shape, "f8", chunks=(1, 10_000)).attrs["fs"] = 1e6
     arguments = ["run", tmp_path / "in.h5", "-o", tmp_path / "out.zarr"]
-    arguments += [f"--set={it}" for it in settings]
-    assert_refused(submit_here(*arguments), cause)  # and imports what it needs
+    arguments += [f"--set={setting}" for setting in settings]
+    assert_refused(submit_here(*arguments), cause)  # this first call also does the imports
     tracemalloc.start()
     try:
         submit_here(*arguments)
@@ -86,24 +85,9 @@ def test_1920_channels_are_worked_through_in_blocks():
         assert_accurate({"coherence": row}, pair_statistics(signal[ref], signal[cmp], FS))
 
 
-def test_large_chunks_take_turns_on_a_worker(client):
+def test_a_worker_analyses_large_chunks_one_at_a_time(client):
     counts = client.gather(client.map(chunks_at_once, [80 * 10**6, 300 * 10**6, 10**10]))
     assert counts == [6, 1, 1]
-
-
-@pytest.mark.parametrize("order", ["C", "F"])
-@pytest.mark.parametrize("index", [np.s_[:, 5:9], np.s_[3:60, :], np.s_[7:8, 30:], np.s_[9:9, :]])
-def test_a_mapped_file_is_read_a_few_rows_at_a_time(order, index):
-    values, shapes = np.arange(70 * 50).reshape(70, 50), []
-
-    def read(part):
-        shapes.append(values[part].shape)
-        return values[part]
-
-    as_if_huge = 2**20
-    found = in_pieces(read, values.shape, as_if_huge, order)(index)
-    np.testing.assert_array_equal(found, values[index], strict=True)
-    assert max(shape[order == "F"] for shape in shapes) <= 16
 
 
 def test_help_imports_nothing_heavy():

@@ -35,11 +35,8 @@ def test_chunks_that_never_arrived_are_missing_until_they_do(analyse, tmp_path):
         analyse(tmp_path / "first.zarr")
     partial = load_store(tmp_path / "out.zarr")
     assert partial.chunk_status.values.tolist() == [1, 2, 1]
-    assert np.isnan(partial.coherence).all(["pair", "frequency"]).values.tolist() == [
-        False,
-        True,
-        False,
-    ]
+    is_empty = np.isnan(partial.coherence).all(["pair", "frequency"])
+    assert is_empty.values.tolist() == [False, True, False]
 
     analyse(path, name="first.zarr")
     analyse(tmp_path / "first.zarr")

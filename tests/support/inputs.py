@@ -16,7 +16,7 @@ TUNING = {"Mode": "X", "LoFreq": 79.5, "LensFocus": 503.0, "LensZoom": 200.0}
 
 
 def correlated_noise(n_channels, n_samples, seed=0):
-    """Each channel sees a common signal one sample later than the last, and noise of its own."""
+    """Make channels with their own noise and a common signal, each one sample behind the last."""
     rng = np.random.default_rng(seed)
     common = rng.standard_normal(n_samples + n_channels)
     delayed = [common[n_channels - row :][:n_samples] for row in range(n_channels)]
@@ -29,11 +29,10 @@ def write_npz(path, signal, fs=FS, t_start=0.0, **more):
 
 
 def ecei_counts(n_channels, n_samples, n_dark=6000, seed=0):
-    """About 1 V of plasma with 2 % of fluctuation, after `n_dark` dark samples."""
+    """Make counts of about 1 V of plasma with 2 % of fluctuation, after `n_dark` dark samples."""
     rng = np.random.default_rng(seed)
-    plasma = (1 + 0.02 * correlated_noise(n_channels, n_samples, seed)) * (
-        np.arange(n_samples) >= n_dark
-    )
+    plasma = 1 + 0.02 * correlated_noise(n_channels, n_samples, seed)
+    plasma[:, :n_dark] = 0
     volts = plasma + rng.uniform(-0.2, 0.2, (n_channels, 1)) + rng.normal(0, 0.003, plasma.shape)
     return np.rint(volts * 1e4).astype(np.int16)
 
@@ -43,7 +42,7 @@ def ecei_names(n_channels, device="GT"):
 
 
 def write_kstar(path, counts, device="GT", dataset_options=None, **changes):
-    """An attribute set to None is left out."""
+    """Write KSTAR's HDF5 format. `changes` replace attributes, and None leaves one out."""
     usual = {"SampleRate": [500.0], "TriggerTime": [-0.012, 61.1, 60.0], "TFcurrent": 18.0}
     with h5py.File(path, "w") as file:
         group = file.create_group("ECEI")
@@ -54,6 +53,7 @@ def write_kstar(path, counts, device="GT", dataset_options=None, **changes):
 
 
 def write_bp(path, volts, step_size=10_000, engine="BP5", variable=None, with_attributes=True):
+    """Write a BP file in Delta's layout."""
     usual = {"dev": "GT", "SampleRate": FS, "TriggerTime": [-0.012, 61.1, 60], "TFcurrent": 18e3}
     variable = variable or f"0101-{len(volts) // 8:02d}08"
     io = adios2.Adios().declare_io("writer")
@@ -70,33 +70,31 @@ def write_bp(path, volts, step_size=10_000, engine="BP5", variable=None, with_at
 
 
 def read_source(path, **settings):
-    """The header, the chunks' spans and all the samples, as the pipeline gets them."""
+    """Return the diagnostic, the chunks' spans and all the samples, as the pipeline gets them."""
     with open_source(SourceConfig(path=path, **settings)) as source:
         chunks = source.chunks(range(len(source.spans)))
         return source.diagnostic, source.spans, np.hstack([chunk.samples for chunk in chunks])
 
 
 def load_store(path):
-    """Every value, without the attributes that say when and from where it was made."""
+    """Load every value, without the attributes that say when and from where it was made."""
     return xr.open_zarr(path, chunks=None).load().drop_attrs(deep=False)
 
 
 def assert_same_files(store, expected):
-    """Bit for bit, in a fraction of the time that decoding hundreds of chunks would take."""
-    found, wanted = (
-        {
-            file.relative_to(root): file
-            for file in Path(root).glob("*/*")
-            if file.parent.name != "timings"
-        }
-        for root in (store, expected)
-    )
+    """Compare two stores' array files byte for byte, which is far quicker than decoding them."""
+    found, wanted = _array_files(store), _array_files(expected)
     assert found.keys() == wanted.keys()
     assert len(wanted) > 20
     assert [name for name in wanted if found[name].read_bytes() != wanted[name].read_bytes()] == []
 
 
+def _array_files(store):
+    files = Path(store).glob("*/*")
+    return {file.relative_to(store): file for file in files if file.parent.name != "timings"}
+
+
 def snapshot(folder):
-    """What would show any change to the files in a folder."""
+    """Record each file's inode and modification time, so that any change shows."""
     files = (file for file in folder.rglob("*") if file.is_file())
     return {file: (file.stat().st_ino, file.stat().st_mtime_ns) for file in files}

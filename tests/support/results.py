@@ -1,4 +1,4 @@
-"""What a run would store for an input, without a cluster, to compare one form with another."""
+"""Compute what a run would store, without a cluster, to compare two forms of one input."""
 
 import numpy as np
 
@@ -8,10 +8,12 @@ from intershot.pipelines.analysis.window import make_window
 from intershot.pipelines.config.loading import load_config
 from intershot.pipelines.readers import open_source
 
+# These are stored as integers, so rounding may change them by 1.
 PACKED = ("coherence", "cross_phase", "cross_correlation")
 
 
 def results_of(path, settings=None, config=None):
+    """Return each stored variable, with one row for each chunk, and the reader's metadata."""
     config = load_config(config, {"source.path": str(path)}, settings or {})
     with open_source(config.source) as source:
         diagnostic, spans = source.diagnostic, source.spans
@@ -31,7 +33,10 @@ def results_of(path, settings=None, config=None):
 
 
 def assert_same_results(found, clean, *, but=(), rounded=False):
-    """Bit for bit. With `rounded`, the form changes the arithmetic, and so the last digit."""
+    """Compare bit for bit, except for the notes and the names in `but`.
+
+    `rounded` allows the last digit to differ, for a form that changes the arithmetic.
+    """
     assert found.keys() == clean.keys()
     for name in found.keys() - {"notes", *but}:
         if name in ("t_start", "positions"):

@@ -144,12 +144,13 @@ def test_without_usable_optics_only_the_positions_are_lacking(tmp_path, clean, c
 )
 def test_channels_as_physicists_type_them(clean_file, typed, rows):
     exact = [ecei_names(16)[row] for row in rows]
-    found, wanted = (results_of(clean_file, {"source.channels": it}) for it in (typed, exact))
-    assert_same_results(found, wanted)
+    found = results_of(clean_file, {"source.channels": typed})
+    assert_same_results(found, results_of(clean_file, {"source.channels": exact}))
     assert found["channel"] == tuple(exact)
 
 
 def write_cache(path, samples, names, positions=None, time=EARLY_TIME, **changes):
+    """Write a file in the layout of fluctana's cache."""
     usual = {"TFcurrent": 18.0, "TriggerTime": -0.1, "SampleRate": FS, "HarmNum": 2} | TUNING
     del usual["Mode"]
     with h5py.File(path, "w") as file:
@@ -163,7 +164,13 @@ def write_cache(path, samples, names, positions=None, time=EARLY_TIME, **changes
     return path
 
 
+def last_chunk(results):
+    of_the_shot = ("channel", "positions", "frequency", "notes")
+    return {name: value if name in of_the_shot else value[-1] for name, value in results.items()}
+
+
 def early_native(folder, dark_window, **settings):
+    """Return the results of the samples `EARLY` in KSTAR's own format."""
     path = write_kstar(folder / "ECEI.036000.GT.h5", EARLY, TriggerTime=[-0.1, 1])
     return results_of(path, {"source": {"dark_window": dark_window, **settings}})
 
@@ -180,10 +187,8 @@ def test_fluctanas_cache(tmp_path, form):
         None if form == "no positions" else clean["positions"],
         EARLY_TIME.astype("f4" if form == "float32 time" else "f8"),
     )
-    # Without plasma, dT/T is divided by a mean that is only rounding away from zero.
-    found, lit = results_of(path), {"channel", "positions", "frequency", "notes"}
-    found, clean = ({k: v if k in lit else v[-1] for k, v in it.items()} for it in (found, clean))
-    assert_same_results(found, clean, rounded=True)
+    # Only the last chunk has plasma. In the others, dT/T is divided by a mean of nearly zero.
+    assert_same_results(last_chunk(results_of(path)), last_chunk(clean), rounded=True)
 
 
 def test_the_caches_own_positions_win(tmp_path):
@@ -221,11 +226,11 @@ def test_the_caches_positions_agree_with_fluctana(public_data, tmp_path):
 @pytest.mark.parametrize(
     ("layout", "edges"),
     [
-        ({"grain": 10_000}, [0, 10_000, 20_000, 26_000]),
-        ({"grain": 1, "is_by_channel": True}, [0, 2000, 6000, 14_000, 26_000]),
+        ({"block_size": 10_000}, [0, 10_000, 20_000, 26_000]),
+        ({"block_size": 1, "is_by_channel": True}, [0, 2000, 6000, 14_000, 26_000]),
     ],
 )
-def test_slabs_read_each_sample_once_and_follow_the_files_pieces(layout, edges):
+def test_slabs_read_each_sample_once_and_follow_the_files_blocks(layout, edges):
     reads = []
 
     def read(start, stop):

@@ -1,20 +1,17 @@
-"""Classic NetCDF."""
+"""Classic NetCDF, which SciPy maps into memory."""
 
-import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
 from intershot.pipelines.core.errors import InputError
-from intershot.pipelines.readers.containers.variable import (
-    Variable,
-    in_pieces,
-    starts_with,
-    used_attributes,
-)
+from intershot.pipelines.readers.containers import starts_with
+from intershot.pipelines.readers.containers.memory_map import in_pieces
+from intershot.pipelines.readers.containers.variable import Variable, used_attributes
 
 
 def is_netcdf3(path: Path) -> bool:
@@ -34,15 +31,16 @@ def open_netcdf3(path: Path) -> Iterator[dict[str, Variable]]:
         return values
 
     with path.open("rb") as stream, netcdf_file(stream, mmap=True) as file:
+        # SciPy presents NetCDF's attributes as Python attributes of the file and its variables.
         variables = {
             name: Variable(
                 name,
                 item.shape,
                 item.data.dtype,
-                in_pieces(functools.partial(read, name), item.shape, item.data.itemsize),
-                item.dimensions,
-                used_attributes(item._attributes),
-                inherited=(used_attributes(file._attributes),),
+                in_pieces(partial(read, name), item.shape, item.data.itemsize),
+                dimensions=item.dimensions,
+                attributes=used_attributes(vars(item)),
+                inherited=(used_attributes(vars(file)),),
             )
             for name, item in file.variables.items()
         }

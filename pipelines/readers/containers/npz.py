@@ -1,28 +1,33 @@
-"""NumPy's NPZ, piece by piece: `numpy.load` would read a whole array at once."""
+"""NumPy's NPZ, read piece by piece. `numpy.load` would read each array whole."""
 
+import functools
+import logging
 import shutil
 import struct
 import tempfile
 import threading
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import IO, Any, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from intershot.pipelines.core.errors import InputError
-from intershot.pipelines.readers.containers.variable import (
-    Variable,
-    failing_once,
-    in_pieces,
-    starts_with,
-)
+from intershot.pipelines.readers.containers import starts_with
+from intershot.pipelines.readers.containers.memory_map import in_pieces
+from intershot.pipelines.readers.containers.variable import Variable
 
-# NumPy reads a header with `ast`, which in Python 3.11 can fail if two threads use it at once.
-_PARSING = threading.Lock()
+_LOG = logging.getLogger(__name__)
+T = TypeVar("T")
+
+# NumPy parses a header with `ast`, which in Python 3.11 can fail if two threads use it at once.
+_HEADER_LOCK = threading.Lock()
+_COPY_BYTES = 2**20
+# A ZIP member starts with this many bytes, whose last four give the lengths of two more fields.
+_ZIP_HEADER_BYTES = 30
 
 
 def is_npz(path: Path) -> bool:
@@ -34,37 +39,22 @@ def open_npz(path: Path) -> Iterator[dict[str, Variable]]:
     with ExitStack() as stack:
         archive = stack.enter_context(zipfile.ZipFile(path))
         members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
-        variables = [_variable(path, archive, member, stack) for member in members]
+        variables = [_as_variable(path, archive, member, stack) for member in members]
         yield {variable.name: variable for variable in variables}
 
 
-def _variable(
+def _as_variable(
     path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo, stack: ExitStack
 ) -> Variable:
     name = member.filename.removesuffix(".npy")
-    with _PARSING, archive.open(member) as stream:
+    with _HEADER_LOCK, archive.open(member) as stream:
         if np.lib.format.read_magic(stream) == (1, 0):
             shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(stream)
         else:
             shape, is_fortran, dtype = np.lib.format.read_array_header_2_0(stream)
         header_bytes = stream.tell()
     order: Literal["C", "F"] = "F" if is_fortran else "C"
-
-    @failing_once
-    def locate() -> tuple[IO[bytes], int]:
-        """An uncompressed file that holds the member, and where the member starts."""
-        with archive.open(member) as stream:
-            if member.compress_type != zipfile.ZIP_STORED:
-                # Deflate cannot seek, so the member is unpacked once into a nameless file.
-                unpacked = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-                shutil.copyfileobj(stream, unpacked, 2**20)
-                unpacked.flush()
-                return unpacked, 0
-            while stream.read(2**20):  # reaching the end checks the member's CRC
-                pass
-        file = stack.enter_context(path.open("rb"))
-        file.seek(member.header_offset + 26)  # the lengths of the local header's name and extras
-        return file, member.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))
+    locate = _only_once(lambda: _locate(path, archive, member, stack))
 
     def read(index: tuple[slice, ...]) -> NDArray[Any]:
         if dtype.hasobject:
@@ -76,3 +66,41 @@ def _variable(
         return np.array(np.memmap(file, dtype, "r", start + header_bytes, shape, order)[index])
 
     return Variable(name, shape, dtype, in_pieces(read, shape, dtype.itemsize, order))
+
+
+def _locate(
+    path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo, stack: ExitStack
+) -> tuple[IO[bytes], int]:
+    """Return an open file that holds the member uncompressed, and the member's offset in it."""
+    with archive.open(member) as stream:
+        if member.compress_type != zipfile.ZIP_STORED:
+            # Compressed data can only be read from its start.
+            _LOG.debug("Decompressing %s of %s into a temporary file.", member.filename, path)
+            unpacked = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            shutil.copyfileobj(stream, unpacked, _COPY_BYTES)
+            unpacked.flush()
+            return unpacked, 0
+        while stream.read(_COPY_BYTES):  # reaching the end checks the member's CRC
+            pass
+    file = stack.enter_context(path.open("rb"))
+    file.seek(member.header_offset + _ZIP_HEADER_BYTES - 4)
+    name_bytes, extra_bytes = struct.unpack("<HH", file.read(4))
+    return file, member.header_offset + _ZIP_HEADER_BYTES + name_bytes + extra_bytes
+
+
+def _only_once(compute: Callable[[], T]) -> Callable[[], T]:
+    """Cache a result or its failure, so that a damaged array is not unpacked for every chunk."""
+
+    @functools.cache
+    def outcome() -> T | Exception:
+        try:
+            return compute()
+        except Exception as error:  # noqa: BLE001  (raised below, each time)
+            return error
+
+    def result() -> T:
+        if isinstance(found := outcome(), Exception):
+            raise found.with_traceback(None)
+        return found
+
+    return result

@@ -1,21 +1,19 @@
-"""A named array in a file, whatever the container."""
+"""A named array in a file, whatever the container, and the attributes that say how to read it."""
 
-import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from intershot.pipelines.readers.attributes import as_numbers, as_text
 
-T = TypeVar("T")
-_UNITS = ("units", "unit", "Units", "Unit", "UNITS")
-_FILLS = ("_FillValue", "missing_value")
-_OWN_ATTRIBUTES = (*_UNITS, *_FILLS, "scale_factor", "add_offset", "_Unsigned")
+ReadPart: TypeAlias = Callable[[tuple[slice, ...]], NDArray[Any]]
+"""A function that reads part of an array, given one slice for each axis."""
+
+# The names under which a file may state its sample rate and its first sample's time.
 RATE_NAMES = tuple(
     f"{name}{units}"
     for name in ("sample_rate", "samplerate", "sampling_rate", "sampling_frequency", "fs")
@@ -26,35 +24,45 @@ START_NAMES = tuple(
     for name in ("t_start", "t0", "start_time")
     for units in ("", "_s", "_ms", "_us", "_ns")
 )
-# What NetCDF leaves where nothing was written, with no attribute to say so.
+# The attributes of the CF conventions that say how values are encoded, and other spellings.
+_UNITS = ("units", "unit", "Units", "Unit", "UNITS")
+_FILLS = ("_FillValue", "missing_value")
+_ENCODING = (*_UNITS, *_FILLS, "scale_factor", "add_offset", "_Unsigned")
+# NetCDF leaves this value where nothing was written, with no attribute to say so.
 _NETCDF_DEFAULT_FILL = np.float64(9.969209968386869e36)
-Read = Callable[[tuple[slice, ...]], NDArray[Any]]
-_PIECE_BYTES = 2**25
-# Of long rows, only the pages around the part that is read are mapped.
-_LEAST_ROWS = 16
 
 
 @dataclass(frozen=True, eq=False)
 class Variable:
+    """An array in a file, which is read only when `read` is called."""
+
     name: str
     shape: tuple[int, ...]
     stored_dtype: np.dtype[Any]
-    read_stored: Callable[[tuple[slice, ...]], NDArray[Any]]
+    read_stored: ReadPart
+    """Reads values as they are in the file, without decoding them."""
     dimensions: tuple[str | None, ...] = ()
+    """The axes' names, if the container has any."""
     attributes: Mapping[str, Any] = field(default_factory=dict)
-    has_holes: Callable[[], bool] = lambda: False
-    """Whether parts were never written, so that they read as a constant."""
-    grain: tuple[int, ...] = ()
-    """The shape of the pieces in which it is stored, if it is."""
     inherited: tuple[Mapping[str, Any], ...] = ()
-    """The attributes of its group, and of each that holds that."""
+    """The attributes of its group, then of that group's parent, and so on up to the root."""
+    block_shape: tuple[int, ...] = ()
+    """The shape of the blocks in which it is stored, which HDF5 and Zarr call chunks."""
+    has_holes: Callable[[], bool] = lambda: False
+    """Tells whether some blocks were never written, so that they read as a constant."""
+    load_dtype: Callable[[], np.dtype[Any]] | None = None
+    """Loads the array to find its type, where the container cannot tell real from complex sooner.
+
+    `stored_dtype` is then the real type, and `dtype` is costly: ask for it last.
+    """
 
     @property
     def group(self) -> str:
         return self.name.rpartition("/")[0]
 
     @property
-    def last_name(self) -> str:
+    def base_name(self) -> str:
+        """The name without its group."""
         return self.name.rpartition("/")[2]
 
     @property
@@ -63,32 +71,21 @@ class Variable:
 
     @property
     def is_vector(self) -> bool:
-        """MATLAB has no 1-D arrays."""
+        """Whether exactly one axis is longer than 1. MATLAB saves a vector as (1, n) or (n, 1)."""
         return self.size > 1 and self.size in self.shape
 
     @property
-    def is_series(self) -> bool:
-        """It could be a signal."""
-        return self.dtype.kind in "iufc" and max(self.shape, default=0) > 1 and self.size > 0
+    def could_be_signal(self) -> bool:
+        return self.stored_dtype.kind in "iufc" and self.size > 1
 
-    def squeezed(self) -> "Variable":
-        """Without the axes of length one."""
-        kept = [axis for axis, length in enumerate(self.shape) if length != 1]
+    @property
+    def could_be_time(self) -> bool:
+        return self.is_vector and self.dtype.kind in "iufMm"
 
-        def read(index: tuple[slice, ...]) -> NDArray[Any]:
-            whole = (
-                index[kept.index(at)] if at in kept else slice(1) for at in range(len(self.shape))
-            )
-            values = np.asarray(self.read_stored(tuple(whole)))
-            return values.reshape([values.shape[axis] for axis in kept])
-
-        return replace(
-            self,
-            shape=tuple(self.shape[axis] for axis in kept),
-            read_stored=read,
-            dimensions=tuple(self.dimensions[axis] for axis in kept if self.dimensions),
-            grain=tuple(self.grain[axis] for axis in kept if self.grain),
-        )
+    @property
+    def is_datetime(self) -> bool:
+        """Whether it holds NumPy's dates or durations, which carry their own units."""
+        return self.stored_dtype.kind in "Mm"
 
     @property
     def units(self) -> str:
@@ -97,20 +94,22 @@ class Variable:
     @property
     def dtype(self) -> np.dtype[Any]:
         """The type that `read` gives: the stored one, unless CF attributes ask for decoding."""
+        if self.load_dtype is not None and (loaded := self.load_dtype()).kind == "c":
+            return loaded
         if self.stored_dtype.kind not in "iuf":
             return self.stored_dtype
-        if self._numbers("scale_factor", "add_offset"):
+        if self._numbers("scale_factor") or self._numbers("add_offset"):
             return np.dtype(np.float64)
         if self._fill_values:
-            return np.result_type(self._unpacked_dtype, np.float32)
-        return self._unpacked_dtype
+            return np.result_type(self._intended_dtype, np.float32)
+        return self._intended_dtype
 
     def read(self, *index: slice) -> NDArray[Any]:
         """Read a part, or all. CF packing is undone, and fill values become NaN."""
         stored = np.asarray(self.read_stored(index or (slice(None),) * len(self.shape)))
         if stored.dtype.kind not in "iuf":
             return stored
-        values = stored.astype(self._unpacked_dtype, copy=False).astype(self.dtype, copy=False)
+        values = stored.astype(self._intended_dtype, copy=False).astype(self.dtype, copy=False)
         for fill_value in self._fill_values:
             if (is_fill := stored == stored.dtype.type(fill_value)).any():
                 values = np.where(is_fill, np.nan, values)
@@ -120,16 +119,36 @@ class Variable:
             values = values + offset
         return values
 
+    def squeezed(self) -> "Variable":
+        """Return the same variable without its axes of length one."""
+        kept = [axis for axis, length in enumerate(self.shape) if length != 1]
+
+        def read(index: tuple[slice, ...]) -> NDArray[Any]:
+            full_index = [slice(1)] * len(self.shape)
+            for axis, part in zip(kept, index, strict=True):
+                full_index[axis] = part
+            values = np.asarray(self.read_stored(tuple(full_index)))
+            return values.reshape([values.shape[axis] for axis in kept])
+
+        return replace(
+            self,
+            shape=tuple(self.shape[axis] for axis in kept),
+            read_stored=read,
+            dimensions=tuple(self.dimensions[axis] for axis in kept) if self.dimensions else (),
+            block_shape=tuple(self.block_shape[axis] for axis in kept) if self.block_shape else (),
+        )
+
     @property
-    def _unpacked_dtype(self) -> np.dtype[Any]:
-        unsigned = as_text(self.attributes.get("_Unsigned", "")).lower() == "true"
-        if unsigned and self.stored_dtype.kind == "i":
+    def _intended_dtype(self) -> np.dtype[Any]:
+        """The stored type, made unsigned if `_Unsigned` asks: classic NetCDF has no such types."""
+        is_unsigned = as_text(self.attributes.get("_Unsigned", "")).lower() == "true"
+        if is_unsigned and self.stored_dtype.kind == "i":
             return np.dtype(f"u{self.stored_dtype.itemsize}")
         return self.stored_dtype
 
     @property
     def _fill_values(self) -> list[Any]:
-        """Those that the stored type can hold, apart from NaN."""
+        """The values that mark a missing sample, except NaN and any that the type cannot hold."""
         values = [
             value
             for name in _FILLS
@@ -137,66 +156,25 @@ class Variable:
             if isinstance(value, np.number) and not np.isnan(value)
         ]
         if self.stored_dtype.kind == "f":
-            return values + [_NETCDF_DEFAULT_FILL] * (self.stored_dtype.itemsize >= 4)
+            return [*values, _NETCDF_DEFAULT_FILL] if self.stored_dtype.itemsize >= 4 else values
         limits = np.iinfo(self.stored_dtype)
         return [value for value in values if limits.min <= value.item() <= limits.max]
 
-    def _numbers(self, *names: str) -> list[float]:
-        return [number for name in names for number in as_numbers(self.attributes.get(name))]
+    def _numbers(self, attribute: str) -> list[float]:
+        return as_numbers(self.attributes.get(attribute))
+
+
+def in_memory(name: str, values: NDArray[Any]) -> Variable:
+    """Wrap an array that has already been read."""
+    return Variable(name, values.shape, values.dtype, values.__getitem__)
 
 
 def used_attributes(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    """Others are not read, since some cannot be."""
+    """Read only the attributes that Intershot uses, since a library may fail on others."""
     return {
         key: attributes[key]
         for key in attributes
-        if key in _OWN_ATTRIBUTES
+        if key in _ENCODING
         or key.casefold() in (*RATE_NAMES, *START_NAMES)
         or key.casefold().endswith(("_units", "_unit"))
     }
-
-
-def failing_once(make: Callable[[], T]) -> Callable[[], T]:
-    """Keep the result, and a failure too, or every chunk would unpack a damaged array again."""
-
-    @functools.cache
-    def outcome() -> T | Exception:
-        try:
-            return make()
-        except Exception as error:  # noqa: BLE001  (raised below, each time)
-            return error
-
-    def result() -> T:
-        if isinstance(found := outcome(), Exception):
-            raise found.with_traceback(None)
-        return found
-
-    return result
-
-
-def starts_with(path: Path, signature: bytes) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(len(signature)) == signature
-
-
-def in_pieces(read: Read, shape: tuple[int, ...], itemsize: int, order: str = "C") -> Read:
-    """`read` maps the file anew for each call. It is given a few rows at a time."""
-    if not math.prod(shape) or not shape:
-        return read
-    axis = 0 if order == "C" else len(shape) - 1
-    step = max(_LEAST_ROWS, _PIECE_BYTES * shape[axis] // max(1, itemsize * math.prod(shape)))
-
-    def read_pieces(index: tuple[slice, ...]) -> NDArray[Any]:
-        wanted = [range(length)[part] for length, part in zip(shape, index, strict=True)]
-        rows, values = wanted[axis], None
-        for first in range(0, len(rows) if len(rows) > step else 0, step):
-            part = rows[first : first + step]
-            piece = read((*index[:axis], slice(part.start, part.stop), *index[axis + 1 :]))
-            if values is None:
-                values = np.empty_like(piece, shape=tuple(map(len, wanted)))
-            values.swapaxes(0, axis)[first : first + step] = piece.swapaxes(0, axis)
-        return read(index) if values is None else values
-
-    return read_pieces

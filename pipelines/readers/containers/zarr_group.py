@@ -21,7 +21,7 @@ def is_zarr(path: Path) -> bool:
 @contextmanager
 def open_zarr(path: Path) -> Iterator[dict[str, Variable]]:
     with warnings.catch_warnings():
-        # Stray files and string types outside the standard are of no concern to a reader.
+        # Zarr warns of stray files and of string types outside its standard. Neither matters here.
         warnings.simplefilter("ignore", UserWarning)
         warnings.simplefilter("ignore", FutureWarning)
         members: dict[str, Any]
@@ -30,29 +30,34 @@ def open_zarr(path: Path) -> Iterator[dict[str, Variable]]:
             members = {".": root, **dict(root.members(max_depth=None))}
         except (ContainsArrayError, GroupNotFoundError):
             members = {"signal": zarr.open_array(path, mode="r")}
-    arrays = sorted(name for name, it in members.items() if isinstance(it, zarr.Array))
-    yield {name: _variable(name, members) for name in arrays}
+    names = sorted(name for name, member in members.items() if isinstance(member, zarr.Array))
+    yield {name: _as_variable(name, members) for name in names}
 
 
-def _variable(name: str, members: dict[str, Any]) -> Variable:
-    array, folders = members[name], map(str, PurePosixPath(name).parents)
-    inherited = tuple(used_attributes(members[it].attrs) for it in folders if it in members)
+def _as_variable(name: str, members: dict[str, Any]) -> Variable:
+    array = members[name]
+    parents = [str(parent) for parent in PurePosixPath(name).parents]
+    groups = [members[parent] for parent in parents if parent in members]
     attributes = used_attributes(array.attrs)
     if array.metadata.zarr_format == 3:
         dimensions = array.metadata.dimension_names or ()
         if isinstance(attributes.get("_FillValue"), str) and array.dtype.kind == "f":
-            # xarray keeps a float's fill value as the base64 of a double.
-            (attributes["_FillValue"],) = struct.unpack(
-                "<d", base64.b64decode(attributes["_FillValue"])
-            )
+            # xarray writes a float's fill value as the base64 of a double.
+            packed = base64.b64decode(attributes["_FillValue"])
+            attributes["_FillValue"] = struct.unpack("<d", packed)[0]
     else:
         dimensions = array.attrs.get("_ARRAY_DIMENSIONS", ())
-        # In version 2, xarray keeps it in Zarr's own field, where 0 is only Zarr's default.
+        # In version 2, xarray uses Zarr's own fill value. A 0 there is only Zarr's default.
         if dimensions and array.fill_value:
             attributes.setdefault("_FillValue", array.fill_value)
-
-    def has_holes() -> bool:
-        return bool(array.nchunks_initialized < array.nchunks)
-
-    facts = tuple(dimensions), attributes, has_holes, array.chunks, inherited
-    return Variable(name, array.shape, array.dtype, array.__getitem__, *facts)
+    return Variable(
+        name,
+        array.shape,
+        array.dtype,
+        array.__getitem__,
+        dimensions=tuple(dimensions),
+        attributes=attributes,
+        inherited=tuple(used_attributes(group.attrs) for group in groups),
+        block_shape=array.chunks,
+        has_holes=lambda: bool(array.nchunks_initialized < array.nchunks),
+    )

@@ -1,1 +1,33 @@
-"""The recorded inputs, one module for each format."""
+"""The formats of recorded inputs. Every module here is one reader, and is found without a list.
+
+This is a whole reader, for a file that has four bytes of signature and then interleaved float32
+samples of three probes. The tests save it as `toy.py`, and run a shot through it::
+
+    from contextlib import contextmanager
+    from pathlib import Path
+
+    import numpy as np
+
+    from intershot.pipelines.core.diagnostic import Diagnostic
+    from intershot.pipelines.core.timeline import Span
+    from intershot.pipelines.readers.containers import starts_with
+    from intershot.pipelines.readers.recording import Recording
+
+    NAME = "toy probes"
+
+    def recognises(location):
+        return starts_with(Path(location), b"TOY1")
+
+    @contextmanager
+    def open_recording(location, config):
+        samples = np.memmap(location, "<f4", "r", offset=4).reshape(-1, 3).T
+        yield Recording(
+            path=Path(location),
+            diagnostic=Diagnostic(("top", "middle", "bottom"), samples.dtype, sample_rate=500e3),
+            spans=[Span(start=0, stop=samples.shape[1], t_start=0.0)],
+            read=lambda rows, start, stop: samples[rows, start:stop],
+        )
+
+A reader need not select channels or times, cut chunks or catch the errors of a damaged file.
+`config` holds the `source` settings, for a format that needs one such as `source.sample_rate`.
+"""

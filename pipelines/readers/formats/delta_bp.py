@@ -8,16 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from intershot.pipelines.config.model import SourceConfig
-from intershot.pipelines.core.source import Samples, Source
+from intershot.pipelines.core.source import Samples
 from intershot.pipelines.core.timeline import overlaps
 from intershot.pipelines.readers.bp import BpReader, check_index
-from intershot.pipelines.readers.ecei import (
-    LAYOUT,
-    choose_variable,
-    describe_variable,
-    ecei_recording,
-)
-from intershot.pipelines.readers.recording import RecordedSource, read_rows
+from intershot.pipelines.readers.delta_layout import choose_variable, describe_variable
+from intershot.pipelines.readers.ecei import DELTA_LAYOUT, ecei_recording
+from intershot.pipelines.readers.recording import Recording, read_rows
+
+NAME = "ADIOS2 BP"
 
 
 def recognises(location: str) -> bool:
@@ -25,20 +23,21 @@ def recognises(location: str) -> bool:
 
 
 @contextmanager
-def open_source(config: SourceConfig) -> Iterator[Source]:
-    notes = check_index(Path(str(config.path)))
-    with closing(BpReader(Path(str(config.path)))) as reader:
+def open_recording(location: str, config: SourceConfig) -> Iterator[Recording]:
+    notes = check_index(Path(location))
+    with closing(BpReader(Path(location))) as reader:
         content = reader.describe()
         name = choose_variable(list(content["variables"]), config)
         dtype, shapes = content["variables"][name]["dtype"], content["variables"][name]["shapes"]
         attributes, device, cells = describe_variable(name, shapes, content["stream_attrs"], config)
-        edges = np.cumsum([0] + [shape[1] for shape in shapes]).tolist()
+        step_edges = np.cumsum([0] + [shape[1] for shape in shapes]).tolist()
+        n_samples = step_edges[-1]
 
         def read(rows: Sequence[int], start: int, stop: int) -> Samples:
-            def read_range(covering: range) -> Samples:
+            def read_range(channels: range) -> Samples:
                 pieces = [
-                    reader.read(name, step, covering, columns, dtype)
-                    for step, columns in overlaps(edges, start, stop)
+                    reader.read(name, step, channels, columns, dtype)
+                    for step, columns in overlaps(step_edges, start, stop)
                 ]
                 return pieces[0] if len(pieces) == 1 else np.hstack(pieces)
 
@@ -46,15 +45,14 @@ def open_source(config: SourceConfig) -> Iterator[Source]:
 
         recording = ecei_recording(
             config,
-            LAYOUT,
+            DELTA_LAYOUT,
             attributes,
             device=device,
             cells=cells,
             dtype=np.dtype(dtype),
-            n_samples=edges[-1],
+            n_samples=n_samples,
             read=read,
         )
-        read([len(cells) - 1], edges[-1] - 1, edges[-1])  # fails now if the data is truncated
-        yield RecordedSource(
-            replace(recording, diagnostic=recording.diagnostic.with_notes(*notes)), config
-        )
+        # Reading the very last sample makes a truncated file fail now, and not during the run.
+        read([len(cells) - 1], n_samples - 1, n_samples)
+        yield replace(recording, diagnostic=recording.diagnostic.with_notes(*notes))

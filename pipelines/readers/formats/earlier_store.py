@@ -10,11 +10,13 @@ import numpy as np
 
 from intershot.pipelines.config.model import SourceConfig
 from intershot.pipelines.core.errors import InputError
-from intershot.pipelines.core.source import Samples, Source
+from intershot.pipelines.core.source import Samples
 from intershot.pipelines.core.status import ChunkStatus
 from intershot.pipelines.core.timeline import join_chunks, overlaps
-from intershot.pipelines.readers.recording import RecordedSource, Recording, SamplesAbsentError
+from intershot.pipelines.readers.recording import Recording, SamplesAbsentError
 from intershot.pipelines.store.reading import Store, is_store
+
+NAME = "Intershot store"
 
 
 def recognises(location: str) -> bool:
@@ -22,9 +24,36 @@ def recognises(location: str) -> bool:
 
 
 @contextmanager
-def open_source(config: SourceConfig) -> Iterator[Source]:
-    store = Store(Path(str(config.path)))
+def open_recording(location: str, config: SourceConfig) -> Iterator[Recording]:
+    store = Store(Path(location))
     diagnostic = store.diagnostic()
+    _check_settings(store, config)
+    statuses, checksums = store.statuses(), store.read("signal_crc32c")
+    lengths = store.read("n_samples").tolist()
+    chunk_edges = np.cumsum([0, *lengths]).tolist()
+
+    @functools.lru_cache(maxsize=1)  # smaller chunks read the same stored one in turn
+    def stored_chunk(index: int) -> Samples:
+        only_analysis_failed = statuses[index] is ChunkStatus.FAILED and checksums[index] != 0
+        if not (statuses[index].has_signal or only_analysis_failed):
+            raise SamplesAbsentError(f"is not in {store.path}, whose chunk {index} never arrived")
+        return store.read_signal(index, lengths[index], int(checksums[index]))
+
+    def read(rows: Sequence[int], start: int, stop: int) -> Samples:
+        pieces = [
+            stored_chunk(index)[rows, columns.start : columns.stop]
+            for index, columns in overlaps(chunk_edges, start, stop)
+        ]
+        return np.hstack(pieces)
+
+    spans = join_chunks(store.read("t_start").tolist(), lengths, diagnostic.sample_rate)
+    notes = (f"{store.path} is of a stream whose end has not arrived.",) if store.is_open else ()
+    description = diagnostic.description | {"layout": NAME}
+    diagnostic = replace(diagnostic, description=description, notes=notes)
+    yield Recording(store.path, diagnostic, spans, read)
+
+
+def _check_settings(store: Store, config: SourceConfig) -> None:
     for name in ("sample_rate", "shot"):
         if getattr(config, name) not in (None, getattr(store.config.source, name)):
             raise InputError(f"source.{name} cannot be changed when the input is a store.")
@@ -33,25 +62,3 @@ def open_source(config: SourceConfig) -> Iterator[Source]:
             f"The dark window of {store.path} never arrived. Set source.dark_window to an interval "
             "without plasma that it does hold."
         )
-    statuses, checksums = store.statuses(), store.read("signal_crc32c")
-    lengths = store.read("n_samples").tolist()
-    edges = np.cumsum([0, *lengths]).tolist()
-
-    @functools.lru_cache(maxsize=1)  # smaller chunks read the same stored one in turn
-    def stored_chunk(index: int) -> Samples:
-        failed_after_landing = statuses[index] is ChunkStatus.FAILED and checksums[index] != 0
-        if not (statuses[index].has_signal or failed_after_landing):
-            raise SamplesAbsentError(f"is not in {store.path}, whose chunk {index} never arrived")
-        return store.read_signal(index, lengths[index], int(checksums[index]))
-
-    def read(rows: Sequence[int], start: int, stop: int) -> Samples:
-        pieces = overlaps(edges, start, stop)
-        return np.hstack([stored_chunk(i)[rows, part.start : part.stop] for i, part in pieces])
-
-    spans = join_chunks(store.read("t_start").tolist(), lengths, diagnostic.sample_rate)
-    diagnostic = replace(
-        diagnostic,
-        description=diagnostic.description | {"layout": "Intershot store"},
-        notes=(f"{store.path} is of a stream whose end has not arrived.",) * store.is_open,
-    )
-    yield RecordedSource(Recording(store.path, diagnostic, spans, read), config)

@@ -1,5 +1,10 @@
-"""Any diagnostic: a `signal` and its `time`, with `channel`, `R` and `z` if known."""
+"""Any diagnostic, in a general-purpose file: a `signal` and its `time`.
 
+A container lists the file's variables. `contents` picks the signal, the channels' names and their
+positions from them, and `timing` the time. docs/inputs.md gives the rules.
+"""
+
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,23 +15,23 @@ import numpy as np
 from intershot.pipelines.config.model import SourceConfig
 from intershot.pipelines.core.diagnostic import MAX_CHANNELS, Diagnostic
 from intershot.pipelines.core.errors import InputError
-from intershot.pipelines.core.source import Samples, Source
+from intershot.pipelines.core.source import Samples
 from intershot.pipelines.core.timeline import Span
 from intershot.pipelines.readers.containers.hdf5 import is_hdf5, open_hdf5
-from intershot.pipelines.readers.containers.matlab import (
-    is_matlab,
-    is_matlab_hdf5,
-    open_matlab,
-    open_matlab_hdf5,
-)
+from intershot.pipelines.readers.containers.matlab import is_matlab, open_matlab
+from intershot.pipelines.readers.containers.matlab_hdf5 import is_matlab_hdf5, open_matlab_hdf5
 from intershot.pipelines.readers.containers.netcdf3 import is_netcdf3, open_netcdf3
 from intershot.pipelines.readers.containers.npz import is_npz, open_npz
 from intershot.pipelines.readers.containers.variable import Variable
 from intershot.pipelines.readers.containers.zarr_group import is_zarr, open_zarr
 from intershot.pipelines.readers.contents import Contents, channel_names, count_names, positions
-from intershot.pipelines.readers.recording import RecordedSource, Recording, read_rows
+from intershot.pipelines.readers.recording import Recording, read_rows
 from intershot.pipelines.readers.timing import find_time, read_timing
 
+_LOG = logging.getLogger(__name__)
+
+NAME = "NetCDF, HDF5, Zarr, NPZ or MATLAB"
+# The first that matches is used. MATLAB 7.3 is a kind of HDF5, and MATLAB 4 has no signature.
 _CONTAINERS = (
     ("NetCDF", is_netcdf3, open_netcdf3),
     ("NPZ", is_npz, open_npz),
@@ -35,9 +40,14 @@ _CONTAINERS = (
     ("HDF5 or NetCDF-4", is_hdf5, open_hdf5),
     ("MATLAB", is_matlab, open_matlab),
 )
-_PARTS: dict[str | None, Callable[[Any], Any]] = {
-    "real": np.real, "imag": np.imag, "abs": np.abs, "angle": np.angle, None: np.asarray
-}  # fmt: skip
+# What each value of `source.complex_part` does to the samples.
+_COMPLEX_PARTS: dict[str | None, Callable[[Any], Any]] = {
+    "real": np.real,
+    "imag": np.imag,
+    "abs": np.abs,
+    "angle": np.angle,
+    None: np.asarray,
+}
 
 
 def recognises(location: str) -> bool:
@@ -45,76 +55,97 @@ def recognises(location: str) -> bool:
 
 
 @contextmanager
-def open_source(config: SourceConfig) -> Iterator[Source]:
-    path = Path(str(config.path))
+def open_recording(location: str, config: SourceConfig) -> Iterator[Recording]:
+    path = Path(location)
     layout, open_container = next(
         (layout, opener) for layout, matches, opener in _CONTAINERS if matches(path)
     )
     with open_container(path) as variables:
-        yield RecordedSource(_recording(Contents(path, variables), layout, config), config)
+        yield _describe(Contents(path, variables), layout, config)
 
 
-def _recording(contents: Contents, layout: str, config: SourceConfig) -> Recording:
-    path, signal = contents.path, contents.signal(config.variable, config.time_variable).squeezed()
+def _describe(contents: Contents, layout: str, config: SourceConfig) -> Recording:
+    path = contents.path
+    signal = contents.signal(config.variable, config.time_variable).squeezed()
     _check_signal(path, signal, config)
     time = find_time(contents, signal, config)
-    axis = _find_time_axis(contents, signal, time, config.time_axis)
-    across = 1 - axis if len(signal.shape) == 2 else None
-    n_channels = signal.size // signal.shape[axis]
+    time_axis = _find_time_axis(contents, signal, time, config.time_axis)
+    channel_axis = 1 - time_axis if len(signal.shape) == 2 else None
+    n_samples = signal.shape[time_axis]
+    n_channels = signal.size // n_samples
     if n_channels > MAX_CHANNELS:
         raise InputError(
             f"'{signal.name}' in {path} would have {n_channels:,} channels, over the limit of "
-            f"{MAX_CHANNELS:,}. If axis {across} is time, set source.time_axis={across}."
+            f"{MAX_CHANNELS:,}. If axis {channel_axis} is time, set "
+            f"source.time_axis={channel_axis}."
         )
-    timing, part = read_timing(contents, signal, time, config), _PARTS[config.complex_part]
+    timing = read_timing(contents, signal, time, config)
+    _LOG.debug(
+        "%s is %s: the signal is '%s', and its time, on axis %d, is from %s.",
+        *(path, layout, signal.name, time_axis, timing.origin),
+    )
+    to_real = _COMPLEX_PARTS[config.complex_part]
 
     def read(rows: Sequence[int], start: int, stop: int) -> Samples:
         def read_range(covering: range) -> Samples:
             channels, times = slice(covering.start, covering.stop), slice(start, stop)
-            if across is None:
+            if channel_axis is None:
                 return signal.read(times)[np.newaxis]
-            return signal.read(channels, times) if axis == 1 else signal.read(times, channels).T
+            if channel_axis == 0:
+                return signal.read(channels, times)
+            return signal.read(times, channels).T
 
-        return np.asarray(part(read_rows(rows, read_range)))
+        return np.asarray(to_real(read_rows(rows, read_range)))
 
-    found, notes = positions(contents, signal, n_channels)
+    places, notes = positions(contents, signal, n_channels)
     if signal.has_holes():
         notes += (f"Parts of '{signal.name}' have no file in {path}, and read as its fill value.",)
     diagnostic = Diagnostic(
-        channels=channel_names(contents, signal, across, config.channel_names),
-        dtype=part(np.zeros(1, signal.dtype)).dtype,
+        channels=channel_names(contents, signal, channel_axis, config.channel_names),
+        dtype=to_real(np.zeros(1, signal.dtype)).dtype,
         sample_rate=timing.sample_rate,
         units="rad" if config.complex_part == "angle" else signal.units or "1",
-        positions=found,
+        positions=places,
         description={"layout": layout, "variable": signal.name, "time": timing.origin},
         notes=timing.notes + notes,
     )
-    spans = [Span(0, signal.shape[axis], timing.t_start)]
-    return Recording(path, diagnostic, spans, read, grain=signal.grain[axis] if signal.grain else 1)
+    spans = [Span(0, n_samples, timing.t_start)]
+    block_size = signal.block_shape[time_axis] if signal.block_shape else 1
+    return Recording(path, diagnostic, spans, read, block_size=block_size)
 
 
 def _check_signal(path: Path, signal: Variable, config: SourceConfig) -> None:
-    about = f"'{signal.name}' in {path}"
+    subject = f"'{signal.name}' in {path}"
     if signal.size < 2:
-        raise InputError(f"{about} holds no samples.")
+        raise InputError(f"{subject} holds no samples.")
     if len(signal.shape) > 2:
         raise InputError(
-            f"{about} has shape {signal.shape}; it must be 2-D, channel by time or time by "
+            f"{subject} has shape {signal.shape}; it must be 2-D, channel by time or time by "
             "channel, or 1-D for a single channel. source.variable names another."
         )
     if signal.dtype.kind == "c" and config.complex_part is None:
         raise InputError(
-            f"The samples of {about} are complex, and the analysis needs real numbers. Set "
+            f"The samples of {subject} are complex, and the analysis needs real numbers. Set "
             "source.complex_part to real, imag, abs or angle."
         )
     if signal.dtype.kind != "c" and config.complex_part is not None:
-        raise InputError(f"source.complex_part is set, but {about} is not complex.")
+        raise InputError(f"source.complex_part is set, but {subject} is not complex.")
 
 
 def _find_time_axis(
     contents: Contents, signal: Variable, time: Variable | None, chosen: int | None
 ) -> int:
-    axes = [0] if len(signal.shape) == 1 else [0, 1] if chosen is None else [chosen]
+    """Narrow the signal's axes down to the one along which time runs.
+
+    The clues, in order, are `source.time_axis`, the time's length, the dimensions' names, the
+    number of channel names, and which axis is longer.
+    """
+    if len(signal.shape) == 1:
+        axes = [0]
+    elif chosen is not None:
+        axes = [chosen]
+    else:
+        axes = [0, 1]
     if time is not None:
         axes = [axis for axis in axes if time.shape == (signal.shape[axis],)]
         if not axes:
@@ -131,7 +162,7 @@ def _find_time_axis(
             if signal.dimensions[axis] in time_names or signal.dimensions[1 - axis] == "channel"
         ]
         axes = named or axes
-    if len(axes) == 2 and (names := contents.beside(signal, ["channel"])):
+    if len(axes) == 2 and (names := contents.nearest(signal, ["channel"])):
         axes = [axis for axis in axes if count_names(names) == signal.shape[1 - axis]] or axes
     if len(axes) == 2 and signal.shape[0] != signal.shape[1]:
         axes = [int(np.argmax(signal.shape))]

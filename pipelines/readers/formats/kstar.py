@@ -7,16 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from intershot.pipelines.config.model import SourceConfig
-from intershot.pipelines.core.source import Source
 from intershot.pipelines.readers.containers.hdf5 import is_hdf5, open_file
-from intershot.pipelines.readers.ecei import (
-    CHANNEL_NAME,
-    ChannelDatasets,
-    EceiLayout,
-    ecei_recording,
-)
-from intershot.pipelines.readers.recording import RecordedSource
+from intershot.pipelines.readers.ecei import EceiLayout, ecei_recording
+from intershot.pipelines.readers.ecei_hdf5 import CHANNEL_NAME, ChannelDatasets
+from intershot.pipelines.readers.recording import Recording
 
+NAME = "KSTAR HDF5"
 LAYOUT = EceiLayout(
     "KSTAR ECEI", hz_per_rate_unit=1e3, amps_per_current_unit=1e3, volts_per_count=1e-4
 )
@@ -30,8 +26,8 @@ def recognises(location: str) -> bool:
 
 
 @contextmanager
-def open_source(config: SourceConfig) -> Iterator[Source]:
-    path = Path(str(config.path))
+def open_recording(location: str, config: SourceConfig) -> Iterator[Recording]:
+    path = Path(location)
     with open_file(path) as file, path.open("rb", buffering=0) as raw:
         found = {name: file.get(f"ECEI/{name}/Voltage") for name in _channel_names(file)}
         channels = ChannelDatasets(path, file, raw, found)
@@ -45,14 +41,16 @@ def open_source(config: SourceConfig) -> Iterator[Source]:
             n_samples=channels.n_samples,
             read=channels.read,
         )
-        diagnostic = recording.diagnostic.with_notes(*channels.notes)
-        recording = replace(
-            recording, diagnostic=diagnostic, grain=channels.grain, is_by_channel=True
+        yield replace(
+            recording,
+            diagnostic=recording.diagnostic.with_notes(*channels.notes),
+            block_size=channels.block_size,
+            is_by_channel=True,
         )
-        yield RecordedSource(recording, config)
 
 
 def _channel_names(file: Any) -> Iterator[str]:
+    """List the names like ECEI_GT1203 in the group /ECEI, if there is one."""
     group = file.get("ECEI")
     names = group if hasattr(group, "keys") else ()
     return (name for name in names if name.startswith("ECEI_") and CHANNEL_NAME.fullmatch(name))

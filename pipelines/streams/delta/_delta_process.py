@@ -1,5 +1,8 @@
-"""The child process that reads a plain ADIOS2 stream. It describes each step, and is told what
-to do with it."""
+"""The child process of `reader.DeltaReader`, which makes every ADIOS2 call for Delta's stream.
+
+It describes each step to its parent, which answers with the variable to read into a slot of shared
+memory, or with None to skip the step.
+"""
 
 import contextlib
 from typing import Any
@@ -10,40 +13,6 @@ from adios2 import bindings as adios
 
 from intershot.pipelines.system.adios import plain_message, seal_sockets
 from intershot.pipelines.system.child import Link, attach
-
-
-def _describe(io: Any) -> dict[str, Any]:
-    variables = {}
-    for name in io.AvailableVariables():
-        variable = io.InquireVariable(name)
-        if variable and len(variable.Shape()) == 2:
-            dtype = np.dtype(adios2.type_adios_to_numpy(variable.Type()))
-            variables[name] = {"dtype": dtype.name, "shape": variable.Shape()}
-    attribute = io.InquireAttribute("stream_attrs")
-    is_text = attribute and attribute.Type() == "string"
-    text = attribute.DataString() if is_text else None
-    return {"variables": variables, "stream_attrs": text[0] if isinstance(text, list) else text}
-
-
-def _read(io: Any, engine: Any, link: Link) -> None:
-    slots = None
-    while (status := engine.BeginStep(adios.StepMode.Read, 60.0)) != adios.StepStatus.EndOfStream:
-        if status == adios.StepStatus.NotReady:
-            continue
-        if status != adios.StepStatus.OK:
-            raise RuntimeError("the writer has failed")
-        link.send(step=engine.CurrentStep(), **_describe(io))
-        order = link.await_parent()
-        if order["variable"] is not None:
-            variable = io.InquireVariable(order["variable"])
-            shape = variable.Shape()
-            slots = slots or link.slots(order["n_slots"], order["shape"], order["dtype"])
-            variable.SetSelection(([0, 0], shape))
-            engine.Get(variable, slots.chunk(order["slot"], shape[1]), adios.Mode.Sync)
-        engine.EndStep()
-        link.send(is_read=True)
-    engine.Close()
-    link.send(is_end=True)
 
 
 def _serve(link: Link) -> None:
@@ -57,10 +26,44 @@ def _serve(link: Link) -> None:
         engine = io.Open(job["name"], adios.Mode.Read)
         is_open = True
         seal_sockets()
-        _read(io, engine, link)
+        _read_steps(io, engine, link)
     except (RuntimeError, ValueError, MemoryError) as error:
         link.send(error=plain_message(str(error)), was_open=is_open)
-    link.await_parent()
+    link.await_parent()  # no message comes: the parent kills this process
+
+
+def _read_steps(io: Any, engine: Any, link: Link) -> None:
+    slots = None
+    while (status := engine.BeginStep(adios.StepMode.Read, 60.0)) != adios.StepStatus.EndOfStream:
+        if status == adios.StepStatus.NotReady:
+            continue  # the parent decides when to give up
+        if status != adios.StepStatus.OK:
+            raise RuntimeError("the writer has failed")
+        link.send(step=engine.CurrentStep(), **_describe_step(io))
+        request = link.await_parent()
+        if request["variable"] is not None:
+            variable = io.InquireVariable(request["variable"])
+            shape = variable.Shape()
+            slots = slots or link.slots(request["n_slots"], request["shape"], request["dtype"])
+            variable.SetSelection(([0, 0], shape))
+            engine.Get(variable, slots.chunk(request["slot"], shape[1]), adios.Mode.Sync)
+        engine.EndStep()
+        link.send(is_read=True)
+    engine.Close()
+    link.send(is_end=True)
+
+
+def _describe_step(io: Any) -> dict[str, Any]:
+    variables = {}
+    for name in io.AvailableVariables():
+        variable = io.InquireVariable(name)
+        if variable and len(variable.Shape()) == 2:
+            dtype = np.dtype(adios2.type_adios_to_numpy(variable.Type()))
+            variables[name] = {"dtype": dtype.name, "shape": variable.Shape()}
+    attribute = io.InquireAttribute("stream_attrs")
+    is_text = attribute and attribute.Type() == "string"
+    text = attribute.DataString() if is_text else None
+    return {"variables": variables, "stream_attrs": text[0] if isinstance(text, list) else text}
 
 
 if __name__ == "__main__":

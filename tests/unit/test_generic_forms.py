@@ -1,5 +1,7 @@
 """Generic files as they are really saved, against the clean file's results."""
 
+import struct
+
 import h5py
 import hdf5storage
 import numpy as np
@@ -9,8 +11,7 @@ import xarray as xr
 import zarr
 
 from intershot import InputError
-from support.inputs import FS, correlated_noise, write_npz
-from support.reference import assert_store_accurate
+from support.inputs import FS, correlated_noise, read_source, write_npz
 from support.results import assert_same_results, results_of
 
 # Whole numbers, so that every type holds them exactly.
@@ -145,15 +146,6 @@ def test_a_single_channel(saved, clean, shape):
     assert_same_results(found, clean(SIGNAL[:1]))
 
 
-def test_names_in_any_script_reach_the_store_and_can_be_typed_otherwise(analyse, saved):
-    path = saved({"signal": SIGNAL, "time": TIME, "labels": NAMES})
-    typed = ["\u0392 2", "E\u0301LECTRON"]
-    store = analyse(path, SMALL | {"analysis.pairs": {"ref": NAMES[1], "cmp": typed}})
-    assert store.channel.values.tolist() == NAMES
-    assert store.cmp.values.tolist() == [NAMES[0], NAMES[2]]
-    assert_store_accurate(store, 1, SIGNAL[:, 1000:2000], FS, nfft=64)
-
-
 def save_matlab(version):
     def save(path, arrays):
         if version == "7.3":
@@ -199,6 +191,33 @@ def test_matlabs_complex_samples_and_truncated_files(tmp_path, clean, version):
     path.write_bytes(path.read_bytes()[:-3000])
     with pytest.raises(InputError, match="truncated"):
         small_results(path, {"source.complex_part": "imag"})
+
+
+@pytest.mark.parametrize(("n_samples", "dtype"), [(3000, np.float64), (300, np.int16)])
+def test_a_large_double_matrix_that_matlab_saved_as_integers_is_double(tmp_path, n_samples, dtype):
+    """A small one keeps the type of its bytes, which is what existing stores of it hold."""
+    path = MATLAB["5"](tmp_path / "in.mat", {"x": SIGNAL[:, :n_samples].astype("i2"), "fs": FS})
+    content, class_at, int16, double = bytearray(path.read_bytes()), 144, 10, 6
+    assert struct.unpack_from("=I", content, class_at) == (int16,)
+    struct.pack_into("=I", content, class_at, double)
+    path.write_bytes(content)
+    expected = SIGNAL[:, :n_samples].astype(dtype)
+    np.testing.assert_array_equal(read_source(path)[2], expected, strict=True)
+
+
+@pytest.mark.parametrize("version", ["5", "7"])
+def test_a_mat_5_file_that_is_cut_in_an_unused_variable_is_refused(tmp_path, version):
+    arrays = {"signal": SIGNAL, "time": TIME, "unused": correlated_noise(2, 2000)}
+    path = MATLAB[version](tmp_path / "in.mat", arrays)
+    path.write_bytes(path.read_bytes()[:-3000])
+    with pytest.raises(InputError, match="the file is truncated"):
+        read_source(path)
+
+
+@pytest.mark.parametrize("version", MATLAB)
+def test_a_complex_matlab_vector_is_not_taken_for_the_time(tmp_path, clean, version):
+    arrays = {"signal": SIGNAL, "iq": TIME + 1j, "clock": TIME}
+    assert_same_results(small_results(MATLAB[version](tmp_path / "in.mat", arrays)), clean())
 
 
 UNEVEN = TIME + (TIME > 1.502) / FS

@@ -1,0 +1,77 @@
+"""Read ECEI samples from an HDF5 file that has one dataset for each channel."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from io import RawIOBase
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.core.source import Samples
+from intershot.pipelines.readers.containers.hdf5 import contiguous_offset
+
+# The groups are the device, the row and the column, as in ECEI_GT1203.
+CHANNEL_NAME = re.compile(r"(?:ECEI_)?([A-Z]+)(\d\d)(\d\d)")
+
+
+class ChannelDatasets:
+    """The datasets of one device, sorted by name and read as one (channel, sample) array."""
+
+    def __init__(self, path: Path, file: Any, raw: RawIOBase, found: Mapping[str, Any]) -> None:
+        """`found` maps each channel's name to its dataset in the h5py `file`, or to None.
+
+        `raw` is the same file, opened as plain bytes.
+        """
+        empty = sorted(name for name, dataset in found.items() if not getattr(dataset, "size", 0))
+        names = sorted(found.keys() - empty)
+        if not names:
+            raise InputError(f"{path} holds no samples.")
+        matches = [match for name in names if (match := CHANNEL_NAME.fullmatch(name))]
+        devices = sorted({match[1] for match in matches})
+        if len(devices) > 1:
+            raise InputError(f"{path} mixes the devices {' and '.join(devices)}.")
+        datasets = [found[name] for name in names]
+        _check_shapes(path, names, datasets)
+
+        self.device = devices[0]
+        self.cells = [(int(match[2]), int(match[3])) for match in matches]
+        self.datasets = datasets
+        self.n_samples = datasets[0].size
+        self.dtype = np.result_type(*{dataset.dtype for dataset in datasets})
+        self.block_size = max(
+            (dataset.chunks[0] for dataset in datasets if dataset.chunks), default=1
+        )
+        self.notes = [f"Left out, as they hold no samples: {', '.join(empty)}."] if empty else []
+        # Contiguous datasets are read straight from the file. Through h5py, the 192 short reads
+        # of each chunk would take most of the time of sending a shot.
+        self._offsets = [
+            contiguous_offset(dataset, file) if dataset.dtype == self.dtype else None
+            for dataset in datasets
+        ]
+        self._raw = raw
+
+    def read(self, rows: Sequence[int], start: int, stop: int) -> Samples:
+        samples = np.empty((len(rows), stop - start), self.dtype)
+        for target, row in zip(samples, rows, strict=True):
+            if (offset := self._offsets[row]) is None:
+                target[:] = self.datasets[row][start:stop]
+                continue
+            position = offset + start * self.dtype.itemsize
+            if os.preadv(self._raw.fileno(), [target.data], position) < target.nbytes:
+                raise OSError("the file is truncated")
+        return samples
+
+
+def _check_shapes(path: Path, names: Sequence[str], datasets: Sequence[Any]) -> None:
+    n_samples = datasets[0].size
+    for name, dataset in zip(names, datasets, strict=True):
+        if dataset.ndim != 1:
+            raise InputError(f"{dataset.name} in {path} has shape {dataset.shape}, not 1-D.")
+        if dataset.size != n_samples:
+            raise InputError(
+                f"The channels of {path} differ in length: {names[0]} has {n_samples} "
+                f"samples and {name} has {dataset.size}."
+            )
