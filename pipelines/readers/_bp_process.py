@@ -51,11 +51,12 @@ def _describe(file: Any) -> dict[str, Any]:
 
 
 def _read(file: Any, request: dict[str, Any], link: Link) -> None:
-    shape = request["shape"]
-    samples = file.read(
-        request["variable"], request["start"], shape, step_selection=[request["step"], 1]
+    variable = file.inquire_variable(request["variable"])
+    samples = link.shared_array(request["shape"], request["dtype"])
+    samples.fill(0)  # ADIOS2 leaves alone any part that was never written
+    file.read_in_buffer(
+        variable, samples, request["start"], request["shape"], step_selection=[request["step"], 1]
     )
-    link.shared_array(shape, request["dtype"])[:] = samples.reshape(shape)
 
 
 if __name__ == "__main__":

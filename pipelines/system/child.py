@@ -15,16 +15,16 @@ import mmap
 import os
 import signal
 import socket
-import subprocess
 import sys
-import tempfile
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 _LOG = logging.getLogger(__name__)
 
@@ -35,6 +35,9 @@ _TAIL_BYTES = 300
 # From <linux/prctl.h> and <linux/memfd.h>.
 _PR_SET_PDEATHSIG = 1
 _MFD_CLOEXEC = 1
+# Linux sends the parent-death signal when the thread that started the child ends, so children are
+# started by one thread that lasts. A fork inherits no threads, so there is one for each process id.
+_SPAWNERS: "dict[int, Executor]" = {}
 
 
 class Child:
@@ -47,6 +50,12 @@ class Child:
     def __init__(
         self, module: str, environment: Mapping[str, str], *, is_independent: bool = False
     ) -> None:
+        # Only a parent needs these, and a child starts sooner without them.
+        import subprocess
+        import tempfile
+        from concurrent.futures import ThreadPoolExecutor
+
+        spawner = _SPAWNERS.setdefault(os.getpid(), ThreadPoolExecutor(1, "intershot-spawner"))
         with ExitStack() as stack:
             ours, theirs = socket.socketpair()
             stack.enter_context(ours)
@@ -68,7 +77,7 @@ class Child:
                 )
 
             with theirs:
-                self.process = spawn() if is_independent else _spawner.submit(spawn).result()
+                self.process = spawn() if is_independent else spawner.submit(spawn).result()
             stack.callback(self.process.wait, _TIMEOUT_S)
             if not is_independent:
                 stack.callback(self.process.kill)
@@ -176,18 +185,3 @@ def _anonymous_file() -> int:
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return descriptor
-
-
-def _make_spawner() -> None:
-    """Provide the one long-lived thread that starts children.
-
-    Linux sends the parent-death signal when the thread that started the child ends, and not only
-    when its process does. A fork has none of its parent's threads, so it needs its own.
-    """
-    global _spawner
-    _spawner = ThreadPoolExecutor(1, "intershot-spawner")
-
-
-_spawner: ThreadPoolExecutor
-_make_spawner()
-os.register_at_fork(after_in_child=_make_spawner)

@@ -3,7 +3,9 @@
 import os
 import subprocess
 import sys
+from contextlib import closing
 
+import adios2
 import numpy as np
 import psutil
 import pytest
@@ -75,6 +77,21 @@ def test_a_reader_process_that_dies_or_freezes_is_replaced(tmp_path, monkeypatch
         (chunk,) = source.chunks([1])
         assert not first.is_running()
     np.testing.assert_array_equal(chunk.samples, VOLTS[:, 10_000:20_000])
+
+
+@pytest.mark.parametrize("dtype", ["i1", "i2", "u4", "i8", "f4"])
+def test_a_part_of_a_step_that_was_never_written_reads_as_zeros(tmp_path, dtype):
+    ones = np.ones((8, 100), dtype)
+    with adios2.Stream(str(tmp_path / "in.bp"), "w") as stream:
+        for block in (ones, ones[:4]):
+            stream.begin_step()
+            stream.write("v", block, ones.shape, (0, 0), block.shape)
+            stream.end_step()
+    with closing(bp.BpReader(tmp_path / "in.bp")) as reader:
+        stored = reader.describe()["variables"]["v"]["dtype"]
+        steps = [reader.read("v", step, range(8), range(100), stored) for step in (0, 1)]
+    np.testing.assert_array_equal(steps[0], ones, strict=True)
+    np.testing.assert_array_equal(steps[1], np.vstack([ones[:4], 0 * ones[4:]]), strict=True)
 
 
 def test_a_frozen_reader_process_does_not_outlive_a_killed_parent(tmp_path):

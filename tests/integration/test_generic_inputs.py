@@ -9,7 +9,7 @@ import scipy.io
 
 from intershot import InputError
 from intershot.pipelines.config.model import SourceConfig
-from intershot.pipelines.readers import open_source
+from intershot.pipelines.readers import load_readers, open_source
 from support.containers import WRITERS, dataset
 from support.inputs import FS, correlated_noise
 from support.reference import assert_store_accurate
@@ -50,20 +50,21 @@ def test_a_damaged_archive_is_unpacked_once_and_refused(analyse, tmp_path, save)
 
 @pytest.mark.parametrize("is_compressed", [False, True])
 def test_of_a_mat_5_file_only_the_signal_is_loaded_and_it_is_freed(tmp_path, is_compressed):
-    signal = np.broadcast_to(np.arange(1_000_000.0) % 100, (3, 1_000_000))
-    others = {"image": np.zeros((8, 1_000_000))} | {f"coil{n}": signal[0] for n in range(4)}
+    # Noise, since SciPy decompresses ahead, and far ahead in data that compresses well.
+    signal = correlated_noise(3, 500_000)
+    others = {"image": 2 * signal} | {f"coil{n}": signal[0] for n in range(4)}
     arrays = others | {"te": signal, "fs": FS}
     scipy.io.savemat(tmp_path / "large.mat", arrays, do_compression=is_compressed)
+    load_readers()  # importing takes memory too
     tracemalloc.start()
     try:
         with open_source(SourceConfig(path=tmp_path / "large.mat", variable="te")) as source:
-            chunks = list(source.chunks([0, 99]))
-            held_while_open = tracemalloc.get_traced_memory()[0]
-        held_after = tracemalloc.get_traced_memory()[0]
+            chunks = list(source.chunks([0, 49]))
+        held_after, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
     np.testing.assert_array_equal(chunks[1].samples, signal[:, -10_000:])
-    assert held_while_open < 1.2 * signal.nbytes
+    assert peak < 1.2 * signal.nbytes
     assert held_after < signal.nbytes / 4
 
 
