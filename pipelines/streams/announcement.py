@@ -1,4 +1,4 @@
-"""What a stream says of itself before its first chunk. It comes from a peer, so it is checked."""
+"""The announcement that describes a streamed shot before its first chunk, and the shot's length."""
 
 import hashlib
 import math
@@ -17,14 +17,16 @@ from intershot.pipelines.core.timeline import MAX_CHUNKS, Span, Timeline
 
 MAX_CHUNK_BYTES = 2**28
 MAX_WINDOWS = 10_000
-_IDENTIFYING = {
+# Two announcements are of the same shot if these fields are equal.
+_IDENTIFYING_FIELDS = {
     "shot_id", "fingerprint", "channels", "dtype", "sample_rate", "chunk_size", "windows",
     "is_open_ended", "dark_window",
 }  # fmt: skip
+
 Finite = Annotated[float, Field(allow_inf_nan=False)]
 Text = Annotated[str, Field(max_length=200)]
 PerChannel = tuple[Finite | None, ...]
-"""JSON has no NaN."""
+"""A number for each channel. None stands for NaN, which JSON lacks."""
 SampleType = Literal[
     "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
     "float16", "float32", "float64",
@@ -32,38 +34,45 @@ SampleType = Literal[
 
 
 class Announcement(BaseModel):
-    """Stores and spools keep it, so a field may be added but never changed."""
+    """A streamed shot's channels, times and calibration. It comes from a peer, so it is checked.
+
+    Stores and spools keep it, and `identity` is a hash of its JSON text. So a field may be
+    added, but none may be renamed, reordered or given another type.
+    """
 
     model_config = ConfigDict(frozen=True)
 
     shot_id: Text = Field(min_length=1)
     fingerprint: int | None = None
-    """Such as the first chunk's checksum, so that a shot ID used twice does not mix two shots."""
+    """A number that tells two shots with one ID apart, such as the first chunk's checksum."""
     channels: tuple[Text, ...] = Field(min_length=1, max_length=MAX_CHANNELS)
     dtype: SampleType
     sample_rate: Finite = Field(gt=0)
+    """The rate is in Hz."""
     chunk_size: int = Field(ge=1)
     windows: tuple[tuple[Finite, Annotated[int, Field(ge=1, le=2**53)]], ...] = Field(
         min_length=1, max_length=MAX_WINDOWS
     )
-    """(t_start, n_samples) of each stretch without a gap."""
+    """Each stretch of samples without a gap is given as (t_start in s, n_samples)."""
     is_open_ended: bool
     """The stream may end anywhere within `windows`."""
     units: Text = "1"
     power_scale: Finite = Field(1.0, gt=0)
+    """The store holds the cross-power in multiples of this, so that it fits in float32."""
     positions: tuple[PerChannel, PerChannel] | None = None
+    """These are the channels' R and z, in m."""
     volts_per_count: PerChannel | None = None
-    """Set for ECEI data."""
+    """Only ECEI data has this."""
     dark_window: tuple[Finite, Finite] | None = None
-    """Without it or `dark`, the usual one."""
+    """The dark level is measured between these times, in s. None means the usual window."""
     dark: tuple[PerChannel, PerChannel] | None = None
-    """Level and noise, where the stream does not carry the dark window."""
+    """The sender gives the dark level and noise if the stream does not carry the dark window."""
     bad_channels: tuple[Text, ...] = Field((), max_length=MAX_CHANNELS)
     description: dict[Text, Text | bool | int | None] = Field(max_length=32)
     notes: tuple[Annotated[str, Field(max_length=1000)], ...] = Field((), max_length=32)
 
     @model_validator(mode="after")
-    def _is_consistent(self) -> Self:
+    def _check_consistency(self) -> Self:
         n_channels = len(self.channels)
         rows = [self.volts_per_count, *(self.positions or ()), *(self.dark or ())]
         if any(row is not None and len(row) != n_channels for row in rows):
@@ -89,11 +98,13 @@ class Announcement(BaseModel):
 
     @cached_property
     def identity(self) -> str:
-        return hashlib.sha256(self.model_dump_json(include=_IDENTIFYING).encode()).hexdigest()[:32]
+        """A hash that ties a store, a spool and each chunk on the wire to this shot."""
+        text = self.model_dump_json(include=_IDENTIFYING_FIELDS)
+        return hashlib.sha256(text.encode()).hexdigest()[:32]
 
     @property
     def chunk_shape(self) -> tuple[int, int]:
-        """Of the longest chunk."""
+        """The shape of the longest chunk, as (channel, sample)."""
         return len(self.channels), self.timeline.longest
 
     @property
@@ -101,7 +112,7 @@ class Announcement(BaseModel):
         return math.prod(self.chunk_shape) * np.dtype(self.dtype).itemsize
 
     def diagnostic(self) -> Diagnostic:
-        """The dark level is NaN if it has yet to be measured."""
+        """Return the announced diagnostic. Its dark level is NaN if it has yet to be measured."""
         calibration = None
         if self.volts_per_count is not None:
             unknown = (None,) * len(self.channels)
@@ -119,17 +130,54 @@ class Announcement(BaseModel):
         )
 
 
+@dataclass(frozen=True)
+class Length:
+    """What is known of a stream's length. The names of the fields are on the wire."""
+
+    n_samples: int
+    is_final: bool = False
+    """The stream ends after `n_samples`. If this is false, more may follow."""
+
+    @classmethod
+    def announced(cls, announcement: Announcement) -> "Length":
+        """Return what the announcement alone says of the length."""
+        if announcement.is_open_ended:
+            return cls(0)
+        return cls(announcement.timeline.n_samples, is_final=True)
+
+    def merged(self, other: "Length", timeline: Timeline) -> "Length":
+        """Return what follows from both, or raise an InputError if one shot cannot have both."""
+        short, long = sorted((self, other), key=lambda length: (length.n_samples, length.is_final))
+        if not 0 <= short.n_samples <= long.n_samples <= timeline.n_samples:
+            raise InputError(
+                f"The stream has {long.n_samples:,} samples, and its limit is "
+                f"{timeline.n_samples:,}."
+            )
+        # A length that stops within a chunk comes from a short chunk, which can only be the last.
+        can_grow = not short.is_final and timeline.is_boundary(short.n_samples)
+        if short.n_samples < long.n_samples and not can_grow:
+            raise InputError(
+                f"The stream ended after {short.n_samples:,} samples, and also has "
+                f"{long.n_samples:,}: two different shots have the same shot ID."
+            )
+        return long
+
+
 def announce(diagnostic: Diagnostic, windows: Sequence[Span], **facts: Any) -> Announcement:
-    """Raise an InputError if the result would break a limit."""
+    """Build the announcement of a diagnostic's samples in `windows`.
+
+    `facts` are the remaining fields of `Announcement`. Raise an InputError if a limit is broken.
+    """
+    positions = None
+    if diagnostic.positions is not None:
+        positions = [per_channel(coordinate) for coordinate in diagnostic.positions]
     known = {
         "channels": diagnostic.channels,
         "dtype": diagnostic.dtype.name,
         "sample_rate": diagnostic.sample_rate,
         "windows": [(window.t_start, window.n_samples) for window in windows],
         "units": diagnostic.units,
-        "positions": None
-        if diagnostic.positions is None
-        else list(map(per_channel, diagnostic.positions)),
+        "positions": positions,
         "description": diagnostic.description,
         "notes": diagnostic.notes,
     }
@@ -140,44 +188,19 @@ def announce(diagnostic: Diagnostic, windows: Sequence[Span], **facts: Any) -> A
 
 
 def per_channel(values: Any) -> PerChannel:
+    """Return numbers in the form that JSON can hold, with None for any that is not finite."""
     return tuple(value if math.isfinite(value) else None for value in map(float, values))
 
 
-def first_problem(error: ValidationError) -> str:
-    """Without the value, which may be huge."""
-    problem = error.errors()[0]
-    reason = problem["msg"].removeprefix("Value error, ")
-    return ": ".join([*(part for part in problem["loc"] if isinstance(part, str)), reason])[:300]
-
-
 def _as_array(values: Any) -> Float64:
+    """Undo `per_channel`: None becomes NaN."""
     return np.array(values, np.float64)
 
 
-@dataclass(frozen=True)
-class Length:
-    n_samples: int
-    is_final: bool = False
-    """The stream ends here, and not just what has been heard of it."""
-
-    @classmethod
-    def announced(cls, announcement: Announcement) -> "Length":
-        if announcement.is_open_ended:
-            return cls(0)
-        return cls(announcement.timeline.n_samples, is_final=True)
-
-    def merged(self, other: "Length", timeline: Timeline) -> "Length":
-        """What follows from both, or an InputError if they cannot be of the same shot."""
-        short, long = sorted((self, other), key=lambda at: (at.n_samples, at.is_final))
-        if not 0 <= short.n_samples <= long.n_samples <= timeline.n_samples:
-            raise InputError(
-                f"The stream has {long.n_samples:,} samples, and its limit is "
-                f"{timeline.n_samples:,}."
-            )
-        can_grow = not short.is_final and timeline.is_boundary(short.n_samples)
-        if short.n_samples < long.n_samples and not can_grow:
-            raise InputError(
-                f"The stream ended after {short.n_samples:,} samples, and also has "
-                f"{long.n_samples:,}: two different shots have the same shot ID."
-            )
-        return long
+def first_problem(error: ValidationError) -> str:
+    """Describe the first failed check as `field: reason`, without the value, which may be huge."""
+    problem = error.errors()[0]
+    is_from_validator = problem["type"] == "value_error"
+    reason = str(problem["ctx"]["error"]) if is_from_validator else problem["msg"]
+    fields = [part for part in problem["loc"] if isinstance(part, str)]
+    return ": ".join([*fields, reason])[:300]

@@ -1,4 +1,8 @@
-"""A live source is a `Feed`: it announces a shot, and then puts chunks into a `Sink`."""
+"""The interface between a live input and whatever keeps its chunks.
+
+A `Feed` first announces a shot, and then puts the shot's chunks into a `Sink`. The sink is the
+store of a run, or the spool of a relay.
+"""
 
 import math
 from dataclasses import dataclass
@@ -15,20 +19,41 @@ from intershot.pipelines.streams.announcement import Announcement, Length
 
 @dataclass(frozen=True)
 class Handshake:
+    """What a receiver learns from a sender before any chunk is sent."""
+
     announcement: Announcement
     obtainable: ChunkSet | None = None
-    """The chunks so far that the sender still has. None if it can send any chunk again."""
+    """The chunks that the sender has now, or None if it can send any chunk again."""
+
+
+class Feed(Protocol):
+    """A live input.
+
+    The two calls that wait raise a PeerLostError when the timeout expires, and an InputError
+    when either end refuses the other.
+    """
+
+    def await_handshake(self, at_most_s: float = math.inf) -> Handshake:
+        """Wait for the sender to announce a shot. If no sender answers, wait only `at_most_s`."""
+
+    def deliver(self, sink: "Sink") -> None:
+        """Put each chunk that the sink lacks into it, once, and return when no more will come.
+
+        Raise a RunStoppedError with the reason if the sink does not have the whole shot by then.
+        """
+
+    def close(self) -> None: ...
 
 
 class Sink(Protocol):
-    """Where chunks become durable: a store or a spool. Any thread may call it."""
+    """A place where chunks become durable: a store or a spool. Any thread may call it."""
 
     @property
     def announcement(self) -> Announcement: ...
 
     @property
     def name(self) -> str:
-        """The same after a restart, and different for any other sink."""
+        """An ID that stays the same after a restart, and that no other sink has."""
 
     @property
     def stored(self) -> ChunkSet:
@@ -36,73 +61,67 @@ class Sink(Protocol):
 
     @property
     def length(self) -> Length:
-        """As far as it is durable."""
+        """The stream's length, as far as it is durably recorded."""
 
     def reach(self, length: Length) -> None:
-        """The stream goes at least this far."""
+        """Record that the stream is at least this long, or raise an InputError if it cannot be."""
 
     def put(self, chunk: Chunk, checksum: int) -> None:
-        """Write a chunk, which joins `stored` then or soon after. Its memory is free on return."""
+        """Write a chunk, which joins `stored` now or soon. The caller may then reuse its memory."""
 
 
 @runtime_checkable
 class KeepsSlowValues(Protocol):
-    """A sink that is a store."""
+    """A sink that also keeps slow values, such as coil currents. A store does, and a spool not."""
 
     def slow_values(self, time_zero: str) -> SlowValueWriter: ...
 
 
-class Feed(Protocol):
-    """Both calls raise a PeerLostError when patience runs out, and an InputError on a refusal."""
-
-    def await_handshake(self, at_most_s: float = math.inf) -> Handshake:
-        """Wait for the sender to announce a shot, but only `at_most_s` if there is no sender."""
-
-    def deliver(self, sink: Sink) -> None:
-        """Put each chunk that the sink lacks, once, until no more will come.
-
-        If the sink is not whole by then, a RunStoppedError says why.
-        """
-
-    def close(self) -> None: ...
-
-
 def is_whole(sink: Sink) -> bool:
+    """Return whether the stream has ended, and the sink has stored every chunk of it."""
     length = sink.length
     n_chunks = sink.announcement.timeline.count(length.n_samples)
-    return length.is_final and not ChunkSet.below(n_chunks) - sink.stored
+    lacking = ChunkSet.below(n_chunks) - sink.stored
+    return length.is_final and not lacking
 
 
 class Cutter:
-    """Blocks come in order. A chunk that a gap between them touches is left out."""
+    """Cuts and joins blocks of any length into chunks, and puts those into a sink.
+
+    The blocks must come in order. A chunk that overlaps a gap between them is left out.
+    """
 
     def __init__(self, sink: Sink) -> None:
-        self._sink, self._timeline = sink, sink.announcement.timeline
+        self._sink = sink
+        self._timeline = sink.announcement.timeline
         self.taken = sink.stored
+        """The chunks that the sink has, whether they are durable yet or not."""
         self.position = 0
-        """Where the last block ended."""
+        """The number of the sample that follows the last block."""
         self._pieces: list[Samples] = []
+        """The parts so far of the chunk that is being filled."""
 
     def add(self, start: int, block: Samples) -> None:
+        """Take a block of shape (channel, sample), whose first sample has the number `start`."""
         timeline, stop = self._timeline, start + block.shape[1]
         if start != self.position:
             self._pieces.clear()
         if stop > timeline.n_samples:
-            self._sink.reach(Length(stop))  # refuses it
+            self._sink.reach(Length(stop))  # This raises the error for a stream that is too long.
         self.position = stop
         for index in range(timeline.index_of(start), timeline.count(stop)):
             span = timeline.span(index)
             piece = block[:, max(0, span.start - start) : span.stop - start]
             if span.start < start and not self._pieces:
-                continue
+                continue  # The chunk's beginning was lost in a gap.
             if span.stop > stop:
-                self._pieces.append(piece.copy())
+                self._pieces.append(piece.copy())  # The caller may reuse the block.
             else:
                 self._pieces.append(piece)
                 self._put(index)
 
     def flush(self) -> None:
-        """What is left over is the last chunk."""
+        """Put the samples that are left over as the stream's last, short chunk."""
         if self._pieces:
             self._put(self._timeline.index_of(self.position - 1))
 

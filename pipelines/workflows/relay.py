@@ -1,4 +1,4 @@
-"""`submit-workflow relay`: take a stream into a spool, and serve it from there."""
+"""`submit-workflow relay`, which takes a stream into a spool and serves it from there."""
 
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -15,7 +15,12 @@ from intershot.pipelines.streams import has_shot_id, open_feed
 from intershot.pipelines.streams.feed import Feed
 from intershot.pipelines.streams.security import load_key
 from intershot.pipelines.streams.sst.server import Server
-from intershot.pipelines.streams.sst.spool import Spool, left_by_relay, open_spool, spool_for
+from intershot.pipelines.streams.sst.spool import (
+    Spool,
+    find_undelivered_spools,
+    open_spool,
+    spool_path,
+)
 from intershot.pipelines.streams.timeout import PeerTimeout
 from intershot.pipelines.system.durable import (
     check_writable,
@@ -23,65 +28,82 @@ from intershot.pipelines.system.durable import (
     refusing_unwritable,
     write_failure,
 )
-from intershot.pipelines.workflows.send import account_for, await_delivery
+from intershot.pipelines.workflows.send import await_delivery, summarise_delivery
 
-_GLANCE_S = 1.0
+# A relay that resumes waits only this long for a sender, which may have finished and gone.
+_SENDER_PROBE_S = 1.0
 _FULL_DISK_RETRY_S = 2.0
 
 
 def relay_stream(config: Config, address: str, folder: Path, observer: Observer) -> str:
-    """Return a line on what was delivered, or raise a RunStoppedError on what was not."""
+    """Pass one shot from `source.path` on to a receiver at `address`, through a spool in `folder`.
+
+    Return a line on what was delivered, or raise a RunStoppedError that says what was not.
+    """
     config = with_absolute_input(config)
     key = load_key(config.stream)
-    origin = str(config.source.path)
     with ExitStack() as stack:
         server = stack.enter_context(Server(address, config.stream, key, observer))
-        server.note = f"it is a relay, which waits for {origin}"
+        server.note = f"it is a relay, which waits for {config.source.path}"
+        # If the server fails, any wait for the sender ends with a RunCancelledError.
         peer_timeout = PeerTimeout(
             config.stream.timeout, observer, lambda: server.error is not None
         )
         feed = stack.enter_context(closing(open_feed(config, key, peer_timeout)))
         try:
             with refusing_unwritable(folder):
-                folder.mkdir(parents=True, exist_ok=True)
-                check_writable(folder)
-                if unfinished := left_by_relay(folder, origin):
-                    spool = stack.enter_context(open_spool(unfinished[0], observer))
-                    spool.verify()
-                    _check_still_current(spool, config, feed)
-                    observer.say(f"Resuming: {spool.path} holds chunks {spool.held}.")
-                else:
-                    announcement = feed.await_handshake().announcement
-                    path = spool_for(folder, announcement)
-                    spool = stack.enter_context(open_spool(path, observer, announcement, origin))
+                spool = _resume_or_create_spool(stack, folder, config, feed, observer)
             spool.is_relaying = True
             server.outbox = spool
-            cause = _fill(spool, feed, peer_timeout)
+            why_not_received = _fill_spool(spool, feed, peer_timeout)
         except RunCancelledError:
             server.check()
             raise
         feed.close()
         spool.is_closed = True
-        cause = f"{cause} {await_delivery(server, peer_timeout)}".strip()
+        why_not_delivered = await_delivery(server, peer_timeout)
         if server.is_delivered:
-            spool.is_relaying, spool.is_spent = False, True
+            spool.is_relaying = False
+            spool.remove_if_empty = True
             spool.acknowledge(server.stored)
-    return account_for(server, cause)
+    return summarise_delivery(server, why_not_received, why_not_delivered)
+
+
+def _resume_or_create_spool(
+    stack: ExitStack, folder: Path, config: Config, feed: Feed, observer: Observer
+) -> Spool:
+    """Open the spool that a relay of this stream left, or else one for the sender's shot."""
+    origin = str(config.source.path)
+    folder.mkdir(parents=True, exist_ok=True)
+    check_writable(folder)
+    if undelivered := find_undelivered_spools(folder, origin):
+        spool = stack.enter_context(open_spool(undelivered[0], observer))
+        spool.verify()
+        _check_still_current(spool, config, feed)
+        observer.say(f"Resuming: {spool.path} holds chunks {spool.held}.")
+        return spool
+    announcement = feed.await_handshake().announcement
+    path = spool_path(folder, announcement)
+    return stack.enter_context(open_spool(path, observer, announcement, origin))
 
 
 def _check_still_current(spool: Spool, config: Config, feed: Feed) -> None:
-    """A run that waits for the next shot must not be given the rest of the last one unawares."""
-    held, named = spool.announcement, config.stream.shot_id
+    """Refuse to resume a spool whose shot may not be the current one.
+
+    A run that waits for the next shot would otherwise get the rest of the last one unawares.
+    If no sender answers, the relay cannot tell, and its receiver is warned of that.
+    """
+    held, wanted_id = spool.announcement, config.stream.shot_id
     problem = ""
     if not has_shot_id(config):
         problem = f"{config.source.path} does not say which shot it sends"
-    elif named not in (None, held.shot_id):
-        problem = f"stream.shot_id asks for {named}"
-    elif named is None:
+    elif wanted_id not in (None, held.shot_id):
+        problem = f"stream.shot_id asks for {wanted_id}"
+    elif wanted_id is None:
         try:
-            if feed.await_handshake(_GLANCE_S).announcement.identity != held.identity:
+            if feed.await_handshake(_SENDER_PROBE_S).announcement.identity != held.identity:
                 problem = f"{config.source.path} offers another shot now"
-        except PeerLostError:  # a sender that has delivered everything is gone
+        except PeerLostError:  # A sender that has delivered everything is gone.
             spool.note = (
                 f"it is a relay that was started again, with shot {held.shot_id} left in its "
                 "spool, and no sender has confirmed that this is still the current shot"
@@ -94,24 +116,28 @@ def _check_still_current(spool: Spool, config: Config, feed: Feed) -> None:
         )
 
 
-def _fill(spool: Spool, feed: Feed, peer_timeout: PeerTimeout) -> str:
-    """Why the spool did not get the whole shot, if it did not."""
-    room, stored = PeerTimeout(peer_timeout.timeout, peer_timeout.listener), spool.stored
+def _fill_spool(spool: Spool, feed: Feed, peer_timeout: PeerTimeout) -> str:
+    """Receive the shot into the spool. Return why it is not whole, or "" if it is."""
+    disk_timeout = PeerTimeout(peer_timeout.timeout, peer_timeout.listener)
+    stored = spool.stored
     try:
         # The sender keeps what we have not acknowledged, so a full disk only slows it.
-        while not _delivers(feed, spool, peer_timeout):
+        while not _deliver_unless_full(feed, spool):
             if spool.stored != stored:
                 stored = spool.stored
-                room.renew()
-            room.sleep(f"room in {spool.path}, whose disk is full", _FULL_DISK_RETRY_S)
+                disk_timeout.renew()
+            disk_timeout.sleep(f"room in {spool.path}, whose disk is full", _FULL_DISK_RETRY_S)
     except (InputError, RunStoppedError) as error:
-        peer_timeout.listener.warn(str(error))
-        spool.note = f"it is a relay, and reports: {str(error).rstrip('.')}"[:5000]
-        return str(error)
+        reason = str(error)
+        peer_timeout.listener.warn(reason)
+        # A note has no full stop, since the receiver puts it into a sentence.
+        spool.note = f"it is a relay, and reports: {reason.rstrip('.')}"[:5000]
+        return reason
     return ""
 
 
-def _delivers(feed: Feed, spool: Spool, peer_timeout: PeerTimeout) -> bool:
+def _deliver_unless_full(feed: Feed, spool: Spool) -> bool:
+    """Let the feed deliver, and return False if a full disk has interrupted it."""
     try:
         feed.deliver(spool)
     except OSError as error:

@@ -1,4 +1,16 @@
-"""The control connection: JSON over WebSockets. docs/design.md describes the conversation."""
+"""The messages of the control connection, which are JSON over WebSockets.
+
+A conversation goes like this:
+
+1. The sender repeats `Waiting` until it has a shot, and then sends an `Offer`.
+2. The receiver answers with a `Subscription`, or hangs up if it only wanted the announcement.
+3. The sender answers with `Lanes`, or with `NotNow`.
+4. While chunks flow over the lanes, the sender sends an `Inventory` after each change. The
+   receiver sends a `Receipt` after each change, and a `Resend` for a damaged chunk.
+5. The receiver sends its last `Receipt`, and the sender says `Goodbye`.
+
+The two ends may be of different releases, so no `kind` and no field may be renamed.
+"""
 
 import asyncio
 import logging
@@ -25,15 +37,17 @@ from intershot.pipelines.streams.announcement import Announcement, Length, Text,
 PROTOCOL = "intershot.1"
 MAX_MESSAGE_BYTES = 2**22
 _MAX_RANGES = 100_000
-_Count = Annotated[int, Field(ge=0, le=MAX_CHUNKS)]
+
+# The library logs every broken link with a traceback. We report those ourselves, in one line.
+_WEBSOCKETS_LOG = logging.getLogger(f"{__name__}.websockets")
+_WEBSOCKETS_LOG.propagate = False
+_WEBSOCKETS_LOG.addHandler(logging.NullHandler())
+_WEBSOCKETS_LOG.setLevel(logging.WARNING)  # At DEBUG it would make a record of every frame.
+
+_ChunkNumber = Annotated[int, Field(ge=0, le=MAX_CHUNKS)]
 _RANGES: TypeAdapter[list[tuple[int, int]]] = TypeAdapter(
-    Annotated[list[tuple[_Count, _Count]], Field(max_length=_MAX_RANGES)]
+    Annotated[list[tuple[_ChunkNumber, _ChunkNumber]], Field(max_length=_MAX_RANGES)]
 )
-# The library logs every broken link with a traceback. We report those ourselves, in a line.
-_LIBRARY_LOG = logging.getLogger(f"{__name__}.websockets")
-_LIBRARY_LOG.propagate = False
-_Result = TypeVar("_Result")
-_LIBRARY_LOG.addHandler(logging.NullHandler())
 
 
 def _as_chunk_set(value: Any) -> ChunkSet:
@@ -42,94 +56,122 @@ def _as_chunk_set(value: Any) -> ChunkSet:
     return ChunkSet.from_ranges(_RANGES.validate_python(value))
 
 
-Chunks = Annotated[ChunkSet, PlainValidator(_as_chunk_set), PlainSerializer(ChunkSet.ranges)]
-Note = Annotated[str, Field(max_length=10_000)]
+_Chunks = Annotated[ChunkSet, PlainValidator(_as_chunk_set), PlainSerializer(ChunkSet.ranges)]
+"""A set of chunks travels as a list of [start, stop] ranges."""
+_Note = Annotated[str, Field(max_length=10_000)]
+"""A note is a clause without a full stop, which the receiver shows to its user."""
 _Contact = Annotated[str, Field(max_length=1000, pattern=r"^#ADIOS2-SST v\d+\n[\w:+/=]+\n?$")]
+"""A contact is the text of the file in which an SST writer says how to reach it."""
 
 
 class Message(BaseModel):
+    """The base of all messages. Their `kind` tells them apart on the wire."""
+
     model_config = ConfigDict(frozen=True)
 
 
 class Waiting(Message):
-    """The sender has no shot yet."""
+    """The sender has no shot yet, and says why."""
 
     kind: Literal["waiting"] = "waiting"
-    note: Note
+    note: _Note
 
 
 class Inventory(Message):
+    """The sender's whole state, which replaces any earlier inventory."""
+
     kind: Literal["inventory"] = "inventory"
-    ready: Chunks
-    """What can be sent now."""
+    ready: _Chunks
+    """These chunks can be sent now."""
     length: Length
     is_closed: bool
     """No other chunk will become ready."""
     can_replay: bool = False
-    """Acknowledged chunks are kept too."""
-    note: Note = ""
-    """Why chunks are lacking."""
+    """The sender also keeps the chunks that were acknowledged, as a file does."""
+    note: _Note = ""
+    """If chunks are lacking, this says why."""
 
 
 class Offer(Message):
+    """The sender describes its shot, and what it has of it."""
+
     kind: Literal["offer"] = "offer"
     announcement: Announcement
     inventory: Inventory
 
 
 class Receipt(Message):
-    """The receiver's whole state, so that it does not matter which receipts were lost."""
+    """The receiver's whole state, so that it does not matter which earlier receipts were lost."""
 
     kind: Literal["receipt"] = "receipt"
-    stored: Chunks
-    declined: Chunks
+    stored: _Chunks
+    """These chunks are durable at the receiver."""
+    declined: _Chunks
+    """These chunks arrived damaged too often, and are no longer wanted."""
     length: Length
     is_last: bool = False
+    """The receiver has all that the sender can give."""
 
 
 class Subscription(Message):
+    """The receiver asks for every chunk that its receipt lacks."""
+
     kind: Literal["subscription"] = "subscription"
     receiver: Text
+    """The name of its sink lets the sender recognise a receiver that connects again."""
     host: Annotated[str, Field(pattern=r"^\d{1,3}(\.\d{1,3}){3}$")]
-    """The sender's address as the receiver reaches it, which NAT may hide from the sender."""
+    """The receiver reached the sender at this address, which NAT may hide from the sender."""
     streams: int = Field(ge=1, le=MAX_STREAMS)
+    """The receiver wants at least this many lanes."""
     receipt: Receipt
 
 
 class Lanes(Message):
+    """The sender accepts a subscription, and says how to connect to each of its SST writers."""
+
     kind: Literal["lanes"] = "lanes"
     contacts: tuple[_Contact, ...] = Field(min_length=1, max_length=MAX_STREAMS)
 
 
 class NotNow(Message):
+    """The sender cannot take a subscription now, and says why. The receiver will try again."""
+
     kind: Literal["not_now"] = "not_now"
-    note: Note
+    note: _Note
 
 
 class Resend(Message):
+    """The receiver asks for another copy of a chunk that arrived damaged."""
+
     kind: Literal["resend"] = "resend"
-    index: _Count
+    index: _ChunkNumber
 
 
 class Goodbye(Message):
+    """The sender confirms the last receipt."""
+
     kind: Literal["goodbye"] = "goodbye"
 
 
-_ANY: TypeAdapter[Message] = TypeAdapter(
+_ANY_MESSAGE: TypeAdapter[Message] = TypeAdapter(
     Annotated[
         Waiting | Inventory | Offer | Receipt | Subscription | Lanes | NotNow | Resend | Goodbye,
         Field(discriminator="kind"),
     ]
 )
 _Expected = TypeVar("_Expected", bound=Message)
+_Result = TypeVar("_Result")
 
 
 class BadMessageError(InputError):
+    """The peer sent a message that is malformed, too large or out of turn."""
+
     def __init__(self, problem: str) -> None:
         super().__init__(f"The peer sent a message that Intershot does not accept ({problem}).")
 
 
 def connection_options(config: StreamConfig) -> dict[str, Any]:
+    """Return the arguments that `serve` and `connect` of websockets both get."""
     return {
         "subprotocols": [PROTOCOL],
         "compression": None,
@@ -138,7 +180,7 @@ def connection_options(config: StreamConfig) -> dict[str, Any]:
         "ping_interval": config.stall_timeout / 5,
         "ping_timeout": config.stall_timeout,
         "close_timeout": 1,
-        "logger": _LIBRARY_LOG,
+        "logger": _WEBSOCKETS_LOG,
     }
 
 
@@ -147,9 +189,12 @@ async def send(connection: Connection, message: Message) -> None:
 
 
 async def receive(connection: Connection, *expected: type[_Expected]) -> _Expected:
-    """Pings bound the wait for a peer that has gone, and the caller bounds any other."""
+    """Return the next message, or raise a BadMessageError unless it is of an expected kind.
+
+    Pings end the wait if the peer has gone. The caller must bound the wait for a silent one.
+    """
     try:
-        message = _ANY.validate_json(await connection.recv())
+        message = _ANY_MESSAGE.validate_json(await connection.recv())
     except ValidationError as error:
         raise BadMessageError(first_problem(error)) from None
     if not isinstance(message, expected):
@@ -157,8 +202,19 @@ async def receive(connection: Connection, *expected: type[_Expected]) -> _Expect
     return message
 
 
+def abort(connection: Connection) -> None:
+    """Close a connection's socket at once, without the closing handshake.
+
+    websockets has no call for this, so it goes through the asyncio transport underneath.
+    """
+    connection.transport.abort()
+
+
 async def first_of(*coroutines: Coroutine[Any, Any, _Result]) -> _Result:
-    """The result or the error of the first to end. The others are cancelled, and waited for."""
+    """Run coroutines together, and return the result or raise the error of the first to end.
+
+    The others are cancelled, and waited for.
+    """
     tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

@@ -1,4 +1,4 @@
-"""What a program says of its shot, before the first block shows its shape and type."""
+"""Checking the arguments of an `intershot.Sender`, and turning them into an announcement."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,12 +14,17 @@ from intershot.pipelines.core.timeline import MAX_CHUNKS, Span
 from intershot.pipelines.readers.attributes import as_text
 from intershot.pipelines.streams.announcement import Announcement, announce, per_channel
 
-# Two segments of the shortest transform.
+# The shortest transform has two samples, and a spectrum needs two segments of it.
 _MIN_CHUNK_SIZE = 3
 
 
 @dataclass(frozen=True, kw_only=True)
 class ProgramShot:
+    """What a program says of its shot, before the first block shows the shape and the type.
+
+    The fields are the arguments of `intershot.Sender`, where `positions` is (R, z).
+    """
+
     shot_id: str
     channels: Sequence[str] | None
     sample_rate: float
@@ -31,22 +36,26 @@ class ProgramShot:
     dark_window: tuple[float, float] | None
 
     def check(self) -> None:
-        """Refuse now what can be, and not once the experiment is under way."""
+        """Raise an InputError for a bad argument now, and not once the experiment is under way."""
         if isinstance(self.channels, str):
             raise InputError("channels must be a list of names.")
         if (self.positions[0] is None) != (self.positions[1] is None):
             raise InputError("Give both R and z, or neither.")
         if self.dark_window is not None and self.volts_per_count is None:
             raise InputError("dark_window is for ECEI data, which also needs volts_per_count.")
-        n_channels = max(map(np.size, [self.channels, *self.positions, self.volts_per_count]))  # type: ignore[arg-type]
+        # The remaining checks are those of an announcement, so one is made for a made-up block.
+        lists: list[Any] = [self.channels, *self.positions, self.volts_per_count]
+        n_channels = max(np.size(values) for values in lists)
         self.announce((n_channels, _MIN_CHUNK_SIZE), np.dtype(np.int8))
 
     def announce(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Announcement:
-        names = range(shape[0]) if self.channels is None else self.channels
-        chunk_size = shape[1] if self.chunk_size is None else self.chunk_size
-        if len(names) != shape[0]:
+        """Return the announcement of a stream whose first block has this shape and type."""
+        n_channels, n_samples = shape
+        names = range(n_channels) if self.channels is None else self.channels
+        chunk_size = n_samples if self.chunk_size is None else self.chunk_size
+        if len(names) != n_channels:
             raise InputError(
-                f"There are {len(names)} channels, and {shape[0]} rows or positions. Blocks are "
+                f"There are {len(names)} channels, and {n_channels} rows or positions. Blocks are "
                 "(channel, sample)."
             )
         if not isinstance(chunk_size, int | np.integer) or chunk_size < _MIN_CHUNK_SIZE:
@@ -54,11 +63,15 @@ class ProgramShot:
                 f"A chunk of {chunk_size!r} samples gives no spectrum. Set chunk_size, such as "
                 "10000: blocks of any length are then joined."
             )
-        positions = scale = None
+        positions = volts_per_count = None
         if self.positions[0] is not None:
-            positions = np.stack([_each(values, shape[0], "R and z") for values in self.positions])
+            positions = np.stack(
+                [_broadcast(values, n_channels, "R and z") for values in self.positions]
+            )
         if self.volts_per_count is not None:
-            scale = per_channel(_each(self.volts_per_count, shape[0], "volts_per_count"))
+            volts_per_count = per_channel(
+                _broadcast(self.volts_per_count, n_channels, "volts_per_count")
+            )
         diagnostic = Diagnostic(
             channels=tuple(map(as_text, names)),
             dtype=dtype,
@@ -67,18 +80,21 @@ class ProgramShot:
             positions=positions,
             description={"layout": "intershot.Sender"},
         )
+        # The length is unknown, so the window is the longest that a stream may have.
+        window = Span(0, MAX_CHUNKS * int(chunk_size), self.t_start)
         return announce(
             diagnostic,
-            [Span(0, MAX_CHUNKS * int(chunk_size), self.t_start)],
+            [window],
             shot_id=self.shot_id,
             chunk_size=int(chunk_size),
             is_open_ended=True,
-            volts_per_count=scale,
+            volts_per_count=volts_per_count,
             dark_window=self.dark_window,
         )
 
 
-def _each(values: Any, n_channels: int, name: str) -> Float64:
+def _broadcast(values: Any, n_channels: int, name: str) -> Float64:
+    """Return a value for each channel, from either that or a single number."""
     try:
         return np.broadcast_to(np.asarray(values, np.float64), n_channels)
     except (ValueError, TypeError):

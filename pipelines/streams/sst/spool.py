@@ -1,11 +1,13 @@
-"""A folder that keeps a shot's chunks until the next hop has them: a sink, and an outbox.
+"""The spool: a folder that keeps one shot's chunks until the next hop has them.
 
-Each shot has its own folder below the one that the user names, so that no shot is in another's way.
+A relay's `--spool` and a Sender's `spill` folder hold one spool for each shot, so that no shot is
+in another's way. A spool has the file `spool.json`, and an `INDEX-CRC32C.npy` for each chunk.
 """
 
 import errno
 import io
 import json
+import logging
 import os
 import re
 import secrets
@@ -29,118 +31,131 @@ from intershot.pipelines.streams.feed import is_whole
 from intershot.pipelines.streams.sst.messages import Inventory
 from intershot.pipelines.system.durable import sync, write_durably
 
+_LOG = logging.getLogger(__name__)
+
 FORMAT = "intershot-spool"
 FORMAT_VERSION = 1
 
-_STATE = "spool.json"
-_CHUNK_FILE = re.compile(r"(\d+)-([0-9a-f]{8})\.npy")
-
-
-def find_spools(folder: Path) -> list[Path]:
-    """The folder itself if it is a shot's, or else the shots in it, oldest first."""
-    try:
-        if (folder / _STATE).is_file():
-            return [folder]
-        states = sorted(folder.glob(f"*/{_STATE}"), key=lambda state: state.stat().st_mtime)
-    except OSError as error:
-        raise InputError(f"Cannot read {folder}: {error.strerror}.") from None
-    return [state.parent for state in states]
-
-
-def spool_for(folder: Path, announcement: Announcement) -> Path:
-    label = re.sub(r"[^\w-]", "_", announcement.shot_id, flags=re.ASCII)[:60]
-    return folder / f"{label}-{announcement.identity[:8]}"
-
-
-def left_by_relay(folder: Path, origin: str) -> list[Path]:
-    """The spools in which a relay of the stream `origin` has chunks."""
-    return [
-        spool
-        for spool in find_spools(folder)
-        if _load(spool / _STATE).origin == origin and _chunk_files(spool)
-    ]
+_STATE_FILE = "spool.json"
+_CHUNK_FILE = re.compile(r"(?P<index>\d+)-(?P<checksum>[0-9a-f]{8})\.npy")
 
 
 @contextmanager
 def open_spool(
     path: Path, listener: Listener, announcement: Announcement | None = None, origin: str = ""
 ) -> Iterator["Spool"]:
-    """With an announcement, it is made if need be. It is removed once it has been emptied."""
+    """Hold the lease of the spool at `path`, and remove it afterwards if it is no longer needed.
+
+    With an announcement, the spool is made if it does not exist. A relay gives its input as
+    `origin`.
+    """
     with lease_folder(path, path / ".runs", listener.say) as lease:
         staging = lease.new_staging()
-        if announcement is not None and not (path / _STATE).exists():
-            state = _State(
-                announcement, secrets.token_hex(8), origin, Length.announced(announcement)
-            )
-            _save(state, path, staging)
+        if announcement is not None and not (path / _STATE_FILE).exists():
+            name = secrets.token_hex(8)
+            state = _State(announcement, name, origin, Length.announced(announcement))
+            _save_state(state, path, staging)
             sync(path.parent)
         spool = Spool(path, staging, listener)
+        _LOG.debug("Opened the spool %s, which holds %d chunks.", path, len(spool.held))
         yield spool
-        if spool.is_spent and not spool.held:
-            (path / _STATE).unlink()
+        if spool.remove_if_empty and not spool.held:
+            _LOG.debug("Removing the empty spool %s.", path)
+            (path / _STATE_FILE).unlink()
             if not any(path.glob("*.damaged")):
                 shutil.rmtree(path)
 
 
-class _State(NamedTuple):
-    announcement: Announcement
-    name: str
-    origin: str
-    """The stream that a relay fills it from."""
-    length: Length
+def spool_path(folder: Path, announcement: Announcement) -> Path:
+    """Return where in the user's folder the spool of this shot belongs."""
+    label = re.sub(r"[^\w-]", "_", announcement.shot_id, flags=re.ASCII)[:60]
+    return folder / f"{label}-{announcement.identity[:8]}"
+
+
+def find_spools(folder: Path) -> list[Path]:
+    """Return the folder itself if it is a spool, or else the spools in it, the oldest first."""
+    try:
+        if (folder / _STATE_FILE).is_file():
+            return [folder]
+        states = sorted(folder.glob(f"*/{_STATE_FILE}"), key=lambda state: state.stat().st_mtime)
+    except OSError as error:
+        raise InputError(f"Cannot read {folder}: {error.strerror}.") from None
+    return [state.parent for state in states]
+
+
+def find_undelivered_spools(folder: Path, origin: str) -> list[Path]:
+    """Return the spools in which a relay of the stream `origin` has left chunks."""
+    return [
+        spool
+        for spool in find_spools(folder)
+        if _load_state(spool / _STATE_FILE).origin == origin and _list_chunks(spool)
+    ]
 
 
 class Spool:
+    """An open spool. It is a `Sink` to whoever fills it, and an `Outbox` to the server."""
+
     def __init__(self, path: Path, staging: Path, listener: Listener) -> None:
-        self.path, self._staging, self._listener = path, staging, listener
+        self.path = path
+        self._staging = staging
+        self._listener = listener
         self._lock = threading.Lock()
-        self._state = _load(path / _STATE)
-        self.announcement, self.name, _, self.length = self._state
-        self.checksums = _chunk_files(path)
+        self._state = _load_state(path / _STATE_FILE)
+        self.announcement = self._state.announcement
+        self.name = self._state.name
+        self.length = self._state.length
+        self.checksums = _list_chunks(path)
         self.held = ChunkSet.of(self.checksums)
+        """These chunks have a file here."""
+        self._acknowledged = ChunkSet()
+        """These chunks are durable at the present receiver."""
+        self.note = ""
+        """This goes into the inventory, to tell the receiver why chunks are lacking."""
+        self.is_closed = False
+        """The owner sets this when it will put nothing more."""
+        self.is_relaying = False
+        """A relay sets this until its receiver has finished."""
+        self.remove_if_empty = False
+        """The owner sets this when no receiver still needs to learn of the stream's end."""
         if self.held:
             # The length is saved before a short chunk is, so a chunk beyond it is a full one.
             last = self.announcement.timeline.span(self.held.stop - 1)
             if last.start >= self.length.n_samples:
                 self.reach(Length(last.stop))
-        self._passed_on = ChunkSet()
-        self.note = ""
-        self.is_closed = False
-        """Set it when nothing more will be put."""
-        self.is_spent = False
-        """Set it when the receiver has said that it is finished."""
-        self.is_relaying = False
 
     @property
     def stored(self) -> ChunkSet:
+        """The chunks that are durable, here or at the next hop."""
         with self._lock:
-            return self.held | self._passed_on
+            return self.held | self._acknowledged
 
     def reach(self, length: Length) -> None:
+        """Record that the stream is at least this long."""
         timeline = self.announcement.timeline
         with self._lock:
             merged = self.length.merged(length, timeline)
-            # Any other length follows from the files.
-            is_news = merged.is_final or not timeline.is_boundary(merged.n_samples)
-            if merged != self.length and is_news:
-                _save(self._state._replace(length=merged), self.path, self._staging)
+            # Any other length follows from the names of the chunks' files.
+            must_save = merged.is_final or not timeline.is_boundary(merged.n_samples)
+            if merged != self.length and must_save:
+                _save_state(self._state._replace(length=merged), self.path, self._staging)
             self.length = merged
 
     def put(self, chunk: Chunk, checksum: int) -> None:
+        """Write a chunk durably."""
         start = self.announcement.timeline.span(chunk.index).start
         self.reach(Length(start + chunk.samples.shape[1]))
         header = io.BytesIO()
         np.lib.format.write_array_header_1_0(
             header, np.lib.format.header_data_from_array_1_0(chunk.samples)
         )
-        target = self._file(chunk.index, checksum)
+        target = self._chunk_file(chunk.index, checksum)
         write_durably(target, [header.getvalue(), chunk.samples.data], self._staging)
         with self._lock:
             self.checksums[chunk.index] = checksum
             self.held = self.held.plus(chunk.index)
 
     def inventory(self) -> Inventory:
-        # First, so that the rest is final if it is.
+        # This comes first: if it is true, all that is read after it is final.
         is_closed = self.is_closed or (self.is_relaying and is_whole(self))
         with self._lock:
             return Inventory(
@@ -148,20 +163,18 @@ class Spool:
             )
 
     def read(self, index: int, into: Samples) -> int | None:
+        """Copy a chunk and return its checksum, or return None if it is gone or damaged."""
         if (expected := self.checksums.get(index)) is None:
             return None
-        file = self._file(index, expected)
+        file = self._chunk_file(index, expected)
         try:
-            with file.open("rb") as content:
-                # NumPy's own header parser uses `ast`, which threads break in Python 3.11.
-                content.seek(int.from_bytes(content.read(10)[8:], "little"), os.SEEK_CUR)
-                n_bytes = content.readinto(into.reshape(-1).view(np.uint8).data)
+            n_bytes = _read_npy_values(file, into)
             if n_bytes != into.nbytes or checksum(into) != expected:
                 raise ValueError("it fails its checksum")
         except (OSError, ValueError) as error:
             if isinstance(error, OSError) and error.errno not in (errno.ENOENT, errno.EIO):
-                raise  # which says nothing about the file
-            if self._forget(index):
+                raise  # Any other error, such as too many open files, is not the file's fault.
+            if self._forget(index):  # Otherwise it was acknowledged and deleted meanwhile.
                 self.note = f"chunk {index} was damaged in its spool"
                 self._listener.warn(f"{file} is set aside as damaged ({describe(error)}).")
                 with suppress(FileNotFoundError):
@@ -170,7 +183,7 @@ class Spool:
         return expected
 
     def verify(self) -> None:
-        """Set aside what is damaged, while the sender may still have another copy."""
+        """Set every damaged chunk aside now, while the sender may still have another copy."""
         announcement = self.announcement
         for index in self.held:
             n_samples = announcement.timeline.span(index, self.length.n_samples).n_samples
@@ -178,32 +191,59 @@ class Spool:
         self.note = ""
 
     def acknowledge(self, stored: ChunkSet) -> None:
+        """Delete the chunks that the receiver has durably."""
         with self._lock:
-            self._passed_on, done = stored, self.held & stored
-            # A relay ignores a spool without chunks, so it keeps one until the end is passed on.
+            self._acknowledged = stored
+            delivered = self.held & stored
+            # A relay that starts again ignores a spool without chunks, and would lose the
+            # stream's end with it. So one chunk stays until the end has been passed on.
             if self.is_relaying and self.announcement.is_open_ended and self.held:
-                done = done.minus(self.held.stop - 1)
-            files = {index: self._file(index, self.checksums[index]) for index in done}
+                delivered = delivered.minus(self.held.stop - 1)
+            files = {index: self._chunk_file(index, self.checksums[index]) for index in delivered}
         for index, file in files.items():
             if self._forget(index):
                 file.unlink(missing_ok=True)
 
     def _forget(self, index: int) -> bool:
+        """Take a chunk out of the inventory, and return whether it was still there."""
         with self._lock:
             self.held = self.held.minus(index)
             return self.checksums.pop(index, None) is not None
 
-    def _file(self, index: int, checksum: int) -> Path:
+    def _chunk_file(self, index: int, checksum: int) -> Path:
         return self.path / f"{index:07d}-{checksum:08x}.npy"
 
 
-def _chunk_files(spool: Path) -> dict[int, int]:
-    """The checksum for each chunk number."""
-    matches = filter(None, (_CHUNK_FILE.fullmatch(file.name) for file in spool.iterdir()))
-    return {int(match[1]): int(match[2], 16) for match in matches}
+def _list_chunks(spool: Path) -> dict[int, int]:
+    """Return the checksum of each chunk that has a file, by the chunk's index."""
+    matches = (_CHUNK_FILE.fullmatch(file.name) for file in spool.iterdir())
+    return {int(match["index"]): int(match["checksum"], 16) for match in matches if match}
 
 
-def _save(state: _State, spool: Path, staging: Path) -> None:
+def _read_npy_values(file: Path, into: Samples) -> int:
+    """Fill `into` with what follows a .npy file's header, and return the number of bytes read.
+
+    NumPy's parser of the header is avoided: it uses `ast`, which threads break in Python 3.11.
+    """
+    with file.open("rb") as content:
+        # Six bytes of magic and two of version are followed by two that give the header's length.
+        header_length = int.from_bytes(content.read(10)[8:], "little")
+        content.seek(header_length, os.SEEK_CUR)
+        return content.readinto(into.reshape(-1).view(np.uint8).data)
+
+
+class _State(NamedTuple):
+    """The content of `spool.json`."""
+
+    announcement: Announcement
+    name: str
+    """This is the spool's `Sink.name`."""
+    origin: str
+    """A relay fills the spool from this stream. It is empty in a Sender's spool."""
+    length: Length
+
+
+def _save_state(state: _State, spool: Path, staging: Path) -> None:
     content = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
@@ -213,10 +253,10 @@ def _save(state: _State, spool: Path, staging: Path) -> None:
         "has_ended": state.length.is_final,
         "announcement": state.announcement.model_dump(mode="json"),
     }
-    write_durably(spool / _STATE, [json.dumps(content).encode()], staging)
+    write_durably(spool / _STATE_FILE, [json.dumps(content).encode()], staging)
 
 
-def _load(file: Path) -> _State:
+def _load_state(file: Path) -> _State:
     try:
         content = json.loads(file.read_bytes())
         version = content["format_version"]
