@@ -1,19 +1,21 @@
-"""`submit-workflow export`: a selection of a store as one NeXus or NetCDF file."""
+"""`submit-workflow export`, which writes a selection of a store as one NeXus or NetCDF file."""
 
+import logging
 import secrets
 from collections.abc import Sequence
 from pathlib import Path
 
 import h5py
 
-from intershot._export.netcdf import write_netcdf
-from intershot._export.nexus import write_nexus
+from intershot._export.formats import write_netcdf, write_nexus
 from intershot._export.selection import Selection, select
 from intershot._reader.shot import Shot
 from intershot.pipelines.core.errors import InputError, describe
 from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.system.durable import check_writable, refusing_unwritable, sync
 from intershot.pipelines.system.paths import expand_path, format_size, free_bytes, nearest_existing
+
+_LOG = logging.getLogger(__name__)
 
 _WRITERS = {".nxs": write_nexus, ".nx5": write_nexus, ".nc": write_netcdf}
 
@@ -28,7 +30,10 @@ def export_store(
     statistics: str | None,
     overwrite: bool,
 ) -> str:
-    """Return a line on what was written."""
+    """Write the file `output`, in the format that its suffix names, and return a line on it.
+
+    The file appears whole or not at all. The keyword arguments are the command's options.
+    """
     shot = Shot(Path(expand_path(store)).resolve(), mask=False)
     path = Path(expand_path(output)).resolve()
     suffix = Path(output).suffix.lower()
@@ -42,13 +47,14 @@ def export_store(
         listener.warn(f"Chunks {selection.left_out} have no results, and are left out.")
 
     draft = path.with_name(f".intershot-{secrets.token_hex(6)}")
+    _LOG.debug("Writing %s to the draft %s.", selection, draft)
     try:
         with h5py.File(draft, "x", track_order=True, locking=False) as file:
             _WRITERS[suffix](file, selection)
         sync(draft)
         draft.replace(path)
         sync(path.parent)
-    except (OSError, RuntimeError) as error:  # HDF5 reports a full disk as either
+    except (OSError, RuntimeError) as error:  # HDF5 reports a full disk as either.
         raise InputError(f"Cannot write to {path}: {describe(error)}.") from error
     finally:
         draft.unlink(missing_ok=True)
@@ -56,6 +62,7 @@ def export_store(
 
 
 def _check_target(path: Path, selection: Selection, *, overwrite: bool) -> None:
+    """Raise an InputError if writing to the path would destroy data, or if the disk lacks room."""
     store = selection.shot.store
     if path.is_relative_to(store.path):
         raise InputError(f"{path} is inside the store. Write beside it.")

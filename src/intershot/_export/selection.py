@@ -1,4 +1,4 @@
-"""What an export holds, whatever its format. Large arrays are read only as they are written."""
+"""Choosing what an export holds, whatever its format."""
 
 import json
 import math
@@ -19,8 +19,10 @@ from intershot.pipelines.core.chunk_set import ChunkSet
 from intershot.pipelines.core.errors import InputError, suggest
 from intershot.pipelines.store.slow_values import Series, read_slow_values
 
+# Every export has these results, whichever statistics it is asked for.
 _PER_CHANNEL = ("auto_power", "variance", "channel_flags")
-_LABELS = (
+_NOT_IN_SUMMARY = ("variance", "channel_flags")
+_COORDINATES = (
     "time", "t_start", "n_samples", "n_segments", "chunk_index", "frequency", "lag", "channel",
     "R", "z",
 )  # fmt: skip
@@ -28,21 +30,27 @@ _LABELS = (
 
 @dataclass(frozen=True)
 class Selection:
+    """The part of a store that is exported."""
+
     shot: Shot
-    labels: dict[str, xr.Variable]
-    """Each has one dimension. Those with a dimension's name are its axis."""
+    coordinates: dict[str, xr.Variable]
+    """Each has one dimension. One that is named after its dimension is that dimension's axis."""
     results: dict[str, xr.Variable]
+    """These are lazy, and are read only as they are written."""
     dtypes: dict[str, np.dtype[Any]]
-    """In which each result is written."""
+    """Each result is written in this type."""
     slow_values: dict[str, Series]
     span: tuple[float, float]
-    """From the first sample to the end of the last, in s."""
+    """These are the times of the first sample and of the end of the last, in s."""
     left_out: ChunkSet
-    """The chunks in the selected time that have no results."""
+    """These chunks lie in the selected time, but have no results."""
 
     @property
     def n_bytes(self) -> int:
-        return sum(it.size * self.dtypes[name].itemsize for name, it in self.results.items())
+        """The size of the results in the file."""
+        return sum(
+            result.size * self.dtypes[name].itemsize for name, result in self.results.items()
+        )
 
     @property
     def provenance(self) -> dict[str, Any]:
@@ -54,10 +62,10 @@ class Selection:
         }
 
     def __str__(self) -> str:
-        n_chunks, n_pairs = len(self.labels["time"]), len(self.labels["pair"])
-        names = ", ".join(name for name in self.results if name not in _PER_CHANNEL[1:])
-        slow = ", and slow values" * bool(self.slow_values)
-        return f"{names} for {n_chunks:,} chunks and {n_pairs:,} pairs{slow}"
+        n_chunks, n_pairs = len(self.coordinates["time"]), len(self.coordinates["pair"])
+        names = ", ".join(name for name in self.results if name not in _NOT_IN_SUMMARY)
+        summary = f"{names} for {n_chunks:,} chunks and {n_pairs:,} pairs"
+        return f"{summary}, and slow values" if self.slow_values else summary
 
 
 def select(
@@ -66,69 +74,91 @@ def select(
     pairs: Sequence[tuple[str, str]],
     statistics: str | None,
 ) -> Selection:
+    """Select what --time, --pair and --statistics ask for. Each defaults to all that is stored."""
     view = View.whole(shot).narrowed(time=time)
     chunks = view.chunks
     ref, cmp = _find_pairs(shot, pairs) if pairs else shot.pairs
     rows = np.union1d(ref, cmp) if pairs else view.rows
     dataset = make_dataset(shot).isel(time=np.searchsorted(shot.finished, chunks), channel=rows)
 
-    offered = pair_variables(view, chunks, ref, cmp)
-    names = shot.statistics if statistics is None else as_names(statistics.lower())
-    if statistics is not None and not names:
-        raise InputError(f"--statistics is empty. Choose among {', '.join(offered)}.")
-    results = {}
-    for name in (it for it in names if it not in _PER_CHANNEL):
-        known = {other.lower(): other for other in offered}
-        if name.lower() not in known:
-            raise InputError(
-                f"--statistics names '{name}', and {shot.store.path} offers "
-                f"{', '.join(offered)}.{suggest(name, list(offered))}"
-            )
-        results[known[name.lower()]] = offered[known[name.lower()]]
-    if results.keys() & shot.store.custom_statistics and (shot.find_pairs(ref, cmp) < 0).any():
+    results = _choose_statistics(shot, pair_variables(view, chunks, ref, cmp), statistics)
+    has_custom_statistic = bool(results.keys() & shot.store.custom_statistics)
+    if has_custom_statistic and (shot.find_pairs(ref, cmp) < 0).any():
         raise InputError(
             "A statistic of your own is known only for the stored pairs, in their stored order. "
             "Choose those, or leave it out with --statistics."
         )
     dtypes = {name: _compact_dtype(shot, name) for name in results}
     for name in _PER_CHANNEL:
-        results[name], dtypes[name] = dataset.variables[name], dataset[name].dtype
+        results[name] = dataset.variables[name]
+        dtypes[name] = dataset[name].dtype
 
-    labels = {name: dataset.variables[name] for name in _LABELS if name in dataset.variables}
-    labels["pair"] = xr.Variable("pair", np.arange(len(ref)), {"long_name": "pair", "units": "1"})
+    coordinates = {
+        name: dataset.variables[name] for name in _COORDINATES if name in dataset.variables
+    }
+    pair_attributes = {"long_name": "pair", "units": "1"}
+    coordinates["pair"] = xr.Variable("pair", np.arange(len(ref)), pair_attributes)
     for name, side in (("ref", ref), ("cmp", cmp)):
-        labels[name] = xr.Variable("pair", shot.channels[side], shot.about(name))
+        coordinates[name] = xr.Variable("pair", shot.channels[side], shot.about(name))
+
     start, end = view.interval
-    is_wanted = (shot.times >= start) & (shot.times <= end)
-    left_out = ChunkSet.of(np.setdiff1d(np.flatnonzero(is_wanted), chunks).tolist())
+    wanted = np.flatnonzero((shot.times >= start) & (shot.times <= end))
+    left_out = ChunkSet.of(np.setdiff1d(wanted, chunks).tolist())
     span = float(shot.t_start[chunks[0]]), float(shot.t_end[chunks[-1]])
-    covered = span if time else (-math.inf, math.inf)
-    slow = {name: _during(it, *covered) for name, it in read_slow_values(shot.store.path).items()}
-    slow = {name: series for name, series in slow.items() if len(series.time)}
-    return Selection(shot, labels, results, dtypes, slow, span, left_out)
+    slow_values = _slow_values_during(shot, span if time else (-math.inf, math.inf))
+    return Selection(shot, coordinates, results, dtypes, slow_values, span, left_out)
 
 
 def _find_pairs(shot: Shot, pairs: Sequence[tuple[str, str]]) -> tuple[Indices, Indices]:
-    found: dict[tuple[int, int], None] = {}
-    for sides in pairs:
-        refs, cmps = (
-            find_channels(as_names(it), shot.diagnostic.channels, "--pair") for it in sides
-        )
+    """Return the rows of each pair's two channels, in the order given and without repeats.
+
+    Either side of a --pair may name several channels, and each is paired with all of the other's.
+    """
+    found: list[tuple[int, int]] = []
+    for ref_names, cmp_names in pairs:
+        refs = find_channels(as_names(ref_names), shot.diagnostic.channels, "--pair")
+        cmps = find_channels(as_names(cmp_names), shot.diagnostic.channels, "--pair")
         if not (refs and cmps):
             raise InputError("--pair takes two channels, such as --pair GT1203 GT1303.")
-        found |= dict.fromkeys((ref, cmp) for ref in refs for cmp in cmps)
-    ref, cmp = np.array(list(found)).T
+        found += [(ref, cmp) for ref in refs for cmp in cmps]
+    ref, cmp = np.array(list(dict.fromkeys(found))).T
     return ref, cmp
 
 
+def _choose_statistics(
+    shot: Shot, offered: dict[str, xr.Variable], statistics: str | None
+) -> dict[str, xr.Variable]:
+    """Return the pair statistics that --statistics names in any letter case, or those stored."""
+    names = shot.statistics if statistics is None else as_names(statistics.lower())
+    if statistics is not None and not names:
+        raise InputError(f"--statistics is empty. Choose among {', '.join(offered)}.")
+    spellings = {name.lower(): name for name in offered}
+    chosen = {}
+    for name in names:
+        if name in _PER_CHANNEL:
+            continue
+        if (spelling := spellings.get(name.lower())) is None:
+            raise InputError(
+                f"--statistics names '{name}', and {shot.store.path} offers "
+                f"{', '.join(offered)}.{suggest(name, list(offered))}"
+            )
+        chosen[spelling] = offered[spelling]
+    return chosen
+
+
 def _compact_dtype(shot: Shot, name: str) -> np.dtype[Any]:
-    """float32 holds all that the store has, except where that needed more range."""
+    """Return float32, unless a scaled cross-power or a custom statistic may need more range."""
     is_scaled = name == "cross_power" and shot.store.power_scale != 1
     return np.dtype("f8" if is_scaled or name in shot.store.custom_statistics else "f4")
 
 
-def _during(series: Series, start: float, end: float) -> Series:
-    """With the last reading before `start`, which still holds then."""
-    first = max(0, int(np.searchsorted(series.time, start, "right")) - 1)
-    part = slice(first, int(np.searchsorted(series.time, end, "right")))
-    return Series(series.time[part], series.value[part])
+def _slow_values_during(shot: Shot, interval: tuple[float, float]) -> dict[str, Series]:
+    """Return each source's readings in the interval, and the last before it, which still holds."""
+    start, end = interval
+    selected = {}
+    for source, series in read_slow_values(shot.store.path).items():
+        first = max(0, int(np.searchsorted(series.time, start, "right")) - 1)
+        stop = int(np.searchsorted(series.time, end, "right"))
+        if first < stop:
+            selected[source] = Series(series.time[first:stop], series.value[first:stop])
+    return selected

@@ -1,13 +1,15 @@
-"""A shot's report: one page for people, and the same findings as JSON."""
+"""A shot's report: one page for people, and the same findings as JSON.
+
+`findings` examines the store, `wording` puts the result into words, and `page` draws the page.
+"""
 
 import os
 from json import dumps
 from typing import Any
 
 from intershot._reader.view import Channels, open_shot
-from intershot._report.facts import as_json
 from intershot._report.files import check_targets, write_file
-from intershot._report.findings import investigate
+from intershot._report.findings import as_json, examine
 
 
 def report(
@@ -17,18 +19,74 @@ def report(
     json: str | os.PathLike[str] | None = None,
     bad_channels: Channels = (),
 ) -> dict[str, Any]:
-    """Report on a store, finished or not, as `submit-workflow report` does.
+    """Report on a shot's completeness, the health of its channels, and its coherent modes.
 
-    `output` is the page to write, and `json` the file for the findings, which are also returned.
+    This is what ``submit-workflow report`` does. The store may be unfinished, or still being
+    written, and the report then says so.
+
+    Parameters
+    ----------
+    store : path-like
+        The Zarr store that a run wrote.
+    output : path-like, optional
+        The HTML page to write. It is one file, with its pictures inside. None writes no page,
+        which is quicker.
+    json : path-like, optional
+        The file to which the returned findings are written as JSON. None writes no file.
+    bad_channels : str, int or sequence of those, optional
+        Channels to leave out, besides those that the run has flagged.
+
+    Returns
+    -------
+    dict
+        The findings, as plain values. These are the main keys, and docs/report.md lists all.
+
+        ``complete``, ``running``
+            Whether the run is complete, and whether a run is writing the store now.
+        ``n_chunks``, ``n_analysed``, ``chunks``
+            The number of chunks, the number that have results, and the chunks' indices by status.
+        ``n_channels``, ``sample_rate``, ``time_range``
+            The number of channels, the rate in Hz, and the shot's start and end in s.
+        ``flagged_channels``
+            A dict for each flagged channel, the worst first. It has the channel's ``name``, the
+            fraction of the time with plasma for which it is ``masked``, that fraction for each
+            of its ``flags``, and whether it counts as ``bad``.
+        ``modes``
+            A dict for each coherent mode, the strongest first. It has ``frequency_hz``,
+            ``t_start`` and ``t_end`` in s, the amplitude ``rms`` in the report's ``units``, the
+            centre ``R`` and ``z`` in m, and ``k_z_rad_per_m``, which is positive for upward
+            travel. A value that could not be measured is None.
+        ``notes``
+            Sentences on anything that limited the search for modes.
+
+    Raises
+    ------
+    InputError
+        If the store cannot be read, a channel is unknown, or a file cannot be written. A file
+        inside a store is refused, and so is an existing one that is not .html, .htm or .json.
+
+    See Also
+    --------
+    status : Tell only how far a run has got.
+    open : Open the results. Their ``intershot.modes()`` also takes a time and a band.
+
+    Examples
+    --------
+    >>> findings = intershot.report("shot.zarr", "shot.report.html")
+    >>> findings["complete"], findings["n_channels"]
+    (True, 16)
+    >>> strongest = findings["modes"][0]
+    >>> print(f"{strongest['frequency_hz'] / 1e3:.0f} kHz from {strongest['t_start']:.2f} s")
+    12 kHz from 0.04 s
     """
     shot = open_shot(store, mask=True, bad_channels=bad_channels)
     page_path, json_path = check_targets(shot.store.path, output, json)
-    findings = investigate(shot, bad_channels)
+    findings = examine(shot, bad_channels)
     facts = as_json(findings)
     if json_path is not None:
         write_file(json_path, dumps(facts, indent=1, allow_nan=False) + "\n")
     if page_path is not None:
-        from intershot._report.page import render
+        from intershot._report.page import render  # Only the page needs Matplotlib, which is slow.
 
         write_file(page_path, render(findings, facts))
     return facts
