@@ -63,7 +63,7 @@ def test_a_selection_in_netcdf_is_scipys_answer(store, plasma, tmp_path):
     assert found.chunk_index.values.tolist() == [1, 2]
     assert found.channel.values.tolist() == ["r0c0", "r1c0", "r2c0"]
     assert found.cmp.values.tolist() == ["r0c0", "r2c0"]
-    x, y = plasma.signal[[3, 0], 20_000:30_000]  # the store has this pair the other way round
+    x, y = plasma.signal[[3, 0], 20_000:30_000]  # The store has this pair the other way round.
     cross = np.conj(signal.csd(x, y, FS, nperseg=512)[1])
     assert found.cross_phase[1, 0, 20] == pytest.approx(np.angle(cross[20]), abs=1e-3)
     np.testing.assert_allclose(found.auto_power[1, 1], signal.welch(x, FS, nperseg=512)[1])

@@ -1,5 +1,5 @@
-import base64
-import io
+"""`intershot.report` and its command. tests/system/test_report_page.py opens the page."""
+
 import json
 import re
 import shutil
@@ -7,51 +7,17 @@ import shutil
 import numpy as np
 import pytest
 import zarr
-from PIL import Image
 
 import intershot
-from support.browser import open_browser, why_no_browser
 from support.inputs import snapshot
 from support.physics import Plasma
 from support.processes import assert_refused, submit_here
-
-NAMES = ["<script>document.title='run'</script>", '"><img src=x>', r"$\x{$ {{ 7*7 }} 温度 &amp;"]
+from support.reports import NEIGHBOURS, two_mode_plasma
 
 
 @pytest.fixture(scope="module")
 def store(store_of):
-    plasma = Plasma(6).wave(20e3, 2, k_z=20).wave(50e3, 1, k_z=-10, during=(0.04, 0.1))
-    plasma.names[:3] = NAMES
-    plasma.signal[:3] = 0
-    return store_of(plasma, {"analysis.pairs": "neighbours"})
-
-
-@pytest.mark.skipif(why_no_browser() is not None, reason=str(why_no_browser()))
-def test_the_page_stands_alone_and_names_from_files_stay_text(store, tmp_path):
-    named = shutil.copytree(store, tmp_path / "<b>shot.zarr")
-    page, summary = tmp_path / "new/report.html", tmp_path / "summary.json"
-    result = submit_here("report", named, "-o", page, "--json", summary, "--bad-channels", "r3c2")
-    assert result.returncode == 0, result.stderr
-    assert "8 of 12 channels are sound (4 bad).\n2 coherent modes." in result.stdout
-    facts = json.loads(summary.read_text())
-    assert [round(mode["frequency_hz"], -2) for mode in facts["modes"]] == [20e3, 50e3]
-    assert [it["name"] for it in facts["flagged_channels"]] == [*NAMES, "r3c2"]
-
-    with open_browser() as browser:
-        browser.get(page.as_uri())
-        text = browser.find_element("tag name", "body").text
-        assert browser.title == "<b>shot: shot report"
-        assert not browser.find_elements("css selector", "script, link, h1 b")
-        sources = browser.execute_script(
-            "return [...document.images].filter(it => it.naturalWidth).map(it => it.src)"
-        )
-        assert len(browser.find_elements("tag name", "img")) == len(sources) == 4
-        assert browser.get_log("browser") == []
-    for phrase in [*NAMES, "Complete: 6 chunks", "k_z = +20.0 rad/m", "0.04 to 0.1 s"]:
-        assert phrase in text
-    for source in sources:
-        content = base64.b64decode(source.removeprefix("data:image/png;base64,"))
-        assert np.asarray(Image.open(io.BytesIO(content)).convert("L")).std() > 10
+    return store_of(two_mode_plasma(), NEIGHBOURS)
 
 
 def test_an_unfinished_store_says_so_and_a_mode_goes_on_through_a_lost_chunk(store, tmp_path):
@@ -75,6 +41,7 @@ def test_a_mode_that_keeps_returning_is_listed_each_time_and_drawn_once(store_of
     page = (tmp_path / "r.html").read_text()
     assert len(facts["modes"]) == page.count('href="#mode-0"') == 13
     assert re.findall(r'id="(mode-\d+)"', page) == ["mode-0"]
+    assert f"the same structure: {', '.join(map(str, range(1, 13)))}." in page
 
 
 def test_flagged_channels_are_used_when_there_are_no_others(store_of):

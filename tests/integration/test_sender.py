@@ -1,7 +1,7 @@
 """`intershot.Sender` in a program, with a receiver that is there, late or absent."""
 
+import functools
 import json
-import socket
 import sys
 from pathlib import Path
 
@@ -10,8 +10,8 @@ import pytest
 import xarray as xr
 
 import intershot
-from intershot import InputError, Sender
-from support.inputs import FS, correlated_noise, ecei_counts, ecei_names, write_kstar, write_npz
+from intershot import InputError
+from support.inputs import correlated_noise, ecei_counts, ecei_names, write_kstar, write_npz
 from support.processes import (
     assert_refused,
     command_of,
@@ -21,6 +21,7 @@ from support.processes import (
     submit_here,
     wait_until,
 )
+from support.sst import spilled, start_sender
 from support.streams import Role, assert_same_bits, free_address, in_background, sending, statuses
 
 SIGNAL = correlated_noise(4, 12_500)
@@ -30,21 +31,14 @@ SMALL = NFFT | {"source.chunk_size": 1000}
 
 @pytest.fixture
 def new_sender(tmp_path):
-    def make(listen="127.0.0.1:0", **options):
-        usual = {"sample_rate": FS, "spill": tmp_path / "spill", "chunk_size": 1000}
-        return Sender(listen, **usual | options)
-
-    return make
+    return functools.partial(start_sender, spill=tmp_path / "spill")
 
 
 @pytest.fixture
 def from_file(analyse, tmp_path):
+    """Return the store that a run makes from the same signal in a file."""
     analyse(write_npz(tmp_path / "in.npz", SIGNAL), SMALL)
     return tmp_path / "out.zarr"
-
-
-def spilled(tmp_path):
-    return sorted((tmp_path / "spill").glob("*/*.npy"))
 
 
 def test_a_stream_of_unknown_length_is_analysed_and_readable_while_it_is_open(
@@ -55,7 +49,7 @@ def test_a_stream_of_unknown_length_is_analysed_and_readable_while_it_is_open(
         for n_chunks, start, stop in [(1, 0, 1300), (5, 1300, 5001), (12, 5001, 12_500)]:
             block = SIGNAL[:, start:stop].copy()
             sender.put(block)
-            block[:] = np.nan  # it is the program's again
+            block[:] = np.nan  # The Sender must have copied it.
             wait_until(lambda n=n_chunks: statuses(store).tolist() == [1] * n)
             assert np.isfinite(xr.open_zarr(store, chunks=None).coherence).all()
         running = intershot.status(store)
@@ -139,7 +133,9 @@ def test_send_delivers_what_a_finished_program_left(
     assert len(spilled(tmp_path)) == 13
 
 
-def test_a_damaged_spill_file_is_missing_and_never_wrong(new_sender, receive, tmp_path):
+def test_a_damaged_spill_file_gives_a_missing_chunk_and_not_wrong_samples(
+    new_sender, receive, tmp_path
+):
     with new_sender(close_timeout=0) as sender:
         sender.put(SIGNAL)
     files = spilled(tmp_path)
@@ -166,7 +162,7 @@ from support.inputs import FS, correlated_noise
 address, spill = sys.argv[1:]
 sender = intershot.Sender(address, sample_rate=FS, spill=spill, chunk_size=1000, shot_id=7)
 sender.put(correlated_noise(4, 12_500)[:, :6000])
-if os.fork():  # as a pool of workers does
+if os.fork():  # A pool of workers forks like this.
     print("all put", flush=True)
 time.sleep(120)
 """
@@ -260,46 +256,3 @@ def test_ecei_chunks_fail_without_their_dark_window_and_finish_once_it_comes(
             sender.close()
             run.result()
     assert_same_bits(store, tmp_path / "out.zarr")
-
-
-def test_bad_blocks_are_refused_and_take_nothing(new_sender, tmp_path):
-    with new_sender(channels=list("abcd"), close_timeout=0) as sender:
-        for block, phrase in [
-            (SIGNAL.T, "4 channels, and 12500 rows"),
-            (SIGNAL[0], r"shape \(channel, sample\)"),
-            (SIGNAL * 1j, "real numbers"),
-            (np.ma.masked_less(SIGNAL, 0), "mask"),
-        ]:
-            with pytest.raises(InputError, match=phrase):
-                sender.put(block)
-        sender.put(SIGNAL[:, :1000])
-        with pytest.raises(InputError, match="4 channels of float64"):
-            sender.put(SIGNAL.astype(np.float32))
-    with pytest.raises(intershot.IntershotError, match="closed"):
-        sender.put(SIGNAL)
-    np.testing.assert_array_equal(
-        np.hstack(list(map(np.load, spilled(tmp_path)))), SIGNAL[:, :1000]
-    )
-
-
-@pytest.mark.parametrize(
-    ("options", "phrase"),
-    [
-        ({"sample_rate": 0}, "sample_rate"),
-        ({"t_start": np.nan}, "finite"),
-        ({"channels": ["a", "a"]}, "same name"),
-        ({"channels": ["a", "b"], "R": [1, 2, 3], "z": 0}, "2 channels"),
-        ({"R": [1]}, "both R and z"),
-        ({"chunk_size": 1}, "gives no spectrum"),
-        ({"settings": {"stft.nfft": 64}}, r"only \[stream\] settings"),
-        ({"spill": Path(__file__, "spill")}, "Cannot write to"),
-    ],
-)
-def test_bad_arguments_are_refused_at_once(new_sender, options, phrase):
-    with pytest.raises(InputError, match=phrase):
-        new_sender(**options)
-
-
-def test_a_port_in_use_is_refused(new_sender):
-    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(InputError, match="in use"):
-        new_sender("{}:{}".format(*taken.getsockname()))

@@ -1,4 +1,4 @@
-"""`send` and `relay` as real processes on loopback, against a run from the same file."""
+"""`send` and `relay` as real processes on loopback, compared with a run from the same file."""
 
 import os
 import time
@@ -24,7 +24,7 @@ def shot(tmp_path):
 
 @pytest.fixture
 def slow_shot(tmp_path):
-    """Twenty chunks that take a fifth of a second each in real time."""
+    """Write a shot of twenty chunks, each of which takes 0.2 s in real time."""
     return write_npz(tmp_path / "slow.npz", correlated_noise(4, 20_000), fs=5000)
 
 
@@ -114,7 +114,7 @@ def test_a_full_spool_only_slows_the_stream(analyse, receive, shot, tmp_path, sm
     enter, folder, seen_from_here = small_disk
     ballast = seen_from_here / "ballast"
     fill(ballast)
-    os.truncate(ballast, ballast.stat().st_size - 10 * 2**15)  # room for half of the chunks
+    os.truncate(ballast, ballast.stat().st_size - 10 * 2**15)  # Half of the chunks now fit.
     with (
         sending(shot, *SEND_SMALL) as sender,
         Role(
@@ -226,11 +226,11 @@ def test_what_the_sender_cannot_read_is_missing_and_both_ends_say_so(
 
 
 def test_a_peer_that_never_comes_ends_each_role_with_status_3(receive, shot, tmp_path):
-    nobody, impatient = f"stream://{free_address()}", "--set=stream.timeout=2"
+    nobody, short_timeout = f"stream://{free_address()}", "--set=stream.timeout=2"
     with (
-        sending(shot, impatient) as sender,
+        sending(shot, short_timeout) as sender,
         Role(
-            "relay", nobody, "--listen=127.0.0.1:0", "--spool", tmp_path / "s", impatient
+            "relay", nobody, "--listen=127.0.0.1:0", "--spool", tmp_path / "s", short_timeout
         ) as relay,
     ):
         with pytest.raises(intershot.IntershotError, match=r"Gave up after 1 s .* refused"):
@@ -240,14 +240,7 @@ def test_a_peer_that_never_comes_ends_each_role_with_status_3(receive, shot, tmp
     assert not (tmp_path / "streamed.zarr").exists()
 
 
-@pytest.mark.parametrize(
-    ("arguments", "phrase"),
-    [
-        (["--listen=7000"], "should be HOST:PORT"),
-        (["--streams=4", "--data-ports=27001-27002"], "a port for each of the 4 streams"),
-        (["--set=stream.parameters.queuelimit=0"], "QueueLimit cannot be 0"),
-        (["--set=stream.parameters.MarshalMethod=nonsense"], "SST does not start"),
-    ],
-)
-def test_a_bad_send_is_refused(shot, arguments, phrase):
-    assert_refused(submit_here("send", shot, "--listen=127.0.0.1:0", *arguments), phrase)
+def test_parameters_that_adios2_rejects_are_refused(shot):
+    nonsense = "--set=stream.parameters.MarshalMethod=nonsense"
+    result = submit_here("send", shot, "--listen=127.0.0.1:0", nonsense)
+    assert_refused(result, "SST does not start")

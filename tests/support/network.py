@@ -1,4 +1,4 @@
-"""Hosts of our own: network namespaces, joined by links that can be cut. They need root."""
+"""Simulated hosts: network namespaces, joined by links that can be cut. They need root."""
 
 import contextlib
 import os
@@ -8,10 +8,12 @@ import subprocess
 import time
 from pathlib import Path
 
+# A namespace ends by itself after this long, should its test be killed.
 LIFETIME_S = 7200
 
 
 def why_no_namespaces():
+    """Return why this machine cannot make hosts, or None if it can."""
     if lacking := [name for name in ("unshare", "nsenter", "ip", "nft") if not shutil.which(name)]:
         return f"{lacking[0]} is not installed (util-linux, iproute2 and nftables are needed)"
     if subprocess.run(["unshare", "--net", "true"], capture_output=True, timeout=30).returncode:
@@ -20,6 +22,8 @@ def why_no_namespaces():
 
 
 class Host:
+    """The network namespace of a process. A command runs there if it starts with `prefix`."""
+
     def __init__(self, pid):
         self.pid = pid
         self.prefix = ["nsenter", f"--target={pid}", "--net"]
@@ -34,28 +38,30 @@ class Host:
         self.run("ip", "link", "set", device, "up")
 
     def admit_only(self, *ports):
-        """A firewall that drops, without an answer, any other connection from outside."""
+        """Set up a firewall that silently drops, and counts, connections to any other port."""
         opening = f"tcp dport {{ {', '.join(map(str, ports))} }} accept;" if ports else ""
         rules = f"""table inet wall {{ chain input {{ type filter hook input priority 0;
             iif lo accept; {opening} tcp flags & (syn | ack) == syn counter drop; }}; }}"""
         self.run("nft", "-f", "-", input=rules)
 
     def n_counted(self, table):
+        """Return how many packets the counter in an nftables table has seen."""
         listing = self.run("nft", "list", "table", "inet", table, capture_output=True)
         return int(re.search(r"counter packets (\d+)", listing)[1])
 
     def cut(self, device):
-        """Packets vanish, and neither end is told."""
+        """Drop the device's packets during a `with` block, and tell neither end."""
         return self._filtering("cut", f"iifname {device} drop", f"oifname {device} drop")
 
     def damaging(self, device, ports):
-        """Four bytes of one large packet are changed, in a way that TCP does not notice."""
+        """Change four bytes of one large packet during a `with` block, without TCP noticing."""
         chosen = f"iifname {device} tcp sport {ports} meta length > 1400"
         once = "limit rate 1/hour burst 1 packets counter"
         return self._filtering("damage", f"{chosen} {once} @th,8000,32 set 0x55aa55aa", "")
 
     @contextlib.contextmanager
     def throttled(self, device, bytes_per_s):
+        """Limit the rate at which the device sends during a `with` block."""
         limit = ["tbf", "rate", f"{bytes_per_s:.0f}bps", "burst", "16k", "latency", "100ms"]
         self.run("tc", "qdisc", "add", "dev", device, "root", *limit)
         yield
@@ -73,11 +79,12 @@ class Host:
 
 @contextlib.contextmanager
 def new_host():
+    """Yield a new host, which has only loopback until it is joined to another."""
     ours = Path("/proc/self/ns/net").readlink()
     with subprocess.Popen(["unshare", "--net", "sleep", str(LIFETIME_S)]) as holder:
         try:
             deadline = time.monotonic() + 30
-            # Until then, its commands would run in this machine's own namespace.
+            # Until `unshare` has acted, the host's commands would run in our own namespace.
             while Path(f"/proc/{holder.pid}/ns/net").readlink() == ours:
                 assert time.monotonic() < deadline
                 os.sched_yield()
@@ -89,7 +96,7 @@ def new_host():
 
 
 def join(first, second, device, subnet):
-    """`first` becomes `subnet`.1 and `second` `subnet`.2."""
+    """Link two hosts, and give them the addresses `subnet`.1 and `subnet`.2."""
     peer = ["peer", "name", device, "netns", str(second.pid)]
     first.run("ip", "link", "add", "name", device, "type", "veth", *peer)
     first.configure(device, f"{subnet}.1")

@@ -1,4 +1,4 @@
-"""The three roles as real processes, with logs that can be read while they run."""
+"""`send`, `relay` and `run` as real processes, with logs that can be read while they run."""
 
 import contextlib
 import itertools
@@ -16,12 +16,13 @@ import xarray as xr
 
 from support.processes import COMMAND, kill, wait_until
 
-# Below the ports that the kernel hands out, and apart for each of pytest-xdist's workers.
+# These ports lie below those that the kernel hands out, and each pytest-xdist worker has its own.
 _WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 20
 _PORTS = itertools.cycle(range(21_000 + 500 * _WORKER, 21_500 + 500 * _WORKER))
 
 
 def free_address():
+    """Return a free HOST:PORT on loopback, for a test that must know it before anyone listens."""
     for port in itertools.islice(_PORTS, 500):
         with contextlib.suppress(OSError), socket.socket() as probe:
             probe.bind(("127.0.0.1", port))
@@ -43,7 +44,7 @@ class Role:
 
     def __exit__(self, *_):
         self.kill()
-        print(*self._command, self.log[-6000:], sep=" ")  # shown if the test fails
+        print(*self._command, self.log[-6000:], sep=" ")  # pytest shows it if the test fails.
         self._folder.cleanup()
 
     @property
@@ -65,6 +66,7 @@ class Role:
             )
 
     def family(self):
+        """Return the process and all of its descendants."""
         with contextlib.suppress(psutil.NoSuchProcess):
             return [self.process, *self.process.children(recursive=True)]
         return []
@@ -75,6 +77,7 @@ class Role:
         self.wait()
 
     def wait(self, timeout=90):
+        """Return the exit status once the command has ended, and check that it did not crash."""
         wait_until(lambda: not self.is_running, timeout)
         assert "Traceback" not in self.log
         return self.process.returncode
@@ -98,14 +101,15 @@ def in_background(function, *arguments, **options):
 
 
 def statuses(store):
+    """Return each chunk's status, or an empty array while the store does not exist."""
     if not store.exists():
         return np.zeros(0, np.int8)
     return xr.open_zarr(store, chunks=None).chunk_status.values
 
 
 def assert_same_bits(store, expected):
-    """Every variable as it is stored, a few chunks at a time."""
-    found, wanted = (xr.open_zarr(at, chunks=None, decode_cf=False) for at in (store, expected))
+    """Assert that two stores hold the same bytes in every variable, a few chunks at a time."""
+    found, wanted = (xr.open_zarr(path, chunks=None, decode_cf=False) for path in (store, expected))
     assert set(found.variables) == set(wanted.variables)
     for name, variable in wanted.variables.items():
         other = found.variables[name]
@@ -116,7 +120,7 @@ def assert_same_bits(store, expected):
         ), name
         step = 20 if variable.ndim == 3 else len(variable)
         for start in range(0, len(variable), step):
-            ours, theirs = (at[start : start + step].values for at in (other, variable))
+            ours, theirs = (array[start : start + step].values for array in (other, variable))
             if ours.dtype.kind in "iuf":
                 assert ours.tobytes() == theirs.tobytes(), f"{name} from {start}"
             else:

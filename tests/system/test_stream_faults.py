@@ -1,6 +1,7 @@
 """Sender, relay and run on three hosts behind firewalls, through a seeded series of faults.
 
-With `--long`: 500 reference chunks, 36 faults, outages of 20 s and the default time limits.
+With `--long` it sends 500 reference chunks through 36 faults, with outages of 20 s and the
+default timeouts.
 """
 
 import contextlib
@@ -33,6 +34,8 @@ FAULTS = [
 
 @dataclass(frozen=True)
 class Form:
+    """The size of the test. Each round has every fault once."""
+
     n_rounds: int
     outage_s: float
     throttled_s: float
@@ -47,6 +50,8 @@ LONG = Form(4, 20, 420, FEW_PAIRS)
 
 
 class Chain:
+    """The three roles on their hosts, with a method for each kind of fault."""
+
     def __init__(self, stack, folder, shot, form, rng):
         self.store, self.form, self.rng = folder / "streamed.zarr", form, rng
         self.hosts = hosts = {role: stack.enter_context(new_host()) for role in ROLES}
@@ -73,7 +78,9 @@ class Chain:
         return int((statuses(self.store) != 0).sum())
 
     def await_progress(self):
-        def count():  # in a fraction of xarray's time
+        """Wait until the run has received another chunk."""
+
+        def count():  # Zarr takes a fraction of xarray's time.
             if not self.store.exists():
                 return 0
             return (zarr.open_array(self.store / "chunk_status", mode="r")[:] != 0).sum()

@@ -1,4 +1,4 @@
-"""Chunk numbers and cuts, against Python's sets and the cutting of whole files."""
+"""Chunk sets and a stream's cuts, compared with Python's sets and with a file's cuts."""
 
 from types import SimpleNamespace
 
@@ -16,11 +16,12 @@ from intershot.pipelines.streams.feed import Cutter
 RATE = 3e5
 NUMBERS = st.sets(st.integers(0, 200))
 WINDOWS = st.lists(st.integers(1, 50), min_size=1, max_size=4).map(
-    lambda lengths: [(0.1 * at - 0.13, length) for at, length in enumerate(lengths)]
+    lambda lengths: [(0.1 * index - 0.13, length) for index, length in enumerate(lengths)]
 )
 
 
 def chunks_of(windows, chunk_size, n_samples):
+    """Cut the first `n_samples` of the windows as a file would be cut."""
     starts = np.cumsum([0] + [length for _, length in windows]).tolist()
     spans = [
         Span(start, min(start + length, n_samples), t_start)
@@ -62,7 +63,8 @@ def test_steps_give_exactly_the_chunks_that_no_gap_touches(windows, chunk_size, 
     for step, start in enumerate(range(0, timeline.n_samples, width)):
         if step not in lost:
             cutter.add(start, samples[:, start : start + width])
-    whole = [range(it.start, it.stop) for it in chunks_of(windows, chunk_size, timeline.n_samples)]
+    spans = chunks_of(windows, chunk_size, timeline.n_samples)
+    whole = [range(span.start, span.stop) for span in spans]
     assert found == {
         index: list(chunk)
         for index, chunk in enumerate(whole)
