@@ -147,7 +147,7 @@ def resolve_statistics(
     return list(dict.fromkeys(names)), custom
 
 
-def not_at_hand(names: Collection[str], listed: Any) -> list[str]:
+def missing_functions(names: Collection[str], listed: Any) -> list[str]:
     """Return those of `names` for which there is no function, either installed or in `listed`.
 
     `listed` is the unchecked value of the setting `analysis.statistics`.

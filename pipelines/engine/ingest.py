@@ -123,7 +123,9 @@ class Ingest:
             n_done=journal.n_settled if is_analysing else journal.n_received,
             n_chunks=None if journal.store.is_open else len(journal.statuses),
             n_lost=journal.n_lost,
-            n_received=journal.n_received if journal.store.is_of_stream and is_analysing else None,
+            n_received=journal.n_received
+            if journal.store.is_from_stream and is_analysing
+            else None,
         )
 
     @property

@@ -134,7 +134,7 @@ class Telemetry:
             update.columns.append(column)
 
     def workers_seen(self, threads_by_worker: dict[str, int]) -> None:
-        self._timings.meet(threads_by_worker)
+        self._timings.note_workers(threads_by_worker)
 
     def publish(
         self,

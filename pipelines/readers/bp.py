@@ -74,7 +74,7 @@ def _exchange(child: Child, request: dict[str, Any]) -> dict[str, Any]:
         reply = child.link.receive(_TIMEOUT_S)
     except ConnectionError:
         raise ConnectionError(
-            f"the ADIOS2 reader process ended without an answer{child.last_words()}"
+            f"the ADIOS2 reader process ended without an answer{child.quote_last_output()}"
         ) from None
     if reply is None:
         raise TimeoutError(f"the ADIOS2 reader process timed out after {_TIMEOUT_S} s")

@@ -52,7 +52,6 @@ class EceiLayout:
 DELTA_LAYOUT = EceiLayout(
     "Delta BP", hz_per_rate_unit=1, amps_per_current_unit=1, volts_per_count=1
 )
-LAYOUT = DELTA_LAYOUT
 
 
 def ecei_recording(

@@ -38,7 +38,7 @@ def create_group(
         "attributes": attributes | _coordinates_attribute(coordinates),
         "consolidated_metadata": {"kind": "inline", "must_understand": False, "metadata": arrays},
     }
-    publish_root(folder, root, staging)
+    _publish_root(folder, root, staging)
 
 
 def add_group(
@@ -86,7 +86,7 @@ class GroupEditor:
             write_durably(self._folder / name / "zarr.json", [encoded], self._staging)
 
     def publish(self) -> None:
-        publish_root(self._folder, self.root, self._staging)
+        _publish_root(self._folder, self.root, self._staging)
 
 
 def read_metadata(folder: Path) -> dict[str, Any]:
@@ -95,7 +95,7 @@ def read_metadata(folder: Path) -> dict[str, Any]:
     return metadata
 
 
-def publish_root(folder: Path, root: dict[str, Any], staging: Path) -> None:
+def _publish_root(folder: Path, root: dict[str, Any], staging: Path) -> None:
     """Replace a group's root in one step, durably."""
     text = json.dumps(root, indent=1, allow_nan=False)
     write_durably(folder / "zarr.json", [text.encode()], staging)

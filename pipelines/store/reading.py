@@ -102,13 +102,13 @@ class Store:
         return float(self.attributes["power_scale"])
 
     @property
-    def is_of_stream(self) -> bool:
+    def is_from_stream(self) -> bool:
         return "stream" in self.attributes["source"]
 
     @property
     def is_open(self) -> bool:
         """Whether the store is of a stream that has not said where it ends."""
-        return self.is_of_stream and not self.attributes["source"]["stream"]["has_ended"]
+        return self.is_from_stream and not self.attributes["source"]["stream"]["has_ended"]
 
     @property
     def n_chunks(self) -> int:
@@ -116,7 +116,9 @@ class Store:
 
     def lacks_dark_level(self) -> bool:
         """Say whether the store is of an ECEI stream whose dark window has not arrived."""
-        return self.is_of_stream and self._is_calibrated and all(np.isnan(self.read("dark_level")))
+        return (
+            self.is_from_stream and self._is_calibrated and all(np.isnan(self.read("dark_level")))
+        )
 
     def description(self, name: str) -> dict[str, Any]:
         """Return an array's Zarr metadata, as the root has it."""
@@ -138,7 +140,7 @@ class Store:
                 array = zarr.open_array(self.path / name, mode="r", zarr_format=3)
             except (OSError, ValueError) as error:
                 raise self._damage_error(name, error) from error
-            if self.is_of_stream:  # an array is lengthened before the root is
+            if self.is_from_stream:  # an array is lengthened before the root is
                 array = _with_shape(array, tuple(self.description(name)["shape"]))
             self._arrays[name] = array
         return self._arrays[name]

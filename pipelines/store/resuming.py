@@ -85,7 +85,7 @@ def check_same_run(
     An input that was moved, copied or touched is the same input if its samples are.
     """
     recorded = store.attributes["source"]
-    if store.is_of_stream:
+    if store.is_from_stream:
         raise OtherInputError(f"{store.path} was made from the stream {recorded['path']}.")
     check_same_settings(store, config)
     origin = f"{store.path} was made from another input ({recorded['path']}, as it was then)"

@@ -72,7 +72,7 @@ class TimingsWriter:
         self._laps: dict[tuple[int, int], tuple[Lap, str | None]] = {}
         self._workers: dict[str, dict[str, Any]] = {}
 
-    def meet(self, threads_by_worker: Mapping[str, int]) -> None:
+    def note_workers(self, threads_by_worker: Mapping[str, int]) -> None:
         """Note that the workers at these addresses are there now."""
         now = time.time()
         with self._lock:

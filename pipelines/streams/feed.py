@@ -71,7 +71,7 @@ class Sink(Protocol):
 
 
 @runtime_checkable
-class KeepsSlowValues(Protocol):
+class SlowValueSink(Protocol):
     """A sink that also keeps slow values, such as coil currents. A store does, and a spool not."""
 
     def slow_values(self, time_zero: str) -> SlowValueWriter: ...
@@ -85,7 +85,7 @@ def is_whole(sink: Sink) -> bool:
     return length.is_final and not lacking
 
 
-class Cutter:
+class ChunkCutter:
     """Cuts and joins blocks of any length into chunks, and puts those into a sink.
 
     The blocks must come in order. A chunk that overlaps a gap between them is left out.

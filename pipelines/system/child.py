@@ -86,7 +86,7 @@ class Child:
             self.close = stack.pop_all().close
         _LOG.debug("Started %s as process %d.", module, self.process.pid)
 
-    def last_words(self) -> str:
+    def quote_last_output(self) -> str:
         """Quote the child's last line of output, if any, as a clause for a message on its end."""
         if self._output is None:
             return ""

@@ -55,7 +55,7 @@ def profile_store(path: Path) -> "Profile":
         n_workers=max(map(len, threads_by_run)),
         n_unfinished=sum(not status.is_settled for status in statuses),
         chunk_seconds=float(mean_length / store.attributes["sample_rate"]),
-        is_of_stream=store.is_of_stream,
+        is_from_stream=store.is_from_stream,
     )
 
 
@@ -75,7 +75,7 @@ class Profile:
     """The number of the store's chunks that are still to be done."""
     chunk_seconds: float
     """The mean length, in the shot's own time, of the chunks that are long enough to analyse."""
-    is_of_stream: bool
+    is_from_stream: bool
 
     def facts(self) -> dict[str, Any]:
         """Return what `submit-workflow profile` prints, and writes as JSON."""
@@ -159,7 +159,7 @@ class Profile:
             return "scheduling"
         if self.ingest_use >= _SATURATED:
             return "ingest"
-        return "sender" if self.is_of_stream else "unknown"
+        return "sender" if self.is_from_stream else "unknown"
 
     def _stage_facts(self, stage: int) -> dict[str, Any]:
         timings = self.timings

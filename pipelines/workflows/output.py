@@ -177,7 +177,7 @@ class Output:
 
     def _resume_stream(self, store: Store) -> None:
         source, location = store.attributes["source"], self.config.source.path
-        if not store.is_of_stream:
+        if not store.is_from_stream:
             raise StoreConflictError(f"{self.path} was made from another input ({source['path']}).")
         announcement, _ = recorded_stream(store)
         shot_id = announcement.shot_id

@@ -190,6 +190,7 @@ def test_it_is_exported_for_any_pair(store, tmp_path):
     result = submit_here("export", store, "-o", tmp_path / "out.nc", *pairs)
     assert result.returncode == 0, result.stderr
     with xr.open_dataset(tmp_path / "out.nc", engine="h5netcdf") as exported:
+        assert (exported.quadrature.dtype, exported.imaginary_coherency.dtype) == ("f8", "f4")
         for name in FILES:
             for row, pair in enumerate([SWAPPED, UNSTORED]):
                 assert_close(exported[name][1, row], expected_of(pair, 1)[name])

@@ -26,7 +26,7 @@ def write_timings(store, arrival, receive, pace, compute, cpu, write, warm_up=0,
     shutil.rmtree(store / "timings")
     (staging := store.with_name("staging")).mkdir()
     writer = TimingsWriter(store, staging)
-    writer.meet({"w": 2})
+    writer.note_workers({"w": 2})
     for index in range(600):
         stored = 1e9 + index * arrival + receive
         begun = 1e9 + index * pace + receive + warm_up

@@ -11,7 +11,7 @@ from intershot import InputError
 from intershot.pipelines.core.chunk_set import ChunkSet
 from intershot.pipelines.core.timeline import Span, Timeline, cut_chunks
 from intershot.pipelines.streams.announcement import Length
-from intershot.pipelines.streams.feed import Cutter
+from intershot.pipelines.streams.feed import ChunkCutter
 
 RATE = 3e5
 NUMBERS = st.sets(st.integers(0, 200))
@@ -59,7 +59,7 @@ def test_steps_give_exactly_the_chunks_that_no_gap_touches(windows, chunk_size, 
         stored=ChunkSet(),
         put=lambda chunk, _: found.update({chunk.index: chunk.samples[0].tolist()}),
     )
-    cutter, samples = Cutter(sink), np.arange(timeline.n_samples)[np.newaxis]
+    cutter, samples = ChunkCutter(sink), np.arange(timeline.n_samples)[np.newaxis]
     for step, start in enumerate(range(0, timeline.n_samples, width)):
         if step not in lost:
             cutter.add(start, samples[:, start : start + width])

@@ -25,7 +25,7 @@ from intershot.pipelines.streams.announcement import (
     announce,
 )
 from intershot.pipelines.streams.delta.reader import DATAMAN, DeltaReader, Step
-from intershot.pipelines.streams.feed import Cutter, Feed, Handshake, Sink
+from intershot.pipelines.streams.feed import ChunkCutter, Feed, Handshake, Sink
 from intershot.pipelines.streams.security import StreamKey
 from intershot.pipelines.streams.timeout import PeerTimeout
 
@@ -71,7 +71,7 @@ class DeltaFeed:
             raise InputError(f"{source.path} is not the shot {shot.shot_id}.")
         variable = choose_variable(list(step.variables), source)
         step_samples = int(shot.description["step_samples"] or 0)
-        cutter = Cutter(sink)
+        cutter = ChunkCutter(sink)
         try:
             self._take_steps(variable, step_samples, shot, cutter)
         except RunStoppedError as error:
@@ -82,7 +82,7 @@ class DeltaFeed:
         self._finish(sink, cutter, step_samples, cause)
 
     def _take_steps(
-        self, variable: str, step_samples: int, shot: Announcement, cutter: Cutter
+        self, variable: str, step_samples: int, shot: Announcement, cutter: ChunkCutter
     ) -> None:
         """Pass each step's samples to the cutter, and skip any step that is unlike the first."""
         largest = (len(shot.channels), step_samples)
@@ -101,7 +101,7 @@ class DeltaFeed:
             if step.number + 1 == self._config.stream.expected_chunks:
                 at_most_s = _EXTRA_STEP_WAIT_S
 
-    def _finish(self, sink: Sink, cutter: Cutter, step_samples: int, cause: str) -> None:
+    def _finish(self, sink: Sink, cutter: ChunkCutter, step_samples: int, cause: str) -> None:
         """Give the sink the shot's length, and raise if that is unknown or chunks are missing.
 
         `cause` is a sentence that says why no more steps come.

@@ -156,7 +156,10 @@ class DeltaReader:
             while (message := self._child.link.receive(5 * TICK_S)) is None:
                 self._peer_timeout.check(f"{waiting_for} {self._location}", at_most_s)
         except ConnectionError:
-            error, was_open = f"ADIOS2 ended{self._child.last_words()}", self._slots is not None
+            error, was_open = (
+                f"ADIOS2 ended{self._child.quote_last_output()}",
+                self._slots is not None,
+            )
         else:
             if "error" not in message:
                 return message

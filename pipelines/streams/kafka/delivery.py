@@ -16,7 +16,7 @@ from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.core.source import Chunk
 from intershot.pipelines.store.shards import checksum
 from intershot.pipelines.store.slow_values import MAX_READINGS, Reading
-from intershot.pipelines.streams.feed import Handshake, KeepsSlowValues, Sink, is_whole
+from intershot.pipelines.streams.feed import Handshake, Sink, SlowValueSink, is_whole
 from intershot.pipelines.streams.kafka.assembly import ChunkAssembler, FramePlacer
 from intershot.pipelines.streams.kafka.connection import Connection
 from intershot.pipelines.streams.kafka.finding import ShotFinder
@@ -327,7 +327,7 @@ class _SlowValueBuffer:
     def __init__(self, sink: Sink, shot: KafkaShot, listener: Listener) -> None:
         self._zero_ns, self._listener = shot.zero_ns, listener
         self._writer = None
-        if isinstance(sink, KeepsSlowValues):
+        if isinstance(sink, SlowValueSink):
             self._writer = sink.slow_values(shot.time_zero)
         self._waiting: list[Reading] = []
         self._has_warned = False

@@ -120,7 +120,7 @@ class Lane:
         try:
             message = self._child.link.receive(0)
         except ConnectionError:
-            raise LaneError(f"an SST process ended{self._child.last_words()}") from None
+            raise LaneError(f"an SST process ended{self._child.quote_last_output()}") from None
         if message and "error" in message:
             raise LaneError(message["error"])
         return message

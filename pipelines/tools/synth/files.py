@@ -127,7 +127,7 @@ def _write_hdf5(path: Path, blocks: Iterable[Int16], n_samples: int, seed: int) 
 def _write_bp(path: Path, blocks: Iterable[Int16], n_samples: int, seed: int) -> None:
     import adios2
 
-    attributes = {"dev": plasma.DEVICE} | _attributes(ecei.LAYOUT, n_samples, seed)
+    attributes = {"dev": plasma.DEVICE} | _attributes(ecei.DELTA_LAYOUT, n_samples, seed)
     with adios2.Stream(str(path), "w") as stream:
         stream.write_attribute("stream_attrs", json.dumps(attributes))
         for block in blocks:

@@ -119,7 +119,7 @@ def find_unfinished(session: WatchSession) -> list[Store]:
     for path in stores_in(session.output):
         try:
             store = Store(path)
-            if store.is_of_stream and not _is_complete(store):
+            if store.is_from_stream and not _is_complete(store):
                 found.append(store)
         except InputError as error:
             session.observer.warn(str(error))

@@ -18,11 +18,11 @@ from matplotlib.colors import Colormap
 from matplotlib.typing import ColorType
 
 from intershot._api.docstrings import fill_docstrings
-from intershot._physics.pairs import check_custom_statistic
+from intershot._physics.pairs import check_stored_statistic
 from intershot._plots import canvas, curves, frames, planes, text
 from intershot._plots.canvas import SomeAxes, Style, get_axes, make_style
 from intershot._plots.health import draw_health
-from intershot._plots.maps import ColourScale, draw_variable, mark_reference, places_of, size_for
+from intershot._plots.maps import ColourScale, draw_variable, mark_reference, panel_size, places_of
 from intershot._plots.modes import draw_structure
 from intershot._reader.dataset import view_of
 from intershot._reader.view import Channel, Channels, Limits, check_count
@@ -82,7 +82,7 @@ class Plots:
         shot.intershot.health : The numbers.
         """
         health = self._results.health(time=time, channels=channels)
-        width, height = size_for(places_of(health))
+        width, height = panel_size(places_of(health))
         (ax,) = get_axes(ax, (width + _LEGEND_INCHES, height))
         draw_health(ax, health)
         return ax
@@ -199,7 +199,7 @@ class Plots:
         """
         style = make_style(vmin, vmax, cmap, label, color)
         pair = self._results.pair(ref, cmp, time=time, band=band, nfft=nfft, step=step)
-        check_custom_statistic(view_of(self._dataset), pair, show)
+        check_stored_statistic(view_of(self._dataset), pair, show)
         _check_show([show], [str(name) for name in pair.data_vars])
         (ax,) = get_axes(ax, canvas.WIDE)
         draw = curves.draw_series if pair[show].ndim == 1 else planes.draw_against_time
@@ -339,7 +339,7 @@ class Plots:
             time=time, band=band, channels=channels, step=step, denoise=denoise, rank=rank
         )
         moments = np.atleast_1d(images["time"][len(images) // 2] if at is None else at)
-        width, height = size_for(places_of(images))
+        width, height = panel_size(places_of(images))
         # The panels share one colour bar, which takes 0.4 of a single panel's width.
         axes = get_axes(ax, (width * (0.6 + 0.4 / len(moments)), height), len(moments))
         frames.draw_frames(axes, images, moments.astype(float), style)
@@ -404,7 +404,7 @@ class Plots:
                 f"That would be {len(images):,} frames, and a movie has at most "
                 f"{_MAX_MOVIE_FRAMES:,}. Give a shorter time, or a longer step."
             )
-        (axes,) = get_axes(ax, size_for(places_of(images)))
+        (axes,) = get_axes(ax, panel_size(places_of(images)))
         movie = frames.animate(axes, images, style)
         if ax is None:
             import matplotlib.pyplot as plt
@@ -864,7 +864,7 @@ class Plots:
         modes = self._results.modes(time=time, band=band, channels=channels)
         if check_count(index, "index", 0) >= modes.sizes["mode"]:
             raise InputError(f"There is no mode {index}: {modes.sizes['mode']} were found.")
-        axes = get_axes(ax, size_for(places_of(modes)), 2)
+        axes = get_axes(ax, panel_size(places_of(modes)), 2)
         draw_structure(axes, modes.isel(mode=index), style)
         return np.array(axes)
 
@@ -885,7 +885,7 @@ def _draw_map(
     style: Style,
 ) -> Axes:
     """Draw `shown`, with the title and the reference channel of the `result` that it is part of."""
-    (ax,) = get_axes(ax, size_for(places_of(shown)))
+    (ax,) = get_axes(ax, panel_size(places_of(shown)))
     draw_variable(ax, shown, scale, style)
     if "ref" in result.coords and "channel" in result.dims:
         mark_reference(ax, result, str(result["ref"].item()))

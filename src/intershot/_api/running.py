@@ -14,7 +14,7 @@ from intershot._api.clusters import cluster_request, connected
 from intershot._api.extras import write_extras
 from intershot._api.progress import make_display
 from intershot.cluster.slurm.record import forget_ended_job, read_record
-from intershot.pipelines.config.custom_statistics import not_at_hand
+from intershot.pipelines.config.custom_statistics import missing_functions
 from intershot.pipelines.config.loading import (
     check_kind_is_chosen,
     gather_settings,
@@ -237,7 +237,7 @@ def _check_has_functions(store: Store, given: Mapping[str, Any]) -> None:
     """Refuse unless each custom statistic of the store is installed or in the given settings."""
     analysis, custom = given.get("analysis"), store.custom_statistics
     listed = analysis.get("statistics") if isinstance(analysis, dict) else None
-    if custom and (missing := not_at_hand(custom, listed)):
+    if custom and (missing := missing_functions(custom, listed)):
         functions = "functions" if len(missing) > 1 else "function"
         items = ", ".join(
             name if name in custom else f'"{name}"' for name in store.config.analysis.statistics

@@ -56,7 +56,7 @@ def status(store: str) -> None:
     try:
         click.echo(intershot.status(store))
     except NoStoreYetError as absence:
-        path, job = absence.args
+        path, job = absence.path, absence.job
         # The output of a watch session is a folder, which may already hold stores.
         summaries = [one_line_summary(summarise(found)) for found in stores_in(path)]
         click.echo(f"Output        {path}")

@@ -13,6 +13,7 @@ from intershot._reader.dataset import make_dataset, pair_variables
 from intershot._reader.shot import Shot
 from intershot._reader.view import View
 from intershot.kernels.spec.arrays import Indices
+from intershot.kernels.statistics import load_statistic
 from intershot.pipelines.config.types import as_names
 from intershot.pipelines.core.channels import find_channels
 from intershot.pipelines.core.chunk_set import ChunkSet
@@ -147,9 +148,14 @@ def _choose_statistics(
 
 
 def _compact_dtype(shot: Shot, name: str) -> np.dtype[Any]:
-    """Return float32, unless a scaled cross-power or a custom statistic may need more range."""
-    is_scaled = name == "cross_power" and shot.store.power_scale != 1
-    return np.dtype("f8" if is_scaled or name in shot.store.custom_statistics else "f4")
+    """Return float32, unless the store holds float64, or a power whose scale needs more range."""
+    is_scaled = shot.store.power_scale != 1
+    if name in shot.statistics:
+        stored = shot.store.layout(name).dtype
+        is_wide = stored == np.float64 or (stored == np.float32 and is_scaled)
+    else:
+        is_wide = load_statistic(name).is_power and is_scaled
+    return np.dtype("f8" if is_wide else "f4")
 
 
 def _slow_values_during(shot: Shot, interval: tuple[float, float]) -> dict[str, Series]:

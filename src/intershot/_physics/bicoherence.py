@@ -6,7 +6,7 @@ import xarray as xr
 from intershot._physics import labels
 from intershot._physics.labels import about
 from intershot._reader.raw_spectra import transforms
-from intershot._reader.samples import span_times, stretches
+from intershot._reader.samples import selected_spans, span_times
 from intershot._reader.view import View
 from intershot.kernels.spec.significance import coherence_level
 from intershot.pipelines.core.errors import InputError
@@ -60,5 +60,5 @@ def bicoherence(view: View, ref: int, cmp: int) -> xr.Dataset:
             "f1": ("f1", f1 * view.bin_width, about("first frequency", "Hz")),
             "f2": ("f2", f2 * view.bin_width, about("second frequency", "Hz")),
         },
-        labels.provenance(view, span_times(stretches(view), shot.sample_rate)),
+        labels.provenance(view, span_times(selected_spans(view), shot.sample_rate)),
     )

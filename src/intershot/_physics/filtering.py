@@ -25,7 +25,7 @@ def filtered(view: View, spans: list[Span]) -> Iterator[tuple[slice, Float64]]:
     Each item is a slice of the view's rows, and their signal as (row, sample) with the spans laid
     end to end. It is NaN where a channel is masked.
     """
-    shot, level_of = view.shot, chunks_of(view.shot, spans)
+    shot, level_chunks = view.shot, chunks_of(view.shot, spans)
     sections, margin = _design_filter(view)
     is_raw = view.band is not None  # the run's own filters restart in each chunk, and leave seams
     recorded = list(gapless_spans(shot, shot.finished))
@@ -37,7 +37,7 @@ def filtered(view: View, spans: list[Span]) -> Iterator[tuple[slice, Float64]]:
     for batch in batches(len(view.rows), sum(span.n_samples for span in padded), _BATCH_VALUES):
         parts = []
         for span, longer in zip(spans, padded, strict=True):
-            signal = read_signal(shot, view.rows[batch], longer, level_of, raw=is_raw)
+            signal = read_signal(shot, view.rows[batch], longer, level_chunks, raw=is_raw)
             if sections is not None:
                 _filter(signal, sections, margin)
             parts.append(signal[:, span.start - longer.start : span.stop - longer.start])

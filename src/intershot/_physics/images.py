@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from intershot._physics import labels
 from intershot._physics.filtering import filtered
 from intershot._physics.labels import about
-from intershot._reader.samples import samples_in, span_times, stretches
+from intershot._reader.samples import seconds_to_samples, selected_spans, span_times
 from intershot._reader.shot import batches
 from intershot._reader.view import View, check_count
 from intershot.kernels.signal.preprocessing import MEDIAN_OF_UNIT_NOISE, bayes_limit, shrink
@@ -35,8 +35,8 @@ def images(view: View, step: float | None, denoise: str | None, rank: int | None
         raise InputError(f'denoise must be "svd", "wavelet" or None, not {denoise!r}.')
     if rank is not None and denoise != "svd":
         raise InputError('rank is for denoise="svd".')
-    shot, spans = view.shot, stretches(view)
-    stride = 1 if step is None else samples_in(step, shot, "step")
+    shot, spans = view.shot, selected_spans(view)
+    stride = 1 if step is None else seconds_to_samples(step, shot, "step")
     n_frames = len(range(0, sum(span.n_samples for span in spans), stride))
     if n_frames * len(view.rows) > _MAX_VALUES:
         raise InputError(

@@ -8,7 +8,7 @@ import xarray as xr
 from intershot._physics import labels
 from intershot._physics.filtering import filtered
 from intershot._physics.labels import about
-from intershot._reader.samples import span_times, stretches
+from intershot._reader.samples import selected_spans, span_times
 from intershot._reader.view import View
 
 
@@ -16,7 +16,7 @@ def moments(view: View) -> xr.Dataset:
     """Return each channel's standard deviation, skewness and excess kurtosis, in the band."""
     shot = view.shot
     has_time = np.isfinite(view.interval).any()
-    spans = stretches(view if has_time else _without_ramps(view))
+    spans = selected_spans(view if has_time else _without_ramps(view))
     deviation, skewness, kurtosis = np.full((3, len(view.rows)), np.nan)
     for batch, signal in filtered(view, spans):
         for channel, row in enumerate(signal, batch.start):

@@ -75,7 +75,7 @@ def spectrogram(view: View, ref: int | None, cmp: int | None, step: float | None
     return xr.DataArray(power, coordinates, ("time", "frequency"), "power", attributes)
 
 
-def check_custom_statistic(view: View, result: xr.Dataset, name: str) -> None:
+def check_stored_statistic(view: View, result: xr.Dataset, name: str) -> None:
     """Raise an InputError that says why, if what `pair` gave has no value of a stored statistic.
 
     That happens mostly to a user's statistic, whose function a reader never runs.

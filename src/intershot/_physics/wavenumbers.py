@@ -7,7 +7,7 @@ from intershot._physics import labels
 from intershot._physics.geometry import separations
 from intershot._physics.labels import about
 from intershot._reader.raw_spectra import transforms
-from intershot._reader.samples import span_times, stretches
+from intershot._reader.samples import selected_spans, span_times
 from intershot._reader.view import View
 from intershot.kernels.spec.arrays import Indices
 from intershot.pipelines.core.errors import InputError
@@ -57,7 +57,7 @@ def wavenumber_spectrum(view: View, ref: Indices, cmp: Indices, *, is_vertical: 
         },
         labels.frequency_coordinate(view)
         | {"wavenumber": ("wavenumber", wavenumbers, about(name, "rad/m"))},
-        labels.provenance(view, span_times(stretches(view), shot.sample_rate)),
+        labels.provenance(view, span_times(selected_spans(view), shot.sample_rate)),
     )
 
 

@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 
 from intershot._physics.images import images
 from intershot._plots.frames import freeze_layout, prepare_frames
-from intershot._plots.maps import places_of, size_for
-from intershot._reader.samples import samples_in, stretches
+from intershot._plots.maps import panel_size, places_of
+from intershot._reader.samples import seconds_to_samples, selected_spans
 from intershot._reader.view import View, open_shot
 from intershot.pipelines.config.model import FramesConfig
 from intershot.pipelines.core.errors import InputError
@@ -28,14 +28,14 @@ def write_frames(store: Path, config: FramesConfig) -> tuple[Path, int]:
     # Any band, even that of all frequencies, gives the signal without the run's preprocessing.
     band = None if config.preprocessed else (0, None)
     view = View.whole(shot).narrowed(config.time_range, band)
-    stride = samples_in(config.step, shot, "frames.step") if config.step else 1
-    if (count := sum(span.n_samples for span in stretches(view)) // stride) > _MAX_FRAMES:
+    stride = seconds_to_samples(config.step, shot, "frames.step") if config.step else 1
+    if (count := sum(span.n_samples for span in selected_spans(view)) // stride) > _MAX_FRAMES:
         raise InputError(
             f"They would be {count:,}, and the limit is {_MAX_FRAMES:,}. Shorten "
             "frames.time_range, or set frames.step."
         )
     frames = images(view, config.step, None, None)
-    figure = Figure(size_for(places_of(frames)), dpi=_DPI, layout="compressed")
+    figure = Figure(panel_size(places_of(frames)), dpi=_DPI, layout="compressed")
     ax = figure.subplots()
     show = prepare_frames(ax, frames, {}, [ax])
     show(0)

@@ -58,7 +58,7 @@ def places_of(result: xr.Dataset | xr.DataArray) -> Places:
     return Places.of(names, [result["R"], result["z"]] if "R" in result.coords else None)
 
 
-def size_for(places: Places) -> tuple[float, float]:
+def panel_size(places: Places) -> tuple[float, float]:
     """Return the size in inches of a panel that suits these channels."""
     if not places.is_plane:
         return 5.2, 3.2

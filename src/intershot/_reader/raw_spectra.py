@@ -7,7 +7,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from intershot._reader.samples import chunks_of, read_signal, samples_in, span_times, stretches
+from intershot._reader.samples import (
+    chunks_of,
+    read_signal,
+    seconds_to_samples,
+    selected_spans,
+    span_times,
+)
 from intershot._reader.shot import batches
 from intershot._reader.view import View
 from intershot.kernels.reference import CrossSpectra, cross_spectra, pair_statistic, transform
@@ -50,16 +56,19 @@ def over_interval(view: View, ref: Indices, cmp: Indices) -> Iterator[CrossSpect
 
 def transforms(view: View, rows: Indices) -> Iterator[tuple[Span, Complex128]]:
     """Yield the STFT of the view's interval in pieces, each with the unbroken span it lies in."""
-    shot, segmenting, spans = view.shot, view.segmenting, stretches(view)
+    shot, segmenting, spans = view.shot, view.segmenting, selected_spans(view)
     nfft, hop = segmenting.nfft, segmenting.hop
     _check_length(max(span.n_samples for span in spans), segmenting, "The time span")
-    level_of = chunks_of(shot, spans)
+    level_chunks = chunks_of(shot, spans)
     for span in spans:
         segments = range(segmenting.n_segments(span.n_samples))
         for batch in batches(len(segments), len(rows) * nfft, _PIECE_VALUES):
             first, last = segments[batch][0], segments[batch][-1]
             piece = span.part(first * hop, last * hop + nfft, shot.sample_rate)
-            yield span, transform(read_signal(shot, rows, piece, level_of), segmenting, view.bins)
+            yield (
+                span,
+                transform(read_signal(shot, rows, piece, level_chunks), segmenting, view.bins),
+            )
 
 
 def columns(view: View, step: float | None) -> list[Span]:
@@ -67,13 +76,13 @@ def columns(view: View, step: float | None) -> list[Span]:
 
     By default a column is as long as a chunk, or as two segments if that is longer.
     """
-    shot, segmenting, spans = view.shot, view.segmenting, stretches(view)
+    shot, segmenting, spans = view.shot, view.segmenting, selected_spans(view)
     _check_length(max(span.n_samples for span in spans), segmenting, "The time span")
     least = _least_samples(segmenting)
     if step is None:
         length = max(int(shot.n_samples.max()), least)
     else:
-        length = samples_in(step, shot, "step")
+        length = seconds_to_samples(step, shot, "step")
     _check_length(length, segmenting, "step")
     if sum(span.n_samples for span in spans) > _MAX_COLUMNS * length:
         raise InputError(f"That would be over {_MAX_COLUMNS:,} times. Raise step, or give a time.")

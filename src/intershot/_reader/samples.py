@@ -16,12 +16,12 @@ from intershot.pipelines.core.timeline import Span, join_chunks, overlaps, withi
 
 
 def read_signal(
-    shot: Shot, rows: Indices, span: Span, level_of: Indices | None = None, *, raw: bool = False
+    shot: Shot, rows: Indices, span: Span, level_chunks: Indices | None = None, *, raw: bool = False
 ) -> Float64:
     """Return the signal as (row, sample), with NaN where a channel is masked.
 
     A calibrated signal is dT/T about a single level, so that there is no step between chunks. That
-    level is the mean over the chunks `level_of`, which are by default the span's own.
+    level is the mean over the chunks `level_chunks`, which are by default the span's own.
 
     If the run had preprocessing, each chunk is instead normalised and preprocessed on its own, as
     the run did it. `raw` turns that off.
@@ -41,11 +41,11 @@ def read_signal(
         target[:] = stored[:, part.start : part.stop]
         target[shot.is_masked[chunk, rows]] = np.nan
     if not steps:
-        _normalise(values, shot, chunks if level_of is None else level_of, rows)
+        _normalise(values, shot, chunks if level_chunks is None else level_chunks, rows)
     return values
 
 
-def stretches(view: View) -> list[Span]:
+def selected_spans(view: View) -> list[Span]:
     """Return exactly the samples of the view's interval. A single time stands for its chunk."""
     shot, (start, end) = view.shot, view.interval
     if start == end:
@@ -84,7 +84,7 @@ def span_times(spans: list[Span], sample_rate: float) -> Float64:
     return np.array([(span.t_start, span.t_start + span.n_samples / sample_rate) for span in spans])
 
 
-def samples_in(seconds: float, shot: Shot, argument: str) -> int:
+def seconds_to_samples(seconds: float, shot: Shot, argument: str) -> int:
     """Convert a user's duration to at least one sample. `argument` names it in the error."""
     if not (isinstance(seconds, int | float | np.number) and 0 < seconds < np.inf):
         raise InputError(f"{argument} must be a positive number of seconds, not {seconds!r}.")

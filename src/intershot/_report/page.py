@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 
 from intershot._physics.pairs import spectrogram
 from intershot._plots.health import draw_health
-from intershot._plots.maps import places_of, size_for
+from intershot._plots.maps import panel_size, places_of
 from intershot._plots.modes import draw_structure, number_modes
 from intershot._plots.planes import draw_against_time
 from intershot._plots.text import frequency_text
@@ -80,7 +80,7 @@ def render(findings: Findings, facts: dict[str, Any]) -> str:
 
 
 def _health_picture(health: xr.Dataset) -> str:
-    width, height = size_for(places_of(health))
+    width, height = panel_size(places_of(health))
     figure = Figure((width + 0.8, height), layout="compressed")
     draw_health(figure.subplots(), health)
     return _as_data_url(figure)
@@ -136,7 +136,7 @@ def _group_alike_modes(modes: xr.Dataset) -> list[list[int]]:
 
 
 def _structure_picture(modes: xr.Dataset, index: int) -> str:
-    width, height = size_for(places_of(modes))
+    width, height = panel_size(places_of(modes))
     figure = Figure((1.7 * width, 0.8 * height), layout="compressed")
     draw_structure(figure.subplots(1, 2), modes.isel(mode=index), {})
     return _as_data_url(figure)
