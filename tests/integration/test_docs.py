@@ -113,6 +113,16 @@ def test_the_example_for_fluctanas_users_draws(client, tmp_path, monkeypatch, fi
     assert figures.gca().has_data()
 
 
+def test_the_design_page_names_real_files_and_functions():
+    text = (DOCS / "design.md").read_text()
+    paths = re.findall(r"`((?:kernels|pipelines|cluster|src)/[a-z_/.]*)`", text)
+    assert [path for path in paths if not (DOCS.parent / path).exists()] == []
+    chunks_way = re.findall(r"^\| \d+ \| `(\S+\.py)` \| `(\w+)` \|", text, re.MULTILINE)
+    assert chunks_way
+    for path, function in chunks_way:
+        assert f"def {function}(" in (DOCS.parent / path).read_text()
+
+
 def test_every_link_leads_somewhere():
     for page in [DOCS.parent / "README.md", *DOCS.glob("*.md")]:
         for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
