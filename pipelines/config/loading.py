@@ -15,13 +15,12 @@ from intershot.pipelines.config.delta import is_delta, translate
 from intershot.pipelines.config.model import Config
 from intershot.pipelines.config.validation import validate_settings
 from intershot.pipelines.core.errors import InputError, suggest
-from intershot.pipelines.system.paths import expand_path
+from intershot.pipelines.system.paths import expand_path, read_settings_file
 
 ConfigLike = Mapping[str, Any] | str | os.PathLike[str] | None
 
 _LOG = logging.getLogger(__name__)
 _PRESETS = Path(__file__).parents[2] / "cluster" / "sites"
-_MAX_FILE_BYTES = 2**20
 # In a configuration file, these keys of any section hold paths that are relative to that file.
 _PATH_KEYS = (
     "path", "folder", "secret_file", "client_file", "scheduler_file", "scratch", "log_directory",
@@ -135,13 +134,7 @@ def check_kind_is_chosen(config: Config) -> None:
 def _read_file(path: Path) -> dict[str, Any]:
     """Read a file as JSON if its name or its first character says so, and otherwise as TOML."""
     _LOG.debug("Reading settings from %s.", path)
-    try:
-        with path.open("rb") as file:
-            content = file.read(_MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"Cannot read the configuration {path}: {error.strerror}.") from None
-    if len(content) > _MAX_FILE_BYTES:
-        raise InputError(f"{path} is over 1 MiB, too large to be a configuration file.")
+    content = read_settings_file(path, "the configuration", "configuration file")
     form = "JSON" if path.suffix.lower() == ".json" else "TOML"
     try:
         text = content.decode(json.detect_encoding(content))

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from intershot.pipelines.core.errors import InputError, RunStoppedError
+from intershot.pipelines.system.paths import nearest_existing
 
 _OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # Direct writes go through one aligned buffer for each thread, in multiples of a block size that
@@ -113,8 +114,8 @@ def is_in_memory(path: Path) -> bool:
 
 
 def check_writable(folder: Path) -> None:
-    """Raise OSError now if `folder` takes no files, and not after a long wait for the input."""
-    tempfile.TemporaryFile(dir=folder).close()
+    """Raise OSError now if `folder` would take no files, and not after a wait for the input."""
+    tempfile.TemporaryFile(dir=nearest_existing(folder)).close()
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Expand the paths that users type, check that they exist, and measure folders and disks."""
+"""Expand the paths that users type, read their settings files, and measure folders and disks."""
 
 import os
 import re
@@ -7,6 +7,8 @@ import socket
 from pathlib import Path
 
 from intershot.pipelines.core.errors import InputError, RunStoppedError
+
+_MAX_SETTINGS_BYTES = 2**20
 
 
 class PathNotVisibleError(RunStoppedError):
@@ -20,6 +22,28 @@ def expand_path(path: str | os.PathLike[str]) -> str:
     if unset and not os.path.lexists(expanded):
         raise InputError(f"{unset[0]} in the path {path} is not set.")
     return expanded
+
+
+def resolve_path(path: str | os.PathLike[str]) -> Path:
+    """Expand a user's path, make it absolute, and follow its links."""
+    return Path(expand_path(path)).resolve()
+
+
+def store_name(store: Path) -> str:
+    """Return the NAME of NAME.zarr, after which the files beside a store are called."""
+    return store.name.removesuffix(".zarr")
+
+
+def read_settings_file(path: Path, name: str, kind: str) -> bytes:
+    """Read a file of at most 1 MiB. Errors call it `name`, and say that it should be a `kind`."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(_MAX_SETTINGS_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {name} {path}: {error.strerror}.") from None
+    if len(content) > _MAX_SETTINGS_BYTES:
+        raise InputError(f"{path} is over 1 MiB, too large to be a {kind}.")
+    return content
 
 
 def check_visible(path: Path, shown: Path | None = None) -> None:
@@ -56,3 +80,12 @@ def nearest_existing(path: Path) -> Path:
 def free_bytes(path: Path) -> int:
     """Return the free space on the disk where `path` is, or would be."""
     return shutil.disk_usage(nearest_existing(path)).free
+
+
+def check_free_space(path: Path, needed: int, remedy: str) -> None:
+    """Raise an InputError that ends with `remedy` unless a file of `needed` bytes fits."""
+    if needed > (free := free_bytes(path)):
+        raise InputError(
+            f"Not enough disk space for {path}: it needs {format_size(needed)}, and "
+            f"{format_size(free)} is free. {remedy}"
+        )

@@ -30,7 +30,7 @@ from intershot.pipelines.store.summary import summarise
 from intershot.pipelines.streams import has_shot_id
 from intershot.pipelines.streams.feed import Handshake
 from intershot.pipelines.system.durable import check_writable, refusing_unwritable, write_failure
-from intershot.pipelines.system.paths import folder_size, nearest_existing
+from intershot.pipelines.system.paths import folder_size
 from intershot.pipelines.workflows.plan import (
     ShotPlan,
     adopt_settings,
@@ -86,7 +86,7 @@ class Output:
         self.n_to_do, self.needs_handshake = MAX_CHUNKS, True
         with refusing_unwritable(self.path):
             self._inspect()
-            check_writable(nearest_existing(self.path))
+            check_writable(self.path)
             if not is_store(self.path):
                 return
             Store(self.path)  # refuses a newer format

@@ -15,12 +15,12 @@ from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.streams.address import split_address
 from intershot.pipelines.streams.announcement import MAX_CHUNK_BYTES
 from intershot.pipelines.streams.kafka import SCHEME
+from intershot.pipelines.system.paths import read_settings_file
 
 MAX_MESSAGE_BYTES = MAX_CHUNK_BYTES + 2**20
 REQUEST_S = 1.0
 
 _FORM = "kafka://HOST:PORT/TOPIC"
-_MAX_FILE_BYTES = 2**20
 _SECRET_KEYS = re.compile(r"password|passphrase|secret|key\.pem|jaas|oauthbearer|token")
 # Retrying cannot mend these. In confluent-kafka, a leading underscore marks the public code of an
 # error that the client raises and the broker does not.
@@ -131,13 +131,7 @@ class Connection:
 
 def _read_properties(path: Path) -> dict[str, str]:
     """Read a file of librdkafka's settings, with one key=value on each line."""
-    try:
-        with path.open("rb") as file:
-            content = file.read(_MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"Cannot read kafka.client_file {path}: {error.strerror}.") from None
-    if len(content) > _MAX_FILE_BYTES:
-        raise InputError(f"{path} is over 1 MiB, too large to be a kafka.client_file.")
+    content = read_settings_file(path, "kafka.client_file", "kafka.client_file")
     settings = {}
     for number, line in enumerate(content.decode("utf-8-sig", "replace").splitlines(), 1):
         if line.strip()[:1] in ("", "#"):

@@ -22,7 +22,7 @@ from intershot.pipelines.readers.ecei import SYNTHETIC_ATTRIBUTE, EceiLayout
 from intershot.pipelines.readers.formats import kstar
 from intershot.pipelines.store.reading import is_store
 from intershot.pipelines.system.durable import refusing_unwritable, sync
-from intershot.pipelines.system.paths import format_size, free_bytes
+from intershot.pipelines.system.paths import check_free_space, format_size, free_bytes
 from intershot.pipelines.tools.synth import plasma
 
 _LOG = logging.getLogger(__name__)
@@ -45,12 +45,8 @@ def write_shot(path: Path, duration_s: float, seed: int, *, overwrite: bool = Fa
     if path.exists() and not overwrite:
         raise InputError(f"{path} exists already. Choose another name, or pass --overwrite.")
     sample_bytes = 8 if is_bp else 2  # Delta's files hold float64 volts, and KSTAR's int16 counts.
-    needed, free = n_samples * len(plasma.CHANNELS) * sample_bytes, free_bytes(path)
-    if needed > free:
-        raise InputError(
-            f"Not enough disk space for {path}: it needs {format_size(needed)}, and "
-            f"{format_size(free)} is free. Make the shot shorter."
-        )
+    needed = n_samples * len(plasma.CHANNELS) * sample_bytes
+    check_free_space(path, needed, "Make the shot shorter.")
     _LOG.debug("Writing a synthetic shot of %d samples with seed %d to %s.", n_samples, seed, path)
     write = _write_bp if is_bp else _write_hdf5
     try:

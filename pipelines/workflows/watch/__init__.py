@@ -10,10 +10,7 @@ from distributed import Client
 
 from intershot.pipelines.analysis.window import make_window
 from intershot.pipelines.config.model import Config
-from intershot.pipelines.core.errors import (
-    InputError,
-    RunStoppedError,
-)
+from intershot.pipelines.core.errors import InputError, RunStoppedError
 from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.engine.supervisor import has_workers
 from intershot.pipelines.engine.warm_up import warm_workers
@@ -61,7 +58,7 @@ def plan_watch(config: Config, inputs: Sequence[str], listener: Listener) -> Wat
             f"The output {output} must be a plain folder, to hold a store for each shot."
         )
     with refusing_unwritable(output):
-        check_writable(nearest_existing(output))
+        check_writable(output)
     make_window(config.stft)
     folders, streams = [], []
     for location in locations:

@@ -10,6 +10,7 @@ from intershot.pipelines.config.model import Config
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.store.summary import Summary
+from intershot.pipelines.system.paths import store_name
 
 # A watch's shots end on threads of their own, and Matplotlib is not made for that.
 _DRAWING = threading.Lock()
@@ -17,7 +18,7 @@ _DRAWING = threading.Lock()
 
 def report_paths(store: Path) -> tuple[Path, Path]:
     """Name the report's page and its JSON, which lie beside the store."""
-    name = store.name.removesuffix(".zarr")
+    name = store_name(store)
     return store.with_name(f"{name}.report.html"), store.with_name(f"{name}.report.json")
 
 

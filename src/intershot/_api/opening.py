@@ -7,7 +7,6 @@ import logging
 import os
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
 import xarray as xr
 
@@ -18,7 +17,7 @@ from intershot._reader.view import Channels, open_shot
 from intershot.pipelines.core.errors import RunStoppedError
 from intershot.pipelines.store.lease import lease_holder
 from intershot.pipelines.store.reading import Store, is_store
-from intershot.pipelines.system.paths import expand_path
+from intershot.pipelines.system.paths import resolve_path
 
 _LOG = logging.getLogger(__name__)
 
@@ -130,7 +129,7 @@ def follow(
     ...     print(shot.sizes["time"], "chunks")
     8 chunks
     """
-    path = Path(expand_path(store)).resolve()
+    path = resolve_path(store)
     n_shown, was_running, deadline = 0, False, time.monotonic() + timeout
     while time.monotonic() < deadline:
         if is_store(path):

@@ -28,7 +28,7 @@ from intershot.pipelines.engine.assignment import RunMode
 from intershot.pipelines.engine.supervisor import Supervisor
 from intershot.pipelines.store.reading import Store, is_store
 from intershot.pipelines.store.summary import IncompleteRunError, Summary, summarise
-from intershot.pipelines.system.paths import expand_path
+from intershot.pipelines.system.paths import resolve_path
 from intershot.pipelines.workflows.output import output_path
 from intershot.pipelines.workflows.run import Run, execute
 
@@ -158,7 +158,7 @@ def fill(
     >>> intershot.fill("later.zarr", progress=False).complete
     True
     """
-    path = Path(expand_path(store)).resolve()
+    path = resolve_path(store)
     given, _ = gather_settings(config, settings or {})
     existing = Store(path)
     _check_has_functions(existing, given)
@@ -198,7 +198,7 @@ def status(store: str | os.PathLike[str]) -> Summary:
     >>> intershot.status("shot.zarr").chunks["done"]
     (0, 1, 2, 3, 4, 5, 6, 7)
     """
-    path = Path(expand_path(store)).resolve()
+    path = resolve_path(store)
     record = read_record(path)
     job = record.describe() if record else None
     if job is not None and not is_store(path):

@@ -1,7 +1,5 @@
 """Commands that describe an input, a configuration or a store, and that export a store."""
 
-from pathlib import Path
-
 import click
 
 import intershot
@@ -88,10 +86,10 @@ def report(store: str, output: str | None, json: str | None, bad_channels: str) 
     from intershot._api.extras import report_paths
     from intershot._report.wording import digest
     from intershot.pipelines.config.types import as_names
-    from intershot.pipelines.system.paths import expand_path
+    from intershot.pipelines.system.paths import resolve_path
 
     if output is None and json is None:
-        page, _ = report_paths(Path(expand_path(store)).resolve())
+        page, _ = report_paths(resolve_path(store))
         output = str(page)
     facts = intershot.report(store, output, json=json, bad_channels=as_names(bad_channels))
     click.echo(digest(facts))

@@ -44,10 +44,10 @@ def profile(store: str, output: str | None, json_file: str | None) -> None:
     from intershot._plots.profile import draw_profile
     from intershot._report.files import check_targets, write_file
     from intershot.pipelines.system.durable import refusing_unwritable
-    from intershot.pipelines.system.paths import expand_path
+    from intershot.pipelines.system.paths import resolve_path
     from intershot.pipelines.tools.profile import profile_store
 
-    store_path = Path(expand_path(store)).resolve()
+    store_path = resolve_path(store)
     run_profile = profile_store(store_path)
     figure_path = _figure_path(store_path, output)
     facts = run_profile.facts()
@@ -61,12 +61,12 @@ def profile(store: str, output: str | None, json_file: str | None) -> None:
 
 
 def _figure_path(store: Path, output: str | None) -> Path:
-    from intershot.pipelines.system.paths import expand_path
+    from intershot.pipelines.system.paths import expand_path, store_name
 
     if output:
         path = Path(expand_path(output)).absolute()
     else:
-        path = store.with_name(f"{store.name.removesuffix('.zarr')}.profile.png")
+        path = store.with_name(f"{store_name(store)}.profile.png")
     if path.suffix.lower() not in _FIGURE_SUFFIXES:
         raise intershot.InputError(f"Name the figure .png, .pdf or .svg, not {path.name}.")
     if path.resolve().is_relative_to(store):
@@ -120,10 +120,10 @@ def bench(
     from intershot._cli.speed_text import trial_text, verdict_text
     from intershot._report.files import check_targets, write_file
     from intershot.pipelines.core.errors import RunStoppedError
-    from intershot.pipelines.system.paths import expand_path
+    from intershot.pipelines.system.paths import resolve_path
     from intershot.pipelines.tools.bench.sweep import Bench, run_bench, summarise_bench
 
-    folder = Path(expand_path(output)).resolve()
+    folder = resolve_path(output)
     json_path = check_targets(None, json_file)[0]
     swept: dict[str, list[Any]] = {}
     for key, values in map(_parse_sweep, sweeps):

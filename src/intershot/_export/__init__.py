@@ -13,7 +13,13 @@ from intershot._reader.shot import Shot
 from intershot.pipelines.core.errors import InputError, describe
 from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.system.durable import check_writable, refusing_unwritable, sync
-from intershot.pipelines.system.paths import expand_path, format_size, free_bytes, nearest_existing
+from intershot.pipelines.system.paths import (
+    check_free_space,
+    format_size,
+    free_bytes,
+    nearest_existing,
+    resolve_path,
+)
 
 _LOG = logging.getLogger(__name__)
 
@@ -34,8 +40,8 @@ def export_store(
 
     The file appears whole or not at all. The keyword arguments are the command's options.
     """
-    shot = Shot(Path(expand_path(store)).resolve(), mask=False)
-    path = Path(expand_path(output)).resolve()
+    shot = Shot(resolve_path(store), mask=False)
+    path = resolve_path(output)
     suffix = Path(output).suffix.lower()
     if suffix not in _WRITERS:
         raise InputError(f"The output {output} should end in .nxs for NeXus, or .nc for NetCDF.")
@@ -72,9 +78,5 @@ def _check_target(path: Path, selection: Selection, *, overwrite: bool) -> None:
         raise InputError(f"{path} is not a plain file. Name the file to write.")
     if path.exists() and not overwrite:
         raise InputError(f"{path} exists. Choose another name, or replace it with --overwrite.")
-    check_writable(nearest_existing(path.parent))
-    if (needed := selection.n_bytes) > (free := free_bytes(path)):
-        raise InputError(
-            f"Not enough disk space for {path}: it needs {format_size(needed)}, and "
-            f"{format_size(free)} is free. Select less with --time, --pair or --statistics."
-        )
+    check_writable(path.parent)
+    check_free_space(path, selection.n_bytes, "Select less with --time, --pair or --statistics.")

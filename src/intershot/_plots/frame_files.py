@@ -13,6 +13,7 @@ from intershot._reader.view import View, open_shot
 from intershot.pipelines.config.model import FramesConfig
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.system.durable import refusing_unwritable
+from intershot.pipelines.system.paths import store_name
 
 _LOG = logging.getLogger(__name__)
 
@@ -22,7 +23,7 @@ _DPI = 110
 
 def write_frames(store: Path, config: FramesConfig) -> tuple[Path, int]:
     """Write a PNG file for each frame, and return their folder and their number."""
-    name = store.name.removesuffix(".zarr")
+    name = store_name(store)
     folder = Path(config.folder or store.with_name(f"{name}.frames")).absolute()
     shot = open_shot(store, mask=True, bad_channels=())
     # Any band, even that of all frequencies, gives the signal without the run's preprocessing.

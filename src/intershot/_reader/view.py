@@ -4,7 +4,6 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,7 +15,7 @@ from intershot.pipelines.analysis.window import BIN_TOLERANCE, make_window
 from intershot.pipelines.config.model import MAX_NFFT
 from intershot.pipelines.core.channels import find_channels
 from intershot.pipelines.core.errors import InputError
-from intershot.pipelines.system.paths import expand_path
+from intershot.pipelines.system.paths import resolve_path
 
 Limits: TypeAlias = tuple[float | None, float | None] | slice | float | None
 """A range as users give it: (start, end) with None for an open end, or one value."""
@@ -30,8 +29,7 @@ _SAMPLE_TOLERANCE = 1e-3
 
 def open_shot(store: str | os.PathLike[str], *, mask: bool, bad_channels: Channels) -> Shot:
     """Open a store, from the arguments of `intershot.open`."""
-    path = Path(expand_path(store)).resolve()
-    return Shot(path, mask=mask, bad_channels=as_names(bad_channels))
+    return Shot(resolve_path(store), mask=mask, bad_channels=as_names(bad_channels))
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.system.durable import check_writable, refusing_unwritable, write_durably
-from intershot.pipelines.system.paths import expand_path, nearest_existing
+from intershot.pipelines.system.paths import expand_path
 
 # Any other file that exists may be a measurement, and is never replaced.
 _REPLACEABLE = (".html", ".htm", ".json")
@@ -28,7 +28,7 @@ def check_targets(store: Path | None, *names: str | os.PathLike[str] | None) -> 
                 raise InputError(f"{path} is inside a store. Write beside it.")
             if path.exists() and path.stat().st_size and path.suffix.lower() not in _REPLACEABLE:
                 raise InputError(f"{path} exists and is not .html or .json, so it is left alone.")
-            check_writable(nearest_existing(path.parent))
+            check_writable(path.parent)
     return paths
 
 
