@@ -10,12 +10,12 @@ import numpy as np
 from intershot.kernels.spec.arrays import Float64, Indices
 from intershot.kernels.spec.segmenting import Segmenting
 from intershot.kernels.spec.statistic import Extent, Statistic
-from intershot.kernels.statistics import load_statistic, statistic_names
+from intershot.kernels.statistics import load_statistic
 from intershot.pipelines.analysis.custom import as_statistic
 from intershot.pipelines.analysis.preprocessing import Step, plan_steps
 from intershot.pipelines.analysis.window import BIN_TOLERANCE
-from intershot.pipelines.config.model import Config, PairLists
-from intershot.pipelines.core.channels import find_channels, match_channels
+from intershot.pipelines.config.model import Config, PairLists, bad_rows
+from intershot.pipelines.core.channels import find_channels
 from intershot.pipelines.core.diagnostic import Diagnostic
 from intershot.pipelines.core.errors import InputError
 
@@ -57,21 +57,17 @@ def plan_analysis(
     )
     ref, cmp = select_pairs(config.analysis.pairs, diagnostic)
     frequencies = np.array(extent.frequencies) * diagnostic.sample_rate / extent.nfft
-    built_in = [name for name in config.analysis.statistics if name in statistic_names()]
     custom = [as_statistic(statistic, frequencies) for statistic in config.analysis.custom]
-    marked_bad = []
-    for name in config.source.bad_channels:
-        marked_bad += match_channels(name, diagnostic.channels)
     # dT/T fits float32, and other units may not.
     signal_dtype = np.dtype("f4" if diagnostic.is_calibrated else "f8")
     return Analysis(
         diagnostic=diagnostic,
         segmenting=segmenting,
         extent=extent,
-        statistics=(*map(load_statistic, built_in), *custom),
+        statistics=(*map(load_statistic, config.analysis.built_in), *custom),
         ref=ref,
         cmp=cmp,
-        marked_bad=marked_bad,
+        marked_bad=bad_rows(config.source, diagnostic.channels),
         frequencies=frequencies,
         steps=plan_steps(config.preprocess, diagnostic.sample_rate),
         preprocessed_dtype=signal_dtype if config.preprocess.keep else None,

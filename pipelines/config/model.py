@@ -19,7 +19,7 @@ from pydantic import (
     model_validator,
 )
 
-from intershot.kernels.statistics import DEFAULT_STATISTICS
+from intershot.kernels.statistics import DEFAULT_STATISTICS, statistic_names
 from intershot.pipelines.config.cluster import ClusterConfig
 from intershot.pipelines.config.custom_statistics import CustomStatistic, resolve_statistics
 from intershot.pipelines.config.preprocess import PreprocessConfig
@@ -40,7 +40,7 @@ from intershot.pipelines.config.types import (
     as_names,
     lower,
 )
-from intershot.pipelines.core.channels import find_channels
+from intershot.pipelines.core.channels import find_channels, match_channels
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.timeline import MAX_CHUNKS
 
@@ -217,6 +217,11 @@ class AnalysisConfig(Section):
         "explain its highest coherence. With a number, it is quiet below that coherence.",
     )
     _custom: tuple[CustomStatistic, ...] = ()
+
+    @property
+    def built_in(self) -> list[str]:
+        """The names of those `statistics` that are built in."""
+        return [name for name in self.statistics if name in statistic_names()]
 
     @property
     def custom(self) -> tuple[CustomStatistic, ...]:
@@ -506,3 +511,8 @@ def select_rows(config: SourceConfig, channels: Sequence[str]) -> list[int]:
     if config.channels is None:
         return list(range(len(channels)))
     return sorted(find_channels(config.channels, channels, "source.channels"))
+
+
+def bad_rows(config: SourceConfig, channels: Sequence[str]) -> list[int]:
+    """Return the indices in `channels` of those that `source.bad_channels` names."""
+    return [row for name in config.bad_channels for row in match_channels(name, channels)]

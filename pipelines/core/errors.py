@@ -42,3 +42,11 @@ def suggest(word: str, known: list[str]) -> str:
     by_folded = {name.casefold(): name for name in known}
     nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1)
     return f" Did you mean '{by_folded[nearest[0]]}'?" if nearest else ""
+
+
+def newer_format_error(path: object, version: object, readable: int) -> InputError:
+    """Make the error that refuses a store or a spool from a later release."""
+    return InputError(
+        f"{path} has format_version {version}, and this Intershot reads up to {readable}. "
+        "Upgrade Intershot to open it."
+    )

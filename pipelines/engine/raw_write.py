@@ -20,7 +20,7 @@ from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.core.source import Chunk, Gap, Source
 from intershot.pipelines.core.stages import Lap, Stopwatch
 from intershot.pipelines.core.status import ChunkStatus
-from intershot.pipelines.engine.task import RawChunk
+from intershot.pipelines.engine.task import RawChunk, raw_chunks
 from intershot.pipelines.readers import open_source
 from intershot.pipelines.store.journal import Journal
 from intershot.pipelines.store.resuming import check_unchanged
@@ -97,13 +97,7 @@ class RawWriter:
 
     def stored_chunks(self, status: ChunkStatus) -> list[RawChunk]:
         """List the chunks that earlier runs left with this status."""
-        store = self.journal.store
-        lengths, checksums = store.read("n_samples").tolist(), store.read("signal_crc32c").tolist()
-        return [
-            RawChunk(index, lengths[index], checksums[index])
-            for index, found in enumerate(self.journal.statuses)
-            if found is status
-        ]
+        return raw_chunks(self.journal.store, self.journal.statuses, status)
 
 
 def ingest_file(config: SourceConfig, writer: RawWriter) -> None:

@@ -4,6 +4,7 @@ import functools
 import math
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +18,7 @@ from intershot.pipelines.analysis.chunk import ChunkAnalyser, ChunkResults
 from intershot.pipelines.config.custom_statistics import CustomStatistic
 from intershot.pipelines.config.model import Config
 from intershot.pipelines.core.stages import Lap, Stopwatch
+from intershot.pipelines.core.status import ChunkStatus
 from intershot.pipelines.engine.telemetry import SpectrogramColumn
 from intershot.pipelines.store.reading import Store
 from intershot.pipelines.store.resuming import analysis_of
@@ -92,6 +94,18 @@ def analyse_chunk(store: Path, staging: Path, options: TaskOptions, chunk: RawCh
             watch.lap("write", shot.write((chunk.index, group), statistics, compute_lock))
         watch.lap("write", shot.write((chunk.index,), results.by_channel, compute_lock))
     return TaskResult(results.rows, watch.laps, get_worker().address, column, results.is_quiet)
+
+
+def raw_chunks(
+    store: Store, statuses: Sequence[ChunkStatus], wanted: ChunkStatus
+) -> list[RawChunk]:
+    """List the store's chunks whose entry in `statuses` is `wanted`."""
+    lengths, checksums = store.read("n_samples").tolist(), store.read("signal_crc32c").tolist()
+    return [
+        RawChunk(index, lengths[index], checksums[index])
+        for index, status in enumerate(statuses)
+        if status is wanted
+    ]
 
 
 def open_shot(store: Path, staging: Path, options: TaskOptions) -> "ShotContext":

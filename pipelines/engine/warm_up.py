@@ -6,7 +6,6 @@ import threading
 import numpy as np
 from distributed import Client, Worker, WorkerPlugin
 
-from intershot.kernels.statistics import statistic_names
 from intershot.pipelines.analysis.chunk import ChunkAnalyser
 from intershot.pipelines.analysis.plan import plan_analysis
 from intershot.pipelines.config.model import Config
@@ -20,12 +19,9 @@ _N_CHANNELS = 2
 
 def warm_workers(client: Client, config: Config) -> None:
     """Return when the present workers are warm. Workers that join later warm themselves."""
-    built_in = [name for name in config.analysis.statistics if name in statistic_names()]
-    analysis = config.analysis.model_dump(include={"adaptive", "backend"}) | {
-        "statistics": built_in
-    }
-    settings = {"stft": config.stft, "analysis": analysis}
-    plugin = _WarmUp(Config.model_validate(settings))
+    analysis = config.analysis.model_dump(include={"adaptive", "backend"})
+    analysis["statistics"] = config.analysis.built_in
+    plugin = _WarmUp(Config.model_validate({"stft": config.stft, "analysis": analysis}))
 
     async def warm() -> dict[str, Exception | None]:
         await client.register_plugin(plugin, name="intershot-warm-up")

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from intershot.kernels.spec.arrays import Indices
 from intershot.pipelines.config.model import Config
 from intershot.pipelines.core.diagnostic import Calibration, Diagnostic
-from intershot.pipelines.core.errors import InputError, describe
+from intershot.pipelines.core.errors import InputError, describe, newer_format_error
 from intershot.pipelines.core.source import Samples
 from intershot.pipelines.core.status import ChunkStatus
 from intershot.pipelines.store.shards import ArrayLayout, ShardReader, checksum, read_layout
@@ -65,10 +65,7 @@ class Store:
         self._layouts: dict[str, ArrayLayout] = {}
         version = self.attributes.get("format_version")
         if type(version) is not int or version > FORMAT_VERSION:
-            raise InputError(
-                f"{path} has format_version {version}, and this Intershot reads up to "
-                f"{FORMAT_VERSION}. Upgrade Intershot to open it."
-            )
+            raise newer_format_error(path, version, FORMAT_VERSION)
 
     def __contains__(self, name: str) -> bool:
         """Say whether an array is on disk, whatever the root lists."""

@@ -62,8 +62,7 @@ def read_slow_values(store: Path) -> dict[str, Series]:
 
 def time_zero_of(store: Path) -> str:
     """Return the date at which the shot's time is 0. The store must have slow values."""
-    root, _, _ = _read_table(store / SLOW_VALUES)
-    return str(root["attributes"]["time_zero"])
+    return str(read_metadata(store / SLOW_VALUES)["attributes"]["time_zero"])
 
 
 class SlowValueWriter:

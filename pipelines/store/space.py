@@ -24,6 +24,11 @@ def bytes_needed(specs: Sequence[ArraySpec], statuses: Sequence[ChunkStatus]) ->
     return needed
 
 
+def total_bytes(specs: Sequence[ArraySpec]) -> dict[str, int]:
+    """Return the bytes that each array takes once every chunk is done."""
+    return {spec.name: _bytes_when_full(spec) for spec in specs}
+
+
 def check_space(store: Path, needed: dict[str, int], reclaimable: int = 0) -> None:
     """Raise an InputError unless `needed` fits. `reclaimable` bytes will be freed beforehand."""
     total, free = sum(needed.values()), free_bytes(store) + reclaimable

@@ -10,10 +10,9 @@ from intershot.pipelines.core.diagnostic import Diagnostic
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.core.source import Source
-from intershot.pipelines.core.status import ChunkStatus
 from intershot.pipelines.core.timeline import Span, time_extent
 from intershot.pipelines.readers import open_source
-from intershot.pipelines.store.space import bytes_needed, largest_parts
+from intershot.pipelines.store.space import largest_parts, total_bytes
 from intershot.pipelines.store.summary import describe_input, some_names, table_row
 from intershot.pipelines.streams import is_live
 from intershot.pipelines.system.paths import format_size, free_bytes
@@ -75,7 +74,7 @@ def _run_rows(config: Config, source: Source, plan: ShotPlan) -> Iterator[tuple[
         yield "Results", f"{', '.join(config.analysis.statistics)} for {n_pairs:,} pairs"
     else:
         yield "Results", "no pairs"
-    needed = bytes_needed(plan.specs, [ChunkStatus.PENDING] * plan.n_chunks)
+    needed = total_bytes(plan.specs)
     bound = "at most " if len(plan.written) < len(plan.specs) else ""
     yield "Store size", f"{bound}{format_size(sum(needed.values()))} ({largest_parts(needed)})"
     destination = Path(config.store.path or ".").absolute()

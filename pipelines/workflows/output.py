@@ -25,7 +25,7 @@ from intershot.pipelines.store.resuming import (
     chunks_to_fill,
     settings_changes,
 )
-from intershot.pipelines.store.space import bytes_needed, check_space
+from intershot.pipelines.store.space import bytes_needed, check_space, total_bytes
 from intershot.pipelines.store.summary import summarise
 from intershot.pipelines.streams import has_shot_id
 from intershot.pipelines.streams.feed import Handshake
@@ -172,8 +172,7 @@ class Output:
         """Refuse unless the whole shot can take the place of what is there."""
         if is_store(self.path):
             Store(self.path)  # refuses a newer format
-        whole = bytes_needed(plan.written, [ChunkStatus.PENDING] * plan.n_chunks)
-        check_space(self.path, whole, reclaimable=folder_size(self.path))
+        check_space(self.path, total_bytes(plan.written), reclaimable=folder_size(self.path))
 
     def _resume_stream(self, store: Store) -> None:
         source, location = store.attributes["source"], self.config.source.path

@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import Protocol
 
 from intershot.pipelines.analysis.power_scale import probe_power_scale
-from intershot.pipelines.config.model import Config
-from intershot.pipelines.core.channels import match_channels
+from intershot.pipelines.config.model import Config, bad_rows
 from intershot.pipelines.core.chunk_set import ChunkSet
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.observer import Listener
@@ -105,7 +104,7 @@ def announce_recording(source: Source, config: Config) -> Announcement:
     """Build a file's announcement. Its shot ID comes from its name and revision by default."""
     diagnostic, calibration = source.diagnostic, source.diagnostic.calibration
     name = re.sub(r"[^\w.-]", "_", Path(str(config.source.path)).stem, flags=re.ASCII)[:100]
-    first = next(source.chunks([0]))
+    channels, first = diagnostic.channels, next(source.chunks([0]))
     volts_per_count = dark = None
     if calibration is not None:
         volts_per_count = per_channel(calibration.volts_per_count)
@@ -123,11 +122,7 @@ def announce_recording(source: Source, config: Config) -> Announcement:
         volts_per_count=volts_per_count,
         dark_window=source.dark_window,
         dark=dark,
-        bad_channels=[
-            diagnostic.channels[row]
-            for pattern in config.source.bad_channels
-            for row in match_channels(pattern, diagnostic.channels)
-        ],
+        bad_channels=[channels[row] for row in bad_rows(config.source, channels)],
     )
 
 

@@ -21,7 +21,7 @@ from typing import NamedTuple
 import numpy as np
 
 from intershot.pipelines.core.chunk_set import ChunkSet
-from intershot.pipelines.core.errors import InputError, describe
+from intershot.pipelines.core.errors import InputError, describe, newer_format_error
 from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.core.source import Chunk, Samples
 from intershot.pipelines.store.lease import lease_folder
@@ -269,7 +269,4 @@ def _load_state(file: Path) -> _State:
             )
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{file} is damaged, or not a spool's: {describe(error)[:300]}.") from None
-    raise InputError(
-        f"{file.parent} has format_version {version}, and this Intershot reads up to "
-        f"{FORMAT_VERSION}. Upgrade Intershot to open it."
-    )
+    raise newer_format_error(file.parent, version, FORMAT_VERSION)

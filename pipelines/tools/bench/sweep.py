@@ -19,10 +19,9 @@ from intershot.pipelines.config.model import Config, with_absolute_input
 from intershot.pipelines.core.errors import InputError, RunStoppedError
 from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.core.source import Source
-from intershot.pipelines.core.status import ChunkStatus
 from intershot.pipelines.core.timeline import time_extent
 from intershot.pipelines.readers import open_source
-from intershot.pipelines.store.space import bytes_needed
+from intershot.pipelines.store.space import total_bytes
 from intershot.pipelines.streams import is_live
 from intershot.pipelines.system.durable import refusing_unwritable
 from intershot.pipelines.system.paths import format_size, free_bytes
@@ -179,7 +178,7 @@ def _prepare_input(config: Config, n_chunks: int, folder: Path) -> Config:
         time_range = _time_range_of(source)
     if plan.n_chunks < _MIN_CHUNKS:
         raise InputError(f"The input has {plan.n_chunks} chunks, and a test needs {_MIN_CHUNKS}.")
-    needed = sum(bytes_needed(plan.specs, [ChunkStatus.PENDING] * plan.n_chunks).values())
+    needed = sum(total_bytes(plan.specs).values())
     if needed > (free := free_bytes(folder)):
         raise InputError(
             f"{plan.n_chunks} chunks need {format_size(needed)} in {folder.parent}, and "

@@ -16,23 +16,10 @@ from numpy.typing import NDArray
 
 from intershot.pipelines.config.model import Config
 from intershot.pipelines.core.stages import Lap, Stopwatch
-from intershot.pipelines.core.status import ChunkStatus
 from intershot.pipelines.engine.task import RawChunk, ShotContext, TaskOptions, open_shot
-from intershot.pipelines.store.reading import Store
 from intershot.pipelines.system.worker import ComputeLock
 
 _Arrays: TypeAlias = dict[str, NDArray[Any]]
-
-
-def received_chunks(path: Path) -> list[RawChunk]:
-    """List the chunks whose samples are in a store and have not been analysed."""
-    store = Store(path)
-    lengths, checksums = store.read("n_samples").tolist(), store.read("signal_crc32c").tolist()
-    return [
-        RawChunk(index, lengths[index], checksums[index])
-        for index, status in enumerate(store.statuses())
-        if status is ChunkStatus.RECEIVED
-    ]
 
 
 class HalfTasks:

@@ -18,10 +18,11 @@ from intershot.pipelines.core.errors import RunStoppedError, describe
 from intershot.pipelines.core.observer import Listener, Progress
 from intershot.pipelines.core.stages import Lap
 from intershot.pipelines.core.status import ChunkStatus
+from intershot.pipelines.engine.task import raw_chunks
 from intershot.pipelines.engine.warm_up import warm_workers
 from intershot.pipelines.store.reading import Store
 from intershot.pipelines.tools.bench.accuracy import check_accuracy
-from intershot.pipelines.tools.bench.tasks import HalfTasks, drop_from_cache, received_chunks
+from intershot.pipelines.tools.bench.tasks import HalfTasks, drop_from_cache
 from intershot.pipelines.tools.profile import RECEIVE, WRITE, Profile, profile_store
 from intershot.pipelines.workflows.run import run_shot
 
@@ -71,13 +72,7 @@ class _WithoutProgress:
     """Passes on a run's messages and warnings, but not its progress."""
 
     def __init__(self, listener: Listener) -> None:
-        self._listener = listener
-
-    def say(self, message: str) -> None:
-        self._listener.say(message)
-
-    def warn(self, message: str) -> None:
-        self._listener.warn(message)
+        self.say, self.warn = listener.say, listener.warn
 
     def progress(self, progress: Progress) -> None:
         pass
@@ -101,7 +96,8 @@ def _time_half_tasks(
     """Time the computing alone and the writing alone, on a store that holds only raw chunks."""
     staging = store / ".staging"
     staging.mkdir()
-    chunks = received_chunks(store)
+    opened = Store(store)
+    chunks = raw_chunks(opened, opened.statuses(), ChunkStatus.RECEIVED)
     longest = max(chunks, key=lambda chunk: chunk.n_samples)
     tasks = HalfTasks(store, staging, config, template=longest)
     try:
