@@ -6,6 +6,8 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from intershot.pipelines.core.chunk_set import ChunkSet
+
 MAX_CHUNKS = 1_000_000
 
 # Times such as 0.1 s are not exact in binary: a sample this close to a limit is on it.
@@ -58,6 +60,10 @@ class Timeline:
     def count(self, n_samples: int) -> int:
         """Count the chunks that hold the first `n_samples`."""
         return self.index_of(n_samples - 1) + 1 if n_samples else 0
+
+    def chunks(self, n_samples: int) -> ChunkSet:
+        """Return the chunks that hold the first `n_samples`."""
+        return ChunkSet.below(self.count(n_samples))
 
     def index_of(self, sample: int) -> int:
         at = bisect.bisect_right(self._starts, sample) - 1

@@ -80,8 +80,7 @@ class SlowValueSink(Protocol):
 def is_whole(sink: Sink) -> bool:
     """Return whether the stream has ended, and the sink has stored every chunk of it."""
     length = sink.length
-    n_chunks = sink.announcement.timeline.count(length.n_samples)
-    lacking = ChunkSet.below(n_chunks) - sink.stored
+    lacking = sink.announcement.timeline.chunks(length.n_samples) - sink.stored
     return length.is_final and not lacking
 
 

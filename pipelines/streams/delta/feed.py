@@ -124,7 +124,7 @@ class DeltaFeed:
         else:
             n_samples = n_expected * step_samples
         sink.reach(Length(n_samples, is_final=True))
-        if missing := ChunkSet.below(sink.announcement.timeline.count(n_samples)) - cutter.taken:
+        if missing := sink.announcement.timeline.chunks(n_samples) - cutter.taken:
             raise RunStoppedError(f"{cause} It skipped or never sent chunks {missing}.")
 
     def _first_step(self, at_most_s: float = math.inf) -> Step:

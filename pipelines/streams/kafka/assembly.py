@@ -225,7 +225,7 @@ class ChunkAssembler:
     @property
     def has_gap(self) -> bool:
         """Whether any sample before `end` is missing."""
-        lacking = ChunkSet.below(self._timeline.count(self.end)) - self.written
+        lacking = self._timeline.chunks(self.end) - self.written
         return bool(lacking) and (len(lacking) > 1 or self._short_last_chunk() is None)
 
     def finish(self) -> None:

@@ -10,7 +10,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import numpy as np
 
 from intershot.pipelines.config.model import Config
-from intershot.pipelines.core.chunk_set import ChunkSet
 from intershot.pipelines.core.errors import PeerLostError, RunStoppedError
 from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.core.source import Chunk
@@ -151,8 +150,7 @@ class _Delivery:
             self._peer_timeout.listener.say(
                 f"The arrays end {self._shortfall_s():.3g} s before the shot does."
             )
-        n_chunks = self._announcement.timeline.count(self._assembler.end)
-        if lacking := ChunkSet.below(n_chunks) - self._sink.stored:
+        if lacking := self._announcement.timeline.chunks(self._assembler.end) - self._sink.stored:
             raise RunStoppedError(
                 f"{self._reader.connection.location} lacks samples of chunks {lacking}."
             )
@@ -174,9 +172,7 @@ class _Delivery:
                 )
                 return
             try:
-                self._peer_timeout.check(
-                    reader.connection.describe_wait(f"shot {self._shot.job_id}")
-                )
+                reader.check_timeout(f"shot {self._shot.job_id}")
             except PeerLostError:
                 # Silence ends a shot only if it is the sender's, and not the broker's.
                 self._final_offsets = reader.ends()

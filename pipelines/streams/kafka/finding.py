@@ -136,7 +136,7 @@ class ShotFinder:
             if record and isinstance(start, Start) and self._wanted_id in (None, start.job_id):
                 return start, record
             try:
-                self._peer_timeout.check(reader.connection.describe_wait(what), at_most_s)
+                reader.check_timeout(what, at_most_s)
             except PeerLostError:
                 # Commit, so that a watch does not read all that lies between two shots again.
                 if group and not unusable:
@@ -200,9 +200,7 @@ class ShotFinder:
                 now_ms = record.time_ms if record else 1000 * time.time()
                 if now_ms > deadline_ms:
                     break
-            self._peer_timeout.check(
-                reader.connection.describe_wait(f"an array of shot {shot.job_id}")
-            )
+            reader.check_timeout(f"an array of shot {shot.job_id}")
         return frames.first
 
 

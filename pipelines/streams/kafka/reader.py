@@ -5,6 +5,7 @@ one's stop, and the frames of a chunk could be any distance apart.
 """
 
 import logging
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -94,6 +95,10 @@ class TopicReader:
 
     def close(self) -> None:
         self._consumer.close()
+
+    def check_timeout(self, what: str, at_most_s: float = math.inf) -> None:
+        """Raise if the wait for `what` is cancelled or has timed out, and name the latest error."""
+        self._peer_timeout.check(self.connection.describe_wait(what), at_most_s)
 
     def has_topics(self) -> bool:
         """Return whether the broker has the topics now. Unlike `partitions`, do not wait for it."""

@@ -10,7 +10,6 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
-from types import TracebackType
 from typing import NamedTuple, Self
 
 from websockets.asyncio.connection import Connection
@@ -102,9 +101,7 @@ class Server:
         self._observer.say(f"Listening on {self.address}.")
         return self
 
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self._is_closing = True
         self._thread.join(_SHUTDOWN_TIMEOUT_S)
         self._socket.close()
@@ -274,7 +271,7 @@ class Session:
         await self._acknowledge()
         inventory, timeline = self._inventory, self._outbox.announcement.timeline
         has_ended = inventory.is_closed and inventory.length.is_final
-        lacking = ChunkSet.below(timeline.count(inventory.length.n_samples)) - self._stored()
+        lacking = timeline.chunks(inventory.length.n_samples) - self._stored()
         return has_ended and self._receipt.length == inventory.length and not lacking
 
     async def _choose_ports(self) -> list[int | None]:
