@@ -4,12 +4,12 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import dask
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Nanny
 
 from intershot.cluster import ClusterRequest
-from intershot.cluster.gpus import GpuNanny, gpu_workers_and_threads
 from intershot.cluster.network import LOOPBACK, dashboard_address
 from intershot.cluster.startup import (
     DASK_SETTINGS,
@@ -21,20 +21,25 @@ from intershot.cluster.startup import (
     spawning_workers,
     temporary_work_folder,
 )
+from intershot.kernels import GPU_VARIABLE, BackendError
+from intershot.kernels.backend import count_gpus
 from intershot.pipelines.config.cluster import ClusterConfig
+from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.system.dask_internals import CPU_COUNT, MEMORY_LIMIT
 from intershot.pipelines.system.worker import ONE_CORE
 
 # The memory that each worker is assumed to need when their number is not set.
 _WORKER_BYTES = 10**9
+# A GPU computes a chunk in milliseconds, so its worker needs many threads to write the results.
+_MAX_GPU_THREADS = 16
 _LOG = logging.getLogger(__name__)
 
 
 @contextmanager
 def connect(config: ClusterConfig, request: ClusterRequest, listener: Listener) -> Iterator[Client]:
     if request.uses_gpus:
-        n_workers, n_threads = gpu_workers_and_threads(config.workers)
+        n_workers, n_threads = _gpu_workers_and_threads(config.workers)
     else:
         n_useful = min(CPU_COUNT, MEMORY_LIMIT // _WORKER_BYTES, request.n_chunks)
         n_workers, n_threads = config.workers or max(1, n_useful), MIN_THREADS
@@ -47,7 +52,7 @@ def connect(config: ClusterConfig, request: ClusterRequest, listener: Listener) 
             warnings.filterwarnings("ignore", r"Port \d+ is already in use")
             with explaining_failed_start("The local cluster"):
                 cluster = LocalCluster(
-                    worker_class=GpuNanny if request.uses_gpus else None,
+                    worker_class=_GpuNanny if request.uses_gpus else None,
                     n_workers=n_workers,
                     threads_per_worker=n_threads,
                     host=LOOPBACK,
@@ -63,10 +68,24 @@ def connect(config: ClusterConfig, request: ClusterRequest, listener: Listener) 
                     plugins=[QuickExit()],
                 )
             client = stack.enter_context(owning_client(cluster))
-        _LOG.debug(
-            "Started %d local workers of %d threads at %s",
-            n_workers,
-            n_threads,
-            cluster.scheduler_address,
-        )
+        address = cluster.scheduler_address
+        _LOG.debug("Started %d local workers of %d threads at %s", n_workers, n_threads, address)
         yield client
+
+
+def _gpu_workers_and_threads(n_workers: int | None) -> tuple[int, int]:
+    """Return the number of workers, by default one for each GPU, and the threads of each."""
+    try:
+        n_gpus = count_gpus()
+    except BackendError as error:
+        raise InputError(str(error)) from error
+    n_workers = n_workers or n_gpus
+    return n_workers, min(_MAX_GPU_THREADS, max(MIN_THREADS, CPU_COUNT // n_workers))
+
+
+class _GpuNanny(Nanny):
+    """Assigns its worker a GPU by the worker's name, which in a LocalCluster is 0, 1 and so on."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        options["env"] = {GPU_VARIABLE: str(options["name"])}
+        super().__init__(*arguments, **options)

@@ -17,7 +17,7 @@ from distributed import Client, Scheduler, SpecCluster
 
 from intershot.cluster import ClusterRequest
 from intershot.cluster.slurm.commands import describe_log, require
-from intershot.cluster.slurm.head import HeadNode, await_first_worker, new_job_name
+from intershot.cluster.slurm.head import HeadNode, await_first_worker
 from intershot.cluster.slurm.script import JobShape, log_path
 from intershot.cluster.slurm.watchdog import calling_repeatedly, watchdog
 from intershot.cluster.startup import (
@@ -40,7 +40,7 @@ _LOG = logging.getLogger(__name__)
 def connect(config: ClusterConfig, request: ClusterRequest, listener: Listener) -> Iterator[Client]:
     n_nodes, n_workers, shape = _size(config, request)
     require("srun")
-    head = HeadNode(config, request, new_job_name())
+    head = HeadNode(config, request)
     log = log_path(head.log_folder, head.name, os.environ["SLURM_JOB_ID"])
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(MULTI_NODE_SETTINGS))

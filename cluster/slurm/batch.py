@@ -1,6 +1,7 @@
 """Submit a whole command as one Slurm job (`--batch`), whose cluster is then an `allocation`."""
 
 import logging
+import math
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from intershot.cluster import ClusterRequest
 from intershot.cluster.slurm import commands
-from intershot.cluster.slurm.head import HeadNode, new_job_name
+from intershot.cluster.slurm.head import HeadNode
 from intershot.cluster.slurm.record import JobRecord, read_record, write_record
 from intershot.cluster.slurm.script import JobShape, job_script, log_path
 from intershot.pipelines.config.model import Config
@@ -42,17 +43,16 @@ def plan_batch(config: Config, request: ClusterRequest, arguments: Sequence[str]
         )
     full = JobShape.of(cluster, default_processes=cluster.workers or 1)
     n_workers = cluster.workers or full.n_processes
-    n_nodes = full.n_jobs(n_workers)
+    n_nodes = math.ceil(n_workers / full.n_processes)
     shape = full.scaled_to(-(-n_workers // n_nodes))
     if cluster.memory is None:
         shape = replace(shape, memory_mb=shape.memory_mb + _HEAD_MB)
     # The site's settings are all spelled out, and `host` was an address of the login node.
-    changes = {"kind": "allocation", "workers": n_workers, "site": None, "host": None}
-    inside = config.model_copy(update={"cluster": cluster.model_copy(update=changes)})
+    inside = config.changed("cluster", kind="allocation", workers=n_workers, site=None, host=None)
     python = sys.executable if cluster.image else cluster.python or sys.executable
     settings = [f"--set={assignment}" for assignment in format_assignments(inside)]
     command = [python, "-P", "-m", "intershot", arguments[0], *settings, *arguments[1:]]
-    head = HeadNode(cluster, request, new_job_name())
+    head = HeadNode(cluster, request)
     directives = ["--no-kill"]  # The other nodes go on if one fails.
     if "--overwrite" in arguments:
         directives.append("--no-requeue")  # A requeued job would overwrite its own results.

@@ -7,11 +7,11 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from distributed import Client, Security
+from distributed import Client
 
 from intershot.cluster import ClusterRequest
 from intershot.cluster.network import (
@@ -35,19 +35,14 @@ _TICK_S = 0.1
 _FIRST_REMINDER_S, _REMINDER_S = 15.0, 60.0
 
 
-def new_job_name() -> str:
-    """Return a unique name, by which a cluster's jobs can be found and cancelled."""
-    return f"intershot-{secrets.token_hex(4)}"
-
-
 @dataclass(frozen=True)
 class HeadNode:
     """The scheduler's side of a cluster: its folders, its TLS key and its workers' command."""
 
     config: ClusterConfig
     request: ClusterRequest
-    name: str
-    """The name that all of the cluster's jobs have."""
+    name: str = field(default_factory=lambda: f"intershot-{secrets.token_hex(4)}")
+    """The unique name of all the cluster's jobs, by which they are found and cancelled."""
 
     @property
     def scratch(self) -> Path:
@@ -70,17 +65,13 @@ class HeadNode:
     def key_file(self) -> Path | None:
         return self.private_folder / "key.pem" if self.config.tls else None
 
-    @property
-    def security(self) -> Security | None:
-        return security_from(self.key_file) if self.key_file else None
-
     def scheduler_options(self) -> dict[str, Any]:
         host = scheduler_host(self.config)
         return {
             "host": host,
             "port": 0,
             "protocol": "tls" if self.config.tls else "tcp",
-            "security": self.security,
+            "security": security_from(self.key_file) if self.key_file else None,
             "dashboard": True,
             "dashboard_address": dashboard_address(self.config.dashboard_address, host),
         }

@@ -20,7 +20,7 @@ from intershot.cluster.dashboard.history import backlog_of
 from intershot.cluster.slurm import commands
 from intershot.cluster.slurm.autoscaler import Autoscaler
 from intershot.cluster.slurm.commands import SlurmError, cancel_command, require
-from intershot.cluster.slurm.head import HeadNode, await_first_worker, new_job_name
+from intershot.cluster.slurm.head import HeadNode, await_first_worker
 from intershot.cluster.slurm.script import JobShape, job_script
 from intershot.cluster.slurm.watchdog import calling_repeatedly, watchdog
 from intershot.cluster.startup import (
@@ -52,7 +52,7 @@ _LOG = logging.getLogger(__name__)
 @contextmanager
 def connect(config: ClusterConfig, request: ClusterRequest, listener: Listener) -> Iterator[Client]:
     require("sbatch", "squeue", "scancel")
-    head = HeadNode(config, request, new_job_name())
+    head = HeadNode(config, request)
     shape, n_workers = _size(config, request)
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(MULTI_NODE_SETTINGS | _JOBQUEUE_DEFAULTS))
@@ -101,7 +101,7 @@ def connect(config: ClusterConfig, request: ClusterRequest, listener: Listener) 
 def example_script(config: ClusterConfig, request: ClusterRequest) -> str:
     """Return the first job's script for `--dry-run`, with a placeholder for the scheduler."""
     shape, n_workers = _size(config, request)
-    head = HeadNode(config, request, new_job_name())
+    head = HeadNode(config, request)
     address = f"{'tls' if config.tls else 'tcp'}://SCHEDULER:PORT"
     return _worker_script(head, shape.scaled_to(n_workers), address, "job0")
 

@@ -56,9 +56,6 @@ class JobShape:
         memory_mb = math.ceil(self.memory_mb * n_processes / self.n_processes)
         return JobShape(n_processes, n_processes * self.n_threads, memory_mb)
 
-    def n_jobs(self, n_workers: int) -> int:
-        return math.ceil(n_workers / self.n_processes)
-
 
 def job_script(
     config: ClusterConfig,

@@ -107,7 +107,7 @@ def test_workers_without_a_gpu_stop_the_run_at_once(shot, analyse, capsys):
 
 
 def test_each_local_worker_has_its_own_gpu(monkeypatch, tmp_path):
-    monkeypatch.setattr("intershot.cluster.gpus.count_gpus", lambda: 2)
+    monkeypatch.setattr("intershot.cluster.local.count_gpus", lambda: 2)
     config = ClusterConfig(dashboard_address="127.0.0.1:0")
     with connect(config, ClusterRequest(1, tmp_path, uses_gpus=True), None) as client:
         assert sorted(client.run(os.getenv, "INTERSHOT_GPU").values()) == ["0", "1"]
