@@ -17,7 +17,8 @@ import scipy.signal
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "src"))
 
-from intershot.kernels.backend import BackendError, make_kernels
+from intershot.kernels import BackendError
+from intershot.kernels.backend import make_kernels
 from intershot.kernels.cuda.device import is_simulated, this_threads_device
 from intershot.kernels.signal.levels import VoltageScale
 from intershot.kernels.spec.segmenting import Segmenting

@@ -6,14 +6,11 @@ from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-from intershot.kernels import BackendError
 from intershot.kernels.signal.levels import Levels, Preprocess, VoltageScale
 from intershot.kernels.spec.pair_plan import PairGroups
 from intershot.kernels.spec.segmenting import Segmenting
 from intershot.kernels.spec.spectra import Spectra
 from intershot.kernels.spec.statistic import Extent, Statistic
-
-__all__ = ["BackendError", "Kernels", "count_gpus", "make_kernels"]
 
 _LOG = logging.getLogger(__name__)
 

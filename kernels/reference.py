@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike, NDArray
 
-from intershot.kernels.spec.arrays import Complex128, Float64, Indices
+from intershot.kernels.spec.arrays import Complex128, Float64, Indices, batches
 from intershot.kernels.spec.segmenting import Segmenting
 from intershot.kernels.spec.statistic import Axes, Statistic
 
@@ -115,7 +115,7 @@ def cross_spectra(
     is_shared = (is_valid[ref] & is_valid[cmp]).astype(float)
     cross = np.empty((len(ref), stft.shape[2]), complex)
     ref_power, cmp_power = np.empty((2, *cross.shape))
-    for pairs in _batches(len(ref), stft, _VALUES_PER_PRODUCT):
+    for pairs in batches(len(ref), stft[0].size, _VALUES_PER_PRODUCT):
         refs, cmps, weights = ref[pairs], cmp[pairs], is_shared[pairs, None]
         cross[pairs] = np.einsum("psf,psf->pf", stft[refs], stft[cmps].conj())
         ref_power[pairs] = (weights @ power[refs])[:, 0]
@@ -200,7 +200,7 @@ def apply_to_segments(
     row_shape = statistic.row_shape(axes)
     values = np.full((len(ref), *row_shape), np.nan)
     usable = np.flatnonzero(is_usable[ref] & is_usable[cmp])
-    for batch in _batches(len(usable), stft, _VALUES_PER_FORMULA):
+    for batch in batches(len(usable), stft[0].size, _VALUES_PER_FORMULA):
         pairs = usable[batch]
         x, y = stft[ref[pairs]], stft[cmp[pairs]]
         with np.errstate(all="ignore"):  # a bin without power gives NaN
@@ -244,9 +244,3 @@ def _density_gains(segmenting: Segmenting) -> Float64:
     """Give each bin's factor from the plain FFT to the root of a one-sided density."""
     energy = segmenting.window @ segmenting.window
     return np.asarray(np.sqrt(segmenting.n_sides / (segmenting.sample_rate * energy)))
-
-
-def _batches(n_pairs: int, stft: Complex128, n_values: int) -> list[slice]:
-    """Cut a list of pairs so that the STFTs of a batch's refs have about `n_values` values."""
-    step = max(1, n_values // max(1, stft[0].size))
-    return [slice(start, start + step) for start in range(0, n_pairs, step)]

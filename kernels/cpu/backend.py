@@ -13,6 +13,7 @@ from intershot.kernels.cpu.stft import Stft
 from intershot.kernels.jit.tiling import native_tiling
 from intershot.kernels.pairs.workspace import compute_statistics
 from intershot.kernels.signal.levels import Levels, Preprocess, VoltageScale, to_float64
+from intershot.kernels.spec.arrays import batches
 from intershot.kernels.spec.pair_plan import PairGroups, Tiling, plan_pairs
 from intershot.kernels.spec.segmenting import Segmenting
 from intershot.kernels.spec.spectra import Spectra
@@ -52,9 +53,7 @@ class CpuKernels:
         n_channels, n_samples = samples.shape
         stft = Stft(n_channels, n_samples, self._segmenting, self._tiling)
         levels = []
-        batch_size = max(1, _BATCH_SAMPLES // n_samples)
-        for first in range(0, n_channels, batch_size):
-            rows = slice(first, first + batch_size)
+        for rows in batches(n_channels, n_samples, _BATCH_SAMPLES):
             batch_voltage = None if voltage is None else voltage.select(rows)
             signal, batch_levels = to_float64(samples[rows], batch_voltage)
             levels.append(batch_levels)

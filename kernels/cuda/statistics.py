@@ -9,7 +9,7 @@ from typing import Any
 
 from numba import cuda, float32, int16
 
-from intershot.kernels.spec.packing import PACKED_MAX, PACKED_NAN
+from intershot.kernels.spec.statistic import PACKED_MAX, PACKED_NAN
 
 
 @cuda.jit

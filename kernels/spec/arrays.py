@@ -1,6 +1,7 @@
-"""Array types, and allocation on cache-line boundaries."""
+"""Array types, allocation on cache-line boundaries, and batches that bound memory."""
 
 import math
+from collections.abc import Iterable
 from typing import TypeAlias
 
 import numpy as np
@@ -26,3 +27,9 @@ def aligned_empty(shape: tuple[int, ...]) -> Float32:
     memory = np.empty(n_bytes + _CACHE_LINE_BYTES, np.uint8)
     start = -memory.ctypes.data % _CACHE_LINE_BYTES
     return memory[start : start + n_bytes].view(np.float32).reshape(shape)
+
+
+def batches(n_items: int, item_size: int, most: int = 2**20) -> Iterable[slice]:
+    """Slice a list into batches of at most `most` values each, but at least one item."""
+    step = max(1, most // max(1, item_size))
+    return (slice(start, start + step) for start in range(0, n_items, step))

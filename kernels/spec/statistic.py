@@ -7,10 +7,15 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from intershot.kernels.spec.arrays import Complex128, Float64, Indices
-from intershot.kernels.spec.packing import pack
+from intershot.kernels.spec.arrays import Complex128, Float64, Indices, Int16
 from intershot.kernels.spec.pair_plan import PairBlock
 from intershot.kernels.spec.segmenting import Segmenting
+
+PACKED_MAX = 32767
+"""The integer that stands for the full scale of a statistic that is packed into int16."""
+
+PACKED_NAN = -32768
+"""The integer that stands for NaN there."""
 
 
 @dataclass(frozen=True)
@@ -126,3 +131,9 @@ class Statistic:
             with np.errstate(over="ignore"):  # the pipeline flags powers beyond float32's range
                 return (values / power_scale).astype(np.float32)
         return values
+
+
+def pack(fraction: Float64) -> Int16:
+    """Map -1..1 to -32767..32767, and clip what lies outside."""
+    rounded = np.rint(np.clip(fraction, -1, 1) * PACKED_MAX)
+    return np.where(np.isnan(rounded), PACKED_NAN, rounded).astype(np.int16)

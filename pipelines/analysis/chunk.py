@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from intershot.kernels.backend import make_kernels
 from intershot.kernels.pairs.activity import N_REFERENCES, coherent_activity
 from intershot.kernels.signal.levels import Levels
-from intershot.kernels.spec.arrays import Float64
+from intershot.kernels.spec.arrays import Float64, batches
 from intershot.kernels.spec.significance import coherence_level
 from intershot.kernels.spec.spectra import Spectra
 from intershot.pipelines.analysis.plan import Analysis
@@ -66,10 +66,8 @@ class ChunkAnalyser:
     ) -> None:
         self._analysis, self._adaptive = analysis, adaptive
         n_pairs = len(analysis.ref) if analysis.statistics else 0
-        pair_groups = []
-        for start in range(0, n_pairs, pairs_per_group):
-            pairs = slice(start, start + pairs_per_group)
-            pair_groups.append((analysis.ref[pairs], analysis.cmp[pairs]))
+        groups = batches(n_pairs, item_size=1, most=pairs_per_group)
+        pair_groups = [(analysis.ref[pairs], analysis.cmp[pairs]) for pairs in groups]
         self._n_groups = len(pair_groups)
         self._kernels = make_kernels(
             backend, analysis.segmenting, analysis.extent, analysis.statistics, pair_groups

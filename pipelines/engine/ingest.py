@@ -21,7 +21,7 @@ from typing import TypeAlias
 
 from distributed import Client, Future
 
-from intershot.kernels.backend import BackendError
+from intershot.kernels import BackendError
 from intershot.pipelines.core.errors import IntershotError, RunStoppedError, describe
 from intershot.pipelines.core.observer import Listener, Progress
 from intershot.pipelines.core.stages import Lap

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from intershot.kernels.spec.packing import PACKED_MAX, PACKED_NAN
-from intershot.kernels.spec.statistic import Statistic
+from intershot.kernels.spec.statistic import PACKED_MAX, PACKED_NAN, Statistic
 from intershot.kernels.statistics import statistic_names
 from intershot.pipelines.analysis.plan import Analysis
 from intershot.pipelines.core.diagnostic import Calibration, Diagnostic

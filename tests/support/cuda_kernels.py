@@ -11,7 +11,8 @@ import pytest
 import scipy.signal
 
 import intershot
-from intershot.kernels.backend import BackendError, make_kernels
+from intershot.kernels import BackendError
+from intershot.kernels.backend import make_kernels
 from intershot.kernels.cuda.device import this_threads_device
 from intershot.kernels.signal.levels import VoltageScale
 from intershot.kernels.spec.segmenting import Segmenting

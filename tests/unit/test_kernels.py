@@ -12,9 +12,8 @@ from intershot.kernels.jit import cache
 from intershot.kernels.jit import tiling as tilings
 from intershot.kernels.jit.simd import vector_kernel
 from intershot.kernels.pairs.inverse_fft import plan_inverse
-from intershot.kernels.spec.packing import PACKED_MAX, PACKED_NAN
 from intershot.kernels.spec.segmenting import Segmenting
-from intershot.kernels.spec.statistic import Extent
+from intershot.kernels.spec.statistic import PACKED_MAX, PACKED_NAN, Extent
 from intershot.kernels.statistics import DEFAULT_STATISTICS, load_statistic
 from support.inputs import FS, correlated_noise
 from support.reference import assert_accurate, pair_statistics

@@ -13,9 +13,8 @@ import scipy.signal
 
 from intershot.kernels import reference
 from intershot.kernels.cpu.backend import CpuKernels
-from intershot.kernels.spec.packing import PACKED_MAX, PACKED_NAN, pack
 from intershot.kernels.spec.segmenting import Segmenting
-from intershot.kernels.spec.statistic import Extent
+from intershot.kernels.spec.statistic import PACKED_MAX, PACKED_NAN, Extent, pack
 from intershot.kernels.statistics import DEFAULT_STATISTICS, load_statistic, statistic_names
 from support.inputs import FS, correlated_noise
 from support.reference import TOLERANCE, pair_statistics

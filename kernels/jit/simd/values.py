@@ -8,7 +8,7 @@ from typing import Any
 from llvmlite import ir
 
 from intershot.kernels.jit.numba_internals import get_or_insert_function, int32_t, intp_t
-from intershot.kernels.spec.packing import PACKED_MAX, PACKED_NAN
+from intershot.kernels.spec.statistic import PACKED_MAX, PACKED_NAN
 
 BUILDER: ContextVar[Any] = ContextVar("builder")
 """The llvmlite builder of the kernel that is being traced."""
@@ -139,7 +139,7 @@ class Vector:
         return Vector(BUILDER.get().fptrunc(self.value, ir.VectorType(ir.FloatType(), len(self))))
 
     def packed(self) -> "Vector":
-        """Pack float32 fractions of -1..1 into int16, as `spec.packing.pack` does."""
+        """Pack float32 fractions of -1..1 into int16, as `spec.statistic.pack` does."""
         value = (self * PACKED_MAX).clipped(-PACKED_MAX, PACKED_MAX)
         rounded = value.above(PACKED_NAN) + _ROUNDER
         halves = BUILDER.get().bitcast(rounded.value, ir.VectorType(ir.IntType(16), 2 * len(self)))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from intershot.kernels.spec.arrays import Complex128, Float64, Indices
-from intershot.kernels.spec.packing import PACKED_NAN
+from intershot.kernels.spec.statistic import PACKED_NAN
 from intershot.pipelines.analysis.plan import Analysis
 from intershot.pipelines.analysis.preprocessing import preprocess
 from intershot.pipelines.core.status import ChunkStatus

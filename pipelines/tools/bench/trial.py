@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from distributed import Client, Future, KilledWorker
 
-from intershot.kernels.backend import BackendError
+from intershot.kernels import BackendError
 from intershot.pipelines.config.model import Config
 from intershot.pipelines.core.errors import RunStoppedError, describe
 from intershot.pipelines.core.observer import Listener, Progress

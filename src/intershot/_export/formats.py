@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 
 from intershot._export.selection import Selection
-from intershot._reader.shot import batches
+from intershot.kernels.spec.arrays import batches
 from intershot.pipelines.store.slow_values import time_zero_of
 from intershot.pipelines.store.summary import describe_input
 

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from intershot._reader.samples import chunks_of, gapless_spans, read_signal
-from intershot._reader.shot import batches
 from intershot._reader.view import View
-from intershot.kernels.spec.arrays import Float64
+from intershot.kernels.spec.arrays import Float64, batches
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.timeline import Span
 

@@ -11,10 +11,9 @@ from intershot._physics import labels
 from intershot._physics.filtering import filtered
 from intershot._physics.labels import about
 from intershot._reader.samples import seconds_to_samples, selected_spans, span_times
-from intershot._reader.shot import batches
 from intershot._reader.view import View, check_count
 from intershot.kernels.signal.preprocessing import MEDIAN_OF_UNIT_NOISE, bayes_limit, shrink
-from intershot.kernels.spec.arrays import Float64, Indices
+from intershot.kernels.spec.arrays import Float64, Indices, batches
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.geometry import Places
 

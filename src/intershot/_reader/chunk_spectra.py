@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 
 from intershot._reader import raw_spectra
 from intershot._reader.samples import chunk_span
-from intershot._reader.shot import Shot, batches
+from intershot._reader.shot import Shot
 from intershot._reader.view import View
 from intershot.kernels.reference import CrossSpectra, apply_to_spectra, average, concatenate
-from intershot.kernels.spec.arrays import Float64, Indices
+from intershot.kernels.spec.arrays import Float64, Indices, batches
 from intershot.kernels.spec.statistic import Statistic
 from intershot.kernels.statistics import load_statistic
 from intershot.pipelines.core.status import ChannelFlag

@@ -16,8 +16,7 @@ from numpy.typing import DTypeLike, NDArray
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
-from intershot._reader.shot import batches
-from intershot.kernels.spec.arrays import Indices
+from intershot.kernels.spec.arrays import Indices, batches
 
 Read: TypeAlias = Callable[[Indices, Indices], NDArray[Any]]
 """Returns the values at some indices of the first two axes, with the whole of any third axis."""

@@ -14,10 +14,9 @@ from intershot._reader.samples import (
     selected_spans,
     span_times,
 )
-from intershot._reader.shot import batches
 from intershot._reader.view import View
 from intershot.kernels.reference import CrossSpectra, cross_spectra, pair_statistic, transform
-from intershot.kernels.spec.arrays import Complex128, Float64, Indices
+from intershot.kernels.spec.arrays import Complex128, Float64, Indices, batches
 from intershot.kernels.spec.segmenting import Segmenting
 from intershot.kernels.spec.statistic import Axes, Statistic
 from intershot.pipelines.analysis.window import MIN_SEGMENTS

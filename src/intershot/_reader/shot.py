@@ -1,6 +1,6 @@
 """A snapshot of a store, which reads its results as plain arrays."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
@@ -161,12 +161,6 @@ class Shot:
             return (self.store.path / "channel" / "zarr.json").stat().st_mtime_ns
         except FileNotFoundError:
             return None
-
-
-def batches(n_items: int, item_size: int, most: int = 2**20) -> Iterable[slice]:
-    """Slice a list into batches of at most `most` values each, but at least one item."""
-    step = max(1, most // max(1, item_size))
-    return (slice(start, start + step) for start in range(0, n_items, step))
 
 
 def _share_among_threads(work: Callable[[range], None], indices: range) -> None:

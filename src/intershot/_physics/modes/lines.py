@@ -7,11 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import gammaincinv
 
-from intershot._reader.shot import batches
 from intershot._reader.view import View
 from intershot.kernels.signal.line_background import line_background
 from intershot.kernels.signal.preprocessing import MEDIAN_OF_UNIT_NOISE
-from intershot.kernels.spec.arrays import Float64, Indices
+from intershot.kernels.spec.arrays import Float64, Indices, batches
 
 # Evidence is at least -log of the probability that noise stands out as far as a line does.
 MIN_EVIDENCE = 3.0
