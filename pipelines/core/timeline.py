@@ -11,7 +11,7 @@ from intershot.pipelines.core.chunk_set import ChunkSet
 MAX_CHUNKS = 1_000_000
 
 # Times such as 0.1 s are not exact in binary: a sample this close to a limit is on it.
-_SAMPLE_TOLERANCE = 1e-3
+SAMPLE_TOLERANCE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def within(spans: Sequence[Span], interval: tuple[float, float], sample_rate: fl
     """Keep the samples whose time is in the interval: start <= t < end."""
     kept = []
     for span in spans:
-        offsets = ((t - span.t_start) * sample_rate - _SAMPLE_TOLERANCE for t in interval)
+        offsets = ((t - span.t_start) * sample_rate - SAMPLE_TOLERANCE for t in interval)
         first, last = (math.ceil(min(max(offset, 0), span.n_samples)) for offset in offsets)
         if first < last:
             kept.append(span.part(first, last, sample_rate))

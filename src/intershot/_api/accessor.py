@@ -16,7 +16,6 @@ from intershot._api.docstrings import fill_docstrings
 from intershot._physics import maps, pairs
 from intershot._physics.bicoherence import bicoherence
 from intershot._physics.correlation import correlation
-from intershot._physics.geometry import vertical_neighbours
 from intershot._physics.health import health
 from intershot._physics.images import images
 from intershot._physics.moments import moments
@@ -545,7 +544,7 @@ class Accessor:
         """
         view = self._view(time, band, nfft, channels)
         if ref is None and cmp is None:
-            lower, upper = vertical_neighbours(view.shot, view.rows)
+            lower, upper = view.vertical_neighbours()
             return wavenumber_spectrum(view, lower, upper, is_vertical=True)
         if ref is None or cmp is None:
             raise InputError("Give both ref and cmp, or neither.")

@@ -1,6 +1,5 @@
 """Choosing what an export holds, whatever its format."""
 
-import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -55,12 +54,9 @@ class Selection:
 
     @property
     def provenance(self) -> dict[str, Any]:
-        """The store's attributes, with the nested ones as JSON."""
-        return {
-            key: json.dumps(value) if isinstance(value, dict) else value
-            for key, value in self.shot.store.attributes.items()
-            if key not in ("format", "format_version", "coordinates")
-        }
+        """The store's attributes, without those that name the store's own format."""
+        attributes = self.shot.flat_attributes.items()
+        return {key: value for key, value in attributes if key not in ("format", "format_version")}
 
     def __str__(self) -> str:
         n_chunks, n_pairs = len(self.coordinates["time"]), len(self.coordinates["pair"])

@@ -3,7 +3,7 @@
 import numpy as np
 import xarray as xr
 
-from intershot._physics.labels import about, channel_coordinates, chunk_times, provenance
+from intershot._physics.labels import about, channel_coordinates, provenance
 from intershot._reader.view import View
 from intershot.pipelines.core.status import ChannelFlag
 
@@ -23,5 +23,5 @@ def health(view: View) -> xr.Dataset:
             "bad": ("channel", masked >= 0.5, about("masked for half the time or more")),
         },
         channel_coordinates(shot, view.rows) | {"flag": [flag.name.lower() for flag in _FLAGS]},
-        provenance(view, chunk_times(shot, chunks)),
+        provenance(view, shot.chunk_times(chunks)),
     )

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from intershot._reader.shot import Shot
 from intershot._reader.view import View
 from intershot.kernels.spec.arrays import Float64, Indices
@@ -22,6 +20,10 @@ def quantity(shot: Shot) -> str:
 def about_power(shot: Shot, kind: str = "power") -> dict[str, str]:
     """Return the attributes of a spectral density."""
     return about(f"{kind} of {quantity(shot)}", shot.about("auto_power")["units"])
+
+
+def about_rms(shot: Shot) -> dict[str, str]:
+    return about(f"RMS of {quantity(shot)}", shot.units)
 
 
 def channel_coordinates(shot: Shot, rows: Indices) -> dict[str, Any]:
@@ -63,11 +65,6 @@ def time_coordinates(shot: Shot, limits: Float64) -> dict[str, Any]:
         "t_start": ("time", start, about("time of the first sample", "s")),
         "t_end": ("time", end, about("time after the last sample", "s")),
     }
-
-
-def chunk_times(shot: Shot, chunks: Indices) -> Float64:
-    """Return each chunk's start and end in seconds, as (chunk, 2)."""
-    return np.stack([shot.t_start[chunks], shot.t_end[chunks]], axis=1)
 
 
 def provenance(view: View, limits: Float64) -> dict[str, Any]:

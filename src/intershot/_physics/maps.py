@@ -4,7 +4,6 @@ import numpy as np
 import xarray as xr
 
 from intershot._physics import labels
-from intershot._physics.geometry import vertical_neighbours
 from intershot._physics.labels import about
 from intershot._reader.chunk_spectra import chunk_spectra, mean_spectra
 from intershot._reader.view import View
@@ -15,9 +14,9 @@ def band_rms(view: View) -> xr.DataArray:
     """Return the RMS in the view's band, as (time, channel)."""
     shot, chunks, rows = view.shot, view.chunks, view.rows
     parts = [_rms(view, part.ref_power) for part in chunk_spectra(view, chunks, rows, rows)]
-    times = labels.chunk_times(shot, chunks)
+    times = shot.chunk_times(chunks)
     coordinates = labels.time_coordinates(shot, times) | labels.channel_coordinates(shot, rows)
-    attributes = _about_rms(view) | labels.provenance(view, times)
+    attributes = labels.about_rms(view.shot) | labels.provenance(view, times)
     return xr.DataArray(np.concatenate(parts), coordinates, ("time", "channel"), "rms", attributes)
 
 
@@ -25,7 +24,7 @@ def rms_map(view: View) -> xr.DataArray:
     """Return each channel's RMS in the view's band, over all of the view's time."""
     spectra = mean_spectra(view, view.rows, view.rows)
     coordinates = labels.channel_coordinates(view.shot, view.rows)
-    attributes = _about_rms(view) | labels.provenance(view, spectra.times)
+    attributes = labels.about_rms(view.shot) | labels.provenance(view, spectra.times)
     return xr.DataArray(_rms(view, spectra.ref_power[0]), coordinates, "channel", "rms", attributes)
 
 
@@ -33,7 +32,7 @@ def coherence_map(view: View, ref: int | None) -> xr.Dataset:
     """Return the coherence and phase of `ref` with each channel, or of vertical neighbours."""
     shot = view.shot
     if ref is None:
-        refs, cmps = vertical_neighbours(shot, view.rows)
+        refs, cmps = view.vertical_neighbours()
         dimension, coordinates = "pair", labels.pair_coordinates(shot, refs, cmps)
     else:
         refs, cmps = np.full_like(view.rows, ref), view.rows
@@ -64,7 +63,3 @@ def coherence_map(view: View, ref: int | None) -> xr.Dataset:
 def _rms(view: View, power: Float64) -> Float64:
     """Return the root of a spectral density's integral along its last axis."""
     return np.asarray(np.sqrt(power.sum(axis=-1) * view.bin_width))
-
-
-def _about_rms(view: View) -> dict[str, str]:
-    return about(f"RMS of {labels.quantity(view.shot)}", view.shot.units)

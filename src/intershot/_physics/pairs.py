@@ -28,7 +28,7 @@ def pair(view: View, ref: int, cmp: int, step: float | None) -> xr.Dataset:
         times, variables = _from_raw_signal(view, refs, cmps, step, lags)
     else:
         lags = shot.lags
-        times, variables = labels.chunk_times(shot, view.chunks), _by_chunk(view, refs, cmps)
+        times, variables = shot.chunk_times(view.chunks), _by_chunk(view, refs, cmps)
     coordinates = labels.time_coordinates(shot, times) | labels.frequency_coordinate(view)
     coordinates["lag"] = ("lag", lags / shot.sample_rate, shot.about("lag"))
     coordinates |= labels.pair_names(shot, ref, cmp)

@@ -4,7 +4,6 @@ import numpy as np
 import xarray as xr
 
 from intershot._physics import labels
-from intershot._physics.geometry import separations, vertical_neighbours
 from intershot._physics.labels import about
 from intershot._reader.chunk_spectra import mean_spectra
 from intershot._reader.view import View
@@ -25,8 +24,8 @@ _MIN_ERROR_RAD = 1e-4
 def phase_velocity(view: View) -> xr.Dataset:
     """Return the upward velocity, its error and the delay, for each pair of vertical neighbours."""
     shot, bins, segmenting = view.shot, np.array(view.bins), view.segmenting
-    lower, upper = vertical_neighbours(shot, view.rows)
-    rise = separations(shot, lower, upper)[1]
+    lower, upper = view.vertical_neighbours()
+    rise = shot.separations(lower, upper)[1]
     spectra = mean_spectra(view, lower, upper)
     coherence, n_independent = spectra.coherence[0], spectra.n_independent[0][:, None]
     level = coherence_level(n_independent, _FALSE_ALARM_PROBABILITY / len(bins))

@@ -4,9 +4,8 @@ import numpy as np
 import xarray as xr
 
 from intershot._physics import labels
-from intershot._physics.geometry import separations
 from intershot._physics.labels import about
-from intershot._reader.raw_spectra import transforms
+from intershot._reader.raw_spectra import distinct_rows, transforms
 from intershot._reader.samples import selected_spans, span_times
 from intershot._reader.view import View
 from intershot.kernels.spec.arrays import Indices
@@ -24,17 +23,17 @@ def wavenumber_spectrum(view: View, ref: Indices, cmp: Indices, *, is_vertical: 
     distance in z counts.
     """
     shot, n_bins = view.shot, len(view.bins)
-    offsets = separations(shot, ref, cmp)
+    offsets = shot.separations(ref, cmp)
     distances = offsets[1] if is_vertical else np.hypot(*offsets)
     if not (distances > 0).all():
         raise InputError("The two channels of a pair must be at different, known positions.")
     k_max = np.pi / distances.min()
     k_step = 2 * k_max / _N_WAVENUMBERS
-    rows, indices = np.unique([ref, cmp], return_inverse=True)
+    rows, indices = distinct_rows(ref, cmp)
 
     power, n_used = np.zeros(_N_WAVENUMBERS * n_bins), 0
     for _, spectra in transforms(view, rows):
-        for (first, second), distance in zip(indices.reshape(2, -1).T, distances, strict=True):
+        for (first, second), distance in zip(indices.T, distances, strict=True):
             is_valid = np.isfinite(spectra[first, :, 0] + spectra[second, :, 0])
             x, y = spectra[first, is_valid], spectra[second, is_valid]
             k_local = np.angle(x * y.conj()) / distance

@@ -163,9 +163,10 @@ def _restore_spectra(
     is_masked = shot.is_masked[chunks]
     is_usable = ~(is_masked[:, ref] | is_masked[:, cmp])
     counts = np.where(is_usable, shot.n_segments[chunks, None], 0).astype(float)
-    times = np.stack([shot.t_start[chunks], shot.t_end[chunks]], axis=1)
     n_independent = shot.segmenting.n_independent(counts)
-    return CrossSpectra(cross, ref_power, cmp_power, counts, n_independent, times)
+    return CrossSpectra(
+        cross, ref_power, cmp_power, counts, n_independent, shot.chunk_times(chunks)
+    )
 
 
 def _has_cross_spectra(shot: Shot) -> bool:

@@ -1,6 +1,5 @@
 """A shot as a lazy xarray Dataset, and the way back from a selection of that Dataset to a View."""
 
-import json
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -34,14 +33,8 @@ def make_dataset(shot: Shot) -> xr.Dataset:
             variables[name] = _stored_variable(shot, name)
     variables["masked"] = xr.Variable(("time", "channel"), shot.is_masked[chunks], _MASKED)
     coordinates = {name: variables.pop(name) for name in _COORDINATES if name in variables}
-    attributes = {
-        # NetCDF has no nested attributes.
-        key: json.dumps(value) if isinstance(value, dict) else value
-        for key, value in shot.store.attributes.items()
-        if key != "coordinates"
-    }
     coordinates["chunk_index"] = xr.Variable("time", chunks, _CHUNK)
-    dataset = xr.Dataset(variables, coordinates, attributes)
+    dataset = xr.Dataset(variables, coordinates, shot.flat_attributes)
     dataset.encoding = {"source": str(shot.store.path), _SHOT: _Origin(shot)}
     return dataset
 
@@ -172,17 +165,12 @@ def _read_power(
 def _read_channels(shot: Shot, name: str, times: Indices, rows: Indices) -> NDArray[Any]:
     """Read (time, channel, ...) of an array. Results are NaN where a channel is masked."""
     chunks = shot.finished[times]
-    if name == "signal":
-        return shot.read(name, chunks, rows)
-    if name == "preprocessed":
+    if name in ("signal", "preprocessed", "auto_power"):
         values = shot.read(name, chunks, rows)
-        values[shot.is_masked[np.ix_(chunks, rows)]] = np.nan
-        return values
-    if name == "auto_power":
-        return shot.auto_power(chunks, rows)
-    shot.check_unchanged()
-    values = shot.store.read(name, slice(chunks.min(), chunks.max() + 1))
-    values = values[np.ix_(chunks - chunks.min(), rows)]
-    if name == "variance":
+    else:
+        shot.check_unchanged()
+        values = shot.store.read(name, slice(chunks.min(), chunks.max() + 1))
+        values = values[np.ix_(chunks - chunks.min(), rows)]
+    if name in ("preprocessed", "auto_power", "variance"):
         values[shot.is_masked[np.ix_(chunks, rows)]] = np.nan
     return np.asarray(values)

@@ -1,5 +1,6 @@
 """A snapshot of a store, which reads its results as plain arrays."""
 
+import json
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -108,11 +109,30 @@ class Shot:
     def units(self) -> str:
         return self.diagnostic.analysed_units
 
+    @property
+    def flat_attributes(self) -> dict[str, Any]:
+        """The store's attributes, with the nested ones as JSON, since NetCDF cannot nest them."""
+        return {
+            key: json.dumps(value) if isinstance(value, dict) else value
+            for key, value in self.store.attributes.items()
+            if key != "coordinates"
+        }
+
     def about(self, name: str) -> dict[str, Any]:
         """Return a stored variable's attributes, without those that say how it is packed."""
         attributes = self.store.description(name)["attributes"]
         internal = ("scale_factor", "_FillValue", "coordinates")
         return {key: value for key, value in attributes.items() if key not in internal}
+
+    def chunk_times(self, chunks: Indices) -> Float64:
+        """Return each chunk's start and end in seconds, as (chunk, 2)."""
+        return np.stack([self.t_start[chunks], self.t_end[chunks]], axis=1)
+
+    def separations(self, ref: Indices, cmp: Indices) -> Float64:
+        """Return the steps from `ref` to `cmp` in R and in z, in metres, as (2, pair)."""
+        if (positions := self.diagnostic.positions) is None:
+            raise InputError(f"This needs the channels' R and z, which {self.store.path} lacks.")
+        return np.asarray(positions[:, cmp] - positions[:, ref], float)
 
     def find_pairs(self, ref: Indices, cmp: Indices) -> Indices:
         """Return the row at which each pair is stored in this order, or -1 if it is not."""

@@ -15,6 +15,7 @@ from intershot.pipelines.analysis.window import BIN_TOLERANCE, make_window
 from intershot.pipelines.config.model import MAX_NFFT
 from intershot.pipelines.core.channels import find_channels
 from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.core.timeline import SAMPLE_TOLERANCE
 from intershot.pipelines.system.paths import resolve_path
 
 Limits: TypeAlias = tuple[float | None, float | None] | slice | float | None
@@ -23,8 +24,6 @@ Channel: TypeAlias = str | int
 Channels: TypeAlias = Channel | Sequence[Channel]
 
 _EVERYTHING = (-math.inf, math.inf)
-# Times such as 0.1 s are not exact in binary, so one within this many samples of a limit is on it.
-_SAMPLE_TOLERANCE = 1e-3
 
 
 def open_shot(store: str | os.PathLike[str], *, mask: bool, bad_channels: Channels) -> Shot:
@@ -72,7 +71,7 @@ class View:
     def chunks(self) -> Indices:
         """The chunks whose centres lie in the interval or, failing that, those that it touches."""
         shot, chunks, (start, end) = self.shot, self.available, self.interval
-        slack = _SAMPLE_TOLERANCE / shot.sample_rate
+        slack = SAMPLE_TOLERANCE / shot.sample_rate
         centres = shot.times[chunks]
         chosen = (centres >= start - slack) & (centres <= end + slack)
         if not chosen.any():
@@ -142,6 +141,13 @@ class View:
         if not rows:
             raise InputError(f"{argument} is empty.")
         return np.array(rows)
+
+    def vertical_neighbours(self) -> tuple[Indices, Indices]:
+        """Pair each channel with the next one up, and return the lower rows and the upper rows."""
+        lower, upper = self.shot.diagnostic.places(self.rows).upward
+        if len(lower) == 0:
+            raise InputError("No channel lies above another, as far as their positions are known.")
+        return self.rows[lower], self.rows[upper]
 
     def no_chunk_error(self) -> InputError:
         """Return the error that says why the view holds no chunk."""

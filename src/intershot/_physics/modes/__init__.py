@@ -51,7 +51,7 @@ def modes(view: View) -> xr.Dataset:
         paths, np.array([row["k_z"] for row in rows]) * _vertical_spacing(view)
     )
     variables["harmonic_of"] = ("mode", harmonic_of, about("index of its fundamental"))
-    times = labels.chunk_times(shot, chunks)
+    times = shot.chunk_times(chunks)
     coordinates = labels.channel_coordinates(shot, view.rows) | {
         "mode": np.arange(len(rows)),
         "time": labels.time_coordinates(shot, times)["time"],
@@ -83,7 +83,7 @@ def _vertical_spacing(view: View) -> float:
 
 def _variables(view: View) -> dict[str, tuple[tuple[str, ...], dict[str, str]]]:
     """Return each variable's dimensions after "mode", and its attributes."""
-    about_rms = about(f"RMS of {labels.quantity(view.shot)}", view.shot.units)
+    about_rms = labels.about_rms(view.shot)
     return {
         "frequency": ((), about("mean frequency", "Hz")),
         "frequency_start": ((), about("frequency at its start", "Hz")),
