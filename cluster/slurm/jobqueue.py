@@ -46,7 +46,6 @@ with without_jobqueue_signal_handler():
 _JOBQUEUE_DEFAULTS = {"jobqueue.slurm": default_setting("jobqueue", "slurm")}
 _TIMEOUT_S = 120
 _TICK_S = 0.2
-_LOG = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -65,7 +64,6 @@ def connect(config: ClusterConfig, request: ClusterRequest, listener: Listener) 
                 pool = JobPool(head, shape, watchdog_pipe)
             client = stack.enter_context(owning_client(pool.cluster))
         address, scheduler = pool.cluster.scheduler_address, pool.cluster.scheduler
-        _LOG.debug("Started the scheduler at %s", address)
         head.write_scheduler_file(address)
 
         autoscaler = Autoscaler(

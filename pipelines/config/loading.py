@@ -75,7 +75,6 @@ def gather_settings(
         path = Path(expand_path(base)).absolute()
         base, folder = _read_file(path), path.parent
     if isinstance(base, Mapping) and is_delta(base):
-        _LOG.debug("Translating the settings from Delta's form.")
         content = dict(base)
         if purpose is Purpose.READ_FILE:
             content.pop("transport_rx", None)

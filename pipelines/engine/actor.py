@@ -25,14 +25,8 @@ from intershot.pipelines.core.errors import (
 from intershot.pipelines.core.observer import Progress
 from intershot.pipelines.engine.assignment import Assignment, RunMode
 from intershot.pipelines.engine.ingest import Ingest, WriteChunks
-from intershot.pipelines.engine.raw_write import (
-    ingest_file,
-    ingest_stored,
-)
-from intershot.pipelines.engine.stream_sink import (
-    ingest_stream,
-    ingest_without_sender,
-)
+from intershot.pipelines.engine.raw_write import ingest_file, ingest_stored
+from intershot.pipelines.engine.stream_sink import ingest_stream, ingest_without_sender
 from intershot.pipelines.engine.telemetry import TOPIC, Telemetry
 from intershot.pipelines.streams import open_feed
 from intershot.pipelines.streams.feed import Feed, Handshake

@@ -8,7 +8,6 @@ as it is after it.
 
 import copy
 import json
-import logging
 import secrets
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,7 +20,6 @@ from intershot.pipelines.store.reading import Store
 from intershot.pipelines.store.schema import ArraySpec
 from intershot.pipelines.system.durable import sync, write_durably
 
-_LOG = logging.getLogger(__name__)
 # These arrays label a dimension but have another name, so xarray must be told what they are.
 _COORDINATES = ("ref", "cmp", "R", "z")
 
@@ -49,7 +47,6 @@ def add_group(
     draft.mkdir()
     create_group(draft, specs, attributes, staging)
     draft.rename(folder)
-    _LOG.debug("Added the group %s.", folder)
 
 
 def update_attributes(store: Store, changes: dict[str, Any], staging: Path) -> None:
@@ -57,7 +54,6 @@ def update_attributes(store: Store, changes: dict[str, Any], staging: Path) -> N
     editor = GroupEditor(store.path, store.root, staging)
     editor.attributes.update(changes)
     editor.publish()
-    _LOG.debug("Updated the attributes %s of %s.", list(changes), store.path)
 
 
 class GroupEditor:

@@ -10,10 +10,7 @@ import numpy as np
 
 from intershot.pipelines.analysis.chunk import threshold
 from intershot.pipelines.analysis.custom import same_results, trial_results
-from intershot.pipelines.analysis.plan import (
-    Analysis,
-    plan_analysis,
-)
+from intershot.pipelines.analysis.plan import Analysis, plan_analysis
 from intershot.pipelines.config.custom_statistics import CustomStatistic
 from intershot.pipelines.config.model import Config, defining_settings
 from intershot.pipelines.core.errors import InputError

@@ -2,7 +2,6 @@
 
 import importlib.metadata
 import json
-import logging
 import os
 import queue
 import socket
@@ -31,7 +30,6 @@ _REMINDER_S = 15.0
 _EXIT_S = 5.0
 _QUEUE_LENGTH = 32
 _REQUEST = f"record[queueSize={_QUEUE_LENGTH}]field()"
-_LOG = logging.getLogger(__name__)
 
 
 @dataclass
@@ -87,7 +85,6 @@ class Forwarder:
                 stack.enter_context(
                     context.monitor(name, callback, _REQUEST, notify_disconnect=True)
                 )
-                _LOG.debug("Monitoring %s", name)
             stack.callback(self._ending.set)
             location = self._publisher.connection.location
             self._listener.say(f"Forwarding {', '.join(self._counters)} to {location}.")

@@ -1,6 +1,5 @@
 """Make a run's output ready: create its store, replace it, or resume it, under a lease."""
 
-import logging
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -38,8 +37,6 @@ from intershot.pipelines.workflows.plan import (
     plan_shot,
     plan_stream,
 )
-
-_LOG = logging.getLogger(__name__)
 
 
 class Output:
@@ -140,7 +137,6 @@ class Output:
     def replace_if_due(self) -> None:
         """Replace what is in the output folder by an empty store, if that was the plan."""
         if plan := self._replacement:
-            _LOG.debug("Replacing %s by an empty store.", self.path)
             try:
                 rebuild(self.path, plan.specs, plan.attributes, self.lease().new_staging())
             except OSError as error:

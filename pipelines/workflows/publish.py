@@ -1,7 +1,6 @@
 """`submit-workflow send --to`: publish a file as a run start, `ad00` arrays and a run stop."""
 
 import json
-import logging
 import math
 import time
 from contextlib import closing
@@ -27,8 +26,6 @@ from intershot.pipelines.streams.kafka.messages import (
 from intershot.pipelines.streams.kafka.publisher import Publisher
 from intershot.pipelines.streams.sst.outbox import announce_recording
 from intershot.pipelines.streams.timeout import TICK_S, PeerTimeout
-
-_LOG = logging.getLogger(__name__)
 
 
 def publish_input(config: Config, address: str, observer: Observer, *, is_paced: bool) -> str:
@@ -79,7 +76,6 @@ class _ShotPublisher:
         stop_ms = self._start_ms + math.ceil((self._t_end - self._t_start) * 1000)
         self._publish(ess.serialise_6s4t(shot_id, run_name=shot_id, stop_time=stop_ms))
         self._flush()
-        _LOG.debug("The broker has acknowledged the stop of shot %s", shot_id)
         if self._unreadable:
             raise RunStoppedError(f"Shot {shot_id} is published without chunks {self._unreadable}.")
         return f"Published all {len(spans)} chunks of shot {shot_id} to {location}."

@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 import json
-import logging
 import math
 import shutil
 import tempfile
@@ -25,8 +24,6 @@ from intershot.pipelines.system.durable import refusing_unwritable, sync
 from intershot.pipelines.system.paths import check_free_space, format_size, free_bytes
 from intershot.pipelines.tools.synth import plasma
 
-_LOG = logging.getLogger(__name__)
-
 _HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
 # The repeating shot is made from one dark block and five of plasma.
 _DISTINCT_BLOCKS = 6
@@ -47,7 +44,6 @@ def write_shot(path: Path, duration_s: float, seed: int, *, overwrite: bool = Fa
     sample_bytes = 8 if is_bp else 2  # Delta's files hold float64 volts, and KSTAR's int16 counts.
     needed = n_samples * len(plasma.CHANNELS) * sample_bytes
     check_free_space(path, needed, "Make the shot shorter.")
-    _LOG.debug("Writing a synthetic shot of %d samples with seed %d to %s.", n_samples, seed, path)
     write = _write_bp if is_bp else _write_hdf5
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -73,7 +69,6 @@ def write_repeating_shot(path: Path, n_samples: int) -> None:
         raise InputError(
             f"The test's input needs {format_size(needed)}, and does not fit on the disk."
         )
-    _LOG.debug("Writing a repeating shot of %d samples to %s.", n_samples, path)
     blocks = (block[:, : n_samples - start] for start, block in zip(starts, endless, strict=False))
     with refusing_unwritable(path):
         _write_hdf5(path, blocks, n_samples, seed=0)

@@ -13,11 +13,7 @@ from typing import Any, Protocol
 from distributed import Client
 
 from intershot.pipelines.config.model import Config
-from intershot.pipelines.core.errors import (
-    IntershotError,
-    RunCancelledError,
-    describe,
-)
+from intershot.pipelines.core.errors import IntershotError, RunCancelledError, describe
 from intershot.pipelines.core.observer import Listener, Observer
 from intershot.pipelines.engine.supervisor import Supervisor
 from intershot.pipelines.store.reading import Store, is_store

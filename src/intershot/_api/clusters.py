@@ -1,6 +1,5 @@
 """Get the cluster for a run or a watch, with its dashboard and its logs."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -14,8 +13,6 @@ from intershot.pipelines.config.model import Config
 from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.engine.worker_logs import forwarding_logs
 from intershot.pipelines.workflows.output import output_path
-
-_LOG = logging.getLogger(__name__)
 
 
 def cluster_request(config: Config, n_chunks: int) -> ClusterRequest:
@@ -35,7 +32,6 @@ def connected(
     """Use the given client, or else the cluster that the settings name."""
     with ExitStack() as stack:
         if client is None:
-            _LOG.debug("Connecting to a cluster of the kind %s.", config.cluster.kind)
             client = stack.enter_context(cluster.connect(config.cluster, request, listener))
         offer_dashboard(client, config.cluster.dashboard_link, listener)
         stack.enter_context(forwarding_logs(client, config.cluster.timeout))

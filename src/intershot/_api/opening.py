@@ -3,7 +3,6 @@
 # With this, help() shows short type names such as Limits, and not the unions behind them.
 from __future__ import annotations
 
-import logging
 import os
 import time
 from collections.abc import Iterator
@@ -12,14 +11,11 @@ import xarray as xr
 
 import intershot._api.accessor  # noqa: F401  (importing it registers `Dataset.intershot`)
 from intershot._reader.dataset import make_dataset
-from intershot._reader.shot import Shot
 from intershot._reader.view import Channels, open_shot
 from intershot.pipelines.core.errors import RunStoppedError
 from intershot.pipelines.store.lease import lease_holder
 from intershot.pipelines.store.reading import Store, is_store
 from intershot.pipelines.system.paths import resolve_path
-
-_LOG = logging.getLogger(__name__)
 
 _POLL_S = 0.25
 
@@ -81,7 +77,7 @@ def open(
     >>> mean = shot.intershot.average("GT1203", "GT1303", time=(0.06, 0.14))
     >>> ax = shot.intershot.plot.spectrogram("GT1203")
     """
-    return _as_dataset(open_shot(store, mask=mask, bad_channels=bad_channels))
+    return make_dataset(open_shot(store, mask=mask, bad_channels=bad_channels))
 
 
 def follow(
@@ -138,7 +134,7 @@ def follow(
             shot = open_shot(path, mask=mask, bad_channels=bad_channels)
             if len(shot.finished) != n_shown:
                 n_shown = len(shot.finished)
-                yield _as_dataset(shot)
+                yield make_dataset(shot)
                 deadline = time.monotonic() + timeout
             if shot.is_complete and not is_running:
                 return
@@ -150,9 +146,3 @@ def follow(
         time.sleep(_POLL_S)
     problem = "has not grown" if is_store(path) else "has not appeared"
     raise RunStoppedError(f"{path} {problem} for {timeout:g} s.")
-
-
-def _as_dataset(shot: Shot) -> xr.Dataset:
-    n_finished, n_chunks = len(shot.finished), len(shot.statuses)
-    _LOG.debug("Opened %s, with %d of %d chunks finished", shot.store.path, n_finished, n_chunks)
-    return make_dataset(shot)

@@ -209,7 +209,6 @@ class Sender:
         except BaseException:
             self._helper.close()
             raise
-        _LOG.debug("The helper process for shot %s listens on %s.", self.shot_id, self.address)
         _SENDERS.add(self)
         atexit.register(self.close)
 

@@ -21,8 +21,6 @@ from intershot.pipelines.system.paths import (
     resolve_path,
 )
 
-_LOG = logging.getLogger(__name__)
-
 _WRITERS = {".nxs": write_nexus, ".nx5": write_nexus, ".nc": write_netcdf}
 
 
@@ -53,7 +51,6 @@ def export_store(
         listener.warn(f"Chunks {selection.left_out} have no results, and are left out.")
 
     draft = path.with_name(f".intershot-{secrets.token_hex(6)}")
-    _LOG.debug("Writing %s to the draft %s.", selection, draft)
     try:
         with h5py.File(draft, "x", track_order=True, locking=False) as file:
             _WRITERS[suffix](file, selection)

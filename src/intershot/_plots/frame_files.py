@@ -1,6 +1,5 @@
 """Writes the pictures that a run's `[frames]` settings ask for."""
 
-import logging
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -14,8 +13,6 @@ from intershot.pipelines.config.model import FramesConfig
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.system.durable import refusing_unwritable
 from intershot.pipelines.system.paths import store_name
-
-_LOG = logging.getLogger(__name__)
 
 _MAX_FRAMES = 10_000
 _DPI = 110
@@ -41,7 +38,6 @@ def write_frames(store: Path, config: FramesConfig) -> tuple[Path, int]:
     show = prepare_frames(ax, frames, {}, [ax])
     show(0)
     freeze_layout(figure)
-    _LOG.debug("Writing %d frames to %s", len(frames), folder)
     with refusing_unwritable(folder):
         folder.mkdir(parents=True, exist_ok=True)
         for index in range(len(frames)):

@@ -112,10 +112,7 @@ def _draw_cells(ax: Axes, places: Places, values: Float64, label: str, colours: 
 
 def _voronoi_cells(places: Places) -> list[Float64]:
     """Return each channel's Voronoi cell, which ends half a spacing beyond the array's edge."""
-    halves = [
-        _half_spacings(places.x, *places.outward),
-        _half_spacings(places.y, *places.upward),
-    ]
+    halves = [_half_spacings(places.x, *places.outward), _half_spacings(places.y, *places.upward)]
     # In units of the usual spacings, the cells of a regular grid are squares.
     unit = np.median(halves, axis=1)
     points = (np.column_stack([places.x, places.y]) / unit)[places.is_known]

@@ -1,6 +1,5 @@
 """Examining a store for a report, and giving the findings as the JSON of docs/report.md."""
 
-import logging
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -13,8 +12,6 @@ from intershot._physics.modes import MAX_CANDIDATES, modes
 from intershot._reader.shot import Shot
 from intershot._reader.view import Channels, View, open_shot
 from intershot.pipelines.store.summary import Summary, describe_store
-
-_LOG = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 
@@ -62,7 +59,6 @@ def examine(shot: Shot, bad_channels: Channels) -> Findings:
             "Hardly a channel is sound, so the spectrogram and the modes use flagged ones."
         )
         view = View.whole(open_shot(shot.store.path, mask=False, bad_channels=bad_channels))
-    _LOG.debug("Searching %d chunks of %s for modes.", len(shot.finished), shot.store.path)
     found = modes(view)
     if n_untested := found.attrs["n_untested"]:
         notes.append(
