@@ -44,7 +44,7 @@ def plan_batch(config: Config, request: ClusterRequest, arguments: Sequence[str]
     full = JobShape.of(cluster, default_processes=cluster.workers or 1)
     n_workers = cluster.workers or full.n_processes
     n_nodes = math.ceil(n_workers / full.n_processes)
-    shape = full.scaled_to(-(-n_workers // n_nodes))
+    shape = full.scaled_to(math.ceil(n_workers / n_nodes))
     if cluster.memory is None:
         shape = replace(shape, memory_mb=shape.memory_mb + _HEAD_MB)
     # The site's settings are all spelled out, and `host` was an address of the login node.

@@ -206,7 +206,7 @@ class Ingest:
         _LOG.debug("Chunk %d was analysed on %s.", raw.index, result.worker)
         wait = Lap(raw.stored_at, max(0.0, result.laps["read"].start - raw.stored_at))
         laps = {"wait": wait, **result.laps}
-        self._telemetry.chunk_analysed(raw.index, laps, result.worker)
+        self._telemetry.timings.record(raw.index, laps, result.worker)
 
         def on_durable() -> None:
             self._telemetry.chunk_committed(raw.arrived, laps, result.column)
@@ -237,7 +237,7 @@ class Ingest:
             others = f", and so are {len(gone) - 1} more" if len(gone) > 1 else ""
             self._listener.warn(f"The worker {gone[0]} is gone{others}. Chunks go to the others.")
         self._threads_by_worker = workers
-        self._telemetry.workers_seen(workers)
+        self._telemetry.timings.note_workers(workers)
 
     def _save_timings(self) -> None:
         self._telemetry.save_timings(len(self._journal.statuses))

@@ -108,7 +108,7 @@ class Telemetry:
     ) -> None:
         """`address` is that of the actor's worker, and `send` takes an event to the scheduler."""
         self._store, self._address, self._send, self._listener = store, address, send, listener
-        self._timings = TimingsWriter(store, staging)
+        self.timings = TimingsWriter(store, staging)
         self._next_timings = time.monotonic() + _TIMINGS_INTERVAL_S
         self._update, self._lock = TelemetryUpdate(), threading.Lock()
         self._n_lost_published = 0
@@ -117,10 +117,7 @@ class Telemetry:
         with self._lock:
             self._update.counts.update(received=1, input_bytes=lap.n_bytes)
             self._update.stage_seconds["receive"] += lap.seconds
-        self._timings.record(index, {"receive": lap}, self._address)
-
-    def chunk_analysed(self, index: int, laps: dict[str, Lap], worker: str) -> None:
-        self._timings.record(index, laps, worker)
+        self.timings.record(index, {"receive": lap}, self._address)
 
     def chunk_committed(
         self, arrived: float, laps: dict[str, Lap], column: SpectrogramColumn
@@ -132,9 +129,6 @@ class Telemetry:
                 update.stage_seconds[stage] += lap.seconds
             update.delays.append(time.monotonic() - arrived)
             update.columns.append(column)
-
-    def workers_seen(self, threads_by_worker: dict[str, int]) -> None:
-        self._timings.note_workers(threads_by_worker)
 
     def publish(
         self,
@@ -170,7 +164,7 @@ class Telemetry:
             return
         self._next_timings = time.monotonic() + _TIMINGS_INTERVAL_S
         try:
-            self._timings.flush(n_chunks)
+            self.timings.flush(n_chunks)
         except (OSError, ValueError, KeyError, RunStoppedError) as error:
             self._next_timings = math.inf
             self._listener.warn(f"This run's timings are no longer kept: {describe(error)}.")

@@ -1,6 +1,5 @@
 """`submit-workflow export`, which writes a selection of a store as one NeXus or NetCDF file."""
 
-import logging
 import secrets
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,13 +12,7 @@ from intershot._reader.shot import Shot
 from intershot.pipelines.core.errors import InputError, describe
 from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.system.durable import check_writable, refusing_unwritable, sync
-from intershot.pipelines.system.paths import (
-    check_free_space,
-    format_size,
-    free_bytes,
-    nearest_existing,
-    resolve_path,
-)
+from intershot.pipelines.system.paths import check_free_space, format_size, resolve_path
 
 _WRITERS = {".nxs": write_nexus, ".nx5": write_nexus, ".nc": write_netcdf}
 

@@ -164,9 +164,8 @@ def _restore_spectra(
     is_usable = ~(is_masked[:, ref] | is_masked[:, cmp])
     counts = np.where(is_usable, shot.n_segments[chunks, None], 0).astype(float)
     n_independent = shot.segmenting.n_independent(counts)
-    return CrossSpectra(
-        cross, ref_power, cmp_power, counts, n_independent, shot.chunk_times(chunks)
-    )
+    times = shot.chunk_times(chunks)
+    return CrossSpectra(cross, ref_power, cmp_power, counts, n_independent, times)
 
 
 def _has_cross_spectra(shot: Shot) -> bool:
