@@ -52,7 +52,7 @@ class _Shapes:
 
     def __init__(self, view: View, track: Track, rows: Indices) -> None:
         self._shot, self._lines, self._rows = view.shot, track.lines, rows
-        self._cache: dict[int, Complex128] = {}
+        self._known: dict[int, Complex128] = {}
 
     def cuts(self, first: int, last: int) -> list[int]:
         """Find by bisection the lines after `first`, up to `last`, at which another mode begins."""
@@ -84,12 +84,12 @@ class _Shapes:
         return float(1 - cosine - noise * (1 + 6 / np.sqrt(shapes.shape[1])))
 
     def _shape(self, at: int) -> Complex128:
-        if at not in self._cache:
+        if at not in self._known:
             shot, line = self._shot, self._lines[at]
             signal = read_signal(shot, self._rows, chunk_span(shot, line.chunk))
             spectra = transform_bins(signal, shot.segmenting, np.array(line.core))
             spectra = spectra.reshape(len(self._rows), -1)
             norms = np.linalg.norm(spectra, axis=1, keepdims=True)
             spectra *= 1 / np.where(norms > 0, norms, np.nan)
-            self._cache[at] = (spectra @ spectra.conj().T)[np.triu_indices(len(spectra), 1)]
-        return self._cache[at]
+            self._known[at] = (spectra @ spectra.conj().T)[np.triu_indices(len(spectra), 1)]
+        return self._known[at]
