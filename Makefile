@@ -48,19 +48,22 @@ build/kafka/.fetched: tests/support/kafka-pom.xml
 		org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies
 	touch $@
 
-define install_editable
+# It is made only once, since another interpreter would break an environment that exists.
+$(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 		{ echo "Intershot needs Python 3.11 or newer. Name one: make PYTHON=python3.12 $(MAKECMDGOALS)"; exit 1; }
 	$(PYTHON) -m venv .venv
+
+define install_editable
 	$(if $(UV_VERSION),$(BIN)/python -m pip install --quiet uv==$(UV_VERSION))
 	$(BIN)/python -m $(if $(UV_VERSION),uv )pip install --quiet $(PIP_OPTIONS) \
 		--constraint constraints.txt --editable '$1'
 endef
 
-$(FOR_USERS): pyproject.toml constraints.txt
+$(FOR_USERS): pyproject.toml constraints.txt | $(BIN)/pip
 	$(call install_editable,.)
 	touch $@
 
-$(FOR_DEVELOPERS): pyproject.toml constraints.txt
+$(FOR_DEVELOPERS): pyproject.toml constraints.txt | $(BIN)/pip
 	$(call install_editable,.[dev])
 	touch $@ $(FOR_USERS)
