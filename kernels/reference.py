@@ -209,14 +209,19 @@ def apply_to_segments(
     return values
 
 
-def check_result(result: ArrayLike, shape: tuple[int, ...], given: str) -> NDArray[Any]:
-    """Refuse a formula's result unless it is real and has this shape. `given` names its input."""
+def check_result(
+    result: ArrayLike, shape: tuple[int, ...], given: str, declared_by: str = "axis declares"
+) -> NDArray[Any]:
+    """Refuse a formula's result unless it is real and has this shape.
+
+    `given` names the formula's input, and `declared_by` says where the shape comes from.
+    """
     values = np.asarray(result)
     if values.dtype.kind not in "biuf":
         raise TypeError(f"it must return real numbers, and returned {values.dtype}")
     if values.shape != shape:
         raise ValueError(
-            f"for {given} it must return the shape {shape}, which its dims declare, "
+            f"for {given} it must return the shape {shape}, which its {declared_by}, "
             f"and returned {values.shape}"
         )
     return values

@@ -15,16 +15,22 @@ whole of `quadrature.py`::
         from_spectra=lambda spectra, axes: spectra.cross.imag,
     )
 
-`analysis.statistics` then accepts the name. The statistic is computed, stored, opened, plotted and
-exported like the others, and tests/unit/test_reference.py checks it. For a pair, a band or a chunk
-that the store lacks, the reader evaluates the same formula.
+`analysis.statistics` then accepts the name. The statistic is computed, stored, opened and exported
+like the others, and `plot.pair` draws it. For a pair, a band or a chunk that the store lacks, the
+reader evaluates the same formula. tests/unit/test_reference.py checks that workers and readers
+agree on it. Add a comparison with SciPy yourself.
+
+A store keeps only the statistic's name, and does not notice a changed formula. After a change, run
+again with `--overwrite`. Once a statistic is released, a new formula needs a new name. An Intershot
+without your file cannot open the store, so for private use prefer `intershot.statistic`.
 
 The formula is plain NumPy, in one of two forms:
 
 `from_spectra(spectra, axes)`
-    It gets the mean spectra as a `reference.CrossSpectra`. Prefer this form: it is the cheaper one,
-    and a statistic of frequency then also appears in the accessor's `average`, and in `pair` with
-    `nfft` or `step`.
+    It gets the mean spectra as a `reference.CrossSpectra`, whose `cross`, `ref_power`, `cmp_power`,
+    `coherence` and `phase` are each (time, pair, frequency). Prefer this form: it is the cheaper
+    one, and a statistic of frequency then also appears in the accessor's `average`, and in `pair`
+    with `nfft` or `step`.
 `from_segments(x, y, axes)`
     It gets both channels' STFTs, for what the mean spectra cannot tell, as in `phase_locking.py`.
     Such a statistic exists only for whole chunks, so `average` leaves it out.

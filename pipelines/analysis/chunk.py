@@ -74,7 +74,7 @@ class ChunkAnalyser:
         )
 
     def analyse(self, samples: Samples) -> ChunkResults:
-        """Analyse (channel, sample) as it was received."""
+        """Analyse one chunk's raw samples, of shape (channel, sample)."""
         analysis = self._analysis
 
         # 1. Calibrate and preprocess each channel, and take its STFT.
@@ -115,7 +115,7 @@ class ChunkAnalyser:
             if kept is not None:
                 kept[channels] = signal
 
-        # A GPU calibrates by itself only if there is no such function to call on the host.
+        # A callback forces the CUDA back end to calibrate on the host, so none is passed idly.
         is_needed = bool(analysis.steps) or kept is not None
         levels, spectra = self._kernels.transform(
             samples, voltage, preprocess_and_keep if is_needed else None

@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from intershot.kernels.reference import check_result
+from intershot.kernels.reference import check_result, pair_statistic
 from intershot.kernels.spec.arrays import Float64
-from intershot.kernels.spec.statistic import Statistic
+from intershot.kernels.spec.segmenting import Segmenting
+from intershot.kernels.spec.statistic import Extent, Statistic
 from intershot.pipelines.config.custom_statistics import CustomStatistic
 from intershot.pipelines.core.errors import InputError, describe
 
@@ -47,6 +48,20 @@ def trial_results(statistics: Sequence[CustomStatistic], frequencies: Float64) -
     return results
 
 
+def check_formula(statistic: Statistic, segmenting: Segmenting, extent: Extent) -> None:
+    """Try a built-in formula on noise, so that a mistake shows once and before a cluster starts."""
+    noise = np.random.default_rng(0).standard_normal((2, segmenting.nfft + segmenting.hop))
+    ref, cmp = np.triu_indices(len(noise))
+    axes = statistic.axes(segmenting, extent.frequencies, extent.lags)
+    try:
+        pair_statistic(statistic, noise, ref, cmp, axes)
+    except Exception as error:
+        _LOG.debug("The trial of the statistic %s failed.", statistic.name, exc_info=True)
+        raise InputError(
+            f"The statistic {statistic.name} failed on a trial with noise: {describe(error)}."
+        ) from error
+
+
 def same_results(before: list[float] | None, now: list[float] | None) -> bool:
     """Tell whether two trials agree. Any two random functions do."""
     if before is None or now is None:
@@ -65,7 +80,7 @@ def _trial(custom: CustomStatistic, frequencies: Float64) -> list[float]:
         function = pickle.loads(custom.pickled)
         with np.errstate(all="ignore"):  # as on the workers
             result = function(x, y, frequencies.copy())
-        values = check_result(result, shape, f"x of shape {x.shape}")
+        values = check_result(result, shape, f"x of shape {x.shape}", "dims declare")
     except Exception as error:
         raise InputError(
             f"The statistic {custom.name} failed on a trial with noise: {describe(error)}."

@@ -54,8 +54,8 @@ class ClusterConfig(Section):
     )
     workers: Count | None = Field(
         None,
-        description="Use this many worker processes in all. The default is one for each core, or "
-        "under Slurm as many as one job has.",
+        description="Use this many worker processes in all. The default is one for each core or "
+        "GPU, or under Slurm as many as one job has.",
         examples=[8],
     )
     dashboard_address: str | None = Field(
@@ -128,7 +128,7 @@ class ClusterConfig(Section):
     memory: Line | None = Field(
         None,
         description="Book this much memory for one job or node, or with 0 all that a node has. The "
-        "default is 1 GB for each process and each core.",
+        "default is 1 GB for each process and each core, and 1 GB more for a batch job.",
         examples=["64GB"],
     )
     gpus: Annotated[Integer, Field(ge=0)] = Field(

@@ -188,8 +188,8 @@ class PairLists(Section):
 class AnalysisConfig(Section):
     statistics: Names = Field(
         DEFAULT_STATISTICS,
-        description="Store these statistics for each pair. You may also list phase_locking, and "
-        "custom statistics. auto_power is always stored.",
+        description=f"Store these statistics for each pair: any of {', '.join(statistic_names())}, "
+        "and custom ones. auto_power is always stored.",
     )
     pairs: Literal["all", "neighbours"] | PairLists | tuple[PairLists, ...] = Field(
         "all",

@@ -29,7 +29,7 @@ Edges = Annotated[
 Units = Annotated[
     Literal["hz", "nyquist"],
     ANY_CASE,
-    Field(description="Frequencies are in Hz (hz), or in Nyquist frequencies (nyquist)."),
+    Field(description="Frequencies are in hz, or with nyquist fractions of the Nyquist frequency."),
 ]
 Decibels = Annotated[Number, Field(gt=0, le=300)]
 

@@ -1,5 +1,6 @@
 """How a run tells its user what is happening."""
 
+import logging
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -26,3 +27,12 @@ class Listener(Protocol):
 class Observer(Listener, Protocol):
     def progress(self, progress: Progress) -> None:
         """Hear how far the run is. This is called several times a second."""
+
+
+def is_verbose() -> bool:
+    """Tell whether the user has asked for Intershot's own steps, as `--verbose` does.
+
+    A level that is only inherited does not count: a program that logs everything has not asked for
+    a plugin on its workers, or to lose its progress bar.
+    """
+    return logging.NOTSET < logging.getLogger("intershot").level <= logging.DEBUG

@@ -1,8 +1,8 @@
 """The ingest loop: stored chunks become Dask futures, and their results become finished chunks.
 
-Three threads take part. One writes raw chunks into the store, as fast as the disk allows. One
-submits a task for each and collects its result. One commits the journal. The backlog lies in the
-store, and only chunk numbers are in memory.
+Three things go on at once. Raw chunks are written into the store, as fast as the disk allows. The
+loop submits a task for each, and collects its result. Another thread commits the journal. The
+backlog lies in the store, and only chunk numbers are in memory.
 """
 
 import functools
@@ -83,7 +83,8 @@ class Ingest:
         for index in chunks_to_fill(self._journal.store, assignment.config):
             if self._journal.statuses[index] is ChunkStatus.SKIPPED:
                 self._journal.record(index, ChunkStatus.RECEIVED)
-        # It holds at most one event for each chunk, and a put must not block Dask's event loop.
+        # The queue has no size limit, so that a put never blocks Dask's event loop. It holds at
+        # most one event for each chunk.
         self._events: queue.SimpleQueue[_Event] = queue.SimpleQueue()
         self._dispatcher = _Dispatcher(client, assignment, self._events.put)
         self.ending = threading.Event()
@@ -203,12 +204,12 @@ class Ingest:
                 raise event
 
     def _mark_done(self, raw: RawChunk, result: TaskResult) -> None:
-        _LOG.debug("Chunk %d was analysed on %s.", raw.index, result.worker)
         wait = Lap(raw.stored_at, max(0.0, result.laps["read"].start - raw.stored_at))
         laps = {"wait": wait, **result.laps}
         self._telemetry.timings.record(raw.index, laps, result.worker)
 
         def on_durable() -> None:
+            _LOG.debug("Committed the status of chunk %d.", raw.index)
             self._telemetry.chunk_committed(raw.arrived, laps, result.column)
             self._dispatcher.first_chunk.end()
 

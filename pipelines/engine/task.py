@@ -1,11 +1,11 @@
 """The Dask task: read one raw chunk from the store, analyse it, and write its shards."""
 
 import functools
+import logging
 import math
 import threading
 import time
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,7 @@ from intershot.pipelines.system.paths import check_visible
 from intershot.pipelines.system.worker import ComputeLock, chunks_at_once
 
 _CONTEXT_LOCK = threading.Lock()
+_LOG = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -72,10 +73,10 @@ class TaskResult:
 def analyse_chunk(store: Path, staging: Path, options: TaskOptions, chunk: RawChunk) -> TaskResult:
     """Analyse one chunk, and return once all of its shards are durable."""
     check_visible(staging, store)
-    shot = open_shot(store, staging, options)
+    shot = shot_context(store, staging, options)
     with _CONTEXT_LOCK:
         shot.reopen_if_beyond_end(chunk.index)
-    with shot.memory_slots, closing(ComputeLock()) as compute_lock:
+    with shot.memory_slots, ComputeLock() as compute_lock:
         watch = Stopwatch()
         samples = shot.store.read_signal(chunk.index, chunk.n_samples, chunk.checksum)
         watch.lap("read", samples.nbytes)
@@ -93,6 +94,11 @@ def analyse_chunk(store: Path, staging: Path, options: TaskOptions, chunk: RawCh
             watch.lap("pairs", _n_bytes(statistics))
             watch.lap("write", shot.write((chunk.index, group), statistics, compute_lock))
         watch.lap("write", shot.write((chunk.index,), results.by_channel, compute_lock))
+    _LOG.debug(
+        "Read chunk %d back, analysed it and wrote its shards: %s",
+        chunk.index,
+        ", ".join(f"{stage} {1e3 * lap.seconds:.0f} ms" for stage, lap in watch.laps.items()),
+    )
     return TaskResult(results.rows, watch.laps, get_worker().address, column, results.is_quiet)
 
 
@@ -108,7 +114,7 @@ def raw_chunks(
     ]
 
 
-def open_shot(store: Path, staging: Path, options: TaskOptions) -> "ShotContext":
+def shot_context(store: Path, staging: Path, options: TaskOptions) -> "ShotContext":
     """Return this worker's context for a store, which the first task to ask for it builds."""
     with _CONTEXT_LOCK:
         return _cached_context(store, staging, options)
@@ -152,7 +158,7 @@ class ShotContext:
         if self._is_on_ram_disk:  # where a write is all work for the processor, and no waiting
             compute_lock.acquire()
         else:
-            compute_lock.close()
+            compute_lock.release()
         n_bytes = 0
         while arrays:
             name, values = arrays.popitem()

@@ -10,18 +10,22 @@ from typing import Any
 
 from distributed import Client, Worker, WorkerPlugin
 
+from intershot.pipelines.core.errors import describe
+from intershot.pipelines.core.observer import is_verbose
+
+_TIMEOUT_S = 5
 _ROOT = logging.getLogger("intershot")
 _LOG = logging.getLogger(__name__)
 
 
 @contextmanager
-def forwarding_logs(client: Client, timeout: float) -> Iterator[None]:
-    """Log the workers' records here as well, if the logger `intershot` is at level DEBUG.
+def forwarding_logs(client: Client) -> Iterator[None]:
+    """Log the workers' records here as well, if the user has asked for them.
 
     Dask's own `forward_logging` leaves the workers' level as it is, and loops for ever with a
     worker in the client's process.
     """
-    if not _ROOT.isEnabledFor(logging.DEBUG):
+    if not is_verbose():
         yield
         return
     topic = f"intershot-logs-{secrets.token_hex(4)}"
@@ -31,18 +35,21 @@ def forwarding_logs(client: Client, timeout: float) -> Iterator[None]:
         await client.register_plugin(_Forwarding(topic), name=topic)
 
     async def stop() -> None:
-        await client.unregister_worker_plugin(topic)
         client.unsubscribe_topic(topic)
+        await client.unregister_worker_plugin(topic)
 
-    client.sync(start, callback_timeout=timeout)
     try:
+        try:
+            client.sync(start, callback_timeout=_TIMEOUT_S)
+        except Exception as error:  # noqa: BLE001  (the run itself says what ails the workers)
+            _LOG.warning("Some workers' steps may not be shown: %s", describe(error))
         yield
     finally:
         try:
             if client.status == "running":
-                client.sync(stop, callback_timeout=min(timeout, 5))
-        except OSError as error:
-            _LOG.debug("Some workers may go on sending their logs: %r", error)
+                client.sync(stop, callback_timeout=_TIMEOUT_S)
+        except Exception as error:  # noqa: BLE001  (it must not hide how the run ended)
+            _LOG.warning("Some workers may go on sending their logs: %s", describe(error))
 
 
 def _log_event(event: tuple[float, dict[str, Any]]) -> None:

@@ -51,7 +51,9 @@ def open_source(config: "SourceConfig") -> Iterator["Source"]:
         except IntershotError:
             raise
         except Exception as error:  # each format's library reports damage in its own way
-            hint = "" if isinstance(error, PermissionError) else " It may be truncated or damaged."
+            _LOG.debug("Opening %s failed.", location, exc_info=True)
+            is_file_sound = isinstance(error, PermissionError | NameError | ImportError)
+            hint = "" if is_file_sound else " It may be truncated or damaged."
             raise InputError(f"Cannot read {location}: {describe(error)}.{hint}") from error
         yield source
 
@@ -82,7 +84,8 @@ def _why_unreadable(location: str) -> str:
     if "://" in location:
         return (
             f"No source reads {location}: the input must be a file, a folder, stream://HOST:PORT, "
-            "or one of Delta's streams, NAME.sst or dataman://HOST:PORT/NAME."
+            "kafka://HOST:PORT/TOPIC, or one of Delta's streams, NAME.sst or "
+            "dataman://HOST:PORT/NAME."
         )
     if not path.exists():
         return f"The input {location} does not exist."

@@ -5,6 +5,7 @@ that, and reads each chunk through `ReadAhead`, which calls the reader's `Record
 """
 
 import hashlib
+import logging
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -50,6 +51,9 @@ class Recording:
     """The samples of a channel in one block of the file, if blocks are decompressed whole."""
     is_by_channel: bool = False
     """Whether each channel's samples lie together in the file."""
+
+
+_LOG = logging.getLogger(__name__)
 
 
 class SamplesAbsentError(Exception):
@@ -116,13 +120,14 @@ class RecordedSource:
         except SamplesAbsentError as error:
             return Gap(index, ChunkStatus.MISSING, error.reason)
         except Exception as error:  # noqa: BLE001  (each format's library has its own)
+            _LOG.debug("Reading chunk %d failed.", index, exc_info=True)
             reason = f"cannot be read from {self._recording.path}: {describe(error)}"
             return Gap(index, ChunkStatus.FAILED, reason)
 
     def _read(self, span: Span) -> Samples:
         samples = self._read_ahead.read(span.start, span.stop)
-        if samples.shape != (len(self._rows), span.n_samples):
-            raise OSError(f"{span.n_samples} samples were asked for, and {samples.shape} came")
+        if samples.shape != (shape := (len(self._rows), span.n_samples)):
+            raise OSError(f"the reader gave {samples.shape} for the (channels, samples) {shape}")
         return np.ascontiguousarray(samples, self._dtype)
 
     def _spans_within(self, interval: tuple[float, float], name: str) -> list[Span]:

@@ -14,6 +14,7 @@ import zarr
 from numpy.typing import NDArray
 
 from intershot.kernels.spec.arrays import Indices
+from intershot.kernels.statistics import statistic_names
 from intershot.pipelines.config.model import Config
 from intershot.pipelines.core.diagnostic import Calibration, Diagnostic
 from intershot.pipelines.core.errors import InputError, describe, newer_format_error
@@ -77,7 +78,10 @@ class Store:
         try:
             settings = self.attributes["configuration"]
             settings = settings | {"source": settings["source"] | {"path": None}}
+            self._check_statistics(settings["analysis"]["statistics"])
             return Config.model_validate(settings, context={"stored": self.custom_statistics})
+        except InputError:
+            raise
         except (KeyError, ValueError) as error:
             raise InputError(
                 f"{self.path} was made with settings that this Intershot does not know, perhaps "
@@ -252,6 +256,14 @@ class Store:
             n_found = np.bincount([int(match[1]) for match in matches if match], minlength=n_chunks)
             present &= n_found[np.arange(n_chunks) // chunks_per_block] == n_expected
         return present
+
+    def _check_statistics(self, names: Sequence[str]) -> None:
+        known = {*statistic_names(), *self.custom_statistics}
+        if unknown := [name for name in names if name not in known]:
+            raise InputError(
+                f"{self.path} holds the statistic {unknown[0]}, which this Intershot does not "
+                "know. Use the version that made it, or a newer one, or xarray.open_zarr."
+            )
 
     def _damage_error(self, name: str, error: Exception) -> InputError:
         return InputError(f"{self.path} is damaged: its {name} cannot be read ({describe(error)}).")

@@ -144,7 +144,7 @@ def analysis_of(store: Store, custom: Sequence[CustomStatistic] = ()) -> Analysi
     analysis = plan_analysis(config, store.diagnostic(), window, store.power_scale)
     if config.analysis.pairs != "neighbours":
         return analysis
-    # An earlier release found other neighbours, and the store's arrays are laid out for those.
+    # The stored pairs hold, since an earlier release may have chosen other neighbours.
     ref, cmp = store.pairs()
     return replace(analysis, ref=ref, cmp=cmp)
 

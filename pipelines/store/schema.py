@@ -123,7 +123,7 @@ def array_specs(
         specs.append(_per_channel_shards("preprocessed", "sample", shape, dtype, labels))
     if diagnostic.calibration is not None:
         specs += _calibration(diagnostic.calibration, per_channel)
-    _check_custom_names(analysis, specs)
+    _check_statistic_names(analysis, specs)
     return list(map(_with_room_to_grow, specs)) if growing_to else specs
 
 
@@ -153,13 +153,15 @@ def known_array(
     )
 
 
-def _check_custom_names(analysis: Analysis, specs: Sequence[ArraySpec]) -> None:
-    """Refuse a custom statistic whose name another array has, or may have."""
+def _check_statistic_names(analysis: Analysis, specs: Sequence[ArraySpec]) -> None:
+    """Refuse a statistic whose name another array has, or may have."""
     # Some file systems ignore letter case.
     names = Counter(spec.name.casefold() for spec in specs)
     names.update(name.casefold() for name in (*optional_array_names(), *_RESERVED_NAMES))
     for statistic in analysis.statistics:
-        if statistic.name not in statistic_names() and names[statistic.name.casefold()] > 1:
+        # A built-in statistic is among the optional arrays too.
+        n_expected = 2 if statistic.name in statistic_names() else 1
+        if names[statistic.name.casefold()] > n_expected:
             raise InputError(f"The name {statistic.name} is taken. Rename your statistic.")
 
 

@@ -63,7 +63,7 @@ class Sink(Protocol):
     def length(self) -> Length:
         """The stream's length, as far as it is durably recorded."""
 
-    def reach(self, length: Length) -> None:
+    def extend_to(self, length: Length) -> None:
         """Record that the stream is at least this long, or raise an InputError if it cannot be."""
 
     def put(self, chunk: Chunk, checksum: int) -> None:
@@ -106,7 +106,9 @@ class ChunkCutter:
         if start != self.position:
             self._pieces.clear()
         if stop > timeline.n_samples:
-            self._sink.reach(Length(stop))  # This raises the error for a stream that is too long.
+            self._sink.extend_to(
+                Length(stop)
+            )  # This raises the error for a stream that is too long.
         self.position = stop
         for index in range(timeline.index_of(start), timeline.count(stop)):
             span = timeline.span(index)

@@ -35,8 +35,6 @@ _TAIL_BYTES = 300
 # From <linux/prctl.h> and <linux/memfd.h>.
 _PR_SET_PDEATHSIG = 1
 _MFD_CLOEXEC = 1
-# Linux sends the parent-death signal when the thread that started the child ends, so children are
-# started by one thread that lasts. A fork inherits no threads, so there is one for each process id.
 _SPAWNERS: "dict[int, Executor]" = {}
 
 
@@ -53,9 +51,7 @@ class Child:
         # Only a parent needs these, and a child starts sooner without them.
         import subprocess
         import tempfile
-        from concurrent.futures import ThreadPoolExecutor
 
-        spawner = _SPAWNERS.setdefault(os.getpid(), ThreadPoolExecutor(1, "intershot-spawner"))
         with ExitStack() as stack:
             ours, theirs = socket.socketpair()
             stack.enter_context(ours)
@@ -77,7 +73,7 @@ class Child:
                 )
 
             with theirs:
-                self.process = spawn() if is_independent else spawner.submit(spawn).result()
+                self.process = spawn() if is_independent else _spawner().submit(spawn).result()
             stack.callback(self.process.wait, _TIMEOUT_S)
             if not is_independent:
                 stack.callback(self.process.kill)
@@ -176,6 +172,18 @@ class Slots:
 def _map(memory: int, n_bytes: int) -> mmap.mmap:
     os.ftruncate(memory, n_bytes)
     return mmap.mmap(memory, n_bytes)
+
+
+def _spawner() -> "Executor":
+    """Return the one lasting thread that starts this process's children.
+
+    Linux sends the parent-death signal when the thread that started a child ends. A fork inherits
+    no threads, so there is one for each process id.
+    """
+    # This import fails once the main thread has ended, when a Sender may still need its child.
+    from concurrent.futures import ThreadPoolExecutor
+
+    return _SPAWNERS.setdefault(os.getpid(), ThreadPoolExecutor(1, "intershot-spawner"))
 
 
 def _anonymous_file() -> int:

@@ -8,7 +8,7 @@ from distributed import get_worker
 ONE_CORE = "intershot.worker-has-one-core"
 """The key in Dask's configuration that says that a worker's threads share one core."""
 
-# A worker without a memory limit of Dask's is one of ours, and has at least this much.
+# Intershot's own workers set no memory limit in Dask. They are taken to have this much.
 _BYTES_PER_THREAD = 500_000_000
 # This is for the interpreter, the libraries, the plan of the pairs and perhaps the ingest actor.
 _RESERVED_BYTES = 500_000_000
@@ -20,19 +20,26 @@ class ComputeLock:
     """Lets one of a worker's two tasks compute while the other writes, so the disk stays busy.
 
     If both computed at once, both would then write at once, and the disk would idle in between.
-    On a worker that has a core for each thread, the lock does nothing.
+    On a worker that has a core for each thread, the lock does nothing. A `with` block does not
+    acquire it, but makes sure that it is released.
     """
 
     def __init__(self) -> None:
         self._is_needed = dask.config.get(ONE_CORE, False)
         self._is_held = False
 
+    def __enter__(self) -> "ComputeLock":
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self.release()
+
     def acquire(self) -> None:
         """Wait for the core, unless this task has it. The other task keeps it for one shard."""
         if self._is_needed and not self._is_held:
             self._is_held = _CORE.acquire()
 
-    def close(self) -> None:
+    def release(self) -> None:
         """Release the core, if this task has it."""
         if self._is_held:
             self._is_held = False

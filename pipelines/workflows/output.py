@@ -10,7 +10,6 @@ from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.core.status import ChunkStatus
 from intershot.pipelines.core.timeline import MAX_CHUNKS
-from intershot.pipelines.engine.stream_sink import recorded_stream
 from intershot.pipelines.readers import open_source
 from intershot.pipelines.readers.recording import contradictions
 from intershot.pipelines.store.creation import Found, create_new, inspect_destination, rebuild
@@ -28,6 +27,7 @@ from intershot.pipelines.store.space import bytes_needed, check_space, total_byt
 from intershot.pipelines.store.summary import summarise
 from intershot.pipelines.streams import has_shot_id
 from intershot.pipelines.streams.feed import Handshake
+from intershot.pipelines.streams.stored import recorded_stream
 from intershot.pipelines.system.durable import check_writable, refusing_unwritable, write_failure
 from intershot.pipelines.system.paths import folder_size
 from intershot.pipelines.workflows.plan import (

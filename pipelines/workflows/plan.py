@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from intershot.kernels.statistics import statistic_names
+from intershot.pipelines.analysis.custom import check_formula
 from intershot.pipelines.analysis.plan import plan_analysis
 from intershot.pipelines.analysis.power_scale import probe_power_scale
 from intershot.pipelines.analysis.window import MIN_SEGMENTS, make_window
@@ -14,12 +16,12 @@ from intershot.pipelines.core.diagnostic import Diagnostic
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.source import Source
 from intershot.pipelines.core.timeline import Span, within
-from intershot.pipelines.engine.stream_sink import DarkWindow, must_measure_dark, stream_record
 from intershot.pipelines.store.creation import root_attributes
 from intershot.pipelines.store.reading import Store
 from intershot.pipelines.store.resuming import source_record
 from intershot.pipelines.store.schema import ArraySpec, array_specs
 from intershot.pipelines.streams.announcement import Announcement, Length
+from intershot.pipelines.streams.stored import DarkWindow, must_measure_dark, stream_record
 from intershot.pipelines.system.paths import format_size
 
 _MAX_WORKING_BYTES = 16 * 10**9
@@ -115,6 +117,10 @@ def _plan_store(
 ) -> ShotPlan:
     _check_chunk_size(diagnostic, growing_to or max(span.n_samples for span in spans), config.stft)
     analysis = plan_analysis(config, diagnostic, make_window(config.stft), power_scale)
+    for statistic in analysis.statistics:
+        # Custom statistics have their own trial, and the tests compare kernels with formulas.
+        if statistic.kernel is None and statistic.name in statistic_names():
+            check_formula(statistic, analysis.segmenting, analysis.extent)
     specs = array_specs(analysis, spans, growing_to, config.store.inner_pairs)
     attributes = root_attributes(config, analysis, source)
     return ShotPlan(

@@ -36,7 +36,7 @@ _LOG = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Run:
-    """One piece of work on one store."""
+    """What to run: where the chunks come from, the settings, and whether to overwrite."""
 
     mode: RunMode
     config: Config
@@ -73,7 +73,7 @@ def execute(run: Run, supervisor: Supervisor, observer: Observer) -> Summary:
             if output.needs_handshake:
                 assert run.stream_key is not None
                 output.accept_handshake(supervisor.await_handshake(output.config, run.stream_key))
-            # This comes only now, so that a cluster which does not start costs no old store.
+            # An old store is deleted only once the cluster is up, so a failed start loses nothing.
             output.replace_if_due()
             try:
                 supervisor.fill_store(
@@ -83,7 +83,7 @@ def execute(run: Run, supervisor: Supervisor, observer: Observer) -> Summary:
                 if not is_store(output.path):
                     raise
                 cause = error
-    return _sum_up(output, cause, observer)
+    return _sum_up(run, output, cause, observer)
 
 
 @contextmanager
@@ -126,12 +126,13 @@ def _open_output(run: Run, listener: Listener) -> Iterator[Output]:
         yield output
 
 
-def _sum_up(output: Output, cause: IntershotError | None, listener: Listener) -> Summary:
+def _sum_up(run: Run, output: Output, cause: IntershotError | None, listener: Listener) -> Summary:
     """Summarise the store, or raise if it is unfinished. `cause` is what ended the run early."""
     summary = summarise(output.path)
-    # A refusal fails the run, unless the run finished the store all the same: a sender may have
-    # gone on to its next shot while this one's analysis was unfinished.
-    if isinstance(cause, InputError) and (output.was_complete or not summary.complete):
+    # A refusal fails the run, except for a stream whose store this run has finished all the same.
+    # Its sender may have gone on to the next shot while this one's analysis was unfinished.
+    finished_stream = run.mode is RunMode.STREAM and summary.complete and not output.was_complete
+    if isinstance(cause, InputError) and not finished_stream:
         raise cause
     if output.config.analysis.pairs == "neighbours":
         _warn_of_unpaired_channels(Store(output.path), listener)

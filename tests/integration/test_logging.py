@@ -26,7 +26,8 @@ def test_verbose_adds_the_steps_of_the_client_and_the_workers_to_standard_error(
     verbose = submit("--verbose", *arguments, "--set", "cluster.workers=1")
     assert verbose.returncode == 0, verbose.stderr
     assert "A file run has opened" in verbose.stderr
-    assert verbose.stderr.count("Chunk 0 was analysed on") == 1
+    steps = ["raw samples of chunk 0.", "Read chunk 0 back", "Committed the status of chunk 0."]
+    assert [verbose.stderr.count(step) for step in steps] == [1, 1, 1]
     assert "intershot.pipelines" not in verbose.stdout
 
     assert "A file run has opened" in submit(*arguments, "-v").stderr
@@ -41,6 +42,25 @@ def test_python_gets_the_workers_records_and_leaves_their_level_as_it_was(
         analyse(shot)
     assert caplog.text.count("raw samples of chunk 0.") == 1
     assert client.run(workers_level) == before
+
+
+def test_a_program_that_logs_everything_gets_no_plugin_on_its_workers(analyse, shot, caplog):
+    with caplog.at_level(logging.DEBUG):
+        analyse(shot)
+    assert "A file run has opened" in caplog.text
+    assert "raw samples of chunk 0." not in caplog.text
+
+
+def test_a_run_goes_on_if_the_workers_logs_cannot_be_had(
+    analyse, client, shot, caplog, monkeypatch
+):
+    async def unanswered(*arguments, **options):
+        raise TimeoutError
+
+    monkeypatch.setattr(client, "register_plugin", unanswered)
+    with caplog.at_level(logging.DEBUG, "intershot"):
+        assert analyse(shot).chunk_status.values.tolist() == [1, 1]
+    assert "Some workers' steps may not be shown" in caplog.text
 
 
 def test_a_worker_in_the_clients_process_logs_each_step_once(shot, tmp_path, caplog):

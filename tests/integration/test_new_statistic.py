@@ -18,7 +18,7 @@ import xarray as xr
 import intershot
 from intershot.kernels import statistics
 from support.inputs import FS, correlated_noise, write_npz
-from support.processes import submit, submit_here
+from support.processes import assert_refused, submit, submit_here
 
 NFFT, CHUNK = 64, 4000
 BINS = slice(2, 26)
@@ -206,3 +206,28 @@ def test_reading_it_imports_no_heavy_library(store, environment):
     command = [sys.executable, "-c", script, store]
     result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
     assert result.stdout == "[]\n", result.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "formula", "phrase"),
+    [
+        ("is_complex", "s.cross", "is_complex failed on a trial with noise: TypeError: it must"),
+        ("lacks_axis", "s.coherence.mean(axis=-1)", "which its axis declares"),
+        ("variance", "s.coherence", "The name variance is taken"),
+    ],
+)
+def test_a_mistake_in_the_file_is_refused_before_a_cluster_starts(
+    tmp_path, monkeypatch, name, formula, phrase
+):
+    fields = f"units='1', from_spectra=lambda s, axes: {formula}"
+    (tmp_path / f"{name}.py").write_text(declaration(name, fields))
+    monkeypatch.setattr(statistics, "__path__", [*statistics.__path__, str(tmp_path)])
+    arguments = [write_npz(tmp_path / "in.npz", SIGNAL), "-o", tmp_path / "out.zarr"]
+    result = submit_here("run", *arguments, "--set", f"analysis.statistics={name}")
+    assert_refused(result, phrase)
+    assert not (tmp_path / "out.zarr").exists()
+
+
+def test_an_installation_without_the_file_names_the_statistic(store, tmp_path):
+    result = submit("export", store, "-o", tmp_path / "out.nc")
+    assert_refused(result, "holds the statistic quadrature, which this Intershot does not know")

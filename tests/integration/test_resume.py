@@ -9,6 +9,7 @@ import zarr
 
 import intershot
 from intershot.pipelines.core.status import ChunkStatus
+from intershot.pipelines.engine.supervisor import Supervisor
 from intershot.pipelines.store.journal import Journal
 from intershot.pipelines.store.reading import Store
 from support.inputs import (
@@ -200,3 +201,17 @@ def test_no_chunk_is_marked_done_after_a_commit_has_failed(store, tmp_path):
     journal.record(0, ChunkStatus.DONE)
     journal.take_commit()()
     assert intershot.status(store).chunks["pending"] == (0,)
+
+
+def test_a_workers_refusal_fails_a_fill_although_skipped_chunks_count_as_complete(
+    analyse, client, tmp_path, monkeypatch
+):
+    def refuse(*arguments):
+        raise intershot.InputError("The worker cannot read the store.")
+
+    noise = np.random.default_rng(0).standard_normal((3, 20_000))
+    analyse(write_npz(tmp_path / "noise.npz", noise), {"analysis.adaptive": 0.99})
+    assert intershot.status(tmp_path / "out.zarr").complete
+    monkeypatch.setattr(Supervisor, "fill_store", refuse)
+    with pytest.raises(intershot.InputError, match="The worker cannot read"):
+        intershot.fill(tmp_path / "out.zarr", client=client)

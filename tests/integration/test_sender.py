@@ -2,6 +2,7 @@
 
 import functools
 import json
+import subprocess
 import sys
 from pathlib import Path
 
@@ -256,3 +257,21 @@ def test_ecei_chunks_fail_without_their_dark_window_and_finish_once_it_comes(
             sender.close()
             run.result()
     assert_same_bits(store, tmp_path / "out.zarr")
+
+
+def test_a_sender_works_on_a_thread_that_outlives_the_main_one(tmp_path):
+    program = f"""
+import threading
+import numpy as np
+from intershot import Sender
+
+def acquire():
+    threading.main_thread().join()
+    spill = {str(tmp_path / "spill")!r}
+    with Sender("127.0.0.1:0", sample_rate=1e3, spill=spill, close_timeout=0) as sender:
+        sender.put(np.ones((2, 1000)))
+
+threading.Thread(target=acquire).start()
+"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=60)
+    assert len(spilled(tmp_path)) == 1, result.stderr

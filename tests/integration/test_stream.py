@@ -144,7 +144,8 @@ def test_a_sender_that_never_returns_leaves_gaps_that_a_later_run_fills(
     whole, store = analyse(slow_shot, SMALL), tmp_path / "streamed.zarr"
     with sending(slow_shot, *SEND_SMALL, "--realtime", listen=free_address()) as sender:
         with in_background(receive, sender.address, SMALL | {"stream.timeout": 4}) as run:
-            wait_until(lambda: (statuses(store) == 1).any())
+            # A received chunk is enough: on a busy machine, the shot may end before one is done.
+            wait_until(lambda: np.isin(statuses(store), [1, 5]).any())
             sender.kill()
             with pytest.raises(intershot.IncompleteRunError, match="Gave up after 4 s") as caught:
                 run.result()

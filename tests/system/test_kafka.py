@@ -265,7 +265,7 @@ class SlowDisk:
         self.announcement = announcement
         self.stored, self.length, self.given = ChunkSet(), Length(0), []
 
-    def reach(self, length):
+    def extend_to(self, length):
         self.length = length
 
     def put(self, chunk, checksum):

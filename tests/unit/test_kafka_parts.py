@@ -36,7 +36,7 @@ class MemorySink:
         self.announcement = announce(diagnostic, [Span(0, 10**6, 0.0)], **facts)
         self.stored, self.length, self.chunks = ChunkSet(), Length(0), {}
 
-    def reach(self, length):
+    def extend_to(self, length):
         self.length = length
 
     def put(self, chunk):

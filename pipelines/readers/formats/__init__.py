@@ -3,11 +3,13 @@
 This is a whole reader, for a file that has four bytes of signature and then interleaved float32
 samples of three probes. The tests save it as `toy.py`, and run a shot through it::
 
+    from collections.abc import Iterator
     from contextlib import contextmanager
     from pathlib import Path
 
     import numpy as np
 
+    from intershot.pipelines.config.model import SourceConfig
     from intershot.pipelines.core.diagnostic import Diagnostic
     from intershot.pipelines.core.timeline import Span
     from intershot.pipelines.readers.containers import starts_with
@@ -15,11 +17,11 @@ samples of three probes. The tests save it as `toy.py`, and run a shot through i
 
     NAME = "toy probes"
 
-    def recognises(location):
+    def recognises(location: str) -> bool:
         return starts_with(Path(location), b"TOY1")
 
     @contextmanager
-    def open_recording(location, config):
+    def open_recording(location: str, config: SourceConfig) -> Iterator[Recording]:
         samples = np.memmap(location, "<f4", "r", offset=4).reshape(-1, 3).T
         yield Recording(
             path=Path(location),

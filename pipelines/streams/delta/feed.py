@@ -123,7 +123,7 @@ class DeltaFeed:
             cutter.flush()
         else:
             n_samples = n_expected * step_samples
-        sink.reach(Length(n_samples, is_final=True))
+        sink.extend_to(Length(n_samples, is_final=True))
         if missing := sink.announcement.timeline.chunks(n_samples) - cutter.taken:
             raise RunStoppedError(f"{cause} It skipped or never sent chunks {missing}.")
 

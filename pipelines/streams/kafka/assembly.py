@@ -231,7 +231,7 @@ class ChunkAssembler:
     def finish(self) -> None:
         """End the shot at the furthest frame, and write its last chunk even if that is short."""
         last = self._short_last_chunk()
-        self._sink.reach(Length(self.end, is_final=True))
+        self._sink.extend_to(Length(self.end, is_final=True))
         if last is not None:
             self._put(self._timeline.index_of(self.end - 1), last)
 

@@ -88,7 +88,7 @@ class ShotFinder:
             )
         if group:
             at_start = offsets | {record.partition: record.offset}
-            group.open_shot(announcement.identity, at_start, data_from)
+            group.shot_context(announcement.identity, at_start, data_from)
         return announcement
 
     def _first_offsets(self, group: GroupOffsets | None) -> Offsets:

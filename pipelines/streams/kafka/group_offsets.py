@@ -59,7 +59,7 @@ class GroupOffsets:
             if metadata.sink == sink.name and metadata.n_stored <= len(sink.stored)
         }
 
-    def open_shot(self, shot: str, search_from: Offsets, data_from: Offsets) -> None:
+    def shot_context(self, shot: str, search_from: Offsets, data_from: Offsets) -> None:
         """Make this the open shot. Its start is at `search_from`, and its data at `data_from`."""
         if self.is_open(shot):
             return

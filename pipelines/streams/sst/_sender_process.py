@@ -150,7 +150,7 @@ class _Helper:
         if server.is_delivered:
             spool.acknowledge(server.stored)
         else:
-            spool.reach(outbox.length)
+            spool.extend_to(outbox.length)
         # Even without chunks, the spool may hold an end that the receiver has yet to hear of.
         spool.remove_if_empty = server.is_delivered or not outbox.length.is_final
         if spool.held or not spool.remove_if_empty:
@@ -205,7 +205,7 @@ class _Helper:
     def _end(self, n_samples: int, fault: str) -> None:
         """Close the outbox. After a fault the length is not final, so the program can resume."""
         if self._outbox is not None:
-            self._outbox.reach(Length(n_samples, is_final=not fault))
+            self._outbox.extend_to(Length(n_samples, is_final=not fault))
             self._outbox.spool.note = fault
             self._outbox.spool.is_closed = True
 

@@ -105,7 +105,7 @@ class Receiver:
 
         async def subscribe(connection: ClientConnection, offer: Offer) -> str:
             self._check_same_shot(sink.announcement, offer.announcement)
-            sink.reach(offer.inventory.length)
+            sink.extend_to(offer.inventory.length)
             self._subscriber = Subscriber(connection, inbox, self._config, offer.inventory)
             await self._subscriber.run(self._stall_s)
             return self._subscriber.inventory.note

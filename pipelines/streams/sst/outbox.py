@@ -168,11 +168,11 @@ class BufferedOutbox:
                 f"have the shot ID {self.announcement.shot_id}. This stream was stopped at that "
                 "chunk."
             )
-        self.reach(Length(self.announcement.timeline.span(index).start + samples.shape[1]))
+        self.extend_to(Length(self.announcement.timeline.span(index).start + samples.shape[1]))
         with self._lock:
             self.buffered[index] = chunk
 
-    def reach(self, length: Length) -> None:
+    def extend_to(self, length: Length) -> None:
         """Take note that the stream is at least this long."""
         self.length = self.length.merged(length, self.announcement.timeline)
 
@@ -195,7 +195,7 @@ class BufferedOutbox:
         is_old = time.monotonic() - oldest.added_at > _MAX_BUFFERED_S
         if not (is_urgent or is_crowded or is_old):
             return False
-        self.spool.reach(self.length)
+        self.spool.extend_to(self.length)
         self.spool.put(Chunk(index, oldest.samples), oldest.checksum)
         return True
 

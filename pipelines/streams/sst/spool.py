@@ -121,7 +121,7 @@ class Spool:
             # The length is saved before a short chunk is, so a chunk beyond it is a full one.
             last = self.announcement.timeline.span(self.held.stop - 1)
             if last.start >= self.length.n_samples:
-                self.reach(Length(last.stop))
+                self.extend_to(Length(last.stop))
 
     @property
     def stored(self) -> ChunkSet:
@@ -129,7 +129,7 @@ class Spool:
         with self._lock:
             return self.held | self._acknowledged
 
-    def reach(self, length: Length) -> None:
+    def extend_to(self, length: Length) -> None:
         """Record that the stream is at least this long."""
         timeline = self.announcement.timeline
         with self._lock:
@@ -143,7 +143,7 @@ class Spool:
     def put(self, chunk: Chunk, checksum: int) -> None:
         """Write a chunk durably."""
         start = self.announcement.timeline.span(chunk.index).start
-        self.reach(Length(start + chunk.samples.shape[1]))
+        self.extend_to(Length(start + chunk.samples.shape[1]))
         header = io.BytesIO()
         np.lib.format.write_array_header_1_0(
             header, np.lib.format.header_data_from_array_1_0(chunk.samples)

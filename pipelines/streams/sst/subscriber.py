@@ -118,7 +118,7 @@ class Subscriber:
             message = await receive(self._connection, Inventory, Goodbye)
             if not isinstance(message, Inventory):
                 break
-            await asyncio.to_thread(self._inbox.sink.reach, message.length)
+            await asyncio.to_thread(self._inbox.sink.extend_to, message.length)
             self.inventory = message
         if not self._has_sent_last_receipt:
             raise ConnectionError("it said goodbye too early")

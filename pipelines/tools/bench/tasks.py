@@ -7,7 +7,6 @@ whole task does.
 import functools
 import os
 from collections import deque
-from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -16,7 +15,7 @@ from numpy.typing import NDArray
 
 from intershot.pipelines.config.model import Config
 from intershot.pipelines.core.stages import Lap, Stopwatch
-from intershot.pipelines.engine.task import RawChunk, ShotContext, TaskOptions, open_shot
+from intershot.pipelines.engine.task import RawChunk, ShotContext, TaskOptions, shot_context
 from intershot.pipelines.system.worker import ComputeLock
 
 _Arrays: TypeAlias = dict[str, NDArray[Any]]
@@ -43,8 +42,8 @@ class HalfTasks:
 
     def compute_only(self, chunk: RawChunk) -> Lap:
         """Read and analyse a chunk, and discard its results."""
-        shot = open_shot(self._store, self._staging, self._options)
-        with shot.memory_slots, closing(ComputeLock()) as compute_lock:
+        shot = shot_context(self._store, self._staging, self._options)
+        with shot.memory_slots, ComputeLock() as compute_lock:
             watch = Stopwatch()
             samples = shot.store.read_signal(chunk.index, chunk.n_samples, chunk.checksum)
             compute_lock.acquire()
@@ -58,7 +57,7 @@ class HalfTasks:
         n_pairs = shot.store.description("ref")["shape"][0]
         group_size = max(map(len, first_group.values()), default=0)
         group_starts = range(0, n_pairs, group_size) if group_size else ()
-        with closing(ComputeLock()) as compute_lock:
+        with ComputeLock() as compute_lock:
             watch = Stopwatch()
             # Writing empties the dictionary that it is given, so give it a copy.
             n_bytes = shot.write((chunk.index,), dict(by_channel), compute_lock)
@@ -69,7 +68,7 @@ class HalfTasks:
 
     def _open_for_writing(self) -> ShotContext:
         # An adaptive analysis might skip the template's pairs, and leave nothing to write.
-        return open_shot(self._store, self._staging, replace(self._options, adaptive=False))
+        return shot_context(self._store, self._staging, replace(self._options, adaptive=False))
 
 
 def drop_from_cache(path: Path) -> None:

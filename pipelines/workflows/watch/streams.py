@@ -13,12 +13,12 @@ from intershot.pipelines.core.errors import (
 from intershot.pipelines.core.observer import Observer, Progress
 from intershot.pipelines.core.timeline import MAX_CHUNKS
 from intershot.pipelines.engine.assignment import RunMode
-from intershot.pipelines.engine.stream_sink import recorded_stream
 from intershot.pipelines.engine.supervisor import Supervisor
 from intershot.pipelines.store.reading import Store, stores_in
 from intershot.pipelines.store.summary import Summary
 from intershot.pipelines.streams.announcement import Announcement
 from intershot.pipelines.streams.security import StreamKey
+from intershot.pipelines.streams.stored import recorded_stream
 from intershot.pipelines.streams.timeout import Wait
 from intershot.pipelines.workflows.run import Run, execute
 from intershot.pipelines.workflows.watch.session import WatchSession

@@ -34,5 +34,5 @@ def connected(
         if client is None:
             client = stack.enter_context(cluster.connect(config.cluster, request, listener))
         offer_dashboard(client, config.cluster.dashboard_link, listener)
-        stack.enter_context(forwarding_logs(client, config.cluster.timeout))
+        stack.enter_context(forwarding_logs(client))
         yield client

@@ -67,7 +67,8 @@ _PARAMETERS = {
     "correlation_band": """
         band : (float, float), float or None
             (low, high) in Hz, inclusive and with None for an open end, or one frequency. Only this
-            part of the signals is correlated. None correlates the whole signals.
+            part of the signals is correlated. None correlates the whole signals, unless the
+            Dataset was narrowed to a band.
     """,
     "bicoherence_band": """
         band : (float, float), float or None
@@ -83,7 +84,7 @@ _PARAMETERS = {
         band : (float, float) or None
             (low, high) in Hz, with None for an open end. The raw signal is filtered to it, forwards
             and backwards, by a fourth-order Butterworth filter. None gives the signal as the run
-            analysed it, with any preprocessing.
+            analysed it, with any preprocessing, unless the Dataset was narrowed to a band.
     """,
     "channels": """
         channels : str, int, list of those, or None

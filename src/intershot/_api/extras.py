@@ -23,7 +23,7 @@ def report_paths(store: Path) -> tuple[Path, Path]:
 
 
 def write_extras(config: Config, summary: Summary, listener: Listener) -> None:
-    """Write the report and the frames. A failure is a warning, since the store is unharmed."""
+    """Write the report and the frames. If either is refused, warn, since the store is sound."""
     if config.store.report:
         with _drawing(listener, "There is no report."):
             page, facts = report_paths(summary.store)

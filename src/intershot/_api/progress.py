@@ -1,6 +1,5 @@
 """Show a run's progress: a bar on a terminal, and plain lines anywhere else."""
 
-import logging
 import sys
 import time
 from collections import deque
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING
 from rich import progress as bars
 from rich.console import Console
 
-from intershot.pipelines.core.observer import Progress
+from intershot.pipelines.core.observer import Progress, is_verbose
 
 if TYPE_CHECKING:
     from intershot.pipelines.store.summary import Summary
@@ -26,8 +25,7 @@ def make_display(*, show_progress: bool) -> "LineDisplay":
     console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
     is_live = sys.stderr.isatty() and console.is_interactive and not console.is_jupyter
     # Log records would tear the bar.
-    is_logging = logging.getLogger("intershot").isEnabledFor(logging.DEBUG)
-    return BarDisplay(console) if is_live and not is_logging else LineDisplay()
+    return BarDisplay(console) if is_live and not is_verbose() else LineDisplay()
 
 
 def one_line_summary(summary: "Summary") -> str:

@@ -79,7 +79,7 @@ def status(store: str) -> None:
     help="Leave out these channels, as well as those that the store flags.",
 )
 def report(store: str, output: str | None, json: str | None, bad_channels: str) -> None:
-    """Write a report of one page on a shot.
+    """Write a one-page report on a shot.
 
     It shows how complete STORE is, the channels' health, a spectrogram and the modes.
     """

@@ -1,6 +1,5 @@
 """`run --batch`, `watch` and their dry runs."""
 
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from intershot.cluster.slurm.commands import require
 from intershot.pipelines.config.loading import Purpose, check_kind_is_chosen, load_config
 from intershot.pipelines.config.model import Config, with_absolute_input
 from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.core.observer import is_verbose
 from intershot.pipelines.core.timeline import MAX_CHUNKS
 from intershot.pipelines.store.summary import Summary, summarise
 from intershot.pipelines.workflows.output import output_path
@@ -103,7 +103,7 @@ class _ReportingDisplay(WatchDisplay):
 
 def _verbosity() -> list[str]:
     """Give a batch job the `--verbose` of the command that submits it."""
-    return ["--verbose"] if logging.getLogger("intershot").isEnabledFor(logging.DEBUG) else []
+    return ["--verbose"] if is_verbose() else []
 
 
 def _submit(job: Batch, output: Path, display: LineDisplay, echo: Echo) -> None:

@@ -1,4 +1,4 @@
-"""Finds where a mode takes over from another of nearly its frequency, as only the phases show."""
+"""Split a track where one mode replaces another of nearly its frequency, as their phases show."""
 
 import itertools
 from dataclasses import replace
@@ -14,8 +14,13 @@ from intershot.kernels.spec.arrays import Complex128, Indices
 
 # A part needs this many chunks, since a single odd one may only hold two modes that cross.
 _MIN_CHUNKS = 2
-_CHUNKS_PER_SAMPLE, _MAX_SAMPLES, _MAX_HOPS, _MAX_ROWS = 6, 8, 4, 12
+# A track is compared at one line in every few chunks, up to a limit.
+_CHUNKS_PER_SAMPLE, _MAX_SAMPLES = 6, 8
+# It is also compared on both sides of its largest hops in frequency, if they exceed `_HOP_BINS`.
+_MAX_HOPS = 4
 _HOP_BINS = 1.0
+# The shapes are taken from at most this many channels.
+_MAX_ROWS = 12
 _MIN_CHANGE = 0.3
 # A steady drift changes four times as much over two chunks as over one.
 _SUDDEN_OVER_DRIFT = 8
