@@ -54,9 +54,10 @@ $(BIN)/pip:
 		{ echo "Intershot needs Python 3.11 or newer. Name one: make PYTHON=python3.12 $(MAKECMDGOALS)"; exit 1; }
 	$(PYTHON) -m venv .venv
 
+# Python compiles the modules that are used. Compiling all of them would take 180 MB more.
 define install_editable
 	$(if $(UV_VERSION),$(BIN)/python -m pip install --quiet uv==$(UV_VERSION))
-	$(BIN)/python -m $(if $(UV_VERSION),uv )pip install --quiet $(PIP_OPTIONS) \
+	$(BIN)/python -m $(if $(UV_VERSION),uv )pip install --quiet --no-compile $(PIP_OPTIONS) \
 		--constraint constraints.txt --editable '$1'
 endef
 
