@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import logging
 import signal
 import sys
 from types import FrameType
@@ -19,8 +18,12 @@ _OVERWRITING = ("run", "synth", "demo")
 
 
 def _log_steps(_context: click.Context, _option: click.Parameter, is_verbose: bool) -> None:
+    if not is_verbose:
+        return
+    import logging
+
     logger = logging.getLogger("intershot")
-    if is_verbose and not logger.handlers:
+    if not logger.handlers:  # the flag may stand both before and after the command's name
         handler = logging.StreamHandler()
         handler.setFormatter(logging.Formatter("%(asctime)s %(name)s: %(message)s", "%H:%M:%S"))
         logger.addHandler(handler)
