@@ -15,7 +15,6 @@ from intershot._cli.options import (
     streams_option,
 )
 from intershot.pipelines.core.errors import InputError
-from intershot.pipelines.streams.kafka import require_extra
 
 
 @click.command()
@@ -57,6 +56,8 @@ def send(
     if to is None:
         from intershot.pipelines.workflows.send import send_input as deliver
     else:
+        from intershot.pipelines.streams.kafka import require_extra
+
         require_extra("kafka")
         from intershot.pipelines.workflows.publish import publish_input as deliver
     overrides = parse_settings(
@@ -138,6 +139,8 @@ def forward(
 
     VARIABLES are the PVAccess names of variables that hold numbers or NTNDArray frames.
     """
+    from intershot.pipelines.streams.kafka import require_extra
+
     require_extra("epics")
     from intershot._api.progress import LineDisplay
     from intershot.pipelines.config.loading import Purpose, load_config
