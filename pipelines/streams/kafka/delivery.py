@@ -30,7 +30,7 @@ from intershot.pipelines.streams.kafka.messages import (
     decode,
 )
 from intershot.pipelines.streams.kafka.reader import Offsets, Record, TopicReader
-from intershot.pipelines.streams.kafka.shot import CHOOSE_A_SOURCE, SKEW_MS, KafkaShot
+from intershot.pipelines.streams.kafka.shot import SKEW_MS, KafkaShot
 from intershot.pipelines.streams.timeout import PeerTimeout
 
 _COMMIT_INTERVAL_S = 0.5
@@ -245,7 +245,7 @@ class _Delivery:
             if self._placer.add(frame, record):
                 self._note_activity()
         elif not self._config.source.variable and shot.is_during(frame, record, self._stop_ns):
-            advice = f"The shot began with '{shot.source}'. {CHOOSE_A_SOURCE}"
+            advice = f"The shot began with '{shot.source}'. Name a source in source.variable."
             self._skipped.add(f"from another source, '{frame.source}'", record, advice)
 
     def _note_activity(self) -> None:

@@ -27,7 +27,7 @@ from intershot.pipelines.streams.kafka.messages import (
     schema_of,
 )
 from intershot.pipelines.streams.kafka.reader import Offsets, Record, TopicReader
-from intershot.pipelines.streams.kafka.shot import CHOOSE_A_SOURCE, KafkaShot
+from intershot.pipelines.streams.kafka.shot import KafkaShot
 from intershot.pipelines.streams.timeout import PeerTimeout
 
 # A shot's earliest frame may arrive after others, so this much is searched for it.
@@ -219,7 +219,7 @@ class _FirstFrameVote:
         if (first := self.first) and first.source != frame.source:
             raise InputError(
                 f"It has arrays from several sources, among them '{first.source}' and "
-                f"'{frame.source}'. {CHOOSE_A_SOURCE}"
+                f"'{frame.source}'. Name one in source.variable."
             )
         samples = frame.samples(self._time_axis)
         form = samples.shape[:-1], samples.dtype.name

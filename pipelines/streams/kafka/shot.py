@@ -11,8 +11,6 @@ from intershot.pipelines.streams.kafka.reader import Record
 
 SKEW_MS = 2000
 """How far reading goes beyond a shot's ends, for clock skew and for messages out of order."""
-CHOOSE_A_SOURCE = "Name a source in source.variable."
-"""The advice for a shot whose arrays come from several sources."""
 
 _PREFIX = "kafka_"
 
