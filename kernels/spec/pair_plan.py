@@ -35,7 +35,7 @@ class PairBlock:
     tiles: Int32
     """Each row holds a tile's first ref, its first cmp, and a channel to prefetch meanwhile."""
     tile_rows: Int32
-    """For each (tile, pair of the tile), the row in `pairs`, or `len(pairs)` if it is unwanted."""
+    """The row in `pairs` of each (tile, pair of the tile). An unwanted pair has `len(pairs)`."""
 
 
 def plan_pairs(ref: Indices, cmp: Indices, n_frequencies: int, tiling: Tiling) -> list[PairBlock]:

@@ -41,7 +41,7 @@ class Segmenting:
 
     @property
     def n_sides(self) -> Float64:
-        """For each bin, 2 if it also stands for a negative frequency, and otherwise 1.
+        """Each bin's weight: 2 if it also stands for a negative frequency, and otherwise 1.
 
         Only the bin at zero and, for an even nfft, the one at the Nyquist frequency do not.
         """

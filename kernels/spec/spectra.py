@@ -58,7 +58,7 @@ class Spectra:
 
     @cached_property
     def has_spectrum(self) -> NDArray[np.bool_]:
-        """For each channel, whether its power is finite, which that of a flat one is not."""
+        """Whether each channel has a spectrum. A flat or non-finite channel has none."""
         return np.isfinite(self.variance)
 
     @cached_property

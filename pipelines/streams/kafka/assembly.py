@@ -194,7 +194,7 @@ class ChunkAssembler:
         """The number of samples that the shot is known to have at least."""
         self._partials: dict[int, _PartialChunk] = {}
         self._first_offsets: dict[int, Offsets] = {}
-        """For each chunk that is not yet durable, its first record in each partition."""
+        """The first record, in each partition, of every chunk that is not yet durable."""
 
     def add(self, start: int, frame: Samples, record: Record) -> bool:
         """Add a frame, and return False if it overlaps a different one. A duplicate is dropped."""
