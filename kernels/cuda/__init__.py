@@ -2,3 +2,7 @@
 
 Its kernels do without `min` and `max`, which Numba's built-in CUDA target fails to compile.
 """
+
+from intershot.kernels.jit.numba_internals import restore_row_stack
+
+restore_row_stack()

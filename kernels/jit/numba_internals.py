@@ -34,6 +34,7 @@ __all__ = [
     "intp_t",
     "replace_cache_files",
     "replace_simulated_shared_memory",
+    "restore_row_stack",
     "serialise",
     "unpack_tuple",
     "voidptr_t",
@@ -108,6 +109,14 @@ class TargetContext:
     def raise_index_error(self) -> None:
         """Emit a return from the kernel with an IndexError."""
         self._context.call_conv.return_user_exc(self._builder, IndexError)
+
+
+def restore_row_stack() -> None:
+    """Give NumPy 2.5 back an alias without which numba-cuda 0.30 can compile no kernel.
+
+    Its maintainers will not change that (https://github.com/NVIDIA/numba-cuda/issues/907).
+    """
+    vars(np).setdefault("row_stack", np.vstack)
 
 
 def replace_simulated_shared_memory() -> None:
