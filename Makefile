@@ -6,7 +6,7 @@ FOR_USERS := .venv/.installed
 FOR_DEVELOPERS := .venv/.installed-dev
 PYTEST_ON_TWO_CORES := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: demo install install-dev test test-unit test-system kafka lint compile benchmark
+.PHONY: demo install install-dev test test-unit test-system test-gpu kafka lint compile benchmark
 
 demo: $(FOR_USERS)
 	$(BIN)/submit-workflow demo
@@ -26,6 +26,10 @@ test-system: $(FOR_DEVELOPERS) kafka
 	$(BIN)/pytest tests/system -m 'not loopback_only'
 	unshare --net $(if $(filter 0,$(shell id -u)),,--map-root-user) \
 		sh -c 'PATH=$$PATH:/usr/sbin ip link set lo up && exec $(BIN)/pytest tests/system -m loopback_only'
+
+test-gpu: $(FOR_DEVELOPERS)
+	$(call install_editable,.[cuda])
+	$(BIN)/pytest tests/gpu
 
 lint: $(FOR_DEVELOPERS)
 	$(BIN)/ruff check .

@@ -1,7 +1,4 @@
-"""The CUDA back end. Only `analysis.backend = "cuda"` imports it.
-
-Its kernels do without `min` and `max`, which Numba's built-in CUDA target fails to compile.
-"""
+"""The CUDA back end. Only `analysis.backend = "cuda"` imports it."""
 
 from intershot.kernels.jit.numba_internals import restore_row_stack
 

@@ -19,13 +19,13 @@ from intershot.kernels.spec.spectra import Spectra
 from intershot.kernels.spec.statistic import Extent, Statistic
 
 # These statistics have GPU kernels. Any other is computed on the host, from the same STFT.
-_ON_DEVICE = ("cross_power", "coherence", "cross_phase", "cross_correlation")
+_ON_DEVICE = ("cross_power", "coherence", "cross_phase", "cross_correlation", "phase_locking")
 # The device lays out the STFT for this tiling, whatever the host's CPU: 8 lanes, channels in twos.
 _HOST_TILING = AVX2
 
 
 class CudaKernels:
-    """Implements `backend.Kernels`. Each thread that calls it has its own CUDA stream."""
+    """Implements `backend.Kernels`. Each thread that calls it has its own CUDA streams."""
 
     def __init__(
         self,
@@ -64,13 +64,14 @@ class CudaKernels:
 
         device = this_threads_device()
         with device.working():
-            measured, signal, scales = self._calibrate(device, samples, voltage)
-            normalised, energy = self._stft(device, signal, scales)
-            measured, energy, scales = map(device.download, (measured, energy, scales))
+            table, segments = self._cut_segments(device, samples, voltage)
+            table = device.download(table)
+            normalised, energy = self._stft(device, segments)
+            energy = device.download(energy)
         if levels is None:
-            lowest, highest, mean, deviation, n_at_extreme = measured
+            lowest, highest, mean, deviation, n_at_extreme = table[: stft.SCALE].copy()
             levels = Levels(lowest, highest, mean, deviation, n_at_extreme.astype(np.int64))
-        return levels, _DeviceSpectra(normalised, energy, scales, self._segmenting)
+        return levels, _DeviceSpectra(normalised, energy, table[stft.SCALE], self._segmenting)
 
     def pair_statistics(self, spectra: Spectra, group: int) -> dict[str, NDArray[Any]]:
         """Compute each statistic for one group of pairs, as (pair, ...) in the store's type."""
@@ -88,44 +89,35 @@ class CudaKernels:
                 results |= self._device_statistics(device, spectra, self._groups[group])
         return results
 
-    def _calibrate(
+    def _cut_segments(
         self, device: Device, samples: NDArray[Any], voltage: VoltageScale | None
-    ) -> tuple[Any, Any, Any]:
-        """Upload the samples, and give their levels, float64 signal and scales on the device."""
-        segmenting = self._segmenting
-        n_channels, n_samples = samples.shape
-        if (n_segments := segmenting.n_segments(n_samples)) == 0:
-            raise ValueError(f"{n_samples} samples hold no segment of {segmenting.nfft}")
-        n_used = (n_segments - 1) * segmenting.hop + segmenting.nfft
-        raw = device.upload(samples)
-        volts = device.upload(np.zeros((1, 1)) if voltage is None else np.array(voltage))
-        levels = device.empty((5, n_channels), np.float64)
-        signal = device.empty(raw.shape, np.float64)
-        scales = device.empty((n_channels,), np.float64)
-        grid = n_channels, stft.ROW_THREADS
-        device.launch(stft.measure, *grid, raw, levels)
-        device.launch(stft.calibrate, *grid, raw, levels, volts, n_used, signal, scales)
-        return levels, signal, scales
-
-    def _stft(self, device: Device, signal: Any, scales: Any) -> tuple[Any, Any]:
-        """Give the normalised STFT and its energy, as `Spectra` takes them, on the device."""
+    ) -> tuple[Any, Any]:
+        """Upload the samples. Give the table of `stft.measure`, and the FFT's float64 input."""
         segmenting = self._segmenting
         hop, nfft, n_terms = segmenting.hop, segmenting.nfft, segmenting.n_trend_terms
-        n_channels, n_samples = signal.shape
-        n_segments = segmenting.n_segments(n_samples)
+        n_channels, n_samples = samples.shape
+        if (n_segments := segmenting.n_segments(n_samples)) == 0:
+            raise ValueError(f"{n_samples} samples hold no segment of {nfft}")
 
-        trends = device.empty((n_channels, n_segments, 3), np.float64)
+        raw = device.upload(samples)
+        volts = device.upload(np.zeros((1, 1)) if voltage is None else np.array(voltage))
+        table = device.empty((len(stft.MEASURES), n_channels), np.float64)
+        n_used = (n_segments - 1) * hop + nfft
+        device.for_rows(stft.measure, n_channels, n_samples, raw, volts, n_used, table)
+
         segments = device.empty((n_channels, n_segments, nfft), np.float64)
-        n_trends = n_channels * n_segments
-        device.for_each(stft.fit_trends, n_trends, signal, scales, hop, nfft, n_terms, trends)
-        device.for_each(
-            stft.cut_segments, segments.size, signal, scales, trends, self._window, hop, segments
-        )
+        arguments = raw, table, self._window, hop, n_terms, segments
+        device.for_rows(stft.cut_segments, n_channels * n_segments, nfft, *arguments)
+        return table, segments
 
-        n_groups = -(-segmenting.n_frequencies // stft.N_LANES)
+    def _stft(self, device: Device, segments: Any) -> tuple[Any, Any]:
+        """Give the normalised STFT and its energy, as `Spectra` takes them, on the device."""
+        n_channels, n_segments, _ = segments.shape
+        n_frequencies = self._segmenting.n_frequencies
+        n_groups = -(-n_frequencies // stft.N_LANES)
         n_padded = n_channels + n_channels % 2  # for the host's tiles
         normalised = device.empty((n_groups, n_padded, n_segments, 2, stft.N_LANES), np.float32)
-        energy = device.empty((n_channels, segmenting.n_frequencies), np.float64)
+        energy = device.empty((n_channels, n_frequencies), np.float64)
         n_items = n_padded * n_groups * stft.N_LANES
         device.for_each(stft.normalise, n_items, device.rfft(segments), normalised, energy)
         return normalised, energy
@@ -133,38 +125,45 @@ class CudaKernels:
     def _device_statistics(
         self, device: Device, spectra: "_DeviceSpectra", group: "_DeviceGroup"
     ) -> dict[str, NDArray[Any]]:
-        """Launch the statistics' kernels. The results are whole once `working` has ended."""
-        extent, results = self._extent, {}
-        coherency = self._coherency(device, spectra.on_device, group)
+        """Launch the statistics' kernels. The results are whole once `working` has ended.
+
+        The downloads take longest, so those that need the least work go first. The host works out
+        the factors of the others meanwhile.
+        """
+        extent, wanted, results = self._extent, self._on_device, {}
 
         def compute(name: str, kernel: Any, values: Any, factors: Any, kept: range) -> None:
-            out = device.empty((len(values), len(kept)), self._on_device[name].dtype)
+            out = device.empty((len(values), len(kept)), wanted[name].dtype)
             device.for_each(kernel, out.size, values, factors, group.pairs, kept.start, out)
             results[name] = device.download(out)
 
-        if "cross_power" in self._on_device:
+        coherency = self._sum_products(device, spectra.on_device, group)
+        defined, bins = device.upload(spectra.defined), extent.frequencies
+        if "coherence" in wanted:
+            compute("coherence", statistics.coherence, coherency, defined, bins)
+        if "cross_phase" in wanted:
+            compute("cross_phase", statistics.cross_phase, coherency, defined, bins)
+        if "phase_locking" in wanted:
+            phasors = device.empty(spectra.on_device.shape, np.float32)
+            device.for_each(stft.keep_phases, phasors.size // 2, spectra.on_device, phasors)
+            means = self._sum_products(device, phasors, group)
+            compute("phase_locking", statistics.coherence, means, defined, bins)
+        if "cross_power" in wanted:
             amplitudes = device.upload(spectra.amplitudes(extent.power_scale))
-            compute(
-                "cross_power", statistics.cross_power, coherency, amplitudes, extent.frequencies
-            )
-        defined = device.upload(spectra.defined)
-        if "coherence" in self._on_device:
-            compute("coherence", statistics.coherence, coherency, defined, extent.frequencies)
-        if "cross_phase" in self._on_device:
-            compute("cross_phase", statistics.cross_phase, coherency, defined, extent.frequencies)
-        if "cross_correlation" in self._on_device:  # last, since it changes the coherency
+            compute("cross_power", statistics.cross_power, coherency, amplitudes, bins)
+        if "cross_correlation" in wanted:  # last, since it changes the coherency
             weights = device.upload(spectra.weights)
             device.for_each(statistics.weigh, coherency.size, coherency, weights, group.pairs)
             correlation = device.irfft(coherency, extent.nfft)
             compute("cross_correlation", statistics.pack_lags, correlation, weights, extent.lags)
         return results
 
-    def _coherency(self, device: Device, normalised: Any, group: "_DeviceGroup") -> Any:
-        """Give the group's complex coherency on the device, as (pair, frequency)."""
+    def _sum_products(self, device: Device, spectra: Any, group: "_DeviceGroup") -> Any:
+        """Give the sums over segments of X conj(Y) on the device, as (pair, frequency)."""
         out = device.empty((group.pairs.shape[1], self._segmenting.n_frequencies), np.complex64)
-        grid = len(group.origins) * len(normalised), cross_spectrum.TILE_THREADS
+        grid = len(group.origins) * len(spectra), cross_spectrum.TILE_THREADS
         device.launch(
-            cross_spectrum.sum_products, *grid, normalised, group.origins, group.positions, out
+            cross_spectrum.sum_products, *grid, spectra, group.origins, group.positions, out
         )
         return out
 

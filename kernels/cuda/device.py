@@ -1,6 +1,8 @@
-"""A thread's access to its GPU, or to the simulator: a stream, memory, transfers and FFTs."""
+"""A thread's access to its GPU, or to the simulator: streams, memory, transfers and FFTs."""
 
+import functools
 import logging
+import operator
 import os
 import re
 import sys
@@ -14,7 +16,11 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from intershot.kernels import GPU_VARIABLE, BackendError
-from intershot.kernels.jit.numba_internals import replace_simulated_shared_memory
+from intershot.kernels.cuda.machine_code import Signature, machine_code
+from intershot.kernels.jit.numba_internals import flatten_array, replace_simulated_shared_memory
+
+MOST_ROW_THREADS = 512
+"""The size of the largest block that `for_rows` launches."""
 
 _LOG = logging.getLogger(__name__)
 
@@ -22,13 +28,16 @@ _OTHERWISE = 'or set analysis.backend = "cpu".'
 # CuPy's pool, the runtime, the driver and cuFFT each report a lack of memory in their own way.
 _NO_MEMORY = re.compile("out.of.memory|ALLOC_FAILED", re.IGNORECASE)
 _BLOCK_THREADS, _MOST_BLOCKS = 256, 4096
+_WARP, _SAMPLES_PER_THREAD = 32, 8
 _THREAD = threading.local()
+# Without it, each of a worker's threads would compile the same kernel.
+_LOADING = threading.Lock()
 
 Device: TypeAlias = "Gpu | Simulator"
 
 
 def this_threads_device() -> Device:
-    """Give this thread's device. Each has a stream, so transfers overlap other threads' kernels."""
+    """Give this thread's device. Each has its own streams, so threads do not wait in line."""
     if not hasattr(_THREAD, "device"):
         with _explaining_lack_of_memory():
             _THREAD.device = Simulator() if is_simulated() else Gpu()
@@ -76,21 +85,20 @@ def count_devices() -> int:
 
 
 class Gpu:
-    """One stream on a GPU. CuPy supplies the memory and cuFFT, and Numba runs the kernels."""
+    """One thread's streams on a GPU. CuPy supplies the memory and cuFFT, and launches kernels."""
 
     def __init__(self) -> None:
         import cupy
-        from numba import cuda
+        import cupyx
 
-        index = int(os.environ.get(GPU_VARIABLE, 0)) % count_devices()
-        _LOG.debug("Opening a stream on GPU %d", index)
-        cupy.cuda.Device(index).use()
-        cuda.select_device(index)
-        warnings.filterwarnings("ignore", r"Grid size \d+ will likely")  # some steps are small
-        self._cupy, self._cuda = cupy, cuda
-        self._stream = cupy.cuda.Stream(non_blocking=True)
-        self._numba_stream = cuda.external_stream(self._stream.ptr)
-        self._uploading: list[NDArray[Any]] = []
+        self._index = int(os.environ.get(GPU_VARIABLE, 0)) % count_devices()
+        _LOG.debug("Opening streams on GPU %d", self._index)
+        cupy.cuda.Device(self._index).use()
+        self._cupy, self._empty_pinned = cupy, cupyx.empty_pinned
+        # Results leave on a stream of their own, so that the next kernel need not wait for them.
+        self._stream, self._downloads = (cupy.cuda.Stream(non_blocking=True) for _ in range(2))
+        # CuPy would reuse the memory of these arrays if they were dropped during their transfer.
+        self._in_transit: list[Any] = []
 
     @contextmanager
     def working(self) -> Iterator[None]:
@@ -100,21 +108,26 @@ class Gpu:
                 yield
         finally:
             self._stream.synchronize()
-            self._uploading.clear()
+            self._downloads.synchronize()
+            self._in_transit.clear()
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
         return self._cupy.empty(shape, dtype)
 
     def upload(self, values: NDArray[Any]) -> Any:
-        pinned, copy = self._pinned_like(values), self.empty(values.shape, values.dtype)
+        dtype = values.dtype.newbyteorder("=")
+        pinned, copy = self._empty_pinned(values.shape, dtype), self.empty(values.shape, dtype)
         pinned[...] = values
         copy.set(pinned, self._stream)
-        self._uploading.append(pinned)  # it must outlive the transfer
+        self._in_transit.append(pinned)
         return copy
 
     def download(self, values: Any) -> NDArray[Any]:
-        pinned = self._pinned_like(values)
-        values.get(self._stream, out=pinned, blocking=False)
+        """Queue a copy to the host. No kernel may change `values` until `working` has ended."""
+        pinned: NDArray[Any] = self._empty_pinned(values.shape, values.dtype)
+        self._downloads.wait_event(self._stream.record())
+        values.get(self._downloads, out=pinned, blocking=False)
+        self._in_transit += values, pinned
         return pinned
 
     def rfft(self, segments: Any) -> Any:
@@ -123,26 +136,41 @@ class Gpu:
     def irfft(self, spectra: Any, nfft: int) -> Any:
         return self._cupy.fft.irfft(spectra, nfft, norm="forward")
 
-    def launch(self, kernel: Any, blocks: Any, threads: int, *arguments: Any) -> None:
-        """Queue a kernel on the stream."""
-        kernel[blocks, threads, self._numba_stream](*map(self._for_numba, arguments))
+    def launch(self, kernel: Any, blocks: int, threads: int, *arguments: Any) -> None:
+        """Queue a kernel. Its arguments are integers and C-contiguous arrays on the device."""
+        signature = []
+        parameters: list[int] = []
+        for argument in arguments:
+            if isinstance(argument, self._cupy.ndarray):
+                signature.append((argument.dtype.str, argument.ndim))
+                parameters += flatten_array(argument, argument.data.ptr)
+            else:
+                signature.append(("int64", 0))
+                parameters.append(operator.index(argument))
+        with _LOADING:
+            loaded = _load(kernel, tuple(signature), self._index)
+        loaded((blocks,), (threads,), tuple(parameters))
 
     def for_each(self, kernel: Any, count: int, *arguments: Any) -> None:
         """Queue a kernel that strides over `count` items, and so works on any grid."""
         blocks = min(_MOST_BLOCKS, -(-count // _BLOCK_THREADS))
         self.launch(kernel, blocks, _BLOCK_THREADS, *arguments)
 
-    def _for_numba(self, argument: Any) -> Any:
-        """Wrap a CuPy array, for which Numba would otherwise wait for the stream."""
-        if isinstance(argument, self._cupy.ndarray):
-            return self._cuda.as_cuda_array(argument, sync=False)
-        return argument
+    def for_rows(self, kernel: Any, n_rows: int, length: int, *arguments: Any) -> None:
+        """Queue a kernel with a block for each row. A block's size is a power of two."""
+        threads = 1 << (length // _SAMPLES_PER_THREAD).bit_length()
+        self.launch(kernel, n_rows, min(MOST_ROW_THREADS, max(_WARP, threads // 2)), *arguments)
 
-    def _pinned_like(self, values: Any) -> NDArray[Any]:
-        import cupyx
 
-        pinned: NDArray[Any] = cupyx.empty_pinned(values.shape, values.dtype)
-        return pinned
+@functools.cache
+def _load(kernel: Any, signature: Signature, gpu_index: int) -> Any:
+    """Load a kernel onto this thread's GPU, once for all threads."""
+    import cupy
+
+    code = machine_code(kernel, signature, int(cupy.cuda.Device(gpu_index).compute_capability))
+    module = cupy.cuda.Module()
+    module.load(code.cubin)
+    return module.get_function(code.entry)
 
 
 class Simulator:
@@ -184,11 +212,14 @@ class Simulator:
     def irfft(self, spectra: Any, nfft: int) -> Any:
         return np.fft.irfft(spectra, nfft, norm="forward")
 
-    def launch(self, kernel: Any, blocks: Any, threads: int, *arguments: Any) -> None:
+    def launch(self, kernel: Any, blocks: int, threads: int, *arguments: Any) -> None:
         kernel[blocks, threads](*arguments)
 
     def for_each(self, kernel: Any, count: int, *arguments: Any) -> None:
         self.launch(kernel, 2, 3, *arguments)
+
+    def for_rows(self, kernel: Any, n_rows: int, length: int, *arguments: Any) -> None:
+        self.launch(kernel, n_rows, 4, *arguments)
 
 
 @contextmanager

@@ -5,109 +5,85 @@ from typing import Any
 
 from numba import cuda, float32, float64
 
-ROW_THREADS = 64
-"""The number of threads in a block that works through one channel."""
+from intershot.kernels.cuda.device import MOST_ROW_THREADS
+
 N_LANES = 8
 """The number of adjacent frequencies in one group of `Spectra.normalised`."""
 
+# `measure` fills a table with these rows. The first five are the fields of `Levels`.
+LOWEST, HIGHEST, MEAN, DEVIATION, N_AT_EXTREME, SCALE, OFFSET, GAIN = MEASURES = range(8)
+
 
 @cuda.jit
-def measure(samples: Any, levels: Any) -> None:
-    """Fill levels[:, channel] with the five fields of `Levels`, with a block for each channel."""
-    channel, thread, n_samples = cuda.blockIdx.x, cuda.threadIdx.x, samples.shape[1]
-    ends = cuda.shared.array((2, ROW_THREADS), float64)
-    sums = cuda.shared.array((4, ROW_THREADS), float64)
-    low, high = math.inf, -math.inf
-    for sample in range(thread, n_samples, ROW_THREADS):
+def measure(samples: Any, voltage: Any, n_used: int, table: Any) -> None:
+    """Fill table[:, channel], with a block for each channel.
+
+    The calibrated signal is dT/T if `voltage` has the two rows of a `VoltageScale`, and otherwise
+    the samples. Its scale is a power of two near the spread of its first `n_used` samples, or NaN
+    for a flat or non-finite channel. The signal over its scale is (samples - offset) * gain.
+    """
+    channel, thread, n_threads = cuda.blockIdx.x, cuda.threadIdx.x, cuda.blockDim.x
+    n_samples, first = samples.shape[1], float64(samples[channel, 0])
+    low, high, spread = first, first, 0.0
+    for sample in range(thread, n_samples, n_threads):
         value = float64(samples[channel, sample])
         low, high = _lower(low, value), _higher(high, value)
-    ends[0, thread], ends[1, thread] = low, high
-    cuda.syncthreads()
-    for other in range(ROW_THREADS):
-        low, high = _lower(low, ends[0, other]), _higher(high, ends[1, other])
+        spread += abs(value - first) if sample < n_used else 0.0
+    low, high = _over_block(_lower, low), _over_block(_higher, high)
+    spread = _over_block(_sum, spread)
 
+    # The sums start from the lowest value, to keep their digits.
     total = squares = n_lowest = n_highest = 0.0
-    for sample in range(thread, n_samples, ROW_THREADS):
+    for sample in range(thread, n_samples, n_threads):
         value = float64(samples[channel, sample])
         total += value - low
         squares += (value - low) * (value - low)
         n_lowest += 1.0 if value == low else 0.0
         n_highest += 1.0 if value == high else 0.0
-    sums[0, thread], sums[1, thread] = total, squares
-    sums[2, thread], sums[3, thread] = n_lowest, n_highest
-    cuda.syncthreads()
-    if thread == 0:
-        mean = _total(sums, 0) / n_samples
-        levels[0, channel], levels[1, channel], levels[2, channel] = low, high, low + mean
-        levels[3, channel] = math.sqrt(abs(_total(sums, 1) / n_samples - mean * mean))
-        levels[4, channel] = _higher(_total(sums, 2), _total(sums, 3))
+    excess, squares = _over_block(_sum, total) / n_samples, _over_block(_sum, squares)
+    n_at_extreme = _higher(_over_block(_sum, n_lowest), _over_block(_sum, n_highest))
+    if thread > 0:
+        return
 
-
-@cuda.jit
-def calibrate(
-    samples: Any, levels: Any, voltage: Any, n_used: int, signal: Any, scales: Any
-) -> None:
-    """Fill `signal` with the samples in float64, and `scales` with each channel's scale.
-
-    If `voltage` has the two rows of a `VoltageScale`, the signal is dT/T. A scale is a power of two
-    near the spread of the first `n_used` samples, or NaN for a flat or non-finite channel.
-    """
-    channel, thread = cuda.blockIdx.x, cuda.threadIdx.x
-    spreads = cuda.shared.array((2, ROW_THREADS), float64)
     offset, gain = 0.0, 1.0
     if voltage.shape[0] == 2:
-        offset = levels[2, channel]
+        offset = low + excess
         volts, dark = offset * voltage[0, channel], voltage[1, channel]
         gain = voltage[0, channel] / (volts - dark) if volts != dark else math.nan
-    first, used, whole = (float64(samples[channel, 0]) - offset) * gain, 0.0, 0.0
-    for sample in range(thread, samples.shape[1], ROW_THREADS):
-        value = (float64(samples[channel, sample]) - offset) * gain
-        signal[channel, sample] = value
-        # A plain `value - first` could fuse with the product, and give a flat channel noise.
-        distance = 0.0 if value == first else abs(value - first)
-        used += distance if sample < n_used else 0.0
-        whole += abs(value) * 0.0 + distance  # the product is NaN for an infinite value
-    spreads[0, thread], spreads[1, thread] = used, whole
-    cuda.syncthreads()
-    if thread == 0:
-        used = _total(spreads, 0)
-        scales[channel] = math.nan
-        if used > 0 and math.isfinite(_total(spreads, 1)):
-            exponent = math.frexp(used / n_used)[1]
-            scales[channel] = math.ldexp(1.0, exponent if exponent > -1000 else -1000)
+    spread, scale = spread * abs(gain), math.nan
+    if spread > 0 and math.isfinite(spread + (high - low)):
+        exponent = math.frexp(spread / n_used)[1]
+        scale = math.ldexp(1.0, exponent if exponent > -1000 else -1000)
+    table[LOWEST, channel], table[HIGHEST, channel], table[MEAN, channel] = low, high, low + excess
+    table[DEVIATION, channel] = math.sqrt(abs(squares / n_samples - excess * excess))
+    table[N_AT_EXTREME, channel], table[SCALE, channel] = n_at_extreme, scale
+    table[OFFSET, channel], table[GAIN, channel] = offset, gain / scale
 
 
 @cuda.jit
-def fit_trends(signal: Any, scales: Any, hop: int, nfft: int, n_terms: int, trends: Any) -> None:
-    """Fill trends[channel, segment] with the first sample, and the mean and slope of the rest."""
-    n_segments, middle = trends.shape[1], (nfft - 1) / 2
-    for item in range(cuda.grid(1), trends.shape[0] * n_segments, cuda.gridsize(1)):
-        channel, segment = divmod(item, n_segments)
-        origin = total = moment = 0.0
-        if n_terms > 0:
-            # Subtracting a sample first is exact, so a large offset costs the mean no digits.
-            origin, gain = signal[channel, segment * hop], 1 / scales[channel]
-            for sample in range(nfft):
-                value = (signal[channel, segment * hop + sample] - origin) * gain
-                total += value
-                moment += value * (sample - middle)
-        slope = moment / (nfft * (float64(nfft) * nfft - 1) / 12) if n_terms == 2 else 0.0
-        trends[channel, segment, 0], trends[channel, segment, 1] = origin, total / nfft
-        trends[channel, segment, 2] = slope
+def cut_segments(samples: Any, table: Any, window: Any, hop: int, n_terms: int, out: Any) -> None:
+    """Fill out[channel, segment] with the calibrated, scaled, detrended and windowed samples.
 
-
-@cuda.jit
-def cut_segments(signal: Any, scales: Any, trends: Any, window: Any, hop: int, out: Any) -> None:
-    """Fill `out` with the scaled, detrended and windowed segments, or zeros for a NaN scale."""
-    _, n_segments, nfft = out.shape
-    for item in range(cuda.grid(1), out.size, cuda.gridsize(1)):
-        row, sample = divmod(item, nfft)
-        channel, segment = divmod(row, n_segments)
-        scale, origin = scales[channel], trends[channel, segment, 0]
-        mean, slope = trends[channel, segment, 1], trends[channel, segment, 2]
-        trend = mean + slope * (sample - (nfft - 1) / 2)
-        value = (signal[channel, segment * hop + sample] - origin) / scale - trend
-        out[channel, segment, sample] = 0.0 if math.isnan(scale) else value * window[sample]
+    There is a block for each segment. A channel whose scale is NaN gives zeros.
+    """
+    channel, segment = divmod(cuda.blockIdx.x, out.shape[1])
+    thread, n_threads, nfft = cuda.threadIdx.x, cuda.blockDim.x, out.shape[2]
+    start, middle, gain = segment * hop, (nfft - 1) / 2, table[GAIN, channel]
+    origin, mean, slope = table[OFFSET, channel], 0.0, 0.0
+    if n_terms > 0:
+        # Subtracting a sample first is exact, so a large offset costs the mean no digits.
+        origin, total, moment = float64(samples[channel, start]), 0.0, 0.0
+        for sample in range(thread, nfft, n_threads):
+            value = (float64(samples[channel, start + sample]) - origin) * gain
+            total += value
+            moment += value * (sample - middle)
+        mean = _over_block(_sum, total) / nfft
+        if n_terms == 2:
+            slope = _over_block(_sum, moment) / (nfft * (float64(nfft) * nfft - 1) / 12)
+    for sample in range(thread, nfft, n_threads):
+        value = (float64(samples[channel, start + sample]) - origin) * gain
+        value = (value - mean - slope * (sample - middle)) * window[sample]
+        out[channel, segment, sample] = 0.0 if math.isnan(gain) else value
 
 
 @cuda.jit
@@ -131,6 +107,47 @@ def normalise(transforms: Any, normalised: Any, energy: Any) -> None:
             normalised[group, channel, segment, 1, lane] = float32(value.imag * gain)
 
 
+@cuda.jit
+def keep_phases(normalised: Any, out: Any) -> None:
+    """Scale every value to the length 1 / sqrt(n_segments). Zero has no phase, and stays zero."""
+    _, n_channels, n_segments, _, _ = normalised.shape
+    for item in range(cuda.grid(1), normalised.size // 2, cuda.gridsize(1)):
+        vector, lane = divmod(item, N_LANES)
+        row, segment = divmod(vector, n_segments)
+        group, channel = divmod(row, n_channels)
+        re = float64(normalised[group, channel, segment, 0, lane])
+        im = float64(normalised[group, channel, segment, 1, lane])
+        square = (re * re + im * im) * n_segments
+        gain = 1 / math.sqrt(square) if square > 0 else 0.0
+        out[group, channel, segment, 0, lane] = float32(re * gain)
+        out[group, channel, segment, 1, lane] = float32(im * gain)
+
+
+@cuda.jit(device=True)
+def _over_block(combine: Any, value: float) -> float:
+    """Combine the values of all threads of a block, whose size must be a power of two.
+
+    Every thread must call this, and each gets the result.
+    """
+    partial = cuda.shared.array(MOST_ROW_THREADS, float64)
+    thread, half = cuda.threadIdx.x, cuda.blockDim.x // 2
+    partial[thread] = value
+    cuda.syncthreads()
+    while half > 0:
+        if thread < half:
+            partial[thread] = combine(partial[thread], partial[thread + half])
+        cuda.syncthreads()
+        half //= 2
+    result: float = partial[0]
+    cuda.syncthreads()  # the next call overwrites it
+    return result
+
+
+@cuda.jit(device=True)
+def _sum(a: float, b: float) -> float:
+    return a + b
+
+
 @cuda.jit(device=True)
 def _lower(a: float, b: float) -> float:
     """Give the lower number, or NaN if either is NaN."""
@@ -140,11 +157,3 @@ def _lower(a: float, b: float) -> float:
 @cuda.jit(device=True)
 def _higher(a: float, b: float) -> float:
     return b if b > a or math.isnan(b) else a
-
-
-@cuda.jit(device=True)
-def _total(table: Any, row: int) -> float:
-    total = 0.0
-    for thread in range(ROW_THREADS):
-        total += table[row, thread]
-    return total

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numba.core import config, serialize
+from numba.core import caching, config, serialize
 from numba.core.cgutils import (
     alloca_once_value,
     for_range_slice,
@@ -27,7 +27,9 @@ __all__ = [
     "TargetContext",
     "Typed",
     "alloca_once_value",
+    "cache_folder",
     "cpu_features_override",
+    "flatten_array",
     "for_range_slice",
     "get_or_insert_function",
     "int32_t",
@@ -50,6 +52,14 @@ def replace_cache_files(compiled: Any, make_files: Callable[[Path, str], object]
         return
     cache = compiled._cache
     cache._cache_file = make_files(Path(cache.cache_path), cache._impl.filename_base)
+
+
+def cache_folder(function: Callable[..., Any]) -> Path | None:
+    """Give the folder in which Numba would cache a function, or None if none is writable."""
+    try:
+        return Path(caching.FunctionCache(function).cache_path)
+    except RuntimeError:
+        return None
 
 
 def serialise(entry: object) -> bytes:
@@ -109,6 +119,14 @@ class TargetContext:
     def raise_index_error(self) -> None:
         """Emit a return from the kernel with an IndexError."""
         self._context.call_conv.return_user_exc(self._builder, IndexError)
+
+
+def flatten_array(array: Any, address: int) -> tuple[int, ...]:
+    """Give the parameters that a compiled CUDA kernel takes in place of an array.
+
+    The first two point to the array's owners on the host, which a kernel has no use for.
+    """
+    return 0, 0, array.size, array.itemsize, address, *array.shape, *array.strides
 
 
 def restore_row_stack() -> None:

@@ -58,7 +58,7 @@ def test_the_kernels_in_the_simulator():
         "-q",
         "-p",
         "no:cacheprovider",
-        ROOT / "tests/support/cuda_kernels.py",
+        ROOT / "tests/gpu/test_small_chunks.py",
     )
 
 
@@ -78,15 +78,30 @@ def test_the_benchmark_needs_no_other_packages_and_its_two_versions_are_right():
     assert len(re.findall("share of the allowed error", output)) == 2
 
 
-def test_every_kernel_compiles_for_a100_and_h100_with_its_tile_in_registers():
-    facts = json.loads(python(ROOT / "tests/support/cuda_ptx.py", env=os.environ))
+def test_every_kernel_compiles_for_a100_and_h100_once_with_its_tile_in_registers(tmp_path):
+    command = ROOT / "tests/support/cuda_ptx.py", 80, 90
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    facts, again = (json.loads(python(*command, env=environment)) for _ in range(2))
     sources = "".join(path.read_text() for path in (ROOT / "kernels/cuda").glob("*.py"))
-    assert not re.search(r"@cuda\.jit.*\n.*\n(?:(?: .*)?\n)*? .*\b(?:min|max)\(", sources)
     assert set(facts) == set(re.findall(r"@cuda\.jit\ndef (\w+)", sources))
-    assert all(kernel["targets"] == ["sm_80", "sm_90"] for kernel in facts.values())
-    assert not facts["sum_products"]["has_local_memory"]
+    for name, builds in facts.items():
+        assert [build["targets"] for build in builds] == [["sm_80"], ["sm_90"]], name
+        assert [build["targets"] for build in again[name]] == [[], []], f"{name} was not cached"
+        assert all(build["is_cubin"] for build in builds + again[name]), name
+        assert all(build["n_taken"] == build["n_given"] for build in builds), name
+    assert not any(build["has_local_memory"] for build in facts["sum_products"])
     for name in ("sum_products", "cross_phase", "pack_lags"):
-        assert not facts[name]["has_float64"], name
+        assert not any(build["has_float64"] for build in facts[name]), name
+
+
+def test_a_kernel_compiles_without_the_alias_that_numpy_2_5_removed():
+    script = (
+        "import numpy\n"
+        "vars(numpy).pop('row_stack', None)\n"
+        "from intershot.kernels.cuda import machine_code, stft\n"
+        "print(machine_code.to_ptx(stft.keep_phases, [('<f4', 5)] * 2, 90))"
+    )
+    assert ".entry" in python("-c", script, env=os.environ)
 
 
 def test_without_a_gpu_a_run_is_refused_and_never_falls_back(shot, tmp_path):

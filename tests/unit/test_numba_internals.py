@@ -30,6 +30,8 @@ INTERFACES = {
     "numba.core.config:CPU_FEATURES": "",
     "numba.core.config:DISABLE_JIT": "",
     "numba.core.serialize:dumps": "obj",
+    "numba.core.caching:FunctionCache": "py_func",
+    "numba.core.caching:FunctionCache.cache_path": "",
     "numba.core.caching:IndexDataCacheFile.load": "self key",
     "numba.core.caching:IndexDataCacheFile.save": "self key data",
     "numba.core.callconv:CPUCallConv.return_user_exc": "self builder exc",

@@ -1,6 +1,6 @@
-"""The CUDA kernels against SciPy in float64. test_cuda.py runs this file in Numba's simulator.
+"""The CUDA kernels against SciPy in float64, on chunks that are small enough to simulate.
 
-On a machine with a GPU, `pytest tests/support/cuda_kernels.py` runs it there.
+integration/test_cuda.py runs this file in Numba's simulator, so it needs no GPU.
 """
 
 import time
@@ -19,13 +19,7 @@ from intershot.kernels.spec.segmenting import Segmenting
 from intershot.kernels.spec.statistic import Extent
 from support.inputs import FS, correlated_noise, ecei_counts, write_kstar
 from support.results import results_of
-from unit import test_kernels
 from unit.test_kernels import all_pairs, check, compute, whole_extent
-
-
-@pytest.fixture(autouse=True)
-def on_the_device(monkeypatch):
-    monkeypatch.setattr(test_kernels, "CpuKernels", lambda *given: make_kernels("cuda", *given[:4]))
 
 
 @pytest.mark.parametrize(
