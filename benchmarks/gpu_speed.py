@@ -1,7 +1,7 @@
 """Check the CUDA back end's accuracy, and compare its speed with CuPy's batched matrix products.
 
-It needs only NumPy, SciPy, Numba and CuPy, and runs from a checkout without an install. Both times
-include the transfers. It exits with 1 if a result is wrong, or if a target for an H100 is missed.
+It needs only NumPy, SciPy and the packages of the `cuda` extra, and runs from a checkout without an
+install. It exits with 1 if a result is wrong, or if a target for an H100 is missed.
 With NUMBA_ENABLE_CUDASIM=1 it checks a tiny chunk, and times nothing.
 """
 
@@ -11,6 +11,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import scipy.signal
@@ -51,7 +52,8 @@ def main():
         print("This was the simulator, so nothing is timed.")
         return 0
     print(xp.cuda.runtime.getDeviceProperties(xp.cuda.Device().id)["name"].decode())
-    return 0 if compare_speed(ours, baseline, n_rounds) else 1
+    transfers = make_transfers(counts, ours())
+    return 0 if compare_speed(ours, baseline, transfers, len(ref), n_rounds) else 1
 
 
 def make_counts(n_channels, n_samples):
@@ -119,6 +121,28 @@ def make_baseline(xp, counts, segmenting, ref, cmp):
     return run
 
 
+def make_transfers(counts, results):
+    """Return a function that only moves the samples and the results. No version can be faster."""
+    device = this_threads_device()
+    with device.working():
+        on_device = [device.upload(values) for values in results.values()]
+
+    def run():
+        with device.working():
+            return device.upload(counts), [device.download(values) for values in on_device]
+
+    return run
+
+
+def leaving_results_on_the_gpu(n_pairs):
+    """Give a context in which this thread downloads no array that has a row for each pair."""
+    device = this_threads_device()
+    download = device.download
+    return mock.patch.object(
+        device, "download", lambda values: values if len(values) == n_pairs else download(values)
+    )
+
+
 def largest_errors(results, counts, nfft, ref, cmp):
     """Compare about 200 pairs with SciPy in float64. Each error is a share of what is allowed."""
     volts = counts - DARK_COUNTS
@@ -157,20 +181,49 @@ def milliseconds(run):
     return 1e3 * (time.perf_counter() - start)
 
 
-def compare_speed(ours, baseline, n_rounds):
-    """Time the two versions in turns, and tell whether both targets are met."""
-    turns = [(milliseconds(ours), milliseconds(baseline)) for _ in range(n_rounds)]
-    our_times, their_times = np.transpose(turns)
-    ratios = their_times / our_times
-    figures = {"Intershot, ms": our_times, "CuPy, ms": their_times, "Ratio": ratios}
-    for name, values in figures.items():
-        print(f"{name:<14} {np.median(values):.2f} ({values.min():.2f} to {values.max():.2f})")
+def in_turns(functions, n_rounds):
+    """Give a row of times for each function. A first turn, which allocates memory, is left out."""
+    return np.transpose([list(map(milliseconds, functions)) for _ in range(n_rounds + 1)][1:])
+
+
+def show(name, values):
+    print(f"  {name:<21} {np.median(values):.2f} ({values.min():.2f} to {values.max():.2f})")
+
+
+def show_comparison(title, our_times, their_times):
+    print(title)
+    show("Intershot, ms", our_times)
+    show("CuPy, ms", their_times)
+    show("Ratio", their_times / our_times)
+
+
+def throughput(run, n_rounds):
+    """Give the milliseconds for each chunk when several threads analyse chunks at once."""
     with ThreadPoolExecutor(N_THREADS) as pool:
-        for _ in range(2):  # The first pass makes each thread's stream and FFT plans.
-            total = milliseconds(lambda: list(pool.map(milliseconds, [ours] * n_rounds)))
-    print(f"With {N_THREADS} threads, whose transfers overlap: {total / n_rounds:.2f} ms a chunk")
-    print(f"Targets on an H100: a ratio of {TARGET_RATIO}, and {TARGET_MS} ms")
-    return np.median(ratios) >= TARGET_RATIO and np.median(our_times) <= TARGET_MS
+
+        def run_many():
+            list(pool.map(milliseconds, [run] * 10 * N_THREADS))
+
+        return in_turns([run_many], -(-n_rounds // 10))[0] / (10 * N_THREADS)
+
+
+def compare_speed(ours, baseline, transfers, n_pairs, n_rounds):
+    """Time the two versions in turns, and tell whether both targets are met."""
+    our_times, their_times, least_times = in_turns([ours, baseline, transfers], n_rounds)
+    show_comparison("With all transfers", our_times, their_times)
+    show("Transfers alone, ms", least_times)
+    with leaving_results_on_the_gpu(n_pairs):
+        show_comparison("With the results left on the GPU", *in_turns([ours, baseline], n_rounds))
+    print(f"With {N_THREADS} threads, whose transfers overlap with computing")
+    show("Intershot, ms", throughput(ours, n_rounds))
+    ratio, time_ms = np.median(their_times / our_times), np.median(our_times)
+    verdicts = {
+        f"a ratio of {TARGET_RATIO}": ratio >= TARGET_RATIO,
+        f"{TARGET_MS} ms": time_ms <= TARGET_MS,
+    }
+    for target, is_met in verdicts.items():
+        print(f"Target on an H100, with all transfers, {target}: {'met' if is_met else 'MISSED'}")
+    return all(verdicts.values())
 
 
 if __name__ == "__main__":
