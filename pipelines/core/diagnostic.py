@@ -27,6 +27,23 @@ class Calibration:
 
 
 @dataclass(frozen=True)
+class TransferFunctions:
+    """The phase that each channel's coil and electronics add, against frequency."""
+
+    frequencies: Float64
+    """The table's frequencies in Hz, in ascending order."""
+    phases: Float64
+    """The unwrapped angle of output over input in rad, as (channel, frequency). A lag is < 0."""
+
+    def select(self, rows: Sequence[int]) -> "TransferFunctions":
+        return TransferFunctions(self.frequencies, self.phases[list(rows)])
+
+    def phases_at(self, frequencies: Float64) -> Float64:
+        """Interpolate to (frequency, channel). Beyond the table, its nearest end holds."""
+        return np.array([np.interp(frequencies, self.frequencies, row) for row in self.phases]).T
+
+
+@dataclass(frozen=True)
 class Diagnostic:
     """Everything about one instrument's record of a shot, except its samples and their times.
 
@@ -46,6 +63,13 @@ class Diagnostic:
     """The file's layout and, where known, the shot and the device. Values must suit JSON."""
     notes: tuple[str, ...] = ()
     """Assumptions that the reader made, which the user should hear of."""
+    phi: Float64 | None = None
+    """Each channel's toroidal angle in rad, or NaN where it is unknown."""
+    theta: Float64 | None = None
+    """Each channel's poloidal angle in rad, or NaN where it is unknown."""
+    gain: Float64 | None = None
+    """Each channel's gain, negative if it is wired in reverse. Only mode numbers allow for it."""
+    transfer: TransferFunctions | None = None
 
     @property
     def is_calibrated(self) -> bool:
@@ -56,6 +80,12 @@ class Diagnostic:
     def analysed_units(self) -> str:
         """The units of the signal whose spectra are computed."""
         return "1" if self.is_calibrated else self.units
+
+    @property
+    def angles(self) -> dict[str, Float64]:
+        """Those of `phi` and `theta` that are known, by name."""
+        both = {"phi": self.phi, "theta": self.theta}
+        return {name: values for name, values in both.items() if values is not None}
 
     def places(self, rows: Indices) -> Places:
         """Lay these channels out in a plane, for maps and for finding what lies above what."""
@@ -82,4 +112,8 @@ class Diagnostic:
             channels=tuple(self.channels[row] for row in rows),
             positions=None if self.positions is None else self.positions[:, list(rows)],
             calibration=self.calibration and self.calibration.select(rows),
+            phi=None if self.phi is None else self.phi[list(rows)],
+            theta=None if self.theta is None else self.theta[list(rows)],
+            gain=None if self.gain is None else self.gain[list(rows)],
+            transfer=self.transfer and self.transfer.select(rows),
         )

@@ -32,6 +32,14 @@ _UNITS_PER_METRE = {
 }
 # A larger position without units is probably not in metres.
 _MAX_PLAUSIBLE_M = 25
+_UNITS_PER_RADIAN = {
+    **dict.fromkeys(("", "1", "rad", "radian", "radians"), 1.0),
+    **dict.fromkeys(("deg", "degree", "degrees", "°"), 180 / np.pi),
+}
+# A larger angle without units is probably in degrees.
+_MAX_PLAUSIBLE_RAD = 4 * np.pi
+# A larger one is no angle, but a mark for a missing value, such as IMAS's -9e40.
+_MAX_ANGLE = 1e6
 
 
 class Scalar(NamedTuple):
@@ -221,6 +229,31 @@ def positions(
         else:
             notes.append(f"'{variable.name}' is not stored: it is not one length for each channel.")
     return (None if np.isnan(found).all() else found), tuple(notes)
+
+
+def angles(
+    contents: Contents, signal: Variable, n_channels: int, name: str
+) -> tuple[Float64 | None, tuple[str, ...]]:
+    """Read the angle `name` or `name`_deg, and return it in rad with notes for the user.
+
+    A single value holds for all channels. The result is None if no channel's angle is known.
+    """
+    if (variable := contents.nearest(signal, [name, f"{name}_deg"])) is None:
+        return None, ()
+    units = "deg" if variable.base_name.casefold().endswith("_deg") else variable.units.casefold()
+    per_radian = _UNITS_PER_RADIAN.get(units)
+    if not per_radian or variable.size not in (1, n_channels) or variable.dtype.kind not in "iuf":
+        return None, (f"'{variable.name}' is not stored: it is not one angle for each channel.",)
+    values = np.resize(variable.read(), n_channels).astype(np.float64) / per_radian
+    values[~(np.abs(values) < _MAX_ANGLE)] = np.nan
+    if np.isnan(values).all():
+        return None, ()
+    if units in ("", "1") and (np.abs(values) > _MAX_PLAUSIBLE_RAD).any():
+        return values, (
+            f"'{variable.name}' has no units and is taken as rad, though it is large. If it is in "
+            f"degrees, call it {name}_deg, or the mode numbers will be wrong.",
+        )
+    return values, ()
 
 
 def _find_names(

@@ -18,7 +18,7 @@ from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.store.lease import LEASES
 from intershot.pipelines.store.metadata import create_group, remove_root
 from intershot.pipelines.store.reading import FORMAT, FORMAT_VERSION, Store, is_store
-from intershot.pipelines.store.schema import ArraySpec, optional_array_names
+from intershot.pipelines.store.schema import COIL_ARRAYS, ArraySpec, optional_array_names
 from intershot.pipelines.system.durable import sync
 from intershot.pipelines.system.paths import nearest_existing
 
@@ -98,8 +98,10 @@ def rebuild(
     """
     ours = {*optional_array_names(), *(spec.name for spec in specs)}
     if is_store(path):
+        earlier = Store(path)
         # These names come from a file, and one like "../x" must not lead out of the store.
-        ours.update(filter(str.isidentifier, Store(path).custom_statistics))
+        ours.update(filter(str.isidentifier, earlier.custom_statistics))
+        ours.update(name for name in COIL_ARRAYS if name in earlier)
     remove_root(path)
     for name in ours:
         array = path / name

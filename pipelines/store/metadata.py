@@ -21,14 +21,14 @@ from intershot.pipelines.store.schema import ArraySpec
 from intershot.pipelines.system.durable import sync, write_durably
 
 # These arrays label a dimension but have another name, so xarray must be told what they are.
-_COORDINATES = ("ref", "cmp", "R", "z")
+_COORDINATES = ("ref", "cmp", "R", "z", "phi", "theta")
 
 
 def create_group(
     folder: Path, specs: Sequence[ArraySpec], attributes: dict[str, Any], staging: Path
 ) -> None:
     """Write every array's metadata and known values into `folder`, and then the root."""
-    coordinates = [spec for spec in specs if spec.name in _COORDINATES]
+    coordinates = [spec for spec in specs if spec.name in _COORDINATES and spec.values is not None]
     arrays = {spec.name: _create_array(folder / spec.name, spec, coordinates) for spec in specs}
     root = {
         "zarr_format": 3,

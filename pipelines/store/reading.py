@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from intershot.kernels.spec.arrays import Indices
 from intershot.kernels.statistics import statistic_names
 from intershot.pipelines.config.model import Config
-from intershot.pipelines.core.diagnostic import Calibration, Diagnostic
+from intershot.pipelines.core.diagnostic import Calibration, Diagnostic, TransferFunctions
 from intershot.pipelines.core.errors import InputError, describe, newer_format_error
 from intershot.pipelines.core.source import Samples
 from intershot.pipelines.core.status import ChunkStatus
@@ -227,6 +227,11 @@ class Store:
             calibration = Calibration(
                 *map(self.read, ("volts_per_count", "dark_level", "dark_noise"))
             )
+        frequencies = self._coil_array("transfer_frequency")
+        phases = self._coil_array("transfer_function_phase")
+        transfer = None
+        if frequencies is not None and phases is not None:
+            transfer = TransferFunctions(frequencies, phases)
         return Diagnostic(
             channels=tuple(self.read("channel").tolist()),
             dtype=signal.dtype,
@@ -235,7 +240,16 @@ class Store:
             positions=positions,
             calibration=calibration,
             description=self.attributes["source"]["description"],
+            phi=self._coil_array("phi"),
+            theta=self._coil_array("theta"),
+            gain=self._coil_array("channel_gain"),
+            transfer=transfer,
         )
+
+    def _coil_array(self, name: str) -> NDArray[Any] | None:
+        """Read one of `schema.COIL_ARRAYS`, unless it is absent or a statistic has its name."""
+        is_there = name in self.array_names and name not in self.custom_statistics
+        return self.read(name) if is_there else None
 
     @property
     def _is_calibrated(self) -> bool:

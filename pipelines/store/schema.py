@@ -23,6 +23,8 @@ from intershot.pipelines.core.timeline import Span
 # These are the groups within a store.
 TIMINGS = "timings"
 SLOW_VALUES = "slow_values"
+# These arrays came after the first release, so a custom statistic may have one's name.
+COIL_ARRAYS = ("phi", "theta", "channel_gain", "transfer_frequency", "transfer_function_phase")
 
 _MAX_SHARD_PAIRS = 32_768
 # One shard of every statistic is in a worker's memory at a time.
@@ -124,6 +126,8 @@ def array_specs(
     if diagnostic.calibration is not None:
         specs += _calibration(diagnostic.calibration, per_channel)
     _check_statistic_names(analysis, specs)
+    taken = {spec.name.casefold() for spec in specs}
+    specs += [spec for spec in _coil_arrays(diagnostic) if spec.name not in taken]
     return list(map(_with_room_to_grow, specs)) if growing_to else specs
 
 
@@ -215,6 +219,28 @@ def _positions(diagnostic: Diagnostic) -> list[ArraySpec]:
         known_array("R", "channel", diagnostic.positions[0], "major radius", "m"),
         known_array("z", "channel", diagnostic.positions[1], "height", "m"),
     ]
+
+
+def _coil_arrays(diagnostic: Diagnostic) -> list[ArraySpec]:
+    """Describe the arrays that mode numbers need, as far as the diagnostic has them."""
+    per_channel = [
+        ("phi", diagnostic.phi, "toroidal angle", "rad"),
+        ("theta", diagnostic.theta, "poloidal angle", "rad"),
+        ("channel_gain", diagnostic.gain, "gain; not applied to the samples or spectra", "1"),
+    ]
+    specs = [
+        known_array(name, "channel", values, long_name, units)
+        for name, values, long_name, units in per_channel
+        if values is not None
+    ]
+    if (transfer := diagnostic.transfer) is None:
+        return specs
+    axis = "transfer_frequency"
+    frequencies = known_array(axis, axis, transfer.frequencies, "frequency", "Hz")
+    phases = known_array(
+        "transfer_function_phase", "channel", transfer.phases, "phase of output over input", "rad"
+    )
+    return [*specs, frequencies, replace(phases, dimensions=("channel", axis))]
 
 
 def _calibration(calibration: Calibration, per_channel: tuple[int, int]) -> list[ArraySpec]:

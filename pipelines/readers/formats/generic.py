@@ -24,7 +24,13 @@ from intershot.pipelines.readers.containers.netcdf3 import is_netcdf3, open_netc
 from intershot.pipelines.readers.containers.npz import is_npz, open_npz
 from intershot.pipelines.readers.containers.variable import Variable
 from intershot.pipelines.readers.containers.zarr_group import is_zarr, open_zarr
-from intershot.pipelines.readers.contents import Contents, channel_names, count_names, positions
+from intershot.pipelines.readers.contents import (
+    Contents,
+    angles,
+    channel_names,
+    count_names,
+    positions,
+)
 from intershot.pipelines.readers.recording import Recording, read_rows
 from intershot.pipelines.readers.timing import find_time, read_timing
 
@@ -98,6 +104,9 @@ def _describe(contents: Contents, layout: str, config: SourceConfig) -> Recordin
         return np.asarray(to_real(read_rows(rows, read_range)))
 
     places, notes = positions(contents, signal, n_channels)
+    phi, phi_notes = angles(contents, signal, n_channels, "phi")
+    theta, theta_notes = angles(contents, signal, n_channels, "theta")
+    notes += phi_notes + theta_notes
     if signal.has_holes():
         notes += (f"Parts of '{signal.name}' have no file in {path}, and read as its fill value.",)
     diagnostic = Diagnostic(
@@ -108,6 +117,8 @@ def _describe(contents: Contents, layout: str, config: SourceConfig) -> Recordin
         positions=places,
         description={"layout": layout, "variable": signal.name, "time": timing.origin},
         notes=timing.notes + notes,
+        phi=phi,
+        theta=theta,
     )
     spans = [Span(0, n_samples, timing.t_start)]
     block_size = signal.block_shape[time_axis] if signal.block_shape else 1
