@@ -1,0 +1,240 @@
+"""Judge whether a jump in level is an event, and whether it is a crash with an inversion radius."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import scipy.ndimage
+
+from intershot._physics.events.bins import SEEN, Bins, Candidate, channels_that_see
+from intershot._physics.events.event import Event
+from intershot.kernels.spec.arrays import Float64
+
+# The slowest crashes and ELMs take about this long.
+_SLOWEST_JUMP_S = 2e-3
+# A level must last for twice this time, which a spike does not.
+_SHORTEST_LEVEL_S = 1e-4
+# The spans on each side in which an oscillation is looked for.
+_CALM_SPANS_S = (1.25e-3, 2.5e-3, 5e-3, 1e-2, 2e-2)
+# A sine that is switched off jumps by at most 1.4 times its RMS, and a sawtooth by 3.5 times.
+_JUMP_OVER_RMS = 2.2
+_RECOVERY_S = 0.1
+# The times over which a crash's levels are averaged. The longer ones see through a slow precursor.
+_CRASH_WINDOWS_S = (2.5e-4, 5e-4, 1e-3, 2e-3)
+# The core stays cold for longer than this, while a pulse in a coil is over by then.
+_CRASH_LASTS_S = 5e-4
+_FLANK_WINDOWS = 24
+_DEVIATION_OVER_MAD = 1.4826
+
+
+class _Jump(NamedTuple):
+    """The bins from `start` up to `stop` lie between the old level and the new one."""
+
+    start: int
+    stop: int
+
+
+def find_steps(bins: Bins, radii: Float64) -> list[Event]:
+    """Return the jumps in level, clearest first: crashes, and bursts if they have no inversion."""
+    events = []
+    is_taken = np.zeros(bins.n_bins, bool)
+    for candidate in bins.jumps():
+        scale, centre = candidate.scale, candidate.centre
+        if is_taken[max(centre - 2 * scale, 0) : centre + 2 * scale].any():
+            continue
+        offset, trace = _common_trace(bins, candidate)
+        window = max(scale, bins.count(_SHORTEST_LEVEL_S))
+        jump = _fit_jump(trace, centre - offset, window)
+        if jump is None or (jump.stop - jump.start) * bins.seconds > _SLOWEST_JUMP_S:
+            continue
+        size = _lasting_size(trace, jump, window)
+        if size <= 0 or _oscillates(bins, trace / size, jump, window):
+            continue
+        start, stop = offset + jump.start, offset + jump.stop
+        crash = _measure_crash(bins, _Jump(start, stop), radii)
+        if crash is None and not _is_undone(trace / size, jump, window):
+            continue
+        margin = bins.count(_CRASH_LASTS_S)
+        is_taken[max(start - margin, 0) : stop + margin] = True
+        contrast, radius = crash or (candidate.contrast, math.nan)
+        events.append(
+            Event(
+                time=(start + stop) / 2 * bins.seconds,
+                duration=max(stop - start, 1) * bins.seconds,
+                kind="burst" if crash is None else "crash",
+                channels=tuple(channels_that_see(contrast).tolist()),
+                inversion_radius=radius,
+                start=start * bins.seconds,
+            )
+        )
+    return events
+
+
+def _common_trace(bins: Bins, candidate: Candidate) -> tuple[int, Float64]:
+    """Add up the clearest channels so that the jump goes up. Return the first bin, and the sum."""
+    centre, scale, reach = candidate.centre, candidate.scale, bins.count(_RECOVERY_S)
+    offset = max(centre - max(reach, 8 * scale), 0)
+    levels = bins.level[candidate.leading, offset : centre + max(reach, 8 * scale)]
+    first = centre - offset - scale // 2
+    before = levels[:, first - scale : first].mean(axis=1, dtype=np.float64)
+    after = levels[:, first + scale : first + 2 * scale].mean(axis=1, dtype=np.float64)
+    contrast = candidate.contrast[candidate.leading]
+    # Each channel is scaled to a jump of 1, and then weighted by the inverse of its variance.
+    sizes = np.where(after == before, np.inf, abs(after - before))
+    weights = contrast * abs(contrast) / sizes
+    return offset, weights @ (levels - before[:, None])
+
+
+def _fit_jump(trace: Float64, centre: int, window: int) -> _Jump | None:
+    """Fit two straight lines that a ramp joins, and return the ramp."""
+    first, end = max(centre - 4 * window, 0), min(centre + 4 * window + 1, len(trace))
+    step = max(1, window // 8)
+    middles = np.arange(centre - 3 * window // 2, centre + 3 * window // 2 + 2, step)
+    lengths = np.unique(np.rint(window * np.array([0, 0.12, 0.25, 0.5, 1, 1.5, 2, 3, 4])))
+    starts = (middles[:, None] - lengths // 2).ravel()
+    stops = starts + np.tile(lengths, len(middles))
+    has_sides = (starts >= first + 2) & (stops <= end - 2)
+    if not has_sides.any():
+        return None
+    starts, stops = starts[has_sides, None], stops[has_sides, None]
+    time = np.arange(first, end) + 0.5
+    ramp = np.clip((time - starts) / np.maximum(stops - starts, 0.5), 0, 1)
+    before, after = np.minimum(time - starts, 0) / window, np.maximum(time - stops, 0) / window
+    terms = np.stack([ramp, 1 - ramp, before, after], axis=1)
+    projections = terms @ trace[first:end]
+    fits = np.linalg.solve(terms @ terms.transpose(0, 2, 1), projections[..., None])[..., 0]
+    explained = np.where(fits[:, 0] > fits[:, 1], (fits * projections).sum(axis=1), -np.inf)
+    best = np.argmax(explained)
+    return _Jump(int(starts[best, 0]), int(stops[best, 0])) if explained[best] > 0 else None
+
+
+def _lasting_size(trace: Float64, jump: _Jump, window: int) -> float:
+    """Return the size of the jump, or 0 unless each level lasts for two windows."""
+    if jump.start < 2 * window or jump.stop + 2 * window > len(trace):
+        return 0.0
+    earlier, before = trace[jump.start - 2 * window : jump.start].reshape(2, -1).mean(axis=1)
+    after, later = trace[jump.stop : jump.stop + 2 * window].reshape(2, -1).mean(axis=1)
+    size = float(after - before)
+    return size if min(later - before, after - earlier, later - earlier) > size / 3 else 0.0
+
+
+def _oscillates(bins: Bins, trace: Float64, jump: _Jump, window: int) -> bool:
+    """Tell whether a jump of 1 is a swing of a mode, or its abrupt start or end."""
+    length = jump.stop - jump.start
+    # Both sides run away from the jump, and are turned so that it still goes up.
+    for side in (-trace[: jump.start][::-1], trace[jump.stop :]):
+        side = side[: max(bins.count(_CALM_SPANS_S[-1]), 10 * (window + length))]
+        total = np.concatenate([[0], np.cumsum(side)])
+        smooth = (total[window:] - total[:-window]) / window
+        near, lag = smooth[: 8 * max(window, length)], window + length
+        if (near[lag:] - near[:-lag]).max(initial=0) > 0.5:
+            return True
+        for span in _CALM_SPANS_S:
+            part = smooth[: bins.count(span)]
+            if len(part) > 2 and _rms_about_line(part) * _JUMP_OVER_RMS > 1:
+                return True
+    return False
+
+
+def _rms_about_line(values: Float64) -> float:
+    time = np.arange(len(values)) - (len(values) - 1) / 2
+    return float(np.std(values - time * (time @ values) / (time @ time)))
+
+
+def _is_undone(trace: Float64, jump: _Jump, window: int) -> bool:
+    """Tell whether a jump of 1 was built up before or decays after, unlike a change of gain."""
+    for side in (-trace[: jump.start][::-1], trace[jump.stop :]):
+        smooth = scipy.ndimage.uniform_filter1d(side, 4 * window)
+        if side[:window].mean() - smooth.min() > 0.5:
+            return True
+    return False
+
+
+def _measure_crash(bins: Bins, jump: _Jump, radii: Float64) -> tuple[Float64, float] | None:
+    """Return each channel's contrast and the inversion radius, or None if it is no crash."""
+    best, clearest = None, SEEN
+    for window in sorted({bins.count(seconds) for seconds in _CRASH_WINDOWS_S}):
+        if (measured := _channel_jumps(bins, jump, window)) is None:
+            break
+        sizes, contrast = measured
+        clarity = min(_evidence(contrast), _evidence(-contrast))
+        if clarity > clearest:
+            best, clearest = (sizes, contrast, window), clarity
+    if best is None:
+        return None
+    sizes, contrast, window = best
+    if not _stays_down(bins, jump, window, sizes, contrast):
+        return None
+    radius = _inversion_radius(sizes, contrast, radii)
+    return None if radius is None else (contrast, radius)
+
+
+def _evidence(contrast: Float64) -> float:
+    """Return the contrast of the second channel that rises, or less of the first if it is alone."""
+    second, first = np.sort(contrast)[-2:]
+    return float(max(second, first * 2 / 3))
+
+
+def _channel_jumps(bins: Bins, jump: _Jump, window: int) -> tuple[Float64, Float64] | None:
+    """Return each channel's jump between the windows on each side, and its contrast."""
+    gap, reach = jump.stop - jump.start, _FLANK_WINDOWS * window
+    if jump.start < window or jump.stop + window > bins.n_bins:
+        return None
+    offset = max(jump.start - reach, 0)
+    levels = bins.level[:, offset : jump.stop + reach].astype(np.float64)
+    # A taper lets through less of a precursor than a plain mean does.
+    taper = np.sin(np.pi * (np.arange(window) + 0.5) / window)
+    own, lag = jump.start - window - offset, window + gap
+    stride = max(1, window // 2)
+    starts = np.arange(own % stride, levels.shape[1] - window - lag + 1, stride)
+    windows = np.lib.stride_tricks.sliding_window_view(levels, window, axis=1)
+    changes = (windows[:, starts + lag] - windows[:, starts]) @ (taper / taper.sum())
+    flanks = [changes[:, starts <= own - lag], changes[:, starts >= own + lag]]
+    if min(flank.shape[1] for flank in flanks) < _FLANK_WINDOWS // 2:
+        flanks = [np.hstack(flanks)]
+    if flanks[0].shape[1] < _FLANK_WINDOWS // 2:
+        return None
+    trend = np.median(np.hstack(flanks), axis=1)
+    scatter = np.max([np.median(abs(flank - trend[:, None]), axis=1) for flank in flanks], axis=0)
+    sizes = changes[:, own // stride] - trend
+    return sizes, sizes / np.where(scatter > 0, _DEVIATION_OVER_MAD * scatter, np.inf)
+
+
+def _stays_down(bins: Bins, jump: _Jump, window: int, sizes: Float64, contrast: Float64) -> bool:
+    """Tell whether most of the falling channels keep half of their fall."""
+    falling = np.flatnonzero(contrast <= -SEEN)
+    later = min(jump.stop + bins.count(_CRASH_LASTS_S), bins.n_bins - window)
+    before = bins.level[falling, jump.start - window : jump.start].mean(axis=1)
+    after = bins.level[falling, later : later + window].mean(axis=1)
+    return bool(np.median((after - before) / sizes[falling]) > 0.5)
+
+
+def _inversion_radius(sizes: Float64, contrast: Float64, radii: Float64) -> float | None:
+    """Return the R at which the fall turns into a rise, or NaN if too few radii are known.
+
+    A crash cools one range of R, and heats what lies on either side. If both sides are seen, the
+    outer one is returned. None means that the rises are not outside the fall, as with a reversed
+    channel.
+    """
+    seen = np.flatnonzero(np.isfinite(radii) & (abs(contrast) >= SEEN))
+    seen = seen[np.argsort(radii[seen], kind="stable")]
+    falls = contrast[seen] < 0
+    if falls.all() or not falls.any() or radii[seen[0]] == radii[seen[-1]]:
+        return math.nan
+    # The range in which falling channels outnumber rising ones by the most is the core.
+    lead = np.concatenate([[0], np.cumsum(np.where(falls, 1, -1))])
+    stop = int(np.argmax(lead - np.minimum.accumulate(lead)))
+    start = int(np.argmin(lead[:stop]))
+    n_inside, n_outside = np.sum(~falls[:start]), np.sum(~falls[stop:])
+    if n_inside + n_outside == 0:
+        return None
+    outward = 2 * n_outside >= n_inside
+    low, high = seen[stop - 1 : stop + 1] if outward else seen[start - 1 : start + 1]
+    # The channels in between see too little to count alone, but they show where zero is crossed.
+    between = np.flatnonzero((radii >= radii[low]) & (radii <= radii[high]) & (contrast != 0))
+    if radii[low] == radii[high]:
+        return float(radii[low])
+    slope, intercept = np.polyfit(radii[between], sizes[between], 1)
+    if slope * sizes[high] <= 0:
+        return float(radii[low] + radii[high]) / 2
+    return float(np.clip(-intercept / slope, radii[low], radii[high]))
