@@ -1,8 +1,8 @@
 """Find a shot's events: bursts such as ELMs, and sawtooth crashes.
 
-`bins` reduces the samples to short bins, and proposes the moments at which two or more channels
-stand out from the time on both sides. `bursts` then judges each rise in power from its raw samples,
-and `steps` judges each jump in level.
+`bins` reduces the samples to short bins. `candidates` proposes the moments at which two or more
+channels stand out from the time on both sides. `bursts` then judges each rise in power from its raw
+samples, and `steps` judges each jump in level.
 """
 
 import dataclasses
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from intershot._physics.events.bins import Bins
+from intershot._physics.events.bins import FASTEST_S, BinCollector
 from intershot._physics.events.bursts import Read, find_bursts
 from intershot._physics.events.event import Event
 from intershot._physics.events.steps import find_steps
@@ -19,15 +19,12 @@ from intershot.kernels.spec.arrays import Float64
 
 __all__ = ["Event", "EventFinder"]
 
-# Two findings whose spans come this close are one event.
-_SAME_EVENT_S = 5e-4
-
 
 class EventFinder:
     """Collects the blocks of one gapless stretch of samples, and then finds its events."""
 
     def __init__(self, n_channels: int, n_samples: int, sample_rate: float) -> None:
-        self._bins = Bins(n_channels, n_samples, sample_rate)
+        self._collector = BinCollector(n_channels, n_samples, sample_rate)
 
     def add(self, start: int, samples: NDArray[Any]) -> None:
         """Take the block of finite raw samples, with axes (channel, sample), at sample `start`.
@@ -35,7 +32,7 @@ class EventFinder:
         Blocks start at multiples of 10,000 samples. They may come in any order, and from several
         threads at once.
         """
-        self._bins.add(start, samples)
+        self._collector.add(start, samples)
 
     def events(self, read: Read, radii: Float64 | None) -> list[Event]:
         """Return the events in time order, once every block has been added.
@@ -43,16 +40,18 @@ class EventFinder:
         `read(start, stop)` gives raw samples again. `radii` is each channel's R in m, with NaN
         where it is unknown.
         """
+        bins = self._collector.finish()
+        wide = bins.widened(FASTEST_S)
         if radii is None:
-            radii = np.full(self._bins.n_channels, np.nan)
-        steps = find_steps(self._bins, np.asarray(radii, np.float64))
+            radii = np.full(bins.n_channels, np.nan)
+        steps = find_steps(wide, np.asarray(radii, np.float64))
         crashes = [step for step in steps if step.kind == "crash"]
         others = [step for step in steps if step.kind != "crash"]
         # A crash often has a burst with it, and a burst a step. The one that says more is kept.
         events: list[Event] = []
         spans = np.empty((0, 2))
-        for event in (*crashes, *find_bursts(self._bins, read), *others):
-            start, end = event.start - _SAME_EVENT_S, event.start + event.duration + _SAME_EVENT_S
+        for event in (*crashes, *find_bursts(bins, wide, read), *others):
+            start, end = event.start - bins.pause_s, event.start + event.duration + bins.pause_s
             same = np.flatnonzero((spans[:, 0] < end) & (spans[:, 1] > start))
             if len(same):
                 kept = events[same[0]]

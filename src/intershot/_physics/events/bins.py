@@ -1,171 +1,113 @@
-"""A stretch of samples reduced to short bins, and the moments in it that may be events."""
+"""Reduce a stretch of samples to each channel's level and power in short bins."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from intershot.kernels.spec.arrays import Float32, Indices
+from intershot.kernels.spec.arrays import Float32, Float64
 
 BLOCK_SAMPLES = 10_000
-SIGNIFICANT = 6.0
-"""The contrast, in deviations, that two channels must reach.
+FASTEST_S = 5e-5
+"""About the time that the fastest crashes and ELMs take."""
 
-Noise that all channels share counts as one channel. It gets this far once in 10^9 values if its
-deviation is known, and about once in 10^7 with a deviation that is measured from the flanks.
-"""
-SEEN = 4.0
-"""The contrast at which a further channel sees an event that is known to be there."""
-
-# The fastest crashes and ELMs take about this long.
-_BIN_S = 5e-5
-# Short records get shorter bins, so that an event still has flanks.
-_FEWEST_BINS = 200
-# This bounds the memory, at 12 bytes for each bin of each channel.
+# A bin is shorter than the shortest burst whose spectrum can be judged.
+_WANTED_SAMPLES = 10
+# This bounds the time and the memory, which is 12 bytes for each bin of each channel.
 _MOST_CELLS = 3_000_000
-# Whatever is slower than this is the plasma's evolution, and no event.
-_LONGEST_SCALE_S = 3.3e-3
-# The median of fewer than three groups could be the event's own.
-_FEWEST_VALUES = 24
-# The power of fewer samples is too far from Gaussian.
-_FEWEST_POWER_SAMPLES = 4
-_N_LEADING = 8
+# An ELM's filaments follow each other within this time, or this share of a short record.
+_PAUSE_S, _PAUSE_SHARE = 5e-4, 0.01
 
 
 @dataclass(frozen=True)
-class Candidate:
-    """A moment at which at least two channels stand out."""
+class Bins:
+    """Three quantities with axes (channel, bin), in the samples' own units."""
 
-    values: Float32
-    """The quantity in which they stand out, with axes (channel, bin)."""
-    centre: int
-    """The bin in its middle."""
-    scale: int
-    """The number of bins that were averaged."""
-    contrast: Float32
-    """How far each channel stands out, in deviations. A fall in level is negative."""
-    score: float
-    """The second largest size in `contrast`."""
-
-    @cached_property
-    def channels(self) -> Indices:
-        """The channels that see it, with the clearest first."""
-        return channels_that_see(self.contrast)
+    level: Float32
+    """The mean, from an arbitrary origin for each channel."""
+    variance: Float32
+    roughness: Float32
+    """The mean square of the second difference, to which slow modes add little."""
+    width: int
+    """The number of samples in a bin."""
+    sample_rate: float
 
     @property
-    def leading(self) -> Indices:
-        """The few clearest channels, by which the candidate is judged."""
-        return self.channels[:_N_LEADING]
+    def n_channels(self) -> int:
+        return len(self.level)
 
+    @property
+    def n_bins(self) -> int:
+        return int(self.level.shape[1])
 
-def channels_that_see(contrast: NDArray[Any]) -> Indices:
-    """Return the channels whose contrast shows an event, with the clearest first."""
-    order = np.argsort(-abs(contrast), kind="stable")
-    return order[abs(contrast[order]) >= SEEN]
+    @property
+    def seconds(self) -> float:
+        """The length of a bin."""
+        return self.width / self.sample_rate
 
-
-class Bins:
-    """Each channel's level and power in bins of about 50 microseconds, with axes (channel, bin).
-
-    The level is the mean, from an arbitrary origin. The roughness is the mean square of the second
-    difference.
-    """
-
-    def __init__(self, n_channels: int, n_samples: int, sample_rate: float) -> None:
-        self.n_channels, self.n_samples, self.sample_rate = n_channels, n_samples, sample_rate
-        self.width = _bin_width(n_channels, n_samples, sample_rate)
-        """The number of samples in a bin."""
-        self.seconds = self.width / sample_rate
-        self.n_bins = n_samples // self.width
-        self._summary = np.zeros((3, n_channels, self.n_bins), np.float32)
-        self.level, self.variance, self.roughness = self._summary
-        self._origins: dict[int, NDArray[Any]] = {}
-
-    def add(self, start: int, samples: NDArray[Any]) -> None:
-        """Fill the bins of the block that begins at sample `start`."""
-        from intershot.kernels.signal.transients import summarise_bins
-
-        if start % BLOCK_SAMPLES or start + samples.shape[1] > self.n_samples:
-            raise ValueError(f"No block of {samples.shape[1]} samples starts at sample {start}.")
-        if len(samples) != self.n_channels:
-            raise ValueError(f"The block has {len(samples)} channels, and not {self.n_channels}.")
-        if samples.shape[1] >= max(self.width, 3):
-            summarise_bins(samples, self.width, start // self.width, self._summary)
-        self._origins[start] = samples[:, 0].astype(np.float64)
+    @property
+    def pause_s(self) -> float:
+        """The longest lull that may lie within one event."""
+        return min(_PAUSE_S, _PAUSE_SHARE * self.n_bins * self.seconds)
 
     def count(self, seconds: float) -> int:
         """Return the number of bins in a time, and at least one."""
         return max(1, round(seconds / self.seconds))
 
-    def jumps(self) -> list[Candidate]:
-        """Return the moments at which the level jumps, with the clearest first."""
-        self._join_blocks()
-        found = []
-        for scale, level in self._coarsen(self.level):
-            # The bin between the two is left out, since the jump may be anywhere in it.
-            found += _peaks(self.level, level[:, 2:] - level[:, :-2], scale, first=1, signed=True)
-        return sorted(found, key=lambda candidate: -candidate.score)
+    def widened(self, seconds: float) -> "Bins":
+        """Return what longer bins, of about this time, would have given."""
+        factor = self.count(seconds)
+        if factor == 1:
+            return self
+        n_bins = self.n_bins // factor
+        level, variance, roughness = (
+            values[:, : n_bins * factor].reshape(self.n_channels, n_bins, factor)
+            for values in (self.level, self.variance, self.roughness)
+        )
+        weights = np.full(factor, 1 / factor, np.float32)
+        mean = level @ weights
+        total = ((level - mean[..., None]) ** 2 + variance) @ weights
+        return Bins(mean, total, roughness @ weights, self.width * factor, self.sample_rate)
 
-    def surges(self) -> list[Candidate]:
-        """Return the moments at which the power is high, with the clearest first.
 
-        The variance shows a burst that a fast digitiser has oversampled. The roughness shows
-        one that is weaker than the modes beneath it.
-        """
-        found = []
-        for quantity in (self.variance, self.roughness):
-            for scale, power in self._coarsen(quantity):
-                if scale * self.width >= _FEWEST_POWER_SAMPLES:
-                    found += _peaks(quantity, np.sqrt(power), scale, first=0, signed=False)
-        return sorted(found, key=lambda candidate: -candidate.score)
+class BinCollector:
+    """Fills a stretch's bins from its blocks. No two blocks share a bin, so threads need no lock."""
 
-    def _join_blocks(self) -> None:
-        """Measure all blocks' levels from one origin, in place of each block's first sample."""
-        if not self._origins:
-            return
-        common = self._origins[min(self._origins)]
+    def __init__(self, n_channels: int, n_samples: int, sample_rate: float) -> None:
+        self._n_channels, self._n_samples, self._sample_rate = n_channels, n_samples, sample_rate
+        self._width = _bin_width(n_channels, n_samples, sample_rate)
+        self._summary = np.zeros((3, n_channels, n_samples // self._width), np.float32)
+        # Until `finish`, each block's levels count from its own first sample.
+        self._origins: dict[int, Float64] = {}
+
+    def add(self, start: int, samples: NDArray[Any]) -> None:
+        """Fill the bins of the block that begins at sample `start`."""
+        from intershot.kernels.signal.transients import summarise_bins
+
+        expected = (self._n_channels, min(BLOCK_SAMPLES, self._n_samples - start))
+        # The kernel checks no bounds.
+        if start < 0 or start % BLOCK_SAMPLES or samples.shape != expected:
+            raise ValueError(f"No block of shape {samples.shape} starts at sample {start}.")
+        if samples.shape[1] >= 3:
+            summarise_bins(samples, self._width, start // self._width, self._summary)
+        self._origins[start] = samples[:, 0].astype(np.float64)
+
+    def finish(self) -> Bins:
+        """Return the bins, once every block has been added."""
+        level, variance, roughness = self._summary
         for start, origin in self._origins.items():
-            bins = slice(start // self.width, (start + BLOCK_SAMPLES) // self.width)
-            self.level[:, bins] += (origin - common).astype(np.float32)[:, None]
+            block = slice(start // self._width, (start + BLOCK_SAMPLES) // self._width)
+            level[:, block] += (origin - self._origins[0]).astype(np.float32)[:, None]
         self._origins.clear()
-
-    def _coarsen(self, values: Float32) -> Iterator[tuple[int, Float32]]:
-        """Yield the sums of 1, 2, 4 and more bins, each with that number."""
-        scale = 1
-        while values.shape[1] >= _FEWEST_VALUES:
-            yield scale, values
-            scale *= 2
-            if scale * self.seconds > _LONGEST_SCALE_S:
-                return
-            values = values[:, :-1:2] + values[:, 1::2]
+        return Bins(level, variance, roughness, self._width, self._sample_rate)
 
 
 def _bin_width(n_channels: int, n_samples: int, sample_rate: float) -> int:
-    """Choose a number of samples that divides a block, so that no two blocks share a bin."""
+    """Choose a number of samples that divides a block."""
     widths = [width for width in range(2, BLOCK_SAMPLES + 1) if BLOCK_SAMPLES % width == 0]
-    wanted = min(_BIN_S * sample_rate * 1.01, n_samples / _FEWEST_BINS)
+    wanted = min(round(FASTEST_S * sample_rate), _WANTED_SAMPLES)
     least = math.ceil(n_channels * n_samples / _MOST_CELLS)
     fine = max((width for width in widths if width <= wanted), default=widths[0])
     return max(fine, min((width for width in widths if width >= least), default=widths[-1]))
-
-
-def _peaks(
-    values: Float32, series: Float32, scale: int, first: int, signed: bool
-) -> list[Candidate]:
-    """Return the significant peaks of `series`, which comes from `values` and is overwritten."""
-    from intershot.kernels.signal.transients import contrast_with_flanks
-
-    padded = np.zeros(series.shape[1] + 2, np.float32)
-    score = padded[1:-1]
-    contrast_with_flanks(series, signed, score)
-    is_peak = (score >= SIGNIFICANT) & (score > padded[:-2]) & (score >= padded[2:])
-    return [
-        Candidate(
-            values, (first + i) * scale + scale // 2, scale, series[:, i].copy(), float(score[i])
-        )
-        for i in np.flatnonzero(is_peak).tolist()
-    ]

@@ -6,7 +6,14 @@ from typing import NamedTuple
 import numpy as np
 import scipy.ndimage
 
-from intershot._physics.events.bins import SEEN, Bins, Candidate, channels_that_see
+from intershot._physics.events.bins import Bins
+from intershot._physics.events.candidates import (
+    SEEN,
+    SIGNIFICANT,
+    Candidate,
+    channels_that_see,
+    jumps,
+)
 from intershot._physics.events.event import Event
 from intershot.kernels.spec.arrays import Float64
 
@@ -19,11 +26,16 @@ _CALM_SPANS_S = (1.25e-3, 2.5e-3, 5e-3, 1e-2, 2e-2)
 # A sine that is switched off jumps by at most 1.4 times its RMS, and a sawtooth by 3.5 times.
 _JUMP_OVER_RMS = 2.2
 _RECOVERY_S = 0.1
+# Where the level's RMS is this many jumps, its coming back says nothing about the jump.
+_WILDEST = 2.0
 # The times over which a crash's levels are averaged. The longer ones see through a slow precursor.
 _CRASH_WINDOWS_S = (2.5e-4, 5e-4, 1e-3, 2e-3)
 # The core stays cold for longer than this, while a pulse in a coil is over by then.
 _CRASH_LASTS_S = 5e-4
 _FLANK_WINDOWS = 24
+_FEW_CHANNELS = 8
+# A variance needs this many bins.
+_FEWEST_BINS = 8
 _DEVIATION_OVER_MAD = 1.4826
 
 
@@ -38,7 +50,7 @@ def find_steps(bins: Bins, radii: Float64) -> list[Event]:
     """Return the jumps in level, clearest first: crashes, and bursts if they have no inversion."""
     events = []
     is_taken = np.zeros(bins.n_bins, bool)
-    for candidate in bins.jumps():
+    for candidate in jumps(bins):
         scale, centre = candidate.scale, candidate.centre
         if is_taken[max(centre - 2 * scale, 0) : centre + 2 * scale].any():
             continue
@@ -51,6 +63,8 @@ def find_steps(bins: Bins, radii: Float64) -> list[Event]:
         if size <= 0 or _oscillates(bins, trace / size, jump, window):
             continue
         start, stop = offset + jump.start, offset + jump.stop
+        if _is_locking(bins, candidate, _Jump(start, stop), window):
+            continue
         crash = _measure_crash(bins, _Jump(start, stop), radii)
         if crash is None and not _is_undone(trace / size, jump, window):
             continue
@@ -136,6 +150,26 @@ def _oscillates(bins: Bins, trace: Float64, jump: _Jump, window: int) -> bool:
     return False
 
 
+def _is_locking(bins: Bins, candidate: Candidate, jump: _Jump, window: int) -> bool:
+    """Tell whether a mode merely stops or starts to turn, and so leaves its mean level.
+
+    It then rests within its own swing. After a precursor, some channels jump beyond theirs.
+    """
+    span = max(2 * window, _FEWEST_BINS)
+    means, variances = [], []
+    for side, near in (
+        (slice(max(jump.start - span, 0), jump.start), slice(-window, None)),
+        (slice(jump.stop, jump.stop + span), slice(window)),
+    ):
+        levels = bins.level[candidate.leading, side].astype(np.float64)
+        means.append(levels[:, near].mean(axis=1))
+        # The part between the bins is taken about a line, since a heat pulse decays.
+        between = np.array([_rms_about_line(row) for row in levels]) ** 2
+        variances.append(between + bins.variance[candidate.leading, side].mean(axis=1))
+    swing = np.sqrt(abs(variances[1] - variances[0]))
+    return bool(np.count_nonzero(abs(means[1] - means[0]) > _JUMP_OVER_RMS * swing) < 2)
+
+
 def _rms_about_line(values: Float64) -> float:
     time = np.arange(len(values)) - (len(values) - 1) / 2
     return float(np.std(values - time * (time @ values) / (time @ time)))
@@ -145,7 +179,7 @@ def _is_undone(trace: Float64, jump: _Jump, window: int) -> bool:
     """Tell whether a jump of 1 was built up before or decays after, unlike a change of gain."""
     for side in (-trace[: jump.start][::-1], trace[jump.stop :]):
         smooth = scipy.ndimage.uniform_filter1d(side, 4 * window)
-        if side[:window].mean() - smooth.min() > 0.5:
+        if side[:window].mean() - smooth.min() > 0.5 and _rms_about_line(smooth) < _WILDEST:
             return True
     return False
 
@@ -172,7 +206,10 @@ def _measure_crash(bins: Bins, jump: _Jump, radii: Float64) -> tuple[Float64, fl
 def _evidence(contrast: Float64) -> float:
     """Return the contrast of the second channel that rises, or less of the first if it is alone."""
     second, first = np.sort(contrast)[-2:]
-    return float(max(second, first * 2 / 3))
+    # Among many channels that see a jump, one of the other sign is more likely to be faulty.
+    if len(channels_that_see(contrast)) > _FEW_CHANNELS:
+        return float(second)
+    return float(max(second, first * SEEN / SIGNIFICANT))
 
 
 def _channel_jumps(bins: Bins, jump: _Jump, window: int) -> tuple[Float64, Float64] | None:
@@ -201,12 +238,10 @@ def _channel_jumps(bins: Bins, jump: _Jump, window: int) -> tuple[Float64, Float
 
 
 def _stays_down(bins: Bins, jump: _Jump, window: int, sizes: Float64, contrast: Float64) -> bool:
-    """Tell whether most of the falling channels keep half of their fall."""
-    falling = np.flatnonzero(contrast <= -SEEN)
-    later = min(jump.stop + bins.count(_CRASH_LASTS_S), bins.n_bins - window)
-    before = bins.level[falling, jump.start - window : jump.start].mean(axis=1)
-    after = bins.level[falling, later : later + window].mean(axis=1)
-    return bool(np.median((after - before) / sizes[falling]) > 0.5)
+    """Tell whether most of the falling channels keep a third of their fall."""
+    falling = contrast <= -SEEN
+    later = _channel_jumps(bins, _Jump(jump.start, jump.stop + bins.count(_CRASH_LASTS_S)), window)
+    return later is not None and bool(np.median(later[0][falling] / sizes[falling]) > 1 / 3)
 
 
 def _inversion_radius(sizes: Float64, contrast: Float64, radii: Float64) -> float | None:
