@@ -20,6 +20,7 @@ from intershot.kernels.spec.spectra import Spectra
 from intershot.pipelines.analysis.plan import Analysis
 from intershot.pipelines.analysis.power_scale import is_out_of_range
 from intershot.pipelines.analysis.preprocessing import preprocess
+from intershot.pipelines.analysis.residue import is_rounding_residue
 from intershot.pipelines.core.source import Samples
 from intershot.pipelines.core.status import ChannelFlag
 from intershot.pipelines.ecei import calibration as ecei
@@ -79,6 +80,10 @@ class ChunkAnalyser:
 
         # 1. Calibrate and preprocess each channel, and take its STFT.
         levels, spectra, preprocessed = self._transform(samples)
+        if (is_dead := is_rounding_residue(levels, samples.dtype)).any():
+            # This is rare, so it pays to start again with those channels made exactly flat.
+            samples = np.where(is_dead[:, np.newaxis], samples[:, :1], samples)
+            levels, spectra, preprocessed = self._transform(samples)
 
         # 2. Collect the results for single channels.
         flags = _health_flags(analysis, samples, levels, spectra)

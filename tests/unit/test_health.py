@@ -17,10 +17,21 @@ NOISE = correlated_noise(1, 4000)[0]
 SINE = np.sin(2 * np.pi * np.arange(4000) / 8)
 
 
-def flags_of(row, calibration=None):
-    diagnostic = Diagnostic(tuple(ecei_names(1)), row.dtype, FS, calibration=calibration)
+def results_of(rows, calibration=None):
+    diagnostic = Diagnostic(tuple(ecei_names(len(rows))), rows.dtype, FS, calibration=calibration)
     analysis = plan_analysis(Config(), diagnostic, make_window(Config().stft), power_scale=1.0)
-    return ChunkAnalyser(analysis, 1).analyse(row[np.newaxis]).rows["channel_flags"][0]
+    return ChunkAnalyser(analysis, 100).analyse(rows)
+
+
+def flags_of(row, calibration=None):
+    return results_of(row[np.newaxis], calibration).rows["channel_flags"][0]
+
+
+def through_fft(rows, band=(0, FS)):
+    """Filter as a user might before saving. The length is odd, so a constant leaves residue."""
+    frequency = np.fft.rfftfreq(3001, 1 / FS)
+    is_kept = (frequency >= band[0]) & (frequency <= band[1])
+    return np.fft.irfft(np.fft.rfft(rows[..., :3001]) * is_kept, 3001)
 
 
 def ecei_flags_of(volts, dark_noise=0.002):
@@ -38,6 +49,12 @@ def ecei_flags_of(volts, dark_noise=0.002):
         (np.rint(20 * np.sin(np.arange(4000) / 90)), 0),
         (np.full(4000, 7, np.uint8), Flag.FLAT),
         (np.r_[np.zeros(3999), 1], Flag.FLAT),
+        (through_fft(np.full(4000, 0.37)), Flag.FLAT),
+        (np.float32(-0.37) + np.float32(3e-8) * np.sign(NOISE).astype(">f4"), Flag.FLAT),
+        (1e-8 * NOISE, 0),
+        (1e9 + 1e-3 * NOISE, 0),
+        ((1e3 + 1e-2 * NOISE).astype("f4"), 0),
+        (2**30 + np.rint(NOISE).astype("i4"), 0),
         (np.r_[NOISE[1:], np.nan], Flag.NON_FINITE),
         (np.full(4000, np.inf), Flag.NON_FINITE),
         (np.minimum(NOISE, 0), Flag.CLIPPED),
@@ -49,6 +66,38 @@ def ecei_flags_of(volts, dark_noise=0.002):
 )
 def test_flags_of_any_diagnostic(row, expected):
     assert flags_of(row) == expected
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+@pytest.mark.parametrize(("size", "constant"), [(1e-8, 1.2e-6), (1, 0.37), (50, -800.1)])
+def test_residue_alone_is_flat_and_has_no_results(size, constant, dtype):
+    rows = np.array([size * NOISE, np.full(4000, constant), size * NOISE[::-1], NOISE * np.nan])
+    rows = through_fft(rows, (60e3, 120e3)).astype(dtype)
+    given = rows.copy()
+    assert np.ptp(rows[1]) > 0
+    results = results_of(rows)
+    assert results.rows["channel_flags"].tolist() == [0, Flag.FLAT, 0, Flag.NON_FINITE]
+    assert np.isnan(results.by_channel["auto_power"]).all(axis=1).tolist() == [0, 1, 0, 1]
+    # Of the ten pairs, only the three among the live channels have a power.
+    assert np.isfinite(next(results.pair_groups)["cross_power"]).any(axis=1).sum() == 3
+    np.testing.assert_array_equal(rows, given)
+
+
+@pytest.mark.parametrize(
+    ("small", "large"),
+    [
+        (1e-8 * NOISE, 1e6 * NOISE),
+        (1e-3 * NOISE, 1e13 + 1e11 * NOISE),
+        (1e-12 * NOISE, 100 * NOISE),
+        (1e-16 + 1e-18 * NOISE, NOISE),
+        (1e-18 * NOISE, 1e19 + 1e17 * NOISE),
+        (1e-20 * NOISE, 1e-15 * NOISE),
+    ],
+    ids=["gains", "volts and a density", "picoamperes", "joules", "far apart", "all tiny"],
+)
+def test_a_small_signal_beside_a_large_one_is_not_residue(small, large):
+    flags = results_of(np.array([small, large])).rows["channel_flags"]
+    assert not (flags & Flag.FLAT.value).any()
 
 
 @pytest.mark.parametrize(
