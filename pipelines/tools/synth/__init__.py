@@ -1,1 +1,1 @@
-"""A synthetic KSTAR shot whose physics is known by construction."""
+"""Synthetic shots of an ECEI camera and of a coil array, whose physics is known."""

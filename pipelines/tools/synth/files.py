@@ -1,4 +1,4 @@
-"""Write the synthetic shot as KSTAR's HDF5, or as a BP file in Delta's layout."""
+"""Write the ECEI shot as KSTAR's HDF5 or as Delta's BP, and the coils' shot as generic HDF5."""
 
 import dataclasses
 import itertools
@@ -6,7 +6,8 @@ import json
 import math
 import shutil
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,13 @@ from intershot.kernels.spec.arrays import Int16
 from intershot.pipelines.config.model import SourceConfig
 from intershot.pipelines.core.errors import InputError, describe
 from intershot.pipelines.readers import ecei, open_source
+from intershot.pipelines.readers.containers.hdf5 import is_hdf5, open_file
 from intershot.pipelines.readers.ecei import SYNTHETIC_ATTRIBUTE, EceiLayout
 from intershot.pipelines.readers.formats import kstar
 from intershot.pipelines.store.reading import is_store
 from intershot.pipelines.system.durable import refusing_unwritable, sync
 from intershot.pipelines.system.paths import check_free_space, format_size, free_bytes
-from intershot.pipelines.tools.synth import plasma
+from intershot.pipelines.tools.synth import coils, plasma
 
 _HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
 # The repeating shot is made from one dark block and five of plasma.
@@ -30,26 +32,58 @@ _DISTINCT_BLOCKS = 6
 
 
 def write_shot(path: Path, duration_s: float, seed: int, *, overwrite: bool = False) -> None:
-    """Write the shot in the format that the suffix names. The file appears whole or not at all."""
-    if not math.isfinite(duration_s):
-        raise InputError("The duration must be a number of seconds.")
-    n_samples = round(duration_s * plasma.SAMPLE_RATE)
+    """Write the ECEI shot in the format that the suffix names."""
+    n_samples = _count_samples(duration_s, plasma.SAMPLE_RATE)
     is_bp = path.suffix.lower() == ".bp"
     if not is_bp and path.suffix.lower() not in _HDF5_SUFFIXES:
         raise InputError(f"Name the output .h5 (KSTAR's HDF5) or .bp (ADIOS2), not {path.name}.")
+    sample_bytes = 8 if is_bp else 2  # Delta's files hold float64 volts, and KSTAR's int16 counts.
+    write = _write_bp if is_bp else _write_hdf5
+    with _drafting(path, n_samples * len(plasma.CHANNELS) * sample_bytes, overwrite) as draft:
+        write(draft, plasma.counts(n_samples, seed), n_samples, seed)
+
+
+def write_coil_shot(path: Path, duration_s: float, seed: int, *, overwrite: bool = False) -> None:
+    """Write the coil array's shot as a generic HDF5 file."""
+    shape = len(coils.CHANNELS), _count_samples(duration_s, coils.SAMPLE_RATE)
+    if path.suffix.lower() not in _HDF5_SUFFIXES:
+        raise InputError(f"The coils are written as HDF5. Name the output .h5, not {path.name}.")
+    with (
+        _drafting(path, 4 * math.prod(shape), overwrite) as draft,
+        h5py.File(draft, "w", locking=False) as file,
+    ):
+        truth = json.dumps({"seed": seed, **dataclasses.asdict(coils.TRUTH)})
+        file.attrs[SYNTHETIC_ATTRIBUTE] = truth
+        file.attrs.update(sample_rate=coils.SAMPLE_RATE, t_start=coils.TRUTH.t_start_s)
+        file["channel"] = coils.CHANNELS
+        file.create_dataset("phi", data=np.deg2rad(coils.PHI_DEG)).attrs["units"] = "rad"
+        signal = file.create_dataset("signal", shape, np.float32)
+        signal.attrs["units"] = coils.UNITS
+        start = 0
+        for block in coils.samples(shape[1], seed):
+            signal[:, start : start + block.shape[1]] = block
+            start += block.shape[1]
+
+
+def _count_samples(duration_s: float, sample_rate: float) -> int:
+    if not math.isfinite(duration_s):
+        raise InputError("The duration must be a number of seconds.")
+    return round(duration_s * sample_rate)
+
+
+@contextmanager
+def _drafting(path: Path, n_bytes: int, overwrite: bool) -> Iterator[Path]:
+    """Give a path to write to, and then rename it, so that the file appears whole or not at all."""
     if path.exists() and not _is_synthetic(path):
         raise InputError(f"{path} exists and is not a synthetic shot, so it is left alone.")
     if path.exists() and not overwrite:
         raise InputError(f"{path} exists already. Choose another name, or pass --overwrite.")
-    sample_bytes = 8 if is_bp else 2  # Delta's files hold float64 volts, and KSTAR's int16 counts.
-    needed = n_samples * len(plasma.CHANNELS) * sample_bytes
-    check_free_space(path, needed, "Make the shot shorter.")
-    write = _write_bp if is_bp else _write_hdf5
+    check_free_space(path, n_bytes, "Make the shot shorter.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".intershot-", dir=path.parent) as folder:
             draft = Path(folder, path.name)
-            write(draft, plasma.counts(n_samples, seed), n_samples, seed)
+            yield draft
             if path.is_dir():
                 shutil.rmtree(path)
             draft.replace(path)
@@ -78,9 +112,13 @@ def write_repeating_shot(path: Path, n_samples: int) -> None:
 def _is_synthetic(path: Path) -> bool:
     """Tell whether `path` is a synthetic shot itself, and not a store that was made from one."""
     try:
+        if is_hdf5(path):
+            with open_file(path) as file:
+                if SYNTHETIC_ATTRIBUTE in file.attrs:
+                    return True
         with open_source(SourceConfig(path=str(path))) as source:
             return bool(source.diagnostic.description.get("synthetic")) and not is_store(path)
-    except InputError:
+    except (InputError, OSError):
         return False
 
 

@@ -15,6 +15,13 @@ _DEMO_DURATION_S = 0.3
     "-o", "--output", required=True, metavar="FILE", help="Write this file, NAME.h5 or NAME.bp."
 )
 @click.option(
+    "--diagnostic",
+    type=click.Choice(["ecei", "coils"]),
+    default="ecei",
+    show_default=True,
+    help="Imitate KSTAR's ECEI camera, or magnetic coils that see a tearing mode lock (.h5 only).",
+)
+@click.option(
     "--duration",
     type=click.FloatRange(0.02, 86_400),
     default=1.0,
@@ -30,15 +37,16 @@ _DEMO_DURATION_S = 0.3
     help="Seed the random numbers. The same seed gives the same shot.",
 )
 @click.option("--overwrite", is_flag=True, help="Replace FILE if it is a synthetic shot.")
-def synth(output: str, duration: float, seed: int, overwrite: bool) -> None:
-    """Write a synthetic KSTAR ECEI shot with known physics."""
+def synth(output: str, diagnostic: str, duration: float, seed: int, overwrite: bool) -> None:
+    """Write a synthetic shot with known physics."""
     from intershot.pipelines.system.paths import expand_path
-    from intershot.pipelines.tools.synth.files import write_shot
+    from intershot.pipelines.tools.synth.files import write_coil_shot, write_shot
 
     path = Path(expand_path(output))
-    write_shot(path, duration, seed, overwrite=overwrite)
+    write = write_coil_shot if diagnostic == "coils" else write_shot
+    write(path, duration, seed, overwrite=overwrite)
     click.echo(f"Wrote {path}: {duration:g} s of a synthetic shot, seed {seed}.")
-    click.echo(_describe_physics())
+    click.echo(_describe_coils(duration) if diagnostic == "coils" else _describe_physics())
 
 
 @click.command()
@@ -89,3 +97,20 @@ def _describe_physics() -> str:
         f"and {TRUTH.dead_channel} is dead, {TRUTH.weak_channel} weak, "
         f"{TRUTH.clipped_channel} clipped and {TRUTH.noisy_channel} noisy."
     )
+
+
+def _describe_coils(duration_s: float) -> str:
+    """Say what was put into the coils' shot, and whether it is too short to hold all of that."""
+    from intershot.pipelines.tools.synth.coils import TRUTH
+
+    text = (
+        f"An n = {TRUTH.tearing_n} tearing mode starts at {TRUTH.tearing_onset_s:g} s and "
+        f"{TRUTH.tearing_frequency_hz / 1e3:g} kHz, slows, and locks at {TRUTH.tearing_lock_s:g} "
+        f"s. An n = {TRUTH.second_n} mode at {TRUTH.second_frequency_hz / 1e3:g} kHz lasts from "
+        f"{TRUTH.second_onset_s:g} to {TRUTH.second_end_s:g} s.\n"
+        f"There are {len(TRUTH.elm_times_s)} ELMs and pick-up at "
+        f"{TRUTH.pickup_frequency_hz / 1e3:g} kHz, and {TRUTH.reversed_channel} is reversed."
+    )
+    if (end := TRUTH.t_start_s + duration_s) < TRUTH.tearing_lock_s:
+        text += f"\nThis shot ends at {end:g} s, before the lock. Raise --duration to see it all."
+    return text
