@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from intershot.pipelines.config.delta import is_delta, translate
-from intershot.pipelines.config.model import Config
+from intershot.pipelines.config.model import TABLE_SETTINGS, Config
 from intershot.pipelines.config.validation import validate_settings
 from intershot.pipelines.core.errors import InputError, suggest
 from intershot.pipelines.system.paths import expand_path, read_settings_file
@@ -24,6 +24,7 @@ _PRESETS = Path(__file__).parents[2] / "cluster" / "sites"
 # In a configuration file, these keys of any section hold paths that are relative to that file.
 _PATH_KEYS = (
     "path", "folder", "secret_file", "client_file", "scheduler_file", "scratch", "log_directory",
+    *TABLE_SETTINGS,
 )  # fmt: skip
 # Whoever sets one of these `cluster` keys means that kind of cluster.
 _KEYS_OF_KIND = {

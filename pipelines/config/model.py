@@ -46,6 +46,8 @@ from intershot.pipelines.core.timeline import MAX_CHUNKS
 
 MAX_STREAMS = 32
 MAX_NFFT = 2**22
+# These `source` settings name tables, whose content a store keeps.
+TABLE_SETTINGS = ("geometry", "transfer_functions")
 
 ShotNumber = Annotated[Integer, Field(ge=0)]
 Rate = Annotated[Number, Field(gt=0)]
@@ -150,6 +152,24 @@ class SourceConfig(Section):
         description="Warn if the input has another shot number, device or sample rate.",
         examples=[{"shot": 22289, "device": "GT"}],
     )
+    geometry: PathText | None = Field(
+        None,
+        description="This CSV table has a channel column and any of R, z, phi, theta, phi_deg, "
+        "theta_deg and gain. It overrules the input.",
+        examples=["coils.csv"],
+    )
+    transfer_functions: PathText | None = Field(
+        None,
+        description="This CSV table has the columns channel, frequency and phase (or phase_deg): "
+        "the phase that each coil adds, which mode numbers allow for.",
+        examples=["responses.csv"],
+    )
+
+    @field_validator(*TABLE_SETTINGS)
+    @classmethod
+    def _make_absolute(cls, path: str | None) -> str | None:
+        """Fix a table's place, since workers and jobs have their own working folders."""
+        return path and str(Path(path).absolute())
 
 
 class StftConfig(Section):
@@ -482,7 +502,9 @@ def stored_settings(config: Config) -> dict[str, Any]:
     Those that say where and how a run took place are left out. They change no number, and any
     credentials would be among them.
     """
-    left_out: Any = {"analysis": {"enabled", "adaptive"}}
+    # Without these keys, a store that uses no table also opens in a release that has none.
+    unused = {name for name in TABLE_SETTINGS if getattr(config.source, name) is None}
+    left_out: Any = {"analysis": {"enabled", "adaptive"}, "source": unused}
     sections = {"source", "preprocess", "stft", "analysis"}
     return config.model_dump(mode="json", include=sections, exclude=left_out)
 
@@ -497,6 +519,8 @@ def defining_settings(config: Config) -> dict[str, Any]:
     # The shot number matters only through the positions, which are part of the input's identity.
     del settings["source.path"], settings["source.shot"], settings["source.expect"]
     del settings["analysis.backend"]
+    for name in TABLE_SETTINGS:  # a table may move, so its content is compared instead
+        settings.pop(f"source.{name}", None)
     settings["preprocess.sequence"] = config.preprocess.steps
     for unordered in ("source.channels", "source.bad_channels", "analysis.statistics"):
         if settings[unordered]:

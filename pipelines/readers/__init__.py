@@ -13,7 +13,8 @@ The docstring of `formats` has a whole example. The other modules here serve sev
 
 - `containers`, `contents` and `timing` find the signal and its time in a generic file;
 - `ecei`, `ecei_hdf5`, `delta_layout` and `bp` read the ECEI camera's files;
-- `attributes` decodes the attributes of both kinds.
+- `attributes` decodes the attributes of both kinds;
+- `channel_tables` and `csv_table` read the user's tables of geometry and transfer functions.
 """
 
 import importlib

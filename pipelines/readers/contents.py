@@ -25,19 +25,19 @@ _CHANNEL_VARIABLES = ("channels", "channel_names", "channel_name", "names", "lab
 _NAMES_REMEDY = 'Set source.channel_names to a list of names, or to "numbered".'
 # The most variables or names that a message lists.
 MAX_LISTED = 8
-_UNITS_PER_METRE = {
+UNITS_PER_METRE: dict[str, float] = {
     **dict.fromkeys(("", "m", "meter", "meters", "metre", "metres"), 1),
     "cm": 100,
     "mm": 1000,
 }
 # A larger position without units is probably not in metres.
-_MAX_PLAUSIBLE_M = 25
-_UNITS_PER_RADIAN = {
+MAX_PLAUSIBLE_M = 25
+UNITS_PER_RADIAN = {
     **dict.fromkeys(("", "1", "rad", "radian", "radians"), 1.0),
     **dict.fromkeys(("deg", "degree", "degrees", "°"), 180 / np.pi),
 }
 # A larger angle without units is probably in degrees.
-_MAX_PLAUSIBLE_RAD = 4 * np.pi
+MAX_PLAUSIBLE_RAD = 4 * np.pi
 # A larger one is no angle, but a mark for a missing value, such as IMAS's -9e40.
 _MAX_ANGLE = 1e6
 
@@ -219,10 +219,10 @@ def positions(
     for row, name in zip(found, ("R", "z"), strict=True):
         if (variable := contents.nearest(signal, [name])) is None:
             continue
-        per_metre = _UNITS_PER_METRE.get(variable.units.casefold())
+        per_metre = UNITS_PER_METRE.get(variable.units.casefold())
         if per_metre and variable.size == n_channels and variable.dtype.kind in "iuf":
             row[:] = np.ravel(variable.read()).astype(np.float64) / per_metre
-            if not variable.units and (np.abs(row) > _MAX_PLAUSIBLE_M).any():
+            if not variable.units and (np.abs(row) > MAX_PLAUSIBLE_M).any():
                 notes.append(
                     f"'{variable.name}' has no units and is taken as metres, though it is large."
                 )
@@ -241,14 +241,14 @@ def angles(
     if (variable := contents.nearest(signal, [name, f"{name}_deg"])) is None:
         return None, ()
     units = "deg" if variable.base_name.casefold().endswith("_deg") else variable.units.casefold()
-    per_radian = _UNITS_PER_RADIAN.get(units)
+    per_radian = UNITS_PER_RADIAN.get(units)
     if not per_radian or variable.size not in (1, n_channels) or variable.dtype.kind not in "iuf":
         return None, (f"'{variable.name}' is not stored: it is not one angle for each channel.",)
     values = np.resize(variable.read(), n_channels).astype(np.float64) / per_radian
     values[~(np.abs(values) < _MAX_ANGLE)] = np.nan
     if np.isnan(values).all():
         return None, ()
-    if units in ("", "1") and (np.abs(values) > _MAX_PLAUSIBLE_RAD).any():
+    if units in ("", "1") and (np.abs(values) > MAX_PLAUSIBLE_RAD).any():
         return values, (
             f"'{variable.name}' has no units and is taken as rad, though it is large. If it is in "
             f"degrees, call it {name}_deg, or the mode numbers will be wrong.",

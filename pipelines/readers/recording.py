@@ -22,6 +22,7 @@ from intershot.pipelines.core.source import Chunk, Gap, Samples
 from intershot.pipelines.core.status import ChunkStatus
 from intershot.pipelines.core.timeline import MAX_CHUNKS, Span, cut_chunks, time_extent, within
 from intershot.pipelines.ecei.calibration import check_dark_size, measure_dark
+from intershot.pipelines.readers.channel_tables import with_tables
 
 # A slab is what `ReadAhead` reads at once. Slabs of a file that is stored by channel grow to the
 # usual size. A slab is longer than that only to reach the end of one of the file's blocks.
@@ -97,7 +98,7 @@ class RecordedSource:
             is_by_channel=recording.is_by_channel,
         )
 
-        selected = recording.diagnostic.select(self._rows)
+        selected = with_tables(recording.diagnostic, config).select(self._rows)
         self.dark_window = config.dark_window or recording.dark_window
         self.dark_spans: list[Span] = []
         calibration = selected.calibration

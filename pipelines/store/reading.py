@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from intershot.kernels.spec.arrays import Indices
 from intershot.kernels.statistics import statistic_names
-from intershot.pipelines.config.model import Config
+from intershot.pipelines.config.model import TABLE_SETTINGS, Config
 from intershot.pipelines.core.diagnostic import Calibration, Diagnostic, TransferFunctions
 from intershot.pipelines.core.errors import InputError, describe, newer_format_error
 from intershot.pipelines.core.source import Samples
@@ -74,10 +74,11 @@ class Store:
 
     @cached_property
     def config(self) -> Config:
-        """The settings that the store was made with, less the input's path, which may be gone."""
+        """The settings that the store was made with, less the paths of files that may be gone."""
         try:
             settings = self.attributes["configuration"]
-            settings = settings | {"source": settings["source"] | {"path": None}}
+            no_paths = dict.fromkeys(("path", *TABLE_SETTINGS))
+            settings = settings | {"source": settings["source"] | no_paths}
             self._check_statistics(settings["analysis"]["statistics"])
             return Config.model_validate(settings, context={"stored": self.custom_statistics})
         except InputError:

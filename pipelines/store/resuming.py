@@ -12,10 +12,11 @@ from intershot.pipelines.analysis.chunk import threshold
 from intershot.pipelines.analysis.custom import same_results, trial_results
 from intershot.pipelines.analysis.plan import Analysis, plan_analysis
 from intershot.pipelines.config.custom_statistics import CustomStatistic
-from intershot.pipelines.config.model import Config, defining_settings
+from intershot.pipelines.config.model import TABLE_SETTINGS, Config, defining_settings
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.source import Gap, Source
 from intershot.pipelines.store.reading import Store
+from intershot.pipelines.store.schema import COIL_ARRAYS, ArraySpec
 from intershot.pipelines.store.shards import checksum
 
 
@@ -89,7 +90,7 @@ def check_same_run(
     if recorded["identity"] != _identity(source):
         raise OtherInputError(
             f"{origin}: the channels, times, calibration or positions differ (for a renamed ECEI "
-            "file, set source.shot)."
+            "file, set source.shot; source.geometry must give the same R and z as then)."
         )
     if recorded["revision"] == source.revision:
         return
@@ -103,6 +104,33 @@ def check_same_run(
             raise StoreConflictError(f"{origin}: chunk {item.index} {item.reason}.")
         if checksum(item.samples) != checksums[item.index]:
             raise OtherInputError(f"{origin}: the samples of chunk {item.index} differ.")
+
+
+def check_same_geometry(store: Store, config: Config, specs: Sequence[ArraySpec]) -> None:
+    """Refuse to resume with other positions, angles, gains or transfer functions than the store's.
+
+    They are not in the input's identity, since the first release stored only R and z. Its stores
+    resume without the input's angles.
+    """
+    planned = {spec.name: spec.values for spec in specs}
+    has_table = any(getattr(config.source, name) for name in TABLE_SETTINGS)
+    for name in ("R", "z", *COIL_ARRAYS):
+        values = planned.get(name)
+        if name not in store.array_names or name in store.custom_statistics:
+            is_same = values is None or not has_table
+        else:
+            stored = store.read(name)
+            is_same = (
+                values is not None
+                and values.shape == stored.shape
+                and np.allclose(values, stored, rtol=1e-7, atol=1e-12, equal_nan=True)
+            )
+        if not is_same:
+            raise StoreConflictError(
+                f"{store.path} was made with another {name}, from the input, source.geometry or "
+                "source.transfer_functions.",
+                "To change only that, give the store to `run` as the input.",
+            )
 
 
 def check_unchanged(store: Store, source: Source) -> None:

@@ -8,10 +8,23 @@ from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    model_serializer,
+    model_validator,
+)
 
 from intershot.kernels.spec.arrays import Float64
-from intershot.pipelines.core.diagnostic import MAX_CHANNELS, Calibration, Diagnostic
+from intershot.pipelines.core.diagnostic import (
+    MAX_CHANNELS,
+    Calibration,
+    Diagnostic,
+    TransferFunctions,
+)
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.timeline import MAX_CHUNKS, Span, Timeline
 
@@ -22,6 +35,7 @@ _IDENTIFYING_FIELDS = {
     "shot_id", "fingerprint", "channels", "dtype", "sample_rate", "chunk_size", "windows",
     "is_open_ended", "dark_window",
 }  # fmt: skip
+_COIL_FIELDS = ("phi", "theta", "gain", "transfer_frequencies", "transfer_phases")
 
 Finite = Annotated[float, Field(allow_inf_nan=False)]
 Text = Annotated[str, Field(max_length=200)]
@@ -70,13 +84,25 @@ class Announcement(BaseModel):
     bad_channels: tuple[Text, ...] = Field((), max_length=MAX_CHANNELS)
     description: dict[Text, Text | bool | int | None] = Field(max_length=32)
     notes: tuple[Annotated[str, Field(max_length=1000)], ...] = Field((), max_length=32)
+    phi: PerChannel | None = None
+    """The channels' toroidal angles are in rad, as are the poloidal ones."""
+    theta: PerChannel | None = None
+    gain: PerChannel | None = None
+    transfer_frequencies: tuple[Finite, ...] = ()
+    transfer_phases: tuple[tuple[Finite, ...], ...] = ()
+    """Each channel has a phase in rad for each of `transfer_frequencies`, if there are any."""
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
         n_channels = len(self.channels)
         rows = [self.volts_per_count, *(self.positions or ()), *(self.dark or ())]
+        rows += [self.phi, self.theta, self.gain]
         if any(row is not None and len(row) != n_channels for row in rows):
             raise ValueError(f"positions and calibrations need {n_channels} values each")
+        frequencies = list(self.transfer_frequencies)
+        lengths = [len(frequencies)] * n_channels if frequencies else []
+        if list(map(len, self.transfer_phases)) != lengths or frequencies != sorted(frequencies):
+            raise ValueError("the transfer functions need a phase for each ascending frequency")
         if len(set(self.channels)) < n_channels:
             raise ValueError("two channels have the same name")
         if "layout" not in self.description:
@@ -91,6 +117,12 @@ class Announcement(BaseModel):
         if starts != sorted(set(starts)):
             raise ValueError("its times run backwards")
         return self
+
+    @model_serializer(mode="wrap")
+    def _without_empty_coil_fields(self, serialise: SerializerFunctionWrapHandler) -> Any:
+        """Keep the text of a shot without angles as it was before they were announced."""
+        fields = serialise(self).items()
+        return {name: value for name, value in fields if value or name not in _COIL_FIELDS}
 
     @cached_property
     def timeline(self) -> Timeline:
@@ -118,6 +150,11 @@ class Announcement(BaseModel):
             unknown = (None,) * len(self.channels)
             level, noise = map(_as_array, self.dark or (unknown, unknown))
             calibration = Calibration(_as_array(self.volts_per_count), level, noise)
+        transfer = None
+        if self.transfer_frequencies:
+            transfer = TransferFunctions(
+                _as_array(self.transfer_frequencies), _as_array(self.transfer_phases)
+            )
         return Diagnostic(
             channels=self.channels,
             dtype=np.dtype(self.dtype),
@@ -127,6 +164,10 @@ class Announcement(BaseModel):
             calibration=calibration,
             description=dict(self.description),
             notes=self.notes,
+            phi=None if self.phi is None else _as_array(self.phi),
+            theta=None if self.theta is None else _as_array(self.theta),
+            gain=None if self.gain is None else _as_array(self.gain),
+            transfer=transfer,
         )
 
 
@@ -171,7 +212,7 @@ def announce(diagnostic: Diagnostic, windows: Sequence[Span], **facts: Any) -> A
     positions = None
     if diagnostic.positions is not None:
         positions = [per_channel(coordinate) for coordinate in diagnostic.positions]
-    known = {
+    known: dict[str, Any] = {
         "channels": diagnostic.channels,
         "dtype": diagnostic.dtype.name,
         "sample_rate": diagnostic.sample_rate,
@@ -181,6 +222,13 @@ def announce(diagnostic: Diagnostic, windows: Sequence[Span], **facts: Any) -> A
         "description": diagnostic.description,
         "notes": diagnostic.notes,
     }
+    known |= {name: per_channel(values) for name, values in diagnostic.angles.items()}
+    if diagnostic.gain is not None:
+        known["gain"] = per_channel(diagnostic.gain)
+    if diagnostic.transfer is not None:
+        known["transfer_frequencies"] = diagnostic.transfer.frequencies.tolist()
+        # Rounding keeps the announcement short.
+        known["transfer_phases"] = diagnostic.transfer.phases.round(4).tolist()
     try:
         return Announcement.model_validate(known | facts)
     except ValidationError as error:

@@ -60,6 +60,14 @@ def _input_rows(source: Source) -> Iterator[tuple[str, str]]:
     else:
         yield "Dark window", "none: it is not ECEI"
     yield "Positions", _describe_positions(diagnostic)
+    if diagnostic.angles:
+        yield "Angles", _describe_angles(diagnostic)
+    if (gain := diagnostic.gain) is not None:
+        yield "Gains", f"{gain.min():g} to {gain.max():g}"
+    if (transfer := diagnostic.transfer) is not None:
+        low, high = transfer.frequencies[[0, -1]]
+        largest = np.abs(transfer.phases).max()
+        yield "Transfer", f"phases of up to {largest:.3g} rad, from {low:g} to {high:g} Hz"
 
 
 def _run_rows(config: Config, source: Source, plan: ShotPlan) -> Iterator[tuple[str, str]]:
@@ -91,6 +99,15 @@ def _describe_windows(windows: Sequence[Span], rate: float) -> str:
     text = ", ".join(_describe_extent([window], rate) for window in windows[:_MAX_WINDOWS_SHOWN])
     n_more = len(windows) - _MAX_WINDOWS_SHOWN
     return f"{text} and {n_more} more" if n_more > 0 else text
+
+
+def _describe_angles(diagnostic: Diagnostic) -> str:
+    ranges = []
+    for name, angles in diagnostic.angles.items():
+        if len(degrees := np.rad2deg(angles[np.isfinite(angles)])):
+            some = f" for {len(degrees)} of the channels" if len(degrees) < len(angles) else ""
+            ranges.append(f"{name} {degrees.min():.1f} to {degrees.max():.1f} degrees{some}")
+    return ", ".join(ranges) or "unknown"
 
 
 def _describe_positions(diagnostic: Diagnostic) -> str:

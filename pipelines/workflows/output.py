@@ -11,6 +11,7 @@ from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.core.status import ChunkStatus
 from intershot.pipelines.core.timeline import MAX_CHUNKS
 from intershot.pipelines.readers import open_source
+from intershot.pipelines.readers.channel_tables import check_tables
 from intershot.pipelines.readers.recording import contradictions
 from intershot.pipelines.store.creation import Found, create_new, inspect_destination, rebuild
 from intershot.pipelines.store.lease import Lease, acquire_lease
@@ -18,11 +19,13 @@ from intershot.pipelines.store.metadata import update_attributes
 from intershot.pipelines.store.reading import Store, is_store
 from intershot.pipelines.store.resuming import (
     StoreConflictError,
+    check_same_geometry,
     check_same_run,
     check_same_settings,
     chunks_to_fill,
     settings_changes,
 )
+from intershot.pipelines.store.schema import COIL_ARRAYS
 from intershot.pipelines.store.space import bytes_needed, check_space, total_bytes
 from intershot.pipelines.store.summary import summarise
 from intershot.pipelines.streams import has_shot_id
@@ -81,6 +84,7 @@ class Output:
 
     def open_for_stream(self) -> None:
         self.n_to_do, self.needs_handshake = MAX_CHUNKS, True
+        check_tables(self.config.source)
         with refusing_unwritable(self.path):
             self._inspect()
             check_writable(self.path)
@@ -118,7 +122,7 @@ class Output:
         self.config = adopt_settings(self.config, announcement)
         plan = plan_stream(self.config, announcement)
         unexpected = contradictions(self.config.source.expect, announcement.diagnostic())
-        for note in dict.fromkeys([*announcement.notes, *unexpected]):
+        for note in dict.fromkeys([*plan.notes, *unexpected]):
             self._listener.warn(note)
         with refusing_unwritable(self.path):
             self._create_if_absent(plan)
@@ -190,8 +194,10 @@ class Output:
     def _resume(self, store: Store, plan: ShotPlan, source: dict[str, Any]) -> int:
         """Give a store, new or not, its `source` attribute, and count the chunks left to do."""
         needed = [spec.name for spec in plan.specs if spec.name != "activity" or plan.is_adaptive]
-        if lost := [name for name in needed if name not in store]:
+        never_had = {"R", "z", *COIL_ARRAYS} - set(store.array_names)
+        if lost := [name for name in needed if name not in store and name not in never_had]:
             raise InputError(f"{self.path} has lost its {lost[0]}. Make it again with --overwrite.")
+        check_same_geometry(store, self.config, plan.specs)
         statuses = store.statuses()
         for index in chunks_to_fill(store, self.config):
             statuses[index] = ChunkStatus.RECEIVED

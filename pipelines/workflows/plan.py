@@ -16,6 +16,7 @@ from intershot.pipelines.core.diagnostic import Diagnostic
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.source import Source
 from intershot.pipelines.core.timeline import Span, within
+from intershot.pipelines.readers.channel_tables import with_tables
 from intershot.pipelines.store.creation import root_attributes
 from intershot.pipelines.store.reading import Store
 from intershot.pipelines.store.resuming import source_record
@@ -36,6 +37,8 @@ class ShotPlan:
     n_chunks: int
     is_analysed: bool
     is_adaptive: bool
+    notes: tuple[str, ...]
+    """What the user should hear about how the input and its tables were understood."""
 
     @property
     def written(self) -> list[ArraySpec]:
@@ -89,7 +92,8 @@ def plan_stream(config: Config, announcement: Announcement) -> ShotPlan:
             "source.time_range [{:g}, {:g}] s holds no sample of ".format(*source.time_range)
             + f"{source.path}, which starts at {timeline.span(0).t_start:g} s."
         )
-    diagnostic = announcement.diagnostic().select(select_rows(source, announcement.channels))
+    diagnostic = with_tables(announcement.diagnostic(), source)
+    diagnostic = diagnostic.select(select_rows(source, announcement.channels))
     if must_measure_dark(announcement, source):
         DarkWindow(announcement, source)  # refuses a window that lies outside the stream
         assert diagnostic.calibration is not None
@@ -123,9 +127,8 @@ def _plan_store(
             check_formula(statistic, analysis.segmenting, analysis.extent)
     specs = array_specs(analysis, spans, growing_to, config.store.inner_pairs)
     attributes = root_attributes(config, analysis, source)
-    return ShotPlan(
-        specs, attributes, len(spans), config.analysis.enabled, bool(config.analysis.adaptive)
-    )
+    is_analysed, is_adaptive = config.analysis.enabled, bool(config.analysis.adaptive)
+    return ShotPlan(specs, attributes, len(spans), is_analysed, is_adaptive, diagnostic.notes)
 
 
 def _check_chunk_size(diagnostic: Diagnostic, longest: int, stft: StftConfig) -> None:

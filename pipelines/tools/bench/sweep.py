@@ -51,6 +51,8 @@ _UNSET_FOR_SYNTHETIC_INPUT: dict[str, Any] = {
     "source.channels": None,
     "source.expect": {"shot": None, "device": None, "sample_rate": None},
     "source.bad_channels": [],
+    "source.geometry": None,
+    "source.transfer_functions": None,
 }
 _NOT_SWEEPABLE = {*_ALWAYS_UNSET, "source.path", "analysis.enabled"}
 

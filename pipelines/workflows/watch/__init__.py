@@ -15,6 +15,7 @@ from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.engine.supervisor import has_workers
 from intershot.pipelines.engine.warm_up import warm_workers
 from intershot.pipelines.readers import load_readers
+from intershot.pipelines.readers.channel_tables import check_tables
 from intershot.pipelines.store.reading import is_store
 from intershot.pipelines.streams import is_live
 from intershot.pipelines.streams.security import load_key
@@ -60,6 +61,7 @@ def plan_watch(config: Config, inputs: Sequence[str], listener: Listener) -> Wat
     with refusing_unwritable(output):
         check_writable(output)
     make_window(config.stft)
+    check_tables(config.source)
     folders, streams = [], []
     for location in locations:
         if is_live(location):

@@ -90,9 +90,10 @@ def select(
         results[name] = dataset.variables[name]
         dtypes[name] = dataset[name].dtype
 
-    coordinates = {
-        name: dataset.variables[name] for name in _COORDINATES if name in dataset.variables
-    }
+    labels = [*_COORDINATES, *shot.diagnostic.angles]
+    if shot.diagnostic.gain is not None:
+        labels.append("channel_gain")
+    coordinates = {name: dataset.variables[name] for name in labels if name in dataset.variables}
     pair_attributes = {"long_name": "pair", "units": "1"}
     coordinates["pair"] = xr.Variable("pair", np.arange(len(ref)), pair_attributes)
     for name, side in (("ref", ref), ("cmp", cmp)):

@@ -31,6 +31,8 @@ def channel_coordinates(shot: Shot, rows: Indices) -> dict[str, Any]:
     if (positions := shot.diagnostic.positions) is not None:
         coordinates["R"] = ("channel", positions[0, rows], shot.about("R"))
         coordinates["z"] = ("channel", positions[1, rows], shot.about("z"))
+    for name, angles in shot.diagnostic.angles.items():
+        coordinates[name] = ("channel", angles[rows], shot.about(name))
     return coordinates
 
 

@@ -32,7 +32,8 @@ def make_dataset(shot: Shot) -> xr.Dataset:
         if name not in variables:
             variables[name] = _stored_variable(shot, name)
     variables["masked"] = xr.Variable(("time", "channel"), shot.is_masked[chunks], _MASKED)
-    coordinates = {name: variables.pop(name) for name in _COORDINATES if name in variables}
+    labels = (*_COORDINATES, *shot.diagnostic.angles)
+    coordinates = {name: variables.pop(name) for name in labels if name in variables}
     coordinates["chunk_index"] = xr.Variable("time", chunks, _CHUNK)
     dataset = xr.Dataset(variables, coordinates, shot.flat_attributes)
     dataset.encoding = {"source": str(shot.store.path), _SHOT: _Origin(shot)}
@@ -135,7 +136,7 @@ def _stored_variable(shot: Shot, name: str) -> xr.Variable:
         "channel_flags": lambda: shot.flags,
         "chunk_status": lambda: shot.statuses.astype(np.int8),
     }
-    if name in in_memory or len(dimensions) == 1:
+    if name in in_memory or len(dimensions) == 1 or dimensions[0] != "time":
         values = in_memory[name]() if name in in_memory else shot.store.read(name)
         values = values[chunks] if dimensions[0] == "time" else values
         return xr.Variable(dimensions, values, shot.about(name))

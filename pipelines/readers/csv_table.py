@@ -1,0 +1,141 @@
+"""Read a CSV table with a `channel` column and columns of numbers, as spreadsheets save it."""
+
+import csv
+import json
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from intershot.kernels.spec.arrays import Float64
+from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.system.paths import read_settings_file
+
+# A heading is a name and perhaps units, as in `phi`, `phi_deg`, `phi (deg)` or `phi [deg]`.
+_HEADING = re.compile(r"([a-z]+)[\s_/]*[(\[]?([a-z°]*)[)\]]?")
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_MISSING = ("", "nan", "na", "n/a", "#n/a", "null", "none", "-")
+
+
+class _Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+@dataclass(frozen=True)
+class Table:
+    """The rows of a CSV file."""
+
+    subject: str
+    """The setting and the file, for messages."""
+    lines: list[int]
+    channels: list[str]
+    columns: dict[str, Float64]
+    """The numbers in SI units and rad, by the quantity's name, with NaN for an empty cell."""
+    without_units: set[str]
+    """The quantities whose headings name no units."""
+    ignored: list[str]
+    """The headings that mean nothing to us."""
+
+    def error(self, index: int, problem: str) -> InputError:
+        return InputError(f"{self.subject}, line {self.lines[index]}: {problem}")
+
+
+def read_table(path: Path, setting: str, quantities: Mapping[str, Mapping[str, float]]) -> Table:
+    """Read the table that a setting names.
+
+    `quantities` has the columns to look for, each with its units and how many of them make the SI
+    unit. The separator is a comma, a semicolon or a tab. Lines above the headings are skipped.
+    """
+    subject = f"{setting} {path}"
+    content = read_settings_file(path, setting, "table of channels")
+    try:
+        text = content.decode(json.detect_encoding(content))
+        separator, headings, rows = _split(text, subject)
+    except (UnicodeError, csv.Error):
+        raise InputError(f"{subject} is not a text file in UTF-8. Save it as CSV UTF-8.") from None
+    at_channel = [heading.casefold() for heading in headings].index("channel")
+    for line, cells in rows:
+        if any(cells[len(headings) :]) or len(cells) < len(headings):
+            raise InputError(
+                f"{subject}, line {line}: it has {len(cells)} cells under {len(headings)} headings."
+            )
+        if not cells[at_channel]:
+            raise InputError(f"{subject}, line {line}: the channel's name is missing.")
+
+    names = {name.casefold(): name for name in quantities}
+    found: dict[str, tuple[int, str]] = {}
+    ignored = []
+    for place, heading in enumerate(headings):
+        match = _HEADING.fullmatch(heading.casefold())
+        if not (match and match[1] in names and match[2] in quantities[names[match[1]]]):
+            ignored += [heading] if heading and place != at_channel else []
+        elif (name := names[match[1]]) in found:
+            raise InputError(f"{subject} has two columns for {name}. Keep one.")
+        else:
+            found[name] = place, match[2]
+    places = [place for place, _ in found.values()]
+    numbers = _numbers(
+        [_Row(line, [cells[at] for at in places]) for line, cells in rows], subject, separator
+    )
+    return Table(
+        subject,
+        lines=[row.line for row in rows],
+        channels=[row.cells[at_channel] for row in rows],
+        columns={
+            name: values / quantities[name][units]
+            for (name, (_, units)), values in zip(found.items(), numbers.T, strict=True)
+        },
+        without_units={name for name, (_, units) in found.items() if not units},
+        ignored=ignored,
+    )
+
+
+def _split(text: str, subject: str) -> tuple[str, list[str], list[_Row]]:
+    """Find the separator that gives a heading `channel`, and return it, the headings and rows."""
+    for separator in ",;\t":
+        reader = csv.reader(text.splitlines(True), delimiter=separator, skipinitialspace=True)
+        rows = [_Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+        for index, (_, cells) in enumerate(rows):
+            # NumPy's `savetxt` writes the headings as a comment.
+            headings = [cell.lstrip("# ") for cell in cells]
+            if len(headings) < 2 or "channel" not in map(str.casefold, headings):
+                continue
+            while not headings[-1]:
+                headings.pop()
+            below = [row for row in rows[index + 1 :] if any(row.cells)]
+            if not (below := [row for row in below if not row.cells[0].startswith("#")]):
+                raise InputError(f"{subject} has no rows below its headings.")
+            return separator, headings, below
+    raise InputError(
+        f"{subject} has no line of headings with 'channel' and another column, separated by "
+        "commas, semicolons or tabs."
+    )
+
+
+def _numbers(rows: list[_Row], subject: str, separator: str) -> Float64:
+    """Convert cells to (row, column). A comma is a decimal mark, unless it could be another."""
+    texts = [[cell.casefold().replace("\N{MINUS SIGN}", "-") for cell in row.cells] for row in rows]
+    every = [text for row in texts for text in row]
+    could_be_thousands = all(_THOUSANDS.fullmatch(text) for text in every if "," in text)
+    is_comma_unclear = any("." in text for text in every) or (
+        could_be_thousands and separator != ";"
+    )
+    numbers = np.full((len(rows), len(rows[0].cells)), np.nan)
+    for (line, cells), row, values in zip(rows, texts, numbers, strict=True):
+        for place, text in enumerate(row):
+            if text in _MISSING:
+                continue
+            is_number = _NUMBER.fullmatch(text) and not ("," in text and is_comma_unclear)
+            values[place] = float(text.replace(",", ".")) if is_number else math.nan
+            if not math.isfinite(values[place]):
+                raise InputError(
+                    f"{subject}, line {line}: '{cells[place][:40]}' is not a plain number. Write "
+                    "it like 1234.5, with any units in the heading."
+                )
+    return numbers
