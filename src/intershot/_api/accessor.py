@@ -40,7 +40,7 @@ class Accessor:
     Results leave out a channel in the chunks in which it is masked. Their attributes `shot`,
     `t_start`, `t_end` and `band` say what they come from, and each variable has `units`. Below, the
     signal's units are those of the input, or 1 for ECEI, whose signal is dT/T. A result for each
-    channel has the coordinates `R` and `z` in m, if the positions are known.
+    channel has the coordinates `R` and `z` in m, and `phi` and `theta` in rad, if they are known.
 
     Parameters
     ----------
@@ -665,6 +665,91 @@ class Accessor:
         from intershot._physics.modes import modes  # it imports Numba, which is slow
 
         return modes(self._view(time, band, None, channels))
+
+    def mode_number(
+        self,
+        *,
+        time: Limits = None,
+        band: Limits = None,
+        channels: Channels | None = None,
+        nfft: int | None = None,
+    ) -> xr.Dataset:
+        """Fit the toroidal and poloidal numbers of the strongest coherent pattern in a band.
+
+        A mode cos(wt - n phi - m theta) has the numbers n and m. Every integer from -20 to 20 is
+        tried, on the raw signal. The channels need `phi` or `theta`, from the input or from
+        `source.geometry`. Gains, transfer functions and reversed channels are allowed for.
+
+        Parameters
+        ----------
+        $sample_time
+        $band
+        $channels
+        $array_nfft
+
+        Returns
+        -------
+        xarray.Dataset
+            n, m : scalar
+                The best integers, or NaN where the array cannot tell.
+            residual, m_residual : (candidate)
+                The RMS difference in rad between the phases and the fit of each integer, as n and
+                as m. It is NaN if the channels do not differ in that angle.
+            n_alternative, m_alternative : (candidate)
+                True for the other integers that fit about as well, such as the array's aliases.
+            frequency : scalar
+                The frequency of the band's peak, in Hz.
+            coherence : (channel)
+                Each channel's coherence with the pattern. All are 0 if nothing is coherent.
+            phase, phase_error, deviation : (channel)
+                The corrected lag from an arbitrary zero, its statistical error, and its difference
+                from the best fit, in rad. They are NaN if the channel does not see the pattern.
+            reversed : (channel)
+                True for a channel that this pattern shows to be wired the other way round.
+
+        See Also
+        --------
+        mode_number_spectrogram : n against time and frequency.
+        """
+        from intershot._physics.array_spectra import mode_number  # SciPy is slow to import
+
+        return mode_number(self._view(time, band, nfft, channels))
+
+    def mode_number_spectrogram(
+        self,
+        *,
+        time: Limits = None,
+        band: Limits = None,
+        channels: Channels | None = None,
+        nfft: int | None = None,
+        step: float | None = None,
+    ) -> xr.DataArray:
+        """Return the toroidal number n against time and frequency, from the raw signal.
+
+        The channels need `phi`. Of an array's aliases, the one nearest to zero is given.
+
+        Parameters
+        ----------
+        $sample_time
+        $band
+        $channels
+        $array_nfft
+        $array_step
+
+        Returns
+        -------
+        xarray.DataArray
+            n as (time, frequency). It is NaN where the channels are not coherent, where no integer
+            fits, and where the best would be a guess. The attribute `reversed_channels` names the
+            channels that were found to be wired the other way round, and were allowed for.
+
+        See Also
+        --------
+        mode_number : The fit in one band and span of time, with its alternatives.
+        """
+        from intershot._physics.array_spectra import mode_number_spectrogram
+
+        return mode_number_spectrogram(self._view(time, band, nfft, channels), step)
 
     def _view(
         self,

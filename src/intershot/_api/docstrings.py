@@ -105,6 +105,16 @@ _PARAMETERS = {
             The time that each spectrum covers, in s. The spectra then come from the raw signal,
             over exactly the samples of `time`. None gives a spectrum for each chunk's length.
     """,
+    "array_nfft": """
+        nfft : int or None
+            The segment length in samples. None uses the run's, unless that cannot resolve `band`
+            or is too long for `time`.
+    """,
+    "array_step": """
+        step : float or None
+            The time that each column covers, in s. None takes eight segments, or as many more as
+            keep the columns to 600.
+    """,
     "frame_step": """
         step : float or None
             The time between frames, in s. None gives a frame for each sample.

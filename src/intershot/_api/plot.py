@@ -19,7 +19,7 @@ from matplotlib.typing import ColorType
 
 from intershot._api.docstrings import fill_docstrings
 from intershot._physics.pairs import check_stored_statistic
-from intershot._plots import canvas, curves, frames, planes, text
+from intershot._plots import canvas, curves, frames, mode_numbers, planes, text
 from intershot._plots.canvas import SomeAxes, Style, get_axes, make_style
 from intershot._plots.health import draw_health
 from intershot._plots.maps import ColourScale, draw_variable, mark_reference, panel_size, places_of
@@ -867,6 +867,98 @@ class Plots:
         axes = get_axes(ax, panel_size(places_of(modes)), 2)
         draw_structure(axes, modes.isel(mode=index), style)
         return np.array(axes)
+
+    def mode_number(
+        self,
+        *,
+        time: Limits = None,
+        band: Limits = None,
+        channels: Channels | None = None,
+        nfft: int | None = None,
+        show: Literal["phi", "theta"] | None = None,
+        ax: Axes | None = None,
+        vmin: float | None = None,
+        vmax: float | None = None,
+        cmap: str | Colormap | None = None,
+        label: str | None = None,
+        color: ColorType | None = None,
+    ) -> Axes:
+        """Draw each channel's phase lag against its angle, with the line of the best mode number.
+
+        The other angle's part of the lag is taken out. A reversed channel is drawn corrected, and
+        a cross marks what it measured. If the number cannot be told, the lags are drawn alone.
+
+        Parameters
+        ----------
+        $sample_time
+        $band
+        $channels
+        $array_nfft
+        show : "phi", "theta" or None
+            The angle to draw against. None takes phi, unless the channels differ only in theta.
+        $ax
+        $curve_style
+
+        Returns
+        -------
+        $returns_ax
+
+        See Also
+        --------
+        shot.intershot.mode_number : The numbers.
+        """
+        style = make_style(vmin, vmax, cmap, label, color)
+        result = self._results.mode_number(time=time, band=band, channels=channels, nfft=nfft)
+        angle = show or mode_numbers.usual_angle(result)
+        _check_show([angle], [name for name in ("phi", "theta") if name in result.coords])
+        (ax,) = get_axes(ax, canvas.WIDE)
+        mode_numbers.draw_fit(ax, result, angle, style)
+        return ax
+
+    def mode_number_spectrogram(
+        self,
+        *,
+        time: Limits = None,
+        band: Limits = None,
+        channels: Channels | None = None,
+        nfft: int | None = None,
+        step: float | None = None,
+        ax: Axes | None = None,
+        vmin: float | None = None,
+        vmax: float | None = None,
+        cmap: str | Colormap | None = None,
+        label: str | None = None,
+        color: ColorType | None = None,
+    ) -> Axes:
+        """Draw a spectrogram coloured by the toroidal number n, blank where it cannot be told.
+
+        With the default colours, n = 0 is grey, and a rare n beyond the colour bar is black.
+
+        Parameters
+        ----------
+        $sample_time
+        $band
+        $channels
+        $array_nfft
+        $array_step
+        $ax
+        $colour_style
+
+        Returns
+        -------
+        $returns_ax
+
+        See Also
+        --------
+        shot.intershot.mode_number_spectrogram : The numbers.
+        """
+        style = make_style(vmin, vmax, cmap, label, color)
+        numbers = self._results.mode_number_spectrogram(
+            time=time, band=band, channels=channels, nfft=nfft, step=step
+        )
+        (ax,) = get_axes(ax, canvas.WIDE)
+        mode_numbers.draw_spectrogram(ax, numbers, style)
+        return ax
 
     def _time_around(self, moments: float | Sequence[float]) -> Limits:
         """Return a `time` that holds the moments: the only one, or their span and a margin."""

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from intershot._physics.phase_fit import (
+    MAX_MISFIT,
     SYSTEMATIC_ERRORS,
     Axis,
     Layout,
@@ -146,20 +147,46 @@ def _choose(
     axis: Axis, posterior: Float64, cautious: Float64
 ) -> tuple[int | None, tuple[int, ...]]:
     """Return an axis's best integer, or None if that would be a guess, and its alternatives."""
-    candidates, at = axis.candidates, int(posterior.argmax())
-    best = int(candidates[at])
+    at = int(posterior.argmax())
     both = np.array([posterior, cautious]) - axis.log_prior
-    both -= both[:, [at]]
-    evidence = both[0]
-    fitting = _smallest_first(candidates[both.max(axis=0) > -_ALTERNATIVE].tolist())
-    is_tied = np.abs(evidence) < _TIED
+    fitting = axis.candidates[(both - both[:, [at]]).max(axis=0) > -_ALTERNATIVE].tolist()
+    best = int(axis.candidates[at])
+    if _is_guess(axis, posterior) or (best != 0 and -best in fitting):
+        return None, _smallest_first(fitting)
+    return best, _smallest_first([number for number in fitting if number != best])
+
+
+def _is_guess(axis: Axis, posterior: Float64) -> NDArray[np.bool_]:
+    """Say whether the best candidate, along the last axis, would be a guess."""
+    candidates, at = axis.candidates, posterior.argmax(axis=-1, keepdims=True)
+    best, evidence = candidates[at], posterior - axis.log_prior
+    is_tied = np.abs(evidence - np.take_along_axis(evidence, at, axis=-1)) < _TIED
     # The smallest of an array's aliases stands for them all, unless another is about as small.
-    is_as_small = np.abs(candidates) <= abs(best)
+    is_as_small = np.abs(candidates) <= np.abs(best)
     is_rival = (is_as_small | (np.abs(candidates - best) == 1)) & (candidates != best)
-    chances = np.exp(posterior - posterior[at])
-    if (is_tied & is_rival).any() or chances[is_tied].sum() < chances.sum() / 2:
-        return None, fitting
-    return best, tuple(number for number in fitting if number != best)
+    chances = np.exp(posterior - posterior.max(axis=-1, keepdims=True))
+    is_unlikely = np.sum(chances * is_tied, axis=-1) < chances.sum(axis=-1) / 2
+    return np.asarray((is_tied & is_rival).any(axis=-1) | is_unlikely)
+
+
+def toroidal_numbers(layout: Layout, phases: Phases) -> Float64:
+    """Give n, or NaN, for each of (cell, channel): a quick `read_numbers` for many cells.
+
+    It takes a middling systematic error, and does not average over the others.
+    """
+    scores = layout.log_prior + layout.agreement(phases, SYSTEMATIC_ERRORS[1])
+    posterior = log_sum(scores, axis=2)
+    at = posterior.argmax(axis=1)
+    agreement = layout.agreement(phases, SYSTEMATIC_ERRORS[-1])[np.arange(len(at)), at].max(axis=1)
+    weights = phases.weights(SYSTEMATIC_ERRORS[-1])
+    misfit = 2 * (sum(weights[:, group].sum(axis=1) for group in layout.groups) - agreement)
+    freedom = sum(
+        np.maximum(phases.is_seen[:, group].sum(axis=1) - 1, 0) for group in layout.groups
+    )
+    # A cell cannot list alternatives, so most of the array has to see what it shows.
+    is_seen = 2 * freedom >= sum(len(group) - 1 for group in layout.groups)
+    is_told = is_seen & (misfit <= MAX_MISFIT * freedom) & ~_is_guess(layout.phi, posterior)
+    return np.where(is_told, layout.phi.candidates[at], np.nan)
 
 
 def _with_doubt(found: ModeNumbers, other: ModeNumbers, *, is_likelier: bool) -> ModeNumbers:

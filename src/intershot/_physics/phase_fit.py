@@ -8,16 +8,14 @@ how much likelier it makes the phases than chance does, averaged over the consta
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import i0e
 
-from intershot.kernels.spec.arrays import Float64, Indices
+from intershot.kernels.spec.arrays import Complex128, Float64, Indices
 from intershot.pipelines.core.diagnostic import Diagnostic
-
-Complex: TypeAlias = NDArray[np.complex128]
 
 MAX_NUMBER = 20
 # The RMS phase errors of real coils lie in this range, in rad.
@@ -29,7 +27,7 @@ _SAME_ANGLE = 0.02
 # The prior halves at this number, since low numbers are the commoner.
 _USUAL_NUMBER = 5
 # A good fit has at most this chi-squared for each degree of freedom, at the largest error.
-_MAX_MISFIT = 3.0
+MAX_MISFIT = 3.0
 # Nor may it be over ten times less likely than chance.
 _MIN_EVIDENCE = -np.log(10)
 
@@ -57,7 +55,7 @@ class Axis:
         return len(self.candidates) > 1
 
     @cached_property
-    def unwinding(self) -> Complex:
+    def unwinding(self) -> Complex128:
         """The factors exp(-i candidate angle), as (candidate, channel)."""
         return np.asarray(np.exp(-1j * np.outer(self.candidates, self.angles)))
 
@@ -80,6 +78,18 @@ class Layout:
     def log_prior(self) -> Float64:
         """The prior of each (n, m)."""
         return self.phi.log_prior[:, np.newaxis] + self.theta.log_prior
+
+    def unwound(self, group: Indices, weighted: Complex128, power: int = 1) -> Complex128:
+        """Sum (any, channel) over a group's channels with each fit taken out, to (any, n, m)."""
+        by_n = self.phi.unwinding[:, group] ** power
+        by_m = self.theta.unwinding[:, group] ** power
+        return np.asarray((weighted[:, np.newaxis] * by_n) @ by_m.T)
+
+    def agreement(self, phases: "Phases", systematic_error: float) -> Float64:
+        """Give the weighted sum of cos(lag - fit) for each of (any, channel), as (any, n, m)."""
+        weighted = phases.weights(systematic_error) * phases.phasors
+        sums = [np.abs(self.unwound(group, weighted[:, group])) for group in self.groups]
+        return np.asarray(np.sum(sums, axis=0))
 
     def crowding(self) -> Indices:
         """Count for each channel how many channels have its angles, itself included."""
@@ -121,7 +131,7 @@ def layouts(diagnostic: Diagnostic, rows: Indices) -> list[Layout]:
 class Phases:
     """The lags of one mode, or of many along leading axes. The last axis is the channel."""
 
-    phasors: Complex
+    phasors: Complex128
     """The values exp(i lag), with 0 where the channel does not see the mode."""
     variances: Float64
     """The lags' statistical variances, which are infinite there."""
@@ -132,7 +142,7 @@ class Phases:
         diagnostic: Diagnostic,
         rows: Indices,
         frequencies: Float64,
-        amplitudes: Complex,
+        amplitudes: Complex128,
         errors: Float64,
     ) -> "Phases":
         """Take out what the channels' gains and transfer functions add to the amplitudes' lags."""
@@ -144,7 +154,9 @@ class Phases:
             phasors = phasors * np.where(diagnostic.gain[rows] < 0, -1, 1)
         if diagnostic.transfer is not None:
             phasors = phasors * np.exp(1j * diagnostic.transfer.phases_at(frequencies)[:, rows])
-        return cls(phasors, np.where(is_seen, (errors / sizes) ** 2 / 2, np.inf))
+        return cls(
+            np.asarray(phasors, complex), np.where(is_seen, (errors / sizes) ** 2 / 2, np.inf)
+        )
 
     def __getitem__(self, index: Any) -> "Phases":
         return Phases(self.phasors[index], self.variances[index])
@@ -190,7 +202,7 @@ class PhaseFit:
         weights = np.array([self.phases.weights(error) for error in self.systematic_errors])
         total = np.zeros((len(weights), *self.layout.log_prior.shape))
         for group in self.groups:
-            sums = self._unwound(group, weights[:, group] * self.phases.phasors[group])
+            sums = self.layout.unwound(group, weights[:, group] * self.phases.phasors[group])
             total += _log_i0(np.abs(sums))
             total -= _log_i0(weights[:, group]).sum(axis=1)[:, np.newaxis, np.newaxis]
         return log_sum(total, axis=0) - float(np.log(len(weights)))
@@ -217,7 +229,7 @@ class PhaseFit:
             return False
         weights = self.phases.weights(SYSTEMATIC_ERRORS[-1])
         return bool(
-            np.nansum(weights * self.deviations(*self.best) ** 2) <= _MAX_MISFIT * self.freedom
+            np.nansum(weights * self.deviations(*self.best) ** 2) <= MAX_MISFIT * self.freedom
         )
 
     def leaders(self, scores: Float64, count: int) -> list[tuple[int, int]]:
@@ -256,14 +268,8 @@ class PhaseFit:
         weighted = self.phases.weights(SYSTEMATIC_ERRORS[1]) / 4 * self.phases.phasors**2
         scores = self.layout.log_prior.copy()
         for group in self.groups:
-            scores += np.abs(self._unwound(group, weighted[np.newaxis, group], power=2)[0])
+            scores += np.abs(self.layout.unwound(group, weighted[np.newaxis, group], power=2)[0])
         return scores
-
-    def _unwound(self, group: Indices, weighted: Complex, power: int = 1) -> Complex:
-        """Sum (any, channel) over a group's channels with each fit taken out, to (any, n, m)."""
-        by_n = self.layout.phi.unwinding[:, group] ** power
-        by_m = self.layout.theta.unwinding[:, group] ** power
-        return np.asarray((weighted[:, np.newaxis] * by_n) @ by_m.T)
 
 
 def log_sum(logarithms: Float64, axis: int) -> Float64:

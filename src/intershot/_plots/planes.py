@@ -22,7 +22,17 @@ _MAX_COLUMNS = 4000
 def draw_against_time(ax: Axes, array: xr.DataArray, title: str, style: Style) -> None:
     """Draw an array of (time, frequency) or (time, lag). A gap in time stays blank."""
     values, label = text.in_handy_units(array)
-    look = _colours_for(array, values, style)
+    # A phase or a correlation has no narrow lines to lose.
+    has_lines = array.name not in ("cross_phase", "cross_correlation")
+    mesh = draw_cells(ax, array, values, _colours_for(array, values, style), widen_peaks=has_lines)
+    canvas.add_colour_bar(ax, mesh, label)
+    canvas.set_title(ax, title)
+
+
+def draw_cells(
+    ax: Axes, array: xr.DataArray, values: Float64, look: Style, *, widen_peaks: bool = False
+) -> QuadMesh:
+    """Colour the cells of an array against time by `values`, and label the axes."""
     starts, ends = array["t_start"].to_numpy(), array["t_end"].to_numpy()
     if "norm" in look and len(values) > _MAX_COLUMNS:
         # Neighbouring times of a power are merged into their maximum.
@@ -35,12 +45,11 @@ def draw_against_time(ax: Axes, array: xr.DataArray, title: str, style: Style) -
     heights, height_label = text.in_handy_units(array[array.dims[1]])
     columns = np.insert(values, gaps + 1, np.nan, axis=0)
     mesh = ax.pcolormesh(edges, _edges(heights), columns.T, rasterized=True, **look)
-    if array.name not in ("cross_phase", "cross_correlation"):  # these have no lines to lose
+    if widen_peaks:
         ax.add_artist(_PeakWidener(ax, mesh, edges, _edges(heights), columns.T))
     ax.set(xlabel="time (s)", ylabel=height_label)
     _trim_y_axis(ax, heights)
-    canvas.add_colour_bar(ax, mesh, label)
-    canvas.set_title(ax, title)
+    return mesh
 
 
 def draw_wavenumbers(ax: Axes, result: xr.Dataset, style: Style) -> None:
