@@ -44,13 +44,14 @@ class EventFinder:
         wide = bins.widened(FASTEST_S)
         if radii is None:
             radii = np.full(bins.n_channels, np.nan)
-        steps = find_steps(wide, np.asarray(radii, np.float64))
+        bursts = find_bursts(bins, wide, read)
+        steps = find_steps(wide, np.asarray(radii, np.float64), bursts)
         crashes = [step for step in steps if step.kind == "crash"]
         others = [step for step in steps if step.kind != "crash"]
         # A crash often has a burst with it, and a burst a step. The one that says more is kept.
         events: list[Event] = []
         spans = np.empty((0, 2))
-        for event in (*crashes, *find_bursts(bins, wide, read), *others):
+        for event in (*crashes, *bursts, *others):
             start, end = event.start - bins.pause_s, event.start + event.duration + bins.pause_s
             same = np.flatnonzero((spans[:, 0] < end) & (spans[:, 1] > start))
             if len(same):

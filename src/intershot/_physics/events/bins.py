@@ -73,7 +73,7 @@ class Bins:
 
 
 class BinCollector:
-    """Fills a stretch's bins from its blocks. No two blocks share a bin, so threads need no lock."""
+    """Fills a stretch's bins from its blocks. Blocks share no bin, so threads need no lock."""
 
     def __init__(self, n_channels: int, n_samples: int, sample_rate: float) -> None:
         self._n_channels, self._n_samples, self._sample_rate = n_channels, n_samples, sample_rate

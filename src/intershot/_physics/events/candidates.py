@@ -19,6 +19,10 @@ deviation is known, and about once in 10^7 with a deviation that is measured fro
 """
 SEEN = 4.0
 """The contrast at which a further channel sees an event that is known to be there."""
+N_LEADING = 8
+"""The number of channels by which a candidate is judged."""
+DEVIATION_OVER_MAD = 1.4826
+"""The standard deviation of Gaussian noise over its median absolute deviation."""
 
 # Whatever is slower than this is the plasma's evolution, and no event.
 _LONGEST_SCALE_S = 3.3e-3
@@ -28,7 +32,6 @@ _LONGEST_SURGE_SAMPLES = 256
 _FEWEST_VALUES = 24
 # The power of fewer samples is too far from Gaussian.
 _FEWEST_POWER_SAMPLES = 4
-_N_LEADING = 8
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ class Candidate:
     @property
     def leading(self) -> Indices:
         """The few clearest channels, by which the candidate is judged."""
-        return self.channels[:_N_LEADING]
+        return self.channels[:N_LEADING]
 
 
 def channels_that_see(contrast: NDArray[Any]) -> Indices:

@@ -10,7 +10,7 @@ class Event:
     """A burst or a crash. Its times are in s, and count from the stretch's first sample."""
 
     time: float
-    """The peak of a burst's power, or the middle of a jump in level."""
+    """When a burst's power first reaches half of its peak, or the middle of a jump in level."""
     duration: float
     """How long the power is over a tenth of its peak, or how long the level takes to jump."""
     kind: Literal["burst", "crash"]

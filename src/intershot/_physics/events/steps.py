@@ -1,13 +1,15 @@
 """Judge whether a jump in level is an event, and whether it is a crash with an inversion radius."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.ndimage
+from numpy.typing import NDArray
 
 from intershot._physics.events.bins import Bins
 from intershot._physics.events.candidates import (
+    DEVIATION_OVER_MAD,
     SEEN,
     SIGNIFICANT,
     Candidate,
@@ -25,6 +27,8 @@ _SHORTEST_LEVEL_S = 1e-4
 _CALM_SPANS_S = (1.25e-3, 2.5e-3, 5e-3, 1e-2, 2e-2)
 # A sine that is switched off jumps by at most 1.4 times its RMS, and a sawtooth by 3.5 times.
 _JUMP_OVER_RMS = 2.2
+# An event has no like within this many of its own lengths, while a mode's swing has several.
+_NEARBY = 8
 _RECOVERY_S = 0.1
 # Where the level's RMS is this many jumps, its coming back says nothing about the jump.
 _WILDEST = 2.0
@@ -32,11 +36,12 @@ _WILDEST = 2.0
 _CRASH_WINDOWS_S = (2.5e-4, 5e-4, 1e-3, 2e-3)
 # The core stays cold for longer than this, while a pulse in a coil is over by then.
 _CRASH_LASTS_S = 5e-4
+# A channel's noise is measured over this many windows on each side.
 _FLANK_WINDOWS = 24
+# If no more channels than this see a jump, one of them alone may show the inversion.
 _FEW_CHANNELS = 8
 # A variance needs this many bins.
 _FEWEST_BINS = 8
-_DEVIATION_OVER_MAD = 1.4826
 
 
 class _Jump(NamedTuple):
@@ -46,10 +51,14 @@ class _Jump(NamedTuple):
     stop: int
 
 
-def find_steps(bins: Bins, radii: Float64) -> list[Event]:
-    """Return the jumps in level, clearest first: crashes, and bursts if they have no inversion."""
+def find_steps(bins: Bins, radii: Float64, bursts: list[Event]) -> list[Event]:
+    """Return the jumps in level, clearest first: crashes, and bursts if they have no inversion.
+
+    `bursts` are the stretch's broadband bursts, whose swings must not be taken for crashes.
+    """
     events = []
     is_taken = np.zeros(bins.n_bins, bool)
+    spans = np.reshape([(b.start, b.start + b.duration) for b in bursts], (-1, 2)) / bins.seconds
     for candidate in jumps(bins):
         scale, centre = candidate.scale, candidate.centre
         if is_taken[max(centre - 2 * scale, 0) : centre + 2 * scale].any():
@@ -65,7 +74,12 @@ def find_steps(bins: Bins, radii: Float64) -> list[Event]:
         start, stop = offset + jump.start, offset + jump.stop
         if _is_locking(bins, candidate, _Jump(start, stop), window):
             continue
-        crash = _measure_crash(bins, _Jump(start, stop), radii)
+        # Within a burst the level is all over the place, so a crash must show across all of it.
+        span = _Jump(start, stop + bins.count(_CRASH_LASTS_S))
+        around = spans[(spans[:, 0] <= stop) & (2 * spans[:, 1] - spans[:, 0] >= start)]
+        if len(around):
+            span = _Jump(min(span.start, int(around.min())), max(span.stop, int(around.max())))
+        crash = _measure_crash(bins, _Jump(start, stop), span, radii)
         if crash is None and not _is_undone(trace / size, jump, window):
             continue
         margin = bins.count(_CRASH_LASTS_S)
@@ -140,12 +154,12 @@ def _oscillates(bins: Bins, trace: Float64, jump: _Jump, window: int) -> bool:
         side = side[: max(bins.count(_CALM_SPANS_S[-1]), 10 * (window + length))]
         total = np.concatenate([[0], np.cumsum(side)])
         smooth = (total[window:] - total[:-window]) / window
-        near, lag = smooth[: 8 * max(window, length)], window + length
+        near, lag = smooth[: _NEARBY * max(window, length)], window + length
         if (near[lag:] - near[:-lag]).max(initial=0) > 0.5:
             return True
         for span in _CALM_SPANS_S:
             part = smooth[: bins.count(span)]
-            if len(part) > 2 and _rms_about_line(part) * _JUMP_OVER_RMS > 1:
+            if len(part) > 2 and _fit_line(part)[1] * _JUMP_OVER_RMS > 1:
                 return True
     return False
 
@@ -155,36 +169,42 @@ def _is_locking(bins: Bins, candidate: Candidate, jump: _Jump, window: int) -> b
 
     It then rests within its own swing. After a precursor, some channels jump beyond theirs.
     """
-    span = max(2 * window, _FEWEST_BINS)
-    means, variances = [], []
-    for side, near in (
-        (slice(max(jump.start - span, 0), jump.start), slice(-window, None)),
-        (slice(jump.stop, jump.stop + span), slice(window)),
-    ):
-        levels = bins.level[candidate.leading, side].astype(np.float64)
-        means.append(levels[:, near].mean(axis=1))
-        # The part between the bins is taken about a line, since a heat pulse decays.
-        between = np.array([_rms_about_line(row) for row in levels]) ** 2
-        variances.append(between + bins.variance[candidate.leading, side].mean(axis=1))
-    swing = np.sqrt(abs(variances[1] - variances[0]))
-    return bool(np.count_nonzero(abs(means[1] - means[0]) > _JUMP_OVER_RMS * swing) < 2)
+    levels, inner, rows = bins.level, bins.variance, candidate.leading
+    short = max(2 * window, _FEWEST_BINS)
+    after = slice(jump.stop, jump.stop + short)
+    new = levels[rows, jump.stop : jump.stop + window].mean(axis=1)
+    # The variance between the bins is taken about a line, since a heat pulse decays.
+    new_variance = _fit_line(levels[rows, after])[1] ** 2 + inner[rows, after].mean(axis=1)
+    # A mode that slows has its last swing in the short span, and several in the long one.
+    for span in (short, _NEARBY * (window + jump.stop - jump.start)):
+        before = slice(max(jump.start - span, 0), jump.start)
+        old, rms = _fit_line(levels[rows, before])
+        swing = np.sqrt(abs(rms**2 + inner[rows, before].mean(axis=1) - new_variance))
+        if np.count_nonzero(abs(new - old) > _JUMP_OVER_RMS * swing) < 2:
+            return True
+    return False
 
 
-def _rms_about_line(values: Float64) -> float:
-    time = np.arange(len(values)) - (len(values) - 1) / 2
-    return float(np.std(values - time * (time @ values) / (time @ time)))
+def _fit_line(values: NDArray[Any]) -> tuple[Float64, Float64]:
+    """Fit a line along the last axis, and return its last value and the RMS about it."""
+    time = np.arange(values.shape[-1]) - (values.shape[-1] - 1) / 2
+    centred = values - (mean := values.mean(axis=-1, dtype=np.float64))[..., None]
+    slope = centred @ time / (time @ time)
+    return mean + slope * time[-1], np.std(centred - slope[..., None] * time, axis=-1)
 
 
 def _is_undone(trace: Float64, jump: _Jump, window: int) -> bool:
     """Tell whether a jump of 1 was built up before or decays after, unlike a change of gain."""
     for side in (-trace[: jump.start][::-1], trace[jump.stop :]):
         smooth = scipy.ndimage.uniform_filter1d(side, 4 * window)
-        if side[:window].mean() - smooth.min() > 0.5 and _rms_about_line(smooth) < _WILDEST:
+        if side[:window].mean() - smooth.min() > 0.5 and _fit_line(smooth)[1] < _WILDEST:
             return True
     return False
 
 
-def _measure_crash(bins: Bins, jump: _Jump, radii: Float64) -> tuple[Float64, float] | None:
+def _measure_crash(
+    bins: Bins, jump: _Jump, span: _Jump, radii: Float64
+) -> tuple[Float64, float] | None:
     """Return each channel's contrast and the inversion radius, or None if it is no crash."""
     best, clearest = None, SEEN
     for window in sorted({bins.count(seconds) for seconds in _CRASH_WINDOWS_S}):
@@ -197,7 +217,7 @@ def _measure_crash(bins: Bins, jump: _Jump, radii: Float64) -> tuple[Float64, fl
     if best is None:
         return None
     sizes, contrast, window = best
-    if not _stays_down(bins, jump, window, sizes, contrast):
+    if not _stays_down(bins, span, window, sizes, contrast):
         return None
     radius = _inversion_radius(sizes, contrast, radii)
     return None if radius is None else (contrast, radius)
@@ -215,7 +235,7 @@ def _evidence(contrast: Float64) -> float:
 def _channel_jumps(bins: Bins, jump: _Jump, window: int) -> tuple[Float64, Float64] | None:
     """Return each channel's jump between the windows on each side, and its contrast."""
     gap, reach = jump.stop - jump.start, _FLANK_WINDOWS * window
-    if jump.start < window or jump.stop + window > bins.n_bins:
+    if jump.start < window or jump.stop + window >= bins.n_bins:
         return None
     offset = max(jump.start - reach, 0)
     levels = bins.level[:, offset : jump.stop + reach].astype(np.float64)
@@ -234,13 +254,17 @@ def _channel_jumps(bins: Bins, jump: _Jump, window: int) -> tuple[Float64, Float
     trend = np.median(np.hstack(flanks), axis=1)
     scatter = np.max([np.median(abs(flank - trend[:, None]), axis=1) for flank in flanks], axis=0)
     sizes = changes[:, own // stride] - trend
-    return sizes, sizes / np.where(scatter > 0, _DEVIATION_OVER_MAD * scatter, np.inf)
+    # A burst's own noise moves the mean too. White noise has a sixth of its roughness as variance.
+    during = slice(jump.stop + 1, jump.stop + 1 + max(window, _FEWEST_BINS))
+    noise = np.sqrt(bins.roughness[:, during].mean(axis=1) / (6 * window * bins.width))
+    deviation = np.maximum(DEVIATION_OVER_MAD * scatter, noise)
+    return sizes, sizes / np.where(scatter > 0, deviation, np.inf)
 
 
-def _stays_down(bins: Bins, jump: _Jump, window: int, sizes: Float64, contrast: Float64) -> bool:
-    """Tell whether most of the falling channels keep a third of their fall."""
+def _stays_down(bins: Bins, span: _Jump, window: int, sizes: Float64, contrast: Float64) -> bool:
+    """Tell whether most of the falling channels keep a third of their fall across `span`."""
     falling = contrast <= -SEEN
-    later = _channel_jumps(bins, _Jump(jump.start, jump.stop + bins.count(_CRASH_LASTS_S)), window)
+    later = _channel_jumps(bins, span, window)
     return later is not None and bool(np.median(later[0][falling] / sizes[falling]) > 1 / 3)
 
 
