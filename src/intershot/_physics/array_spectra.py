@@ -175,7 +175,7 @@ def _with_angles(view: View) -> View:
             f"This needs the channels' phi or theta, which {view.shot.store.path} lacks. Give the "
             "store to `run` as the input, with the angles in source.geometry."
         )
-    is_known = np.isfinite(list(diagnostic.angles.values())).any(axis=0)
+    is_known = np.asarray(np.isfinite(list(diagnostic.angles.values())).any(axis=0))
     rows = view.rows[is_known[view.rows]]
     if not layouts(diagnostic, rows):
         raise InputError("This needs at least two channels at different, known angles.")
