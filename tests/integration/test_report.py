@@ -39,9 +39,9 @@ def test_a_mode_that_keeps_returning_is_listed_each_time_and_drawn_once(store_of
         plasma.wave(20e3, 3, 20, (start, start + 0.02))
     facts = intershot.report(store_of(plasma), tmp_path / "r.html")
     page = (tmp_path / "r.html").read_text()
-    assert len(facts["modes"]) == page.count('href="#mode-0"') == 13
-    assert re.findall(r'id="(mode-\d+)"', page) == ["mode-0"]
-    assert f"the same structure: {', '.join(map(str, range(1, 13)))}." in page
+    assert len(facts["modes"]) == page.count('<polygon class="bold"') == 13
+    assert re.findall(r'alt="The structure of mode (.)"', page) == ["A"]
+    assert "A mode came 13 times at 20" in page
 
 
 def test_flagged_channels_are_used_when_there_are_no_others(store_of):
@@ -75,7 +75,7 @@ def test_a_bad_command_exits_2_and_changes_nothing(store, tmp_path, monkeypatch,
 
 def test_run_and_watch_write_it_beside_each_store(client, tmp_path):
     (tmp_path / "in").mkdir()
-    path = Plasma(1, 2, 1).wave(20e3).write(tmp_path / "in/a.npz")
+    path = Plasma(1, 2, 1).wave(20e3, 3, during=(0.005, 0.015)).write(tmp_path / "in/a.npz")
     attach = ["--set=cluster.kind=existing", f"--set=cluster.address={client.scheduler.address}"]
     timing = ["--set=watch.idle_timeout=1", "--set=watch.settle_time=0.1"]
     run = submit_here("run", path, "-o", tmp_path / "b.zarr", "--report", *attach)
@@ -84,4 +84,6 @@ def test_run_and_watch_write_it_beside_each_store(client, tmp_path):
     (watched,) = (tmp_path / "out").rglob("*.zarr")
     for made in (tmp_path / "b.zarr", watched):
         assert len(json.loads(made.with_suffix(".report.json").read_text())["modes"]) == 1
-        assert "1 coherent mode." in made.with_suffix(".report.html").read_text()
+        assert "A mode ran at 20" in made.with_suffix(".report.html").read_text()
+    for result in (run, watch):
+        assert "A mode ran at 20 kHz" in result.stdout + result.stderr

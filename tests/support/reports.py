@@ -1,5 +1,8 @@
-"""The shot that the tests of the report share."""
+"""The shots that the tests of the report share."""
 
+import numpy as np
+
+from support.inputs import FS, write_npz
 from support.physics import Plasma
 
 NEIGHBOURS = {"analysis.pairs": "neighbours"}
@@ -9,6 +12,7 @@ ODD_NAMES = [
     '"><img src=x>',
     r"$\x{$ {{ 7*7 }} 温度 &amp;",
 ]
+LONG_NAME = "MagneticFieldProbe_" * 5
 
 
 def two_mode_plasma():
@@ -17,3 +21,20 @@ def two_mode_plasma():
     plasma.names[:3] = ODD_NAMES
     plasma.signal[:3] = 0
     return plasma
+
+
+def busy_coils(path):
+    """Write 0.3 s of eight coils: 30 chirps with n = -2, a steady n = 1 mode, and 20 bursts.
+
+    The coil with the long name is reversed.
+    """
+    rng, time = np.random.default_rng(0), np.arange(150_000) / FS
+    phi = np.deg2rad([0, 17, 49, 95, 140, 200, 251, 310])[:, None]
+    age = time % 0.01
+    chirp = np.cos(2 * np.pi * (150e3 * age - 4e6 * age**2) + 2 * phi) * (age < 0.003)
+    signal = 3 * chirp + 2 * np.cos(2 * np.pi * 4e3 * time - phi) * (time > 0.1)
+    is_burst = (np.abs(age - 0.006) < 1e-4) & (time > 0.1)
+    signal += rng.standard_normal(signal.shape) * np.where(is_burst, 30, 1)
+    signal[3] *= -1
+    names = [LONG_NAME if row == 3 else f"MP{row}" for row in range(8)]
+    return write_npz(path, 1e-7 * signal, t_start=1234.5, phi=phi[:, 0], channel=names)

@@ -25,9 +25,12 @@ def report_paths(store: Path) -> tuple[Path, Path]:
 def write_extras(config: Config, summary: Summary, listener: Listener) -> None:
     """Write the report and the frames. If either is refused, warn, since the store is sound."""
     if config.store.report:
+        from intershot._report.wording import digest
+
         with _drawing(listener, "There is no report."):
             page, facts = report_paths(summary.store)
-            intershot.report(summary.store, page, json=facts)
+            for line in digest(intershot.report(summary.store, page, json=facts)).splitlines():
+                listener.say(line)
             listener.say(f"Report: {page}")
     if config.frames.time_range is not None:
         from intershot._plots.frame_files import write_frames

@@ -1,17 +1,18 @@
-"""Draws a mode's structure, and marks the modes in a spectrogram."""
+"""Draws a mode's structure: its amplitude and phase, or its phase against an angle."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import xarray as xr
-from matplotlib import patheffects
 from matplotlib.axes import Axes
+from numpy.typing import NDArray
 
 from intershot._plots import canvas, text
 from intershot._plots.canvas import Style
 from intershot._plots.maps import draw_variable, mark_reference, places_of
+from intershot.kernels.spec.arrays import Float64
 
-_MAX_NUMBERED = 10
+_ANGLES = {"phi": "toroidal angle φ", "theta": "poloidal angle θ"}
 
 
 def draw_structure(axes: Sequence[Axes], mode: xr.Dataset, style: Style) -> None:
@@ -38,18 +39,23 @@ def draw_structure(axes: Sequence[Axes], mode: xr.Dataset, style: Style) -> None
     canvas.set_title(axes[1], f"reference\n{text.short(reference)}")
 
 
-def number_modes(ax: Axes, modes: xr.Dataset) -> None:
-    """Number the strongest modes on a spectrogram, each just above the middle of its path."""
-    size = text.size_in_label(ax.get_ylabel(), modes["path"]) or 1
-    look: Style = {
-        "color": "white",
-        "ha": "center",
-        "textcoords": "offset points",
-        "fontsize": "small",
-    }
-    outline = [patheffects.withStroke(linewidth=2, foreground="black")]
-    for index, path in enumerate(modes["path"].to_numpy()[:_MAX_NUMBERED]):
-        seen = np.flatnonzero(np.isfinite(path))
-        middle = seen[len(seen) // 2]
-        point = float(modes["time"][middle]), path[middle] / size
-        ax.annotate(str(index), point, (0, 10), path_effects=outline, **look)
+def draw_lags(
+    ax: Axes,
+    angle_name: str,
+    angles: Float64,
+    lags: Float64,
+    number: float,
+    is_reversed: NDArray[np.bool_],
+) -> None:
+    """Draw the channels' lags against phi or theta, and the line of `number` unless it is NaN."""
+    if np.isfinite(number):
+        circle = np.linspace(0, 2 * np.pi, 2001)
+        line = np.angle(np.exp(1j * number * circle))
+        line[np.abs(np.diff(line, prepend=0)) > np.pi] = np.nan
+        ax.plot(np.rad2deg(circle), line, color="0.55", linewidth=1)
+    degrees, wrapped = np.rad2deg(angles) % 360, np.angle(np.exp(1j * lags))
+    ax.plot(degrees[~is_reversed], wrapped[~is_reversed], "o", clip_on=False)
+    ax.plot(degrees[is_reversed], wrapped[is_reversed], "s", color="tab:red", clip_on=False)
+    ax.set(xlabel=f"{_ANGLES[angle_name]} (degrees)", ylabel="phase lag (rad)")
+    ax.set(xlim=(0, 360), ylim=(-np.pi, np.pi), xticks=range(0, 361, 90))
+    ax.set_yticks(list(canvas.PHASE_TICKS), labels=list(canvas.PHASE_TICKS.values()))

@@ -1,151 +1,105 @@
-"""The report's page: one HTML file that has its pictures inside, and runs no script."""
+"""Assembles the report's page: one HTML file that has its pictures inside, and runs no script.
 
-import base64
-import importlib.resources
-import io
+`groups` ranks the modes, `wording` and `tables` give the text, `framing` chooses the spectrograms,
+`overview` computes them, and `charts` and `pictures` draw.
+"""
+
 import itertools
-import math
-import warnings
-from dataclasses import replace
+import re
 from typing import Any
 
 import jinja2
-import numpy as np
 import xarray as xr
-from matplotlib.figure import Figure
 
-from intershot._physics.pairs import spectrogram
-from intershot._plots.health import draw_health
-from intershot._plots.maps import panel_size, places_of
-from intershot._plots.modes import draw_structure, number_modes
-from intershot._plots.planes import draw_against_time
-from intershot._plots.text import frequency_text
+from intershot._physics.phase_fit import layouts
+from intershot._plots.maps import places_of
 from intershot._reader.view import View
+from intershot._report import charts, pictures, quantities, tables, wording
 from intershot._report.findings import Findings
-from intershot._report.wording import headlines, mode_cells
-from intershot.pipelines.core.chunk_set import ChunkSet
+from intershot._report.framing import choose_frames
+from intershot._report.groups import Facts, Group, find_groups, main_families
 from intershot.pipelines.core.status import ChunkStatus
 
-_DPI = 110
 # The strip that shows the chunks' states is left empty if it would have more stripes than this.
 _MAX_STRIPES = 2000
+# A pair of maps takes a third of a second to draw, and a plot against position or angle half that.
+_MOST_MAPS, _MOST_PLOTS = 2, 6
 
-# A shot with fewer chunks than this gets its spectrogram from the raw signal, in finer columns.
-_FEW_CHUNKS = 8
-_FINE_COLUMNS = 50
-_MAX_RAW_VALUES = 2 * 10**7
-
-# A picture takes a third of a second, so in a longer list a mode that returns is drawn once.
-_MAX_MODES_ALL_DRAWN = 12
-# Two modes are alike if their normalised complex structures overlap by this much, and their
-# frequencies differ by less than this share.
-_MIN_OVERLAP = 0.95
-_MAX_FREQUENCY_CHANGE = 0.1
+_SPACE_IN_QUANTITY = re.compile(r"(?<=\d) (?=(?:[kM]?Hz|[mµ]?s|m|rad)\b|%)| (?==)|(?<==) ")
+_MINUS = re.compile(r"(?:^|(?<=[\s(/])|(?<=\de))-(?=\d)")
 
 
-def render(findings: Findings, facts: dict[str, Any]) -> str:
+def render(findings: Findings, facts: Facts) -> str:
     """Return the page's HTML, from the findings and their JSON form `facts`."""
-    rows = [mode_cells(mode, facts) for mode in facts["modes"]]
-    titles = rows[0].keys() if rows else ()
+    view, groups = findings.view, find_groups(facts["modes"])
+    has_angles = bool(layouts(view.shot.diagnostic, view.rows))
+    in_time_order = sorted(groups, key=lambda group: group.start)
     stripes = [
         (ChunkStatus(status).name.lower(), len(list(chunks)))
-        for status, chunks in itertools.groupby(findings.view.shot.statuses.tolist())
+        for status, chunks in itertools.groupby(view.shot.statuses.tolist())
     ]
     values: dict[str, Any] = {
         "facts": facts,
-        "headlines": headlines(facts),
-        "rate": frequency_text(facts["sample_rate"]),
+        "rate": quantities.frequency(facts["sample_rate"], 4),
+        "record": quantities.time_span(facts, *facts["time_range"]),
+        "warnings": wording.warnings(facts),
+        "findings": wording.anchored_findings(facts, groups),
+        "reassurances": wording.reassurances(facts),
+        "mode_rows": [tables.group_row(facts, it) for it in in_time_order if it.label],
+        "lesser_rows": [tables.group_row(facts, it) for it in in_time_order if not it.label],
+        "event_rows": [tables.event_row(facts, event) for event in facts["events"]],
+        "pickup": tables.pickup_lines(facts),
+        "limits": tables.limits(facts, has_angles=has_angles),
+        "flag_rows": tables.flag_rows(facts),
+        "lost_rows": tables.lost_rows(facts, view.shot),
         "stripes": stripes if len(stripes) <= _MAX_STRIPES else [],
-        "chunk_lists": {
-            status: str(ChunkSet.of(indices))
-            for status, indices in facts["chunks"].items()
-            if indices
-        },
-        "mode_rows": rows,
-        "mode_columns": [title for title in titles if any(row[title] for row in rows)],
+        "has_angles": has_angles,
+        "colours": charts.colour_scale(),
+        "spectrograms": [],
+        "structures": [],
+        "trace": None,
+        "health_picture": None,
     }
-    if findings.health is not None and findings.modes is not None:
-        values["health_picture"] = _health_picture(findings.health)
-        values["spectrogram_picture"] = _spectrogram_picture(findings.view, findings.modes)
-        groups = _group_alike_modes(findings.modes)
-        values["structures"] = [
-            (first, _structure_picture(findings.modes, first), others) for first, *others in groups
-        ]
-        values["shown_by"] = {index: group[0] for group in groups for index in group}
-    template = (importlib.resources.files(__package__) / "page.html").read_text("utf-8")
+    if findings.modes is not None and findings.modes["is_searched"].any():
+        values |= _draw_modes(view, facts, findings.modes, groups, has_angles=has_angles)
+    # A map of the channels adds to the table only if it shows where the flagged ones are.
+    if findings.health is not None and values["flag_rows"] and facts["has_plasma"] is not False:
+        values["health_picture"] = pictures.health_picture(findings.health)
     environment = jinja2.Environment(
-        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
     )
-    return environment.from_string(template).render(values)
+    environment.filters |= {"unbroken": _unbroken, "filled_columns": tables.filled_columns}
+    return environment.get_template("page.html").render(values)
 
 
-def _health_picture(health: xr.Dataset) -> str:
-    width, height = panel_size(places_of(health))
-    figure = Figure((width + 0.8, height), layout="compressed")
-    draw_health(figure.subplots(), health)
-    return _as_data_url(figure)
+def _draw_modes(
+    view: View, facts: Facts, modes: xr.Dataset, groups: list[Group], *, has_angles: bool
+) -> dict[str, Any]:
+    """Return the spectrograms, the trace, and the structure of each of the first main groups."""
+    frames = choose_frames(facts, modes, groups)
+    most = _MOST_MAPS if places_of(modes).is_plane and not has_angles else _MOST_PLOTS
+    # Each sentence gets a picture before any gets a second.
+    turns = itertools.zip_longest(*main_families(groups))
+    drawn = [group for turn in turns for group in turn if group and group.label][:most]
+    drawn.sort(key=lambda group: group.label)
+    return {
+        "spectrograms": [charts.spectrogram(view, facts, modes, groups, it) for it in frames],
+        "trace": charts.trace(view, facts, modes, frames[0]),
+        "structures": [
+            {
+                "label": group.label,
+                "picture": pictures.structure_picture(view, modes, group.lead["index"]),
+                "caption": tables.structure_caption(facts, group.lead),
+            }
+            for group in drawn
+        ],
+    }
 
 
-def _spectrogram_picture(view: View, modes: xr.Dataset) -> str:
-    """Draw the spectrogram, with a second panel for the low frequencies if all modes lie there."""
-    power = _mean_spectrogram(replace(view, available=view.plasma_chunks))
-    panels = {"mean of the channels": power}
-    highest = 1.5 * np.nan_to_num(modes["path"]).max(initial=0)
-    low_band = power.sel(frequency=slice(highest))
-    if highest and 8 <= low_band.sizes["frequency"] < 0.4 * power.sizes["frequency"]:
-        panels["close-up of the modes' frequencies"] = low_band
-    figure = Figure((9, 3.2 * len(panels)), layout="compressed")
-    axes = figure.subplots(len(panels), squeeze=False).flat
-    for ax, (title, panel) in zip(axes, panels.items(), strict=True):
-        draw_against_time(ax, panel, title, {})
-    number_modes(figure.axes[len(panels) - 1], modes)
-    return _as_data_url(figure)
-
-
-def _mean_spectrogram(view: View) -> xr.DataArray:
-    """Return the channels' mean power. A shot of very few chunks is cut finer, from its signal."""
-    lengths, stft = view.shot.n_samples[view.available], view.shot.store.config.stft
-    if len(lengths) >= _FEW_CHUNKS or lengths.sum() * len(view.rows) > _MAX_RAW_VALUES:
-        return spectrogram(view, None, None, None)
-    # An nfft near twice the root of a chunk's length balances the resolution in time and frequency.
-    nfft = min(stft.nfft, 2 ** round(math.log2(2 * math.sqrt(lengths.max()))))
-    samples_per_column = min(lengths.max(), max(2 * nfft, lengths.sum() // _FINE_COLUMNS))
-    band = view.frequencies[0], view.frequencies[-1]
-    finer = view.narrowed(band=band, nfft=nfft)
-    return spectrogram(finer, None, None, samples_per_column / view.shot.sample_rate)
-
-
-def _group_alike_modes(modes: xr.Dataset) -> list[list[int]]:
-    """Return the modes' indices in groups, each of which shares the picture of its first."""
-    frequencies = modes["frequency"].to_numpy()
-    if len(frequencies) <= _MAX_MODES_ALL_DRAWN:
-        return [[index] for index in range(len(frequencies))]
-    shapes = np.nan_to_num(modes["amplitude"] * np.exp(1j * modes["cross_phase"]))
-    shapes /= np.maximum(np.linalg.norm(shapes, axis=1, keepdims=True), np.finfo(float).tiny)
-    is_alike = np.abs(shapes @ shapes.conj().T) > _MIN_OVERLAP
-    is_alike &= np.abs(frequencies[:, None] / frequencies - 1) < _MAX_FREQUENCY_CHANGE
-    groups: list[list[int]] = []
-    for index in range(len(frequencies)):
-        for group in groups:
-            if is_alike[index, group[0]]:
-                group.append(index)
-                break
-        else:
-            groups.append([index])
-    return groups
-
-
-def _structure_picture(modes: xr.Dataset, index: int) -> str:
-    width, height = panel_size(places_of(modes))
-    figure = Figure((1.7 * width, 0.8 * height), layout="compressed")
-    draw_structure(figure.subplots(1, 2), modes.isel(mode=index), {})
-    return _as_data_url(figure)
-
-
-def _as_data_url(figure: Figure) -> str:
-    content = io.BytesIO()
-    with warnings.catch_warnings():
-        # If the font lacks the letters of a channel's name, the page's tables still show it.
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure.savefig(content, format="png", dpi=_DPI, metadata={"Software": None})
-    return "data:image/png;base64," + base64.b64encode(content.getvalue()).decode()
+def _unbroken(text: str) -> str:
+    """Keep a line from breaking between a number and its sign, its name or its unit."""
+    return _SPACE_IN_QUANTITY.sub("\N{NO-BREAK SPACE}", _MINUS.sub("\N{MINUS SIGN}", text))
