@@ -10,6 +10,7 @@ import nbformat
 import pytest
 import xarray as xr
 
+from intershot.pipelines.tools.synth import coils
 from intershot.pipelines.tools.synth.plasma import TRUTH
 from support.physics import Plasma, hump
 from support.processes import submit
@@ -46,7 +47,7 @@ def test_the_demo_ends_with_its_report_and_the_notebooks_run_on_its_store(tmp_pa
 
         (tmp_path / "notebooks").mkdir()
         first, island, turbulence, live = (
-            execute(path, tmp_path / "notebooks") for path in NOTEBOOKS
+            execute(path, tmp_path / "notebooks") for path in NOTEBOOKS[:4]
         )
     finally:
         shutil.rmtree(tmp_path)  # over a gigabyte
@@ -70,6 +71,19 @@ def check_the_report_is_the_truth(facts):
         assert mode["k_z_rad_per_m"] == pytest.approx(order * TRUTH.mode_k_z_rad_per_m, rel=0.02)
         assert (mode["R"], mode["z"]) == pytest.approx((TRUTH.mode_radius_m, 0), abs=0.003)
         assert (mode["harmonic_of"] is not None) == (order == 2)
+
+
+@pytest.mark.timeout(300)
+def test_the_notebook_on_coils_follows_the_tearing_mode_until_it_locks(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+    (path,) = NOTEBOOKS[4:]
+    text, n_pictures = execute(path, tmp_path)
+    assert f"reversed: {coils.TRUTH.reversed_channel}\n" in text
+    assert f"n = {coils.TRUTH.tearing_n}, alternatives: []" in text
+    t_lock = float(text.rpartition("locks at")[2].split()[0])
+    assert t_lock == pytest.approx(coils.TRUTH.tearing_lock_s, abs=0.005)
+    assert n_pictures == 3
 
 
 def test_the_notebooks_take_another_store_from_one_variable(store_of, monkeypatch, figures):
