@@ -14,6 +14,7 @@ import numpy as np
 from distributed import get_worker
 from numpy.typing import NDArray
 
+from intershot.kernels.signal.sketch import sketch
 from intershot.pipelines.analysis.chunk import ChunkAnalyser, ChunkResults
 from intershot.pipelines.config.custom_statistics import CustomStatistic
 from intershot.pipelines.config.model import Config
@@ -22,6 +23,7 @@ from intershot.pipelines.core.status import ChunkStatus
 from intershot.pipelines.engine.telemetry import SpectrogramColumn
 from intershot.pipelines.store.reading import Store
 from intershot.pipelines.store.resuming import analysis_of
+from intershot.pipelines.store.schema import SKETCH
 from intershot.pipelines.store.shards import BlockWriter
 from intershot.pipelines.system.durable import is_in_memory
 from intershot.pipelines.system.paths import check_visible
@@ -83,6 +85,8 @@ def analyse_chunk(store: Path, staging: Path, options: TaskOptions, chunk: RawCh
 
         compute_lock.acquire()
         results = shot.analyser.analyse(samples)
+        if SKETCH in shot.writers:
+            results.by_channel[SKETCH] = sketch(samples)
         del samples  # with many channels, they are as large as the pairs' results that follow
         column = shot.spectrogram_column(chunk, results)
         watch.lap("stft", _n_bytes(results.by_channel))
@@ -132,6 +136,8 @@ class ShotContext:
         self._names = [*(statistic.name for statistic in analysis.statistics), "auto_power"]
         if analysis.preprocessed_dtype is not None:
             self._names.append("preprocessed")
+        if SKETCH in self.store.array_names:
+            self._names.append(SKETCH)
         self.writers = self._open_writers()
         pairs_per_group = self.writers[self._names[0]].block_shape[1] if analysis.statistics else 1
         self.analyser = ChunkAnalyser(analysis, pairs_per_group, options.adaptive, options.backend)

@@ -6,6 +6,7 @@ import threading
 import numpy as np
 from distributed import Client, Worker, WorkerPlugin
 
+from intershot.kernels.signal.sketch import sketch
 from intershot.pipelines.analysis.chunk import ChunkAnalyser
 from intershot.pipelines.analysis.plan import plan_analysis
 from intershot.pipelines.config.model import Config
@@ -55,6 +56,8 @@ def warm_up(config: Config) -> None:
         analysis, len(analysis.ref), config.analysis.adaptive, config.analysis.backend
     )
     list(analyser.analyse(samples).pair_groups)
+    for dtype in (np.int16, np.float64):
+        sketch(np.random.default_rng(0).uniform(0, 100, (_N_CHANNELS, 1000)).astype(dtype))
     if config.analysis.backend == "cuda":  # it compiles its first kernels for each sample type
         analyser.analyse((100 * samples).astype(np.int16))
 

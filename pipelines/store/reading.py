@@ -175,6 +175,10 @@ class Store:
 
         return read
 
+    def has_file(self, name: str, chunk: int) -> bool:
+        """Say whether an array that has one shard for each time chunk has this chunk's."""
+        return name in self and (self.path / name / self.layout(name).file_name(chunk)).is_file()
+
     def quiet_chunks(self) -> NDArray[np.bool_]:
         """Say for each chunk whether an adaptive analysis skipped it for its low activity.
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from intershot.kernels.spec.sketch import BLOCK_SAMPLES, SKETCH_WIDTH, needs_sketches
 from intershot.kernels.spec.statistic import PACKED_MAX, PACKED_NAN, Statistic
 from intershot.kernels.statistics import statistic_names
 from intershot.pipelines.analysis.plan import Analysis
@@ -23,6 +24,8 @@ from intershot.pipelines.core.timeline import Span
 # These are the groups within a store.
 TIMINGS = "timings"
 SLOW_VALUES = "slow_values"
+# This array only speeds up the search for modes. No custom statistic can have such a name.
+SKETCH = "search-sketch"
 # These arrays came after the first release, so a custom statistic may have one's name.
 COIL_ARRAYS = ("phi", "theta", "channel_gain", "transfer_frequency", "transfer_function_phase")
 
@@ -123,6 +126,10 @@ def array_specs(
         labels = _labels(f"{quantity} after preprocessing", units)
         shape = (*per_channel, longest)
         specs.append(_per_channel_shards("preprocessed", "sample", shape, dtype, labels))
+    n_samples = math.inf if growing_to else sum(span.n_samples for span in spans)
+    if longest == BLOCK_SAMPLES and needs_sketches(len(diagnostic.channels), n_samples):
+        shape, labels = (*per_channel, SKETCH_WIDTH), _labels("internal, for the search for modes")
+        specs.append(_per_channel_shards(SKETCH, "sketch-column", shape, np.dtype("f4"), labels))
     if diagnostic.calibration is not None:
         specs += _calibration(diagnostic.calibration, per_channel)
     _check_statistic_names(analysis, specs)
@@ -142,7 +149,7 @@ def time_rows(spans: Sequence[Span], sample_rate: float) -> dict[str, NDArray[An
 def optional_array_names() -> list[str]:
     """Name the arrays and groups that one store has and another may not."""
     ecei = ["volts_per_count", "dark_level", "dark_noise", "mean_level"]
-    return [*statistic_names(), "R", "z", "preprocessed", *ecei, TIMINGS, SLOW_VALUES]
+    return [*statistic_names(), "R", "z", "preprocessed", SKETCH, *ecei, TIMINGS, SLOW_VALUES]
 
 
 def known_array(

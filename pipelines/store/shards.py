@@ -218,7 +218,9 @@ class ShardReader:
                         result[in_result] = layout.fill_value
                         continue
                     values = _read_checked(descriptor, offset, n_bytes).view(layout.dtype)
-                    result[in_result] = values.reshape(layout.inner_rows, *row_shape)[in_chunk]
+                    values = values.reshape(layout.inner_rows, *row_shape)
+                    is_whole = in_chunk.tolist() == list(range(layout.inner_rows))
+                    result[in_result] = values if is_whole else values[in_chunk]
             finally:
                 os.close(descriptor)
         return result

@@ -17,6 +17,12 @@ def modes_in(store_of):
     return find
 
 
+def assert_times(mode, during, cycles=3):
+    ends = mode["frequency_start_hz"], mode["frequency_end_hz"]
+    for found, expected, hertz in zip((mode["t_start"], mode["t_end"]), during, ends, strict=True):
+        assert found == pytest.approx(expected, abs=cycles / hertz)
+
+
 def add(plasma, signal):
     plasma.signal += signal
     return plasma
@@ -98,7 +104,7 @@ def test_each_wave_is_one_mode_and_the_strongest_comes_first(modes_in, case):
         assert mode["frequency_hz"] == pytest.approx(
             np.mean([hertz, *end]), abs=500 if end else 100
         )
-        assert (mode["t_start"], mode["t_end"]) == pytest.approx(during)
+        assert_times(mode, during, cycles=20 if amplitude < 1 else 3)
         assert mode["k_z_rad_per_m"] == pytest.approx(k_z, abs=2 if amplitude < 1 else 1)
         assert mode["rms"] == pytest.approx(
             amplitude / np.sqrt(2), rel=0.2 if amplitude < 1 else 0.07
@@ -114,10 +120,10 @@ def test_each_fishbone_is_a_mode_with_its_sweep(modes_in):
     plasma = Plasma(6)
     for start, amplitude in [(0.025, 3), (0.085, 1)]:
         plasma.wave(20e3, amplitude, -20, (start, start + 0.005), 10e3)
-    for mode, start in zip(modes_in(plasma), (0.02, 0.08), strict=True):
-        assert (mode["t_start"], mode["t_end"]) == pytest.approx((start, start + 0.02))
+    for mode, start in zip(modes_in(plasma), (0.025, 0.085), strict=True):
+        assert_times(mode, (start, start + 0.005))
         ends = mode["frequency_start_hz"], mode["frequency_end_hz"]
-        assert ends == pytest.approx((20e3, 10e3), abs=1e3)  # a segment's middle is 1 kHz in
+        assert ends == pytest.approx((20e3, 10e3), abs=1e3)
         assert mode["k_z_rad_per_m"] == pytest.approx(-20, abs=1)
 
 
@@ -132,15 +138,15 @@ def test_a_chirp_whose_wavenumber_drifts_is_one_mode(modes_in):
     frequency, k_z = np.linspace([20e3, 100], [30e3, 10], len(plasma.time)).T
     phase = 2 * np.pi * np.cumsum(frequency) / FS - np.outer(plasma.z, k_z)
     (mode,) = modes_in(add(plasma, 3 * np.cos(phase)))
-    assert (mode["t_start"], mode["t_end"]) == pytest.approx((0, 0.12))
+    assert_times(mode, (0, 0.12))
 
 
 @pytest.mark.parametrize(("amplitude", "lost"), [(3, slice(None)), ([0, 3, 3, 0], 1)])
 def test_a_mode_goes_on_through_a_chunk_that_could_not_show_it(modes_in, amplitude, lost):
-    plasma = Plasma(5, 4, 1).wave(20e3, amplitude)
+    plasma = Plasma(5, 4, 1).wave(20e3, amplitude, during=(0.02, 0.08))
     plasma.signal[lost, 25_000] = np.nan
     (mode,) = modes_in(plasma)
-    assert (mode["t_start"], mode["t_end"]) == pytest.approx((0, 0.1))
+    assert_times(mode, (0.02, 0.08))
 
 
 @pytest.mark.parametrize("signs", [[-1, -1, -1, 1, 1, 1], [1, 1, -1], [1, 1, -2, -2, 1, 1]])
@@ -161,7 +167,7 @@ def test_a_harmonic_has_a_multiple_of_both_frequency_and_wavenumber(modes_in):
     for place, (hertz, k_z) in enumerate(harmonics + others):
         plasma.wave(hertz, 6 - place, k_z)
     assert [mode["harmonic_of"] for mode in modes_in(plasma)] == [None, 0, 0, None, None, None]
-    unplaced = modes_in(Plasma(2, 2, 1).wave(4e3, 3).wave(42e3), positions=False)
+    unplaced = modes_in(Plasma(2, 2, 1).wave(4e3, 3, 60).wave(42e3, 1, 60), positions=False)
     assert [mode["harmonic_of"] for mode in unplaced] == [None, None]
 
 
@@ -169,7 +175,7 @@ def test_a_wandering_mode_among_elms_and_turbulence_is_one_mode(modes_in):
     plasma = elms(Plasma(20, 2, 2), 50).turbulence(hump(70e3, 20e3))
     frequency = 30e3 + 4e3 * np.sin(2 * np.pi * 8 * plasma.time)
     (mode,) = modes_in(add(plasma, 5 * np.cos(2 * np.pi * np.cumsum(frequency) / FS)))
-    assert (mode["t_start"], mode["t_end"]) == pytest.approx((0, 0.4))
+    assert_times(mode, (0, 0.4))
 
 
 def test_a_mode_in_three_channels_is_located_and_its_harmonic_is_named(modes_in):
@@ -189,7 +195,7 @@ def test_scattered_positions_tell_k_z_from_a_radial_wavenumber(modes_in):
 
 
 def test_what_the_positions_do_not_tell_is_null(modes_in):
-    (mode,) = modes_in(Plasma(1).wave(20e3), positions=False)
+    (mode,) = modes_in(Plasma(1).wave(20e3, during=(0, 0.01)), positions=False)
     assert (mode["R"], mode["z"], mode["k_z_rad_per_m"]) == (None, None, None)
-    (mode,) = modes_in(Plasma(1, 1, 5).wave(20e3))
+    (mode,) = modes_in(Plasma(1, 1, 5).wave(20e3, during=(0, 0.01)))
     assert (mode["R"], mode["k_z_rad_per_m"]) == (pytest.approx(2.03, abs=0.002), None)

@@ -127,6 +127,8 @@ def random_shot(seed, amplitude=None):
     t_start = float(f"{rng.choice([0, -0.1, 3]) * n_samples / sample_rate:.2g}")
     # In half of the shots the record starts before the plasma.
     first = int(rng.uniform(0.05, 0.2) * n_samples) if rng.random() < 0.5 else 0
+    if t_start < 0:  # The plasma starts at t = 0.
+        t_start = -first / sample_rate
 
     background = _Background(rng, array, n_samples, first)
     pickup = _draw_pickup(rng, array, n_samples, background)

@@ -16,6 +16,7 @@ from intershot.kernels.reference import concatenate
 from intershot.kernels.spec.arrays import Float64, Indices
 from intershot.kernels.statistics import DEFAULT_STATISTICS, load_statistic
 from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.store.schema import SKETCH
 
 # The key in `Dataset.encoding` under which a Dataset knows its shot.
 _SHOT = "intershot"
@@ -29,7 +30,7 @@ def make_dataset(shot: Shot) -> xr.Dataset:
     chunks = shot.finished
     variables = pair_variables(View.whole(shot), chunks, *shot.pairs)
     for name in shot.store.array_names:
-        if name not in variables:
+        if name not in (*variables, SKETCH):
             variables[name] = _stored_variable(shot, name)
     variables["masked"] = xr.Variable(("time", "channel"), shot.is_masked[chunks], _MASKED)
     labels = (*_COORDINATES, *shot.diagnostic.angles)

@@ -8,7 +8,7 @@ import xarray as xr
 
 from intershot._physics.health import health
 from intershot._physics.labels import quantity, shot_name
-from intershot._physics.modes import MAX_CANDIDATES, modes
+from intershot._physics.modes import modes
 from intershot._reader.shot import Shot
 from intershot._reader.view import Channels, View, open_shot
 from intershot.pipelines.store.summary import Summary, describe_store
@@ -28,7 +28,17 @@ _MODE_VARIABLES = {
     "rms": "rms",
     "peak_coherence": "peak_coherence",
     "harmonic_of": "harmonic_of",
+    "n": "n",
+    "m": "m",
+    "residual_rad": "residual",
+    "n_runner_up": "n_runner_up",
+    "runner_up_residual_rad": "runner_up_residual",
+    "t_lock": "t_lock",
+    "bandwidth_hz": "bandwidth",
+    "group": "group",
 }
+_WHOLE_NUMBERS = ("harmonic_of", "n", "m", "n_runner_up", "group")
+_ALTERNATIVES = ("n_alternatives", "m_alternatives")
 
 
 @dataclass(frozen=True)
@@ -52,27 +62,29 @@ def examine(shot: Shot, bad_channels: Channels) -> Findings:
         return Findings(summary, view, None, None, ["No chunk has been analysed."])
     channel_health = health(view)
     notes = []
+    found = modes(view)
     if len(view.rows) < 2:
         notes.append("Coherent modes need two channels or more.")
-    elif _most_sound_channels(view) < 2:
-        notes.append(
-            "Hardly a channel is sound, so the spectrogram and the modes use flagged ones."
-        )
+    elif found["is_searched"].sum() < 2:
         view = View.whole(open_shot(shot.store.path, mask=False, bad_channels=bad_channels))
-    found = modes(view)
-    if n_untested := found.attrs["n_untested"]:
+        found = modes(view)
+        if found["is_searched"].sum() < 2:
+            notes.append("Fewer than two channels have a signal, so nothing was searched.")
+        else:
+            notes.append(
+                "Hardly a channel is sound, so the spectrogram and the modes use flagged ones."
+            )
+    if found.attrs["n_untested"]:
         notes.append(
-            f"Only the {MAX_CANDIDATES} strongest spectral lines were tested for coherence, and "
-            f"{n_untested} weaker ones were not. In Python, shot.intershot.modes takes a time and "
-            "a band."
+            "The shot has so many lines that the weakest were not followed. In Python, "
+            "shot.intershot.modes takes a shorter time or fewer channels."
+        )
+    if found.attrs["is_reduced"]:
+        notes.append(
+            "The shot is large, so only those sums of its channels that show a line were searched. "
+            "A weak mode of under 200 samples may be missed."
         )
     return Findings(summary, view, channel_health, found, notes)
-
-
-def _most_sound_channels(view: View) -> int:
-    """Return the largest number of unmasked channels that any chunk with plasma has."""
-    is_sound = ~view.shot.is_masked[view.plasma_chunks]
-    return int(is_sound.sum(axis=1).max())
 
 
 def as_json(findings: Findings) -> dict[str, Any]:
@@ -95,8 +107,10 @@ def as_json(findings: Findings) -> dict[str, Any]:
         "n_chunks": summary.n_chunks,
         "n_analysed": len(shot.finished),
         "chunks": {name: list(indices) for name, indices in summary.chunks.items()},
+        "has_plasma": _has_plasma(shot),
         "flagged_channels": [] if findings.health is None else _list_flagged(findings.health),
         "modes": [] if findings.modes is None else _list_modes(findings.modes),
+        **_list_others(findings.modes),
         "notes": findings.notes,
     }
 
@@ -114,15 +128,62 @@ def _list_flagged(channel_health: xr.Dataset) -> list[dict[str, Any]]:
     return sorted(listed, key=lambda channel: -channel["masked"])
 
 
+def _has_plasma(shot: Shot) -> bool | None:
+    """Tell whether any chunk has plasma. Only a calibrated camera can tell."""
+    if not (shot.diagnostic.is_calibrated and len(shot.finished)):
+        return None
+    return not shot.is_dark[shot.finished].all()
+
+
 def _list_modes(found: xr.Dataset) -> list[dict[str, Any]]:
-    columns = {key: found[name].to_numpy().tolist() for key, name in _MODE_VARIABLES.items()}
+    names = [*_MODE_VARIABLES.values(), "reference", "behaviour", *_ALTERNATIVES]
     listed = []
-    for index, reference in enumerate(found["reference"].to_numpy().tolist()):
-        mode = {key: _finite_or_none(column[index]) for key, column in columns.items()}
-        if mode["harmonic_of"] is not None:
-            mode["harmonic_of"] = int(mode["harmonic_of"])
-        listed.append(mode | {"reference": reference})
+    for row in _rows(found, names):
+        mode: dict[str, Any] = {
+            key: _finite_or_none(row[name]) for key, name in _MODE_VARIABLES.items()
+        }
+        mode |= {key: int(mode[key]) for key in _WHOLE_NUMBERS if mode[key] is not None}
+        mode |= {key: [int(it) for it in row[key] if math.isfinite(it)] for key in _ALTERNATIVES}
+        listed.append(mode | {"reference": row["reference"], "behaviour": row["behaviour"]})
     return listed
+
+
+def _list_others(found: xr.Dataset | None) -> dict[str, Any]:
+    """Return the keys for what the search found besides modes, and for what it could have."""
+    if found is None:
+        return {"pickup": [], "events": [], "reversed_channels": [], "searched": None}
+    channels, attributes = found["channel"].to_numpy(), found.attrs
+    searched = {
+        "frequency_hz": attributes["searched_band"],
+        "shortest_s": attributes["shortest_s"],
+        "fewest_cycles": attributes["fewest_cycles"],
+        "n_channels": int(found["is_searched"].sum()),
+    }
+    about_events = ["event_time", "event_kind", "event_duration", "inversion_radius", "sees_event"]
+    return {
+        "pickup": [
+            {"frequency_hz": row["pickup_frequency"], "rms": row["pickup_rms"]}
+            for row in _rows(found, ["pickup_frequency", "pickup_rms"])
+        ],
+        "events": [
+            {
+                "time": row["event_time"],
+                "kind": row["event_kind"],
+                "duration_s": row["event_duration"],
+                "inversion_radius_m": _finite_or_none(row["inversion_radius"]),
+                "channels": channels[row["sees_event"]].tolist(),
+            }
+            for row in _rows(found, about_events)
+        ],
+        "reversed_channels": channels[found["is_reversed"].to_numpy()].tolist(),
+        "searched": searched if math.isfinite(attributes["shortest_s"]) else None,
+    }
+
+
+def _rows(found: xr.Dataset, names: list[str]) -> list[dict[str, Any]]:
+    """Return plain values of these variables, with a dict for each place along their first axis."""
+    columns = [found[name].to_numpy().tolist() for name in names]
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
 def _finite_or_none(value: float) -> float | None:

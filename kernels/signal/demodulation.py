@@ -1,0 +1,159 @@
+"""Takes the complex amplitude of traces along a path of changing frequency, and removes it again.
+
+Traces are (sample, trace). A path is its phase at some *nodes*, which are times in samples. The
+phase is linear between them.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from intershot.kernels.jit import kernel
+from intershot.kernels.spec.arrays import Complex64, Complex128, Float32, Float64
+
+
+@kernel
+def demodulate(traces: Float32, nodes: Float64, phases: Float64) -> Complex128:
+    """Give A at each (node, trace), where the trace is near Re(A exp(i phase)).
+
+    Each node averages the samples as far as its neighbours, under a triangle. If the nodes are
+    whole cycles apart, that also removes the mean, a trend and all harmonics.
+    """
+    n_traces = traces.shape[1]
+    amplitudes, totals = np.zeros((len(nodes), n_traces), np.complex128), np.zeros(len(nodes))
+    sums = np.empty((4, n_traces), np.float32)
+    for node in range(len(nodes) - 1):
+        start, stop, turn, step = _interval(nodes, phases, node, len(traces))
+        sums[:] = 0
+        for sample in range(start, stop):
+            late = (sample - nodes[node]) / (nodes[node + 1] - nodes[node])
+            a, b = np.float32(turn.real), np.float32(-turn.imag)
+            c, d = np.float32(late) * a, np.float32(late) * b
+            for trace in range(n_traces):
+                value = traces[sample, trace]
+                sums[0, trace] += a * value
+                sums[1, trace] += b * value
+                sums[2, trace] += c * value
+                sums[3, trace] += d * value
+            totals[node] += 1 - late
+            totals[node + 1] += late
+            turn *= step
+        for trace in range(n_traces):
+            whole, later = (
+                complex(sums[0, trace], sums[1, trace]),
+                complex(sums[2, trace], sums[3, trace]),
+            )
+            amplitudes[node, trace] += whole - later
+            amplitudes[node + 1, trace] += later
+    for node in range(len(nodes)):
+        amplitudes[node] *= 2 / max(totals[node], 1e-9)
+    return amplitudes
+
+
+@kernel
+def subtract(
+    traces: Float32, nodes: Float64, phases: Float64, envelope: Complex128, pattern: Complex64
+) -> None:
+    """Subtract Re(pattern envelope exp(i phase)) from the traces."""
+    re, im = pattern.real.copy(), pattern.imag.copy()
+    for node in range(len(nodes) - 1):
+        if envelope[node] == 0 and envelope[node + 1] == 0:
+            continue
+        start, stop, turn, step = _interval(nodes, phases, node, len(traces))
+        slope = (envelope[node + 1] - envelope[node]) / (nodes[node + 1] - nodes[node])
+        for sample in range(start, stop):
+            wave = (envelope[node] + slope * (sample - nodes[node])) * turn
+            a, b = np.float32(wave.real), np.float32(wave.imag)
+            for trace in range(len(pattern)):
+                traces[sample, trace] -= a * re[trace] - b * im[trace]
+            turn *= step
+
+
+@kernel
+def transform_at(
+    traces: Float32, starts: Float64, window: Float32, frequencies: Float64
+) -> Complex64:
+    """Give (frame, trace) for the windows at `starts`, each at one frequency in cycles a sample."""
+    cells = np.empty((len(starts), traces.shape[1]), np.complex64)
+    re, im = np.empty((2, traces.shape[1]), np.float32)
+    for frame, start in enumerate(starts.astype(np.int64)):
+        turn, step = 1 + 0j, np.exp(-2j * np.pi * frequencies[frame])
+        re[:], im[:] = 0, 0
+        for sample in range(len(window)):
+            a, b = np.float32(turn.real) * window[sample], np.float32(turn.imag) * window[sample]
+            for trace in range(len(re)):
+                re[trace] += a * traces[start + sample, trace]
+                im[trace] += b * traces[start + sample, trace]
+            turn *= step
+        for trace in range(len(re)):
+            cells[frame, trace] = complex(re[trace], im[trace])
+    return cells
+
+
+@kernel
+def project(samples: NDArray[Any], offsets: NDArray[Any], weights: Float64, out: Float32) -> None:
+    """Fill out[sample, trace] with weighted sums of (channel, sample), less the channels' offsets."""
+    block = 512
+    sums, centred = np.empty((len(weights), block), np.float32), np.empty(block, np.float32)
+    for first in range(0, len(out), block):
+        count = min(block, len(out) - first)
+        sums[:] = 0
+        for channel in range(len(samples)):
+            row, offset = samples[channel, first : first + count], offsets[channel]
+            for sample in range(count):
+                centred[sample] = row[sample] - offset
+            for trace in range(len(weights)):
+                weight, total = np.float32(weights[trace, channel]), sums[trace]
+                if weight != 0:
+                    for sample in range(count):
+                        total[sample] += weight * centred[sample]
+        for sample in range(count):
+            for trace in range(len(weights)):
+                out[first + sample, trace] = sums[trace, sample]
+
+
+@kernel
+def halve_rate(traces: Float32, taps: Float32) -> Float32:
+    """Filter with a half-band filter, and keep every second sample from the first.
+
+    `taps` are those 1, 3, 5 and so on from the middle. The ends are continued by point reflection,
+    so that a trend makes no kink.
+    """
+    n_samples, n_traces = traces.shape
+    last, reach = n_samples - 1, 2 * len(taps) - 1
+    out = np.empty(((n_samples + 1) // 2, n_traces), np.float32)
+    block, flat = 256, out.reshape(-1)
+    odd = np.empty((block + reach, n_traces), np.float32)
+    values = odd.reshape(-1)
+    for first in range(0, len(out), block):
+        count = min(block, len(out) - first)
+        for row in range(count + reach):
+            at = 2 * (first + row) - reach
+            end = min(max(at, 0), last)
+            mirrored = min(max(2 * end - at, 0), last)
+            for trace in range(n_traces):
+                odd[row, trace] = 2 * traces[end, trace] - traces[mirrored, trace]
+        for row in range(first, first + count):
+            for trace in range(n_traces):
+                out[row, trace] = np.float32(0.5) * traces[2 * row, trace]
+        result = flat[first * n_traces : (first + count) * n_traces]
+        for place, tap in enumerate(taps):
+            before = values[(len(taps) - 1 - place) * n_traces :]
+            after = values[(len(taps) + place) * n_traces :]
+            for at in range(len(result)):
+                result[at] += tap * (before[at] + after[at])
+    return out
+
+
+@kernel
+def _interval(
+    nodes: Float64, phases: Float64, node: int, n_samples: int
+) -> tuple[int, int, complex, complex]:
+    """Give the samples up to the next node, exp(i phase) at the first, and its factor a sample."""
+    start, stop = max(0, math.ceil(nodes[node])), min(n_samples, math.ceil(nodes[node + 1]))
+    speed = (phases[node + 1] - phases[node]) / (nodes[node + 1] - nodes[node])
+    phase = phases[node] + speed * (start - nodes[node])
+    turn, step = complex(math.cos(phase), math.sin(phase)), np.exp(1j * speed)
+    return start, stop, turn, step

@@ -1,0 +1,127 @@
+"""Cuts a view into the stretches of raw signal that are searched.
+
+Nothing here follows the store's chunks, so the result does not depend on their length.
+"""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from intershot._physics.search.reduction import Signal
+from intershot._physics.search.ridges import SHORTEST_WINDOW
+from intershot._reader.shot import Shot
+from intershot._reader.view import View
+from intershot.kernels.signal.sketch import sketch
+from intershot.kernels.spec.arrays import Float32, Float64, Indices
+from intershot.kernels.spec.sketch import BLOCK_SAMPLES, GROUP_SIZE, needs_sketches
+from intershot.pipelines.core.status import ChannelFlag
+from intershot.pipelines.core.timeline import Span, overlaps
+from intershot.pipelines.store.schema import SKETCH
+
+# These bound a stretch's memory. No mode slower than four cycles in a stretch is seen.
+_MAX_STRETCH_SAMPLES, _MAX_STRETCH_VALUES = 2**21, 2**24
+# A channel that is clipped still has the right phase, and a gap in its samples can be bridged.
+_HARMLESS = ChannelFlag.CLIPPED | ChannelFlag.POWER_OUT_OF_RANGE | ChannelFlag.NON_FINITE
+
+
+class RawSignal:
+    """Reads the channels of a view that are fit to be searched, which are its `rows`."""
+
+    def __init__(self, view: View) -> None:
+        self._shot = shot = view.shot
+        self._edges = np.cumsum([0, *shot.n_samples]).tolist()
+        self._lit = view.plasma_chunks
+        cells = np.ix_(self._lit, view.rows)
+        is_unfit = shot.is_masked[cells] & (shot.flags[cells] & ~np.uint16(_HARMLESS) != 0)
+        rows = view.rows[is_unfit.mean(axis=0) < 0.5]
+        levels = np.array([self._level_in_gaps(row) for row in rows])
+        self.rows: Indices = rows[np.isfinite(levels)]
+        self._levels = levels[np.isfinite(levels)]
+        self._read_chunk = shot.store.row_reader("signal", self.rows) if len(self.rows) else None
+
+    def stretches(self, spans: list[Span]) -> list[Signal]:
+        """Cut gapless spans into stretches of whole blocks."""
+        n_channels, rate = len(self.rows), self._shot.sample_rate
+        is_large = needs_sketches(n_channels, sum(span.n_samples for span in spans))
+        longest = min(_MAX_STRETCH_SAMPLES, _MAX_STRETCH_VALUES // min(n_channels, GROUP_SIZE))
+        signals = []
+        for span in spans:
+            n_stretches = -(-span.n_samples // longest)
+            length = -(-span.n_samples // (n_stretches * BLOCK_SAMPLES)) * BLOCK_SAMPLES
+            for first in range(0, span.n_samples, length):
+                count, offset = min(length, span.n_samples - first), span.start + first
+                read, gains = partial(self._read, offset), partial(self._gains, offset)
+                sketches = partial(self._sketch, offset) if is_large else None
+                t_start = span.t_start + first / rate
+                if count >= SHORTEST_WINDOW:
+                    signals.append(Signal(n_channels, count, rate, t_start, read, gains, sketches))
+        return signals
+
+    def _level_in_gaps(self, row: int) -> float:
+        """Return what stands in for a channel's missing samples, or NaN if most are missing."""
+        has_gaps = self._shot.flags[self._lit, row] & ChannelFlag.NON_FINITE.value != 0
+        if not has_gaps.any():
+            return 0.0
+        chunks = self._lit[np.unique(np.linspace(0, len(self._lit) - 1, 5).astype(int))]
+        stored = self._shot.read("signal", chunks, np.array([row]))[:, 0]
+        samples = stored[np.arange(stored.shape[1]) < self._shot.n_samples[chunks, None]]
+        is_finite = np.isfinite(samples)
+        return float(np.median(samples[is_finite])) if is_finite.mean() > 0.5 else np.nan
+
+    def _read(self, offset: int, start: int, stop: int) -> NDArray[Any]:
+        """Return raw (channel, sample), with straight lines in place of non-finite samples."""
+        assert self._read_chunk is not None
+        self._shot.check_unchanged()
+        pieces = list(overlaps(self._edges, offset + start, offset + stop))
+        samples = _join([self._read_chunk(chunk)[:, it.start : it.stop] for chunk, it in pieces])
+        flags = self._shot.flags[np.ix_([chunk for chunk, _ in pieces], self.rows)]
+        for row in np.flatnonzero(np.any(flags & ChannelFlag.NON_FINITE.value, axis=0)):
+            known = np.flatnonzero(np.isfinite(samples[row]))
+            everywhere = np.arange(stop - start)
+            if len(known):
+                samples[row] = np.interp(everywhere, known, samples[row, known])
+            else:
+                samples[row] = self._levels[row]
+        return samples
+
+    def _sketch(self, offset: int, start: int, stop: int) -> Float32:
+        """Return a block's sketch, which the run has stored if the block is one of its chunks."""
+        shot, everyone = self._shot, np.arange(len(self._shot.channels))
+        pieces = list(overlaps(self._edges, offset + start, offset + stop))
+        chunks = np.array([chunk for chunk, _ in pieces])
+        is_whole_chunk = shot.n_samples[chunks].tolist() == [stop - start]
+        if is_whole_chunk and shot.store.has_file(SKETCH, chunks[0]):
+            return np.asarray(shot.store.row_reader(SKETCH, self.rows)(chunks[0]))
+        stored = zip(shot.read("signal", chunks, everyone), pieces, strict=True)
+        return sketch(_join([it[:, part.start : part.stop] for it, (_, part) in stored]))[self.rows]
+
+    def _gains(self, offset: int, start: float, stop: float) -> Float64:
+        """Return the factors that turn counts into dT/T, about the mean level of these samples."""
+        shot, calibration = self._shot, self._shot.diagnostic.calibration
+        if calibration is None:
+            return np.ones(len(self.rows))
+        first = offset + max(0, int(start))
+        pieces = dict(overlaps(self._edges, first, max(first + 1, offset + int(stop))))
+        chunks = np.intersect1d(list(pieces), self._lit)
+        weights = [len(pieces[chunk]) for chunk in chunks] or None
+        levels = shot.mean_level[np.ix_(chunks if len(chunks) else self._lit, self.rows)]
+        level = np.average(np.nan_to_num(levels), axis=0, weights=weights)
+        return np.asarray(calibration.volts_per_count[self.rows] / np.where(level, level, np.inf))
+
+
+def plasma_time(shot: Shot) -> tuple[float, float]:
+    """Return the times before and after which there is no plasma, as far as can be told.
+
+    An ECEI camera sees it. For any other diagnostic, a record that spans t = 0 has none before.
+    """
+    lit = shot.finished[~shot.is_dark[shot.finished]]
+    if shot.diagnostic.is_calibrated and len(lit):
+        return float(shot.t_start[lit[0]]), float(shot.t_end[lit[-1]])
+    return 0.0 if shot.t_start[0] < 0 < shot.t_end[-1] else -np.inf, np.inf
+
+
+def _join(parts: list[NDArray[Any]]) -> NDArray[Any]:
+    samples = parts[0] if len(parts) == 1 else np.hstack(parts)
+    return np.ascontiguousarray(samples, np.float32 if samples.dtype == np.float16 else None)

@@ -1,0 +1,230 @@
+"""Finds the ridges in spectrograms of the traces, at every window length in octaves."""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import ducc0
+import numpy as np
+import scipy.ndimage
+import scipy.special
+from numpy.lib.stride_tricks import sliding_window_view
+
+from intershot._physics.search.traces import PASSBAND, Traces
+from intershot.kernels.signal import ridges as kernels
+from intershot.kernels.signal.demodulation import transform_at
+from intershot.kernels.signal.line_background import line_background
+from intershot.kernels.spec.arrays import Complex64, Float32, Float64, Indices, batches
+
+SHORTEST_WINDOW = 32
+
+# A longer window is taken at a lower rate. So a line is resolved to about a 400th of its frequency.
+_MAX_NFFT = 2048
+# The background is measured anew for about this many frames.
+_TILE = 64
+# A cell of noise starts a ridge with this probability.
+_SEED_CHANCE = 1e-4
+# Power this far below a tile's highest is rounding error.
+_DYNAMIC_RANGE = 1e-10
+# Of two ridges with the same energy, the one with the longer window has the less noise.
+_WINDOW_PREFERENCE = 0.15
+# A frame still holds its ridge if this share of its power is left after stronger modes are removed.
+_SHARE_LEFT = 0.3
+_N_PROBED_FRAMES = 24
+_WEAK = 25
+# A ridge with fewer cycles in its window than the first number is probed with the second...
+_FEW_CYCLES, _PROBE_CYCLES = 16, 16
+# ...at these multiples of its frequency. This share of it must stand above both of its sides.
+_PROBE_FACTORS, _SHARE_ABOVE = (1, 0.75, 0.65, 1.25, 1.35), 0.72
+_BATCH_VALUES = 2**17
+
+
+@dataclass(frozen=True)
+class Ridge:
+    """A line in one spectrogram. The arrays have a value for each frame in which it is seen."""
+
+    level: int
+    nfft: int
+    starts: Float64
+    """Each frame's first sample, at the level's rate."""
+    frequencies: Float64
+    power: Float64
+    """The squared amplitude of the beam."""
+    noise: Float64
+    beam: Complex64
+    pattern: Complex64
+
+    @cached_property
+    def window(self) -> int:
+        return int(self.nfft * 2**self.level)
+
+    @cached_property
+    def times(self) -> Float64:
+        return np.asarray(self.starts * 2**self.level + self.window / 2)
+
+    @cached_property
+    def frequency(self) -> float:
+        return float(np.median(self.frequencies))
+
+    @cached_property
+    def span(self) -> tuple[float, float]:
+        """The start of its first window, and the end of its last."""
+        first, last = self.starts[[0, -1]] * 2**self.level
+        return first, last + self.window
+
+    @cached_property
+    def is_weak(self) -> bool:
+        """Whether it is long, and so near the noise that it may break off by chance."""
+        return bool(len(self.starts) >= 8 and np.median(self.power / self.noise) < _WEAK)
+
+    @cached_property
+    def energy(self) -> float:
+        return float(
+            np.sum(np.maximum(self.power - 2 * self.noise, self.power / 4)) * self.window / 2
+        )
+
+    @cached_property
+    def priority(self) -> float:
+        return float(self.energy * self.window**_WINDOW_PREFERENCE)
+
+    def stands_above(self, noise: float) -> bool:
+        """Tell whether it would still be a ridge in noise of this power."""
+        return bool(
+            self.power.sum() > noise * kernels.needed_evidence(len(self.power), len(self.beam))
+        )
+
+    def what_is_left(self, traces: Traces) -> list["Ridge"]:
+        """Give the parts that the traces still hold, now that stronger modes have been removed."""
+        count = len(self.starts)
+        probed = np.linspace(0, count - 1, min(count, _N_PROBED_FRAMES)).round().astype(int)
+        probed = np.union1d(probed, np.argsort(self.power)[-3:])
+        power = self._power_now(traces, probed)
+        is_left = power > _SHARE_LEFT * self.power[probed]
+        if is_left.mean() > 0.9 and power.sum() > 0.6 * self.power[probed].sum():
+            return [self]
+        if not np.any(is_left & (power > 8 * self.noise[probed])):
+            return []
+        power = self._power_now(traces, np.arange(count))
+        left = np.flatnonzero((power > _SHARE_LEFT * self.power) & (power > 4 * self.noise))
+        parts = []
+        for run in np.split(left, np.flatnonzero(np.diff(left) > 3) + 1):
+            needed = kernels.needed_evidence(len(run), len(self.beam))
+            if np.sum(power[run] / self.noise[run]) > needed:
+                kept = self.starts[run], self.frequencies[run], power[run], self.noise[run]
+                parts.append(Ridge(self.level, self.nfft, *kept, self.beam, self.pattern))
+        return parts
+
+    def _power_now(self, traces: Traces, frames: Indices) -> Float64:
+        samples, frequencies = traces.levels[self.level], self.frequencies[frames] * 2**self.level
+        cells = transform_at(samples, self.starts[frames], _hann(self.nfft), frequencies)
+        return np.asarray(np.abs(cells @ self.beam) ** 2, float)
+
+    def is_in_wide_band(self, traces: Traces, times: Float64, frequencies: Float64) -> bool:
+        """Tell whether a ridge of few cycles a window is, along a path, only a part of a wide band.
+
+        Such a band fits into one bin or two. Its pattern also changes with the frequency, so a beam
+        picks a peak out of it. A longer window and the sum of the traces show that there is none.
+        """
+        frequency = float(np.median(frequencies))
+        if frequency * self.window > _FEW_CYCLES:
+            return False
+        level = int(np.clip(np.log2(0.2 / frequencies.max()), 0, self.level))
+        samples, step = traces.levels[level], 2**level
+        length = min(len(samples), round(_PROBE_CYCLES / frequency / step))
+        count = int(np.clip(2 * np.ptp(times) / step / length + 1, 1, 8 * _N_PROBED_FRAMES))
+        middles = np.linspace(times[0], times[-1], 2 * count + 1)[1::2]
+        starts = np.clip(middles / step - length / 2, 0, len(samples) - length)
+        path = step * np.interp(middles, times, frequencies)
+        if self.is_weak:  # Its path follows the noise's peaks, which would then seem to stand out.
+            path = scipy.ndimage.median_filter(path, 5, mode="nearest")
+        cells = np.array(
+            [transform_at(samples, starts, _hann(length), path * it) for it in _PROBE_FACTORS]
+        )
+        power = np.sum(np.abs(cells) ** 2, axis=2, dtype=float)
+        # No frame may count for much more than the others, as a burst's would.
+        flanks = np.median(power[1:], axis=0) + 1e-30
+        trust = 1 / np.maximum(flanks, 3 * np.median(flanks))
+        centre, *others = power @ trust
+        beside = np.sqrt(max(others[0] * others[1], others[2] * others[3]))
+        own = np.abs(cells[0] @ self.pattern.conj()) ** 2 @ trust
+        return bool(centre - beside < (_SHARE_ABOVE if self.is_weak else _SHARE_ABOVE / 1.5) * own)
+
+
+def resolutions(traces: Traces, factor: int) -> list[tuple[int, int]]:
+    """List (level, nfft) for windows that grow by `factor`, up to the whole of the traces."""
+    chosen, window = [], SHORTEST_WINDOW
+    while window < 0.8 * traces.n_samples:
+        nfft = min(window, _MAX_NFFT)
+        chosen.append(((window // nfft).bit_length() - 1, nfft))
+        window *= factor
+    level = next(at for at, samples in enumerate(traces.levels) if len(samples) <= _MAX_NFFT)
+    return [*chosen, (level, len(traces.levels[level]) // 2 * 2)]
+
+
+def searched_band(n_samples: int) -> tuple[float, float]:
+    """Give the lowest and the highest frequency at which a stretch of this length shows a ridge."""
+    return kernels.FIRST_BIN / n_samples, 0.5 - 1 / min(n_samples, _MAX_NFFT)
+
+
+def find_ridges(traces: Traces, level: int, nfft: int) -> list[Ridge]:
+    """Find the ridges at one resolution."""
+    samples = traces.levels[level]
+    n_frames = -(-2 * (len(samples) - nfft) // nfft) + 1 if len(samples) > nfft + 1 else 1
+    starts = np.linspace(0, len(samples) - nfft, n_frames).round().astype(int)
+    spectra = _stft(samples, starts, nfft, int(PASSBAND * nfft) if level else nfft // 2 + 1)
+    edges = np.linspace(0, n_frames, max(1, round(n_frames / _TILE)) + 1).round().astype(int)
+    tiles = np.repeat(np.arange(len(edges) - 1), np.diff(edges))
+    weights = np.reciprocal(_background(spectra, edges))
+    contrast = kernels.mean_contrast(spectra.view(np.float32).reshape(n_frames, -1), weights, tiles)
+    least = scipy.special.gammainccinv(traces.count, _SEED_CHANCE) / traces.count
+    seeds = kernels.find_seeds(contrast, least)
+    seeds = seeds[np.argsort(-contrast.ravel()[seeds], kind="stable")]
+    return [
+        Ridge(
+            level,
+            nfft,
+            starts[table[:, kernels.FRAME].astype(int)].astype(float),
+            table[:, kernels.BIN] / (nfft * 2**level),
+            table[:, kernels.POWER],
+            table[:, kernels.NOISE],
+            beam,
+            pattern,
+        )
+        for table, (beam, pattern) in zip(
+            *kernels.follow_ridges(spectra, weights, tiles, contrast, seeds), strict=True
+        )
+    ]
+
+
+@lru_cache(maxsize=64)
+def _hann(nfft: int) -> Float32:
+    """Give a Hann window under which a sine's bin has the sine's amplitude."""
+    return np.asarray(4 / nfft * np.sin(np.pi * np.arange(nfft) / nfft) ** 2, np.float32)
+
+
+def _stft(samples: Float32, starts: Indices, nfft: int, n_bins: int) -> Complex64:
+    """Give the lowest bins of the STFT, as (frame, bin, trace)."""
+    n_traces = samples.shape[1]
+    windows = sliding_window_view(samples.reshape(-1), nfft * n_traces)[::n_traces]
+    taper = np.repeat(_hann(nfft), n_traces)
+    spectra = np.empty((len(starts), n_bins, n_traces), np.complex64)
+    for batch in batches(len(starts), len(taper), _BATCH_VALUES):
+        frames = windows[starts[batch]]
+        frames *= taper
+        transformed = ducc0.fft.r2c(frames.reshape(-1, nfft, n_traces), axes=(1,))
+        transformed[:, 1] += transformed[:, 0] / 2  # This removes each frame's mean.
+        transformed[:, 0] = transformed[:, 1]
+        spectra[batch] = transformed[:, :n_bins]
+    return spectra
+
+
+def _background(spectra: Complex64, edges: Indices) -> Float32:
+    """Give the power that a line must stand above, as (tile, bin, trace)."""
+    n_frames, n_bins, n_traces = spectra.shape
+    parts = spectra.view(np.float32).reshape(n_frames, -1)
+    means = kernels.geometric_mean_power(parts, edges).reshape(-1, n_bins, n_traces)
+    floor = _DYNAMIC_RANGE * means.max(axis=(1, 2), keepdims=True) + 1e-20
+    rows = np.ascontiguousarray(means.transpose(0, 2, 1), float).reshape(-1, n_bins)
+    # The fewer frames a mean has, the more bins it takes to know the level or to trust a valley.
+    n_flank = int(np.clip(60 // n_frames, 5, 24))
+    levels = line_background(rows, n_flank, 2 + 200 / n_frames**1.5).reshape(-1, n_traces, n_bins)
+    return np.ascontiguousarray(kernels.LOG_BIAS * levels.transpose(0, 2, 1) + floor, np.float32)
