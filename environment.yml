@@ -29,6 +29,7 @@ dependencies:
   - pywavelets>=1.6
   - rich>=13.7
   - scipy>=1.14
+  - threadpoolctl>=3.5
   - websockets>=15
   - xarray>=2026.1
   - zarr>=3.1.6

@@ -94,7 +94,7 @@ def transform_at(
 
 @kernel
 def project(samples: NDArray[Any], offsets: NDArray[Any], weights: Float64, out: Float32) -> None:
-    """Fill out[sample, trace] with weighted sums of (channel, sample), less the channels' offsets."""
+    """Fill out[sample, trace] with weighted sums of (channel, sample), less its offsets."""
     block = 512
     sums, centred = np.empty((len(weights), block), np.float32), np.empty(block, np.float32)
     for first in range(0, len(out), block):

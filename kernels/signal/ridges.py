@@ -33,6 +33,8 @@ _PATIENCE = 12.0
 _BURST = 3.0
 # The noise beside a ridge is pooled over this many frames before and after.
 _POOL = 12
+# The log of one frame's lowest bin is seldom this far below the median of a flank.
+_VALLEY = 8.0
 # Noise passes for a ridge about once in exp(this) cells.
 _RARITY = 20.0
 
@@ -291,7 +293,8 @@ def _weigh(
 def _higher_side(logs: Float64, counts: Float64, start: int, stop: int, means: Float64) -> float:
     """Give the noise on the higher flank, so that neither a slope nor an edge is a ridge.
 
-    A flank's level is a median over its bins, which passes over a neighbouring line.
+    A flank's level is a median over its bins, unless that is far above the lowest of them, as it
+    is beside another line.
     """
     highest = -np.inf
     for side in range(2):
@@ -304,7 +307,8 @@ def _higher_side(logs: Float64, counts: Float64, start: int, stop: int, means: F
                     means[at], at = means[at - 1], at - 1
                 means[at], n_means = value, n_means + 1
         if n_means:
-            highest = max(highest, (means[n_means // 2] + means[(n_means - 1) // 2]) / 2)
+            median = (means[n_means // 2] + means[(n_means - 1) // 2]) / 2
+            highest = max(highest, min(median, means[0] + _VALLEY / math.sqrt(stop - start)))
     return LOG_BIAS * math.exp(highest)
 
 
@@ -317,7 +321,7 @@ def _level_around(spectra: Complex64, first: int, path: Indices, beam: Complex64
     levels = np.full(2, np.inf)
     for side, step in enumerate((-1, 1)):
         end, total, count = (len(path) - 1) * side, 0.0, 0
-        for frame in range(first + end + 2 * step, first + end + 2 * _POOL * step, step):
+        for frame in range(first + end + 2 * step, first + end + _POOL * step, step):
             if 0 <= frame < len(spectra) and len(path) < 2 * _POOL:
                 total += math.log(_power(beam, spectra[frame, path[end]]) + 1e-30)
                 count += 1

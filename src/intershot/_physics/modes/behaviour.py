@@ -16,7 +16,7 @@ _STEADY = 0.04
 _ROTATION_HZ, _BRAKING_S = 50e3, 0.015
 # A locking mode is last seen below this share of its highest frequency...
 _LOCKING_SHARE = 0.5
-# ...and would stop within this many cycles, or this share of its life.
+# ...and would stop within this many cycles, or if it fades, within this share of its life.
 _LOCKING_CYCLES, _LOCKING_DELAY = 5, 0.25
 # An oscillator keeps its frequency to this share, or its phase to this many rad.
 _CLOCK_SHARE, _CLOCK_PHASE = 1e-3, 0.7
@@ -76,5 +76,8 @@ def _locking_time(wave: Wave) -> float:
         if slope < 0:
             fits.append((np.std(fitted - frequencies), max(0.0, -end / slope)))
     delay = min(fits, default=(0, np.inf))[1]
-    is_soon = delay < max(_LOCKING_CYCLES / last, _LOCKING_DELAY * wave.duration)
+    if wave.power[-3:].mean() < wave.power.max() / 3:  # It fades, as it would from a coil.
+        is_soon = delay < max(_LOCKING_CYCLES / last, _LOCKING_DELAY * wave.duration)
+    else:
+        is_soon = delay < _LOCKING_CYCLES / last and highest < _ROTATION_HZ
     return wave.end + delay if is_soon else np.nan

@@ -52,7 +52,7 @@ def has_structure(wave: Wave, places: Places) -> bool:
     noise = (wave.errors / np.abs(wave.pattern + 1e-300))[wave.is_seen]
     for first, second in (places.upward, places.outward):
         both = wave.is_seen[first] & wave.is_seen[second]
-        if both.sum() < max(2, wave.is_seen.sum() / 3):
+        if both.sum() < max(2, wave.is_seen.sum() / 2):
             continue
         steps = wave.pattern[second[both]] * wave.pattern[first[both]].conj()
         # Doubling the phases hides an inversion.

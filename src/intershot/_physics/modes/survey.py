@@ -19,6 +19,8 @@ from intershot.pipelines.core.geometry import Places
 _ALWAYS = 0.85
 # Among this many lines of pick-up, a mode's phases must spread this many times their misfit.
 _COMPANY, _CONVINCING = 3, 5
+# This many stronger lines of pick-up with its pattern make a steady piece one of them.
+_COMB = 6
 
 _MAX_ORDER = 12
 # Any line is near some multiple of a low frequency. So a high order counts only if another
@@ -110,7 +112,7 @@ def _find_pickup(
     plasma: tuple[float, float],
 ) -> list[Wave]:
     """List the waves that are pick-up or, if they are broad, noise that the channels share."""
-    pickup, doubtful = [], []
+    pickup, doubtful, brief = [], [], []
     for wave, fit in numbers.items():
         if not (wave.bandwidth or behaviour.keeps_time(wave)):
             continue
@@ -125,6 +127,14 @@ def _find_pickup(
                 0.1, fit.residual
             ):
                 doubtful.append(wave)
+        elif not (wave.bandwidth or fit.is_wave):
+            brief.append(wave)
+    # The lines of a square wave are so many that the search breaks the weaker of them up.
+    pickup += [
+        wave
+        for wave in brief
+        if sum(line.energy > wave.energy and line.is_like(wave) for line in pickup) >= _COMB
+    ]
     # A few coils fit some n by chance. That does not save a line among pick-up of its size.
     sizes = np.log10([structure.largest_rms(wave) for wave in pickup])
     return pickup + [

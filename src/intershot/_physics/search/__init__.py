@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from intershot._physics.events import Event
 from intershot._physics.search.reduction import Signal
@@ -25,6 +26,8 @@ FEWEST_CYCLES = 6
 """Anything shorter is not told from the ringing of a pulse, unless it fills the record."""
 
 _MAX_THREADS = 4
+# Power this far below the strongest wave's may be that wave's own rounding error or leakage.
+_DYNAMIC_RANGE = 1e-7
 # A wave within a burst is its ringing if it is shorter than this. Otherwise the burst is the wave.
 _RINGING_CYCLES = 30
 
@@ -42,6 +45,7 @@ def search(signals: Sequence[Signal], radii: Float64 | None) -> Detections:
     n_threads = min(_MAX_THREADS, len(os.sched_getaffinity(0)))
     # Following ridges keeps one thread busy, so meanwhile the pool works on a second stretch.
     with (
+        threadpool_limits(1),  # BLAS's own threads would only spin beside these.
         ThreadPoolExecutor(n_threads, "intershot-search") as pool,
         ThreadPoolExecutor(min(2, n_threads), "intershot-stretch") as stretches,
     ):
@@ -51,11 +55,13 @@ def search(signals: Sequence[Signal], radii: Float64 | None) -> Detections:
     gaps = [(one.t_end, other.t_start) for one, other in itertools.pairwise(signals)]
     bursts = [(event.start, event.start + 2 * event.duration) for event in events]
     waves = join_pieces(pieces, np.reshape(gaps + bursts, (-1, 2)))
+    faintest = _DYNAMIC_RANGE * max((wave.power.max() for wave in waves), default=0)
     length = signals[-1].t_end - signals[0].t_start
     waves = [
         wave
         for wave in waves
-        if (wave.n_cycles >= FEWEST_CYCLES or wave.duration > 0.9 * length)
+        if wave.power.max() > faintest
+        and (wave.n_cycles >= FEWEST_CYCLES or wave.duration > 0.9 * length)
         and not (wave.n_cycles < _RINGING_CYCLES and any(_fills(it, wave) for it in events))
     ]
     events = [

@@ -83,8 +83,11 @@ class Turbulence(NamedTuple):
         return not ridge.stands_above(self.density / ridge.window)
 
 
-def follow(ridge: Ridge, traces: Traces) -> list[Appearance] | Turbulence:
-    """Give the stretches in which a ridge's mode is on, or the turbulence that it is a part of."""
+def follow(ridge: Ridge, traces: Traces, room: float) -> list[Appearance] | Turbulence:
+    """Give the stretches in which a ridge's mode is on, or the turbulence that it is a part of.
+
+    `room` is the distance in frequency to the next line, which must be kept out.
+    """
     if ridge.is_in_wide_band(traces, ridge.times, ridge.frequencies):
         return []
     margin = 1.5 * ridge.window
@@ -97,12 +100,12 @@ def follow(ridge: Ridge, traces: Traces) -> list[Appearance] | Turbulence:
         loose = _Beam(ridge, traces, _LOOSELY, margin)
         is_line = ridge.is_weak and loose.power(4) > _LINE_SHARE * close.power(1)
         beam, is_broad = loose if is_line or is_broad else close, is_broad and not is_line
-    found = beam.appearances(is_broad)
+    found = beam.appearances(is_broad, room)
     # A weak or a fading mode may go on for long beyond its ridge.
     while beam is not close and found and beam.is_cut_short(found):
         margin *= 4
         beam = _Beam(ridge, traces, _LOOSELY, margin)
-        found = beam.appearances(is_broad)
+        found = beam.appearances(is_broad, room)
     if not (is_broad and found):
         return [it for it in found if not ridge.is_in_wide_band(traces, it.nodes, it.frequencies)]
 
@@ -159,7 +162,8 @@ class _Beam:
         jumps = np.diff(ridge.frequencies * ridge.window, 2) / np.sqrt(6)
         jitter = np.mean(np.minimum(jumps**2, 1)) - 1 / np.median(ridge.power / ridge.noise)
         is_jittery = jitter > _JITTER**2 and (ridge.is_weak or fading > _FADING / 2)
-        return bool(is_jittery or fading > _FADING)
+        # A line that is switched on and off fades too, but keeps its frequency.
+        return bool(is_jittery or (fading > _FADING and np.median(np.abs(jumps)) > _JITTER / 4))
 
     def power(self, factor: float) -> float:
         """Give the mean power that is left after smoothing for this many times the window."""
@@ -202,14 +206,15 @@ class _Beam:
         width = (runs[-1][1] - runs[0][0]) / len(values) / np.median(self.spacing)
         return float(width), bool(is_one_pattern)
 
-    def appearances(self, is_broad: bool) -> list[Appearance]:
+    def appearances(self, is_broad: bool, room: float) -> list[Appearance]:
         contrast = np.median(self._ridge.power / self._ridge.noise)
         if not is_broad:
             contrast *= self._widen(contrast)
         share = np.clip(_ENVELOPE_CONTRAST / contrast, 1 / 8, 1 / 2 if is_broad else 1)
-        # Near the Nyquist frequency, a narrower triangle would let the mode's mirror image in.
-        least = 1 / np.maximum(1e-9, self.spacing - 2 * self.cycles)
-        fine = np.minimum(self.widths, np.maximum(share * self.widths, np.maximum(1.5, 2 * least)))
+        # A narrower triangle would let in the next line or, near the Nyquist frequency, the mirror
+        # image of this one.
+        least = 2 / np.clip(self.spacing - 2 * self.cycles, 1e-9, room * self.spacing)
+        fine = np.minimum(self.widths, np.maximum(share * self.widths, np.maximum(1.5, least)))
         turn = _unit(_smooth(self.values, self.weights, fine if is_broad else self.widths))
         middle = fine if is_broad else np.sqrt(fine * self.widths)
         values = self.values / turn
@@ -260,6 +265,8 @@ class _Beam:
         )
         variance = np.maximum(1.5 * self.noise * self.widths, scatter * (not is_broad))
         gains = 4 * self.weights * threshold * (in_phase - threshold) / variance
+        # Beyond the ridge, what hides the mode does not lengthen it.
+        gains -= (self.weights < 0.25) & ~self.is_inside
         is_on = envelopes.likeliest_states(gains, _SWITCH_COST / 2)
 
         spans: list[slice] = []

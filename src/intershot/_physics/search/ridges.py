@@ -16,6 +16,8 @@ from intershot.kernels.signal.line_background import line_background
 from intershot.kernels.spec.arrays import Complex64, Float32, Float64, Indices, batches
 
 SHORTEST_WINDOW = 32
+WINDOW_PREFERENCE = 0.15
+"""A ridge's energy counts times its window to this power, since a longer one has less noise."""
 
 # A longer window is taken at a lower rate. So a line is resolved to about a 400th of its frequency.
 _MAX_NFFT = 2048
@@ -25,8 +27,6 @@ _TILE = 64
 _SEED_CHANCE = 1e-4
 # Power this far below a tile's highest is rounding error.
 _DYNAMIC_RANGE = 1e-10
-# Of two ridges with the same energy, the one with the longer window has the less noise.
-_WINDOW_PREFERENCE = 0.15
 # A frame still holds its ridge if this share of its power is left after stronger modes are removed.
 _SHARE_LEFT = 0.3
 _N_PROBED_FRAMES = 24
@@ -78,13 +78,15 @@ class Ridge:
 
     @cached_property
     def energy(self) -> float:
-        return float(
-            np.sum(np.maximum(self.power - 2 * self.noise, self.power / 4)) * self.window / 2
-        )
+        """Its energy, less what choosing the peaks of noise adds. A burst's frames count little."""
+        trust = np.minimum(1, 3 * np.median(self.noise) / self.noise)
+        trust[self.power > _WEAK * self.noise] = 1  # A strong mode's own edges look like a burst.
+        excess = np.maximum(self.power - 2 * self.noise, self.power / 4)
+        return float(np.sum(trust * excess) * self.window / 2)
 
     @cached_property
     def priority(self) -> float:
-        return float(self.energy * self.window**_WINDOW_PREFERENCE)
+        return float(self.energy * self.window**WINDOW_PREFERENCE)
 
     def stands_above(self, noise: float) -> bool:
         """Tell whether it would still be a ridge in noise of this power."""
@@ -149,13 +151,13 @@ class Ridge:
         return bool(centre - beside < (_SHARE_ABOVE if self.is_weak else _SHARE_ABOVE / 1.5) * own)
 
 
-def resolutions(traces: Traces, factor: int) -> list[tuple[int, int]]:
-    """List (level, nfft) for windows that grow by `factor`, up to the whole of the traces."""
+def resolutions(traces: Traces) -> list[tuple[int, int]]:
+    """List (level, nfft) for windows that double, up to the whole of the traces."""
     chosen, window = [], SHORTEST_WINDOW
     while window < 0.8 * traces.n_samples:
         nfft = min(window, _MAX_NFFT)
         chosen.append(((window // nfft).bit_length() - 1, nfft))
-        window *= factor
+        window *= 2
     level = next(at for at, samples in enumerate(traces.levels) if len(samples) <= _MAX_NFFT)
     return [*chosen, (level, len(traces.levels[level]) // 2 * 2)]
 

@@ -15,6 +15,8 @@ _RARITY = 7.0
 _SAME_PATTERN = 0.85
 # What the removal of a wave leaves has less than this share of its energy, and lies this near it.
 _REST_SHARE, _SIDEBAND_BINS, _REST_CYCLES = 0.03, 8, 30
+# A sideband lies within this share of its carrier's frequency.
+_SIDEBAND_SHARE = 0.1
 # A wave is not cut by a pause of fewer cycles than this, or of less than this share of its parts.
 _PAUSE_CYCLES, _PAUSE_SHARE = 8, 0.05
 
@@ -84,6 +86,11 @@ class Wave:
     def frequency_at(self, times: Float64 | float) -> Float64:
         return np.asarray(np.interp(times, self.times, self.frequencies))
 
+    def frequency_near(self, time: float, direction: int) -> float:
+        """Give the frequency just before or after a time. Other lines pull at a path's very ends."""
+        length = direction * min(self.window, self.duration / 2)
+        return float(np.median(self.frequency_at(time + np.linspace(0, length, 5))))
+
     def is_like(self, other: "Wave") -> bool:
         """Tell whether two waves have one pattern, as far as their noise lets us know."""
         # Each channel counts by its noise, so that the largest signals do not decide alone.
@@ -109,7 +116,26 @@ def join_pieces(pieces: Sequence[Wave], blind: Float64) -> list[Wave]:
             waves.remove(other)
             piece = _join(other, piece) if other.energy > piece.energy else _join(piece, other)
         waves.append(piece)
-    return waves
+    sidebands = {it for wave in waves for it in _sidebands(wave, waves)}
+    return [wave for wave in waves if wave not in sidebands]
+
+
+def _sidebands(carrier: Wave, waves: list[Wave]) -> list[Wave]:
+    """List the weaker waves that mirror each other about one whose amplitude swings."""
+    offsets = {
+        wave: wave.frequency - carrier.frequency
+        for wave in waves
+        if abs(wave.start - carrier.start) + abs(wave.end - carrier.end) < carrier.duration / 4
+        and wave.energy < carrier.energy / 3
+        and abs(wave.frequency / carrier.frequency - 1) < _SIDEBAND_SHARE
+        and wave.is_like(carrier)
+    }
+    resolution = 1 / min(carrier.window, carrier.duration)
+    return [
+        wave
+        for wave, offset in offsets.items()
+        if any(abs(offset + other) < resolution < abs(offset) for other in offsets.values())
+    ]
 
 
 def _belong(a: Wave, b: Wave, blind: Float64) -> bool:
@@ -131,8 +157,8 @@ def _belong(a: Wave, b: Wave, blind: Float64) -> bool:
     pause = low - high
     if pause > 0:
         pause -= np.sum(np.clip(blind[:, 1], high, low) - np.clip(blind[:, 0], high, low))
-    middle = (low + high) / 2
-    here, there = float(a.frequency_at(middle)), float(b.frequency_at(middle))
+    earlier, later = sorted((a, b), key=lambda wave: wave.start)
+    here, there = earlier.frequency_near(high, -1), later.frequency_near(low, 1)
     fade = 12 / width if width else 0
     if pause > max(
         _PAUSE_CYCLES / min(here, there), _PAUSE_SHARE * shorter, fade, min(a.blur, b.blur)

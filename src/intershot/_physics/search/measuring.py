@@ -1,0 +1,93 @@
+"""Measures an appearance's amplitude and phase in every channel, and so makes a `Wave` of it."""
+
+import math
+
+import numpy as np
+
+from intershot._physics.search.following import Appearance
+from intershot._physics.search.reduction import Reduction, Signal
+from intershot._physics.search.traces import extend
+from intershot._physics.search.waves import Wave
+from intershot.kernels.signal.demodulation import demodulate
+from intershot.kernels.spec.arrays import Complex128, Float64
+from intershot.kernels.spec.sketch import BLOCK_SAMPLES
+
+_MAX_PATH_POINTS = 256
+# The errors of a pattern come from its scatter between this many parts of the wave.
+_N_PARTS = 24
+
+
+def measure_wave(
+    signal: Signal, reduction: Reduction, appearance: Appearance, in_traces: Complex128
+) -> Wave:
+    """Measure a wave in the channels, and turn its samples into seconds."""
+    nodes, rate = appearance.nodes, signal.sample_rate
+    if reduction.keeps_all:
+        part, amplitudes = slice(None), in_traces @ reduction.to_channels
+    else:
+        part, amplitudes = _read_strongest_part(signal, appearance)
+    gains = signal.gains(nodes[0], nodes[-1])
+    pattern, errors, n_parts = _fit_pattern(amplitudes * gains, appearance, part)
+    size = np.linalg.norm(pattern)
+
+    spacing = np.gradient(nodes)
+    edges = np.linspace(0, len(nodes), min(len(nodes), _MAX_PATH_POINTS) + 1).astype(int)[:-1]
+    times, frequencies, power = (
+        np.add.reduceat(values * spacing, edges) / np.add.reduceat(spacing, edges)
+        for values in (nodes, appearance.frequencies, appearance.power)
+    )
+    start, end = nodes[0] - spacing[0] / 2, nodes[-1] + spacing[-1] / 2
+    first, last = appearance.frequencies[[0, -1]]
+    # Nobody can tell that it was off so near an end of the stretch, where it may also beat with its
+    # mirror image about the Nyquist frequency.
+    beat = min(appearance.blur, 1 / max(1e-9, 1 - 2 * max(first, last)))
+    start = 0 if start < 1.5 * spacing[0] + beat else start
+    end = signal.n_samples if end > signal.n_samples - 1.5 * spacing[-1] - beat else end
+    return Wave(
+        times=signal.t_start + np.r_[start, times, end] / rate,
+        frequencies=np.r_[first, frequencies, last] * rate,
+        power=np.pad(power, 1, "edge") * size**2 / 2,
+        pattern=pattern.conj() / size,
+        errors=errors / size,
+        n_parts=n_parts,
+        window=appearance.window / rate,
+        blur=appearance.blur / rate,
+        bandwidth=appearance.bandwidth * rate,
+    )
+
+
+def _read_strongest_part(signal: Signal, appearance: Appearance) -> tuple[slice, Complex128]:
+    """Demodulate every raw channel where a wave is strongest."""
+    nodes = appearance.nodes
+    power = appearance.power * appearance.weights
+    blocks = (nodes // BLOCK_SAMPLES).astype(int)
+    # One block is the quickest to read. The triangles of its outer nodes reach into the next.
+    first, end = np.searchsorted(blocks, np.argmax(np.bincount(blocks, power)) + np.array([0, 1]))
+    part = slice(first + 1, end - 1)
+    if np.ptp(nodes) < BLOCK_SAMPLES:
+        part = slice(None)
+    elif end - first - 2 < _N_PARTS:
+        first = max(0, min(int(np.argmax(power)) - _N_PARTS // 2, len(nodes) - _N_PARTS))
+        part = slice(first, first + _N_PARTS)
+    nodes, phases = extend(nodes[part]), extend(appearance.phases[part])
+    start, stop = max(0, math.ceil(nodes[0])), min(signal.n_samples, math.ceil(nodes[-1]))
+    samples, step = signal.read_averaged(start, stop, most=2 * BLOCK_SAMPLES)
+    return part, demodulate(samples, (nodes - start - (step - 1) / 2) / step, phases)[1:-1]
+
+
+def _fit_pattern(
+    amplitudes: Complex128, appearance: Appearance, part: slice
+) -> tuple[Complex128, Float64, float]:
+    """Fit (node, channel) with the envelope. Give the factors, their errors and `n_parts`."""
+    envelope, weights = appearance.envelope[part], appearance.weights[part]
+    edges = np.linspace(0, len(envelope), min(len(envelope), _N_PARTS) + 1).astype(int)[:-1]
+    cross = np.add.reduceat(amplitudes * (weights * envelope.conj())[:, None], edges)
+    own = np.add.reduceat(weights * np.abs(envelope) ** 2, edges)
+    # The envelope's own noise would make the factors too small.
+    true = np.clip(np.sum(weights * appearance.power[part]), own.sum() / 4, None)
+    pattern = cross.sum(axis=0) / own.sum()
+    scatter = np.sum(np.abs(cross - np.outer(own, pattern)) ** 2, axis=0)
+    n_parts = max(1.5, own.sum() ** 2 / np.sum(own**2))
+    errors = np.sqrt(scatter * n_parts / (n_parts - 1)) / own.sum()
+    errors = np.maximum(errors, 1e-7 * np.abs(pattern).max())
+    return pattern * own.sum() / true, errors * own.sum() / true, float(n_parts)
