@@ -23,7 +23,9 @@ def demodulate(traces: Float32, nodes: Float64, phases: Float64) -> Complex128:
     """
     n_traces = traces.shape[1]
     amplitudes, totals = np.zeros((len(nodes), n_traces), np.complex128), np.zeros(len(nodes))
-    sums = np.empty((4, n_traces), np.float32)
+    # A sampled triangle lets a little of the mean through, which is measured here and taken out.
+    means, leaks = np.zeros((len(nodes), n_traces)), np.zeros(len(nodes), np.complex128)
+    sums = np.empty((5, n_traces), np.float32)
     for node in range(len(nodes) - 1):
         start, stop, turn, step = _interval(nodes, phases, node, len(traces))
         sums[:] = 0
@@ -37,18 +39,24 @@ def demodulate(traces: Float32, nodes: Float64, phases: Float64) -> Complex128:
                 sums[1, trace] += b * value
                 sums[2, trace] += c * value
                 sums[3, trace] += d * value
+                sums[4, trace] += value
             totals[node] += 1 - late
             totals[node + 1] += late
+            leaks[node] += complex(a - c, b - d)
+            leaks[node + 1] += complex(c, d)
             turn *= step
         for trace in range(n_traces):
-            whole, later = (
-                complex(sums[0, trace], sums[1, trace]),
-                complex(sums[2, trace], sums[3, trace]),
-            )
-            amplitudes[node, trace] += whole - later
+            later = complex(sums[2, trace], sums[3, trace])
+            amplitudes[node, trace] += complex(sums[0, trace], sums[1, trace]) - later
             amplitudes[node + 1, trace] += later
+            means[node, trace] += sums[4, trace]
+            means[node + 1, trace] += sums[4, trace]
     for node in range(len(nodes)):
-        amplitudes[node] *= 2 / max(totals[node], 1e-9)
+        start = max(0, math.ceil(nodes[max(node - 1, 0)]))
+        count = min(len(traces), math.ceil(nodes[min(node + 1, len(nodes) - 1)])) - start
+        for trace in range(n_traces):
+            leak = leaks[node] * means[node, trace] / max(count, 1)
+            amplitudes[node, trace] = (amplitudes[node, trace] - leak) * 2 / max(totals[node], 1e-9)
     return amplitudes
 
 

@@ -43,6 +43,6 @@ def test_the_known_answers(public_data, tmp_path):
     assert_store_accurate(store, 0, signal, 31_250, np.flatnonzero(~is_dead)[::7], nfft=256)
 
     core = json.loads((tmp_path / "aug.report.json").read_text())["modes"][0]
-    assert core["frequency_hz"] == pytest.approx(2319.3, abs=61)  # half a bin
+    assert core["frequency_end_hz"] == pytest.approx(2319.3, abs=61)  # half a bin
     assert core["R"] < 1.82
     assert core["k_z_rad_per_m"] is None  # the channels lie on one horizontal line

@@ -1,5 +1,7 @@
 """The mode search finds the modes that were put in, and nothing that only resembles one."""
 
+import shutil
+
 import numpy as np
 import pytest
 import scipy.signal
@@ -7,6 +9,8 @@ import scipy.signal
 import intershot
 from support.inputs import FS
 from support.physics import DZ, Plasma, flat_band, hump
+from support.random_shots import random_shot
+from support.scoring import score
 
 
 @pytest.fixture
@@ -199,3 +203,70 @@ def test_what_the_positions_do_not_tell_is_null(modes_in):
     assert (mode["R"], mode["z"], mode["k_z_rad_per_m"]) == (None, None, None)
     (mode,) = modes_in(Plasma(1, 1, 5).wave(20e3, during=(0, 0.01)))
     assert (mode["R"], mode["k_z_rad_per_m"]) == (pytest.approx(2.03, abs=0.002), None)
+
+
+def test_the_chunks_and_the_stft_make_no_difference(store_of):
+    plasma = elms(Plasma(6), 30).wave(30e3, 2, 20, (0.013, 0.087), 18e3).wave(90e3, 1, 0)
+    usual, other = (
+        intershot.report(store_of(plasma, {"analysis.statistics": []} | settings))
+        for settings in ({}, {"source.chunk_size": 3750, "stft.nfft": 100})
+    )
+    assert (len(usual["modes"]), len(usual["pickup"]), len(usual["events"])) == (1, 1, 3)
+    for key in ("modes", "pickup", "events", "searched"):
+        assert other[key] == usual[key]
+
+
+def test_a_band_selects_by_the_path(store_of):
+    plasma = Plasma(4).wave(60e3, 2, 20, (0.01, 0.07), 20e3).wave(100e3, 1, 20)
+    results = intershot.open(store_of(plasma, {"analysis.statistics": []})).intershot
+    assert results.modes(band=(55e3, 58e3)).frequency.values == pytest.approx([40e3], abs=500)
+    assert results.modes(band=(65e3, 95e3)).sizes["mode"] == 0
+
+
+def test_a_mode_that_fills_the_chosen_time_is_not_taken_for_pick_up(store_of):
+    plasma = Plasma(5).wave(20e3, 2, 0, (0.03, 0.07)).wave(50e3, 1, 0)
+    found = intershot.open(store_of(plasma)).intershot.modes(time=(0.045, 0.055))
+    assert found.frequency.values == pytest.approx([20e3], abs=20)
+    assert found.pickup_frequency.values == pytest.approx([50e3], abs=20)
+    assert (found.t_start.item(), found.t_end.item()) == pytest.approx((0.045, 0.055))
+
+
+def test_a_channel_that_dies_does_not_shrink_a_mode(modes_in):
+    plasma = Plasma(4, 4, 1).wave(20e3, [2, 2, 3, 4], 20)
+    plasma.signal[3, 30_000:] = 0
+    (mode,) = modes_in(plasma)
+    assert mode["rms"] == pytest.approx(4 / np.sqrt(2), rel=0.05)
+
+
+def test_a_large_shot_is_searched_alike_with_and_without_its_sketches(store_of):
+    plasma = Plasma(18, 24, 8, noise=100)
+    few, others = (np.isin(np.arange(192), rows) for rows in ([40, 48, 56, 64], [7, 15, 23]))
+    plasma.wave(9e3, 300, 15, (0.05, 0.3)).wave(150e3, 150 * few, -30, (0.1, 0.102))
+    plasma.wave(100, 120 * others, 40, (0.1, 0.3))
+    plasma.signal = np.rint(plasma.signal).astype(np.int16)
+    store = store_of(plasma, {"analysis.statistics": []})
+    facts = intershot.report(store)
+    assert "sums of its channels" in facts["notes"][0]
+    expected = [(9e3, 300, (0.05, 0.3)), (150e3, 150, (0.1, 0.102)), (100, 120, (0.1, 0.3))]
+    for mode, (hertz, amplitude, during) in zip(facts["modes"], expected, strict=True):
+        assert mode["frequency_hz"] == pytest.approx(hertz, rel=0.005)
+        assert mode["rms"] == pytest.approx(amplitude / np.sqrt(2), rel=0.1)
+        assert_times(mode, during, cycles=10 if hertz > 100e3 else 3)
+    assert not [name for name in intershot.open(store).variables if "sketch" in name]
+
+    # An earlier release wrote no sketches, even when it resumed a store that has some.
+    for shard in list((store / "search-sketch").glob("c.*"))[::2]:
+        shard.unlink()
+    assert intershot.report(store) == facts
+    shutil.rmtree(store / "search-sketch")
+    assert intershot.report(store) == facts
+
+
+def test_random_shots(store_of):
+    """These seeds were used for tuning. benchmarks/mode_search.py scores others."""
+    shots = map(random_shot, range(60))
+    scores = [
+        score(shot, intershot.report(store_of(shot, {"analysis.statistics": []}))) for shot in shots
+    ]
+    assert np.mean([mode.found for each in scores for mode in each.modes]) >= 0.95
+    assert np.mean([len(each.invented) for each in scores]) < 0.1

@@ -67,7 +67,7 @@ def check_the_report_is_the_truth(facts):
     expected = [(order, times) for order in (1, 2) for times in [(0.04, 0.16), (0.24, 0.28)]]
     for mode, (order, times) in zip(modes, expected, strict=True):
         assert mode["frequency_hz"] == pytest.approx(order * TRUTH.mode_frequency_hz, abs=20)
-        assert (mode["t_start"], mode["t_end"]) == pytest.approx(times)
+        assert (mode["t_start"], mode["t_end"]) == pytest.approx(times, abs=0.0025)  # half a ramp
         assert mode["k_z_rad_per_m"] == pytest.approx(order * TRUTH.mode_k_z_rad_per_m, rel=0.02)
         assert (mode["R"], mode["z"]) == pytest.approx((TRUTH.mode_radius_m, 0), abs=0.003)
         assert (mode["harmonic_of"] is not None) == (order == 2)

@@ -131,7 +131,10 @@ def test_a_gap_in_time_stays_blank(client, figures, tmp_path):
 
 @pytest.mark.parametrize(("positions", "label"), [(True, "R (m)"), (False, "channel number")])
 def test_channels_along_a_line_give_profiles(store_of, figures, positions, label):
-    plot = intershot.open(store_of(make_plasma(1, 5), positions=positions)).intershot.plot
+    # A steady wave that is in phase along the line would be pick-up.
+    plasma = make_plasma(1, 5).wave(150e3, during=(0.01, 0.03))
+    plasma.signal[-2] = 0
+    plot = intershot.open(store_of(plasma, positions=positions)).intershot.plot
     for ax in [plot.health(), plot.images(at=0.01, band=BAND), *plot.mode()]:
         assert ax.get_xlabel() == label
         ax.figure.canvas.draw()

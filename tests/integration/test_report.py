@@ -26,7 +26,7 @@ def test_an_unfinished_store_says_so_and_a_mode_goes_on_through_a_lost_chunk(sto
     facts = intershot.report(copy)
     assert (facts["complete"], facts["chunks"]["missing"]) == (False, [3])
     times = [(mode["t_start"], mode["t_end"]) for mode in facts["modes"]]
-    np.testing.assert_allclose(times, [(0, 0.1), (0.04, 0.1)])
+    np.testing.assert_allclose(times, [(0, 0.1), (0.04, 0.1)], atol=1 / 20e3)
 
     zarr.open_array(copy / "chunk_status")[:] = 0
     assert submit_here("report", copy).returncode == 0
@@ -39,17 +39,26 @@ def test_a_mode_that_keeps_returning_is_listed_each_time_and_drawn_once(store_of
         plasma.wave(20e3, 3, 20, (start, start + 0.02))
     facts = intershot.report(store_of(plasma), tmp_path / "r.html")
     page = (tmp_path / "r.html").read_text()
-    assert len(facts["modes"]) == page.count('<polygon class="bold"') == 13
+    starts = sorted(mode["t_start"] for mode in facts["modes"])
+    np.testing.assert_allclose(starts, np.arange(13) * 0.04, atol=3 / 20e3)
+    assert page.count('<polygon class="bold"') >= 13  # A close-up draws some of them again.
     assert re.findall(r'alt="The structure of mode (.)"', page) == ["A"]
     assert "A mode came 13 times at 20" in page
 
 
-def test_flagged_channels_are_used_when_there_are_no_others(store_of):
-    plasma = Plasma(1, 2, 1).wave(20e3, 2)
+def test_clipped_channels_are_searched(store_of):
+    plasma = Plasma(1, 2, 1).wave(20e3, 2, during=(0.005, 0.015))
     plasma.signal = np.minimum(plasma.signal, 1)
     facts = intershot.report(store_of(plasma))
+    assert [channel["flags"] for channel in facts["flagged_channels"]] == [{"clipped": 1}] * 2
     assert facts["modes"][0]["frequency_hz"] == pytest.approx(20e3, abs=50)
-    assert "use flagged ones" in facts["notes"][0]
+    assert (facts["searched"]["n_channels"], facts["notes"]) == (2, [])
+
+
+def test_a_shot_whose_channels_are_all_dead_says_that_nothing_was_searched(store_of, tmp_path):
+    facts = intershot.report(store_of(Plasma(1, 2, 1, noise=0)), tmp_path / "r.html")
+    assert (facts["modes"], facts["searched"]) == ([], None)
+    assert "nothing was searched" in (tmp_path / "r.html").read_text()
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import xarray as xr
 
 import intershot
 from released import releases
+from released.make_fixtures import ECEI_FILE, MODE_HZ
 from released.releases import RELEASES, as_flags, differences, each_release, each_store
 from support.reference import assert_store_accurate
 from support.streams import Role, free_address, in_background, sending
@@ -16,6 +17,8 @@ from support.streams import Role, free_address, in_background, sending
 # The last digits of these depend on the processor's vector width. All other arrays are exact.
 COMPUTED = {"cross_power", "auto_power", "preprocessed", "variance", "activity", "mean_level"}
 DERIVED = {"R", "z", "stft_window", "dark_noise"}
+# Each input holds one wave, with this start, end and RMS.
+MODES = {ECEI_FILE: (0.024, 0.072, 0.04 / np.sqrt(2)), "probes.npz": (1.52, 1.55, np.sqrt(2))}
 PATIENCE = {"stream.timeout": 60}
 
 
@@ -119,6 +122,13 @@ def test_a_store_opens_with_the_released_values(release, name, recipe, recorded,
     for call, variables in then["results"].items():
         today = releases.describe_result(releases.answer(store, call))
         assert variables.keys() <= today.keys(), call
+        if call.endswith(".modes()"):  # The report's test below checks the corrected values.
+            variables = {
+                key: {fact: facts[fact] for fact in facts.keys() & {"dims", "shape", "units"}}
+                for key, facts in variables.items()
+            }
+            assert differences(variables, today) == []
+            continue
         for variable, facts in variables.items():
             where, wanted = f"{call}: {variable}", np.array(facts.pop("numbers", []))
             assert differences(facts, today[variable], rtol=1e-4, at=where) == []
@@ -137,7 +147,18 @@ def test_a_report_has_the_released_findings(release, name, recipe, recorded, tmp
     today = json.loads((tmp_path / "report.json").read_text())
     assert isinstance(today["notes"], list)
     then |= {"store": str(store), "notes": today["notes"]}  # The notes' wording may improve.
+    released_modes = then.pop("modes")
     assert differences(then, today, rtol=1e-4) == []
+
+    # The first release missed the mode in most of these stores, so the truth decides.
+    (mode,) = today["modes"]
+    start, end, rms = MODES[recipe.get("input", "probes.npz")]
+    assert mode["frequency_hz"] == pytest.approx(MODE_HZ, abs=10)
+    assert mode["t_start"] == pytest.approx(start, abs=3 / MODE_HZ)
+    assert mode["t_end"] < end + 3 / MODE_HZ
+    assert mode["rms"] == pytest.approx(rms, rel=0.1)
+    for released in released_modes:
+        assert differences(released, mode, rtol=0.05) == []
 
 
 @each_store(is_finished)

@@ -614,41 +614,60 @@ class Accessor:
     def modes(
         self, *, time: Limits = None, band: Limits = None, channels: Channels | None = None
     ) -> xr.Dataset:
-        """Find the coherent modes, as the report lists them.
+        """Find the coherent modes, the pick-up and the events, as the report lists them.
 
-        Only the chunks with plasma are searched, unless `time` holds no other.
+        The raw signal is searched, so the run's `stft` and `chunk_size` make no difference.
 
         Parameters
         ----------
-        $time
+        time : (float, float), float or None
+            (start, end) in s, with None for an open end, or one time, which stands for its chunk.
+            Only these samples are searched. None searches all.
         $modes_band
         $channels
 
         Returns
         -------
         xarray.Dataset
-            frequency, frequency_start, frequency_end : (mode)
-                The mean, the first and the last frequency, in Hz.
-            t_start, t_end : (mode)
-                The start of the mode's first chunk and the end of its last, in s.
+            frequency, frequency_start, frequency_end, bandwidth : (mode)
+                The mean, the first and the last frequency, and a broad mode's width, in Hz.
+            t_start, t_end, t_lock : (mode)
+                When the mode starts and ends, and when its rotation stops or NaN, in s.
+            behaviour : (mode)
+                "steady", "chirping", "slowing", "locking" or "broad".
+            n, m, residual, n_runner_up, runner_up_residual : (mode)
+                The mode numbers, or NaN where the array cannot tell, the RMS error of their fit
+                in rad, and the same for the n that fits next best.
+            n_alternatives, m_alternatives : (mode, n_alternative or m_alternative)
+                The other numbers that fit about as well, padded with NaN.
             rms : (mode)
                 The RMS in the channels where it is largest, in the signal's units.
             reference, peak_coherence : (mode)
                 The channel that the phases refer to, and its highest coherence with another.
-            centre_R, centre_z : (mode)
-                The centre of the mode's power in m, or NaN without positions.
-            k_z : (mode)
-                The upward wavenumber in rad/m, or NaN if no vertical neighbours see the mode.
-            harmonic_of : (mode)
-                If the mode is a harmonic, the index of its fundamental, and otherwise NaN.
+            centre_R, centre_z, k_z : (mode)
+                The centre of the mode's power in m, and its upward wavenumber in rad/m, or NaN
+                where the channels' positions do not tell.
+            harmonic_of, group : (mode)
+                The index of a harmonic's fundamental or NaN, and a number that repeats share.
+            path_time, path_frequency, path_rms : (mode, point)
+                The mode's frequency and RMS at 64 times from its start to its end.
             path : (mode, time)
                 The frequency in each chunk, in Hz, or NaN where the mode was not seen.
             amplitude, cross_phase, coherence : (mode, channel)
                 Each channel's RMS, its lag behind the reference in rad, and its coherence with the
-                reference. The phase is NaN where the coherence is not significant.
+                reference. The phase is NaN where the channel does not see the mode.
+            pickup_frequency, pickup_rms : (pickup)
+                The lines that are not the plasma's.
+            event_time, event_duration, event_kind, inversion_radius : (event)
+                Each "burst" and "crash" in s, and a crash's inversion radius in m or NaN.
+            sees_event : (event, channel)
+                Whether the channel sees the event.
+            is_searched, is_reversed : (channel)
+                Whether the channel was fit to be searched, and seems to be wired the wrong way.
 
-            The strongest mode comes first. The attribute `n_untested` counts the weak candidates
-            that were left out, if there were over 200.
+            The strongest mode comes first. The attributes `searched_band`, `shortest_s` and
+            `fewest_cycles` say what could have been seen. `n_untested` counts the weak lines that
+            were left out, and `is_reduced` is 1 if only sums of the channels were searched.
 
         See Also
         --------

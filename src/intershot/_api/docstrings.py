@@ -77,8 +77,8 @@ _PARAMETERS = {
     """,
     "modes_band": """
         band : (float, float) or None
-            (low, high) in Hz, with None for an open end. Only the modes whose mean frequency lies
-            in it are kept. None keeps all.
+            (low, high) in Hz, with None for an open end. Only the modes whose path passes through
+            it are kept, and the pick-up within it. None keeps all.
     """,
     "filter_band": """
         band : (float, float) or None

@@ -18,6 +18,8 @@ _ROTATION_HZ, _BRAKING_S = 50e3, 0.015
 _LOCKING_SHARE = 0.5
 # ...and would stop within this many cycles, or if it fades, within this share of its life.
 _LOCKING_CYCLES, _LOCKING_DELAY = 5, 0.25
+# This many cycles before its end, the fitted curve is still over half of its last frequency.
+_LAST_CYCLES = 8
 # An oscillator keeps its frequency to this share, or its phase to this many rad.
 _CLOCK_SHARE, _CLOCK_PHASE = 1e-3, 0.7
 _N_PARTS = 8
@@ -73,7 +75,9 @@ def _locking_time(wave: Wave) -> float:
     for exponent in (1, 1.25, 1.5, 1.75, 2):
         slope, end = np.polyfit(times, frequencies**exponent, 1)
         fitted = np.maximum(slope * times + end, 0) ** (1 / exponent)
-        if slope < 0:
+        # A frequency that levels off ends far above the curve.
+        is_falling = (end - slope * _LAST_CYCLES / last) > (last / 2) ** exponent
+        if slope < 0 and is_falling:
             fits.append((np.std(fitted - frequencies), max(0.0, -end / slope)))
     delay = min(fits, default=(0, np.inf))[1]
     if wave.power[-3:].mean() < wave.power.max() / 3:  # It fades, as it would from a coil.

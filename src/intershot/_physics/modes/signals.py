@@ -53,10 +53,13 @@ class RawSignal:
             for first in range(0, span.n_samples, length):
                 count, offset = min(length, span.n_samples - first), span.start + first
                 read, gains = partial(self._read, offset), partial(self._gains, offset)
+                is_dead = partial(self._is_dead, offset)
                 sketches = partial(self._sketch, offset) if is_large else None
                 t_start = span.t_start + first / rate
                 if count >= SHORTEST_WINDOW:
-                    signals.append(Signal(n_channels, count, rate, t_start, read, gains, sketches))
+                    signals.append(
+                        Signal(n_channels, count, rate, t_start, read, gains, is_dead, sketches)
+                    )
         return signals
 
     def _level_in_gaps(self, row: int) -> float:
@@ -96,6 +99,11 @@ class RawSignal:
             return np.asarray(shot.store.row_reader(SKETCH, self.rows)(chunks[0]))
         stored = zip(shot.read("signal", chunks, everyone), pieces, strict=True)
         return sketch(_join([it[:, part.start : part.stop] for it, (_, part) in stored]))[self.rows]
+
+    def _is_dead(self, offset: int, samples: Float64) -> NDArray[np.bool_]:
+        chunks = np.searchsorted(self._edges[1:-1], offset + samples, side="right")
+        is_flat = self._shot.flags[:, self.rows] & ChannelFlag.FLAT.value != 0
+        return np.asarray(is_flat[chunks])
 
     def _gains(self, offset: int, start: float, stop: float) -> Float64:
         """Return the factors that turn counts into dT/T, about the mean level of these samples."""

@@ -1,6 +1,7 @@
 """Measures an appearance's amplitude and phase in every channel, and so makes a `Wave` of it."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -22,19 +23,27 @@ def measure_wave(
 ) -> Wave:
     """Measure a wave in the channels, and turn its samples into seconds."""
     nodes, rate = appearance.nodes, signal.sample_rate
+    is_dead = signal.is_dead(nodes)
+    is_dead &= ~is_dead.all(axis=0)
+    is_whole = ~is_dead.any(axis=1)
+    if is_whole.sum() >= _N_PARTS:
+        appearance = replace(appearance, weights=appearance.weights * np.maximum(is_whole, 1e-6))
     if reduction.keeps_all:
         part, amplitudes = slice(None), in_traces @ reduction.to_channels
     else:
         part, amplitudes = _read_strongest_part(signal, appearance)
     gains = signal.gains(nodes[0], nodes[-1])
     pattern, errors, n_parts = _fit_pattern(amplitudes * gains, appearance, part)
-    size = np.linalg.norm(pattern)
+    size, power = np.linalg.norm(pattern), appearance.power
+    if not is_whole.all():  # The beam is weaker by the share of the channels that have died.
+        shares = np.abs(pattern / errors) ** 2
+        power = power / np.maximum(0.3, 1 - is_dead @ shares / shares.sum()) ** 2
 
     spacing = np.gradient(nodes)
     edges = np.linspace(0, len(nodes), min(len(nodes), _MAX_PATH_POINTS) + 1).astype(int)[:-1]
     times, frequencies, power = (
         np.add.reduceat(values * spacing, edges) / np.add.reduceat(spacing, edges)
-        for values in (nodes, appearance.frequencies, appearance.power)
+        for values in (nodes, appearance.frequencies, power)
     )
     start, end = nodes[0] - spacing[0] / 2, nodes[-1] + spacing[-1] / 2
     first, last = appearance.frequencies[[0, -1]]
@@ -79,15 +88,15 @@ def _fit_pattern(
     amplitudes: Complex128, appearance: Appearance, part: slice
 ) -> tuple[Complex128, Float64, float]:
     """Fit (node, channel) with the envelope. Give the factors, their errors and `n_parts`."""
-    envelope, weights = appearance.envelope[part], appearance.weights[part]
+    envelope, weights = appearance.removable[part], appearance.weights[part]
     edges = np.linspace(0, len(envelope), min(len(envelope), _N_PARTS) + 1).astype(int)[:-1]
     cross = np.add.reduceat(amplitudes * (weights * envelope.conj())[:, None], edges)
     own = np.add.reduceat(weights * np.abs(envelope) ** 2, edges)
-    # The envelope's own noise would make the factors too small.
-    true = np.clip(np.sum(weights * appearance.power[part]), own.sum() / 4, None)
+    # The beam's gain is 1, so the factors count relative to what the beam itself gives.
+    scale = own.sum() / np.sum(weights * appearance.envelope[part] * envelope.conj()).real
     pattern = cross.sum(axis=0) / own.sum()
     scatter = np.sum(np.abs(cross - np.outer(own, pattern)) ** 2, axis=0)
     n_parts = max(1.5, own.sum() ** 2 / np.sum(own**2))
     errors = np.sqrt(scatter * n_parts / (n_parts - 1)) / own.sum()
     errors = np.maximum(errors, 1e-7 * np.abs(pattern).max())
-    return pattern * own.sum() / true, errors * own.sum() / true, float(n_parts)
+    return pattern * scale, errors * scale, float(n_parts)

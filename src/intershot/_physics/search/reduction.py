@@ -37,6 +37,8 @@ class Signal:
     """`read(start, stop)` gives (channel, sample), all finite."""
     gains: Callable[[float, float], Float64]
     """`gains(start, stop)` gives the factors that turn raw amplitudes into the analysed units."""
+    is_dead: Callable[[Float64], NDArray[np.bool_]]
+    """`is_dead(samples)` tells for each (sample, channel) whether the channel is flat there."""
     sketch: Callable[[int, int], Float32] | None = None
     """`sketch(start, stop)` gives a block's sketch. Without it, all channels are kept."""
 

@@ -116,8 +116,13 @@ def join_pieces(pieces: Sequence[Wave], blind: Float64) -> list[Wave]:
             waves.remove(other)
             piece = _join(other, piece) if other.energy > piece.energy else _join(piece, other)
         waves.append(piece)
-    sidebands = {it for wave in waves for it in _sidebands(wave, waves)}
-    return [wave for wave in waves if wave not in sidebands]
+    sidebands = {wave: _sidebands(wave, waves) for wave in waves}
+    absorbed = {side for sides in sidebands.values() for side in sides}
+    return [
+        replace(wave, power=wave.power * (1 + sum(side.energy for side in sides) / wave.energy))
+        for wave, sides in sidebands.items()
+        if wave not in absorbed
+    ]
 
 
 def _sidebands(carrier: Wave, waves: list[Wave]) -> list[Wave]:
@@ -151,7 +156,8 @@ def _belong(a: Wave, b: Wave, blind: Float64) -> bool:
         bins = (apart - width) * min(weaker.window, weaker.duration)
         # A strong wave's pattern changes a little, so its removal leaves a rest of another pattern.
         is_rest = weaker.energy < _REST_SHARE * max(a.energy, b.energy)
-        if bins < 0.7 or (bins < 2 and is_rest):
+        is_on_it = (apart - width) * min(a.window, b.window, shorter) < 0.7
+        if is_on_it or (bins < 2 and is_rest):
             return True
         return bool(bins < (_SIDEBAND_BINS if is_rest else 2) and a.is_like(b))
     pause = low - high
