@@ -19,7 +19,7 @@ def report(
     json: str | os.PathLike[str] | None = None,
     bad_channels: Channels = (),
 ) -> dict[str, Any]:
-    """Report on a shot's completeness, the health of its channels, and its coherent modes.
+    """Report on a shot's modes and events, the health of its channels, and its completeness.
 
     This is what ``submit-workflow report`` does. The store may be unfinished, or still being
     written, and the report then says so.
@@ -53,9 +53,14 @@ def report(
             of its ``flags``, and whether it counts as ``bad``.
         ``modes``
             A dict for each coherent mode, the strongest first. It has ``frequency_hz``,
-            ``t_start`` and ``t_end`` in s, the amplitude ``rms`` in the report's ``units``, the
-            centre ``R`` and ``z`` in m, and ``k_z_rad_per_m``, which is positive for upward
-            travel. A value that could not be measured is None.
+            ``t_start`` and ``t_end`` in s, its ``behaviour``, the mode numbers ``n`` and ``m``, the
+            amplitude ``rms`` in the report's ``units``, and the centre ``R`` and ``z`` in m. A
+            value that could not be measured is None.
+        ``events``, ``pickup``
+            A dict for each burst and crash, with its ``time`` and ``kind``, and one for each line
+            that is not the plasma's, with its ``frequency_hz``.
+        ``searched``
+            The band and the shortest time in which a mode could have been seen.
         ``notes``
             Sentences on anything that limited the search for modes.
 

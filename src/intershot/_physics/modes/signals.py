@@ -79,7 +79,7 @@ class RawSignal:
         self._shot.check_unchanged()
         pieces = list(overlaps(self._edges, offset + start, offset + stop))
         samples = _join([self._read_chunk(chunk)[:, it.start : it.stop] for chunk, it in pieces])
-        flags = self._shot.flags[np.ix_([chunk for chunk, _ in pieces], self.rows)]
+        flags = self._shot.flags[np.ix_(np.array([chunk for chunk, _ in pieces]), self.rows)]
         for row in np.flatnonzero(np.any(flags & ChannelFlag.NON_FINITE.value, axis=0)):
             known = np.flatnonzero(np.isfinite(samples[row]))
             everywhere = np.arange(stop - start)

@@ -66,7 +66,7 @@ def has_structure(wave: Wave, places: Places) -> bool:
         if is_inverted and places.labels[0] == "R (m)":
             return True
     phasors = (wave.pattern / np.abs(wave.pattern + 1e-300))[wave.is_seen]
-    scatter = np.sqrt((1 - min(1, abs(np.mean(phasors**2)))) / 2)
+    scatter = np.sqrt(max(0.0, 1 - float(abs(np.mean(phasors**2)))) / 2)
     return bool(wave.is_seen.mean() >= 0.75 and scatter > _INSTRUMENT_PHASE)
 
 

@@ -87,7 +87,7 @@ class Wave:
         return np.asarray(np.interp(times, self.times, self.frequencies))
 
     def frequency_near(self, time: float, direction: int) -> float:
-        """Give the frequency just before or after a time. Other lines pull at a path's very ends."""
+        """Give the frequency just before or after a time. A path's very ends are less sure."""
         length = direction * min(self.window, self.duration / 2)
         return float(np.median(self.frequency_at(time + np.linspace(0, length, 5))))
 
@@ -156,8 +156,9 @@ def _belong(a: Wave, b: Wave, blind: Float64) -> bool:
         bins = (apart - width) * min(weaker.window, weaker.duration)
         # A strong wave's pattern changes a little, so its removal leaves a rest of another pattern.
         is_rest = weaker.energy < _REST_SHARE * max(a.energy, b.energy)
-        is_on_it = (apart - width) * min(a.window, b.window, shorter) < 0.7
-        if is_on_it or (bins < 2 and is_rest):
+        is_within = high - low > 0.9 * weaker.duration
+        is_on_it = is_within and (apart - width) * min(a.window, b.window) < 0.7
+        if is_on_it or bins < 0.7 or (bins < 2 and is_rest):
             return True
         return bool(bins < (_SIDEBAND_BINS if is_rest else 2) and a.is_like(b))
     pause = low - high
