@@ -5,6 +5,9 @@ from typing import Any
 
 import numpy as np
 
+SYNTHETIC_ATTRIBUTE = "Synthetic"
+"""A file with this attribute holds a synthetic shot, whose truth is the value."""
+
 
 def as_text(value: Any) -> str:
     """Return the attribute as a string, without padding. Bytes are UTF-8, or else Latin-1."""

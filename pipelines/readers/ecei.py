@@ -22,11 +22,14 @@ from intershot.pipelines.core.source import Samples
 from intershot.pipelines.core.timeline import MAX_CHUNKS, Span, time_extent
 from intershot.pipelines.ecei.calibration import usual_dark_window
 from intershot.pipelines.ecei.optics import Tuning, channel_positions
-from intershot.pipelines.readers.attributes import as_number, as_numbers, as_text
+from intershot.pipelines.readers.attributes import (
+    SYNTHETIC_ATTRIBUTE,
+    as_number,
+    as_numbers,
+    as_text,
+)
 from intershot.pipelines.readers.recording import Recording
 
-# The attribute that marks a file from `submit-workflow synth`.
-SYNTHETIC_ATTRIBUTE = "Synthetic"
 _TUNING_ATTRIBUTES = ("TFcurrent", "LoFreq", "LensFocus", "LensZoom")
 # The cyclotron harmonic that the camera sees in the ordinary and the extraordinary mode.
 _HARMONICS = {"O": 1, "X": 2}

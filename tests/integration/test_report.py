@@ -9,6 +9,7 @@ import pytest
 import zarr
 
 import intershot
+from intershot.pipelines.tools.synth.coils import TRUTH
 from support.inputs import snapshot
 from support.physics import Plasma
 from support.processes import assert_refused, submit_here
@@ -96,3 +97,18 @@ def test_run_and_watch_write_it_beside_each_store(client, tmp_path):
         assert "A mode ran at 20" in made.with_suffix(".report.html").read_text()
     for result in (run, watch):
         assert "A mode ran at 20 kHz" in result.stdout + result.stderr
+
+
+def test_the_synthetic_coils_are_reported_as_they_were_made(client, tmp_path):
+    assert submit_here("synth", "--diagnostic", "coils", "-o", tmp_path / "c.h5").returncode == 0
+    facts = intershot.report(
+        intershot.run(tmp_path / "c.h5", tmp_path / "c.zarr", client=client).store
+    )
+    assert facts["shot"] == "c (synthetic)"
+    assert [mode["n"] for mode in facts["modes"]] == [TRUTH.tearing_n, TRUTH.second_n]
+    assert facts["modes"][0]["t_lock"] == pytest.approx(TRUTH.tearing_lock_s, abs=0.002)
+    assert [it["time"] for it in facts["events"]] == pytest.approx(TRUTH.elm_times_s, abs=2e-4)
+    assert [it["frequency_hz"] for it in facts["pickup"]] == pytest.approx(
+        [TRUTH.pickup_frequency_hz], abs=1
+    )
+    assert facts["reversed_channels"] == [TRUTH.reversed_channel]

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from intershot.pipelines.readers.attributes import as_numbers, as_text
+from intershot.pipelines.readers.attributes import SYNTHETIC_ATTRIBUTE, as_numbers, as_text
 
 ReadPart: TypeAlias = Callable[[tuple[slice, ...]], NDArray[Any]]
 """A function that reads part of an array, given one slice for each axis."""
@@ -174,7 +174,7 @@ def used_attributes(attributes: Mapping[str, Any]) -> dict[str, Any]:
     return {
         key: attributes[key]
         for key in attributes
-        if key in _ENCODING
+        if key in (*_ENCODING, SYNTHETIC_ATTRIBUTE)
         or key.casefold() in (*RATE_NAMES, *START_NAMES)
         or key.casefold().endswith(("_units", "_unit"))
     }

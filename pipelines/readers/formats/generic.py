@@ -17,6 +17,7 @@ from intershot.pipelines.core.diagnostic import MAX_CHANNELS, Diagnostic
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.source import Samples
 from intershot.pipelines.core.timeline import Span
+from intershot.pipelines.readers.attributes import SYNTHETIC_ATTRIBUTE
 from intershot.pipelines.readers.containers.hdf5 import is_hdf5, open_hdf5
 from intershot.pipelines.readers.containers.matlab import is_matlab, open_matlab
 from intershot.pipelines.readers.containers.matlab_hdf5 import is_matlab_hdf5, open_matlab_hdf5
@@ -109,13 +110,16 @@ def _describe(contents: Contents, layout: str, config: SourceConfig) -> Recordin
     notes += phi_notes + theta_notes
     if signal.has_holes():
         notes += (f"Parts of '{signal.name}' have no file in {path}, and read as its fill value.",)
+    description: dict[str, Any] = {"layout": layout, "variable": signal.name, "time": timing.origin}
+    if any(SYNTHETIC_ATTRIBUTE in attributes for attributes in signal.inherited):
+        description["synthetic"] = True
     diagnostic = Diagnostic(
         channels=channel_names(contents, signal, channel_axis, config.channel_names),
         dtype=to_real(np.zeros(1, signal.dtype)).dtype,
         sample_rate=timing.sample_rate,
         units="rad" if config.complex_part == "angle" else signal.units or "1",
         positions=places,
-        description={"layout": layout, "variable": signal.name, "time": timing.origin},
+        description=description,
         notes=timing.notes + notes,
         phi=phi,
         theta=theta,

@@ -18,8 +18,8 @@ from intershot.kernels.spec.arrays import Int16
 from intershot.pipelines.config.model import SourceConfig
 from intershot.pipelines.core.errors import InputError, describe
 from intershot.pipelines.readers import ecei, open_source
-from intershot.pipelines.readers.containers.hdf5 import is_hdf5, open_file
-from intershot.pipelines.readers.ecei import SYNTHETIC_ATTRIBUTE, EceiLayout
+from intershot.pipelines.readers.attributes import SYNTHETIC_ATTRIBUTE
+from intershot.pipelines.readers.ecei import EceiLayout
 from intershot.pipelines.readers.formats import kstar
 from intershot.pipelines.store.reading import is_store
 from intershot.pipelines.system.durable import refusing_unwritable, sync
@@ -112,13 +112,9 @@ def write_repeating_shot(path: Path, n_samples: int) -> None:
 def _is_synthetic(path: Path) -> bool:
     """Tell whether `path` is a synthetic shot itself, and not a store that was made from one."""
     try:
-        if is_hdf5(path):
-            with open_file(path) as file:
-                if SYNTHETIC_ATTRIBUTE in file.attrs:
-                    return True
         with open_source(SourceConfig(path=str(path))) as source:
             return bool(source.diagnostic.description.get("synthetic")) and not is_store(path)
-    except (InputError, OSError):
+    except InputError:
         return False
 
 
