@@ -35,6 +35,8 @@ _BURST = 3.0
 _POOL = 12
 # The log of one frame's lowest bin is seldom this far below the median of a flank.
 _VALLEY = 8.0
+# Below this bin, a hump of turbulence is narrow enough to lie between a ridge's flanks.
+_LOW_BIN = 14
 # Noise passes for a ridge about once in exp(this) cells.
 _RARITY = 20.0
 
@@ -314,21 +316,30 @@ def _higher_side(logs: Float64, counts: Float64, start: int, stop: int, means: F
 
 @kernel
 def _level_around(spectra: Complex64, first: int, path: Indices, beam: Complex64) -> float:
-    """Give the beam's power before and after a short ridge, or on its quieter side.
+    """Give the beam's power before and after a ridge, or 0 if that does not matter.
 
-    A ridge that is no higher than that is a passing peak of something that lasts.
+    A ridge that is no higher than that is a passing peak of something that lasts. Only a short
+    ridge can be one, or one in the lowest bins, where a wide hump looks like a line.
     """
+    middle = int(np.mean(path[path > 0]) + 0.5)
+    is_short, is_low = len(path) < 2 * _POOL, middle < _LOW_BIN
+    if not (is_short or is_low):
+        return 0.0
+    # Near an end of the record one side decides alone, so it must not reach the next mode.
+    reach = min(max(_POOL, min(first, len(spectra) - first - len(path))), 5 * _POOL)
     levels = np.full(2, np.inf)
     for side, step in enumerate((-1, 1)):
-        end, total, count = (len(path) - 1) * side, 0.0, 0
-        for frame in range(first + end + 2 * step, first + end + _POOL * step, step):
-            if 0 <= frame < len(spectra) and len(path) < 2 * _POOL:
-                total += math.log(_power(beam, spectra[frame, path[end]]) + 1e-30)
+        end, at_end, at_middle, count = (len(path) - 1) * side, 0.0, 0.0, 0
+        for frame in range(first + end + 2 * step, first + end + reach * step, step):
+            if 0 <= frame < len(spectra):
+                at_end += math.log(_power(beam, spectra[frame, path[end]]) + 1e-30)
+                at_middle += math.log(_power(beam, spectra[frame, middle]) + 1e-30)
                 count += 1
         if count >= 3:
-            levels[side] = LOG_BIAS * math.exp(total / count)
+            levels[side] = LOG_BIAS * math.exp(max(at_end, at_middle) / count)
     lower, higher = min(levels[0], levels[1]), max(levels[0], levels[1])
-    if higher < _BURST * lower:  # The two differ only by chance.
+    # A quiet side means that something starts or ends here, which may be a mode.
+    if higher < _BURST * lower or (is_short and is_low and higher < np.inf):
         return float(higher)
     return float(lower) if lower < np.inf else 0.0
 

@@ -270,3 +270,19 @@ def test_random_shots(store_of):
     ]
     assert np.mean([mode.found for each in scores for mode in each.modes]) >= 0.95
     assert np.mean([len(each.invented) for each in scores]) < 0.1
+
+
+def test_a_gap_in_all_channels_is_named_and_neither_cuts_nor_makes_a_mode(store_of):
+    plasma = Plasma(6, 4, 2).wave(20e3, 3, 20, (0.01, 0.11))
+    plasma.signal[:, 28_000:33_000] = np.nan
+    facts = intershot.report(store_of(plasma, {"analysis.statistics": []}))
+    (mode,) = facts["modes"]
+    assert_times(mode, (0.01, 0.11))
+    assert facts["events"] == []
+    assert "no finite samples from 0.056 to 0.066 s" in facts["notes"][0]
+
+
+def test_an_island_that_fills_the_record_is_no_pick_up(modes_in):
+    profile = 10 * np.array([0.2, 0.6, 1, 0.4, -0.4, -1, -0.6, -0.2])
+    (mode,) = modes_in(Plasma(2, 1, 8).wave(5e3, profile), positions=False)
+    assert_times(mode, (0, 0.04))

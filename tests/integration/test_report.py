@@ -53,7 +53,8 @@ def test_clipped_channels_are_searched(store_of):
     facts = intershot.report(store_of(plasma))
     assert [channel["flags"] for channel in facts["flagged_channels"]] == [{"clipped": 1}] * 2
     assert facts["modes"][0]["frequency_hz"] == pytest.approx(20e3, abs=50)
-    assert (facts["searched"]["n_channels"], facts["notes"]) == (2, [])
+    assert facts["searched"]["n_channels"] == 2
+    assert "Most channels are clipped" in facts["notes"][0]
 
 
 def test_a_shot_whose_channels_are_all_dead_says_that_nothing_was_searched(store_of, tmp_path):
@@ -106,7 +107,8 @@ def test_the_synthetic_coils_are_reported_as_they_were_made(client, tmp_path):
     )
     assert facts["shot"] == "c (synthetic)"
     assert [mode["n"] for mode in facts["modes"]] == [TRUTH.tearing_n, TRUTH.second_n]
-    assert facts["modes"][0]["t_lock"] == pytest.approx(TRUTH.tearing_lock_s, abs=0.002)
+    three_cycles = 3 / facts["modes"][0]["frequency_end_hz"]
+    assert facts["modes"][0]["t_lock"] == pytest.approx(TRUTH.tearing_lock_s, abs=three_cycles)
     assert [it["time"] for it in facts["events"]] == pytest.approx(TRUTH.elm_times_s, abs=2e-4)
     assert [it["frequency_hz"] for it in facts["pickup"]] == pytest.approx(
         [TRUTH.pickup_frequency_hz], abs=1

@@ -202,6 +202,35 @@ def test_a_line_from_before_the_plasma_is_pick_up_whatever_its_phases():
     assert_is(mode, 20e3, 2, 1, (0.05, 0.2))
 
 
+def test_pick_up_from_before_the_plasma_may_drift():
+    found = search(noise() + 3 * wave(31e3 + 1500 * TIME, 0, (0, 1)), plasma=(0.05, 1))
+    assert (found.modes, len(found.pickup)) == ([], 1)
+
+
+def test_fishbones_that_fall_far_do_not_lock():
+    starts = 0.02 * np.arange(1, 5)
+    bursts = [
+        wave(np.interp(TIME, (at, at + 0.004), (20e3, 3e3)), 1, (at, at + 0.004)) for at in starts
+    ]
+    assert [mode.behaviour for mode in search(noise() + 20 * sum(bursts)).modes] == ["chirping"] * 4
+
+
+def test_parallel_chirps_are_told_apart_by_three_coils():
+    paths = {n: np.interp(TIME, ON, (1, 0.9)) * (126e3 + 8e3 * n) for n in (3, 4, 5, 6)}
+    signal = sum(3 * wave(hertz, n) for n, hertz in paths.items())
+    found = sorted(
+        mode.wave.frequency for mode in search((noise() + signal)[:3], phi=PHI[:3]).modes
+    )
+    assert found == pytest.approx([0.95 * hertz[0] for hertz in paths.values()], rel=0.003)
+
+
+def test_a_thermal_quench_is_a_crash_and_a_change_of_gain_is_none():
+    levels = np.linspace(1000, 5000, 8)[:, None]
+    (quench,) = search(10 * noise() + levels * np.interp(TIME, (0.1, 0.1003), (1, 0.2))).events
+    assert (quench.kind, quench.time) == ("crash", pytest.approx(0.10015, abs=1e-4))
+    assert search((10 * noise() + levels) * np.where(TIME < 0.1, 1, 0.2)).events == []
+
+
 def test_the_lines_of_regular_pulses_are_no_modes():
     pulses = 30 * np.exp(-((TIME + 0.005) % 0.0125) / 2e-3) * np.linspace(0.5, 1, 8)[:, None]
     assert search(noise() + pulses * ((TIME > 0.02) & (TIME < 0.15))).modes == []

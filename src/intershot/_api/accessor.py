@@ -662,6 +662,8 @@ class Accessor:
                 Each "burst" and "crash" in s, and a crash's inversion radius in m or NaN.
             sees_event : (event, channel)
                 Whether the channel sees the event.
+            gap_start, gap_end : (gap)
+                The spans in s that were not searched, since most channels are not finite there.
             is_searched, is_reversed : (channel)
                 Whether the channel was fit to be searched, and seems to be wired the wrong way.
 

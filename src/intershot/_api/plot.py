@@ -858,7 +858,7 @@ class Plots:
         >>> amplitude, phase = shot.intershot.plot.mode(0)
         >>> print(amplitude.get_title())
         12 kHz
-        0.04 to 0.14 s
+        0.042 to 0.14 s
         """
         style = make_style(vmin, vmax, cmap, label, color)
         modes = self._results.modes(time=time, band=band, channels=channels)

@@ -1,5 +1,6 @@
 """Draws a mode's structure: its amplitude and phase, or its phase against an angle."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -33,7 +34,9 @@ def draw_structure(axes: Sequence[Axes], mode: xr.Dataset, style: Style) -> None
     draw_variable(axes[1], mode["cross_phase"], "phase", {})
     for ax in axes:
         mark_reference(ax, mode, reference)
-    start, end = (round(float(mode[name]), 9) for name in ("t_start", "t_end"))
+    # A mode's ends are known to a few hundredths of its life at best.
+    decimals = 1 - math.floor(math.log10(float(mode["t_end"] - mode["t_start"])))
+    start, end = (round(float(mode[name]), decimals) for name in ("t_start", "t_end"))
     frequency = text.frequency_text(float(mode["frequency"]))
     canvas.set_title(axes[0], f"{frequency}\n{start:.7g} to {end:.7g} s")
     canvas.set_title(axes[1], f"reference\n{text.short(reference)}")

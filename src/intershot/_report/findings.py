@@ -74,6 +74,24 @@ def examine(shot: Shot, bad_channels: Channels) -> Findings:
             notes.append(
                 "Hardly a channel is sound, so the spectrogram and the modes use flagged ones."
             )
+    notes += _limits_of_search(found, channel_health)
+    return Findings(summary, view, channel_health, found, notes)
+
+
+def _limits_of_search(found: xr.Dataset, channel_health: xr.Dataset) -> list[str]:
+    notes = []
+    if found.sizes["gap"]:
+        starts, ends = found["gap_start"].to_numpy(), found["gap_end"].to_numpy()
+        when = f"from {starts[0]:.6g} to {ends[0]:.6g} s"
+        if len(starts) > 1:
+            when = f"in {len(starts)} spans between {starts[0]:.6g} and {ends[-1]:.6g} s"
+        notes.append(f"Most channels have no finite samples {when}, so nothing is seen there.")
+    is_clipped = channel_health["flagged"].sel(flag="clipped")[found["is_searched"].to_numpy()] > 0
+    if found.sizes["mode"] > 1 and is_clipped.mean() >= 0.5:
+        notes.append(
+            "Most channels are clipped at times. That gives a strong mode harmonics and aliases, "
+            "which may be listed as modes."
+        )
     if found.attrs["n_untested"]:
         notes.append(
             "The shot has so many lines that the weakest were not followed. In Python, "
@@ -84,7 +102,7 @@ def examine(shot: Shot, bad_channels: Channels) -> Findings:
             "The shot is large, so only those sums of its channels that show a line were searched. "
             "A weak mode of under 200 samples may be missed."
         )
-    return Findings(summary, view, channel_health, found, notes)
+    return notes
 
 
 def as_json(findings: Findings) -> dict[str, Any]:

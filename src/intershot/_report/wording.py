@@ -46,7 +46,8 @@ def anchored_findings(facts: Facts, groups: list[Group]) -> list[tuple[list[Grou
             sentences.append(("events", _describe_events(facts, events)))
     if names := facts["reversed_channels"]:
         verb = "seems" if len(names) == 1 else "seem"
-        sentence = f"{listed(names, _MOST_NAMES)} {verb} to be wired in reverse"
+        noun = "" if not names[0].isdigit() else "Channel " if len(names) == 1 else "Channels "
+        sentence = f"{noun}{listed(names, _MOST_NAMES)} {verb} to be wired in reverse"
         sentences.append(("channels", f"{sentence}, and the mode numbers allow for that."))
     if facts["pickup"]:
         sentences.append(("pickup", _describe_pickup(facts["pickup"])))

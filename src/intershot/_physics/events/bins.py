@@ -26,13 +26,14 @@ class Bins:
     """Three quantities with axes (channel, bin), in the samples' own units."""
 
     level: Float32
-    """The mean, from an arbitrary origin for each channel."""
+    """The mean, less the channel's value in `origins`."""
     variance: Float32
     roughness: Float32
     """The mean square of the second difference, to which slow modes add little."""
     width: int
     """The number of samples in a bin."""
     sample_rate: float
+    origins: Float64
 
     @property
     def n_channels(self) -> int:
@@ -69,7 +70,9 @@ class Bins:
         weights = np.full(factor, 1 / factor, np.float32)
         mean = level @ weights
         total = ((level - mean[..., None]) ** 2 + variance) @ weights
-        return Bins(mean, total, roughness @ weights, self.width * factor, self.sample_rate)
+        return Bins(
+            mean, total, roughness @ weights, self.width * factor, self.sample_rate, self.origins
+        )
 
 
 class BinCollector:
@@ -100,8 +103,9 @@ class BinCollector:
         for start, origin in self._origins.items():
             block = slice(start // self._width, (start + BLOCK_SAMPLES) // self._width)
             level[:, block] += (origin - self._origins[0]).astype(np.float32)[:, None]
+        origins = self._origins[0]
         self._origins.clear()
-        return Bins(level, variance, roughness, self._width, self._sample_rate)
+        return Bins(level, variance, roughness, self._width, self._sample_rate, origins)
 
 
 def _bin_width(n_channels: int, n_samples: int, sample_rate: float) -> int:

@@ -40,6 +40,10 @@ _CRASH_LASTS_S = 5e-4
 _FLANK_WINDOWS = 24
 # If no more channels than this see a jump, one of them alone may show the inversion.
 _FEW_CHANNELS = 8
+# After a thermal quench, most channels have less than this share of their level.
+_COLLAPSE = 0.5
+# It takes several bins, none of which has this share of the fall. A step has half in one at least.
+_SUDDEN = 0.48
 # A variance needs this many bins.
 _FEWEST_BINS = 8
 
@@ -80,6 +84,8 @@ def find_steps(bins: Bins, radii: Float64, bursts: list[Event]) -> list[Event]:
         if len(around):
             span = _Jump(min(span.start, int(around.min())), max(span.stop, int(around.max())))
         crash = _measure_crash(bins, _Jump(start, stop), span, radii)
+        if crash is None and _is_collapse(bins, candidate, _Jump(start, stop), window):
+            crash = candidate.contrast, math.nan
         if crash is None and not _is_undone(trace / size, jump, window):
             continue
         margin = bins.count(_CRASH_LASTS_S)
@@ -191,6 +197,22 @@ def _fit_line(values: NDArray[Any]) -> tuple[Float64, Float64]:
     centred = values - (mean := values.mean(axis=-1, dtype=np.float64))[..., None]
     slope = centred @ time / (time @ time)
     return mean + slope * time[-1], np.std(centred - slope[..., None] * time, axis=-1)
+
+
+def _is_collapse(bins: Bins, candidate: Candidate, jump: _Jump, window: int) -> bool:
+    """Tell whether most channels lose much of their level, as in a thermal quench.
+
+    A change of gain is over within one bin, and a dropout leaves no noise.
+    """
+    before = bins.level[:, jump.start - window : jump.start].mean(axis=1) + bins.origins
+    later = slice(jump.stop + window, jump.stop + 2 * window)
+    after = bins.level[:, later].mean(axis=1) + bins.origins
+    has_fallen = (candidate.contrast <= -SEEN) & (after >= 0) & (after < _COLLAPSE * before)
+    is_alive = bins.roughness[:, later].mean(axis=1) > 0
+    if np.mean(has_fallen & is_alive) <= 0.5:
+        return False
+    total = bins.level[has_fallen, jump.start - window : later.start].sum(axis=0)
+    return bool(-np.diff(total).min() < _SUDDEN * np.ptp(total))
 
 
 def _is_undone(trace: Float64, jump: _Jump, window: int) -> bool:

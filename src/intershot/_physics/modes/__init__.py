@@ -30,7 +30,8 @@ _N_PATH_POINTS = 64
 def modes(view: View) -> xr.Dataset:
     """Return the view's modes, strongest first, with its pick-up and its events."""
     shot, spans, raw = view.shot, selected_spans(view), RawSignal(view)
-    signals = raw.stretches(spans) if len(raw.rows) >= 2 else []
+    parts, gaps = raw.without_gaps(spans) if len(raw.rows) >= 2 else ([], [])
+    signals = raw.stretches(parts) if parts else []
     found = Survey(raw.rows)
     if signals:
         ends = _ends_of_shot(view, spans)
@@ -45,6 +46,9 @@ def modes(view: View) -> xr.Dataset:
     )
     times = shot.chunk_times(view.plasma_chunks)
     variables = _mode_variables(view, found, times) | _other_variables(view, found)
+    starts, ends = span_times(gaps, shot.sample_rate).reshape(-1, 2).T
+    variables["gap_start"] = "gap", starts, about("start of a gap in most channels", "s")
+    variables["gap_end"] = "gap", ends, about("end of a gap in most channels", "s")
     coordinates = labels.channel_coordinates(shot, view.rows) | {
         "mode": np.arange(len(found.modes)),
         "time": labels.time_coordinates(shot, times)["time"],

@@ -14,6 +14,8 @@ _STEADY = 0.04
 # A mode that turns with the plasma is slower than this, and takes longer than this to slow down.
 # A faster fall is a chirp, as of a fishbone or an Alfvén eigenmode.
 _ROTATION_HZ, _BRAKING_S = 50e3, 0.015
+# A fishbone may fall as far as a locking mode, but within half that time and this many cycles.
+_BURST_CYCLES = 100
 # A locking mode is last seen below this share of its highest frequency...
 _LOCKING_SHARE = 0.5
 # ...and would stop within this many cycles, or if it fades, within this share of its life.
@@ -63,11 +65,12 @@ def _locking_time(wave: Wave) -> float:
     """
     times, frequencies = wave.times[1:-1], wave.frequencies[1:-1]
     last, highest = frequencies[-6:].min(), _parts(wave).max()
-    if len(times) < 6 or last > _LOCKING_SHARE * highest:
+    is_burst = wave.duration < _BRAKING_S / 2 and wave.n_cycles < _BURST_CYCLES
+    if is_burst or len(times) < 6 or last > _LOCKING_SHARE * highest:
         return np.nan
     # The last few cycles are left out, since a path flattens where its mode fades.
     first, stop = (
-        np.flatnonzero(frequencies >= it)[-1] for it in (min(4 * last, 0.9 * highest), 1.3 * last)
+        np.flatnonzero(frequencies >= it)[-1] for it in (min(3 * last, 0.9 * highest), 1.3 * last)
     )
     kept = slice(max(0, min(first, stop - 5)), max(6, stop + 1))
     times, frequencies = times[kept] - wave.end, frequencies[kept]

@@ -3,6 +3,7 @@
 Nothing here follows the store's chunks, so the result does not depend on their length.
 """
 
+import itertools
 from functools import partial
 from typing import Any
 
@@ -22,6 +23,8 @@ from intershot.pipelines.store.schema import SKETCH
 
 # These bound a stretch's memory. No mode slower than four cycles in a stretch is seen.
 _MAX_STRETCH_SAMPLES, _MAX_STRETCH_VALUES = 2**21, 2**24
+# A straight line stands in for at most this many samples that most channels lack.
+_LONGEST_BRIDGE = 8
 # A channel that is clipped still has the right phase, and a gap in its samples can be bridged.
 _HARMLESS = ChannelFlag.CLIPPED | ChannelFlag.POWER_OUT_OF_RANGE | ChannelFlag.NON_FINITE
 
@@ -40,6 +43,28 @@ class RawSignal:
         self.rows: Indices = rows[np.isfinite(levels)]
         self._levels = levels[np.isfinite(levels)]
         self._read_chunk = shot.store.row_reader("signal", self.rows) if len(self.rows) else None
+
+    def without_gaps(self, spans: list[Span]) -> tuple[list[Span], list[Span]]:
+        """Split spans where most channels are not finite. Return the parts, and the gaps."""
+        shot, parts, gaps = self._shot, [], []
+        is_spoilt = shot.flags[:, self.rows] & ChannelFlag.NON_FINITE.value != 0
+        for span in spans:
+            is_lost = np.zeros(span.n_samples if is_spoilt.any() else 0, bool)
+            for chunk, piece in overlaps(self._edges, span.start, span.stop):
+                if self._read_chunk and is_spoilt[chunk].mean() >= 0.5:
+                    samples = self._read_chunk(chunk)[:, piece.start : piece.stop]
+                    first = self._edges[chunk] + piece.start - span.start
+                    is_lost[first : first + len(piece)] = np.isfinite(samples).mean(axis=0) <= 0.5
+            runs = np.flatnonzero(np.diff(is_lost, prepend=False, append=False)).reshape(-1, 2)
+            edges = [
+                0,
+                *runs[np.diff(runs)[:, 0] > _LONGEST_BRIDGE].ravel().tolist(),
+                span.n_samples,
+            ]
+            cut = [span.part(*ends, shot.sample_rate) for ends in itertools.pairwise(edges)]
+            parts += [part for part in cut[::2] if part.n_samples]
+            gaps += cut[1::2]
+        return parts, gaps
 
     def stretches(self, spans: list[Span]) -> list[Signal]:
         """Cut gapless spans into stretches of whole blocks."""

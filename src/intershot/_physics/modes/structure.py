@@ -62,8 +62,8 @@ def has_structure(wave: Wave, places: Places) -> bool:
         if abs(mean) > 0.7 and abs(np.angle(mean)) > max(2 * _LEAST_STEP, 4 * error):
             return True
         # An island's signal changes sign once, at its centre.
-        is_inverted = abs(mean) > 0.9 and len(steps) >= 3 and np.sum(steps.real < 0) == 1
-        if is_inverted and places.labels[0] == "R (m)":
+        flips = np.flatnonzero(steps.real < 0)
+        if abs(mean) > 0.9 and len(flips) == 1 and 0 < flips[0] < len(steps) - 1:
             return True
     phasors = (wave.pattern / np.abs(wave.pattern + 1e-300))[wave.is_seen]
     scatter = np.sqrt(max(0.0, 1 - float(abs(np.mean(phasors**2)))) / 2)

@@ -22,7 +22,7 @@ _COMPANY, _CONVINCING = 3, 5
 # This many stronger lines of pick-up with its pattern make a steady piece one of them.
 _COMB = 6
 
-_MAX_ORDER = 12
+_MAX_ORDER = 50
 # Any line is near some multiple of a low frequency. So a high order counts only if another
 # harmonic was found at most this many orders below it.
 _MAX_ORDERS_APART = 2
@@ -114,11 +114,12 @@ def _find_pickup(
     """List the waves that are pick-up or, if they are broad, noise that the channels share."""
     pickup, doubtful, brief = [], [], []
     for wave, fit in numbers.items():
-        if not (wave.bandwidth or behaviour.keeps_time(wave)):
-            continue
         # A mode's start may seem a little early, and the plasma's a little late.
-        if plasma[0] - wave.start > max(0.75 * (plasma[0] - record[0]), 10 / wave.frequency):
+        is_early = plasma[0] - wave.start > max(0.75 * (plasma[0] - record[0]), 10 / wave.frequency)
+        if is_early and behaviour.describe(wave, record[1])[0] in ("steady", "broad"):
             pickup.append(wave)
+        elif not (wave.bandwidth or behaviour.keeps_time(wave)):
+            continue
         elif wave.duration > _ALWAYS * (record[1] - record[0]):
             is_wave = structure.has_structure(wave, places) if fit.is_wave is None else fit.is_wave
             if not is_wave:

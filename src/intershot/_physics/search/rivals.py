@@ -35,10 +35,7 @@ class Rivals:
             parts = parts[np.argsort(-energies[parts])]
             if window > ridge.window:
                 parts = self._lines_in(parts, energies[parts], window)
-            # A long window runs repeats together, and loses what is in their sidebands.
-            elif energies[parts].sum() < max(
-                1.25, (ridge.window / window) ** WINDOW_PREFERENCE, energies[parts[0]] / 0.7
-            ):
+            elif not self._are_repeats(parts, energies[parts], group, ridge):
                 continue
             if len(parts):
                 return 0.999 * float(self._priorities[parts].min())
@@ -63,6 +60,21 @@ class Rivals:
         overlap = np.maximum(0, np.minimum(self._ends, end) - np.maximum(self._starts, start))
         share = overlap / (self._ends - self._starts) * (self._groups == group)
         return np.asarray(share * self._energies / ridge.energy)
+
+    def _are_repeats(self, parts: Indices, energies: Float64, group: int, ridge: Ridge) -> bool:
+        """Tell whether a ridge has run together these ridges of a shorter window.
+
+        It then lacks the energy that is in their sidebands.
+        """
+        window = self._windows[parts[0]]
+        if energies.sum() < max(
+            1.25, (ridge.window / window) ** WINDOW_PREFERENCE, energies[0] / 0.7
+        ):
+            return False
+        # With lines beside it, the surplus is theirs, unless the parts have pauses.
+        times = ridge.times[:, None]
+        is_on = np.any((self._starts[parts] < times) & (times < self._ends[parts]), axis=1)
+        return bool(is_on.mean() <= 0.8 or self.room_around(group, ridge) >= 2 / window)
 
     def _lines_in(self, parts: Indices, energies: Float64, window: float) -> Indices:
         """Give the few lines that a short window has run together, or none.

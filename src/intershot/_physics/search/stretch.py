@@ -48,7 +48,7 @@ def search_stretch(signal: Signal, radii: Float64 | None, pool: Executor) -> Fou
     for group, ridge in queue:
         if any(band.explains(ridge) for band in turbulence[group]):
             continue
-        if any(_is_rest_of(earlier, ridge) for earlier in measured):
+        if any(_is_rest_of(earlier, ridge) for earlier in measured) or _is_comb_of(measured, ridge):
             continue
         found = follow(ridge, reduction.groups[group], queue.rivals.room_around(group, ridge))
         if isinstance(found, Turbulence):
@@ -109,6 +109,19 @@ def _is_rest_of(earlier: Appearance, ridge: Ridge) -> bool:
     there = np.interp(ridge.times, earlier.nodes, earlier.frequencies)
     is_near = np.median(np.abs(ridge.frequencies - there)) < 1 / ridge.window
     return bool(is_near and ridge.power.mean() < earlier.power.mean() / 4)
+
+
+def _is_comb_of(measured: list[Appearance], ridge: Ridge) -> bool:
+    """Tell whether a faint ridge is one of the lines that regular repeats make in a long window."""
+    start, end = ridge.span
+    repeats = [
+        it
+        for it in measured
+        if start < it.nodes[0] < it.nodes[-1] < min(end, it.nodes[0] + ridge.window / 4)
+        and it.frequencies.min() / 2 < ridge.frequency < 1.2 * it.frequencies.max()
+        and np.trapezoid(it.power, it.nodes) > 10 * ridge.energy
+    ]
+    return len(repeats) >= 3
 
 
 def _is_line_of(pulses: Float64, appearance: Appearance) -> bool:
