@@ -85,7 +85,7 @@ def find_steps(bins: Bins, radii: Float64, bursts: list[Event]) -> list[Event]:
             span = _Jump(min(span.start, int(around.min())), max(span.stop, int(around.max())))
         crash = _measure_crash(bins, _Jump(start, stop), span, radii)
         if crash is None and _is_collapse(bins, candidate, _Jump(start, stop), window):
-            crash = candidate.contrast, math.nan
+            crash = candidate.contrast.astype(np.float64), math.nan
         if crash is None and not _is_undone(trace / size, jump, window):
             continue
         margin = bins.count(_CRASH_LASTS_S)

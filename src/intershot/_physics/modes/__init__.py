@@ -46,9 +46,9 @@ def modes(view: View) -> xr.Dataset:
     )
     times = shot.chunk_times(view.plasma_chunks)
     variables = _mode_variables(view, found, times) | _other_variables(view, found)
-    starts, ends = span_times(gaps, shot.sample_rate).reshape(-1, 2).T
-    variables["gap_start"] = "gap", starts, about("start of a gap in most channels", "s")
-    variables["gap_end"] = "gap", ends, about("end of a gap in most channels", "s")
+    gap_start, gap_end = span_times(gaps, shot.sample_rate).reshape(-1, 2).T
+    variables["gap_start"] = "gap", gap_start, about("start of a gap in most channels", "s")
+    variables["gap_end"] = "gap", gap_end, about("end of a gap in most channels", "s")
     coordinates = labels.channel_coordinates(shot, view.rows) | {
         "mode": np.arange(len(found.modes)),
         "time": labels.time_coordinates(shot, times)["time"],
