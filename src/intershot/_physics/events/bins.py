@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from intershot.kernels.spec.arrays import Float32, Float64
+from intershot.kernels.spec.sketch import BLOCK_SAMPLES
 
-BLOCK_SAMPLES = 10_000
 FASTEST_S = 5e-5
 """About the time that the fastest crashes and ELMs take."""
 
