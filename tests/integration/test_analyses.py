@@ -141,7 +141,7 @@ def test_denoising_brings_the_frames_nearer_to_the_wave(store_of, denoise, gain)
     assert (clean - wave).std() < gain * (plain - wave).std()
 
 
-def test_ecei_images_are_dt_over_t_without_a_seam_at_chunk_edges(client, tmp_path):
+def test_ecei_images_are_dt_over_t_without_a_seam_atchunk_edges(client, tmp_path):
     """The level falls by a fifth in each chunk, so a level for each chunk would leave steps."""
     time = np.arange(40_000) / FS - 0.02
     volts = np.where(time < 0, 0, 2 - 20 * time + 0.04 * np.sin(2 * np.pi * 5e3 * time))

@@ -26,7 +26,7 @@ def read_signal(
     If the run had preprocessing, each chunk is instead normalised and preprocessed on its own, as
     the run did it. `raw` turns that off.
     """
-    edges = _chunk_edges(shot)
+    edges = chunk_edges(shot)
     pieces = list(overlaps(edges, span.start, span.stop))
     chunks = np.array([chunk for chunk, _ in pieces])
     steps = () if raw else shot.steps
@@ -73,7 +73,7 @@ def chunk_span(shot: Shot, chunk: int) -> Span:
 
 def chunks_of(shot: Shot, spans: list[Span]) -> Indices:
     """Return the chunks that hold any sample of the spans."""
-    edges = _chunk_edges(shot)
+    edges = chunk_edges(shot)
     return np.unique(
         [chunk for span in spans for chunk, _ in overlaps(edges, span.start, span.stop)]
     )
@@ -91,7 +91,7 @@ def seconds_to_samples(seconds: float, shot: Shot, argument: str) -> int:
     return max(1, round(float(seconds) * shot.sample_rate))
 
 
-def _chunk_edges(shot: Shot) -> list[int]:
+def chunk_edges(shot: Shot) -> list[int]:
     """Return the first sample of each chunk, and then the number of all samples."""
     edges: list[int] = np.cumsum([0, *shot.n_samples]).tolist()
     return edges

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from intershot._physics.search.reduction import Signal
 from intershot._physics.search.ridges import SHORTEST_WINDOW
+from intershot._reader.samples import chunk_edges
 from intershot._reader.shot import Shot
 from intershot._reader.view import View
 from intershot.kernels.signal.sketch import sketch
@@ -34,7 +35,7 @@ class RawSignal:
 
     def __init__(self, view: View) -> None:
         self._shot = shot = view.shot
-        self._edges = np.cumsum([0, *shot.n_samples]).tolist()
+        self._edges = chunk_edges(shot)
         self._lit = view.plasma_chunks
         cells = np.ix_(self._lit, view.rows)
         is_unfit = shot.is_masked[cells] & (shot.flags[cells] & ~np.uint16(_HARMLESS) != 0)

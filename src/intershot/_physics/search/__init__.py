@@ -11,14 +11,13 @@ import itertools
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from intershot._physics.events import Event
 from intershot._physics.search.reduction import Signal
-from intershot._physics.search.stretch import search_stretch
+from intershot._physics.search.stretch import Found, search_stretch
 from intershot._physics.search.waves import Wave, join_pieces
 from intershot.kernels.spec.arrays import Float64
 
@@ -32,15 +31,7 @@ _DYNAMIC_RANGE = 1e-7
 _RINGING_CYCLES = 30
 
 
-@dataclass(frozen=True)
-class Detections:
-    waves: list[Wave]
-    events: list[Event]
-    """Their times are the shot's."""
-    n_untested: int
-
-
-def search(signals: Sequence[Signal], radii: Float64 | None) -> Detections:
+def search(signals: Sequence[Signal], radii: Float64 | None) -> Found:
     """Search these stretches, which are in time order. `radii` has each channel's R."""
     n_threads = min(_MAX_THREADS, len(os.sched_getaffinity(0)))
     # Following ridges keeps one thread busy, so meanwhile the pool works on a second stretch.
@@ -50,7 +41,7 @@ def search(signals: Sequence[Signal], radii: Float64 | None) -> Detections:
         ThreadPoolExecutor(min(2, n_threads), "intershot-stretch") as stretches,
     ):
         found = list(stretches.map(lambda signal: search_stretch(signal, radii, pool), signals))
-    pieces = [piece for part in found for piece in part.pieces]
+    pieces = [piece for part in found for piece in part.waves]
     events = [event for part in found for event in part.events]
     gaps = [(one.t_end, other.t_start) for one, other in itertools.pairwise(signals)]
     bursts = [(event.start, event.start + 2 * event.duration) for event in events]
@@ -69,7 +60,7 @@ def search(signals: Sequence[Signal], radii: Float64 | None) -> Detections:
         for event in events
         if not any(_fills(event, it) and it.duration > event.duration / 2 for it in waves)
     ]
-    return Detections(waves, events, sum(part.n_untested for part in found))
+    return Found(waves, events, sum(part.n_untested for part in found))
 
 
 def _fills(event: Event, wave: Wave) -> bool:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from intershot._physics.search.ridges import Ridge
 from intershot._physics.search.traces import Traces
+from intershot._physics.search.waves import PAUSE_CYCLES, PAUSE_SHARE
 from intershot.kernels.signal import envelopes
 from intershot.kernels.spec.arrays import Complex128, Float64
 
@@ -29,8 +30,6 @@ _FAINTEST = 0.02
 _LEAKAGE = 0.12
 # This is the log-likelihood that it takes to switch a mode on or off.
 _SWITCH_COST = 8.0
-# A mode is not cut by a pause of fewer cycles than this, or of less than this share of its parts.
-_PAUSE_CYCLES, _PAUSE_SHARE = 8, 0.05
 # The log of the power of Gaussian noise changes by a median of 1.1 once it has lost its memory.
 _FADING = 0.6
 # The frequency of filtered noise jumps by over this many bins from one frame to the next.
@@ -277,7 +276,7 @@ class _Beam:
                 shorter = min(stop - start, last.stop - last.start)
                 fade = 12 * self.widths[start] * is_broad
                 blur = min(2 * fine[start], shorter)
-                if pause < max(_PAUSE_CYCLES / self.cycles, _PAUSE_SHARE * shorter, fade, blur):
+                if pause < max(PAUSE_CYCLES / self.cycles, PAUSE_SHARE * shorter, fade, blur):
                     start = spans.pop().start
             spans.append(slice(start, stop))
         return [span for span in spans if span.stop - span.start > 2 and self.is_inside[span].any()]

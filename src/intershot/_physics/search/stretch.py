@@ -28,8 +28,9 @@ _REST_REACH = 0.02
 
 @dataclass(frozen=True)
 class Found:
-    pieces: list[Wave]
+    waves: list[Wave]
     events: list[Event]
+    """Their times are the shot's."""
     n_untested: int
     """The number of ridges and patterns that were left out, since there were too many."""
 

@@ -18,7 +18,7 @@ _REST_SHARE, _SIDEBAND_BINS, _REST_CYCLES = 0.03, 8, 30
 # A sideband lies within this share of its carrier's frequency.
 _SIDEBAND_SHARE = 0.1
 # A wave is not cut by a pause of fewer cycles than this, or of less than this share of its parts.
-_PAUSE_CYCLES, _PAUSE_SHARE = 8, 0.05
+PAUSE_CYCLES, PAUSE_SHARE = 8, 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,7 +168,7 @@ def _belong(a: Wave, b: Wave, blind: Float64) -> bool:
     here, there = earlier.frequency_near(high, -1), later.frequency_near(low, 1)
     fade = 12 / width if width else 0
     if pause > max(
-        _PAUSE_CYCLES / min(here, there), _PAUSE_SHARE * shorter, fade, min(a.blur, b.blur)
+        PAUSE_CYCLES / min(here, there), PAUSE_SHARE * shorter, fade, min(a.blur, b.blur)
     ):
         return False
     reach = 2 / min(a.window, b.window) + width + 0.02 * here
