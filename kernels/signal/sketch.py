@@ -8,8 +8,8 @@ import math
 from functools import cache
 from typing import Any
 
-import ducc0
 import numpy as np
+import scipy.fft
 from numpy.typing import NDArray
 
 from intershot.kernels.jit import kernel, summing_kernel
@@ -43,7 +43,7 @@ def sketch(samples: NDArray[Any]) -> Float32:
         _measure(samples[batch], noise[batch], means[batch])
         noise[batch][~np.isfinite(noise[batch])] = 0
         _scale(samples[batch], means[batch], noise[batch], _taper(n_samples), tapered)
-        ducc0.fft.r2c(tapered, axes=(1,), out=spectra[batch])
+        spectra[batch] = scipy.fft.rfft(tapered)
     result[:, NOISE], result[:, MEANS] = noise, np.where(noise[:, None] > 0, means, 0)
     for place, pattern in enumerate(_find_patterns(spectra)):
         result[:, PATTERNS.start + 2 * place] = pattern.real

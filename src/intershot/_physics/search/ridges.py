@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-import ducc0
 import numpy as np
+import scipy.fft
 import scipy.ndimage
 import scipy.special
 from numpy.lib.stride_tricks import sliding_window_view
@@ -212,7 +212,7 @@ def _stft(samples: Float32, starts: Indices, nfft: int, n_bins: int) -> Complex6
     for batch in batches(len(starts), len(taper), _BATCH_VALUES):
         frames = windows[starts[batch]]
         frames *= taper
-        transformed = ducc0.fft.r2c(frames.reshape(-1, nfft, n_traces), axes=(1,))
+        transformed = scipy.fft.rfft(frames.reshape(-1, nfft, n_traces), axis=1)
         transformed[:, 1] += transformed[:, 0] / 2  # This removes each frame's mean.
         transformed[:, 0] = transformed[:, 1]
         spectra[batch] = transformed[:, :n_bins]
