@@ -71,6 +71,7 @@ def run(
     settings : mapping or None
         Settings that override those of `config`, with dotted or nested keys:
         `{"stft.nfft": 1024}` or `{"stft": {"nfft": 1024}}`. Times are in s, and frequencies in Hz.
+        `{"analysis.statistics": [], "store.report": True}` does what `run --quick` does.
     client : distributed.Client or None
         A Dask client, which is left running. Its workers need Intershot, and must see the input
         and the output under the same paths. If None, the `cluster` settings say where the run

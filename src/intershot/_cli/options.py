@@ -49,6 +49,12 @@ batch_option = click.option(
 report_option = click.option(
     "--report", is_flag=True, help="Write NAME.report.html and NAME.report.json beside NAME.zarr."
 )
+quick_option = click.option(
+    "--quick",
+    is_flag=True,
+    help="Write the raw signal, the per-channel results and the report, and store no pairs. A "
+    "pair's results are then computed when they are read.",
+)
 dry_run_option = click.option(
     "--dry-run", is_flag=True, help="Print the Slurm job script, and do nothing else."
 )
@@ -61,6 +67,8 @@ def parse_settings(
     streams: int | None = None,
     data_ports: str | None = None,
     secret_file: str | None = None,
+    report: bool = False,
+    quick: bool = False,
 ) -> dict[str, Any]:
     """Turn a command's options into settings by dotted key. A named option wins over `--set`."""
     from intershot.pipelines.config.loading import parse_assignment
@@ -70,6 +78,8 @@ def parse_settings(
         "stream.data_ports": data_ports,
         "stream.secret_file": secret_file,
         "source.path": input,
+        "store.report": report or quick or None,
+        "analysis.statistics": [] if quick else None,
     }
     return dict(map(parse_assignment, assignments)) | without_unset(named)
 

@@ -10,6 +10,7 @@ from intershot._cli.options import (
     config_option,
     dry_run_option,
     parse_settings,
+    quick_option,
     report_option,
     secret_option,
     set_option,
@@ -29,6 +30,7 @@ from intershot._cli.options import (
     "--overwrite", is_flag=True, help="Replace an existing store, in place of resuming it."
 )
 @report_option
+@quick_option
 @batch_option
 @dry_run_option
 def run(
@@ -37,10 +39,9 @@ def run(
     config: str | None,
     assignments: tuple[str, ...],
     overwrite: bool,
-    report: bool,
     batch: bool,
     dry_run: bool,
-    **stream_options: Any,
+    **options: Any,
 ) -> None:
     """Compute the spectra of every channel pair of a shot.
 
@@ -50,9 +51,7 @@ def run(
 
     If the run is interrupted, the same command resumes it.
     """
-    settings = parse_settings(assignments, **stream_options) | without_unset(
-        {"store.report": report or None}
-    )
+    settings = parse_settings(assignments, **options)
     if not (batch or dry_run):
         summary = intershot.run(
             input, output, config=config, settings=settings, overwrite=overwrite
@@ -76,13 +75,13 @@ def run(
 @streams_option
 @secret_option
 @report_option
+@quick_option
 @batch_option
 @dry_run_option
 def watch(
     inputs: tuple[str, ...],
     output: str | None,
     config: str | None,
-    report: bool,
     batch: bool,
     dry_run: bool,
     **options: Any,
@@ -94,9 +93,7 @@ def watch(
     """
     from intershot._cli.jobs import run_watch
 
-    settings = parse_settings(**options) | without_unset(
-        {"store.path": output, "store.report": report or None}
-    )
+    settings = parse_settings(**options) | without_unset({"store.path": output})
     run_watch(inputs, config, settings, click.echo, batch=batch, dry_run=dry_run)
 
 
