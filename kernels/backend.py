@@ -39,14 +39,19 @@ def make_kernels(
     extent: Extent,
     statistics: Sequence[Statistic],
     pair_groups: PairGroups,
+    *,
+    keeps_stft: bool = True,
 ) -> Kernels:
-    """Plan the back end "cpu" or "cuda". Only the chosen one is imported."""
+    """Plan the back end "cpu" or "cuda". Only the chosen one is imported.
+
+    Without `keeps_stft`, the spectra need hold only each channel's power, and serve no pairs.
+    """
     names = [statistic.name for statistic in statistics]
     _LOG.debug("Planning the %s kernels: %s, in %d groups", backend, names, len(pair_groups))
     if backend == "cpu":
         from intershot.kernels.cpu.backend import CpuKernels
 
-        return CpuKernels(segmenting, extent, statistics, pair_groups)
+        return CpuKernels(segmenting, extent, statistics, pair_groups, keeps_stft=keeps_stft)
     count_gpus()  # explains what is missing, before the import fails on it
     from intershot.kernels.cuda.backend import CudaKernels
 

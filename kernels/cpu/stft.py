@@ -1,158 +1,103 @@
-"""The short-time Fourier transform on the CPU.
+"""The short-time Fourier transform on the CPU: its arrays, each channel's scale, and its kernel.
 
 It stays in float64 through the FFT, since in float32 the strongest bins' rounding would swamp the
-weak ones. Only the normalised result is dropped to float32.
+weak ones. Only the result is dropped to float32.
 """
 
 import math
+from typing import Any
 
-import ducc0
 import numpy as np
+from numpy.typing import NDArray
 
-from intershot.kernels.jit import kernel, summing_kernel
-from intershot.kernels.jit.simd import Array, Index, Sum, interleaved, loop, vector_kernel, where
+from intershot.kernels.cpu import lane_stft
+from intershot.kernels.signal.levels import Levels, VoltageScale, measure_levels
 from intershot.kernels.spec.arrays import Float64, aligned_empty
 from intershot.kernels.spec.pair_plan import Tiling
 from intershot.kernels.spec.segmenting import Segmenting
 from intershot.kernels.spec.spectra import Spectra
 
-# One call of the FFT gets about this many samples, which stay in cache.
-_FFT_SAMPLES = 40_000
-
 
 class Stft:
-    """The STFT of one chunk, which is given its channels in order, a batch at a time."""
+    """The STFT of one chunk, which is given its channels in order, a batch at a time.
+
+    Unless it `is_kept`, only its power is summed.
+    """
 
     def __init__(
-        self, n_channels: int, n_samples: int, segmenting: Segmenting, tiling: Tiling
+        self,
+        n_channels: int,
+        n_samples: int,
+        segmenting: Segmenting,
+        tiling: Tiling,
+        *,
+        is_kept: bool = True,
     ) -> None:
-        self._segmenting, self._tiling = segmenting, tiling
-        nfft, n_segments = segmenting.nfft, segmenting.n_segments(n_samples)
-        if n_segments == 0:
-            raise ValueError(f"{n_samples} samples hold no segment of {nfft}")
+        self._segmenting, self._tiling, self._is_kept = segmenting, tiling, is_kept
+        self._n_segments = segmenting.n_segments(n_samples)
+        if self._n_segments == 0:
+            raise ValueError(f"{n_samples} samples hold no segment of {segmenting.nfft}")
 
         # Frequencies are padded to whole vectors, and channels to whole tiles.
         n_groups = math.ceil(segmenting.n_frequencies / tiling.n_lanes)
-        n_bins = n_groups * tiling.n_lanes
         n_padded = n_channels + -n_channels % math.lcm(tiling.n_refs, tiling.n_cmps)
-        self._normalised = aligned_empty((n_groups, n_padded, n_segments, 2, tiling.n_lanes))
+        n_kept = self._n_segments if is_kept else 0
+        self._normalised = aligned_empty((n_groups, n_padded, n_kept, 2, tiling.n_lanes))
         self._normalised[:, n_channels:] = 0
-        self._energy = np.empty((n_channels, n_bins))
+        self._energy = np.empty((n_channels, n_groups * tiling.n_lanes))
         self._scales = np.empty(n_channels)
         self._n_done = 0
 
-        self._channels_per_fft = min(n_channels, max(1, _FFT_SAMPLES // (n_segments * nfft)))
-        self._segments = np.empty((self._channels_per_fft, n_segments, nfft))
-        self._transforms = np.zeros((self._channels_per_fft, n_segments, n_bins), np.complex128)
+    def add_channels(self, samples: NDArray[Any], voltage: VoltageScale | None = None) -> Levels:
+        """Transform the next channels, and give their levels. With `voltage`, transform dT/T.
 
-    def add_channels(self, signal: Float64) -> None:
-        """Detrend, window, transform and normalise the next channels, as (channel, sample)."""
-        window, hop = self._segmenting.window, self._segmenting.hop
-        n_terms, n_frequencies = self._segmenting.n_trend_terms, self._segmenting.n_frequencies
-        for start in range(0, len(signal), self._channels_per_fft):
-            rows, first = signal[start : start + self._channels_per_fft], self._n_done
-            segments, transforms = self._segments[: len(rows)], self._transforms[: len(rows)]
-            _cut_segments(rows, window, hop, n_terms, segments, self._scales[first:])
-            ducc0.fft.r2c(segments, axes=(2,), out=transforms[..., :n_frequencies])
-            parts = transforms.view(np.float64)
-            _normalise(self._tiling, parts, first, self._normalised, self._energy)
-            self._n_done += len(rows)
+        `samples` is (channel, sample), and must be `sample_types.readable`.
+        """
+        levels, segmenting, first = measure_levels(samples), self._segmenting, self._n_done
+        origins, calibration = np.zeros(len(samples)), np.ones(len(samples))
+        if voltage is not None:
+            origins, calibration = levels.mean, voltage.gains(levels.mean)
+
+        # The scale keeps squares within range in any units. A power of two changes no digit, so
+        # the rest of the calibration waits until the powers are known.
+        scales = self._choose_scales(samples, levels, origins)
+        with np.errstate(over="ignore"):  # then the power has no float64 either
+            self._scales[first : first + len(samples)] = scales * np.abs(calibration)
+        is_usable = np.isfinite(scales) & np.isfinite(calibration)
+        gains = np.where(is_usable, np.sign(calibration) / scales, 0)
+
+        if lane_stft.can_transform(segmenting.nfft):
+            transform_channels = lane_stft.transform_channels
+        else:  # SciPy's FFT is slow to import, and seldom needed
+            from intershot.kernels.cpu.scipy_stft import transform_channels
+        outputs = self._energy, self._normalised
+        transform_channels(self._tiling, segmenting, samples, origins, gains, first, *outputs)
+        self._n_done += len(samples)
+        return levels
 
     def spectra(self) -> Spectra:
         """Give the result, once all channels have been added."""
+        normalised = self._normalised if self._is_kept else None
         energy = self._energy[:, : self._segmenting.n_frequencies]
-        return Spectra(self._normalised, energy, self._scales, self._segmenting)
+        return Spectra(normalised, energy, self._scales, self._segmenting, self._n_segments)
 
+    def _choose_scales(self, samples: NDArray[Any], levels: Levels, origins: Float64) -> Float64:
+        """Give the power of two just above what each channel's segments can reach.
 
-@kernel
-def _cut_segments(
-    signal: Float64, window: Float64, hop: int, n_terms: int, segments: Float64, scales: Float64
-) -> None:
-    """Fill `segments` with the detrended and windowed signal, divided by each channel's scale.
-
-    The scale keeps squares within range in any units. A flat or non-finite channel gives zeros,
-    and its scale is NaN.
-    """
-    n_segments, nfft = segments.shape[1:]
-    middle = (nfft - 1) / 2
-    ramp_norm = nfft * (nfft * nfft - 1.0) / 12
-    for channel in range(len(signal)):
-        samples = signal[channel]
-        used = samples[: (n_segments - 1) * hop + nfft]
-        spread = _distance_from_first(used)
-        if spread == 0 or not np.isfinite(spread + _distance_from_first(samples)):
-            scales[channel] = np.nan
-            segments[channel] = 0
-            continue
-        # Dividing by a power of two changes no digit.
-        scales[channel] = 2.0 ** max(-1000, math.frexp(spread / len(used))[1])
-        gain = 1 / scales[channel]
-
-        for segment in range(n_segments):
-            source, out = samples[segment * hop :], segments[channel, segment]
-            # Subtracting a sample first is exact, so a large offset costs the mean no digits.
-            origin = source[0] if n_terms else 0.0
-            for sample in range(nfft):
-                out[sample] = (source[sample] - origin) * gain
-            mean = _total(out) / nfft if n_terms else 0.0
-            if n_terms == 2:
-                slope = _first_moment(out, middle) / ramp_norm
-                for sample in range(nfft):
-                    out[sample] -= slope * (sample - middle)
-            for sample in range(nfft):
-                out[sample] = (out[sample] - mean) * window[sample]
-
-
-@summing_kernel
-def _total(values: Float64) -> float:
-    total = 0.0
-    for sample in range(len(values)):
-        total += values[sample]
-    return total
-
-
-@summing_kernel
-def _first_moment(values: Float64, middle: float) -> float:
-    total = 0.0
-    for sample in range(len(values)):
-        total += values[sample] * (sample - middle)
-    return total
-
-
-@summing_kernel
-def _distance_from_first(samples: Float64) -> float:
-    """Sum the distances, which is zero only for a flat row and finite only for a finite one."""
-    first, total = samples[0], 0.0
-    for sample in range(len(samples)):
-        total += abs(samples[sample] - first)
-    return total
-
-
-@vector_kernel
-def _normalise(
-    tiling: Tiling, transforms: Array, first: Index, normalised: Array, energy: Array
-) -> None:
-    """Store the sum of |X|^2 over the segments in `energy`, and X over its root in `normalised`.
-
-    `transforms` is (channel, segment, re and im in turn), and starts at the channel `first`.
-    """
-    n_lanes, width = tiling.n_lanes, 2 * tiling.n_lanes
-    normalised.assume_ending(2, n_lanes)
-    n_channels, n_segments, _ = transforms.shape
-    parts = range(0, width, 2), range(1, width, 2)  # the real lanes, and the imaginary ones
-    for channel in loop(0, n_channels):
-        for group in loop(0, normalised.shape[0]):
-            squares = Sum(width, n_bits=64)
-            for segment in loop(0, n_segments):
-                values = transforms.load(channel, segment, group * width, n_lanes=width)
-                squares.add(values * values)
-                normalised.prefetch(group + 1, first + channel, segment, 0, 0)
-            total = squares.total.pick(parts[0]) + squares.total.pick(parts[1])
-            energy.store(total, first + channel, group * n_lanes)
-            gains = where(total > 0, total.like(1) / total.sqrt(), 0)
-            gains = interleaved(gains, gains)
-            for segment in loop(0, n_segments):
-                values = transforms.load(channel, segment, group * width, n_lanes=width)
-                unit = (values * gains).to_float32()
-                for part, lanes in enumerate(parts):
-                    normalised.store(unit.pick(lanes), group, first + channel, segment, part, 0)
+        A channel that is flat within the segments, or non-finite anywhere, gets NaN.
+        """
+        low, high = levels.lowest.copy(), levels.highest.copy()
+        is_finite = np.isfinite(low) & np.isfinite(high)
+        # The samples after the last segment count only if they hold no extreme.
+        n_used = (self._n_segments - 1) * self._segmenting.hop + self._segmenting.nfft
+        unused = samples[:, n_used:]
+        if unused.size:
+            rows = np.flatnonzero((unused.min(axis=1) == low) | (unused.max(axis=1) == high))
+            for row in rows:
+                low[row], high[row] = samples[row, :n_used].min(), samples[row, :n_used].max()
+        with np.errstate(invalid="ignore", over="ignore"):  # non-finite channels drop out below
+            reach = high - low
+            if self._segmenting.detrend == "none":
+                reach = np.maximum(high - origins, origins - low)
+        exponents = np.frexp(reach)[1].clip(-1000, 1000)
+        return np.where(is_finite & (high > low) & np.isfinite(reach), 2.0**exponents, np.nan)

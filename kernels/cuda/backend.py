@@ -174,7 +174,7 @@ class _DeviceSpectra(Spectra):
     def __init__(
         self, on_device: Any, energy: Float64, scales: Float64, segmenting: Segmenting
     ) -> None:
-        super().__init__(on_device, energy, scales, segmenting)
+        super().__init__(on_device, energy, scales, segmenting, on_device.shape[2])
         self.on_device = on_device
 
     @cached_property

@@ -1,13 +1,14 @@
 """The kernel of the cross-correlation: weight the coherency, transform it back and pack the lags.
 
 For the usual lengths, one kernel does all three, with a pair in each lane of a vector. For any
-other, ducc0 does the inverse FFT between two small kernels.
+other, SciPy does the inverse FFT between two small kernels.
 """
 
 import functools
+from typing import Any
 
-import ducc0
 import numpy as np
+from numpy.typing import NDArray
 
 from intershot.kernels.jit import kernel
 from intershot.kernels.jit.simd import (
@@ -19,10 +20,12 @@ from intershot.kernels.jit.simd import (
     transposed,
     vector_kernel,
 )
-from intershot.kernels.pairs.inverse_fft import plan_inverse, transform_in_place
 from intershot.kernels.pairs.workspace import Workspace
-from intershot.kernels.spec.arrays import Complex64, Float32, Indices, Int16, Int32, aligned_empty
+from intershot.kernels.signal.lane_fft import LaneFft, plan_fft
+from intershot.kernels.spec.arrays import Complex64, Float32, Int16, Int32, aligned_empty
 from intershot.kernels.spec.pair_plan import PairBlock, Tiling
+
+_PACKED, _WORD = np.dtype(np.int16), np.dtype(np.int32)
 
 
 def correlate(work: Workspace, block: PairBlock, out: Int16) -> None:
@@ -34,26 +37,27 @@ def correlate(work: Workspace, block: PairBlock, out: Int16) -> None:
         _correlate_in_lanes(work.tiling, coherency, weights, block.pairs, *tables, lanes, out)
         return
 
-    spectrum, correlation = work.once(_ducc_buffers)
-    spectrum, correlation = spectrum[: len(block.pairs)], correlation[: len(block.pairs)]
+    from scipy.fft import irfft  # which is slow to import, and seldom needed
+
+    spectrum = work.once(_spectrum_buffer)[: len(block.pairs)]
     _weigh(coherency, weights, block.pairs, spectrum)
-    ducc0.fft.c2r(spectrum, axes=(1,), lastsize=extent.nfft, forward=False, out=correlation)
+    correlation = irfft(spectrum, extent.nfft, norm="forward")
     _pack_lags(work.tiling, correlation, block.pairs, -extent.lags.start, out)
 
 
 @functools.lru_cache(maxsize=16)
-def _tables(nfft: int, lags: range, n_lanes: int) -> tuple[Indices, Float32, Indices] | None:
-    """Give the inverse FFT's passes, roots and each lag's place, or None for an unfit length."""
-    if (plan := plan_inverse(nfft)) is None:
+def _tables(nfft: int, lags: range, n_lanes: int) -> tuple[NDArray[Any], ...] | None:
+    """Give the inverse FFT's plan and each lag's row, or None for an unfit length."""
+    if (plan := plan_fft(nfft, np.float32)) is None:
         return None
-    # The last step looks up a whole vector of lags, of which it stores only some.
-    padded = np.arange(lags.start, lags.stop + 2 * n_lanes)
-    return plan.passes, plan.roots, plan.places[padded % nfft]
+    # The last steps look up a whole vector of bins or lags, of which they need only some.
+    places = np.append(plan.places, np.full(n_lanes, len(plan.places)))
+    lag_rows = np.arange(lags.start, lags.stop + 2 * n_lanes) % nfft
+    return plan.passes, plan.roots, places, lag_rows
 
 
 def _lanes_buffer(work: Workspace) -> Float32:
-    n_lanes = work.tiling.n_lanes
-    return aligned_empty((2 * n_lanes * len(work.spectra.normalised), n_lanes))
+    return aligned_empty((work.extent.nfft + 4, work.tiling.n_lanes))
 
 
 @vector_kernel
@@ -65,13 +69,13 @@ def _correlate_in_lanes(
     passes: Array,
     roots: Array,
     places: Array,
+    lag_rows: Array,
     lanes: Array,
     out: Array,
 ) -> None:
     """Correlate `n_lanes` pairs at a time, one in each lane. Spare lanes repeat the last pair."""
     n_pairs, n_lanes = pairs.shape[0], tiling.n_lanes
-    lanes.assume_ending(n_lanes)
-    roots.assume_ending(2)
+    fft = LaneFft(lanes, passes, roots, places)
     for first in loop(0, n_pairs, n_lanes):
         rows = [(first + lane).at_most(n_pairs - 1) for lane in range(n_lanes)]
         refs, cmps, positions = ([pairs.index(row, k) for row in rows] for k in range(3))
@@ -89,19 +93,18 @@ def _correlate_in_lanes(
                     for row, scale in zip(rows, scales, strict=True)
                 ]
                 for offset, values in enumerate(transposed(weighted)):
-                    lanes.store(values, (at + offset) * 2 + part, 0)
-        transform_in_place(lanes, passes, roots)
+                    lanes.store(values, places.index(at + offset) * 2 + part, 0)
+        fft.inverse()
         # Pack the lags, and transpose them back in twos, which makes cells of 32 bits.
         for at in steps(out.shape[1], 2 * n_lanes):
-            lags = (lanes.load(places.index(at + k), 0).packed() for k in range(2 * n_lanes))
-            in_twos = [interleaved(lag, next(lags)) for lag in lags]
+            lags = (lanes.load(lag_rows.index(at + k), 0).packed() for k in range(2 * n_lanes))
+            in_twos = [interleaved(lag, next(lags)).viewed_as(_WORD) for lag in lags]
             for position, values in zip(positions, transposed(in_twos), strict=True):
-                out.store(values, position, at)
+                out.store(values.viewed_as(_PACKED), position, at)
 
 
-def _ducc_buffers(work: Workspace) -> tuple[Complex64, Float32]:
-    n_pairs, nfft = work.max_block_pairs, work.extent.nfft
-    return np.empty((n_pairs, nfft // 2 + 1), np.complex64), np.empty((n_pairs, nfft), np.float32)
+def _spectrum_buffer(work: Workspace) -> Complex64:
+    return np.empty((work.max_block_pairs, work.extent.nfft // 2 + 1), np.complex64)
 
 
 @kernel

@@ -7,8 +7,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from intershot.kernels.jit import kernel, summing_kernel
+from intershot.kernels.jit.simd import Array, Index, Sum, Vector, loop, vector_kernel, where
+from intershot.kernels.jit.tiling import native_tiling
+from intershot.kernels.signal.sample_types import as_bytes, each_type, readable
 from intershot.kernels.spec.arrays import Float64, Indices
+from intershot.kernels.spec.pair_plan import Tiling
 
 Preprocess: TypeAlias = Callable[[slice, Float64], None]
 """A function that gets some channels' rows and their float64 signal, and changes it in place."""
@@ -44,55 +47,70 @@ class VoltageScale(NamedTuple):
     def volts(self, counts: Float64) -> Float64:
         return counts * self.volts_per_count - self.dark_level
 
+    def gains(self, mean: Float64) -> Float64:
+        """Give the factors from samples less their mean to dT/T = V / mean(V) - 1.
+
+        A mean of zero volts has no finite one.
+        """
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self.volts_per_count / self.volts(mean)
+
+
+def measure_levels(samples: NDArray[Any]) -> Levels:
+    """Measure the levels of (channel, sample), of any real type."""
+    samples = readable(samples)
+    n_channels, n_samples = samples.shape
+    extremes = np.array([samples.min(axis=1), samples.max(axis=1)], np.float64)
+    sums = np.empty((4, n_channels))
+    _sum_levels(native_tiling(), *as_bytes(samples), extremes, sums)
+    with np.errstate(invalid="ignore", over="ignore"):  # a channel may be non-finite
+        excess, mean_square = sums[:2] / n_samples
+        mean, deviation = extremes[0] + excess, np.sqrt(np.abs(mean_square - excess**2))
+    return Levels(extremes[0], extremes[1], mean, deviation, sums[2:].max(axis=0).astype(np.int64))
+
 
 def to_float64(
     samples: NDArray[Any], voltage: VoltageScale | None = None
 ) -> tuple[Float64, Levels]:
     """Copy (channel, sample) of any real type to float64, and measure its levels.
 
-    With `voltage`, the copy is dT/T = V / mean(V) - 1. A mean of zero makes a channel non-finite.
+    With `voltage`, the copy is dT/T. A mean of zero volts makes a channel non-finite.
     """
-    signal = samples.astype(np.float64, order="C")
-    lowest = samples.min(axis=1).astype(np.float64)
-    highest = samples.max(axis=1).astype(np.float64)
-    mean, deviation = np.empty((2, len(samples)))
-    levels = Levels(lowest, highest, mean, deviation, np.empty(len(samples), np.int64))
-    _measure(signal, lowest, highest, mean, deviation, levels.n_at_extreme)
+    signal, levels = samples.astype(np.float64, order="C"), measure_levels(samples)
     if voltage is not None:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            _shift_and_scale(signal, mean, voltage.volts_per_count / voltage.volts(mean))
+        with np.errstate(invalid="ignore", over="ignore"):
+            signal -= levels.mean[:, np.newaxis]
+            signal *= voltage.gains(levels.mean)[:, np.newaxis]
     return signal, levels
 
 
-@summing_kernel
-def _measure(
-    signal: Float64,
-    lowest: Float64,
-    highest: Float64,
-    means: Float64,
-    deviations: Float64,
-    n_at_extreme: Indices,
-) -> None:
-    """Fill the last three arrays. The sums start from the lowest value, to keep their digits."""
-    for channel in range(len(signal)):
-        row, low, high = signal[channel], lowest[channel], highest[channel]
-        total = squares = 0.0
-        n_lowest = n_highest = 0
-        for sample in range(len(row)):
-            excess = row[sample] - low
-            total += excess
-            squares += excess * excess
-            n_lowest += row[sample] == low
-            n_highest += row[sample] == high
-        mean = total / len(row)
-        means[channel] = low + mean
-        deviations[channel] = np.sqrt(abs(squares / len(row) - mean * mean))
-        n_at_extreme[channel] = max(n_lowest, n_highest)
+@vector_kernel
+def _sum_levels(tiling: Tiling, raw: Array, itemsize: Index, extremes: Array, out: Array) -> None:
+    """Fill `out` with each channel's sums of the four `_level_terms`."""
+    n_samples, width = raw.shape[1] // itemsize, tiling.n_lanes
+    n_whole = n_samples // width * width
+    for channel in loop(0, raw.shape[0]):
+        low, high = (extremes.load(end, channel, n_lanes=1) for end in (0, 1))
+        wide, narrow = ([Sum(n_lanes, n_bits=64) for _ in range(4)] for n_lanes in (width, 1))
+        for dtype in each_type(itemsize):
+            for sums, n_lanes, start, stop in (
+                (wide, width, 0, n_whole),
+                (narrow, 1, n_whole, n_samples),
+            ):
+                for at in loop(start, stop, n_lanes):
+                    values = raw.load_as(dtype, channel, at, n_lanes=n_lanes).to_float64()
+                    terms = _level_terms(values, low.pick([0] * n_lanes), high.pick([0] * n_lanes))
+                    for total, term in zip(sums, terms, strict=True):
+                        total.add(term)
+        for row, (most, rest) in enumerate(zip(wide, narrow, strict=True)):
+            out.store(most.total.summed() + rest.total, row, channel)
 
 
-@kernel
-def _shift_and_scale(signal: Float64, offsets: Float64, gains: Float64) -> None:
-    for channel in range(len(signal)):
-        row, offset, gain = signal[channel], offsets[channel], gains[channel]
-        for sample in range(len(row)):
-            row[sample] = (row[sample] - offset) * gain
+def _level_terms(values: Vector, low: Vector, high: Vector) -> list[Vector]:
+    """Give the excess over the lowest value, its square, and 1 at the lowest and at the highest.
+
+    Summing only the excess keeps the digits of a signal on a large offset.
+    """
+    excess = values - low
+    is_at = [where(values.equals(end), values.like(1), 0) for end in (low, high)]
+    return [excess, excess * excess, *is_at]

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Iterable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Float32: TypeAlias = NDArray[np.float32]
 Float64: TypeAlias = NDArray[np.float64]
@@ -18,15 +18,15 @@ Indices: TypeAlias = NDArray[np.int64]
 _CACHE_LINE_BYTES = 64
 
 
-def aligned_empty(shape: tuple[int, ...]) -> Float32:
-    """Allocate a float32 array that starts on a cache line.
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> NDArray[Any]:
+    """Allocate an array that starts on a cache line.
 
     NumPy aligns to 16 bytes only, and a vector that straddles two lines costs two loads.
     """
-    n_bytes = 4 * math.prod(shape)
+    n_bytes = np.dtype(dtype).itemsize * math.prod(shape)
     memory = np.empty(n_bytes + _CACHE_LINE_BYTES, np.uint8)
     start = -memory.ctypes.data % _CACHE_LINE_BYTES
-    return memory[start : start + n_bytes].view(np.float32).reshape(shape)
+    return memory[start : start + n_bytes].view(dtype).reshape(shape)
 
 
 def batches(n_items: int, item_size: int, most: int = 2**20) -> Iterable[slice]:

@@ -29,15 +29,21 @@ class Spectra:
     """The share of the variance in one bin of the two-sided spectrum, as (channel, frequency)."""
 
     def __init__(
-        self, normalised: Float32, energy: Float64, scales: Float64, segmenting: Segmenting
+        self,
+        normalised: Float32 | None,
+        energy: Float64,
+        scales: Float64,
+        segmenting: Segmenting,
+        n_segments: int,
     ) -> None:
         """Work out the powers from `energy`, the sum of |X|^2 over the segments.
 
-        Each channel was divided by its entry in `scales` before the FFT.
+        Each channel was divided by its entry in `scales` before the FFT. `normalised` is None if
+        only the powers are wanted.
         """
         self._normalised = normalised
         self.segmenting = segmenting
-        self.n_segments: int = normalised.shape[2]
+        self.n_segments = n_segments
         one_sided = energy * segmenting.n_sides
         total = one_sided.sum(axis=1)
         total[total == 0] = np.nan
@@ -54,6 +60,8 @@ class Spectra:
 
         A group is as many adjacent frequencies as a vector has lanes.
         """
+        if self._normalised is None:
+            raise ValueError("these spectra were computed without keeping their STFT")
         return self._normalised
 
     @cached_property

@@ -71,7 +71,12 @@ class ChunkAnalyser:
         pair_groups = [(analysis.ref[pairs], analysis.cmp[pairs]) for pairs in groups]
         self._n_groups = len(pair_groups)
         self._kernels = make_kernels(
-            backend, analysis.segmenting, analysis.extent, analysis.statistics, pair_groups
+            backend,
+            analysis.segmenting,
+            analysis.extent,
+            analysis.statistics,
+            pair_groups,
+            keeps_stft=bool(pair_groups or adaptive),
         )
 
     def analyse(self, samples: Samples) -> ChunkResults:

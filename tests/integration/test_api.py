@@ -102,7 +102,8 @@ def test_kernels_work_where_no_cache_can_be_written(tmp_path):
     script = (
         "import numpy as np\n"
         "from intershot.kernels.signal import levels\n"
-        "print(levels.to_float64(np.array([[1, 3]]))[1].mean, levels._measure.stats.cache_path)"
+        "from intershot.kernels.jit.simd import tracing\n"
+        "print(levels.to_float64(np.array([[1, 3]]))[1].mean, tracing._run.stats.cache_path)"
     )
     nowhere = {
         "NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator",

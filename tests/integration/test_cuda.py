@@ -26,7 +26,7 @@ TINY = {"source.chunk_size": 100, "stft.nfft": 14}
 CUDA = [f"--set={key}={value}" for key, value in (TINY | {"analysis.backend": "cuda"}).items()]
 ONLY_WHAT_A_BARE_MACHINE_HAS = """
 import runpy, sys
-for name in ("ducc0", "dask", "distributed", "zarr", "pydantic", "xarray", "h5py", "click"):
+for name in ("dask", "distributed", "zarr", "pydantic", "xarray", "h5py", "click"):
     sys.modules[name] = None
 sys.argv.pop(0)
 runpy.run_path(sys.argv[0], run_name="__main__")

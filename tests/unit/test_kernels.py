@@ -11,7 +11,7 @@ from intershot.kernels.cpu.backend import CpuKernels
 from intershot.kernels.jit import cache
 from intershot.kernels.jit import tiling as tilings
 from intershot.kernels.jit.simd import vector_kernel
-from intershot.kernels.pairs.inverse_fft import plan_inverse
+from intershot.kernels.signal.lane_fft import plan_fft
 from intershot.kernels.spec.segmenting import Segmenting
 from intershot.kernels.spec.statistic import PACKED_MAX, PACKED_NAN, Extent
 from intershot.kernels.statistics import DEFAULT_STATISTICS, load_statistic
@@ -70,7 +70,7 @@ def test_extreme_and_prime_lengths(nfft):
 @pytest.mark.parametrize("tiling", TILINGS, ids=str)
 @pytest.mark.parametrize("nfft", [2, 4, 6, 10, 16, 30, 96, 250, 360, 1024, 8192])
 def test_the_inverse_fft_of_every_radix_and_vector_width(tiling, nfft):
-    assert plan_inverse(nfft) is not None
+    assert plan_fft(nfft, float) is not None
     check(correlated_noise(2, 4 * nfft), all_pairs(2), tiling, nfft=nfft, window="hamming")
 
 

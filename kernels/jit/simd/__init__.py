@@ -8,7 +8,7 @@ lists unroll into registers, and `loop`, `steps` and `when` are the control flow
 from intershot.kernels.jit.simd.control import Sum, loop, steps, when
 from intershot.kernels.jit.simd.memory import Array
 from intershot.kernels.jit.simd.tracing import vector_kernel
-from intershot.kernels.jit.simd.values import Index, Vector, interleaved, transposed, where
+from intershot.kernels.jit.simd.values import Index, Vector, interleaved, joined, transposed, where
 
 __all__ = [
     "Array",
@@ -16,6 +16,7 @@ __all__ = [
     "Sum",
     "Vector",
     "interleaved",
+    "joined",
     "loop",
     "steps",
     "transposed",

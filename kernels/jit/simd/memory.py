@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 
 from intershot.kernels.jit.numba_internals import TargetContext, int32_t, intp_t, voidptr_t
@@ -14,7 +15,9 @@ class Array:
     def __init__(self, context: TargetContext, kind: Any, value: Any, n_lanes: int) -> None:
         if kind.layout != "C":
             raise TypeError(f"vectors need a C-contiguous array, not {kind}")
-        self._context, self._kind, self._n_lanes = context, kind, n_lanes
+        self._context, self._kind = context, kind
+        self.n_lanes = n_lanes // 2 if kind.dtype.bitwidth == 64 else n_lanes
+        """The usual width of its vectors. A register holds half as many float64 as float32."""
         self._structure, lengths = context.open_array(kind, value)
         self.shape = [Index(length) for length in lengths]
 
@@ -33,17 +36,25 @@ class Array:
 
     def spread(self, *at: Index | int) -> Vector:
         """Load one element into every lane."""
-        return self.load(*at, n_lanes=1).pick([0] * self._n_lanes)
+        return self.load(*at, n_lanes=1).pick([0] * self.n_lanes)
 
     def load(self, *at: Index | int, n_lanes: int | None = None) -> Vector:
         """Load the vector that starts at `at`. Lanes that a mask leaves out are 0."""
         element = self._context.element_type(self._kind)
-        kind = ir.VectorType(element, n_lanes or Index.of(at[-1]).n_lanes or self._n_lanes)
+        kind = ir.VectorType(element, n_lanes or Index.of(at[-1]).n_lanes or self.n_lanes)
         pointer, mask = self._vector_pointer(at, kind), Index.of(at[-1]).mask
         if mask is None:
             return Vector(BUILDER.get().load(pointer, align=1))
         name = f"llvm.masked.load.{suffix(kind)}.p0"
         return Vector(call(name, kind, pointer, int32_t(1), mask, kind(None)))
+
+    def load_as(self, dtype: np.dtype[Any], *at: Index | int, n_lanes: int) -> Vector:
+        """Load from an array of bytes as if it had this type, which must be native."""
+        *outer, last = map(Index.of, at)
+        if last.mask is not None:
+            raise TypeError("bytes cannot be loaded with a mask")
+        raw = self.load(*outer, last * dtype.itemsize, n_lanes=n_lanes * dtype.itemsize)
+        return raw.viewed_as(dtype)
 
     def store(self, vector: Vector, *at: Index | int) -> None:
         """Store a vector from `at` on, except for the lanes that a mask leaves out."""

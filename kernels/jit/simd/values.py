@@ -5,6 +5,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 
 from intershot.kernels.jit.numba_internals import get_or_insert_function, int32_t, intp_t
@@ -17,6 +18,7 @@ BUILDER: ContextVar[Any] = ContextVar("builder")
 _FUSING = ("contract",)
 # Adding this to a float32 leaves the nearest integer in its last bits.
 _ROUNDER = 1.5 * 2**23
+_FLOATS = {4: ir.FloatType(), 8: ir.DoubleType()}
 
 
 def call(name: str, result: Any, *arguments: Any) -> Any:
@@ -104,8 +106,17 @@ class Vector:
     def __gt__(self, other: "Vector | float") -> Any:
         return self.like(other) < self
 
+    def equals(self, other: "Vector | float") -> Any:
+        return BUILDER.get().fcmp_ordered("==", self.value, self.like(other).value)
+
     def sqrt(self) -> "Vector":
         return self._function("sqrt")
+
+    def summed(self) -> "Vector":
+        """Add the lanes up, into a vector of one lane."""
+        if (half := len(self) // 2) == 0:
+            return self
+        return (self.pick(range(half)) + self.pick(range(half, 2 * half))).summed()
 
     def clipped(self, low: float, high: float) -> "Vector":
         """Limit each lane to low..high. A NaN stays NaN."""
@@ -138,6 +149,27 @@ class Vector:
     def to_float32(self) -> "Vector":
         return Vector(BUILDER.get().fptrunc(self.value, ir.VectorType(ir.FloatType(), len(self))))
 
+    def to_float64(self) -> "Vector":
+        """Convert from any type of float, or of signed integer."""
+        builder, kind = BUILDER.get(), ir.VectorType(ir.DoubleType(), len(self))
+        if self.value.type == kind:
+            return self
+        is_integer = isinstance(self.value.type.element, ir.IntType)
+        return Vector((builder.sitofp if is_integer else builder.fpext)(self.value, kind))
+
+    def viewed_as(self, dtype: np.dtype[Any]) -> "Vector":
+        """Take the same bits as lanes of another type, as `numpy.ndarray.view` does."""
+        element = _FLOATS[dtype.itemsize] if dtype.kind == "f" else ir.IntType(8 * dtype.itemsize)
+        n_bytes = len(self) * _n_bytes(self.value.type.element)
+        kind = ir.VectorType(element, n_bytes // dtype.itemsize)
+        return Vector(BUILDER.get().bitcast(self.value, kind))
+
+    def widened(self) -> "Vector":
+        """Extend signed integers to 32 bits, which shuffle faster. Floats pass unchanged."""
+        if not isinstance(self.value.type.element, ir.IntType):
+            return self
+        return Vector(BUILDER.get().sext(self.value, ir.VectorType(int32_t, len(self))))
+
     def packed(self) -> "Vector":
         """Pack float32 fractions of -1..1 into int16, as `spec.statistic.pack` does."""
         value = (self * PACKED_MAX).clipped(-PACKED_MAX, PACKED_MAX)
@@ -158,24 +190,46 @@ def suffix(kind: Any) -> str:
     return f"v{kind.count}{kind.element.intrinsic_name}"
 
 
+def _n_bytes(element: Any) -> int:
+    if isinstance(element, ir.IntType):
+        return int(element.width) // 8
+    return 4 if element == _FLOATS[4] else 8
+
+
 def where(condition: Any, chosen: Vector, otherwise: Vector | float) -> Vector:
     """Choose lane by lane, as `numpy.where` does."""
     return Vector(BUILDER.get().select(condition, chosen.value, chosen.like(otherwise).value))
 
 
 def transposed(rows: Sequence[Vector]) -> list[Vector]:
-    """Transpose a square matrix whose cells have 32 bits: one float32 lane, or two of int16."""
-    n_lanes, rows = len(rows[0]), list(rows)
-    # Each stage swaps the off-diagonal quarters of squares that are twice as large as the last.
-    for stage in range(len(rows).bit_length() - 1):
-        distance = 1 << stage
-        bit = distance * n_lanes // len(rows)
-        low = [lane + n_lanes - bit if lane & bit else lane for lane in range(n_lanes)]
-        for first in (row for row in range(len(rows)) if not row & distance):
-            a, b = rows[first], rows[first + distance]
-            rows[first] = a.pick(low, b)
-            rows[first + distance] = a.pick([lane + bit for lane in low], b)
+    """Transpose a square matrix, whose cells have 32 or 64 bits."""
+    n, rows = len(rows), list(rows)
+    # Shuffles are cheapest within 128 bits, or if they move those whole.
+    n_near = min(n, 16 // _n_bytes(rows[0].value.type.element))
+    near = [start + k // 2 + k % 2 * n for start in range(0, n, n_near) for k in range(n_near)]
+    for _ in range(n_near.bit_length() - 1):
+        rows = [
+            rows[first + k].pick([lane + shift for lane in near], rows[first + k + n_near // 2])
+            for first in range(0, n, n_near)
+            for k in range(n_near // 2)
+            for shift in (0, n_near // 2)
+        ]
+    far = [start + k for start in range(0, 2 * n, 2 * n_near) for k in range(n_near)]
+    for _ in range((n // n_near).bit_length() - 1):
+        rows = [
+            rows[row].pick([lane + shift for lane in far], rows[row + n_near])
+            for shift in (0, n_near)
+            for row in far[: n // 2]
+        ]
     return rows
+
+
+def joined(parts: Sequence[Vector]) -> Vector:
+    """Put vectors of one length end to end. Their number must be a power of two."""
+    if len(parts) == 1:
+        return parts[0]
+    first, second = joined(parts[: len(parts) // 2]), joined(parts[len(parts) // 2 :])
+    return first.pick(range(2 * len(first)), second)
 
 
 def interleaved(even: Vector, odd: Vector) -> Vector:
