@@ -16,7 +16,6 @@ dependencies:
   - dask-core>=2026.1
   - dask-jobqueue>=0.9
   - distributed>=2026.1
-  - ducc0>=0.36
   - google-crc32c>=1.6
   - h5py>=3.11
   - jinja2>=3.1

@@ -26,7 +26,7 @@ from intershot.pipelines.system.paths import expand_path
 # A worker has at least two threads, so that one task computes while another waits for the disk.
 MIN_THREADS = 2
 _WORKER_ENVIRONMENT = "distributed.nanny.pre-spawn-environ"
-_THREAD_POOLS = ("OMP", "MKL", "OPENBLAS", "NUMBA", "DUCC0")
+_THREAD_POOLS = ("OMP", "MKL", "OPENBLAS", "NUMBA")
 DASK_SETTINGS = {
     # A frozen worker is replaced after once to twice this long.
     "distributed.scheduler.worker-ttl": "30s",

@@ -24,7 +24,7 @@ from intershot.pipelines.system.paths import nearest_existing
 
 _LOG = logging.getLogger(__name__)
 # A store records the versions of these packages.
-_SOFTWARE = ("intershot", "numpy", "scipy", "numba", "ducc0", "zarr", "distributed")
+_SOFTWARE = ("intershot", "numpy", "scipy", "numba", "zarr", "distributed")
 # A store explains itself in these words, to which each statistic adds its definition.
 _CONVENTIONS = {
     "cross_spectrum": (
