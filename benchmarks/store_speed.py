@@ -30,6 +30,7 @@ from harness import (
 )
 
 import intershot
+from intershot.kernels.statistics import DEFAULT_STATISTICS
 from intershot.pipelines.engine import raw_write
 from intershot.pipelines.readers import recording
 from intershot.pipelines.store.shards import BlockWriter
@@ -67,6 +68,32 @@ if job in ("pair", "average"):
 seconds = time.perf_counter() - start
 peak_kb = re.search(r"VmHWM:\s*(\d+)", pathlib.Path("/proc/self/status").read_text())[1]
 print(json.dumps({"seconds": seconds, "imports": imports, "peak": 1024 * int(peak_kb)}))
+"""
+
+# What is read of a store, and how many times as long that may take without pairs.
+DERIVING = {
+    "All of one pair": (lambda shot: shot.intershot.pair("GT1303", "GT1203").load(), 1.2),
+    "One pair's average": (lambda shot: shot.intershot.average("GT1303", "GT1203"), 1.2),
+    "A coherence map": (lambda shot: shot.intershot.coherence_map("GT1203"), None),
+    "All pairs' coherence in 8 chunks": (
+        lambda shot: shot[["coherence"]].isel(time=slice(10, 18)).load(),
+        1.5,
+    ),
+    "All pairs' four statistics in 4 chunks": (
+        lambda shot: shot[list(DEFAULT_STATISTICS)].isel(time=slice(10, 14)).load(),
+        1.5,
+    ),
+}
+# In a new interpreter, this prints how much longer the first large request takes than the second.
+FIRST_USE = r"""
+import sys, time
+import intershot
+
+shot, times = intershot.open(sys.argv[1]), [time.perf_counter()]
+for chunk in (10, 11):
+    shot.coherence[chunk].load()
+    times.append(time.perf_counter())
+print(2 * times[1] - times[0] - times[2])
 """
 
 main = subject(__doc__)
@@ -205,6 +232,79 @@ def reading(chunks, turns, folder, store):
 def read_once(job, store, folder):
     command = [sys.executable, "-c", READ_ONCE, job, store, folder]
     return json.loads(subprocess.check_output(command, timeout=TIMEOUT_S))
+
+
+@main.command()
+@chunks_option(60, minimum=20)
+@turns_option(7)
+@folder_option()
+def deriving(chunks, turns, folder):
+    """Time reading a store without pairs, as a multiple of the time with them.
+
+    Both stores are in the page cache. Each turn opens them anew, so that nothing that was computed
+    is kept, but the kernels stay loaded. Both must give the same values.
+    """
+    with Report() as report, scratch_folder(folder) as scratch:
+        shot, stores = write_reference_shot(scratch, chunks), {}
+        for name, options in {"stored": [], "derived": ["--set", "analysis.statistics=[]"]}.items():
+            stores[name] = scratch / f"{name}.zarr"
+            run = [*COMMAND, "run", shot, "-o", stores[name], *options]
+            subprocess.run(run, check=True, capture_output=True, timeout=TIMEOUT_S)
+        compare_readings(report, stores, turns)
+
+
+def compare_readings(report, stores, turns):
+    for label, (read, target) in DERIVING.items():
+        stored, derived = (read(intershot.open(store)).coherence for store in stores.values())
+        np.testing.assert_allclose(derived, stored, atol=2e-4)
+        del stored, derived
+        readings = {name: partial(time_reading, read, store) for name, store in stores.items()}
+        times = in_turns(readings, turns)
+        wall, cpu = (times["derived"] / times["stored"]).T
+        print(label)
+        report.figure("  With pairs", times["stored"][:, 0], "s")
+        report.figure("  Without", wall, "times as long", at_most=target)
+        report.figure("  In CPU time", cpu, "times as much")
+    seconds = subprocess.check_output(
+        [sys.executable, "-c", FIRST_USE, stores["derived"]], timeout=TIMEOUT_S
+    )
+    report.figure("Loading the kernels, once in a process", float(seconds), "s")
+
+
+def time_reading(read, store):
+    """Give the wall time and the CPU time of reading from a newly opened store."""
+    shot = intershot.open(store)
+    start = np.array([time.perf_counter(), time.process_time()])
+    read(shot)
+    return np.array([time.perf_counter(), time.process_time()]) - start
+
+
+@main.command()
+@turns_option(5)
+@folder_option("/dev/shm")
+def long_shot(turns, folder):
+    """Time a pair's spectrogram over 10,000 chunks without pairs, against one over 1,000.
+
+    The chunks are tiny, so that any step whose time grows faster than their number stands out.
+    """
+    with Report() as report, scratch_folder(folder) as scratch:
+        settings = {"analysis.statistics": [], "stft.nfft": 64, "source.chunk_size": 256}
+        stores = {}
+        for n_chunks in (1_000, 10_000):
+            path = scratch / f"{n_chunks}.npz"
+            signal = np.random.default_rng(0).normal(size=(2, 256 * n_chunks))
+            np.savez(path, signal=signal, time=np.arange(signal.shape[1]) / 1e5, channel=["a", "b"])
+            store = path.with_suffix(".zarr")
+            stores[n_chunks] = intershot.run(path, store, settings=settings, progress=False).store
+        for label, options in {"By chunk": {}, "With another nfft": {"nfft": 32}}.items():
+
+            def read(shot, options=options):
+                return shot.intershot.spectrogram("a", "b", **options)
+
+            readings = {size: partial(time_reading, read, store) for size, store in stores.items()}
+            times = in_turns(readings, turns)
+            ratios = times[10_000][:, 0] / times[1_000][:, 0]
+            report.figure(label, ratios, "times as long", at_most=11)
 
 
 if __name__ == "__main__":

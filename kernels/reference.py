@@ -7,7 +7,7 @@ the cross-spectrum S is the mean of X conj(Y) over the segments.
 
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -20,6 +20,10 @@ from intershot.kernels.spec.statistic import Axes, Statistic
 # Pairs are taken a few at a time, so that the temporaries stay in cache.
 _VALUES_PER_PRODUCT = 2**17
 _VALUES_PER_FORMULA = 2**16
+_BUFFER_VALUES = 256
+
+Products: TypeAlias = tuple[Complex128, Float64]
+"""Some pairs' cross-spectra as (pair, bin), and their channels' powers as (channel, bin)."""
 
 
 @dataclass(frozen=True)
@@ -83,8 +87,18 @@ def transform(signal: Float64, segmenting: Segmenting, bins: range) -> Complex12
 
     It is scaled so that the mean of X conj(Y) over the segments is the one-sided density.
     """
-    stft = np.fft.rfft(_detrended_segments(signal, segmenting) * segmenting.window)
+    stft = _plain_transform(signal, segmenting)
     return np.asarray(stft[..., bins.start : bins.stop] * _density_gains(segmenting)[bins])
+
+
+def mean_products(signal: Float64, ref: Indices, cmp: Indices, segmenting: Segmenting) -> Products:
+    """Compute the one-sided densities of (channel, sample), as means over all its segments."""
+    stft = _plain_transform(signal, segmenting)
+    scale = _density_gains(segmenting) ** 2 / stft.shape[1]
+    parts = stft.view(float)
+    squares = np.einsum("csf,csf->cf", parts, parts)
+    cross = [np.vecdot(stft[y].T, stft[x].T) for x, y in zip(ref, cmp, strict=True)]
+    return np.array(cross) * scale, (squares[:, ::2] + squares[:, 1::2]) * scale
 
 
 def transform_bins(signal: Float64, segmenting: Segmenting, bins: Indices) -> Complex128:
@@ -227,18 +241,28 @@ def check_result(
     return values
 
 
+def _plain_transform(signal: Float64, segmenting: Segmenting) -> Complex128:
+    """Compute the unscaled STFT of (channel, sample), as (channel, segment, bin)."""
+    with np.errstate():  # restores the buffers' size
+        # NumPy otherwise copies several segments at a time to a buffer, which doubles the time.
+        np.setbufsize(_BUFFER_VALUES)
+        segments = _detrended_segments(signal, segmenting)
+        segments *= segmenting.window
+    return np.fft.rfft(segments)
+
+
 def _segments(signal: Float64, segmenting: Segmenting) -> Float64:
     return sliding_window_view(signal, segmenting.nfft, axis=-1)[:, :: segmenting.hop]
 
 
 def _detrended_segments(signal: Float64, segmenting: Segmenting) -> Float64:
-    """Cut (channel, sample) into (channel, segment, sample), and remove each segment's trend."""
+    """Copy (channel, sample) into (channel, segment, sample), and remove each segment's trend."""
     segments = _segments(signal, segmenting)
     if segmenting.detrend == "none":
-        return segments
+        return segments.astype(float)
     # Subtracting a sample first is exact, so a large offset costs the mean no digits.
     segments = segments - segments[..., :1]
-    segments -= segments.mean(axis=-1, keepdims=True)
+    segments -= np.einsum("csn->cs", segments)[..., None] / segmenting.nfft
     if segmenting.detrend == "linear":
         ramp = np.arange(segmenting.nfft) - (segmenting.nfft - 1) / 2
         segments -= (segments @ ramp / (ramp @ ramp))[..., None] * ramp

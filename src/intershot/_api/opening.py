@@ -6,22 +6,31 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import xarray as xr
 
 import intershot._api.accessor  # noqa: F401  (importing it registers `Dataset.intershot`)
 from intershot._reader.dataset import make_dataset
+from intershot._reader.derived import use_client
 from intershot._reader.view import Channels, open_shot
 from intershot.pipelines.core.errors import RunStoppedError
 from intershot.pipelines.store.lease import lease_holder
 from intershot.pipelines.store.reading import Store, is_store
 from intershot.pipelines.system.paths import resolve_path
 
+if TYPE_CHECKING:
+    from distributed import Client
+
 _POLL_S = 0.25
 
 
 def open(
-    store: str | os.PathLike[str], *, mask: bool = True, bad_channels: Channels = ()
+    store: str | os.PathLike[str],
+    *,
+    mask: bool = True,
+    bad_channels: Channels = (),
+    client: Client | None = None,
 ) -> xr.Dataset:
     """Open a store's finished chunks as a lazy Dataset.
 
@@ -37,6 +46,9 @@ def open(
     bad_channels : str, int or list of those
         More channels to mask throughout, even if `mask` is False: names such as "GT1203" or "1203",
         or ECEI rectangles such as "0101-0208".
+    client : distributed.Client or None
+        Its workers compute the large results that the store does not hold, and must see the store
+        at the same path. With None, the cores of this machine compute them.
 
     Returns
     -------
@@ -62,7 +74,8 @@ def open(
     Raises
     ------
     InputError
-        If the path is not a store, or if a name in `bad_channels` is unknown.
+        If the path is not a store, if a name in `bad_channels` is unknown, or if `client` is not
+        a Dask client.
 
     See Also
     --------
@@ -77,7 +90,10 @@ def open(
     >>> mean = shot.intershot.average("GT1203", "GT1303", time=(0.06, 0.14))
     >>> ax = shot.intershot.plot.spectrogram("GT1203")
     """
-    return make_dataset(open_shot(store, mask=mask, bad_channels=bad_channels))
+    shot = open_shot(store, mask=mask, bad_channels=bad_channels)
+    if client is not None:
+        use_client(shot, client)
+    return make_dataset(shot)
 
 
 def follow(

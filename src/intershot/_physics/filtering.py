@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from intershot._reader.samples import chunks_of, gapless_spans, read_signal
+from intershot._reader.samples import chunks_of, gapless_spans, mean_level, read_signal
 from intershot._reader.view import View
 from intershot.kernels.spec.arrays import Float64, batches
 from intershot.pipelines.core.errors import InputError
@@ -36,7 +36,8 @@ def filtered(view: View, spans: list[Span]) -> Iterator[tuple[slice, Float64]]:
     for batch in batches(len(view.rows), sum(span.n_samples for span in padded), _BATCH_VALUES):
         parts = []
         for span, longer in zip(spans, padded, strict=True):
-            signal = read_signal(shot, view.rows[batch], longer, level_chunks, raw=is_raw)
+            level = mean_level(shot, level_chunks, view.rows[batch])
+            signal = read_signal(shot, view.rows[batch], longer, level, raw=is_raw)
             if sections is not None:
                 _filter(signal, sections, margin)
             parts.append(signal[:, span.start - longer.start : span.stop - longer.start])

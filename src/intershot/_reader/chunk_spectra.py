@@ -4,15 +4,13 @@ A built-in statistic's declaration in `kernels/statistics/` says how. The only s
 known here by name are those from which the complex cross-spectrum is restored.
 """
 
-import logging
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from intershot._reader import raw_spectra
-from intershot._reader.samples import chunk_span
+from intershot._reader import derived, raw_spectra
 from intershot._reader.shot import Shot
 from intershot._reader.view import View
 from intershot.kernels.reference import CrossSpectra, apply_to_spectra, average, concatenate
@@ -20,8 +18,6 @@ from intershot.kernels.spec.arrays import Float64, Indices, batches
 from intershot.kernels.spec.statistic import Statistic
 from intershot.kernels.statistics import load_statistic
 from intershot.pipelines.core.status import ChannelFlag
-
-_LOG = logging.getLogger(__name__)
 
 
 def read_statistic(view: View, name: str, chunks: Indices, ref: Indices, cmp: Indices) -> Float64:
@@ -35,13 +31,14 @@ def read_statistic(view: View, name: str, chunks: Indices, ref: Indices, cmp: In
     else:
         statistic = load_statistic(name)
         is_stored = shot.is_done[chunks] & _is_stored(view, statistic, ref, cmp)
-        row_shape = statistic.row_shape(statistic.axes(shot.segmenting, view.bins, shot.lags))
-        values = np.full((len(chunks), len(ref), *row_shape), np.nan)
-        if is_stored.any():
-            values[is_stored] = _read_stored(
-                shot, statistic, chunks[is_stored], ref, cmp, view.bins
-            )
-        if not is_stored.all():
+        if is_stored.all():
+            values = _read_stored(shot, statistic, chunks, ref, cmp, view.bins)
+        elif not is_stored.any():
+            values = _compute(view, statistic, chunks, ref, cmp)
+        else:
+            stored = _read_stored(shot, statistic, chunks[is_stored], ref, cmp, view.bins)
+            values = np.empty((len(chunks), *stored.shape[1:]))
+            values[is_stored] = stored
             values[~is_stored] = _compute(view, statistic, chunks[~is_stored], ref, cmp)
         if statistic.is_power:  # what is computed here is float64, and so always in range
             is_masked = is_masked | (_is_out_of_range(shot.flags[chunks]) & is_stored[:, None])
@@ -71,9 +68,7 @@ def chunk_spectra(
             for batch in batches(len(run), len(ref) * len(shot.stored_bins)):
                 yield _restore_spectra(shot, chunks[run[batch]], ref, cmp, view.bins)
         else:
-            _LOG.debug("Computing %d pairs of %d chunks from the raw signal", len(ref), len(run))
-            spans = [chunk_span(shot, chunk) for chunk in chunks[run]]
-            yield from raw_spectra.of_spans(view, spans, ref, cmp)
+            yield from derived.spectra(shot, chunks[run], ref, cmp, view.bins)
 
 
 def _is_stored(view: View, statistic: Statistic, ref: Indices, cmp: Indices) -> bool:
@@ -117,10 +112,11 @@ def _compute(
     elif statistic.axis is None:
         view = replace(view, band=None)
     axes = statistic.axes(shot.segmenting, view.bins, shot.lags)
-    if statistic.from_spectra is not None:
-        return apply_to_spectra(statistic, concatenate(chunk_spectra(view, chunks, ref, cmp)), axes)
-    spans = [chunk_span(shot, chunk) for chunk in chunks]
-    return raw_spectra.statistic_of_spans(view, statistic, spans, ref, cmp, axes)
+    # A few pairs' spectra may be stored or cached, and then serve all their statistics.
+    if statistic.from_spectra is not None and not derived.are_many_pairs(shot, chunks, ref, cmp):
+        spectra = concatenate(chunk_spectra(view, chunks, ref, cmp))
+        return np.require(apply_to_spectra(statistic, spectra, axes), float, "W")
+    return derived.statistic(shot, statistic, chunks, ref, cmp, axes)
 
 
 def _read_custom(view: View, name: str, chunks: Indices, ref: Indices, cmp: Indices) -> Float64:

@@ -16,10 +16,14 @@ from numpy.typing import DTypeLike, NDArray
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
+from intershot._reader.parallel import on_cores
 from intershot.kernels.spec.arrays import Indices, batches
 
 Read: TypeAlias = Callable[[Indices, Indices], NDArray[Any]]
 """Returns the values at some indices of the first two axes, with the whole of any third axis."""
+
+# Reading a value takes about this much memory, with the copies on its way.
+_BYTES_PER_VALUE = 24
 
 
 def lazy_variable(
@@ -53,9 +57,15 @@ class _LazyArray(BackendArray):
         times, rows, *rest = map(np.atleast_1d, indices)
         values = np.empty((len(times), len(rows), *map(len, rest)), self.dtype)
         if values.size:
+            # NumPy copies a slice of the last axis many times faster than a list of its indices.
+            columns = [key[2] if isinstance(key[2], slice) else rest[0]] if rest else []
+
+            def fill(batch: slice) -> None:
+                values[batch] = self._read(times[batch], rows)[..., *columns]
+
             # The third axis is always read whole, so only batches keep the memory bounded.
-            for batch in batches(len(times), len(rows) * math.prod(self.shape[2:])):
-                found = self._read(times[batch], rows)
-                values[batch] = found[..., rest[0]] if rest else found
+            time_size = len(rows) * math.prod(self.shape[2:])
+            parts = list(batches(len(times), time_size))
+            list(on_cores(fill, parts, _BYTES_PER_VALUE * time_size * len(times[parts[0]])))
         # An axis that was indexed by an integer is dropped.
         return values.reshape([len(index) for index in indices if np.ndim(index)])

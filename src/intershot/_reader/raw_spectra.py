@@ -1,4 +1,4 @@
-"""Spectra from a store's raw signal, for a few pairs or a few chunks.
+"""Spectra from a store's raw signal, with other segments or at other times than the run's.
 
 This file chooses and reads the samples. The arithmetic is that of `kernels/reference.py`.
 """
@@ -9,16 +9,16 @@ import numpy as np
 
 from intershot._reader.samples import (
     chunks_of,
+    mean_level,
     read_signal,
     seconds_to_samples,
     selected_spans,
     span_times,
 )
 from intershot._reader.view import View
-from intershot.kernels.reference import CrossSpectra, cross_spectra, pair_statistic, transform
-from intershot.kernels.spec.arrays import Complex128, Float64, Indices, batches
+from intershot.kernels.reference import CrossSpectra, cross_spectra, transform
+from intershot.kernels.spec.arrays import Complex128, Indices, batches
 from intershot.kernels.spec.segmenting import Segmenting
-from intershot.kernels.spec.statistic import Axes, Statistic
 from intershot.pipelines.analysis.window import MIN_SEGMENTS
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.timeline import Span
@@ -37,15 +37,6 @@ def of_spans(view: View, spans: list[Span], ref: Indices, cmp: Indices) -> Itera
         yield multiply(stft, ref, cmp, segmenting, span)
 
 
-def statistic_of_spans(
-    view: View, statistic: Statistic, spans: list[Span], ref: Indices, cmp: Indices, axes: Axes
-) -> Float64:
-    """Compute a statistic from the raw signal in each span, as (span, pair, ...)."""
-    rows, (ref, cmp) = distinct_rows(ref, cmp)
-    signals = (read_signal(view.shot, rows, span) for span in spans)
-    return np.array([pair_statistic(statistic, signal, ref, cmp, axes) for signal in signals])
-
-
 def over_interval(view: View, ref: Indices, cmp: Indices) -> Iterator[CrossSpectra]:
     """Yield the pairs' spectra over exactly the view's interval, in parts to be averaged."""
     rows, (ref, cmp) = distinct_rows(ref, cmp)
@@ -58,16 +49,13 @@ def transforms(view: View, rows: Indices) -> Iterator[tuple[Span, Complex128]]:
     shot, segmenting, spans = view.shot, view.segmenting, selected_spans(view)
     nfft, hop = segmenting.nfft, segmenting.hop
     _check_length(max(span.n_samples for span in spans), segmenting, "The time span")
-    level_chunks = chunks_of(shot, spans)
+    level = mean_level(shot, chunks_of(shot, spans), rows)
     for span in spans:
         segments = range(segmenting.n_segments(span.n_samples))
         for batch in batches(len(segments), len(rows) * nfft, _PIECE_VALUES):
             first, last = segments[batch][0], segments[batch][-1]
             piece = span.part(first * hop, last * hop + nfft, shot.sample_rate)
-            yield (
-                span,
-                transform(read_signal(shot, rows, piece, level_chunks), segmenting, view.bins),
-            )
+            yield span, transform(read_signal(shot, rows, piece, level), segmenting, view.bins)
 
 
 def columns(view: View, step: float | None) -> list[Span]:
@@ -101,8 +89,9 @@ def multiply(
 
 def distinct_rows(ref: Indices, cmp: Indices) -> tuple[Indices, Indices]:
     """List the pairs' channels once each, and give the pairs as (ref or cmp, pair) of that list."""
-    rows, places = np.unique([ref, cmp], return_inverse=True)
-    return rows, places.reshape(2, -1)
+    pairs = np.array([ref, cmp])
+    is_used = np.bincount(pairs.ravel()) > 0
+    return np.flatnonzero(is_used), (np.cumsum(is_used) - 1)[pairs]
 
 
 def _least_samples(segmenting: Segmenting) -> int:

@@ -4,6 +4,7 @@ A `Span` is a run of samples with no gap in time. Its samples are counted from t
 """
 
 from collections.abc import Iterator
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -14,14 +15,16 @@ from intershot.pipelines.analysis.preprocessing import preprocess
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.timeline import Span, join_chunks, overlaps, within
 
+_EDGES: WeakKeyDictionary[Shot, list[int]] = WeakKeyDictionary()
+
 
 def read_signal(
-    shot: Shot, rows: Indices, span: Span, level_chunks: Indices | None = None, *, raw: bool = False
+    shot: Shot, rows: Indices, span: Span, level: Float64 | None = None, *, raw: bool = False
 ) -> Float64:
     """Return the signal as (row, sample), with NaN where a channel is masked.
 
     A calibrated signal is dT/T about a single level, so that there is no step between chunks. That
-    level is the mean over the chunks `level_chunks`, which are by default the span's own.
+    `level` is by default the `mean_level` of the span's own chunks.
 
     If the run had preprocessing, each chunk is instead normalised and preprocessed on its own, as
     the run did it. `raw` turns that off.
@@ -34,15 +37,28 @@ def read_signal(
     for stored, (chunk, part) in zip(shot.read("signal", chunks, rows), pieces, strict=True):
         if steps:
             stored = stored[:, : shot.n_samples[chunk]].astype(float)
-            _normalise(stored, shot, np.array([chunk]), rows)
+            _normalise(stored, shot, rows, mean_level(shot, np.array([chunk]), rows))
             preprocess(stored, steps)
         first = edges[chunk] + part.start - span.start
         target = values[:, first : first + len(part)]
         target[:] = stored[:, part.start : part.stop]
         target[shot.is_masked[chunk, rows]] = np.nan
     if not steps:
-        _normalise(values, shot, chunks if level_chunks is None else level_chunks, rows)
+        _normalise(values, shot, rows, mean_level(shot, chunks, rows) if level is None else level)
     return values
+
+
+def read_chunks(shot: Shot, rows: Indices, chunks: Indices) -> Iterator[Float64]:
+    """Yield each chunk as (row, sample), just as the run analysed it. Nothing is masked."""
+    shot.check_unchanged()
+    read = shot.store.row_reader("signal", rows)
+    for chunk in chunks.tolist():
+        values = read(chunk)[:, : shot.n_samples[chunk]].astype(float)
+        if shot.diagnostic.is_calibrated:
+            level = shot.mean_level[chunk, rows]
+            _normalise(values, shot, rows, np.where(level == 0, np.nan, level))
+        preprocess(values, shot.steps)
+        yield values
 
 
 def selected_spans(view: View) -> list[Span]:
@@ -67,8 +83,8 @@ def gapless_spans(shot: Shot, chunks: Indices) -> Iterator[Span]:
 
 
 def chunk_span(shot: Shot, chunk: int) -> Span:
-    start = int(shot.n_samples[:chunk].sum())
-    return Span(start, start + int(shot.n_samples[chunk]), float(shot.t_start[chunk]))
+    edges = chunk_edges(shot)
+    return Span(edges[chunk], edges[chunk + 1], float(shot.t_start[chunk]))
 
 
 def chunks_of(shot: Shot, spans: list[Span]) -> Indices:
@@ -92,22 +108,30 @@ def seconds_to_samples(seconds: float, shot: Shot, argument: str) -> int:
 
 
 def chunk_edges(shot: Shot) -> list[int]:
-    """Return the first sample of each chunk, and then the number of all samples."""
-    edges: list[int] = np.cumsum([0, *shot.n_samples]).tolist()
-    return edges
+    """Return the first sample of each chunk, and then the number of all samples.
+
+    The list is kept, since every span of a long shot asks for it. It must not be changed.
+    """
+    if shot not in _EDGES:
+        _EDGES[shot] = [0, *np.cumsum(shot.n_samples, dtype=np.int64).tolist()]
+    return _EDGES[shot]
 
 
-def _normalise(values: Float64, shot: Shot, chunks: Indices, rows: Indices) -> None:
-    """Turn counts into dT/T about the chunks' mean level, in place, if there is a calibration."""
-    if (calibration := shot.diagnostic.calibration) is not None:
-        level = _mean_level(shot, chunks, rows)
-        values *= (calibration.volts_per_count[rows] / level)[:, None]
-        values -= (calibration.dark_level[rows] / level + 1)[:, None]
+def mean_level(shot: Shot, chunks: Indices, rows: Indices) -> Float64:
+    """Return each row's mean level over the chunks in which it is not masked, or NaN.
 
-
-def _mean_level(shot: Shot, chunks: Indices, rows: Indices) -> Float64:
-    """Return each row's mean level over the chunks in which it is not masked, or NaN."""
+    Only a calibrated signal has a level.
+    """
+    if not shot.diagnostic.is_calibrated:
+        return np.full(len(rows), np.nan)
     cells = np.ix_(chunks, rows)
     weights = ~shot.is_masked[cells] * shot.n_samples[chunks, None]
     total = np.sum(shot.mean_level[cells] * weights, axis=0, where=weights > 0)
     return np.asarray(np.where(total == 0, np.nan, total) / np.maximum(1, weights.sum(axis=0)))
+
+
+def _normalise(values: Float64, shot: Shot, rows: Indices, level: Float64) -> None:
+    """Turn (row, sample) of counts into dT/T about `level`, in place, if it is calibrated."""
+    if (calibration := shot.diagnostic.calibration) is not None:
+        values *= (calibration.volts_per_count[rows] / level)[:, None]
+        values -= (calibration.dark_level[rows] / level + 1)[:, None]
