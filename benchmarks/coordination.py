@@ -36,7 +36,7 @@ from harness import (
 import intershot
 from intershot.cluster.dashboard import offer_dashboard
 from intershot.pipelines.config.loading import load_config
-from intershot.pipelines.engine.ingest import TASKS_PER_THREAD
+from intershot.pipelines.engine.dispatch import TASKS_PER_THREAD
 from intershot.pipelines.engine.warm_up import warm_workers
 from intershot.pipelines.workflows.run import run_shot
 

@@ -14,6 +14,10 @@ class Progress:
     """The number of chunks that are missing, or have failed for good."""
     n_received: int | None = None
     """The number of a stream's chunks that are durable here, whether analysed or not."""
+    n_awaiting_pairs: int = 0
+    """The number of chunks that have their per-channel results, and lack only their pairs."""
+    only_pairs_are_left: bool = False
+    """Whether the input has ended, and everything is durable but the pairs of those chunks."""
 
 
 class Listener(Protocol):

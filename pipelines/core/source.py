@@ -54,5 +54,15 @@ class Source(Protocol):
     def revision(self) -> str:
         """A digest that changes whenever the samples may have changed."""
 
+    @property
+    def is_seekable(self) -> bool:
+        """Whether many workers can each open the input, and read their own chunks of it cheaply."""
+
     def chunks(self, indices: Iterable[int]) -> Iterator[Chunk | Gap]:
         """Yield exactly one item for each index, and read it only when it is asked for."""
+
+    def slab(self, indices: range) -> Iterator[Chunk | Gap]:
+        """Yield consecutive chunks, and read nothing beyond them. Any thread may call this."""
+
+    def skip_verification(self) -> None:
+        """Leave out any check that reads the whole input, since another process has made it."""

@@ -15,6 +15,11 @@ class Lap(NamedTuple):
     cpu_seconds: float = 0.0
     n_bytes: int = 0
 
+    def plus(self, other: "Lap") -> "Lap":
+        """Add the times and the bytes of another turn in the same stage."""
+        seconds, cpu_seconds = self.seconds + other.seconds, self.cpu_seconds + other.cpu_seconds
+        return Lap(self.start, seconds, cpu_seconds, self.n_bytes + other.n_bytes)
+
 
 class Stopwatch:
     """Times the stages on one thread. A stage that occurs again adds to its lap."""
@@ -27,13 +32,8 @@ class Stopwatch:
         """Count the time since the last call towards this stage."""
         (start, then, cpu_then), self._clocks = self._clocks, _read_clocks()
         _, now, cpu_now = self._clocks
-        before = self.laps.get(stage, Lap(start, 0.0))
-        self.laps[stage] = Lap(
-            before.start,
-            before.seconds + now - then,
-            before.cpu_seconds + cpu_now - cpu_then,
-            before.n_bytes + n_bytes,
-        )
+        lap = Lap(start, now - then, cpu_now - cpu_then, n_bytes)
+        self.laps[stage] = self.laps[stage].plus(lap) if stage in self.laps else lap
         return self.laps[stage]
 
 

@@ -1,14 +1,13 @@
-"""The ingest loop: stored chunks become Dask futures, and their results become finished chunks.
+"""The ingest loop: chunks become Dask futures, and their results become entries in the journal.
 
-Three things go on at once. Raw chunks are written into the store, as fast as the disk allows. The
-loop submits a task for each, and collects its result. Another thread commits the journal. The
-backlog lies in the store, and only chunk numbers are in memory.
+Three things go on at once. One thread brings in the input: it hands a seekable file to the tasks,
+and writes any other input's raw chunks as fast as the disk allows. The loop submits the tasks, and
+collects their results. Another thread commits the journal. The backlog lies in the input or in the
+store, and only chunk numbers are in memory.
 """
 
 import functools
-import heapq
 import logging
-import math
 import queue
 import threading
 import time
@@ -16,10 +15,10 @@ from collections import Counter
 from collections.abc import Callable
 from concurrent import futures
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
-from distributed import Client, Future
+from distributed import Client
 
 from intershot.kernels import BackendError
 from intershot.pipelines.core.errors import IntershotError, RunStoppedError, describe
@@ -27,23 +26,28 @@ from intershot.pipelines.core.observer import Listener, Progress
 from intershot.pipelines.core.stages import Lap
 from intershot.pipelines.core.status import ChunkStatus
 from intershot.pipelines.engine.assignment import Assignment
+from intershot.pipelines.engine.dispatch import Dispatcher, Submitted, TaskEnded
 from intershot.pipelines.engine.raw_write import IngestHooks, RawWriter
-from intershot.pipelines.engine.task import RawChunk, TaskOptions, TaskResult, analyse_chunk
+from intershot.pipelines.engine.shared_input import SharedInput
+from intershot.pipelines.engine.task import (
+    Depth,
+    InputRange,
+    Outcome,
+    RawChunk,
+    TaskResult,
+    chunk_bytes,
+    hits_every_chunk,
+)
 from intershot.pipelines.engine.telemetry import Telemetry
 from intershot.pipelines.store.journal import Journal
 from intershot.pipelines.store.reading import Store
 from intershot.pipelines.store.resuming import chunks_to_fill
-from intershot.pipelines.system.durable import is_out_of_space
-from intershot.pipelines.system.paths import PathNotVisibleError
 
-TASKS_PER_THREAD = 2
-"""Every worker thread has one task running, and one ready behind it."""
-
-# Tasks are cheaper to submit together, so the loop waits until this share of the slots is free.
-_BATCH_SHARE = 0.25
-_FIRST_CHUNK_ALONE_S = 0.8
-_TICK_S = 0.02
+_TICK_S = 0.05
 _COMMIT_INTERVAL_S = 0.1
+# A file's chunks can be read again, so its commits slow down to this share of the run's age. Those
+# of a stream do not, since its sender waits for them.
+_COMMIT_SHARE_OF_AGE, _LONGEST_COMMIT_INTERVAL_S = 0.1, 0.5
 _WORKER_COUNT_INTERVAL_S = 1.0
 _TELEMETRY_INTERVAL_S = 0.25
 _RAW_WRITE_EXIT_S = 5
@@ -51,7 +55,7 @@ _RAW_WRITE_EXIT_S = 5
 _LOG = logging.getLogger(__name__)
 
 WriteChunks: TypeAlias = Callable[[RawWriter], IntershotError | None]
-"""Writes all of an input's raw chunks, and returns the reason if the input ended early."""
+"""Brings in all of an input's raw chunks, and returns the reason if the input ended early."""
 
 
 @dataclass(frozen=True)
@@ -60,12 +64,16 @@ class _InputEnded:
 
 
 @dataclass(frozen=True)
-class _TaskEnded:
-    index: int
-    outcome: TaskResult | Exception
+class _HandOut:
+    """Asks that the tasks read these chunks of a file."""
+
+    input: SharedInput
+    indices: list[int]
+    left_over: futures.Future[list[int]] = field(default_factory=futures.Future)
+    """Gets the chunks that the tasks could not read, once no task is reading any more."""
 
 
-_Event: TypeAlias = RawChunk | _InputEnded | _TaskEnded | Exception
+_Event: TypeAlias = RawChunk | _HandOut | _InputEnded | TaskEnded | Exception
 
 
 class Ingest:
@@ -86,12 +94,19 @@ class Ingest:
         # The queue has no size limit, so that a put never blocks Dask's event loop. It holds at
         # most one event for each chunk.
         self._events: queue.SimpleQueue[_Event] = queue.SimpleQueue()
-        self._dispatcher = _Dispatcher(client, assignment, self._events.put)
+        n_bytes = chunk_bytes(self._journal.store)
+        self._dispatcher = Dispatcher(client, assignment, n_bytes, self._events.put)
         self.ending = threading.Event()
         self._input_is_open = True
+        self._hand_out: _HandOut | None = None
         self._cause: IntershotError | None = None
         self._threads_by_worker: dict[str, int] = {}
         self._n_handled = 0
+        self._n_failures: Counter[int] = Counter()
+        self._awaiting_pairs: dict[int, dict[str, Lap]] = {}
+        """The chunks that lack only their pairs, each with the laps that it has had so far."""
+        self._has_channels = threading.Event()
+        """Set once every chunk's per-channel results are committed."""
 
     def run(
         self, write_chunks: WriteChunks, should_stop: Callable[[], bool]
@@ -115,6 +130,7 @@ class Ingest:
             writing.join(_RAW_WRITE_EXIT_S)
             self._save_timings()
             self._publish(has_ended=True)
+            self._dispatcher.free_workers()
         return self._cause
 
     @property
@@ -127,6 +143,8 @@ class Ingest:
             n_received=journal.n_received
             if journal.store.is_from_stream and is_analysing
             else None,
+            n_awaiting_pairs=len(self._awaiting_pairs),
+            only_pairs_are_left=self._has_channels.is_set() and bool(self._awaiting_pairs),
         )
 
     @property
@@ -140,19 +158,20 @@ class Ingest:
 
     @property
     def waiting_for(self) -> str:
-        chunks = sorted(self._dispatcher.in_flight.copy())
+        chunks = self._dispatcher.chunks_in_flight
         return f"the workers, with chunks {chunks}" if chunks else "the input or the disk"
 
     def _write_raw(self, write_chunks: WriteChunks) -> None:
         config, staging = self._assignment.config, self._assignment.staging
         hooks = IngestHooks(
             analyse=self._events.put,
+            hand_out=self._have_tasks_read,
             wait_for_first_result=self._dispatcher.first_chunk.wait,
             is_ending=self.ending.is_set,
             on_received=self._telemetry.chunk_received,
         )
         if not config.analysis.enabled:
-            hooks = hooks._replace(analyse=lambda _: None, wait_for_first_result=lambda: None)
+            hooks = hooks._replace(analyse=lambda _: None)
         try:
             cause = write_chunks(RawWriter(config, self._journal, staging, self._listener, hooks))
         except Exception as error:  # noqa: BLE001  (the loop raises it again)
@@ -160,10 +179,19 @@ class Ingest:
         else:
             self._events.put(_InputEnded(cause))
 
+    def _have_tasks_read(self, input: SharedInput, indices: list[int]) -> list[int]:
+        request = _HandOut(input, indices)
+        self._events.put(request)
+        while not self.ending.is_set():
+            with suppress(TimeoutError):
+                return request.left_over.result(_TICK_S)
+        return []
+
     def _loop(self, committer: futures.Executor, should_stop: Callable[[], bool]) -> None:
         dispatcher = self._dispatcher
         commit = committer.submit(lambda: None)
         next_commit = next_worker_count = next_telemetry = 0.0
+        began, expects_channels = time.monotonic(), True
         while (self._input_is_open or dispatcher.n_waiting or self.has_tasks) and not should_stop():
             now = time.monotonic()
             if now >= next_worker_count:
@@ -173,13 +201,19 @@ class Ingest:
             if now >= next_telemetry:
                 self._publish(has_ended=False)
                 next_telemetry = now + _TELEMETRY_INTERVAL_S
+            if self._hand_out is not None and not dispatcher.is_reading:
+                self._hand_out.left_over.set_result(dispatcher.take_unread())
+                self._hand_out = None
+            if expects_channels and dispatcher.has_only_pairs_left:
+                self._journal.after_commit(self._has_channels.set)
+                next_commit, expects_channels = now, False
             if commit.done() and (now >= next_commit or dispatcher.first_chunk.is_running):
                 commit.result()
                 if self._journal.has_changes:
                     if self._telemetry.timings_are_due:
                         self._journal.after_commit(self._save_timings)
                     commit = committer.submit(self._journal.take_commit())
-                    next_commit = now + _COMMIT_INTERVAL_S
+                    next_commit = now + self._commit_interval(now - began)
             with suppress(queue.Empty):
                 self._handle(self._events.get(timeout=_TICK_S))
                 for _ in range(self._events.qsize()):  # so that chunks are submitted together
@@ -187,50 +221,91 @@ class Ingest:
         commit.result()
         self._count_workers()
 
+    def _commit_interval(self, age_s: float) -> float:
+        if self._journal.store.is_from_stream:
+            return _COMMIT_INTERVAL_S
+        slowed = min(_LONGEST_COMMIT_INTERVAL_S, _COMMIT_SHARE_OF_AGE * age_s)
+        return max(_COMMIT_INTERVAL_S, slowed)
+
     def _handle(self, event: _Event) -> None:
         self._n_handled += 1
         match event:
             case RawChunk():
+                if event.awaits_pairs:
+                    self._awaiting_pairs[event.index] = {}
                 self._dispatcher.add(event)
-            case _TaskEnded(index, outcome):
-                raw, attempt = self._dispatcher.collect(index)
-                if isinstance(outcome, Exception):
-                    self._retry_or_fail(raw, attempt, outcome)
-                else:
-                    self._mark_done(raw, outcome)
+            case _HandOut(input, indices):
+                self._hand_out = event
+                self._dispatcher.hand_out(input, indices)
+            case TaskEnded():
+                self._collect(self._dispatcher.collect(event), event.result)
             case _InputEnded(cause):
                 self._input_is_open, self._cause = False, cause
+                self._dispatcher.note_end_of_input()
             case Exception():
                 raise event
 
-    def _mark_done(self, raw: RawChunk, result: TaskResult) -> None:
-        wait = Lap(raw.stored_at, max(0.0, result.laps["read"].start - raw.stored_at))
-        laps = {"wait": wait, **result.laps}
-        self._telemetry.timings.record(raw.index, laps, result.worker)
-
-        def on_durable() -> None:
-            _LOG.debug("Committed the status of chunk %d.", raw.index)
-            self._telemetry.chunk_committed(raw.arrived, laps, result.column)
-            self._dispatcher.first_chunk.end()
-
-        status = ChunkStatus.SKIPPED if result.is_quiet else ChunkStatus.DONE
-        self._journal.record(raw.index, status, result.rows)
-        self._journal.after_commit(on_durable)
-
-    def _retry_or_fail(self, raw: RawChunk, attempt: int, error: Exception) -> None:
-        if isinstance(error, BackendError):
-            raise RunStoppedError(f"A worker cannot use its GPU. {error}")
-        hits_every_chunk = isinstance(error, PathNotVisibleError) or is_out_of_space(error)
-        if hits_every_chunk or not self._assignment.staging.is_dir():
-            raise error
-        n_attempts = self._assignment.config.cluster.retries + 1
-        if attempt < n_attempts:
-            self._dispatcher.add(raw)
+    def _collect(self, task: Submitted, result: TaskResult | Exception) -> None:
+        chunks = task.batch.chunks
+        stored = {} if isinstance(chunks, InputRange) else {raw.index: raw for raw in chunks}
+        if isinstance(result, BackendError):
+            raise RunStoppedError(f"A worker cannot use its GPU. {result}")
+        if isinstance(result, Exception):
+            if hits_every_chunk(result, self._assignment.staging):
+                raise result
+            for index in task.batch.indices:
+                self._retry_or_fail(index, stored.get(index), describe(result))
+        elif result.refusal:
+            if self._dispatcher.stop_handing_out(task.batch.indices):
+                self._listener.warn(
+                    f"The worker {result.worker} cannot use the input. {result.refusal} The ingest "
+                    "actor has it open, and reads the rest itself."
+                )
         else:
-            self._journal.record(raw.index, ChunkStatus.FAILED)
-        self._listener.warn(
-            f"Chunk {raw.index} failed on attempt {attempt} of {n_attempts}: {describe(error)}"
-        )
+            for outcome in result.outcomes:
+                self._record(task, outcome, stored.get(outcome.index), result.worker)
+
+    def _record(self, task: Submitted, outcome: Outcome, raw: RawChunk | None, worker: str) -> None:
+        """Enter a task's work on one chunk in the journal, and queue whatever is left to do."""
+        index, status, laps = outcome.index, outcome.status, outcome.laps
+        self._journal.record(index, status, outcome.rows)
+        if outcome.gap:
+            self._listener.warn(f"Chunk {index} {outcome.gap}")
+            return
+        if raw is None and status.has_signal:
+            self._telemetry.chunk_received(index, laps.pop("receive"), worker)
+            raw = RawChunk(index, outcome.n_samples, outcome.rows["signal_crc32c"], task.since)
+        if raw is None or outcome.error:
+            self._retry_or_fail(index, raw, outcome.error)
+            return
+        if status is ChunkStatus.TOO_SHORT or task.batch.depth is Depth.RAW:
+            return
+
+        if outcome.column is not None:
+            self._telemetry.spectrum_found(outcome.column)
+        laps = _with_earlier_laps(laps, self._awaiting_pairs.pop(index, {}))
+        self._telemetry.timings.record(index, laps, worker)
+        if status is ChunkStatus.RECEIVED:
+            self._awaiting_pairs[index] = laps
+            self._dispatcher.add(replace(raw, stored_at=time.time(), awaits_pairs=True))
+        else:
+            self._journal.after_commit(functools.partial(self._on_finished, raw, laps))
+
+    def _on_finished(self, raw: RawChunk, laps: dict[str, Lap]) -> None:
+        _LOG.debug("Committed the status of chunk %d.", raw.index)
+        self._telemetry.chunk_committed(raw.arrived, laps)
+        self._dispatcher.first_chunk.end()
+
+    def _retry_or_fail(self, index: int, raw: RawChunk | None, error: str) -> None:
+        """Handle a chunk's failure. `raw` is None if its samples are not in the store."""
+        self._n_failures[index] += 1
+        attempt, n_attempts = self._n_failures[index], self._assignment.config.cluster.retries + 1
+        if attempt < n_attempts:
+            self._dispatcher.retry(index, raw)
+        else:
+            self._awaiting_pairs.pop(index, None)
+            self._journal.record(index, ChunkStatus.FAILED)
+        self._listener.warn(f"Chunk {index} failed on attempt {attempt} of {n_attempts}: {error}")
 
     def _count_workers(self) -> None:
         workers = self._client.nthreads(callback_timeout=self._assignment.config.cluster.timeout)
@@ -248,101 +323,13 @@ class Ingest:
             self.progress,
             n_received=self._journal.n_received,
             n_waiting=0 if has_ended else self._dispatcher.n_waiting,
-            n_in_flight=0 if has_ended else len(self._dispatcher.in_flight),
+            n_in_flight=0 if has_ended else len(self._dispatcher.chunks_in_flight),
             has_ended=has_ended,
         )
 
 
-class _Dispatcher:
-    """Submits a task for each stored chunk: the lowest first, and a bounded number at a time."""
-
-    def __init__(
-        self, client: Client, assignment: Assignment, on_end: Callable[[_TaskEnded], None]
-    ) -> None:
-        self._client, self._on_end = client, on_end
-        store, staging = assignment.store, assignment.staging
-        self._task = functools.partial(
-            analyse_chunk, store, staging, TaskOptions.of(assignment.config)
-        )
-        # The dashboard's name for a task stops at the first word with a digit, hence the 0.
-        self._name = f"analyse_chunk-0{staging.name}-{store.name}"
-        self._waiting: list[int] = []
-        self._raw: dict[int, RawChunk] = {}
-        self._n_attempts: Counter[int] = Counter()
-        self.in_flight: dict[int, Future[TaskResult]] = {}
-        self.first_chunk = _FirstChunkPriority()
-
-    @property
-    def n_waiting(self) -> int:
-        return len(self._waiting)
-
-    def add(self, raw: RawChunk) -> None:
-        self._raw[raw.index] = raw
-        heapq.heappush(self._waiting, raw.index)
-
-    def submit(self, n_threads: int) -> None:
-        """Submit waiting chunks, as far as a cluster with this many threads has room for them."""
-        n_slots = TASKS_PER_THREAD * max(1, n_threads)
-        n_free = n_slots - len(self.in_flight)
-        if not self.first_chunk.is_over:
-            n_free = 0 if self._n_attempts else 1
-        elif n_free < _BATCH_SHARE * n_slots:
-            return
-        indices = [heapq.heappop(self._waiting) for _ in range(min(n_free, len(self._waiting)))]
-        if not indices:
-            return
-        self.first_chunk.begin()
-        self._n_attempts.update(indices)
-        submitted = self._client.map(
-            self._task,
-            [self._raw[index] for index in indices],
-            key=[(self._name, index, self._n_attempts[index]) for index in indices],
-            priority=-indices[0],
-        )
-        assert self._client.loop is not None
-        for index, future in zip(indices, submitted, strict=True):
-            self.in_flight[index] = future
-            self._client.loop.add_callback(self._await_result, index, future)
-
-    def collect(self, index: int) -> tuple[RawChunk, int]:
-        """Forget a task that has ended. Return its chunk, and how often that has been tried."""
-        self.in_flight.pop(index).release()
-        return self._raw.pop(index), self._n_attempts[index]
-
-    def release_all(self) -> None:
-        for future in self.in_flight.values():
-            future.release()
-
-    async def _await_result(self, index: int, future: Future[TaskResult]) -> None:
-        """Fetch a result on Dask's event loop, so that a frozen worker cannot block our own."""
-        try:
-            outcome = await self._client.gather(future, asynchronous=True)
-        except Exception as error:  # noqa: BLE001  (the ingest loop retries or reports it)
-            outcome = error
-        self._on_end(_TaskEnded(index, outcome))
-
-
-class _FirstChunkPriority:
-    """Lets the first chunk run alone for a moment, so its result does not queue for the disk."""
-
-    def __init__(self) -> None:
-        self._deadline = math.inf
-
-    @property
-    def is_over(self) -> bool:
-        return time.monotonic() >= self._deadline
-
-    @property
-    def is_running(self) -> bool:
-        return time.monotonic() < self._deadline < math.inf
-
-    def begin(self) -> None:
-        self._deadline = min(self._deadline, time.monotonic() + _FIRST_CHUNK_ALONE_S)
-
-    def end(self) -> None:
-        self._deadline = 0.0
-
-    def wait(self) -> None:
-        self.begin()
-        while not self.is_over:
-            time.sleep(0.01)
+def _with_earlier_laps(laps: dict[str, Lap], earlier: dict[str, Lap]) -> dict[str, Lap]:
+    """Add the laps of a chunk's first task to those of its second, whose starts are kept."""
+    return {
+        stage: lap.plus(earlier[stage]) if stage in earlier else lap for stage, lap in laps.items()
+    }

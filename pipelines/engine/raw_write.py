@@ -1,6 +1,7 @@
-"""Write raw chunks into the store's `signal`, where no failure can lose them.
+"""The ingest actor's way of bringing raw chunks into the store's `signal`.
 
-A chunk is analysed only after this, and the analysis reads it back from the store.
+It leaves a seekable file to the tasks. Any other input it reads and writes itself, and the tasks
+then read those chunks back from the store.
 """
 
 import logging
@@ -14,18 +15,15 @@ from typing import NamedTuple
 import numpy as np
 
 from intershot.kernels.spec.segmenting import Segmenting
-from intershot.pipelines.analysis.window import MIN_SEGMENTS
 from intershot.pipelines.config.model import Config, SourceConfig
 from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.core.source import Chunk, Gap, Source
 from intershot.pipelines.core.stages import Lap, Stopwatch
 from intershot.pipelines.core.status import ChunkStatus
-from intershot.pipelines.engine.task import RawChunk, raw_chunks
-from intershot.pipelines.readers import open_source
+from intershot.pipelines.engine.shared_input import SharedInput, close_input, opened_input
+from intershot.pipelines.engine.task import RawChunk, raw_chunks, receipt
 from intershot.pipelines.store.journal import Journal
-from intershot.pipelines.store.resuming import check_unchanged
 from intershot.pipelines.store.shards import BlockWriter, checksum
-from intershot.pipelines.system.paths import check_visible
 
 # A durable write mostly waits, and on a network file system several wait no longer than one.
 _MAX_WRITERS = 4
@@ -41,6 +39,8 @@ class IngestHooks(NamedTuple):
 
     analyse: Callable[[RawChunk], None]
     """Queues a stored chunk for analysis."""
+    hand_out: Callable[[SharedInput, list[int]], list[int]]
+    """Has the tasks read these chunks, waits for that, and returns those that they could not."""
     wait_for_first_result: Callable[[], None]
     """Leaves the disk to the first chunk's results for a moment. Only a file can afford this."""
     is_ending: Callable[[], bool]
@@ -83,14 +83,9 @@ class RawWriter:
         self.hooks.on_received(chunk.index, watch.lap("receive", chunk.samples.nbytes))
 
         raw = RawChunk(chunk.index, chunk.samples.shape[1], known_checksum, arrived)
-        n_segments = self._segmenting.n_segments(raw.n_samples)
+        status, rows = receipt(raw, self._segmenting)
         if skip:
             status = ChunkStatus.SKIPPED
-        elif n_segments < MIN_SEGMENTS:
-            status = ChunkStatus.TOO_SHORT
-        else:
-            status = ChunkStatus.RECEIVED
-        rows = {"signal_crc32c": raw.checksum, "n_segments": n_segments}
         self.journal.record(raw.index, status, rows)
         _LOG.debug("Wrote the %d raw samples of chunk %d.", raw.n_samples, raw.index)
         return raw if status is ChunkStatus.RECEIVED else None
@@ -101,17 +96,18 @@ class RawWriter:
 
 
 def ingest_file(config: SourceConfig, writer: RawWriter) -> None:
-    """Read the chunks that the store lacks from a file, write them, and queue them for analysis."""
+    """Bring in the chunks that the store lacks from a file, and have them all analysed."""
     for received in writer.stored_chunks(ChunkStatus.RECEIVED):
         writer.hooks.analyse(received)
     statuses = writer.journal.statuses
     lacking = [index for index, status in enumerate(statuses) if not status.has_signal]
     if not lacking:
         return
-    check_visible(Path(str(config.path)))
-    with open_source(config) as source:
-        check_unchanged(writer.journal.store, source)
+    with opened_input(config, writer.journal.store, writer.staging) as source:
+        if source.is_seekable:
+            lacking = writer.hooks.hand_out(SharedInput(config, source.revision), lacking)
         _copy_chunks(source, lacking, writer)
+    close_input(writer.staging)
 
 
 def ingest_stored(writer: RawWriter) -> None:

@@ -76,15 +76,24 @@ class Supervisor:
         return self._handshake
 
     def fill_store(
-        self, mode: RunMode, config: Config, store: Path, lease: Lease, key: StreamKey | None
+        self,
+        mode: RunMode,
+        config: Config,
+        store: Path,
+        lease: Lease,
+        key: StreamKey | None,
+        on_progress: Callable[[Progress], None],
     ) -> None:
-        """Have an actor work on the store, and return when every chunk has been tried."""
+        """Have an actor work on the store, and return when every chunk has been tried.
+
+        `on_progress` hears of the progress as the observer does, and must not block.
+        """
 
         def arguments() -> tuple[Assignment]:
             # A new staging folder also shuts out the last actor, should it still be alive.
             return (Assignment(mode, config, store, lease.new_staging(), key),)
 
-        if error := self._run_job(config, "start", arguments).error:
+        if error := self._run_job(config, "start", arguments, on_progress).error:
             lease.check()
             raise error
 
@@ -96,7 +105,11 @@ class Supervisor:
                 self._drop_actor()
 
     def _run_job(
-        self, config: Config, job: str, arguments: Callable[[], tuple[Any, ...]]
+        self,
+        config: Config,
+        job: str,
+        arguments: Callable[[], tuple[Any, ...]],
+        on_progress: Callable[[Progress], None] = lambda _: None,
     ) -> ActorStatus:
         """Call a method of the actor, and poll until that job ends. A lost actor is replaced."""
         client = self._client
@@ -109,6 +122,8 @@ class Supervisor:
                 with as_current_client(client):
                     for status in self._handle.run(job, *arguments()):
                         self._show(status)
+                        if status.progress is not None:
+                            on_progress(status.progress)
                         if (reached := _steps_taken(status.progress)) > furthest:
                             furthest, n_losses = reached, 0
                 return status
@@ -155,7 +170,9 @@ def _check_connected(client: Client) -> None:
 
 
 def _steps_taken(progress: Progress | None) -> int:
-    return 0 if progress is None else progress.n_done + (progress.n_received or 0)
+    if progress is None:
+        return 0
+    return 2 * progress.n_done + progress.n_awaiting_pairs + (progress.n_received or 0)
 
 
 class _ActorLostError(Exception):

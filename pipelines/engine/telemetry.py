@@ -113,22 +113,24 @@ class Telemetry:
         self._update, self._lock = TelemetryUpdate(), threading.Lock()
         self._n_lost_published = 0
 
-    def chunk_received(self, index: int, lap: Lap) -> None:
+    def chunk_received(self, index: int, lap: Lap, worker: str | None = None) -> None:
+        """Note a raw write, which was the actor's own unless the `worker` of a task is given."""
         with self._lock:
             self._update.counts.update(received=1, input_bytes=lap.n_bytes)
             self._update.stage_seconds["receive"] += lap.seconds
-        self.timings.record(index, {"receive": lap}, self._address)
+        self.timings.record(index, {"receive": lap}, worker or self._address)
 
-    def chunk_committed(
-        self, arrived: float, laps: dict[str, Lap], column: SpectrogramColumn
-    ) -> None:
+    def spectrum_found(self, column: SpectrogramColumn) -> None:
+        with self._lock:
+            self._update.columns.append(column)
+
+    def chunk_committed(self, arrived: float, laps: dict[str, Lap]) -> None:
         with self._lock:
             update = self._update
             update.counts.update(done=1, output_bytes=laps["write"].n_bytes)
             for stage, lap in laps.items():
                 update.stage_seconds[stage] += lap.seconds
             update.delays.append(time.monotonic() - arrived)
-            update.columns.append(column)
 
     def publish(
         self,

@@ -7,10 +7,10 @@ that, and reads each chunk through `ReadAhead`, which calls the reader's `Record
 import hashlib
 import logging
 import math
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +28,8 @@ from intershot.pipelines.readers.channel_tables import with_tables
 # usual size. A slab is longer than that only to reach the end of one of the file's blocks.
 _USUAL_SLAB_BYTES = 2**25
 _MAX_SLAB_BYTES = 2**27
+# With blocks of more chunks than this, workers would mostly decompress each other's samples.
+_MAX_SEEKABLE_BLOCK_CHUNKS = 2
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,10 @@ class Recording:
     """The samples of a channel in one block of the file, if blocks are decompressed whole."""
     is_by_channel: bool = False
     """Whether each channel's samples lie together in the file."""
+    is_seekable: bool = False
+    """Whether any part can be read without loading the rest, so that each worker reads its own."""
+    skip_verification: Callable[[], None] = lambda: None
+    """Turns off a check of the whole file that the first `read` would make."""
 
 
 _LOG = logging.getLogger(__name__)
@@ -90,13 +96,11 @@ class RecordedSource:
         self.spans = cut_chunks(self.windows, config.chunk_size, self._sample_rate)
         self.revision = _revision(recording.path)
 
-        self._read_ahead = ReadAhead(
-            partial(recording.read, self._rows),
-            block_size=recording.block_size,
-            sample_bytes=len(self._rows) * self._dtype.itemsize,
-            end=self.windows[-1].stop,
-            is_by_channel=recording.is_by_channel,
-        )
+        has_short_blocks = recording.block_size <= _MAX_SEEKABLE_BLOCK_CHUNKS * config.chunk_size
+        self.is_seekable = recording.is_seekable and has_short_blocks
+
+        self._lock = threading.Lock()  # a reader need not be safe for threads
+        self._read_ahead = self._read_ahead_to(self.windows[-1].stop)
 
         selected = with_tables(recording.diagnostic, config).select(self._rows)
         self.dark_window = config.dark_window or recording.dark_window
@@ -113,11 +117,38 @@ class RecordedSource:
 
     def chunks(self, indices: Iterable[int]) -> Iterator[Chunk | Gap]:
         """Read these chunks, each when it is asked for. One that cannot be read is a `Gap`."""
-        return map(self._chunk, indices)
+        return (self._chunk(index, self._read_ahead) for index in indices)
 
-    def _chunk(self, index: int) -> Chunk | Gap:
+    def slab(self, indices: range) -> Iterator[Chunk | Gap]:
+        """Read consecutive chunks, and all at once if the file makes single chunks slow."""
+        spans, recording = self.spans[indices.start : indices.stop], self._recording
+        start, stop = spans[0].start, spans[-1].stop
+        read_ahead = self._read_ahead_to(stop)
+        is_gapless = stop - start == sum(span.n_samples for span in spans)
+        if len(spans) > 1 and is_gapless and (recording.is_by_channel or recording.block_size > 1):
+            read_ahead.load(start, stop)
+        for index in indices:
+            yield self._chunk(index, read_ahead)
+
+    def skip_verification(self) -> None:
+        self._recording.skip_verification()
+
+    def _read_ahead_to(self, end: int) -> "ReadAhead":
+        def read(start: int, stop: int) -> Samples:
+            with self._lock:
+                return self._recording.read(self._rows, start, stop)
+
+        return ReadAhead(
+            read,
+            block_size=self._recording.block_size,
+            sample_bytes=len(self._rows) * self._dtype.itemsize,
+            end=end,
+            is_by_channel=self._recording.is_by_channel,
+        )
+
+    def _chunk(self, index: int, read_ahead: "ReadAhead") -> Chunk | Gap:
         try:
-            return Chunk(index, self._read(self.spans[index]))
+            return Chunk(index, self._read(self.spans[index], read_ahead))
         except SamplesAbsentError as error:
             return Gap(index, ChunkStatus.MISSING, error.reason)
         except Exception as error:  # noqa: BLE001  (each format's library has its own)
@@ -125,8 +156,8 @@ class RecordedSource:
             reason = f"cannot be read from {self._recording.path}: {describe(error)}"
             return Gap(index, ChunkStatus.FAILED, reason)
 
-    def _read(self, span: Span) -> Samples:
-        samples = self._read_ahead.read(span.start, span.stop)
+    def _read(self, span: Span, read_ahead: "ReadAhead") -> Samples:
+        samples = read_ahead.read(span.start, span.stop)
         if samples.shape != (shape := (len(self._rows), span.n_samples)):
             raise OSError(f"the reader gave {samples.shape} for the (channels, samples) {shape}")
         return np.ascontiguousarray(samples, self._dtype)
@@ -170,7 +201,8 @@ class RecordedSource:
         self.dark_spans = self._spans_within(window, name)
         check_dark_size(self.dark_spans, len(self._rows))
         try:
-            return measure_dark(np.hstack([self._read(span) for span in self.dark_spans]), scale)
+            dark = [self._read(span, self._read_ahead) for span in self.dark_spans]
+            return measure_dark(np.hstack(dark), scale)
         except SamplesAbsentError as error:
             raise InputError(f"{name} {error.reason}.") from None
 
@@ -231,6 +263,13 @@ class ReadAhead:
         offset = self._slab_range.start
         return self._slab[:, start - offset : stop - offset].copy()
 
+    def load(self, start: int, stop: int) -> None:
+        """Read these samples as one slab, from which the next reads are served."""
+        self._slab, self._slab_range = None, range(start, stop)
+        # After an error these chunks are read one by one, and only the damaged ones fail.
+        with suppress(Exception):
+            self._slab = self._read(start, stop)
+
     def _read_slab(self, start: int, stop: int) -> None:
         """Read a slab that begins with the chunk `start:stop`, unless it would be no longer."""
         # Slabs start at one chunk and double, so that the first chunk does not wait.
@@ -240,9 +279,7 @@ class ReadAhead:
         end = max(stop, min(end, start + self._max_samples, self._end))
         self._slab, self._slab_range = None, range(start, end)
         if end > stop:
-            # After an error these chunks are read one by one, and only the damaged ones fail.
-            with suppress(Exception):
-                self._slab = self._read(start, end)
+            self.load(start, end)
 
 
 def contradictions(expected: Expected, diagnostic: Diagnostic) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 It consists of the store's small arrays, which have one row for each chunk: `chunk_status`, the
 checksums, the channels' flags and so on. The ingest actor is their only writer. A chunk is recorded
-once its raw samples are in the store, and again once a worker has written its results.
+whenever more of it is durable: its raw samples, its per-channel results, or all of its results.
 
 `Journal.record` only notes a change in memory. A commit then writes all changes so far, with the
 statuses last. So whoever reads "done" finds everything else in place, and a crash loses only the
@@ -18,9 +18,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
-from intershot.pipelines.core.status import ChunkStatus
+from intershot.pipelines.core.status import ChannelFlag, ChunkStatus
 from intershot.pipelines.core.timeline import Span
 from intershot.pipelines.store.metadata import GroupEditor
 from intershot.pipelines.store.reading import Store
@@ -28,7 +29,7 @@ from intershot.pipelines.store.schema import time_rows
 from intershot.pipelines.store.shards import BlockWriter
 
 _LOG = logging.getLogger(__name__)
-_STATUS = "chunk_status"
+_STATUS, _FLAGS = "chunk_status", "channel_flags"
 # These arrays say when each chunk lies, so a new chunk needs them before readers may see it.
 _TIME_ARRAYS = ("time", "t_start", "n_samples")
 
@@ -76,8 +77,15 @@ class Journal:
             if stored != self.statuses[index]:
                 _LOG.debug("Chunk %d of %s has lost files, and is done again.", index, store.path)
                 self.record(index, self.statuses[index])
+        # Old flags would vouch for per-channel results that may be gone. A received chunk loses
+        # them now, and any other with the next commit, before it can count as received.
+        is_received = np.array(self.statuses) == ChunkStatus.RECEIVED
+        is_settled = np.array([status.is_settled for status in self.statuses])
+        is_stale = store.has_flags() & ~is_settled & ~store.awaiting_pairs(self.statuses)
+        self._clear_flags(is_stale & is_received)
         commit = self.take_commit()
         commit()
+        self._clear_flags(is_stale & ~is_received)
 
     def record(
         self, index: int, status: ChunkStatus, rows: Mapping[str, Any] | None = None
@@ -139,6 +147,10 @@ class Journal:
         """The number of chunks that this run found missing or gave up on."""
         return len(self._lost)
 
+    def _clear_flags(self, is_chosen: NDArray[np.bool_]) -> None:
+        for index in np.flatnonzero(is_chosen).tolist():
+            self._changes.rows[_FLAGS][index] = ChannelFlag.NOT_EVALUATED.value
+
     def _commit(self, changes: _Changes) -> None:
         # After a failure, a later commit could mark a chunk done whose rows were never written.
         if self._has_failed:
@@ -146,12 +158,10 @@ class Journal:
         try:
             if changes.growth is not None:
                 self._grow(changes.growth, changes.rows)
-            statuses = changes.rows.pop(_STATUS, None)
-            for name, rows in changes.rows.items():
-                self._write_rows(self.store, name, rows)
-            # The statuses go last, so that a reader who sees "done" finds the rest in place.
-            if statuses is not None:
-                self._write_rows(self.store, _STATUS, statuses)
+            # The flags and then the statuses go last, so that a reader who sees a chunk's flags
+            # finds its other per-channel results in place, and one who sees "done" finds all.
+            for name in sorted(changes.rows, key=lambda name: (name == _STATUS, name == _FLAGS)):
+                self._write_rows(self.store, name, changes.rows[name])
         except BaseException:
             self._has_failed = True
             raise
@@ -179,7 +189,7 @@ class Journal:
         """Change some rows of an array, by rewriting each block, or file, that holds one.
 
         The next commit is likely to change the same blocks, so they stay in memory until then.
-        Any other block is read back from the store.
+        Any other block is read back.
         """
         if name not in self._writers:
             self._writers[name] = BlockWriter(store.path / name, self._staging)
@@ -192,8 +202,7 @@ class Journal:
             if block in in_memory:
                 changed[block] = in_memory[block]
             elif block not in changed:
-                start = block * rows_per_block
-                changed[block] = store.read(name, slice(start, start + rows_per_block)).copy()
+                changed[block] = writer.read_back(block)
             changed[block][offset] = row
         for block, values in changed.items():
             writer.write((block,), values)

@@ -19,7 +19,7 @@ from intershot.pipelines.config.model import TABLE_SETTINGS, Config
 from intershot.pipelines.core.diagnostic import Calibration, Diagnostic, TransferFunctions
 from intershot.pipelines.core.errors import InputError, describe, newer_format_error
 from intershot.pipelines.core.source import Samples
-from intershot.pipelines.core.status import ChunkStatus
+from intershot.pipelines.core.status import ChannelFlag, ChunkStatus
 from intershot.pipelines.store.shards import ArrayLayout, ShardReader, checksum, read_layout
 
 FORMAT = "intershot"
@@ -196,14 +196,31 @@ class Store:
         only received, and one that lacks its raw samples as pending.
         """
         codes = self.read("chunk_status").copy()
-        optional = [name for name in _OPTIONAL_CHANNEL_ARRAYS if name in self.array_names]
-        has_channels = self._has_files([*_CHANNEL_ARRAYS, *optional])
+        has_channels = self._has_channel_files()
         has_pairs = self._has_files(self.attributes["configuration"]["analysis"]["statistics"])
         was_received = np.isin(codes, [status for status in ChunkStatus if status.has_signal])
         codes[(codes == ChunkStatus.DONE) & ~(has_channels & has_pairs)] = ChunkStatus.RECEIVED
         codes[self.quiet_chunks() & ~has_channels] = ChunkStatus.RECEIVED
         codes[was_received & ~self._has_files(_RAW_ARRAYS)] = ChunkStatus.PENDING
         return list(map(ChunkStatus, codes.tolist()))
+
+    def awaiting_pairs(self, statuses: Sequence[ChunkStatus]) -> NDArray[np.bool_]:
+        """Say for each chunk whether its per-channel results are durable, but not its pairs.
+
+        Such a chunk's status is still `received`. Its flags are written after its other results
+        for single channels, so they vouch for those.
+        """
+        is_awaiting = np.asarray(np.array(statuses) == ChunkStatus.RECEIVED)
+        if is_awaiting.any():
+            is_awaiting &= self.has_flags()
+        if is_awaiting.any():
+            is_awaiting &= self._has_channel_files()
+        return is_awaiting
+
+    def has_flags(self) -> NDArray[np.bool_]:
+        """Say for each chunk whether its channels' health has been evaluated."""
+        flags = self.read("channel_flags", (slice(None), 0))
+        return np.asarray(flags != ChannelFlag.NOT_EVALUATED.value)
 
     def read_signal(self, index: int, n_samples: int, expected_checksum: int) -> Samples:
         """Return a chunk's raw samples as (channel, sample), checked and without their padding."""
@@ -259,6 +276,10 @@ class Store:
     @property
     def _is_calibrated(self) -> bool:
         return bool(self.attributes["normalisation"] != "none")
+
+    def _has_channel_files(self) -> NDArray[np.bool_]:
+        optional = [name for name in _OPTIONAL_CHANNEL_ARRAYS if name in self.array_names]
+        return self._has_files([*_CHANNEL_ARRAYS, *optional])
 
     def _has_files(self, names: Sequence[str]) -> NDArray[np.bool_]:
         """Say for each time chunk whether these arrays have all their files for it."""

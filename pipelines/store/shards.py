@@ -83,6 +83,23 @@ class BlockWriter:
         cached = self._cached or values.nbytes < _MIN_UNCACHED_BYTES
         write_durably(file, pieces, self._staging, cached=cached)
 
+    def read_back(self, block: int) -> NDArray[Any]:
+        """Return a block of an array that is not sharded, for changing and writing again.
+
+        Zarr would take many times the CPU time, which the ingest actor does not have.
+        """
+        layout = self._layout
+        file = self._array / layout.file_name(block)
+        values = np.full(self.block_shape, layout.fill_value, layout.dtype)
+        if file.exists():
+            with file.open("rb") as opened:
+                try:
+                    content = _read_checked(opened.fileno(), 0, values.nbytes + _CHECKSUM_BYTES)
+                except ValueError as error:
+                    raise RunStoppedError(f"{file} is damaged: {error}.") from error
+            values[...] = content.view(layout.dtype).reshape(values.shape)
+        return values[: layout.shape[0] - block * len(values)]
+
     def _encode_shard(self, values: NDArray[Any]) -> Iterator[Any]:
         """Yield a shard's bytes piece by piece, so that they are never joined in memory."""
         inner_rows = self._layout.inner_rows

@@ -26,7 +26,7 @@ def test_verbose_adds_the_steps_of_the_client_and_the_workers_to_standard_error(
     verbose = submit("--verbose", *arguments, "--set", "cluster.workers=1")
     assert verbose.returncode == 0, verbose.stderr
     assert "A file run has opened" in verbose.stderr
-    steps = ["raw samples of chunk 0.", "Read chunk 0 back", "Committed the status of chunk 0."]
+    steps = ["raw samples of chunk 0.", "Analysed chunk 0 and", "Committed the status of chunk 0."]
     assert [verbose.stderr.count(step) for step in steps] == [1, 1, 1]
     assert "intershot.pipelines" not in verbose.stdout
 

@@ -39,7 +39,7 @@ def test_every_stage_of_every_chunk_is_in_the_store(finished, client):
     assert (timings.start.diff("stage") >= 0).all()
     assert (timings.cpu.sel(stage=["stft", "pairs", "write"]) > 0).all()
     power, pairs = 8 * 33 * 8, 36 * (33 * (4 + 2 + 2) + 64 * 2)
-    assert (timings.bytes == [CHUNK_BYTES, 0, CHUNK_BYTES, power, pairs, power + pairs]).all()
+    assert (timings.bytes == [CHUNK_BYTES, 0, 0, power, pairs, power + pairs]).all()
     addresses = [timings.attrs["workers"][index]["address"] for index in np.unique(timings.worker)]
     assert set(addresses) <= set(client.nthreads())
     assert timings.worker.min() >= 0
@@ -101,6 +101,5 @@ def test_each_input_byte_is_read_once_and_each_output_byte_written_once(client, 
     before = counters()
     summary = intershot.run(shot, tmp_path / "out.zarr", settings=settings, client=client)
     read, written = counters() - before
-    # The task reads each raw chunk back from the store.
-    assert 2 * counts.nbytes <= read < 2.1 * counts.nbytes
+    assert counts.nbytes <= read < 1.1 * counts.nbytes
     assert 0.99 * summary.size_bytes <= written < 1.1 * summary.size_bytes

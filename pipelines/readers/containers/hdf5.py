@@ -10,9 +10,9 @@ import h5py
 from intershot.pipelines.readers.attributes import as_text
 from intershot.pipelines.readers.containers.variable import Variable, used_attributes
 
-# Each dataset has a cache, and a KSTAR file has 192 datasets. Newer versions of HDF5 default to
-# eight times this size.
-_CHUNK_CACHE_BYTES = 2**20
+# Each dataset has a cache, a KSTAR file has 192 datasets, and a worker may read several shots at
+# once. HDF5 defaults to 8 or 64 times this size.
+_CHUNK_CACHE_BYTES = 2**17
 
 
 def is_hdf5(path: Path) -> bool:

@@ -111,7 +111,7 @@ def _large_matrix(
         part = load()[index]
         return part if part.dtype.kind == "c" else part.astype(dtype)
 
-    return Variable(name, shape, dtype, read, load_dtype=lambda: load().dtype)
+    return Variable(name, shape, dtype, read, load_dtype=lambda: load().dtype, is_seekable=False)
 
 
 def _flatten(name: str, value: Any, depth: int = 0) -> Iterator[Variable]:

@@ -54,7 +54,8 @@ def _as_variable(
             shape, is_fortran, dtype = np.lib.format.read_array_header_2_0(stream)
         header_bytes = stream.tell()
     order: Literal["C", "F"] = "F" if is_fortran else "C"
-    locate = _only_once(lambda: _locate(path, archive, member, stack))
+    is_verified = threading.Event()
+    locate = _only_once(lambda: _locate(path, archive, member, stack, is_verified.is_set()))
 
     def read(index: tuple[slice, ...]) -> NDArray[Any]:
         if dtype.hasobject:
@@ -65,11 +66,22 @@ def _as_variable(
         file, start = locate()
         return np.array(np.memmap(file, dtype, "r", start + header_bytes, shape, order)[index])
 
-    return Variable(name, shape, dtype, in_pieces(read, shape, dtype.itemsize, order))
+    return Variable(
+        name,
+        shape,
+        dtype,
+        in_pieces(read, shape, dtype.itemsize, order),
+        is_seekable=member.compress_type == zipfile.ZIP_STORED,
+        skip_verification=is_verified.set,
+    )
 
 
 def _locate(
-    path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo, stack: ExitStack
+    path: Path,
+    archive: zipfile.ZipFile,
+    member: zipfile.ZipInfo,
+    stack: ExitStack,
+    is_verified: bool,
 ) -> tuple[IO[bytes], int]:
     """Return an open file that holds the member uncompressed, and the member's offset in it."""
     with archive.open(member) as stream:
@@ -80,7 +92,7 @@ def _locate(
             shutil.copyfileobj(stream, unpacked, _COPY_BYTES)
             unpacked.flush()
             return unpacked, 0
-        while stream.read(_COPY_BYTES):  # reaching the end checks the member's CRC
+        while not is_verified and stream.read(_COPY_BYTES):  # the end checks the member's CRC
             pass
     file = stack.enter_context(path.open("rb"))
     file.seek(member.header_offset + _ZIP_HEADER_BYTES - 4)

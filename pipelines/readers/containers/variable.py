@@ -55,6 +55,10 @@ class Variable:
 
     `stored_dtype` is then the real type, and `dtype` is costly: ask for it last.
     """
+    is_seekable: bool = True
+    """Whether a part can be read without loading or unpacking the rest."""
+    skip_verification: Callable[[], None] = lambda: None
+    """Turns off a check of the whole array that the first read would make."""
 
     @property
     def group(self) -> str:
@@ -166,7 +170,7 @@ class Variable:
 
 def in_memory(name: str, values: NDArray[Any]) -> Variable:
     """Wrap an array that has already been read."""
-    return Variable(name, values.shape, values.dtype, values.__getitem__)
+    return Variable(name, values.shape, values.dtype, values.__getitem__, is_seekable=False)
 
 
 def used_attributes(attributes: Mapping[str, Any]) -> dict[str, Any]:

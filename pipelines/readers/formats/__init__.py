@@ -31,5 +31,6 @@ samples of three probes. The tests save it as `toy.py`, and run a shot through i
         )
 
 A reader need not select channels or times, cut chunks or catch the errors of a damaged file.
+If it sets `is_seekable`, every worker opens the file and reads its own chunks.
 `config` holds the `source` settings, for a format that needs one such as `source.sample_rate`.
 """

@@ -55,4 +55,6 @@ def open_recording(location: str, config: SourceConfig) -> Iterator[Recording]:
         )
         # Reading the very last sample makes a truncated file fail now, and not during the run.
         read([len(cells) - 1], n_samples - 1, n_samples)
-        yield replace(recording, diagnostic=recording.diagnostic.with_notes(*notes))
+        yield replace(
+            recording, diagnostic=recording.diagnostic.with_notes(*notes), is_seekable=True
+        )

@@ -50,7 +50,9 @@ def open_recording(location: str, config: SourceConfig) -> Iterator[Recording]:
     notes = (f"{store.path} is of a stream whose end has not arrived.",) if store.is_open else ()
     description = diagnostic.description | {"layout": NAME}
     diagnostic = replace(diagnostic, description=description, notes=notes)
-    yield Recording(store.path, diagnostic, spans, read)
+    # A stored chunk is read whole, so many workers would each read a long one again.
+    is_seekable = max(lengths) <= config.chunk_size
+    yield Recording(store.path, diagnostic, spans, read, is_seekable=is_seekable)
 
 
 def _check_settings(store: Store, config: SourceConfig) -> None:

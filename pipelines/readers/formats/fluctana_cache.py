@@ -80,6 +80,7 @@ def open_recording(location: str, config: SourceConfig) -> Iterator[Recording]:
             dark_window=_dark_window(preferred, spans, rate),
             block_size=channels.block_size,
             is_by_channel=True,
+            is_seekable=True,
         )
 
 

@@ -126,7 +126,15 @@ def _describe(contents: Contents, layout: str, config: SourceConfig) -> Recordin
     )
     spans = [Span(0, n_samples, timing.t_start)]
     block_size = signal.block_shape[time_axis] if signal.block_shape else 1
-    return Recording(path, diagnostic, spans, read, block_size=block_size)
+    return Recording(
+        path,
+        diagnostic,
+        spans,
+        read,
+        block_size=block_size,
+        is_seekable=signal.is_seekable,
+        skip_verification=signal.skip_verification,
+    )
 
 
 def _check_signal(path: Path, signal: Variable, config: SourceConfig) -> None:

@@ -46,6 +46,7 @@ def open_recording(location: str, config: SourceConfig) -> Iterator[Recording]:
             diagnostic=recording.diagnostic.with_notes(*channels.notes),
             block_size=channels.block_size,
             is_by_channel=True,
+            is_seekable=True,
         )
 
 

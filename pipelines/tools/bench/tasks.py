@@ -43,7 +43,7 @@ class HalfTasks:
     def compute_only(self, chunk: RawChunk) -> Lap:
         """Read and analyse a chunk, and discard its results."""
         shot = shot_context(self._store, self._staging, self._options)
-        with shot.memory_slots, ComputeLock() as compute_lock:
+        with shot.reserve_memory(), ComputeLock() as compute_lock:
             watch = Stopwatch()
             samples = shot.store.read_signal(chunk.index, chunk.n_samples, chunk.checksum)
             compute_lock.acquire()

@@ -17,7 +17,7 @@ from intershot.pipelines.core.observer import Listener, Observer
 from intershot.pipelines.engine.assignment import RunMode
 from intershot.pipelines.store.resuming import OtherInputError
 from intershot.pipelines.store.summary import Summary
-from intershot.pipelines.workflows.run import Run, execute
+from intershot.pipelines.workflows.run import Run
 from intershot.pipelines.workflows.watch.session import WatchSession
 
 # Copying tools write under these names, or they are of files that travel beside the data.
@@ -89,7 +89,7 @@ class FolderWatch:
                     )
                 run = Run(RunMode.FILE, session.config_for(str(path), store))
                 try:
-                    return execute(run, session.supervisor(observer), observer)
+                    return session.execute(run, session.supervisor(observer), observer)
                 except OtherInputError:
                     outdated.append(store)
 

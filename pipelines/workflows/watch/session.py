@@ -14,12 +14,14 @@ from distributed import Client
 
 from intershot.pipelines.config.model import Config
 from intershot.pipelines.core.errors import IntershotError, RunCancelledError, describe
-from intershot.pipelines.core.observer import Listener, Observer
+from intershot.pipelines.core.observer import Listener, Observer, Progress
 from intershot.pipelines.engine.supervisor import Supervisor
 from intershot.pipelines.store.reading import Store, is_store
 from intershot.pipelines.store.resuming import StoreConflictError
 from intershot.pipelines.store.summary import IncompleteRunError, Summary, describe_unfinished
 from intershot.pipelines.streams.timeout import Wait
+from intershot.pipelines.workflows.output import output_path
+from intershot.pipelines.workflows.run import Run, execute
 
 _TICK_S = 0.1
 
@@ -27,6 +29,9 @@ _TICK_S = 0.1
 class WatchObserver(Listener, Protocol):
     def for_shot(self, name: str) -> Observer:
         """Make an observer whose lines begin with this name."""
+
+    def started(self, store: Path) -> Callable[[Progress], None]:
+        """Hear that a shot's run begins, and return what is to hear of its progress."""
 
     def finished(self, summary: Summary) -> None:
         """Hear that a shot's run has ended, complete or not."""
@@ -64,6 +69,9 @@ class WatchSession:
         return Supervisor(
             lambda _: nullcontext(self.client), observer, ending=self.ending, on_wait=on_wait
         )
+
+    def execute(self, run: Run, supervisor: Supervisor, observer: Observer) -> Summary:
+        return execute(run, supervisor, observer, self.observer.started(output_path(run.config)))
 
     @contextmanager
     def reserve(

@@ -20,7 +20,7 @@ from intershot.pipelines.streams.announcement import Announcement
 from intershot.pipelines.streams.security import StreamKey
 from intershot.pipelines.streams.stored import recorded_stream
 from intershot.pipelines.streams.timeout import Wait
-from intershot.pipelines.workflows.run import Run, execute
+from intershot.pipelines.workflows.run import Run
 from intershot.pipelines.workflows.watch.session import WatchSession
 
 _PAUSE_S = 1.0
@@ -80,7 +80,7 @@ class StreamWatch:
             run = Run(RunMode.STREAM, config, stream_key=self._key)
             session.attempt(
                 str(store),
-                lambda: execute(run, supervisor, observer),
+                lambda: session.execute(run, supervisor, observer),
                 observer,
                 "The watch tries it again while it is offered.",
             )
@@ -144,7 +144,8 @@ def _catch_up_on(session: WatchSession, store: Store) -> None:
         with session.hold(store.path):
             config = session.config_for(store.attributes["source"]["path"], store.path)
             config = config.changed("stream", shot_id=recorded_stream(store)[0].shot_id)
-            return execute(Run(RunMode.CATCH_UP, config), session.supervisor(observer), observer)
+            supervisor = session.supervisor(observer)
+            return session.execute(Run(RunMode.CATCH_UP, config), supervisor, observer)
 
     next_step = "The watch fills the gaps if the shot is offered again."
     session.attempt(str(store.path), run, observer, next_step)

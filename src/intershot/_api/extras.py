@@ -1,19 +1,29 @@
 """What `run` and `watch` write besides a store, if asked: the report and frames."""
 
+import importlib
+import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
 
 import intershot
 from intershot.pipelines.config.model import Config
 from intershot.pipelines.core.errors import InputError
-from intershot.pipelines.core.observer import Listener
+from intershot.pipelines.core.observer import Listener, Progress
+from intershot.pipelines.store.reading import Store
 from intershot.pipelines.store.summary import Summary
 from intershot.pipelines.system.paths import store_name
 
 # A watch's shots end on threads of their own, and Matplotlib is not made for that.
 _DRAWING = threading.Lock()
+_PREPARED: set[np.dtype[Any]] = set()
+
+_LOG = logging.getLogger(__name__)
 
 
 def report_paths(store: Path) -> tuple[Path, Path]:
@@ -22,22 +32,88 @@ def report_paths(store: Path) -> tuple[Path, Path]:
     return store.with_name(f"{name}.report.html"), store.with_name(f"{name}.report.json")
 
 
-def write_extras(config: Config, summary: Summary, listener: Listener) -> None:
-    """Write the report and the frames. If either is refused, warn, since the store is sound."""
-    if config.store.report:
+def prepare_report(sample_types: Sequence[DTypeLike]) -> None:
+    """Import the report's modules and load its kernels, so that no report waits for that."""
+    with _DRAWING:
+        importlib.import_module("intershot._report.page")
+        from intershot._physics.search.__main__ import search_once
+
+        noise = np.random.default_rng(0).normal(0, 5, (2, 20_000))
+        wave = 60 + 30 * np.sin(np.arange(20_000) / 5) + noise
+        for dtype in {np.dtype(it) for it in sample_types} - _PREPARED:
+            search_once(wave.astype(np.float32 if dtype == np.float16 else dtype))
+            _PREPARED.add(dtype)
+
+
+class Extras:
+    """Writes one run's report, as soon as only pairs are left to do, and then its frames."""
+
+    def __init__(self, config: Config, store: Path, listener: Listener) -> None:
+        self._config, self._store, self._listener = config, store, listener
+        self._preparing: threading.Thread | None = None
+        self._reporting: threading.Thread | None = None
+        self._early_facts: dict[str, Any] | None = None
+
+    def on_progress(self, progress: Progress) -> None:
+        """Use the run's time to prepare the report, and to write it. This does not block."""
+        if not self._config.store.report:
+            return
+        if self._preparing is None:
+            self._preparing = _in_background(self._prepare)
+        if progress.only_pairs_are_left and self._reporting is None:
+            self._reporting = _in_background(self._report_early)
+
+    def finish(self, summary: Summary) -> None:
+        """Write what is left. If the report or the frames are refused, only warn."""
+        for thread in filter(None, [self._preparing, self._reporting]):
+            thread.join()
+        if self._config.store.report:
+            with _drawing(self._listener, "There is no report."):
+                facts = self._early_facts
+                if facts and facts["complete"] and summary.complete:
+                    from intershot._report import update_state
+
+                    update_state(report_paths(self._store)[1], facts, summary)
+                else:
+                    self._report()
+        if self._config.frames.time_range is not None:
+            from intershot._plots.frame_files import write_frames
+
+            with _drawing(self._listener, "There are no frames."):
+                folder, count = write_frames(self._store, self._config.frames)
+                self._listener.say(f"Frames: {count} in {folder}")
+
+    def _prepare(self) -> None:
+        prepare_report([Store(self._store).layout("signal").dtype])
+
+    def _report_early(self) -> None:
+        with _DRAWING:
+            self._early_facts = self._report()
+
+    def _report(self) -> dict[str, Any]:
         from intershot._report.wording import digest
 
-        with _drawing(listener, "There is no report."):
-            page, facts = report_paths(summary.store)
-            for line in digest(intershot.report(summary.store, page, json=facts)).splitlines():
-                listener.say(line)
-            listener.say(f"Report: {page}")
-    if config.frames.time_range is not None:
-        from intershot._plots.frame_files import write_frames
+        page, json = report_paths(self._store)
+        facts: dict[str, Any] = intershot.report(self._store, page, json=json)
+        for line in digest(facts).splitlines():
+            self._listener.say(line)
+        self._listener.say(f"Report: {page}")
+        return facts
 
-        with _drawing(listener, "There are no frames."):
-            folder, count = write_frames(summary.store, config.frames)
-            listener.say(f"Frames: {count} in {folder}")
+
+def _in_background(job: Callable[[], None]) -> threading.Thread:
+    """Start a job that only saves time. The report at the run's end meets any error again."""
+
+    def run() -> None:
+        try:
+            job()
+        except Exception:  # noqa: BLE001  (see the docstring)
+            _LOG.debug("The report is left to the end of the run.", exc_info=True)
+
+    # A daemon does not hold up Ctrl-C, and the report's files appear whole or not at all.
+    thread = threading.Thread(target=run, name="intershot-report", daemon=True)
+    thread.start()
+    return thread
 
 
 @contextmanager

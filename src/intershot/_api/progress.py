@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from datetime import timedelta
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich import progress as bars
@@ -70,7 +71,9 @@ class LineDisplay:
         n_chunks, n_lost = progress.n_chunks, progress.n_lost
         history, n_handled = self._history, progress.n_done + n_lost
         # The rate counts from when work began to finish, not from the kernels' compilation.
-        if len(history) == 1 and history[0][1] == n_handled:
+        # Nor does it count while chunks get only their per-channel results.
+        is_deferring = progress.n_awaiting_pairs and not progress.only_pairs_are_left
+        if is_deferring or (len(history) == 1 and history[0][1] == n_handled):
             history.clear()
         history.append((now, n_handled))
         while now - history[0][0] > _RATE_WINDOW_S:
@@ -79,6 +82,8 @@ class LineDisplay:
         parts = [f"{progress.n_done}{out_of} chunks done"]
         if progress.n_received is not None:
             parts.append(f"{progress.n_received} received")
+        if progress.n_awaiting_pairs:
+            parts.append(f"{progress.n_awaiting_pairs} await their pairs")
         if n_lost:
             parts.append(f"{n_lost} lost")
         then, n_then = history[0]
@@ -99,6 +104,9 @@ class WatchDisplay(LineDisplay):
 
     def for_shot(self, name: str) -> LineDisplay:
         return LineDisplay(f"{name}: ")
+
+    def started(self, store: Path) -> Callable[[Progress], None]:
+        return lambda _: None
 
     def finished(self, summary: "Summary") -> None:
         self._echo(one_line_summary(summary))

@@ -11,7 +11,7 @@ from typing import Any
 from distributed import Client
 
 from intershot._api.clusters import cluster_request, connected
-from intershot._api.extras import write_extras
+from intershot._api.extras import Extras
 from intershot._api.progress import make_display
 from intershot.cluster.slurm.record import forget_ended_job, read_record
 from intershot.pipelines.config.custom_statistics import missing_functions
@@ -210,7 +210,7 @@ def status(store: str | os.PathLike[str]) -> Summary:
 def _run(
     config: Config, make_run: Callable[[Listener], Run], client: Client | None, progress: bool
 ) -> Summary:
-    """Give a run its display and its cluster, and afterwards write its report and frames."""
+    """Give a run its display and its cluster, and write its report and frames."""
     if client is None:
         check_kind_is_chosen(config)
     elif not isinstance(client, Client) or client.asynchronous or client.status != "running":
@@ -225,12 +225,14 @@ def _run(
                 forget_ended_job(output_path(config), display)
                 yield chosen
 
+        run = make_run(display)
+        extras = Extras(config, output_path(config), display)
         try:
-            summary = execute(make_run(display), Supervisor(connect, display), display)
+            summary = execute(run, Supervisor(connect, display), display, extras.on_progress)
         except IncompleteRunError as error:
-            write_extras(config, error.summary, display)
+            extras.finish(error.summary)
             raise
-        write_extras(config, summary, display)
+        extras.finish(summary)
         return summary
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from intershot._api.clusters import cluster_request, connected
-from intershot._api.extras import write_extras
+from intershot._api.extras import Extras, prepare_report
 from intershot._api.progress import LineDisplay, WatchDisplay
 from intershot.cluster import ClusterRequest
 from intershot.cluster.slurm.batch import Batch, check_no_job, plan_batch, submit_batch
@@ -13,7 +13,7 @@ from intershot.cluster.slurm.commands import require
 from intershot.pipelines.config.loading import Purpose, check_kind_is_chosen, load_config
 from intershot.pipelines.config.model import Config, with_absolute_input
 from intershot.pipelines.core.errors import InputError
-from intershot.pipelines.core.observer import is_verbose
+from intershot.pipelines.core.observer import Progress, is_verbose
 from intershot.pipelines.core.timeline import MAX_CHUNKS
 from intershot.pipelines.store.summary import Summary, summarise
 from intershot.pipelines.workflows.output import output_path
@@ -50,7 +50,7 @@ def submit_run(
     run = Run.for_input(config, display, overwrite=overwrite)
     with checked_in_advance(run, display) as has_work:
         if not has_work:
-            write_extras(config, summarise(store), display)
+            Extras(config, store, display).finish(summarise(store))
             return display.say(f"No job was submitted.\n{summarise(store)}")
         return _submit(job, store, display, echo)
 
@@ -85,20 +85,27 @@ def run_watch(
         return echo(_worker_script(config, request))
     check_kind_is_chosen(config)
     with connected(config, request, display) as client:
+        if config.store.report:
+            prepare_report(["int16", "float32", "float64"])
         n_shots = watch(plan, client, display)
     return display.say(f"The watch has ended (watch.idle_timeout). Shots: {n_shots}, all complete.")
 
 
 class _ReportingDisplay(WatchDisplay):
-    """Also writes each shot's report and frames when it ends."""
+    """Also writes each shot's report and frames."""
 
     def __init__(self, config: Config, echo: Echo) -> None:
         super().__init__(echo)
         self._config = config
+        self._extras: dict[Path, Extras] = {}
+
+    def started(self, store: Path) -> Callable[[Progress], None]:
+        self._extras[store] = Extras(self._config, store, self.for_shot(store.stem))
+        return self._extras[store].on_progress
 
     def finished(self, summary: Summary) -> None:
         super().finished(summary)
-        write_extras(self._config, summary, self.for_shot(summary.store.stem))
+        self._extras.pop(summary.store).finish(summary)
 
 
 def _verbosity() -> list[str]:

@@ -73,7 +73,7 @@ def parse_settings(
     """Turn a command's options into settings by dotted key. A named option wins over `--set`."""
     from intershot.pipelines.config.loading import parse_assignment
 
-    named = {
+    named: dict[str, Any] = {
         "stream.streams": streams,
         "stream.data_ports": data_ports,
         "stream.secret_file": secret_file,

@@ -118,6 +118,16 @@ class Shot:
             if key != "coordinates"
         }
 
+    def count_chunks_awaiting_pairs(self) -> None:
+        """Count the chunks that lack only their pairs as done, for a reader that needs no pairs.
+
+        Call this before anything is read. `is_done` stays as it is, so no absent pair is read.
+        """
+        is_awaiting = self.store.awaiting_pairs(self.statuses.tolist())
+        is_awaiting &= self.flags[:, 0] & ChannelFlag.NOT_EVALUATED.value == 0
+        self.statuses[is_awaiting] = ChunkStatus.DONE
+        self.finished = np.union1d(self.finished, np.flatnonzero(is_awaiting))
+
     def about(self, name: str) -> dict[str, Any]:
         """Return a stored variable's attributes, without those that say how it is packed."""
         attributes = self.store.description(name)["attributes"]

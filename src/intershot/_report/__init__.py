@@ -5,11 +5,13 @@
 
 import os
 from json import dumps
+from pathlib import Path
 from typing import Any
 
-from intershot._reader.view import Channels, open_shot
+from intershot._reader.view import Channels
 from intershot._report.files import check_targets, write_file
-from intershot._report.findings import as_json, examine
+from intershot._report.findings import as_json, examine, open_for_report
+from intershot.pipelines.store.summary import Summary
 
 
 def report(
@@ -84,14 +86,23 @@ def report(
     >>> print(f"{strongest['frequency_hz'] / 1e3:.0f} kHz from {strongest['t_start']:.2f} s")
     12 kHz from 0.04 s
     """
-    shot = open_shot(store, mask=True, bad_channels=bad_channels)
+    shot = open_for_report(store, mask=True, bad_channels=bad_channels)
     page_path, json_path = check_targets(shot.store.path, output, json)
     findings = examine(shot, bad_channels)
     facts = as_json(findings)
     if json_path is not None:
-        write_file(json_path, dumps(facts, indent=1, allow_nan=False) + "\n")
+        _write_json(json_path, facts)
     if page_path is not None:
         from intershot._report.page import render  # Only the page needs Matplotlib, which is slow.
 
         write_file(page_path, render(findings, facts))
     return facts
+
+
+def update_state(json_path: Path, facts: dict[str, Any], summary: Summary) -> None:
+    """Bring the JSON of a report that went ahead of its pairs up to date, once those are stored."""
+    _write_json(json_path, facts | {"running": summary.writer is not None, "n_awaiting_pairs": 0})
+
+
+def _write_json(path: Path, facts: dict[str, Any]) -> None:
+    write_file(path, dumps(facts, indent=1, allow_nan=False) + "\n")

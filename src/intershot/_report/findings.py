@@ -1,6 +1,7 @@
 """Examining a store for a report, and giving the findings as the JSON of docs/report.md."""
 
 import math
+import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,10 @@ from intershot._physics.labels import quantity, shot_name
 from intershot._physics.modes import modes
 from intershot._reader.shot import Shot
 from intershot._reader.view import Channels, View, open_shot
+from intershot.pipelines.core.status import ChunkStatus
+from intershot.pipelines.store.lease import lease_holder
 from intershot.pipelines.store.summary import Summary, describe_store
+from intershot.pipelines.system.paths import resolve_path
 
 FORMAT_VERSION = 1
 
@@ -54,6 +58,15 @@ class Findings:
     """These sentences say what limited the search for modes."""
 
 
+def open_for_report(store: str | os.PathLike[str], *, mask: bool, bad_channels: Channels) -> Shot:
+    """Open a store. The report uses no pairs, so it does not wait while a run fills them in."""
+    is_running = lease_holder(resolve_path(store)) is not None
+    shot = open_shot(store, mask=mask, bad_channels=bad_channels)
+    if is_running:
+        shot.count_chunks_awaiting_pairs()
+    return shot
+
+
 def examine(shot: Shot, bad_channels: Channels) -> Findings:
     """Find how complete the shot is, which channels are sound, and which modes it has."""
     summary = describe_store(shot.store, shot.statuses.tolist())
@@ -66,7 +79,7 @@ def examine(shot: Shot, bad_channels: Channels) -> Findings:
     if len(view.rows) < 2:
         notes.append("Coherent modes need two channels or more.")
     elif found["is_searched"].sum() < 2:
-        view = View.whole(open_shot(shot.store.path, mask=False, bad_channels=bad_channels))
+        view = View.whole(open_for_report(shot.store.path, mask=False, bad_channels=bad_channels))
         found = modes(view)
         if found["is_searched"].sum() < 2:
             notes.append("Fewer than two channels have a signal, so nothing was searched.")
@@ -124,6 +137,7 @@ def as_json(findings: Findings) -> dict[str, Any]:
         "length_known": summary.length_known,
         "n_chunks": summary.n_chunks,
         "n_analysed": len(shot.finished),
+        "n_awaiting_pairs": int(((shot.statuses == ChunkStatus.DONE) & ~shot.is_done).sum()),
         "chunks": {name: list(indices) for name, indices in summary.chunks.items()},
         "has_plasma": _has_plasma(shot),
         "flagged_channels": [] if findings.health is None else _list_flagged(findings.health),
