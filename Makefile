@@ -39,6 +39,7 @@ lint: $(FOR_DEVELOPERS)
 
 compile: $(FOR_USERS)
 	$(BIN)/python -m intershot.pipelines.engine.warm_up
+	$(BIN)/python -m intershot._physics.compiling
 	$(BIN)/python -m intershot._physics.search
 
 benchmark: $(FOR_DEVELOPERS)

@@ -41,8 +41,11 @@ def connect(
     config: "ClusterConfig", request: ClusterRequest, listener: "Listener"
 ) -> AbstractContextManager["Client"]:
     """Return a context manager that yields a client of the configured kind of cluster."""
+    from intershot.cluster import fork_server
     from intershot.cluster.startup import raise_open_file_limit
 
+    if config.kind != "local" or request.uses_gpus:
+        fork_server.stop()
     raise_open_file_limit()
     module = importlib.import_module(f"{__name__}.{_MODULES[config.kind]}")
     manager: AbstractContextManager[Client] = module.connect(config, request, listener)

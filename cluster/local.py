@@ -9,7 +9,7 @@ from typing import Any
 import dask
 from distributed import Client, LocalCluster, Nanny
 
-from intershot.cluster import ClusterRequest
+from intershot.cluster import ClusterRequest, fork_server
 from intershot.cluster.network import LOOPBACK, dashboard_address
 from intershot.cluster.startup import (
     DASK_SETTINGS,
@@ -26,7 +26,12 @@ from intershot.kernels.backend import count_gpus
 from intershot.pipelines.config.cluster import ClusterConfig
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.observer import Listener
-from intershot.pipelines.system.dask_internals import CPU_COUNT, MEMORY_LIMIT
+from intershot.pipelines.system.dask_internals import (
+    CPU_COUNT,
+    MEMORY_LIMIT,
+    defer_dashboard,
+    forking_workers,
+)
 from intershot.pipelines.system.worker import ONE_CORE
 
 # The memory that each worker is assumed to need when their number is not set.
@@ -47,6 +52,8 @@ def connect(config: ClusterConfig, request: ClusterRequest, listener: Listener) 
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(DASK_SETTINGS | {ONE_CORE: not request.uses_gpus}))
         stack.enter_context(spawning_workers())
+        if fork_server.is_started():
+            stack.enter_context(forking_workers())
         with deferring_interrupts(), warnings.catch_warnings():
             # Two runs that start together both find the dashboard's usual port free.
             warnings.filterwarnings("ignore", r"Port \d+ is already in use")
@@ -57,6 +64,7 @@ def connect(config: ClusterConfig, request: ClusterRequest, listener: Listener) 
                     threads_per_worker=n_threads,
                     host=LOOPBACK,
                     dashboard_address=dashboard,
+                    scheduler_kwargs={"dashboard": False},
                     local_directory=stack.enter_context(
                         temporary_work_folder(config.local_directory)
                     ),
@@ -68,6 +76,8 @@ def connect(config: ClusterConfig, request: ClusterRequest, listener: Listener) 
                     plugins=[QuickExit()],
                 )
             client = stack.enter_context(owning_client(cluster))
+        assert cluster.scheduler is not None
+        defer_dashboard(cluster.scheduler)
         address = cluster.scheduler_address
         _LOG.debug("Started %d local workers of %d threads at %s", n_workers, n_threads, address)
         yield client

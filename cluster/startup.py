@@ -19,14 +19,14 @@ from importlib.machinery import ModuleSpec
 import dask
 from distributed import Client, SpecCluster, Worker, WorkerPlugin
 
+from intershot.cluster.fork_server import WORKER_ENVIRONMENT
 from intershot.pipelines.core.errors import RunStoppedError, describe
 from intershot.pipelines.system.dask_internals import NANNY_VARIABLES
 from intershot.pipelines.system.paths import expand_path
 
 # A worker has at least two threads, so that one task computes while another waits for the disk.
 MIN_THREADS = 2
-_WORKER_ENVIRONMENT = "distributed.nanny.pre-spawn-environ"
-_THREAD_POOLS = ("OMP", "MKL", "OPENBLAS", "NUMBA")
+_PRE_SPAWN_KEY = "distributed.nanny.pre-spawn-environ"
 DASK_SETTINGS = {
     # A frozen worker is replaced after once to twice this long.
     "distributed.scheduler.worker-ttl": "30s",
@@ -40,12 +40,7 @@ DASK_SETTINGS = {
     "distributed.admin.tick.interval": "200ms",
     "distributed.admin.system-monitor.interval": "1s",
     "distributed.worker.profile.interval": "100ms",
-    # Dask's default hands freed memory back at once, and every chunk would fault it in again.
-    f"{_WORKER_ENVIRONMENT}.MALLOC_TRIM_THRESHOLD_": 2**28,
-    f"{_WORKER_ENVIRONMENT}.MALLOC_MMAP_THRESHOLD_": 2**25,
-    # A thread's own arena hands back its 64 MiB heaps whatever those thresholds say.
-    f"{_WORKER_ENVIRONMENT}.MALLOC_ARENA_MAX": 1,
-    **{f"{_WORKER_ENVIRONMENT}.{library}_NUM_THREADS": 1 for library in _THREAD_POOLS},
+    **{f"{_PRE_SPAWN_KEY}.{name}": value for name, value in WORKER_ENVIRONMENT.items()},
 }
 # Between nodes, a busy network or a file system that stalls a worker is no reason to drop it.
 MULTI_NODE_SETTINGS = DASK_SETTINGS | {
@@ -129,7 +124,7 @@ def spawning_workers() -> Iterator[None]:
     Python runs the main script again in every spawned process, so one without a `__main__`
     guard would start clusters without end. Dask sets OMP_NUM_THREADS=1 and more in the parent.
     """
-    names = [*dask.config.get(_WORKER_ENVIRONMENT), *NANNY_VARIABLES]
+    names = [*dask.config.get(_PRE_SPAWN_KEY), *NANNY_VARIABLES]
     environment = {name: os.environ.get(name) for name in names}
     main = sys.modules["__main__"]
     spec = getattr(main, "__spec__", None)

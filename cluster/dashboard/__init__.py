@@ -1,6 +1,7 @@
 """The Intershot page of the Dask dashboard, and the same counters for Prometheus."""
 
 import os
+from functools import partial
 from typing import Any
 
 import dask
@@ -10,7 +11,11 @@ from distributed.comm.addressing import get_address_host
 from intershot.cluster.dashboard.history import RunHistory, history_of
 from intershot.pipelines.core.errors import describe
 from intershot.pipelines.core.observer import Listener
-from intershot.pipelines.system.dask_internals import has_dashboard, http_server_of
+from intershot.pipelines.system.dask_internals import (
+    has_dashboard,
+    http_server_of,
+    once_dashboard_is_loaded,
+)
 
 _PLAIN_LINK = "{scheme}://{host}:{port}/status"
 _TIMEOUT_S = 60
@@ -47,13 +52,17 @@ def _install(dask_scheduler: Scheduler) -> tuple[str, int, str] | None:
     Return the dashboard's host, port and scheme, or None if the scheduler has no dashboard.
     """
     from intershot.cluster.dashboard.metrics import expose
-    from intershot.cluster.dashboard.page import add_page
+
+    def add_page(history: RunHistory) -> None:
+        from intershot.cluster.dashboard import page  # This imports Bokeh.
+
+        page.add_page(dask_scheduler, history)
 
     if (history := history_of(dask_scheduler)) is None:
         history = RunHistory()
         dask_scheduler.add_plugin(history)
         if has_dashboard(dask_scheduler):
-            add_page(dask_scheduler, history)
+            once_dashboard_is_loaded(dask_scheduler, partial(add_page, history))
     expose(history)
     if not has_dashboard(dask_scheduler):
         return None

@@ -97,10 +97,15 @@ def attach() -> "Link":
     connection, memory, parent = map(int, sys.argv[1:])
     if parent:
         # A call that blocks with the GIL held would never notice that the socket has closed.
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        if os.getppid() != parent:  # the parent died before the signal was asked for
-            sys.exit()
+        die_with_parent(parent)
     return Link(socket.socket(fileno=connection), memory)
+
+
+def die_with_parent(parent: int) -> None:
+    """Have the kernel kill this process when its parent, which has this id, ends."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:  # the parent died before the signal was asked for
+        sys.exit()
 
 
 class Link:

@@ -16,6 +16,8 @@ import distributed.utils
 from distributed import Actor, Client, Scheduler, SpecCluster
 from distributed.client import _current_client
 from distributed.comm.addressing import get_address_host_port
+from tornado.httputil import HTTPServerRequest
+from tornado.web import Application
 
 if TYPE_CHECKING:
     from bokeh.document import Document
@@ -40,6 +42,15 @@ def as_current_client(client: Client) -> Iterator[None]:
         yield
     finally:
         _current_client.reset(token)
+
+
+def forking_workers() -> dask.config.set:
+    """Have nannies take their workers from the program's fork server, as a context manager.
+
+    Dask would otherwise import pandas here, and replace the server's list of modules to load.
+    """
+    distributed.utils._forkserver_preload_set = True
+    return dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"})
 
 
 def actor_address(actor: Actor) -> str:
@@ -76,6 +87,42 @@ def http_server_of(scheduler: Scheduler) -> HttpServer:
 def has_dashboard(scheduler: Scheduler) -> bool:
     """Return whether the scheduler serves Dask's Bokeh pages, and not only plain HTTP routes."""
     return bool(scheduler.http_application.applications)
+
+
+def defer_dashboard(scheduler: Scheduler) -> None:
+    """Serve Dask's pages from the first request on, for a scheduler that started without them.
+
+    Importing Bokeh takes a quarter of a short run's time, and most runs are never looked at.
+    """
+    scheduler.http_application.add_application(_DeferredDashboard(scheduler))
+
+
+def once_dashboard_is_loaded(scheduler: Scheduler, function: Callable[[], None]) -> None:
+    """Call a function that needs Dask's pages: now or, if they are deferred, after they load."""
+    first = scheduler.http_application.applications[0]
+    if isinstance(first, _DeferredDashboard):
+        first.after_loading.append(function)
+    else:
+        function()
+
+
+class _DeferredDashboard(Application):
+    """Gets the requests that no plain route takes, and puts Dask's pages in its own place."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        super().__init__()
+        self._scheduler = scheduler
+        self.after_loading: list[Callable[[], None]] = []
+
+    def find_handler(self, request: HTTPServerRequest, **options: Any) -> Any:
+        from distributed.dashboard.scheduler import connect
+
+        routes = self._scheduler.http_application
+        routes.applications = []
+        connect(routes, self._scheduler.http_server, self._scheduler, prefix="/")
+        for function in self.after_loading:
+            function()
+        return routes.find_handler(request, **options)
 
 
 def add_dashboard_page(scheduler: Scheduler, name: str, fill: Callable[["Document"], None]) -> None:

@@ -66,7 +66,10 @@ def kill(processes):
 
 
 def workers_of(process):
-    return [child for child in process.children() if "spawn_main" in command_of(child)]
+    """The command's local workers, which its fork server starts unless they use GPUs."""
+    spawned = [child for child in process.children() if "spawn_main" in command_of(child)]
+    servers = [child for child in process.children() if "forkserver" in command_of(child)]
+    return spawned + [worker for server in servers for worker in server.children()]
 
 
 def command_of(process):

@@ -117,6 +117,41 @@ def test_scheduler_http_server_and_distributed_dashboard_serve_an_added_page():
     assert 'href="added"' in dasks_own, "Dask's pages no longer share template_variables['pages']"
 
 
+def test_a_routing_application_can_load_the_dashboard_at_the_first_request():
+    def fetch(url):
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(url, timeout=60) as answer:
+            return answer.read().decode()
+
+    async def check():
+        async with Scheduler(dashboard=False, **ON_LOOPBACK) as scheduler:
+            calls = []
+            dask_internals.defer_dashboard(scheduler)
+            assert dask_internals.has_dashboard(scheduler)
+            dask_internals.once_dashboard_is_loaded(scheduler, lambda: calls.append("early"))
+            root = "{}://{}:{}/".format(*dask_internals.http_server_of(scheduler))
+            assert await asyncio.to_thread(fetch, f"{root}health") == "ok"
+            assert calls == []
+            for page in ("", "workers"):
+                assert "Dask Diagnostic UI" in await asyncio.to_thread(fetch, root + page)
+            dask_internals.once_dashboard_is_loaded(scheduler, lambda: calls.append("late"))
+            assert calls == ["early", "late"]
+
+    asyncio.run(check())
+
+
+def test_distributed_utils_leaves_the_fork_servers_modules_alone():
+    script = (
+        "import multiprocessing.forkserver as server, distributed.utils\n"
+        "from intershot.pipelines.system.dask_internals import forking_workers\n"
+        "server.set_forkserver_preload(['ours'])\n"
+        "with forking_workers():\n"
+        "    assert distributed.utils.get_mp_context().get_start_method() == 'forkserver'\n"
+        "assert server._forkserver._preload_modules == ['ours']"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=100)
+
+
 def test_spec_cluster_new_spec_and_worker_spec_start_a_named_job():
     class Job(ProcessInterface):
         def __init__(self, scheduler, name, size, queue):

@@ -11,6 +11,7 @@ from intershot.cluster import ClusterRequest
 from intershot.cluster.dashboard import offer_dashboard
 from intershot.pipelines.config.model import Config
 from intershot.pipelines.core.observer import Listener
+from intershot.pipelines.engine.warm_up import announce_compiling, share_compiling
 from intershot.pipelines.engine.worker_logs import forwarding_logs
 from intershot.pipelines.workflows.output import output_path
 
@@ -31,8 +32,13 @@ def connected(
 ) -> Iterator[Client]:
     """Use the given client, or else the cluster that the settings name."""
     with ExitStack() as stack:
+        is_own = client is None and config.cluster.kind != "existing"
         if client is None:
             client = stack.enter_context(cluster.connect(config.cluster, request, listener))
         offer_dashboard(client, config.cluster.dashboard_link, listener)
         stack.enter_context(forwarding_logs(client))
+        if is_own:
+            announce_compiling(client, config, listener)
+        if is_own and config.cluster.kind == "local":
+            share_compiling(client, config, output_path(config))
         yield client

@@ -1,6 +1,7 @@
 """The `submit-workflow` command. Heavy imports wait until a subcommand needs them."""
 
 import atexit
+import functools
 import gc
 import signal
 import sys
@@ -15,6 +16,10 @@ from intershot._cli import inspection, running, speed, streaming, synthetic
 _BAD_INPUT, _INCOMPLETE, _INTERRUPTED = 2, 3, 130
 _RESUMING = ("run", "watch", "fill", "send", "relay", "synth", "demo")
 _OVERWRITING = ("run", "synth", "demo")
+_STARTING_WORKERS = ("run", "watch", "fill", "demo")
+_SEARCHING = ("run", "watch", "report", "demo")
+# Tells the commands that the process is theirs, and not that of a program which invokes them.
+_OWN_PROCESS = object()
 
 
 def _log_steps(_context: click.Context, _option: click.Parameter, is_verbose: bool) -> None:
@@ -38,8 +43,38 @@ _verbose_option = click.option(
     callback=_log_steps,
     help="Log each step on standard error.",
 )
+
+
+def _with_quick_start(command: click.Command) -> click.Command:
+    """Have a command prepare its workers and its kernels, once its arguments have been parsed."""
+    callback = command.callback
+    assert callback is not None
+
+    @functools.wraps(callback)
+    def start(**arguments: Any) -> Any:
+        context = click.get_current_context()
+        if command.name in _STARTING_WORKERS and context.obj is _OWN_PROCESS:
+            from intershot.cluster import fork_server
+
+            fork_server.start()
+        if command.name in _SEARCHING:
+            from intershot._physics.compiling import compiling_search_on_all_cores
+
+            context.with_resource(compiling_search_on_all_cores(_say))
+        return callback(**arguments)
+
+    command.callback = start
+    return command
+
+
+def _say(message: str) -> None:
+    from intershot._api.progress import LineDisplay
+
+    LineDisplay().say(message)
+
+
 _COMMANDS = [
-    _verbose_option(command)
+    _verbose_option(_with_quick_start(command))
     for module in (inspection, running, speed, streaming, synthetic)
     for command in vars(module).values()
     if isinstance(command, click.Command)
@@ -84,7 +119,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, _interrupt)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # unless under nohup
         signal.signal(signal.SIGHUP, _interrupt)
-    commands(prog_name="submit-workflow")
+    commands(prog_name="submit-workflow", obj=_OWN_PROCESS)
 
 
 def _interrupt(_number: int, _frame: FrameType | None) -> NoReturn:
