@@ -1,5 +1,6 @@
 """Time the analysis of one chunk in memory, on one core."""
 
+import dataclasses
 import importlib.metadata
 import itertools
 import os
@@ -45,7 +46,7 @@ main = subject(__doc__)
 @main.command("baseline")
 @turns_option(30)
 def against_baseline(turns):
-    """Compare the kernels with NumPy and BLAS, and with the core's SGEMM rate.
+    """Compare the kernels with NumPy and BLAS, with the core's SGEMM rate and with SciPy's welch.
 
     Both versions take a raw chunk to its four packed statistics, and must agree. Shapes other than
     the reference chunk's get a sixth of the turns.
@@ -57,9 +58,10 @@ def against_baseline(turns):
         kernels = {pool.get("architecture", pool["prefix"]) for pool in threadpool_info()}
         print("BLAS kernels:", *kernels)
         # NumPy gains more from AVX-512 than the kernels do.
-        target = 3 if native_tiling() == AVX512 else 4.5
+        target = 4.2 if native_tiling() == AVX512 else 6.5
         compare_with_baseline(report, N_CHANNELS, NFFT, turns, target)
         compare_with_sgemm(report, turns)
+        compare_with_welch(report, turns)
         for n_channels, nfft in OTHER_SHAPES:
             compare_with_baseline(report, n_channels, nfft, max(1, turns // 6), target=1)
 
@@ -111,6 +113,36 @@ def compare_with_sgemm(report, n_turns):
     report.figure("  Intershot", ours, "GFLOP/s")
     report.figure("  SGEMM", sgemm, "GFLOP/s")
     report.figure("  Ratio", 100 * ours / sgemm, "%", at_least=60)
+
+
+def compare_with_welch(report, n_turns):
+    """Time a chunk without pairs, as `--quick` analyses it, and the STFT that the pairs need."""
+    analysis, counts = reference_chunk()
+    quick = ChunkAnalyser(dataclasses.replace(analysis, statistics=()), 1)
+    with_stft = ChunkAnalyser(analysis, len(analysis.ref))
+    dark_counts = analysis.diagnostic.calibration.dark_level / plasma.VOLTS_PER_COUNT
+
+    def welch():
+        volts = counts - dark_counts[:, np.newaxis]
+        with np.errstate(all="ignore"):  # The dead channel divides by zero.
+            signal = volts / volts.mean(axis=1, keepdims=True) - 1
+            return scipy.signal.welch(signal, plasma.SAMPLE_RATE, nperseg=NFFT)[1]
+
+    contenders = {
+        "Intershot": lambda: quick.analyse(counts).by_channel["auto_power"],
+        "Intershot, keeping the STFT": lambda: with_stft.analyse(counts).by_channel["auto_power"],
+        "SciPy's welch": welch,
+    }
+    *ours, theirs = (run() for run in contenders.values())
+    for power in ours:
+        is_live = np.isfinite(power[:, 0])
+        assert is_live.mean() > 0.9
+        np.testing.assert_allclose(power[is_live], theirs[is_live], rtol=1e-9)
+    times = time_in_turns(contenders, n_turns)
+    print("A chunk without pairs")
+    for name, milliseconds in times.items():
+        report.figure(f"  {name}", milliseconds, "ms", at_most=5 if name == "Intershot" else None)
+    report.figure("  Ratio", times["SciPy's welch"] / times["Intershot"])
 
 
 @main.command()

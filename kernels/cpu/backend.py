@@ -1,6 +1,6 @@
 """The CPU back end, which turns one chunk's samples into its pair statistics on one core.
 
-`transform` calibrates the samples (signal/levels.py) and computes their STFT (cpu/stft.py).
+`transform` measures the samples (signal/levels.py) and computes their STFT (cpu/stft.py).
 `pair_statistics` then takes the pairs through every statistic (pairs/workspace.py).
 """
 
@@ -26,7 +26,10 @@ _BATCH_SAMPLES = 2**20
 
 
 class CpuKernels:
-    """Implements `backend.Kernels`. The tiling is by default the one that suits this CPU."""
+    """Implements `backend.Kernels`. The tiling is by default the one that suits this CPU.
+
+    Without `keeps_stft`, the spectra hold only each channel's power.
+    """
 
     def __init__(
         self,
@@ -74,9 +77,11 @@ class CpuKernels:
         return compute_statistics(self._statistics, spectra, blocks, self._extent, self._tiling)
 
     def _batches(self, samples: NDArray[Any], *, is_copied: bool) -> list[slice]:
-        """Slice the channels into batches that fill the lanes of the FFT, if memory allows."""
+        """Slice the channels into batches that fill the lanes of the FFT."""
         n_channels, n_samples = samples.shape
         if not is_copied and is_readable(samples):
             return [slice(0, n_channels)]
-        step, n_lanes = max(1, _BATCH_SAMPLES // n_samples), self._tiling.n_lanes // 2
-        return list(batches(n_channels, 1, step if step < n_lanes else step - step % n_lanes))
+        n_lanes = self._tiling.n_lanes // 2
+        return list(
+            batches(n_channels, 1, n_lanes * max(1, _BATCH_SAMPLES // n_samples // n_lanes))
+        )

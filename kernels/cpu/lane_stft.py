@@ -24,21 +24,21 @@ from intershot.kernels.jit.simd import (
     when,
     where,
 )
-from intershot.kernels.signal.lane_fft import Complex, FftPlan, LaneFft, plan_fft
+from intershot.kernels.signal.lane_fft import Complex, LaneFft, plan_fft
 from intershot.kernels.signal.sample_types import as_bytes, each_type
 from intershot.kernels.spec.arrays import Float32, Float64, aligned_empty
 from intershot.kernels.spec.pair_plan import Tiling
 from intershot.kernels.spec.segmenting import Segmenting
 
-# The STFT waits in float32 until its norm is known. Scaled samples reach 1, and this factor moves
-# them near the top of float32's range, which leaves 60 decades below for weak bins.
+# The STFT waits in float32 until its norm is known. Windowed samples reach 1, and this factor
+# moves them near the top of float32's range, which leaves 60 decades below for weak bins.
 _HEADROOM = 2.0**90
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
 def can_transform(nfft: int) -> bool:
-    return _plan(nfft) is not None
+    return plan_fft(nfft, np.float64) is not None
 
 
 def transform_channels(
@@ -56,14 +56,15 @@ def transform_channels(
     `energy` and `normalised` are those of `Spectra`, but the second may have no segments, and is
     then not computed. A channel whose gain is 0 gives zeros, whatever its samples.
     """
-    plan, nfft, n_lanes = _plan(segmenting.nfft), segmenting.nfft, tiling.n_lanes // 2
+    nfft, n_lanes = segmenting.nfft, tiling.n_lanes // 2
+    plan = plan_fft(nfft, np.float64)
     assert plan is not None
-    # The window and a ramp of unit length, in the order in which the FFT holds the samples.
+    # The FFT holds the samples in its own order, and gives twice their spectrum.
     ramp = np.arange(nfft) - (nfft - 1) / 2
     shapes = np.empty((2, nfft // 2, 2))
     shapes[0, plan.places[:-1]] = (segmenting.window * (_HEADROOM / 2)).reshape(-1, 2)
     shapes[1, plan.places[:-1]] = ramp.reshape(-1, 2)
-    norms = np.array([nfft, ramp @ ramp])
+    norms = np.array([nfft, np.sum(ramp**2)])
 
     n_bins = energy.shape[1]
     values = aligned_empty((2 * n_bins, n_lanes), np.float64)
@@ -86,11 +87,6 @@ def transform_channels(
     )
 
 
-@functools.lru_cache(maxsize=16)
-def _plan(nfft: int) -> FftPlan | None:
-    return plan_fft(nfft, np.float64)
-
-
 @vector_kernel
 def _transform_in_lanes(
     tiling: Tiling,
@@ -110,7 +106,11 @@ def _transform_in_lanes(
     energy: Array,
     normalised: Array,
 ) -> None:
-    """Transform a vector of channels at a time. Spare lanes repeat the last channel."""
+    """Transform a vector of channels at a time. Spare lanes repeat the last channel.
+
+    `scaling` is (origin/gain, channel), and `shapes` is (window/ramp, row of `values`). `norms` has
+    the sums of squares of a constant and of the ramp. `values` and `sums` are working space.
+    """
     fft, n_lanes = LaneFft(values, passes, roots, places), values.n_lanes
     sums.assume_ending(n_lanes)
     normalised.assume_ending(2, tiling.n_lanes)
@@ -169,14 +169,14 @@ def _read_segment(
             put(at, transposed([row.widened() for row in rows]))
         for at in loop(n_whole, nfft, 2):
             put(at, [read_one(at), read_one(at + 1)])
-    return total.total
+    return total.value
 
 
 def _remove_slope(values: Array, shapes: Array, ramp_norm: Vector) -> None:
     moment = Sum(values.n_lanes, n_bits=64)
     for row in loop(0, shapes.shape[1]):
         moment.add(values.load(row, 0) * shapes.spread(1, row))
-    slope = moment.total / ramp_norm
+    slope = moment.value / ramp_norm
     for row in loop(0, shapes.shape[1]):
         values.store(values.load(row, 0) - slope * shapes.spread(1, row), row, 0)
 

@@ -117,7 +117,7 @@ def _normalise(
                 values = transforms.load(channel, segment, at)
                 squares.add(values * values)
                 normalised.prefetch(group + 1, first + channel, segment, 0, 0)
-            total = squares.total.pick(parts[0]) + squares.total.pick(parts[1])
+            total = squares.value.pick(parts[0]) + squares.value.pick(parts[1])
             energy.store(total, first + channel, group * n_lanes)
             gains = where(total > 0, total.like(1) / total.sqrt(), 0)
             gains = interleaved(gains, gains)

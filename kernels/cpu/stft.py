@@ -53,18 +53,21 @@ class Stft:
 
         `samples` is (channel, sample), and must be `sample_types.readable`.
         """
-        levels, segmenting, first = measure_levels(samples), self._segmenting, self._n_done
+        segmenting, first = self._segmenting, self._n_done
+        n_used = (self._n_segments - 1) * segmenting.hop + segmenting.nfft
+        levels, (low, high) = measure_levels(samples, n_used)
         origins, calibration = np.zeros(len(samples)), np.ones(len(samples))
         if voltage is not None:
             origins, calibration = levels.mean, voltage.gains(levels.mean)
 
         # The scale keeps squares within range in any units. A power of two changes no digit, so
         # the rest of the calibration waits until the powers are known.
-        scales = self._choose_scales(samples, levels, origins)
+        scales = _scales(low, high, origins if segmenting.detrend == "none" else low)
+        scales *= 2.0 ** math.frexp(np.abs(segmenting.window).max())[1]
         with np.errstate(over="ignore"):  # then the power has no float64 either
             self._scales[first : first + len(samples)] = scales * np.abs(calibration)
-        is_usable = np.isfinite(scales) & np.isfinite(calibration)
-        gains = np.where(is_usable, np.sign(calibration) / scales, 0)
+        is_finite = np.isfinite([scales, calibration, levels.lowest, levels.highest]).all(axis=0)
+        gains = np.where(is_finite, np.sign(calibration) / scales, 0)
 
         if lane_stft.can_transform(segmenting.nfft):
             transform_channels = lane_stft.transform_channels
@@ -81,23 +84,10 @@ class Stft:
         energy = self._energy[:, : self._segmenting.n_frequencies]
         return Spectra(normalised, energy, self._scales, self._segmenting, self._n_segments)
 
-    def _choose_scales(self, samples: NDArray[Any], levels: Levels, origins: Float64) -> Float64:
-        """Give the power of two just above what each channel's segments can reach.
 
-        A channel that is flat within the segments, or non-finite anywhere, gets NaN.
-        """
-        low, high = levels.lowest.copy(), levels.highest.copy()
-        is_finite = np.isfinite(low) & np.isfinite(high)
-        # The samples after the last segment count only if they hold no extreme.
-        n_used = (self._n_segments - 1) * self._segmenting.hop + self._segmenting.nfft
-        unused = samples[:, n_used:]
-        if unused.size:
-            rows = np.flatnonzero((unused.min(axis=1) == low) | (unused.max(axis=1) == high))
-            for row in rows:
-                low[row], high[row] = samples[row, :n_used].min(), samples[row, :n_used].max()
-        with np.errstate(invalid="ignore", over="ignore"):  # non-finite channels drop out below
-            reach = high - low
-            if self._segmenting.detrend == "none":
-                reach = np.maximum(high - origins, origins - low)
-        exponents = np.frexp(reach)[1].clip(-1000, 1000)
-        return np.where(is_finite & (high > low) & np.isfinite(reach), 2.0**exponents, np.nan)
+def _scales(low: Float64, high: Float64, origins: Float64) -> Float64:
+    """Give the power of two above each channel's reach from its origin, or NaN for a flat one."""
+    with np.errstate(invalid="ignore", over="ignore"):  # non-finite channels get NaN too
+        reach = np.maximum(high - origins, origins - low)
+    exponents = np.frexp(reach)[1].clip(-1000, 1000)
+    return np.where((high > low) & np.isfinite(reach), 2.0**exponents, np.nan)

@@ -10,10 +10,9 @@ from numpy.typing import NDArray
 
 from intershot.kernels.cuda import cross_spectrum, statistics, stft
 from intershot.kernels.cuda.device import Device, this_threads_device
-from intershot.kernels.jit.tiling import AVX2
 from intershot.kernels.signal.levels import Levels, Preprocess, VoltageScale, to_float64
 from intershot.kernels.spec.arrays import Float32, Float64, Indices
-from intershot.kernels.spec.pair_plan import PairGroups, plan_pairs
+from intershot.kernels.spec.pair_plan import PairGroups, Tiling, plan_pairs
 from intershot.kernels.spec.segmenting import Segmenting
 from intershot.kernels.spec.spectra import Spectra
 from intershot.kernels.spec.statistic import Extent, Statistic
@@ -21,7 +20,7 @@ from intershot.kernels.spec.statistic import Extent, Statistic
 # These statistics have GPU kernels. Any other is computed on the host, from the same STFT.
 _ON_DEVICE = ("cross_power", "coherence", "cross_phase", "cross_correlation", "phase_locking")
 # The device lays out the STFT for this tiling, whatever the host's CPU: 8 lanes, channels in twos.
-_HOST_TILING = AVX2
+_HOST_TILING = Tiling(stft.N_LANES, n_refs=2, n_cmps=1)
 
 
 class CudaKernels:

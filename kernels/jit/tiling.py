@@ -7,10 +7,11 @@ from llvmlite import binding
 from intershot.kernels.jit.numba_internals import cpu_features_override
 from intershot.kernels.spec.pair_plan import Tiling
 
-# 18 sums and 12 operands fit AVX-512's 32 registers. A larger tile spills.
-AVX512 = Tiling(n_lanes=16, n_refs=3, n_cmps=3)
-AVX2 = Tiling(n_lanes=8, n_refs=2, n_cmps=2)
-PORTABLE = Tiling(n_lanes=4, n_refs=2, n_cmps=2)
+# A pair has three sums. With their operands, these tiles fill AVX-512's 32 registers and AVX2's 16.
+# A larger tile spills. Its refs stay in the first-level cache, so it has few cmps.
+AVX512 = Tiling(n_lanes=16, n_refs=4, n_cmps=2)
+AVX2 = Tiling(n_lanes=8, n_refs=3, n_cmps=1)
+PORTABLE = Tiling(n_lanes=4, n_refs=3, n_cmps=1)
 
 
 @functools.cache

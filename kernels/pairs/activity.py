@@ -51,5 +51,5 @@ def _squared_coherence(tiling: Tiling, references: Array, spectra: Array, out: A
                     c, d = (spectra.load(group, channel, segment, part, 0) for part in (0, 1))
                     for total, product in ((ac, a * c), (bd, b * d), (bc, b * c), (ad, a * d)):
                         total.add(product)
-                re, im = ac.total + bd.total, bc.total - ad.total
+                re, im = ac.value + bd.value, bc.value - ad.value
                 out.store(re * re + im * im, reference, channel, group * tiling.n_lanes)

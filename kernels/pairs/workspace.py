@@ -19,6 +19,9 @@ from intershot.kernels.spec.statistic import Extent, Statistic
 T = TypeVar("T")
 VectorFormula: TypeAlias = Callable[[Vector, Vector, Vector, Vector], Vector]
 
+# The results do not fit any cache, so their memory is fetched this many pairs before it is written.
+_PAIRS_AHEAD = 3
+
 
 def compute_statistics(
     statistics: Sequence[Statistic],
@@ -32,7 +35,7 @@ def compute_statistics(
     results = {}
     for statistic in statistics:
         shape = (sum(sizes), *statistic.row_sizes(extent).values())
-        results[statistic.name] = np.empty(shape, statistic.dtype)
+        results[statistic.name] = aligned_empty(shape, statistic.dtype)
 
     work = Workspace(spectra, extent, tiling, max(sizes, default=0))
     # A block goes through all statistics while its cross-spectra are in cache.
@@ -42,6 +45,7 @@ def compute_statistics(
                 statistic.kernel(work, block, results[statistic.name])
             else:
                 _run_formula(statistic, work, block, results[statistic.name])
+        work.finish_block(block)
     return results
 
 
@@ -58,6 +62,8 @@ class Workspace:
     max_block_pairs: int
     _shared: dict[Callable[..., Any], Any] = field(default_factory=dict)
     _coherency_of: PairBlock | None = None
+    _waiting: dict[int, tuple[list[Any], list[Any]]] = field(default_factory=dict)
+    """The formulas that wait for the block's end, and their arrays, by the id of their sums."""
 
     def once(self, make: Callable[["Workspace"], T]) -> T:
         """Give `make(self)`, such as a table or a buffer, which is evaluated once a chunk."""
@@ -69,14 +75,14 @@ class Workspace:
         """Give the block's sums S / sqrt(Sxx Syy), which are computed once for all statistics."""
         out = self.once(_block_buffer)
         if self._coherency_of is not block:
-            sum_products(self.tiling, self.spectra.normalised, block.tiles, block.tile_rows, out)
+            self._sum_products(self.spectra.normalised, block, out)
             self._coherency_of = block
         return out
 
     def mean_phasors(self, block: PairBlock) -> Float32:
         """Give the block's sums E[X conj(Y) / abs(X Y)], in which all segments weigh the same."""
         phasors, out = self.once(_phasors_and_buffer)
-        sum_products(self.tiling, phasors, block.tiles, block.tile_rows, out)
+        self._sum_products(phasors, block, out)
         return out
 
     def at_each_frequency(
@@ -87,13 +93,28 @@ class Workspace:
         factors: Float32,
         out: NDArray[Any],
     ) -> None:
-        """Fill the block's rows of `out` with `formula(re, im, x, y)`, at every stored frequency.
+        """Have the block's rows of `out` filled with `formula(re, im, x, y)`, at each stored bin.
 
         `re` and `im` are a pair's `sums`. `x` and `y` are its two channels' `factors`, which are
         (channel, frequency). The formula is compiled, and must be a module's top-level function.
+
+        It runs at the end of the block, in one loop with all other formulas of the same sums. They
+        then share what they have in common, and one computes while another waits for memory.
         """
+        formulas, arrays = self._waiting.setdefault(id(sums), ([], [sums]))
+        formulas.append(formula)
+        arrays += factors, out
+
+    def finish_block(self, block: PairBlock) -> None:
+        """Run the formulas that were given to `at_each_frequency`."""
         first_bin = self.extent.frequencies.start
-        _frequency_loop(formula)(self.tiling, sums, factors, block.pairs, first_bin, out)
+        while self._waiting:
+            _, (formulas, arrays) = self._waiting.popitem()
+            _frequency_loop(*formulas)(self.tiling, block.pairs, first_bin, *arrays)
+
+    def _sum_products(self, spectra: Float32, block: PairBlock, out: Float32) -> None:
+        n_complex = (self.extent.nfft + 1) // 2
+        sum_products(self.tiling, spectra, n_complex, block.tiles, block.tile_rows, out)
 
 
 def _block_buffer(work: Workspace) -> Float32:
@@ -109,22 +130,27 @@ def _phasors_and_buffer(work: Workspace) -> tuple[Float32, Float32]:
 
 
 @functools.cache
-def _frequency_loop(formula: VectorFormula) -> Callable[..., None]:
-    """Make the kernel that applies a vector formula to every pair and frequency of a block."""
+def _frequency_loop(*formulas: VectorFormula) -> Callable[..., None]:
+    """Make the kernel that applies vector formulas to every pair and frequency of a block."""
 
-    def emit(
-        tiling: Tiling, sums: Array, factors: Array, pairs: Array, first_bin: Index, out: Array
-    ) -> None:
-        for pair in loop(0, pairs.shape[0]):
+    def emit(tiling: Tiling, pairs: Array, first_bin: Index, sums: Array, *arrays: Array) -> None:
+        all_factors, outs, n_pairs = arrays[::2], arrays[1::2], pairs.shape[0]
+        for pair in loop(0, n_pairs):
             ref, cmp, position = (pairs.index(pair, column) for column in range(3))
-            # Several vectors go at once, since each step of a formula waits for the one before.
-            for at in steps(out.shape[1], 4 * tiling.n_lanes, tiling.n_lanes):
+            ahead = pairs.index((pair + _PAIRS_AHEAD).at_most(n_pairs - 1), 2)
+            # Two vectors go at once, since each step of a formula waits for the one before.
+            for at in steps(outs[0].shape[1], 2 * tiling.n_lanes, tiling.n_lanes):
                 re, im = (sums.load(pair, part, at + first_bin) for part in (0, 1))
-                x, y = (factors.load(channel, at + first_bin) for channel in (ref, cmp))
-                out.store(formula(re, im, x, y), position, at)
+                results = [
+                    formula(re, im, *(factors.load(row, at + first_bin) for row in (ref, cmp)))
+                    for formula, factors in zip(formulas, all_factors, strict=True)
+                ]
+                for out, values in zip(outs, results, strict=True):
+                    out.store(values, position, at)
+                    out.prefetch_vector(ahead, at)
 
-    # Machine code is cached under the function's name, so each formula's loop needs its own.
-    emit.__module__, emit.__qualname__ = formula.__module__, formula.__qualname__
+    # Machine code is cached under the function's name, so each choice of formulas needs its own.
+    emit.__qualname__ = "+".join(f"{each.__module__}.{each.__qualname__}" for each in formulas)
     return vector_kernel(emit)
 
 

@@ -8,7 +8,6 @@ Both directions do a complex transform of half the length, whose points are the 
 times the odd samples. It works in place, by decimation in time.
 """
 
-import cmath
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -16,17 +15,16 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from intershot.kernels.jit.simd import Array, Index, Vector, loop, when
 from intershot.kernels.spec.arrays import Indices
 
-# Every radix adds to the time of compiling. The first pass has no twiddle factors, which leaves
-# registers for a larger one.
-_FIRST_RADICES = (16, 8, 2, 1)
+# The first pass has no twiddle factors. Larger radices ran no faster, and took longer to compile.
+_FIRST_RADICES = (4, 2, 1)
 _LATER_RADICES = (4, 3, 5)
 # Beyond this, a vector of transforms leaves the cache.
-_LONGEST = 8192
+_LONGEST = 32_768
 
 
 class FftPlan(NamedTuple):
@@ -40,7 +38,8 @@ class FftPlan(NamedTuple):
     """The place of each point of the input. The point nfft / 2 has the place after all others."""
 
 
-def plan_fft(nfft: int, dtype: DTypeLike) -> FftPlan | None:
+@functools.lru_cache(maxsize=16)
+def plan_fft(nfft: int, dtype: type) -> FftPlan | None:
     """Plan a transform, or give None if nfft is odd, too long or has a prime factor above 5."""
     if nfft % 2 or nfft > _LONGEST or (radices := _radices(half := nfft // 2)) is None:
         return None
@@ -80,7 +79,7 @@ class Complex(NamedTuple):
     def minus(self, other: "Complex") -> "Complex":
         return Complex(self.re - other.re, self.im - other.im)
 
-    def times(self, re: Vector | float, im: Vector | float) -> "Complex":
+    def times(self, re: Vector, im: Vector) -> "Complex":
         return Complex(self.re * re - self.im * im, self.re * im + self.im * re)
 
     def scaled(self, factor: float) -> "Complex":
@@ -170,10 +169,10 @@ class LaneFft:
     def _join(self, radix: int, n_transforms: Index, length: Index) -> None:
         """Make `n_transforms` transforms of that length, each from `radix` shorter ones."""
         span = length // radix
-        for offset in loop(0, span):
-            twiddles = [self._root(offset * n_transforms * (2 * k)) for k in range(1, radix)]
-            for first in loop(offset, self.half, length):
-                places = [first + span * k for k in range(radix)]
+        for start in loop(0, self.half, length):
+            for offset in loop(0, span):
+                twiddles = [self._root(offset * n_transforms * (2 * k)) for k in range(1, radix)]
+                places = [start + offset + span * k for k in range(radix)]
                 head, *rest = map(self.load, places)
                 turned = [term.times(*root) for term, root in zip(rest, twiddles, strict=True)]
                 for place, result in zip(places, _dft([head, *turned]), strict=True):
@@ -184,12 +183,13 @@ class LaneFft:
 
 
 def _dft(terms: Sequence[Complex]) -> list[Complex]:
-    """Emit the inverse DFT of a few terms. Their number is odd, or a power of two."""
+    """Emit the inverse DFT of two or four terms, or of an odd number of them."""
     n = len(terms)
-    if n % 2 == 0:
-        evens = _dft(terms[::2])
-        odds = [_turned(term, k, n) for k, term in enumerate(_dft(terms[1::2]))]
-        return [*map(Complex.plus, evens, odds), *map(Complex.minus, evens, odds)]
+    if n == 2:
+        return [terms[0].plus(terms[1]), terms[0].minus(terms[1])]
+    if n == 4:
+        (a, b), (c, d) = _dft(terms[::2]), _dft(terms[1::2])
+        return [a.plus(c), b.plus(d.times_i()), a.minus(c), b.minus(d.times_i())]
     # The terms j and n - j meet conjugate roots, and so do the results k and n - k.
     steps = range(1, n // 2 + 1)
     sums = [terms[j].plus(terms[n - j]) for j in steps]
@@ -205,13 +205,3 @@ def _dft(terms: Sequence[Complex]) -> list[Complex]:
 
 def _total(*terms: Complex) -> Complex:
     return functools.reduce(Complex.plus, terms)
-
-
-def _turned(term: Complex, k: int, n: int) -> Complex:
-    """Multiply by exp(2 pi i k / n)."""
-    if k == 0:
-        return term
-    if 4 * k == n:
-        return term.times_i()
-    root = cmath.rect(1, 2 * math.pi * k / n)
-    return term.times(root.real, root.imag)

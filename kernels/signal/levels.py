@@ -1,5 +1,6 @@
 """Each channel's mean, deviation and pile-up at its extremes, and its calibration to dT/T."""
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple, TypeAlias
@@ -7,7 +8,16 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from intershot.kernels.jit.simd import Array, Index, Sum, Vector, loop, vector_kernel, where
+from intershot.kernels.jit.simd import (
+    Array,
+    Index,
+    Sum,
+    Variable,
+    Vector,
+    loop,
+    vector_kernel,
+    where,
+)
 from intershot.kernels.jit.tiling import native_tiling
 from intershot.kernels.signal.sample_types import as_bytes, each_type, readable
 from intershot.kernels.spec.arrays import Float64, Indices
@@ -31,6 +41,8 @@ class Levels:
     @classmethod
     def join(cls, parts: Sequence["Levels"]) -> "Levels":
         """Join the levels of consecutive batches of channels."""
+        if len(parts) == 1:
+            return parts[0]
         names = [field.name for field in fields(cls)]
         return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
 
@@ -56,17 +68,22 @@ class VoltageScale(NamedTuple):
             return self.volts_per_count / self.volts(mean)
 
 
-def measure_levels(samples: NDArray[Any]) -> Levels:
-    """Measure the levels of (channel, sample), of any real type."""
-    samples = readable(samples)
+def measure_levels(samples: NDArray[Any], n_first: int) -> tuple[Levels, Float64]:
+    """Measure the levels of (channel, sample), of any real type.
+
+    Also give the extremes of only the first `n_first` samples, as (lowest/highest, channel).
+    """
     n_channels, n_samples = samples.shape
-    extremes = np.array([samples.min(axis=1), samples.max(axis=1)], np.float64)
-    sums = np.empty((4, n_channels))
-    _sum_levels(native_tiling(), *as_bytes(samples), extremes, sums)
+    if not 0 < n_first <= n_samples:
+        raise ValueError(f"cannot measure the first {n_first} of {n_samples} samples")
+    extremes, sums = np.empty((2, 2, n_channels)), np.empty((4, n_channels))
+    _measure(native_tiling(), *as_bytes(readable(samples)), n_first, extremes, sums)
+    extremes[..., np.isnan(sums[0])] = np.nan  # the comparisons passed over it
+    (low, high), n_at_extreme = extremes[1], sums[2:].max(axis=0).astype(np.int64)
     with np.errstate(invalid="ignore", over="ignore"):  # a channel may be non-finite
         excess, mean_square = sums[:2] / n_samples
-        mean, deviation = extremes[0] + excess, np.sqrt(np.abs(mean_square - excess**2))
-    return Levels(extremes[0], extremes[1], mean, deviation, sums[2:].max(axis=0).astype(np.int64))
+        mean, deviation = low + excess, np.sqrt(np.abs(mean_square - excess**2))
+    return Levels(low, high, mean, deviation, n_at_extreme), extremes[0]
 
 
 def to_float64(
@@ -76,7 +93,8 @@ def to_float64(
 
     With `voltage`, the copy is dT/T. A mean of zero volts makes a channel non-finite.
     """
-    signal, levels = samples.astype(np.float64, order="C"), measure_levels(samples)
+    signal = samples.astype(np.float64, order="C")
+    levels, _ = measure_levels(signal, signal.shape[1])
     if voltage is not None:
         with np.errstate(invalid="ignore", over="ignore"):
             signal -= levels.mean[:, np.newaxis]
@@ -85,25 +103,46 @@ def to_float64(
 
 
 @vector_kernel
-def _sum_levels(tiling: Tiling, raw: Array, itemsize: Index, extremes: Array, out: Array) -> None:
-    """Fill `out` with each channel's sums of the four `_level_terms`."""
+def _measure(
+    tiling: Tiling, raw: Array, itemsize: Index, n_first: Index, extremes: Array, sums: Array
+) -> None:
+    """Fill `extremes` for the first samples and for all, and `sums` with the `_level_terms`."""
     n_samples, width = raw.shape[1] // itemsize, tiling.n_lanes
-    n_whole = n_samples // width * width
-    for channel in loop(0, raw.shape[0]):
-        low, high = (extremes.load(end, channel, n_lanes=1) for end in (0, 1))
-        wide, narrow = ([Sum(n_lanes, n_bits=64) for _ in range(4)] for n_lanes in (width, 1))
-        for dtype in each_type(itemsize):
-            for sums, n_lanes, start, stop in (
-                (wide, width, 0, n_whole),
-                (narrow, 1, n_whole, n_samples),
-            ):
-                for at in loop(start, stop, n_lanes):
-                    values = raw.load_as(dtype, channel, at, n_lanes=n_lanes).to_float64()
-                    terms = _level_terms(values, low.pick([0] * n_lanes), high.pick([0] * n_lanes))
-                    for total, term in zip(sums, terms, strict=True):
-                        total.add(term)
-        for row, (most, rest) in enumerate(zip(wide, narrow, strict=True)):
-            out.store(most.total.summed() + rest.total, row, channel)
+    for dtype in each_type(itemsize):
+        for channel in loop(0, raw.shape[0]):
+            first = raw.load_as(dtype, channel, 0, n_lanes=1)
+            low, high = Variable(first), Variable(first)
+            for part in loop(0, 2):
+                start, stop = n_first * part, n_first + (n_samples - n_first) * part
+                for n_lanes, begin, end in _wide_and_single(start, stop, 2 * width):
+                    lows, highs = (Variable(each.value.pick([0] * n_lanes)) for each in (low, high))
+                    for at in loop(begin, end, n_lanes):
+                        values = raw.load_as(dtype, channel, at, n_lanes=n_lanes)
+                        lows.set(lows.value.smaller(values))
+                        highs.set(highs.value.larger(values))
+                    low.set(lows.value.reduced(Vector.smaller))
+                    high.set(highs.value.reduced(Vector.larger))
+                for side, extreme in enumerate([low, high]):
+                    extremes.store(extreme.value.to_float64(), part, side, channel)
+
+            totals = [Sum(1, n_bits=64) for _ in range(4)]
+            for n_lanes, begin, end in _wide_and_single(Index.of(0), n_samples, width):
+                parts = [Sum(n_lanes, n_bits=64) for _ in totals]
+                limits = [each.value.pick([0] * n_lanes) for each in (low, high)]
+                for at in loop(begin, end, n_lanes):
+                    values = raw.load_as(dtype, channel, at, n_lanes=n_lanes)
+                    for part_sum, term in zip(parts, _level_terms(values, *limits), strict=True):
+                        part_sum.add(term)
+                for total, part_sum in zip(totals, parts, strict=True):
+                    total.add(part_sum.value.reduced(operator.add))
+            for row, total in enumerate(totals):
+                sums.store(total.value, row, channel)
+
+
+def _wide_and_single(start: Index, stop: Index, width: int) -> list[tuple[int, Index, Index]]:
+    """Split a range into whole vectors and single samples, and give each part's lanes and ends."""
+    middle = start + (stop - start) // width * width
+    return [(width, start, middle), (1, middle, stop)]
 
 
 def _level_terms(values: Vector, low: Vector, high: Vector) -> list[Vector]:
@@ -111,6 +150,6 @@ def _level_terms(values: Vector, low: Vector, high: Vector) -> list[Vector]:
 
     Summing only the excess keeps the digits of a signal on a large offset.
     """
-    excess = values - low
-    is_at = [where(values.equals(end), values.like(1), 0) for end in (low, high)]
+    excess = values.to_float64() - low.to_float64()
+    is_at = [where(values.equals(end), excess.like(1), 0) for end in (low, high)]
     return [excess, excess * excess, *is_at]

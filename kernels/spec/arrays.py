@@ -15,7 +15,7 @@ Int16: TypeAlias = NDArray[np.int16]
 Int32: TypeAlias = NDArray[np.int32]
 Indices: TypeAlias = NDArray[np.int64]
 
-_CACHE_LINE_BYTES = 64
+CACHE_LINE_BYTES = 64
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> NDArray[Any]:
@@ -24,8 +24,8 @@ def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> NDAr
     NumPy aligns to 16 bytes only, and a vector that straddles two lines costs two loads.
     """
     n_bytes = np.dtype(dtype).itemsize * math.prod(shape)
-    memory = np.empty(n_bytes + _CACHE_LINE_BYTES, np.uint8)
-    start = -memory.ctypes.data % _CACHE_LINE_BYTES
+    memory = np.empty(n_bytes + CACHE_LINE_BYTES, np.uint8)
+    start = -memory.ctypes.data % CACHE_LINE_BYTES
     return memory[start : start + n_bytes].view(dtype).reshape(shape)
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from intershot.kernels.spec.arrays import Indices, Int32
 
 # A block's cross-spectra should stay in cache until every statistic has read them.
-_BLOCK_BYTES = 560_000
+_BLOCK_BYTES = 1_100_000
 # A block's pairs share about this many cmp channels, whose spectra are then fetched only once.
-_CMP_SPAN = 16
+_CMP_SPAN = 32
 
 PairGroups: TypeAlias = Sequence[tuple[Indices, Indices]]
 """The ref and cmp channels of each group of pairs. Computing one group at a time bounds memory."""
@@ -61,8 +61,9 @@ def plan_pairs(ref: Indices, cmp: Indices, n_frequencies: int, tiling: Tiling) -
     for members in np.split(np.arange(len(order)), block_starts):
         tiles = tile_of_pair[members] - tile_of_pair[members[0]]
         tile_rows = np.full((tiles[-1] + 1, pairs_per_tile), len(members))
-        tile_rows[tiles, slots[members]] = np.arange(len(members))
-        positions = order[members]
+        # Results are written fastest in the order in which they lie in memory.
+        positions = np.sort(order[members])
+        tile_rows[tiles, slots[members]] = np.searchsorted(positions, order[members])
         tile_origins = origins[members[opens_tile[members]]]
         # The tiles share out the prefetching of the block's channels for the next frequencies.
         prefetched = np.resize(np.union1d(ref[positions], cmp[positions]), len(tile_origins))

@@ -25,8 +25,6 @@ class Spectra:
     """The one-sided density, as (channel, frequency)."""
     variance: Float64
     """Each channel's windowed autocorrelation at zero lag."""
-    variance_share: Float64
-    """The share of the variance in one bin of the two-sided spectrum, as (channel, frequency)."""
 
     def __init__(
         self,
@@ -44,15 +42,19 @@ class Spectra:
         self._normalised = normalised
         self.segmenting = segmenting
         self.n_segments = n_segments
-        one_sided = energy * segmenting.n_sides
-        total = one_sided.sum(axis=1)
-        total[total == 0] = np.nan
+        self.auto_power = energy * segmenting.n_sides
+        self._energy, self._total = energy, self.auto_power.sum(axis=1)
+        self._total[self._total == 0] = np.nan
         with np.errstate(over="ignore"):  # samples beyond 1e154 have no power in float64
             to_power = scales**2 / (self.n_segments * np.sum(segmenting.window**2))
-            to_power[np.isnan(total)] = np.nan
-            self.auto_power = one_sided * (to_power / segmenting.sample_rate)[:, None]
-            self.variance = total * to_power / segmenting.nfft
-        self.variance_share = energy / total[:, None]
+            to_power[np.isnan(self._total)] = np.nan
+            self.auto_power *= (to_power / segmenting.sample_rate)[:, None]
+            self.variance = self._total * to_power / segmenting.nfft
+
+    @cached_property
+    def variance_share(self) -> Float64:
+        """The share of the variance in a bin of the two-sided spectrum, as (channel, frequency)."""
+        return np.asarray(self._energy / self._total[:, None])
 
     @cached_property
     def normalised(self) -> Float32:
@@ -72,7 +74,7 @@ class Spectra:
     @cached_property
     def defined(self) -> Float32:
         """A (channel, frequency) factor that is 1, or NaN where there is no power to divide by."""
-        return np.where(self.variance_share > 0, np.float32(1), np.float32(np.nan))
+        return np.where(self._energy > 0, np.float32(1), np.float32(np.nan))
 
     @cached_property
     def weights(self) -> Float32:

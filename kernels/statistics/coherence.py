@@ -21,7 +21,7 @@ def _kernel(work: Workspace, block: PairBlock, out: Int16) -> None:
 
 def packed_magnitude(re: Vector, im: Vector, x: Vector, y: Vector) -> Vector:
     """Pack abs(re + i im). The factors x and y are 1, or NaN where a channel has no power."""
-    return ((re * re + im * im).sqrt() * x * y).packed()
+    return ((re * re + im * im).sqrt() * (x * y)).packed(clips_below=False)
 
 
 STATISTIC = Statistic(

@@ -37,7 +37,8 @@ def _packed_angle(re: Vector, im: Vector, x: Vector, y: Vector) -> Vector:
     for coefficient in _ARCTAN[-2::-1]:
         series = series * square + coefficient
     from_upright = ratio * series - 0.25
-    return ((from_upright.flipped_by(re) + 0.5).flipped_by(im) * (x * y)).packed()
+    angle = (from_upright.flipped_by(re) + 0.5).flipped_by(im) * (x * y)
+    return angle.packed(clips_below=False, clips_above=False)
 
 
 STATISTIC = Statistic(

@@ -141,7 +141,7 @@ def _health_flags(
     is_constant = (levels.lowest == levels.highest) & np.isfinite(levels.lowest)
     is_non_finite = ~(np.isfinite(levels.lowest) & np.isfinite(levels.highest))
     flagged: dict[ChannelFlag, Any] = {
-        ChannelFlag.CLIPPED: _is_clipped(samples, levels) & ~has_no_spectrum,
+        ChannelFlag.CLIPPED: _is_clipped(samples, levels, ~has_no_spectrum),
         ChannelFlag.MARKED_BAD: analysis.marked_bad,
     }
     if (calibration := analysis.diagnostic.calibration) is not None:
@@ -162,9 +162,9 @@ def _health_flags(
     return flags
 
 
-def _is_clipped(samples: Samples, levels: Levels) -> NDArray[np.bool_]:
+def _is_clipped(samples: Samples, levels: Levels, is_live: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """Find the clipped channels. Only those with many samples at an extreme get a closer look."""
-    is_clipped = np.asarray(levels.n_at_extreme >= _CLIPPED_FRACTION * samples.shape[1])
+    is_clipped = np.asarray(is_live & (levels.n_at_extreme >= _CLIPPED_FRACTION * samples.shape[1]))
     for channel in np.flatnonzero(is_clipped):
         is_clipped[channel] = _rests_on_a_rail(samples[channel])
     return is_clipped
@@ -176,13 +176,14 @@ def _rests_on_a_rail(row: NDArray[Any]) -> bool:
     A sampled sine also keeps reaching its peak, but does not stay for three samples. A coarse
     digitiser also keeps reaching its last level, but is as often on the level before.
     """
-    values, counts = np.unique(row, return_counts=True)
-    inner_counts = counts[1:-1] if len(counts) > 2 else [0]
-    held_values = row[1:-1][(row[1:-1] == row[:-2]) & (row[1:-1] == row[2:])]
-    for end in (0, -1):
-        least = max(_CLIPPED_FRACTION * len(row), _PILE_UP * inner_counts[end])
-        if counts[end] >= least and values[end] in held_values:
-            return True
+    low, high = row.min(), row.max()
+    for rail, other_rail, innermost in (low, high, np.min), (high, low, np.max):
+        is_on = row == rail
+        count = np.count_nonzero(is_on)
+        if count >= _CLIPPED_FRACTION * len(row) and (is_on[:-2] & is_on[1:-1] & is_on[2:]).any():
+            inner = innermost(np.where(is_on, other_rail, row))
+            if inner == other_rail or count >= _PILE_UP * np.count_nonzero(row == inner):
+                return True
     return False
 
 

@@ -11,8 +11,8 @@ OVERRUN = """
 import numpy as np
 from intershot.kernels.pairs.cross_spectrum import sum_products
 from intershot.kernels.jit.tiling import AVX2
-spectra, too_short = np.ones((1, 2, 3, 2, 8), "f4"), np.empty((9, 2, 7), "f4")
-sum_products(AVX2, spectra, np.array([[0, 0, 0]]), np.array([[0, 1, 2, 3]]), too_short)
+spectra, too_short = np.ones((1, 3, 3, 2, 8), "f4"), np.empty((9, 2, 7), "f4")
+sum_products(AVX2, spectra, 8, np.array([[0, 0, 0]]), np.array([[0, 1, 2]]), too_short)
 """
 
 

@@ -62,14 +62,14 @@ def all_pairs(n_channels):
     return list(zip(*np.triu_indices(n_channels), strict=True))
 
 
-@pytest.mark.parametrize("nfft", [2, 3, 500, 509, 2048, 20_000])
+@pytest.mark.parametrize("nfft", [2, 3, 500, 509, 2048, 20_000, 32_768, 36_000])
 def test_extreme_and_prime_lengths(nfft):
     check(correlated_noise(3, 6 * nfft), all_pairs(3), nfft=nfft, window="hamming")
 
 
 @pytest.mark.parametrize("tiling", TILINGS, ids=str)
 @pytest.mark.parametrize("nfft", [2, 4, 6, 10, 16, 30, 96, 250, 360, 1024, 8192])
-def test_the_inverse_fft_of_every_radix_and_vector_width(tiling, nfft):
+def test_both_ffts_of_every_radix_and_vector_width(tiling, nfft):
     assert plan_fft(nfft, float) is not None
     check(correlated_noise(2, 4 * nfft), all_pairs(2), tiling, nfft=nfft, window="hamming")
 

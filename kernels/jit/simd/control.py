@@ -45,16 +45,26 @@ def steps(length: Index, *widths: int) -> Iterator[Index]:
         yield Index(start.value, widths[-1], mask)
 
 
-class Sum:
-    """A running sum that stays in a register across a loop's iterations. It starts at zero."""
+class Variable:
+    """A vector that stays in a register across a loop's iterations, or a condition's branches."""
+
+    def __init__(self, initial: Vector) -> None:
+        self._place = alloca_once_value(BUILDER.get(), initial.value)
+
+    @property
+    def value(self) -> Vector:
+        return Vector(BUILDER.get().load(self._place))
+
+    def set(self, value: Vector) -> None:
+        BUILDER.get().store(value.value, self._place)
+
+    def add(self, term: Vector) -> None:
+        self.set(self.value + term)
+
+
+class Sum(Variable):
+    """A running sum, which starts at zero."""
 
     def __init__(self, n_lanes: int, n_bits: int = 32) -> None:
         kind = ir.VectorType(ir.FloatType() if n_bits == 32 else ir.DoubleType(), n_lanes)
-        self._place = alloca_once_value(BUILDER.get(), kind(None))
-
-    @property
-    def total(self) -> Vector:
-        return Vector(BUILDER.get().load(self._place))
-
-    def add(self, term: Vector) -> None:
-        BUILDER.get().store((self.total + term).value, self._place)
+        super().__init__(Vector(kind(None)))

@@ -7,6 +7,7 @@ from llvmlite import ir
 
 from intershot.kernels.jit.numba_internals import TargetContext, int32_t, intp_t, voidptr_t
 from intershot.kernels.jit.simd.values import BUILDER, Index, Vector, call, suffix
+from intershot.kernels.spec.arrays import CACHE_LINE_BYTES
 
 
 class Array:
@@ -73,6 +74,13 @@ class Array:
         pointer = BUILDER.get().bitcast(self._pointer(at, is_checked=False), voidptr_t)
         for_reading, locality, is_data = map(int32_t, (0, 2, 1))
         call("llvm.prefetch.p0", ir.VoidType(), pointer, for_reading, locality, is_data)
+
+    def prefetch_vector(self, *at: Index | int) -> None:
+        """Start to fetch as many cache lines as the vector at `at` fills."""
+        *outer, last = map(Index.of, at)
+        n_per_line = 8 * CACHE_LINE_BYTES // self._kind.dtype.bitwidth
+        for offset in range(0, last.n_lanes or self.n_lanes, n_per_line):
+            self.prefetch(*outer, last + offset)
 
     def _vector_pointer(self, at: tuple[Index | int, ...], kind: Any) -> Any:
         builder, first = BUILDER.get(), Index.of(at[-1])

@@ -1,6 +1,6 @@
 """Integers and vectors for a kernel that is being traced. Each operation emits LLVM code."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
@@ -101,31 +101,29 @@ class Vector:
 
     def __lt__(self, other: "Vector | float") -> Any:
         """Compare each lane, for `where`. A NaN compares false."""
-        return BUILDER.get().fcmp_ordered("<", self.value, self.like(other).value)
+        return self._compare("<", other)
 
     def __gt__(self, other: "Vector | float") -> Any:
         return self.like(other) < self
 
     def equals(self, other: "Vector | float") -> Any:
-        return BUILDER.get().fcmp_ordered("==", self.value, self.like(other).value)
+        return self._compare("==", other)
 
     def sqrt(self) -> "Vector":
         return self._function("sqrt")
 
-    def summed(self) -> "Vector":
-        """Add the lanes up, into a vector of one lane."""
+    def reduced(self, combine: Callable[["Vector", "Vector"], "Vector"]) -> "Vector":
+        """Combine all lanes into a vector of one lane."""
         if (half := len(self) // 2) == 0:
             return self
-        return (self.pick(range(half)) + self.pick(range(half, 2 * half))).summed()
+        return combine(self.pick(range(half)), self.pick(range(half, 2 * half))).reduced(combine)
 
-    def clipped(self, low: float, high: float) -> "Vector":
-        """Limit each lane to low..high. A NaN stays NaN."""
-        raised = where(self < low, self.like(low), self)
-        return where(raised > high, self.like(high), raised)
+    def smaller(self, other: "Vector") -> "Vector":
+        """Take each lane of `other` that is smaller. If either is NaN, this one stays."""
+        return where(other < self, other, self)
 
-    def above(self, floor: float) -> "Vector":
-        """Raise each lane to at least `floor`. A NaN also becomes `floor`."""
-        return where(self > floor, self, floor)
+    def larger(self, other: "Vector") -> "Vector":
+        return where(other > self, other, self)
 
     def flipped_by(self, other: "Vector") -> "Vector":
         """Negate the lanes in which `other` has its sign bit set. Both must be float32."""
@@ -154,8 +152,7 @@ class Vector:
         builder, kind = BUILDER.get(), ir.VectorType(ir.DoubleType(), len(self))
         if self.value.type == kind:
             return self
-        is_integer = isinstance(self.value.type.element, ir.IntType)
-        return Vector((builder.sitofp if is_integer else builder.fpext)(self.value, kind))
+        return Vector((builder.sitofp if self._is_integer else builder.fpext)(self.value, kind))
 
     def viewed_as(self, dtype: np.dtype[Any]) -> "Vector":
         """Take the same bits as lanes of another type, as `numpy.ndarray.view` does."""
@@ -166,20 +163,36 @@ class Vector:
 
     def widened(self) -> "Vector":
         """Extend signed integers to 32 bits, which shuffle faster. Floats pass unchanged."""
-        if not isinstance(self.value.type.element, ir.IntType):
+        if not self._is_integer:
             return self
         return Vector(BUILDER.get().sext(self.value, ir.VectorType(int32_t, len(self))))
 
-    def packed(self) -> "Vector":
-        """Pack float32 fractions of -1..1 into int16, as `spec.statistic.pack` does."""
-        value = (self * PACKED_MAX).clipped(-PACKED_MAX, PACKED_MAX)
-        rounded = value.above(PACKED_NAN) + _ROUNDER
+    def packed(self, *, clips_below: bool = True, clips_above: bool = True) -> "Vector":
+        """Pack float32 fractions of -1..1 into int16, as `spec.statistic.pack` does.
+
+        A side needs no clipping if the values cannot pass it by 1e-5.
+        """
+        rounded = self * PACKED_MAX + _ROUNDER
+        if clips_below:
+            rounded = rounded.larger(self.like(_ROUNDER - PACKED_MAX))
+        if clips_above:
+            rounded = rounded.smaller(self.like(_ROUNDER + PACKED_MAX))
+        rounded = self.like(_ROUNDER + PACKED_NAN).larger(rounded)
         halves = BUILDER.get().bitcast(rounded.value, ir.VectorType(ir.IntType(16), 2 * len(self)))
         return Vector(halves).pick(range(0, 2 * len(self), 2))
 
     def _apply(self, operation: str, other: "Vector | float") -> "Vector":
         emit = getattr(BUILDER.get(), operation)
         return Vector(emit(self.value, self.like(other).value, flags=_FUSING))
+
+    def _compare(self, operator: str, other: "Vector | float") -> Any:
+        builder = BUILDER.get()
+        emit = builder.icmp_signed if self._is_integer else builder.fcmp_ordered
+        return emit(operator, self.value, self.like(other).value)
+
+    @property
+    def _is_integer(self) -> bool:
+        return isinstance(self.value.type.element, ir.IntType)
 
     def _function(self, name: str) -> "Vector":
         return Vector(call(f"llvm.{name}.{suffix(self.value.type)}", self.value.type, self.value))
