@@ -7,21 +7,27 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
+import click
+import dask
 import numpy as np
 import psutil
 import xarray as xr
-from distributed import as_completed
+from distributed import Client, LocalCluster, as_completed
 from harness import (
     CHUNK_BYTES,
+    CHUNK_SAMPLES,
     CHUNK_SECONDS,
     COMMAND,
+    N_CHANNELS,
     Report,
+    by_name,
     chunks_option,
     count_option,
     folder_option,
@@ -35,9 +41,13 @@ from harness import (
 
 import intershot
 from intershot.cluster.dashboard import offer_dashboard
+from intershot.cluster.startup import DASK_SETTINGS
+from intershot.pipelines.analysis.chunk import ChunkResults
 from intershot.pipelines.config.loading import load_config
+from intershot.pipelines.engine import task
 from intershot.pipelines.engine.dispatch import TASKS_PER_THREAD
 from intershot.pipelines.engine.warm_up import warm_workers
+from intershot.pipelines.tools.synth.files import write_repeating_shot
 from intershot.pipelines.workflows.run import run_shot
 
 TINY_CHANNELS, TINY_CHUNK_SIZE, TINY_NFFT = 2, 64, 16
@@ -99,10 +109,10 @@ class RateMeter:
         sys.exit(message)
 
 
-def intershot_rate(client, shot):
+def intershot_rate(client, shot, more_settings=None):
     meter, store = RateMeter(), shot.with_suffix(".zarr")
     settings = {"source.chunk_size": TINY_CHUNK_SIZE, "stft.nfft": TINY_NFFT}
-    config = load_config(settings, {"source.path": shot, "store.path": store})
+    config = load_config(settings, more_settings or {}, {"source.path": shot, "store.path": store})
     run_shot(config, lambda _: nullcontext(client), meter, overwrite=False)
     shutil.rmtree(store)
     return meter.rate()
@@ -118,6 +128,132 @@ def bare_dask_rate(client, n_tasks):
         if n_done + n_in_flight <= n_tasks:
             futures.add(client.submit(abs, n_done, pure=False))
     return meter.rate()
+
+
+@main.command()
+@chunks_option(8000, minimum=100)
+@count_option("--workers", 4, "Start this many worker processes.", minimum=2)
+@count_option("--slots", 128, "The workers have this many threads together.")
+@count_option("--kernel-ms", 100, "The stub sleeps this long for each chunk.")
+@turns_option(3)
+@folder_option("/dev/shm")
+def many_slots(chunks, workers, slots, kernel_ms, turns, folder):
+    """Measure how many chunks a second one actor and one scheduler carry over many worker slots.
+
+    A stub that sleeps takes the kernels' place, and the chunks have 192 channels but few samples.
+    All else is real: the tasks read, write and report, and the actor keeps the journal. A batch has
+    as many of these chunks as it would have of the reference shot's.
+    """
+    with Report() as report, scratch_folder(folder) as scratch, dask.config.set(DASK_SETTINGS):
+        shot, shape = scratch / "shot.npz", (chunks * TINY_CHUNK_SIZE, N_CHANNELS)
+        samples = np.random.default_rng(0).integers(-1000, 1000, shape, np.int16)
+        np.savez(shot, signal=samples, fs=500e3)
+        with (
+            LocalCluster(
+                n_workers=workers,
+                threads_per_worker=max(1, slots // workers),
+                host="127.0.0.1",
+                dashboard_address="127.0.0.1:0",
+                worker_dashboard_address="127.0.0.1:0",
+                memory_limit=0,
+                local_directory=scratch,
+            ) as cluster,
+            Client(cluster) as client,
+        ):
+            offer_dashboard(client, None, RateMeter())
+            client.run(install_stub, kernel_ms / 1e3)
+            n_slots = sum(client.nthreads().values())
+            results = by_name([carry_stub_shot(client, shot, chunks) for _ in range(turns)])
+        report.figure(f"{n_slots} slots could do", 1e3 * n_slots / kernel_ms, "chunks/s")
+        report.figure("Intershot", results["rate"], "chunks/s", at_least=500)
+        report.figure("CPU time of the ingest actor", results["actor"], "ms a chunk")
+        report.figure(
+            "CPU time of the scheduler and the client", results["scheduler"], "ms a chunk"
+        )
+
+
+def install_stub(seconds):
+    """Replace the kernels on this worker by a sleep that gives results of the usual form."""
+
+    class SleepingAnalyser:
+        def __init__(self, *_):
+            pass
+
+        def analyse(self, samples):
+            time.sleep(seconds)
+            n_channels = len(samples)
+            rows = {"variance": np.ones(n_channels), "channel_flags": np.zeros(n_channels, "u2")}
+            by_channel = {"auto_power": np.ones((n_channels, TINY_NFFT // 2 + 1))}
+            return ChunkResults(rows, by_channel, iter(()), n_groups=0, is_quiet=False)
+
+    task.ChunkAnalyser = SleepingAnalyser
+
+
+def carry_stub_shot(client, shot, n_chunks):
+    with actor_cpu_seconds(client) as actor:
+        before = time.process_time()
+        rate = intershot_rate(client, shot, {"analysis.statistics": []})
+        scheduler = time.process_time() - before
+    return {
+        "rate": rate,
+        "actor": 1e3 * actor[0] / n_chunks,
+        "scheduler": 1e3 * scheduler / n_chunks,
+    }
+
+
+@main.command()
+@count_option("--chunks", (50, 350), "The short and the long run have these lengths.", nargs=2)
+@turns_option(2)
+@folder_option()
+def actor_cost(chunks, turns, folder):
+    """Measure the ingest actor's CPU time for a further reference chunk of a file.
+
+    That is all the time that its worker's process spends outside tasks, less what a worker without
+    an actor spends so. It includes the actor's share of Dask's event loop.
+    """
+    n_short, n_long = chunks
+    if n_long <= n_short:
+        raise click.UsageError("The second number of --chunks must be the larger.")
+
+    def cost(n_chunks, settings):
+        store, settings = scratch / "shot.zarr", settings | {"source.max_chunks": n_chunks}
+        with actor_cpu_seconds(client) as actor:
+            intershot.run(shot, store, settings=settings, client=client, progress=False)
+        shutil.rmtree(store)
+        return actor[0]
+
+    def per_chunk(settings):
+        return 1e3 * (cost(n_long, settings) - cost(n_short, settings)) / (n_long - n_short)
+
+    with Report() as report, scratch_folder(folder) as scratch, local_cluster(scratch, 2) as client:
+        shot = scratch / "shot.h5"
+        write_repeating_shot(shot, n_long * CHUNK_SAMPLES)
+        warm_workers(client, load_config(None))
+        cost(8, {})
+        runs = {"Without pairs": {"analysis.statistics": []}, "With all pairs": {}}
+        measurements = {name: partial(per_chunk, settings) for name, settings in runs.items()}
+        for name, times in in_turns(measurements, turns).items():
+            report.figure(name, times, "ms a chunk", at_most=2)
+
+
+@contextmanager
+def actor_cpu_seconds(client):
+    """Yield a list that afterwards holds the actor's CPU time for the run in the block.
+
+    The actor's worker is the one that has spent the most time outside its tasks. The others show
+    what Dask's own running costs any worker, which is subtracted.
+    """
+    before, result = client.run(cpu_seconds_outside_tasks), []
+    yield result
+    after = client.run(cpu_seconds_outside_tasks)
+    *others, busiest = sorted(after[worker] - before[worker] for worker in after)
+    result.append(busiest - np.mean(others))
+
+
+def cpu_seconds_outside_tasks():
+    threads = [it for it in threading.enumerate() if "Dask-Default-Threads" in it.name]
+    in_tasks = sum(time.clock_gettime(time.pthread_getcpuclockid(it.ident)) for it in threads)
+    return time.process_time() - in_tasks
 
 
 @main.command()

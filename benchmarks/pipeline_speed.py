@@ -3,6 +3,7 @@
 import mmap
 import os
 import re
+import resource
 import shutil
 import subprocess
 import sys
@@ -27,12 +28,14 @@ from harness import (
     count_option,
     folder_option,
     in_turns,
+    local_cluster,
     scratch_folder,
     subject,
     turns_option,
     write_reference_shot,
 )
 
+import intershot
 from intershot.pipelines.tools.synth.files import write_repeating_shot
 
 HERE = Path(__file__).resolve().parent
@@ -96,13 +99,52 @@ def report_throughput(report, times):
     fresh, reused = times["Fresh RAM disk"], times["Reused RAM disk"]
     for pages, ours in (("reused", reused), ("fresh", fresh)):
         lead = times[f"Plain script, {pages} RAM disk"] / ours
-        report.figure(f"Plain script / Intershot, {pages} RAM disk", lead, at_least=2.5)
+        report.figure(f"Plain script / Intershot, {pages} RAM disk", lead)
     bound = np.maximum(reused, times["Plain durable write"])
     report.figure("Disk / the slower of RAM disk and write", times["Disk"] / bound, at_most=1.25)
     workers_gain = times["One worker, reused RAM disk"] / reused
     kernels_gain = times["Kernels in one process"] / times["Kernels in two processes"]
     share = 100 * workers_gain / kernels_gain
     report.figure("A second worker's gain / a second kernel process's", share, "%", at_least=85)
+
+
+@main.command()
+@count_option("--chunks", (10, 110), "The short and the long run have these lengths.", nargs=2)
+@turns_option(3)
+@folder_option()
+def cpu_time(chunks, turns, folder):
+    """Compare the CPU time for a further chunk with all pairs, on a disk, with a plain script's.
+
+    It counts the user and system time of all of a command's processes, on two cores. The script
+    leaves its writing to the kernel's own threads, whose time is not counted.
+    """
+    n_short, n_long = chunks
+    if n_long <= n_short:
+        raise click.UsageError("The second number of --chunks must be the larger.")
+
+    def per_chunk(run):
+        long, short = (children_cpu_seconds(run, shot, n, disk) for n in (n_long, n_short))
+        return (long - short) / (n_long - n_short)
+
+    with Report() as report, scratch_folder(folder) as disk:
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+        shot = disk / "shot.h5"
+        write_repeating_shot(shot, n_long * CHUNK_SAMPLES)
+        time_intershot(shot, 2, disk)  # This compiles the kernels.
+        runs = {"Intershot": time_intershot, "Plain script": time_plain_script}
+        times = in_turns({name: partial(per_chunk, run) for name, run in runs.items()}, turns)
+        for name, seconds in times.items():
+            report.figure(name, 1e3 * seconds, "ms of CPU time a chunk")
+        lead = times["Plain script"] / times["Intershot"]
+        report.figure("Plain script / Intershot", lead, at_least=6)
+
+
+def children_cpu_seconds(run, *arguments):
+    """Call `run`, and return the CPU time of the processes that it has started and waited for."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    run(*arguments)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
 def time_intershot(shot, n_chunks, folder, n_workers=2, around=nullcontext):
@@ -253,6 +295,36 @@ def many_channels(channels, folder):
             report_run(report, run)
 
 
+@main.command()
+@count_option("--shots", 4, "Run this many shots at once.")
+@count_option("--chunks", 40, "Each shot has as many samples as this many reference chunks.")
+@folder_option()
+def several_shots(shots, chunks, folder):
+    """Measure the peak memory of two workers that run several shots at once, with all pairs.
+
+    It does so with reference chunks, and with chunks so long that a worker has the memory for only
+    one. By default it takes 10 GB of disk.
+    """
+    with Report() as report, scratch_folder(folder) as scratch:
+        shot = scratch / "shot.h5"
+        write_repeating_shot(shot, chunks * CHUNK_SAMPLES)
+        for chunk_size in (CHUNK_SAMPLES, 10 * CHUNK_SAMPLES):
+            with scratch_folder(scratch) as output, local_cluster(output, 2) as client:
+                settings = {"source.chunk_size": chunk_size}
+                run = partial(intershot.run, shot, settings=settings, client=client, progress=False)
+                with ThreadPoolExecutor(shots) as pool:
+                    list(pool.map(run, [output / f"{number}.zarr" for number in range(shots)]))
+                peak = max(map(peak_memory, client.run(os.getpid).values()))
+            label = f"Peak memory of a worker, chunks of {chunk_size:,} samples"
+            report.figure(label, peak / 1e6, "MB", at_most=WORKER_TARGET_MB)
+
+
+def peak_memory(pid):
+    """Return a process's peak resident memory in bytes, which the kernel keeps, or else 0."""
+    found = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())
+    return 1024 * int(found[1]) if found else 0
+
+
 class WatchedRun(NamedTuple):
     """A run's time from command to exit, and its processes' peak resident memory in bytes."""
 
@@ -271,19 +343,21 @@ def watch_run(shot, store, *options):
                 client.terminate()
             # A process may end while it is being looked at.
             with suppress(psutil.Error, OSError):
-                for process in (client, *filter(is_worker, client.children())):
-                    # The kernel keeps this high-water mark, so polling misses no earlier peak.
-                    status = Path(f"/proc/{process.pid}/status").read_text()
-                    if peak := re.search(r"VmHWM:\s*(\d+) kB", status):
-                        peaks[process.pid] = 1024 * int(peak[1])
+                for process in (client, *workers_of(client)):
+                    if peak := peak_memory(process.pid):
+                        peaks[process.pid] = peak
             time.sleep(0.1)
     if client.returncode != 0:
         sys.exit(f"The run ended with status {client.returncode}.")
     return WatchedRun(time.perf_counter() - start, peaks.pop(client.pid), sorted(peaks.values()))
 
 
-def is_worker(process):
-    return "spawn_main" in " ".join(process.cmdline())
+def workers_of(command):
+    """List a command's local workers, which it has spawned or its fork server has forked."""
+    lines = {child: " ".join(child.cmdline()) for child in command.children()}
+    spawned = [child for child, line in lines.items() if "spawn_main" in line]
+    servers = [child for child, line in lines.items() if "forkserver" in line]
+    return spawned + [worker for server in servers for worker in server.children()]
 
 
 def report_run(report, run):

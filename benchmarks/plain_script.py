@@ -1,4 +1,4 @@
-"""The job as a physicist would script it, as the baseline for `pipeline_speed.py throughput`.
+"""The job as a physicist would script it, as the baseline for `pipeline_speed.py`.
 
 It uses h5py, NumPy with BLAS and zarr-python, in one process for each core. It writes the same
 large arrays as Intershot, in the layout that is quickest for zarr-python: one plain chunk for each

@@ -30,7 +30,7 @@ class Listener(Protocol):
 
 class Observer(Listener, Protocol):
     def progress(self, progress: Progress) -> None:
-        """Hear how far the run is. This is called several times a second."""
+        """Hear how far the run is. This is called about twice a second."""
 
 
 def is_verbose() -> bool:

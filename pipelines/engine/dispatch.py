@@ -36,6 +36,8 @@ TASKS_PER_THREAD = 2
 _FREE_SHARE = 0.25
 # These bound a batch: what a lost worker wastes, a task's memory, and the time without progress.
 _MAX_BATCH_CHUNKS, _MAX_BATCH_BYTES, _MAX_BATCH_S = 8, 2**25, 2.0
+# A shorter task would cost Dask more than it could save by running on another worker.
+_MIN_BATCH_S = 0.1
 _FIRST_CHUNK_ALONE_S = 0.8
 _FREEING_TIMEOUT_S = 2
 
@@ -108,8 +110,9 @@ class Backlog:
         # Batches shrink towards the end, so that all workers finish together. They start with one
         # chunk, until it is known how long a chunk takes.
         even_share = (self.n_lacking_channels or len(self)) // n_slots
-        in_time = _MAX_BATCH_S / max(1e-6, self._seconds_per_chunk.get(depth, math.inf))
-        size = min(self._largest, even_share, int(in_time))
+        seconds = max(1e-6, self._seconds_per_chunk.get(depth, math.inf))
+        wanted = max(even_share, int(_MIN_BATCH_S / seconds))
+        size = min(self._largest, wanted, int(_MAX_BATCH_S / seconds))
         if self.input and self.unread and not self._unanalysed:
             indices = self._pop(self.unread, size, consecutive=True)
             return Batch(InputRange(self.input, range(indices[0], indices[-1] + 1)), depth)

@@ -43,13 +43,15 @@ from intershot.pipelines.store.journal import Journal
 from intershot.pipelines.store.reading import Store
 from intershot.pipelines.store.resuming import chunks_to_fill
 
-_TICK_S = 0.05
+# A stream's raw writes do not wake the loop, so it then looks for them more often.
+_TICK_S, _STREAM_TICK_S = 0.1, 0.02
 _COMMIT_INTERVAL_S = 0.1
 # A file's chunks can be read again, so its commits slow down to this share of the run's age. Those
 # of a stream do not, since its sender waits for them.
-_COMMIT_SHARE_OF_AGE, _LONGEST_COMMIT_INTERVAL_S = 0.1, 0.5
+_COMMIT_SHARE_OF_AGE, _LONGEST_COMMIT_INTERVAL_S = 0.2, 1.0
 _WORKER_COUNT_INTERVAL_S = 1.0
 _TELEMETRY_INTERVAL_S = 0.25
+_HAND_OUT_CHECK_S = 0.5
 _RAW_WRITE_EXIT_S = 5
 
 _LOG = logging.getLogger(__name__)
@@ -184,13 +186,14 @@ class Ingest:
         self._events.put(request)
         while not self.ending.is_set():
             with suppress(TimeoutError):
-                return request.left_over.result(_TICK_S)
+                return request.left_over.result(_HAND_OUT_CHECK_S)
         return []
 
     def _loop(self, committer: futures.Executor, should_stop: Callable[[], bool]) -> None:
         dispatcher = self._dispatcher
         commit = committer.submit(lambda: None)
         next_commit = next_worker_count = next_telemetry = 0.0
+        tick_s = _STREAM_TICK_S if self._journal.store.is_from_stream else _TICK_S
         began, expects_channels = time.monotonic(), True
         while (self._input_is_open or dispatcher.n_waiting or self.has_tasks) and not should_stop():
             now = time.monotonic()
@@ -215,7 +218,7 @@ class Ingest:
                     commit = committer.submit(self._journal.take_commit())
                     next_commit = now + self._commit_interval(now - began)
             with suppress(queue.Empty):
-                self._handle(self._events.get(timeout=_TICK_S))
+                self._handle(self._events.get(timeout=tick_s))
                 for _ in range(self._events.qsize()):  # so that chunks are submitted together
                     self._handle(self._events.get_nowait())
         commit.result()

@@ -26,7 +26,7 @@ from intershot.pipelines.system.dask_internals import actor_address, as_current_
 Connect = Callable[[int], AbstractContextManager[Client]]
 """Gives a Dask client, for a run that has at most this many chunks to do."""
 
-_POLL_S = 0.2
+_POLL_S = 0.4
 _ACTOR_POLL_S = 1.0
 _ANSWER_TIMEOUT_S = 60
 _STOP_TIMEOUT_S = 5
@@ -189,7 +189,7 @@ class _ActorHandle:
         self._actor: Any = None
 
     def run(self, job: str, *arguments: Any) -> Iterator[ActorStatus]:
-        """Start a job, and yield the actor's status five times a second until the job ends."""
+        """Start a job, and yield the actor's status after each poll until the job ends."""
         timeout = self._config.timeout
         try:
             self._actor = self._await_actor()

@@ -149,6 +149,15 @@ def test_a_run_that_is_killed_in_either_phase_resumes(
         assert without_place(facts) == without_place(intershot.report(in_one_pass))
 
 
+def test_ctrl_c_during_the_report_ends_the_run_cleanly(shot, tmp_path):
+    store = tmp_path / "shot.zarr"
+    with submitted("run", shot, "-o", store, *flags(REPORT | {"cluster.workers": 1})) as process:
+        wait_until(lambda: len(done_chunks(store)) >= 3)
+        os.killpg(process.pid, signal.SIGINT)
+        _, messages = process.communicate(timeout=60)
+    assert (process.returncode, "Traceback" in messages) == (130, False), messages
+
+
 def test_an_adaptive_run_with_preprocessing_ends_the_same(analyse, tmp_path):
     samples = correlated_noise(4, 40 * CHUNK)
     samples[:, 20 * CHUNK :] = np.random.default_rng(1).standard_normal((4, 20 * CHUNK))

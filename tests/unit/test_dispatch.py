@@ -17,7 +17,7 @@ from support.processes import wait_until
 REPORT = {"store.report": True}
 
 
-def backlog_of(unread, settings=None, chunk_bytes=1000, seconds_per_chunk=0.01):
+def backlog_of(unread, settings=None, chunk_bytes=1000, seconds_per_chunk=0.2):
     backlog = Backlog(load_config(settings), chunk_bytes)
     backlog.input = SharedInput(SourceConfig(), "revision")
     backlog.add_unread(unread)
@@ -54,6 +54,10 @@ def test_ranges_cover_each_chunk_once_never_span_a_gap_and_shrink_at_the_end():
 )
 def test_slow_or_large_chunks_make_short_batches(options, size):
     assert max(map(len, drain(backlog_of(range(200), **options)))) == size
+
+
+def test_the_last_chunks_still_share_tasks_if_they_are_quick():
+    assert drain(backlog_of(range(4), seconds_per_chunk=0.03)) == [[0, 1, 2], [3]]
 
 
 def test_a_chunk_that_has_failed_goes_alone():

@@ -1,5 +1,7 @@
 """What `run` and `watch` write besides a store, if asked: the report and frames."""
 
+import atexit
+import ctypes
 import importlib
 import logging
 import threading
@@ -22,6 +24,8 @@ from intershot.pipelines.system.paths import store_name
 # A watch's shots end on threads of their own, and Matplotlib is not made for that.
 _DRAWING = threading.Lock()
 _PREPARED: set[np.dtype[Any]] = set()
+_THREAD_NAME = "intershot-report"
+_EXIT_S = 10
 
 _LOG = logging.getLogger(__name__)
 
@@ -111,9 +115,19 @@ def _in_background(job: Callable[[], None]) -> threading.Thread:
             _LOG.debug("The report is left to the end of the run.", exc_info=True)
 
     # A daemon does not hold up Ctrl-C, and the report's files appear whole or not at all.
-    thread = threading.Thread(target=run, name="intershot-report", daemon=True)
+    thread = threading.Thread(target=run, name=_THREAD_NAME, daemon=True)
     thread.start()
     return thread
+
+
+@atexit.register
+def _interrupt_background_jobs() -> None:
+    """End the jobs of an interrupted run. One that is inside SciPy's C++ would abort the exit."""
+    for thread in threading.enumerate():
+        if thread.name == _THREAD_NAME and thread.ident is not None:
+            ident, interrupt = ctypes.c_ulong(thread.ident), ctypes.py_object(SystemExit)
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, interrupt)
+            thread.join(_EXIT_S)
 
 
 @contextmanager
