@@ -7,10 +7,10 @@ be equal as a whole.
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import zarr
@@ -21,6 +21,8 @@ from intershot.pipelines.core.stages import STAGES, Lap
 from intershot.pipelines.store.metadata import GroupEditor, add_group, read_metadata
 from intershot.pipelines.store.schema import TIMINGS, ArraySpec, Column, known_array
 from intershot.pipelines.store.shards import BlockWriter
+from intershot.pipelines.system.durable import is_in_memory
+from intershot.pipelines.system.worker import has_one_core
 
 _ROWS_PER_FILE = 512
 # The columns are a Lap's fields, in the same order, and then the worker.
@@ -31,6 +33,14 @@ _COLUMNS = (
     Column("bytes", "i8", 0, "bytes received, read, computed or written", "B"),
     Column("worker", "i4", -1, "position in the attribute workers, or -1", "1"),
 )
+# A chunk whose pairs were put off has two tasks, and the columns above hold their sum. These hold
+# the first two fields of the first task alone. Stores of earlier releases lack them.
+_FIRST_COLUMNS = (
+    Column("first_start", "f8", np.nan, "start in the chunk's first task", "s"),
+    Column("first_elapsed", "f8", np.nan, "elapsed time in the chunk's first task", "s"),
+)
+_Cells: TypeAlias = dict[tuple[int, int], tuple[Any, ...]]
+"""A value for each column, by chunk and stage."""
 
 
 @dataclass(frozen=True)
@@ -42,8 +52,13 @@ class Timings:
     cpu: NDArray[Any]
     bytes: NDArray[Any]
     worker: NDArray[Any]
+    first_start: NDArray[Any]
+    first_elapsed: NDArray[Any]
     workers: list[dict[str, Any]]
-    """Each worker's `address` and `threads`, when its `run` began, and when it was `seen`."""
+    """Each worker's `address` and `threads`, when its `run` began, and when it was `seen`.
+
+    Earlier releases did not note its `cores`, nor whether it wrote to a `ram_disk`.
+    """
 
 
 def read_timings(store: Path) -> Timings:
@@ -53,15 +68,24 @@ def read_timings(store: Path) -> Timings:
     try:
         group: Any = zarr.open_group(folder, mode="r")
         arrays = {column.name: np.asarray(group[column.name][...]) for column in _COLUMNS}
+        for column, whole in zip(_FIRST_COLUMNS, ("start", "elapsed"), strict=True):
+            is_there = column.name in group
+            arrays[column.name] = np.asarray(group[column.name][...]) if is_there else arrays[whole]
         # A running job lists a worker before it writes its rows, so the list is read last.
         workers = read_metadata(folder)["attributes"]["workers"]
     except (OSError, ValueError, KeyError) as error:
         raise InputError(f"The timings of {store} are damaged: {describe(error)}.") from error
+    # A stream's arrays may have grown between two of those reads.
+    n_chunks = min(map(len, arrays.values()))
+    arrays = {name: array[:n_chunks] for name, array in arrays.items()}
     return Timings(**arrays, workers=workers)
 
 
 class TimingsWriter:
-    """Collects one run's timings from any thread. Only one thread at a time may `flush` them."""
+    """Collects one run's timings from any thread. Only one thread at a time may `flush` them.
+
+    It lives on a worker, and takes all the others to be set up like that one.
+    """
 
     def __init__(self, store: Path, staging: Path) -> None:
         self._folder, self._staging = store / TIMINGS, staging
@@ -70,7 +94,10 @@ class TimingsWriter:
         self._lock = threading.Lock()
         # By chunk and stage, these are the laps that are not yet written, each with its worker.
         self._laps: dict[tuple[int, int], tuple[Lap, str | None]] = {}
+        self._first_laps: _Cells = {}
+        self._analysed: set[int] = set()
         self._workers: dict[str, dict[str, Any]] = {}
+        self._has_one_core, self._is_on_ram_disk = has_one_core(), is_in_memory(store)
 
     def note_workers(self, threads_by_worker: Mapping[str, int]) -> None:
         """Note that the workers at these addresses are there now."""
@@ -82,6 +109,8 @@ class TimingsWriter:
                 self._workers[address] = {
                     "address": address,
                     "threads": n_threads,
+                    "cores": 1 if self._has_one_core else n_threads,
+                    "ram_disk": self._is_on_ram_disk,
                     "run": self._run,
                     "seen": [first_seen, now],
                 }
@@ -91,11 +120,16 @@ class TimingsWriter:
         with self._lock:
             for stage, lap in laps.items():
                 self._laps[index, STAGES.index(stage)] = lap, worker
+            if "read" in laps and index not in self._analysed:
+                self._analysed.add(index)
+                for place, stage in enumerate(STAGES):  # This also clears an earlier run's.
+                    self._first_laps[index, place] = laps.get(stage, (np.nan, np.nan))
 
     def flush(self, n_chunks: int) -> None:
         """Write what was noted since the last flush, in a group with at least `n_chunks` rows."""
         with self._lock:
             laps, self._laps = self._laps, {}
+            first_laps, self._first_laps = self._first_laps, {}
             our_workers = list(self._workers.values())
         if not laps:
             return
@@ -106,16 +140,22 @@ class TimingsWriter:
             for position, worker in enumerate(workers)
             if worker["run"] == self._run
         }
-        cells_by_file: dict[int, dict[tuple[int, int], tuple[float, ...]]] = defaultdict(dict)
-        for (index, stage), (lap, address) in laps.items():
+        cells = {cell: (*lap, positions.get(address, -1)) for cell, (lap, address) in laps.items()}
+        if (self._folder / _FIRST_COLUMNS[0].name).exists():
+            self._write(_FIRST_COLUMNS, first_laps)
+        self._write(_COLUMNS, cells)
+
+    def _write(self, columns: Sequence[Column], cells: _Cells) -> None:
+        cells_by_file: dict[int, _Cells] = defaultdict(dict)
+        for (index, stage), values in cells.items():
             file, row = divmod(index, _ROWS_PER_FILE)
-            cells_by_file[file][row, stage] = (*lap, positions.get(address, -1))
-        for field, column in enumerate(_COLUMNS):
+            cells_by_file[file][row, stage] = values
+        for field, column in enumerate(columns):
             array: Any = zarr.open_array(self._folder / column.name, mode="r", zarr_format=3)
             writer = BlockWriter(self._folder / column.name, self._staging)
-            for file, cells in cells_by_file.items():
+            for file, own_cells in cells_by_file.items():
                 block = np.array(array.blocks[file])
-                for cell, values in cells.items():
+                for cell, values in own_cells.items():
                     block[cell] = values[field]
                 writer.write((file,), block)
 
@@ -137,4 +177,5 @@ class TimingsWriter:
 def _specs(n_chunks: int) -> list[ArraySpec]:
     shape, block_shape = (n_chunks, len(STAGES)), (_ROWS_PER_FILE, len(STAGES))
     stages = known_array("stage", "stage", np.array(STAGES, np.dtypes.StringDType()), "stage")
-    return [stages, *(column.spec(("chunk", "stage"), shape, block_shape) for column in _COLUMNS)]
+    columns = (*_COLUMNS, *_FIRST_COLUMNS)
+    return [stages, *(column.spec(("chunk", "stage"), shape, block_shape) for column in columns)]

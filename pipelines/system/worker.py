@@ -3,7 +3,6 @@
 import threading
 
 import dask
-from distributed import get_worker
 
 ONE_CORE = "intershot.worker-has-one-core"
 """The key in Dask's configuration that says that a worker's threads share one core."""
@@ -16,6 +15,11 @@ _RESERVED_BYTES = 500_000_000
 _CORE = threading.Lock()
 
 
+def has_one_core() -> bool:
+    """Tell whether this worker's threads share one core."""
+    return bool(dask.config.get(ONE_CORE, False))
+
+
 class ComputeLock:
     """Lets one of a worker's two tasks compute while the other writes, so the disk stays busy.
 
@@ -25,7 +29,7 @@ class ComputeLock:
     """
 
     def __init__(self) -> None:
-        self._is_needed = dask.config.get(ONE_CORE, False)
+        self._is_needed = has_one_core()
         self._is_held = False
 
     def __enter__(self) -> "ComputeLock":
@@ -51,6 +55,8 @@ def chunks_at_once(bytes_each: int) -> int:
 
     That is fewer than its threads only for chunks several times the size of the reference shot's.
     """
+    from distributed import get_worker  # A reader of timings does not need it.
+
     worker = get_worker()
     limit = worker.memory_manager.memory_limit or _BYTES_PER_THREAD * worker.state.nthreads
     return max(1, int(limit - _RESERVED_BYTES) // bytes_each)

@@ -1,11 +1,13 @@
 """Work out from a store's timings where its runs spent their time, and what limited them."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from intershot.kernels.spec.arrays import Float64
 from intershot.pipelines.core.errors import InputError
@@ -14,49 +16,79 @@ from intershot.pipelines.core.status import ChunkStatus
 from intershot.pipelines.store.reading import Store
 from intershot.pipelines.store.timings import Timings, read_timings
 
-# These are the columns of the timings' arrays. A worker's task covers those from READ on.
+# These are the columns of the timings' arrays.
 RECEIVE, WAIT, READ, STFT, PAIRS, WRITE = range(len(STAGES))
-TASK = slice(READ, None)
+_COMPUTING, _ON_DISK = [STFT, PAIRS], [RECEIVE, READ, WRITE]
 
-# The workers or the ingest count as saturated if they are busy for this share of the time.
+# The workers' threads or the ingest count as saturated if they are busy for this share of the time.
 _SATURATED = 0.7
+# Busy workers are held up by the disk if they wait for it for this share of their time...
+_DISK_BOUND = 1 / 3
+# ...unless other threads keep their cores this busy meanwhile.
+_CORES_SATURATED = 0.85
 # A run with fewer chunks than this is too short to show its bottleneck.
 _MIN_CHUNKS_PER_THREAD = 3
-# Dask's scheduling is not to blame for a queue of tasks that take longer than this.
+# Dask's scheduling is not to blame for a queue of chunks that take longer than this.
 _LONG_TASK_S = 0.5
+# A run's first task may seem to start this much before the run, since it has two clocks.
+_ROUNDING_S = 1e-3
 
 
 def profile_store(path: Path) -> "Profile":
     """Read a store's timings, and lay its runs end to end."""
     store, timings = Store(path), read_timings(path)
-    start = np.full_like(timings.start, np.nan)
+    shifts, run_of = np.full_like(timings.start, np.nan), np.full(timings.start.shape, -1)
     run_ends: list[float] = []
-    threads_by_run: list[list[int]] = []
+    workers_by_run: list[list[dict[str, Any]]] = []
     for run in sorted({worker["run"] for worker in timings.workers}):
         members = [index for index, worker in enumerate(timings.workers) if worker["run"] == run]
         in_run = np.isin(timings.worker, members)
         if in_run.any():
-            run_start = run_ends[-1] if run_ends else 0.0
-            start[in_run] = timings.start[in_run] - timings.start[in_run].min() + run_start
-            run_ends.append(float((start + timings.elapsed)[in_run].max()))
-            threads_by_run.append(_peak_threads([timings.workers[index] for index in members]))
+            began = np.fmin(timings.start, timings.first_start)[in_run].min()
+            shifts[in_run] = (run_ends[-1] if run_ends else 0.0) - began
+            run_of[in_run] = len(run_ends)
+            ends = timings.start + shifts + timings.elapsed - _first_of_two(timings)
+            run_ends.append(float(ends[in_run].max()))
+            workers_by_run.append(_peak_workers([timings.workers[index] for index in members]))
     if not run_ends:
         raise InputError(f"{path} has no timings yet.")
 
-    elapsed = np.where(np.isfinite(start), timings.elapsed, np.nan)
+    timings = replace(
+        timings,
+        start=timings.start + shifts,
+        first_start=timings.first_start + shifts,
+        elapsed=np.where(np.isfinite(shifts), timings.elapsed, np.nan),
+    )
+    # A task that reads the input analyses the samples from memory. Only the others read `signal`.
+    n_tasks = 1 + _has_two_tasks(timings)
+    is_read_by_task = timings.bytes[:, READ] < n_tasks * timings.bytes[:, RECEIVE]
+    is_read_by_task &= (run_of[:, READ] == run_of[:, RECEIVE]) & (run_of[:, READ] >= 0)
     statuses = store.statuses()
     is_long_enough = [status is not ChunkStatus.TOO_SHORT for status in statuses]
     lengths = store.read("n_samples")[is_long_enough]
     mean_length = lengths.sum() / max(1, np.count_nonzero(lengths))
     return Profile(
-        timings=replace(timings, start=start, elapsed=elapsed),
+        timings=timings,
+        is_read_by_task=is_read_by_task,
         run_ends=run_ends,
-        run_threads=[sum(threads) for threads in threads_by_run],
-        n_workers=max(map(len, threads_by_run)),
+        run_threads=[sum(worker["threads"] for worker in run) for run in workers_by_run],
+        run_cores=[sum(map(_cores, run)) for run in workers_by_run],
+        n_workers=max(map(len, workers_by_run)),
+        is_on_ram_disk=all(worker.get("ram_disk") for worker in timings.workers),
         n_unfinished=sum(not status.is_settled for status in statuses),
         chunk_seconds=float(mean_length / store.attributes["sample_rate"]),
         is_from_stream=store.is_from_stream,
     )
+
+
+class Tasks(NamedTuple):
+    """Each time that a worker's thread worked on a chunk."""
+
+    start: Float64
+    elapsed: Float64
+    """The thread's time as (task, stage), which is 0 for a stage that it had no part in."""
+    waited: Float64
+    """The time that the chunk had spent in the queue."""
 
 
 @dataclass(frozen=True)
@@ -65,12 +97,17 @@ class Profile:
 
     timings: Timings
     """The times count from the first chunk's arrival, with the runs laid end to end."""
+    is_read_by_task: NDArray[np.bool_]
+    """For each chunk, whether its task received it, and not the ingest actor."""
     run_ends: list[float]
     """The time at which each run ended, on that same scale."""
     run_threads: list[int]
     """The largest number of worker threads that each run had at once."""
+    run_cores: list[int]
+    """The cores on which those threads computed."""
     n_workers: int
     """The largest number of workers that any run had at once."""
+    is_on_ram_disk: bool
     n_unfinished: int
     """The number of the store's chunks that are still to be done."""
     chunk_seconds: float
@@ -93,6 +130,8 @@ class Profile:
             "worker_use": self.worker_use,
             "ingest_use": self.ingest_use,
             "disk_wait": self.disk_wait,
+            "core_use": self.core_use,
+            "chunks_read_by_tasks": int(self.is_read_by_task.sum()),
             "bottleneck": self.bottleneck,
             "stages": {name: self._stage_facts(stage) for stage, name in enumerate(STAGES)},
         }
@@ -113,53 +152,129 @@ class Profile:
         """
         return self.n_analysed or int(np.isfinite(self.timings.start[:, RECEIVE]).sum())
 
+    @cached_property
+    def tasks(self) -> Tasks:
+        """The chunks' first tasks, and then the second ones of those whose pairs were put off."""
+        timings, has_two = self.timings, _has_two_tasks(self.timings)
+        is_analysed = np.isfinite(timings.start[:, READ])
+        whole, put_off = np.nan_to_num(timings.elapsed), _first_of_two(timings)
+        first, second = np.where(has_two[:, None], put_off, whole), whole - put_off
+        first[:, RECEIVE] = np.where(self.is_read_by_task, whole[:, RECEIVE], 0)
+        second[:, RECEIVE] = 0
+        first_start = np.where(has_two, timings.first_start[:, READ], timings.start[:, READ])
+        start = np.concatenate([first_start - first[:, RECEIVE], timings.start[:, READ]])
+        is_task = np.concatenate([is_analysed, is_analysed & has_two])
+        elapsed = np.concatenate([first, second])[is_task]
+        waited = elapsed[:, WAIT].copy()
+        elapsed[:, WAIT] = 0
+        return Tasks(start[is_task], elapsed, waited)
+
+    @property
+    def ingest_laps(self) -> tuple[Float64, Float64]:
+        """The start and the length of each chunk's stage `receive` in the ingest actor."""
+        starts, lengths = self.timings.start[:, RECEIVE], self.timings.elapsed[:, RECEIVE]
+        is_actors = np.isfinite(starts) & ~self.is_read_by_task
+        return starts[is_actors], lengths[is_actors]
+
     @property
     def worker_use(self) -> float:
         """The share of the threads' time in which they had a task."""
         available = np.dot(np.diff([0, *self.run_ends]), self.run_threads)
-        return float(np.nansum(self.timings.elapsed[:, TASK]) / available)
+        return float(self.tasks.elapsed.sum() / available)
 
     @property
     def ingest_use(self) -> float:
-        """The share of the time in which some chunk was being received."""
-        starts, lengths = self.timings.start[:, RECEIVE], self.timings.elapsed[:, RECEIVE]
-        is_timed = np.isfinite(starts)
-        times, counts = occupancy(starts[is_timed], lengths[is_timed])
-        return float(np.diff(times)[counts[:-1] > 0].sum()) / self.seconds
+        """The share of the time in which the ingest actor was receiving some chunk."""
+        return float(self._ingest_busy()[1].sum()) / self.seconds
 
     @property
     def disk_wait(self) -> float:
-        """The share of the tasks' time in which they waited for the file system.
-
-        Threads that share a core also wait for each other. The stages that only compute show by
-        how much that stretches CPU time, and whatever time then remains is put down to the disk.
-        """
-        elapsed = np.nansum(self.timings.elapsed, axis=0)
-        cpu = np.nansum(self.timings.cpu, axis=0)
-        computing = [STFT, PAIRS]
-        if not cpu[computing].any():
+        """The share of the tasks' time in which they waited for the file system."""
+        elapsed, running = self._steady_stages
+        if not elapsed.any():
             return 0.0
-        stretch = elapsed[computing].sum() / cpu[computing].sum()
-        return float(max(0, 1 - stretch * cpu[TASK].sum() / elapsed[TASK].sum()))
+        waiting = float((elapsed - running)[_ON_DISK].sum() / elapsed.sum())
+        # A write to a RAM disk is computing, and so it also waits for the worker's core.
+        return min(waiting, 1 - self.core_use) if self.is_on_ram_disk else waiting
+
+    @property
+    def core_use(self) -> float:
+        """The share of the time in which the workers' cores computed, or were wanted for that."""
+        elapsed, running = self._steady_stages
+        if not elapsed.any():
+            return 0.0
+        busy = self._steady_load(self.tasks.start, self.tasks.elapsed.sum(axis=1), self.run_cores)
+        return min(1.0, busy * float(running.sum() / elapsed.sum()))
 
     @property
     def bottleneck(self) -> str:
         """The part that limited the runs, by the rules in docs/sizing.md."""
         if self.n_chunks < _MIN_CHUNKS_PER_THREAD * max(self.run_threads):
             return "unknown"
-        start, elapsed = self.timings.start, self.timings.elapsed
-        task_seconds = np.nansum(elapsed[:, TASK], axis=1)
-        are_threads_busy = self._steady_load(start[:, READ], task_seconds) >= _SATURATED
-        has_queue = self._steady_load(start[:, WAIT], elapsed[:, WAIT]) > 1
+        tasks, threads = self.tasks, self.run_threads
+        thread_use = self._steady_load(tasks.start, tasks.elapsed.sum(axis=1), threads)
+        ingest_use = self.ingest_use
+        if self.n_analysed:
+            ingest_use = self._steady_load(*self._ingest_busy(), [1] * len(threads))
+        # The chunks of a file that the tasks read themselves are all waiting from the start.
+        has_queue = self.is_read_by_task.sum() > self.n_chunks / 2
+        has_queue |= self._steady_load(tasks.start - tasks.waited, tasks.waited, threads) > 1
         # Large chunks can queue while threads are idle, since a worker lacks the memory for more.
-        are_tasks_long = task_seconds.sum() > _LONG_TASK_S * self.n_chunks
-        if are_threads_busy or (has_queue and are_tasks_long):
-            return "disk" if self.disk_wait > 0.5 else "processors"
+        are_tasks_long = tasks.elapsed.sum() > _LONG_TASK_S * self.n_chunks
+
+        if has_queue and (thread_use >= _SATURATED or are_tasks_long):
+            return self._limit_of_workers()
+        # An ingest that is faster than the rest finishes early, however long a queue it leaves.
+        if ingest_use >= max(_SATURATED, thread_use):
+            return "ingest"
+        if thread_use >= _SATURATED:
+            return self._limit_of_workers()
         if has_queue:
             return "scheduling"
-        if self.ingest_use >= _SATURATED:
-            return "ingest"
         return "sender" if self.is_from_stream else "unknown"
+
+    def _limit_of_workers(self) -> str:
+        if self.disk_wait < _DISK_BOUND or self.core_use >= _CORES_SATURATED:
+            return "processors"
+        waiting = np.subtract(*self._steady_stages)
+        return "ingest" if waiting[RECEIVE] > waiting[READ] + waiting[WRITE] else "disk"
+
+    def _ingest_busy(self) -> tuple[Float64, Float64]:
+        """Give starts and lengths that cover the ingest actor's laps, and do not overlap."""
+        times, counts = occupancy(*self.ingest_laps)
+        is_busy = counts[:-1] > 0
+        return times[:-1][is_busy], np.diff(times)[is_busy]
+
+    @cached_property
+    def _steady_stages(self) -> tuple[Float64, Float64]:
+        """Sum each stage's time in tasks, and the part of it in which they ran or were ready to.
+
+        Other processes on the same cores stretch CPU time. The stages that only compute show by
+        how much. They also wait for the worker's other thread, so the lesser stretch counts.
+        """
+        timings, starts = self.timings, self.timings.start[:, READ]
+        is_steady = np.zeros(len(starts), bool)
+        for first_result, run_end in self._steady_spans:
+            is_steady |= (first_result <= starts) & (starts < run_end)
+        if not is_steady.any():
+            is_steady = np.isfinite(starts)
+        is_counted = np.repeat(is_steady[:, None], len(STAGES), axis=1)
+        is_counted[:, RECEIVE] &= self.is_read_by_task
+        is_counted[:, WAIT] = False
+        elapsed = np.nansum(timings.elapsed, axis=0, where=is_counted)
+        cpu = np.nansum(timings.cpu, axis=0, where=is_counted)
+        stretches = [elapsed[stage] / cpu[stage] for stage in _COMPUTING if cpu[stage] > 0]
+        return elapsed, np.minimum(elapsed, max(1, min(stretches, default=1)) * cpu)
+
+    @cached_property
+    def _steady_spans(self) -> list[tuple[float, float]]:
+        """Each run's time from its first result on. The first chunk runs alone, and may compile."""
+        starts = self.tasks.start
+        ends = starts + self.tasks.elapsed.sum(axis=1)
+        return [
+            (float(ends[starts >= run_start - _ROUNDING_S].min(initial=run_end)), run_end)
+            for run_start, run_end in pairwise([0.0, *self.run_ends])
+        ]
 
     def _stage_facts(self, stage: int) -> dict[str, Any]:
         timings = self.timings
@@ -173,20 +288,12 @@ class Profile:
             "bytes": int(timings.bytes[is_timed, stage].sum()),
         }
 
-    def _steady_load(self, starts: Float64, lengths: Float64) -> float:
-        """Return how many of these intervals were under way for each thread, on average.
-
-        The time until each run's first result is left out, since the first chunk runs alone.
-        """
-        task_starts = self.timings.start[:, READ]
-        task_ends = task_starts + np.nansum(self.timings.elapsed[:, TASK], axis=1)
+    def _steady_load(self, starts: Float64, lengths: Float64, run_slots: list[int]) -> float:
+        """Return how many of these intervals were under way for each slot, such as a thread."""
         used = available = 0.0
-        runs = pairwise([0.0, *self.run_ends])
-        for (run_start, run_end), n_threads in zip(runs, self.run_threads, strict=True):
-            first_result = task_ends[task_starts >= run_start].min(initial=run_end)
-            steady = (first_result, run_end)
-            used += np.nansum(np.clip(starts + lengths, *steady) - np.clip(starts, *steady))
-            available += (run_end - first_result) * n_threads
+        for steady, n_slots in zip(self._steady_spans, run_slots, strict=True):
+            used += np.sum(np.clip(starts + lengths, *steady) - np.clip(starts, *steady))
+            available += (steady[1] - steady[0]) * n_slots
         return float(used / available) if available else 0.0
 
 
@@ -198,18 +305,28 @@ def occupancy(starts: Float64, lengths: Float64) -> tuple[Float64, Float64]:
     return times[order], np.cumsum(steps[order])
 
 
-def _peak_threads(workers: list[dict[str, Any]]) -> list[int]:
-    """List the threads of each worker that was present when a run had the most threads.
+def _has_two_tasks(timings: Timings) -> NDArray[np.bool_]:
+    return np.asarray(timings.first_start[:, READ] < timings.start[:, READ])
+
+
+def _first_of_two(timings: Timings) -> Float64:
+    """Give the part of `elapsed` that was spent before a chunk's last task, as (chunk, stage)."""
+    return np.where(_has_two_tasks(timings)[:, None], np.nan_to_num(timings.first_elapsed), 0)
+
+
+def _cores(worker: dict[str, Any]) -> int:
+    """Count a worker's cores. Where they are not noted, two threads mean Intershot's own worker."""
+    return int(worker.get("cores", 1 if worker["threads"] == 2 else worker["threads"]))
+
+
+def _peak_workers(workers: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """List the workers that were present when a run had the most threads.
 
     Counting every worker would also count those that only replaced a lost one.
     """
 
-    def threads_at(moment: float) -> list[int]:
-        return [
-            worker["threads"]
-            for worker in workers
-            if worker["seen"][0] <= moment <= worker["seen"][1]
-        ]
+    def present_at(moment: float) -> list[dict[str, Any]]:
+        return [worker for worker in workers if worker["seen"][0] <= moment <= worker["seen"][1]]
 
     arrivals = {worker["seen"][0] for worker in workers}
-    return max(map(threads_at, arrivals), key=sum)
+    return max(map(present_at, arrivals), key=lambda them: sum(it["threads"] for it in them))

@@ -3,10 +3,13 @@
 import json
 import shutil
 
+import dask
+import numpy as np
 import pytest
 
-from intershot.pipelines.core.stages import Lap
+from intershot.pipelines.core.stages import STAGES, Lap
 from intershot.pipelines.store.timings import TimingsWriter
+from intershot.pipelines.system.worker import ONE_CORE
 from intershot.pipelines.tools.profile import profile_store
 from released.releases import RELEASES
 
@@ -74,3 +77,94 @@ def test_chunks_that_only_wait_do_not_raise_the_rate(store):
     write_timings(store, 0.01, 0.01, 0.1, 0.18, 0.09, 0.02, n_analysed=100)
     facts = profile_store(store).facts()
     assert (facts["chunks"], facts["chunks_per_second"]) == (100, pytest.approx(10, 0.02))
+
+
+def test_a_busy_ingest_is_named_even_if_a_slow_start_has_left_a_queue(store):
+    write_timings(store, 0.1, 0.098, 0.1, 0.05, 0.05, 0.01, warm_up=2)
+    profile = profile_store(store)
+    assert (profile.bottleneck, profile.ingest_use) == ("ingest", pytest.approx(0.95, abs=0.01))
+
+
+@pytest.mark.parametrize(
+    ("cores", "bottleneck", "core_use"),
+    [
+        (2, "disk", 0.53),
+        (1, "processors", 1),  # one thread's wait is hidden by the other's work
+    ],
+)
+def test_waiting_for_the_disk_counts_if_it_leaves_cores_idle(store, cores, bottleneck, core_use):
+    with dask.config.set({ONE_CORE: cores == 1}):
+        write_timings(store, 0.01, 0.01, 0.1, 0.106, 0.106, 0.094)
+    facts = profile_store(store).facts()
+    assert (facts["bottleneck"], facts["disk_wait"]) == (bottleneck, pytest.approx(0.47))
+    assert facts["core_use"] == pytest.approx(core_use, abs=0.01)
+
+
+def write_tasks(store, tasks):
+    """Make up a run on one core from each task's chunk and its (elapsed, CPU) times by stage.
+
+    Two threads take the tasks in turns, without a pause. A chunk's first task reads the input.
+    """
+    shutil.rmtree(store / "timings")
+    (staging := store.with_name("staging")).mkdir()
+    with dask.config.set({ONE_CORE: True}):
+        writer = TimingsWriter(store, staging)
+    writer.note_workers({"w": 2})
+    clocks, earlier = [1e9, 1e9], {}
+    for number, (index, times) in enumerate(tasks):
+        laps = {}
+        for stage in STAGES[index in earlier :]:
+            seconds, cpu = times.get(stage, (0, 0))
+            has_bytes = stage == ("read" if index in earlier else "receive")
+            laps[stage] = Lap(clocks[number % 2], seconds, cpu, 1000 * has_bytes)
+            clocks[number % 2] += seconds
+        if index in earlier:
+            laps = {stage: lap.plus(earlier[index][stage]) for stage, lap in laps.items()}
+        earlier[index] = laps
+        writer.record(index, laps, "w")
+        if number % 150 == 0:
+            writer.flush(len(earlier))
+    writer.flush(len(earlier))
+
+
+def test_a_wait_for_the_other_thread_does_not_hide_a_slow_disk(store):
+    """The core computes for 70 ms in every 100, and the threads wait 47 % of their time."""
+    times = {"stft": (0.046, 0.01), "pairs": (0.03, 0.03), "write": (0.124, 0.03)}
+    write_tasks(store, [(index, times) for index in range(200)])
+    facts = profile_store(store).facts()
+    assert (facts["bottleneck"], facts["disk_wait"]) == ("disk", pytest.approx(0.47))
+    assert facts["core_use"] == pytest.approx(0.7, abs=0.01)
+
+
+@pytest.mark.parametrize(("cpu", "bottleneck"), [(0.005, "ingest"), (0.09, "processors")])
+def test_the_tasks_reading_is_the_workers_time_and_not_the_actors(store, cpu, bottleneck):
+    times = {"receive": (0.18, cpu), "stft": (0.01, 0.01), "write": (0.01, 0.001)}
+    write_tasks(store, [(index, times) for index in range(200)])
+    facts = profile_store(store).facts()
+    assert (facts["bottleneck"], facts["chunks_read_by_tasks"]) == (bottleneck, 200)
+    assert (facts["worker_use"], facts["ingest_use"]) == (pytest.approx(1), 0)
+
+
+def test_a_chunks_two_tasks_count_each_at_its_own_time(store):
+    first = {"receive": (0.02, 0.02), "stft": (0.08, 0.08)}
+    second = {"stft": (0.08, 0.08), "pairs": (0.02, 0.02), "write": (0.3, 0.01)}
+    write_tasks(store, [(index, times) for times in (first, second) for index in range(200)])
+    profile = profile_store(store)
+    assert (profile.seconds, profile.worker_use) == (pytest.approx(50), pytest.approx(1))
+    assert (profile.bottleneck, profile.n_chunks) == ("disk", 200)
+    starts = np.repeat(np.r_[0:10:0.1, 10:50:0.4], 2)
+    np.testing.assert_allclose(profile.tasks.start, starts, atol=1e-3)
+
+
+def test_a_released_stores_timings_are_read_and_added_to(store):
+    before = profile_store(store).facts()
+    assert (before["runs"], before["chunks_read_by_tasks"]) == (1, 0)
+    assert before["ingest_use"] > 0
+    (staging := store.with_name("staging")).mkdir()
+    writer = TimingsWriter(store, staging)
+    writer.note_workers({"w": 2})
+    writer.record(0, {stage: Lap(4e9 + at, 1) for at, stage in enumerate(STAGES[1:])}, "w")
+    writer.flush(1)
+    after = profile_store(store)
+    assert (len(after.run_ends), np.diff(after.run_ends)) == (2, pytest.approx(5))
+    assert after.n_chunks == before["chunks"]

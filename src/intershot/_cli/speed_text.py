@@ -29,10 +29,14 @@ def profile_text(facts: dict[str, Any]) -> str:
         lines.append(table_row("Unfinished", f"{n_unfinished:,} of the store's chunks"))
     busy = f"busy {facts['worker_use']:.0%} of the time"
     waiting = f"{facts['disk_wait']:.0%} of that waiting for the disk"
+    ingest = f"busy {facts['ingest_use']:.0%} of the time"
+    if facts["chunks_read_by_tasks"] and not facts["ingest_use"]:
+        ingest = "done by the workers, as the stage receive"
     stages = [_stage_row(name, stage) for name, stage in facts["stages"].items() if stage["chunks"]]
     lines += [
         table_row("Workers", f"{_workers(facts)}, {busy}, and {waiting}"),
-        table_row("Ingest", f"busy {facts['ingest_use']:.0%} of the time"),
+        table_row("Cores", f"computing {facts['core_use']:.0%} of the time"),
+        table_row("Ingest", ingest),
         "",
         *_table(("Each chunk", "mean ms", "CPU ms", "longest ms", "bytes"), stages),
         "",
