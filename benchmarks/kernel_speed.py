@@ -106,8 +106,8 @@ def compare_with_sgemm(report, n_turns):
     }
     times = time_in_turns(contenders, n_turns)
     n_products = len(analysis.ref) * segmenting.n_frequencies * segmenting.n_segments(CHUNK_SAMPLES)
-    # A complex multiply-add is 8 operations, and a real one is 2.
-    ours = 8e-6 * n_products / times["Intershot"]
+    # A real multiply-add is 2 operations, and the kernel needs three for a complex one.
+    ours = 6e-6 * n_products / times["Intershot"]
     sgemm = 2e-6 * len(matrix) ** 3 / times["SGEMM"]
     print("The cross-spectrum alone")
     report.figure("  Intershot", ours, "GFLOP/s")
