@@ -8,10 +8,11 @@ import numpy as np
 
 from intershot.kernels.spec.arrays import Indices, Int32
 
-# A block's cross-spectra should stay in cache until every statistic has read them.
-_BLOCK_BYTES = 1_100_000
+# A block's cross-spectra should stay in the last-level cache until every statistic has read them.
+# Smaller blocks fetch each channel's spectra more often.
+_BLOCK_BYTES = 1_600_000
 # A block's pairs share about this many cmp channels, whose spectra are then fetched only once.
-_CMP_SPAN = 32
+_CMP_SPAN = 48
 
 PairGroups: TypeAlias = Sequence[tuple[Indices, Indices]]
 """The ref and cmp channels of each group of pairs. Computing one group at a time bounds memory."""
