@@ -33,6 +33,17 @@ class Observer(Listener, Protocol):
         """Hear how far the run is. This is called about twice a second."""
 
 
+class Reporter(Protocol):
+    """Writes a shot's report in the client's process, while the store is still being filled."""
+
+    def on_progress(self, progress: Progress) -> None:
+        """Hear how far the run is. This must not block."""
+
+    @property
+    def is_pending(self) -> bool:
+        """Whether the report is yet to be written, so that the pairs should leave it a core."""
+
+
 def is_verbose() -> bool:
     """Tell whether the user has asked for Intershot's own steps, as `--verbose` does.
 

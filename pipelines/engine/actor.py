@@ -98,12 +98,14 @@ class IngestActor:
         job = functools.partial(self._fill_store, get_client(), get_worker(), assignment)
         self._start_thread(job, assignment.store)
 
-    async def poll(self, timeout_s: float) -> ActorStatus:
+    async def poll(self, timeout_s: float, is_report_pending: bool = False) -> ActorStatus:
         """Answer when the job ends, or after `timeout_s`.
 
         It is a coroutine because a worker has one thread for the plain methods of all its actors.
         """
         self._last_poll = time.monotonic()
+        if self._ingest is not None:
+            self._ingest.is_report_pending = is_report_pending
         if self._thread is not None:
             await asyncio.to_thread(self._thread.join, timeout_s)
         # This is read first, since everything below is final once the thread has ended.

@@ -206,8 +206,11 @@ class Dispatcher:
         else:
             self._backlog.add_stored(raw)
 
-    def submit(self, n_threads: int) -> None:
-        """Submit waiting chunks, as far as a cluster with this many threads has room for them."""
+    def submit(self, n_threads: int, max_deferred: float) -> None:
+        """Submit waiting chunks, as far as a cluster with this many threads has room for them.
+
+        At most `max_deferred` tasks are in flight whose chunks lack only their pairs.
+        """
         backlog, n_slots = self._backlog, TASKS_PER_THREAD * max(1, n_threads)
         n_free = n_slots - len(self.in_flight)
         # A cluster that has a thread for every chunk gains nothing by putting off their pairs.
@@ -217,7 +220,12 @@ class Dispatcher:
         elif n_free < _FREE_SHARE * n_slots:
             return
         batches: list[Batch] = []
+        n_deferred = sum(_has_only_pairs(task.batch) for task in self.in_flight.values())
         while backlog and len(batches) < n_free:
+            if not backlog.n_lacking_channels:
+                if n_deferred >= max_deferred:
+                    break
+                n_deferred += 1
             batches.append(backlog.take(n_slots, is_behind=is_behind))
         for has_only_pairs, alike in itertools.groupby(batches, _has_only_pairs):
             # Deferred pairs also yield to the per-channel results of other shots.

@@ -8,6 +8,7 @@ store, and only chunk numbers are in memory.
 
 import functools
 import logging
+import math
 import queue
 import threading
 import time
@@ -42,6 +43,7 @@ from intershot.pipelines.engine.telemetry import Telemetry
 from intershot.pipelines.store.journal import Journal
 from intershot.pipelines.store.reading import Store
 from intershot.pipelines.store.resuming import chunks_to_fill
+from intershot.pipelines.system.dask_internals import CPU_COUNT
 
 # A stream's raw writes do not wake the loop, so it then looks for them more often.
 _TICK_S, _STREAM_TICK_S = 0.1, 0.02
@@ -99,6 +101,8 @@ class Ingest:
         n_bytes = chunk_bytes(self._journal.store)
         self._dispatcher = Dispatcher(client, assignment, n_bytes, self._events.put)
         self.ending = threading.Event()
+        self.is_report_pending = assignment.config.store.report
+        """Whether the client has yet to write its report. Each poll brings this up to date."""
         self._input_is_open = True
         self._hand_out: _HandOut | None = None
         self._cause: IntershotError | None = None
@@ -200,7 +204,7 @@ class Ingest:
             if now >= next_worker_count:
                 self._count_workers()
                 next_worker_count = now + _WORKER_COUNT_INTERVAL_S
-            dispatcher.submit(sum(self._threads_by_worker.values()))
+            dispatcher.submit(sum(self._threads_by_worker.values()), self._max_deferred())
             if now >= next_telemetry:
                 self._publish(has_ended=False)
                 next_telemetry = now + _TELEMETRY_INTERVAL_S
@@ -223,6 +227,12 @@ class Ingest:
                     self._handle(self._events.get_nowait())
         commit.result()
         self._count_workers()
+
+    def _max_deferred(self) -> float:
+        """Limit the tasks of deferred pairs, if they would take the core that the report needs."""
+        if self.is_report_pending and all("://127." in it for it in self._threads_by_worker):
+            return max(1, CPU_COUNT - 1)
+        return math.inf
 
     def _commit_interval(self, age_s: float) -> float:
         if self._journal.store.is_from_stream:

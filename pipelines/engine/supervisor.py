@@ -14,7 +14,7 @@ from distributed import Client, KilledWorker
 from intershot.pipelines.config.cluster import ClusterConfig
 from intershot.pipelines.config.model import Config
 from intershot.pipelines.core.errors import RunCancelledError, RunStoppedError, describe
-from intershot.pipelines.core.observer import Observer, Progress
+from intershot.pipelines.core.observer import Observer, Progress, Reporter
 from intershot.pipelines.engine.actor import ActorStatus, IngestActor
 from intershot.pipelines.engine.assignment import Assignment, RunMode
 from intershot.pipelines.store.lease import Lease
@@ -82,18 +82,15 @@ class Supervisor:
         store: Path,
         lease: Lease,
         key: StreamKey | None,
-        on_progress: Callable[[Progress], None],
+        reporter: Reporter | None,
     ) -> None:
-        """Have an actor work on the store, and return when every chunk has been tried.
-
-        `on_progress` hears of the progress as the observer does, and must not block.
-        """
+        """Have an actor work on the store, and return when every chunk has been tried."""
 
         def arguments() -> tuple[Assignment]:
             # A new staging folder also shuts out the last actor, should it still be alive.
             return (Assignment(mode, config, store, lease.new_staging(), key),)
 
-        if error := self._run_job(config, "start", arguments, on_progress).error:
+        if error := self._run_job(config, "start", arguments, reporter).error:
             lease.check()
             raise error
 
@@ -109,7 +106,7 @@ class Supervisor:
         config: Config,
         job: str,
         arguments: Callable[[], tuple[Any, ...]],
-        on_progress: Callable[[Progress], None] = lambda _: None,
+        reporter: Reporter | None = None,
     ) -> ActorStatus:
         """Call a method of the actor, and poll until that job ends. A lost actor is replaced."""
         client = self._client
@@ -120,10 +117,8 @@ class Supervisor:
             self._handle = self._handle or _ActorHandle(client, config.cluster, self._ending)
             try:
                 with as_current_client(client):
-                    for status in self._handle.run(job, *arguments()):
+                    for status in self._handle.run(job, arguments(), reporter):
                         self._show(status)
-                        if status.progress is not None:
-                            on_progress(status.progress)
                         if (reached := _steps_taken(status.progress)) > furthest:
                             furthest, n_losses = reached, 0
                 return status
@@ -188,7 +183,9 @@ class _ActorHandle:
         self._future = client.submit(IngestActor, actor=True, key=key, priority=1)
         self._actor: Any = None
 
-    def run(self, job: str, *arguments: Any) -> Iterator[ActorStatus]:
+    def run(
+        self, job: str, arguments: tuple[Any, ...], reporter: Reporter | None
+    ) -> Iterator[ActorStatus]:
         """Start a job, and yield the actor's status after each poll until the job ends."""
         timeout = self._config.timeout
         try:
@@ -201,9 +198,12 @@ class _ActorHandle:
         self._call(job, *arguments)
         n_events = n_idle_polls = 0
         while True:
-            status: ActorStatus = self._call("poll", _POLL_S)
+            is_report_pending = reporter is not None and reporter.is_pending
+            status: ActorStatus = self._call("poll", _POLL_S, is_report_pending)
             if status.has_ended and status.was_abandoned:
                 raise _ActorLostError("it had not heard from this process for too long")
+            if reporter is not None and status.progress is not None:
+                reporter.on_progress(status.progress)
             yield status
             if status.has_ended:
                 return

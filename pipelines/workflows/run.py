@@ -6,14 +6,14 @@ Whatever can be refused is refused before the cluster starts.
 
 import logging
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 
 from intershot.pipelines.analysis.window import make_window
 from intershot.pipelines.config.model import Config, with_absolute_input
 from intershot.pipelines.core.errors import InputError, IntershotError, RunStoppedError
-from intershot.pipelines.core.observer import Listener, Observer, Progress
+from intershot.pipelines.core.observer import Listener, Observer, Reporter
 from intershot.pipelines.core.status import ChunkStatus
 from intershot.pipelines.engine.assignment import RunMode
 from intershot.pipelines.engine.supervisor import Connect, Supervisor
@@ -62,12 +62,9 @@ def execute(
     run: Run,
     supervisor: Supervisor,
     observer: Observer,
-    on_progress: Callable[[Progress], None] = lambda _: None,
+    reporter: Reporter | None = None,
 ) -> Summary:
-    """Take a run through its life cycle, and close its supervisor.
-
-    `on_progress` lets the caller start on the report while the store is still being filled.
-    """
+    """Take a run through its life cycle, and close its supervisor."""
     cause: IntershotError | None = None
     with _open_output(run, observer) as output, closing(supervisor):
         _LOG.debug("A %s run has opened %s.", run.mode.name.lower(), output.path)
@@ -90,7 +87,7 @@ def execute(
                     output.path,
                     output.lease(),
                     run.stream_key,
-                    on_progress,
+                    reporter,
                 )
             except (InputError, RunStoppedError) as error:
                 if not is_store(output.path):

@@ -14,7 +14,8 @@ import intershot
 from intershot.pipelines.engine import task
 from intershot.pipelines.store.reading import Store
 from support.inputs import FS, assert_same_files, correlated_noise, snapshot, write_npz
-from support.processes import done_chunks, submit_here, submitted, wait_until
+from support.processes import done_chunks, kill, submit_here, submitted, wait_until, workers_of
+from support.streams import assert_same_bits, in_background, sending
 
 N_CHUNKS, CHUNK = 80, 1000
 SETTINGS = {"source.chunk_size": CHUNK, "stft.nfft": 128}
@@ -104,6 +105,38 @@ def test_the_report_is_whole_before_the_pairs_and_the_store_ends_the_same(
     assert without_place(json.loads(facts.read_text())) == expected
     assert f"Complete: {N_CHUNKS} chunks" in page.read_text()
     assert snapshot(store.parent)[page] == early_page
+    assert_same_files(store, in_one_pass)
+
+
+def test_a_stream_that_outruns_the_cluster_gets_its_report_first(
+    shot, in_one_pass, receive, gate, tmp_path
+):
+    store = tmp_path / "streamed.zarr"
+    with (
+        sending(shot, f"--set=source.chunk_size={CHUNK}") as sender,
+        in_background(receive, sender.address, REPORT) as run,
+    ):
+        try:
+            wait_until(store.with_suffix(".report.html").exists)
+            early = json.loads(store.with_suffix(".report.json").read_text())
+        finally:
+            gate.touch()
+        assert run.result(120).complete
+    assert (early["complete"], early["n_awaiting_pairs"] > 0) == (True, True)
+    assert early["modes"] == intershot.report(in_one_pass)["modes"]
+    assert_same_bits(store, in_one_pass)
+
+
+def test_workers_that_are_killed_in_both_phases_change_nothing(shot, in_one_pass, tmp_path):
+    store = tmp_path / "shot.zarr"
+    with submitted("run", shot, "-o", store, *flags(REPORT | {"cluster.workers": 2})) as process:
+        for is_due in (lambda: n_awaiting(store) >= 3, lambda: len(done_chunks(store)) >= 10):
+            wait_until(is_due)
+            kill(workers_of(process))
+        _, messages = process.communicate(timeout=120)
+    assert (process.returncode, "The ingest actor was lost" in messages) == (0, True), messages
+    facts = json.loads(store.with_suffix(".report.json").read_text())
+    assert without_place(facts) == without_place(intershot.report(in_one_pass))
     assert_same_files(store, in_one_pass)
 
 

@@ -14,7 +14,7 @@ from distributed import Client
 
 from intershot.pipelines.config.model import Config
 from intershot.pipelines.core.errors import IntershotError, RunCancelledError, describe
-from intershot.pipelines.core.observer import Listener, Observer, Progress
+from intershot.pipelines.core.observer import Listener, Observer, Reporter
 from intershot.pipelines.engine.supervisor import Supervisor
 from intershot.pipelines.store.reading import Store, is_store
 from intershot.pipelines.store.resuming import StoreConflictError
@@ -30,8 +30,8 @@ class WatchObserver(Listener, Protocol):
     def for_shot(self, name: str) -> Observer:
         """Make an observer whose lines begin with this name."""
 
-    def started(self, store: Path) -> Callable[[Progress], None]:
-        """Hear that a shot's run begins, and return what is to hear of its progress."""
+    def started(self, store: Path) -> Reporter | None:
+        """Hear that a shot's run begins, and return what writes its report, if anything."""
 
     def finished(self, summary: Summary) -> None:
         """Hear that a shot's run has ended, complete or not."""

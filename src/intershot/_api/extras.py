@@ -67,6 +67,10 @@ class Extras:
         if progress.only_pairs_are_left and self._reporting is None:
             self._reporting = _in_background(self._report_early)
 
+    @property
+    def is_pending(self) -> bool:
+        return self._config.store.report and (self._reporting is None or self._reporting.is_alive())
+
     def finish(self, summary: Summary) -> None:
         """Write what is left. If the report or the frames are refused, only warn."""
         for thread in filter(None, [self._preparing, self._reporting]):

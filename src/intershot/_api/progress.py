@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from rich import progress as bars
 from rich.console import Console
 
-from intershot.pipelines.core.observer import Progress, is_verbose
+from intershot.pipelines.core.observer import Progress, Reporter, is_verbose
 
 if TYPE_CHECKING:
     from intershot.pipelines.store.summary import Summary
@@ -105,8 +105,8 @@ class WatchDisplay(LineDisplay):
     def for_shot(self, name: str) -> LineDisplay:
         return LineDisplay(f"{name}: ")
 
-    def started(self, store: Path) -> Callable[[Progress], None]:
-        return lambda _: None
+    def started(self, store: Path) -> Reporter | None:
+        return None
 
     def finished(self, summary: "Summary") -> None:
         self._echo(one_line_summary(summary))

@@ -228,7 +228,7 @@ def _run(
         run = make_run(display)
         extras = Extras(config, output_path(config), display)
         try:
-            summary = execute(run, Supervisor(connect, display), display, extras.on_progress)
+            summary = execute(run, Supervisor(connect, display), display, extras)
         except IncompleteRunError as error:
             extras.finish(error.summary)
             raise

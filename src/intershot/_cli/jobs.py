@@ -1,5 +1,6 @@
 """`run --batch`, `watch` and their dry runs."""
 
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from intershot.cluster.slurm.commands import require
 from intershot.pipelines.config.loading import Purpose, check_kind_is_chosen, load_config
 from intershot.pipelines.config.model import Config, with_absolute_input
 from intershot.pipelines.core.errors import InputError
-from intershot.pipelines.core.observer import Progress, is_verbose
+from intershot.pipelines.core.observer import is_verbose
 from intershot.pipelines.core.timeline import MAX_CHUNKS
 from intershot.pipelines.store.summary import Summary, summarise
 from intershot.pipelines.workflows.output import output_path
@@ -97,15 +98,15 @@ class _ReportingDisplay(WatchDisplay):
     def __init__(self, config: Config, echo: Echo) -> None:
         super().__init__(echo)
         self._config = config
-        self._extras: dict[Path, Extras] = {}
+        self._shot = threading.local()  # each shot starts and ends on a thread of its own
 
-    def started(self, store: Path) -> Callable[[Progress], None]:
-        self._extras[store] = Extras(self._config, store, self.for_shot(store.stem))
-        return self._extras[store].on_progress
+    def started(self, store: Path) -> Extras:
+        self._shot.extras = extras = Extras(self._config, store, self.for_shot(store.stem))
+        return extras
 
     def finished(self, summary: Summary) -> None:
         super().finished(summary)
-        self._extras.pop(summary.store).finish(summary)
+        self._shot.extras.finish(summary)
 
 
 def _verbosity() -> list[str]:

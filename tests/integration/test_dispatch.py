@@ -1,5 +1,6 @@
 """Which chunks share a task, in what order, and how a worker's tasks share its memory."""
 
+import math
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
@@ -8,7 +9,8 @@ import pytest
 
 from intershot.pipelines.config.loading import load_config
 from intershot.pipelines.config.model import SourceConfig
-from intershot.pipelines.engine.dispatch import Backlog
+from intershot.pipelines.engine.assignment import Assignment, RunMode
+from intershot.pipelines.engine.dispatch import Backlog, Dispatcher
 from intershot.pipelines.engine.memory import MemoryBudget
 from intershot.pipelines.engine.shared_input import SharedInput
 from intershot.pipelines.engine.task import Depth, RawChunk
@@ -89,6 +91,23 @@ def test_deferred_pairs_go_last():
         (7, Depth.CHANNELS),
         (0, Depth.PAIRS),
     ]
+
+
+def test_deferred_pairs_keep_to_their_limit_and_other_chunks_pass_them(client, tmp_path):
+    assignment = Assignment(RunMode.FILE, load_config(REPORT), tmp_path, tmp_path)
+    dispatcher = Dispatcher(client, assignment, 1000, on_end=lambda _: None)
+    dispatcher.first_chunk.end()
+    for index in range(5):
+        dispatcher.add(RawChunk(index, 100, 1, awaits_pairs=True))
+    try:
+        dispatcher.submit(4, max_deferred=1)
+        dispatcher.add(RawChunk(9, 100, 1))
+        dispatcher.submit(4, max_deferred=1)
+        assert dispatcher.chunks_in_flight == [0, 9]
+        dispatcher.submit(4, max_deferred=math.inf)
+        assert dispatcher.chunks_in_flight == [0, 1, 2, 3, 4, 9]
+    finally:
+        dispatcher.release_all()
 
 
 def test_a_large_task_waits_for_the_memory_and_is_not_overtaken():
