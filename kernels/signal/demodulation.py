@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from intershot.kernels.jit import kernel
 from intershot.kernels.spec.arrays import Complex64, Complex128, Float32, Float64
 
+_RUN = 32
+
 
 @kernel
 def demodulate(traces: Float32, nodes: Float64, phases: Float64) -> Complex128:
@@ -81,23 +83,64 @@ def subtract(
 
 @kernel
 def transform_at(
-    traces: Float32, starts: Float64, window: Float32, frequencies: Float64
+    traces: Float32, starts: Float64, taper: Float32, frequencies: Float64
 ) -> Complex64:
-    """Give (frame, trace) for the windows at `starts`, each at one frequency in cycles a sample."""
-    cells = np.empty((len(starts), traces.shape[1]), np.complex64)
-    re, im = np.empty((2, traces.shape[1]), np.float32)
-    for frame, start in enumerate(starts.astype(np.int64)):
-        turn, step = 1 + 0j, np.exp(-2j * np.pi * frequencies[frame])
+    """Give (frame, trace) for the windows at `starts`, each at one frequency in cycles a sample.
+
+    `taper` has each of the window's weights once for each trace, in the order of `traces`.
+    """
+    n_traces, flat = traces.shape[1], traces.reshape(-1)
+    cells = np.zeros((len(starts), n_traces), np.complex64)
+    # The window is folded into one short run, which takes a phase factor for each run and not
+    # for each sample, and so vectorises.
+    run = min(len(taper), _RUN * n_traces)
+    re, im = np.empty(run, np.float32), np.empty(run, np.float32)
+    for frame in range(len(starts)):
+        angle, first = -2 * math.pi * frequencies[frame], int(starts[frame]) * n_traces
+        turn, step = 1 + 0j, complex(math.cos(_RUN * angle), math.sin(_RUN * angle))
         re[:], im[:] = 0, 0
-        for sample in range(len(window)):
-            a, b = np.float32(turn.real) * window[sample], np.float32(turn.imag) * window[sample]
-            for trace in range(len(re)):
-                re[trace] += a * traces[start + sample, trace]
-                im[trace] += b * traces[start + sample, trace]
+        for offset in range(0, len(taper), run):
+            weights, values = taper[offset : offset + run], flat[first + offset :]
+            a, b = np.float32(turn.real), np.float32(turn.imag)
+            for at in range(len(weights)):
+                re[at] += a * (weights[at] * values[at])
+                im[at] += b * (weights[at] * values[at])
             turn *= step
-        for trace in range(len(re)):
-            cells[frame, trace] = complex(re[trace], im[trace])
+        turn, step = 1 + 0j, complex(math.cos(angle), math.sin(angle))
+        for offset in range(0, run, n_traces):
+            for trace in range(n_traces):
+                cells[frame, trace] += turn * complex(re[offset + trace], im[offset + trace])
+            turn *= step
     return cells
+
+
+@kernel
+def cut_frames(traces: Float32, starts: Float64, taper: Float32, out: Float32) -> None:
+    """Fill each row of `out` with the tapered window at a start. See `transform_at`."""
+    flat = traces.reshape(-1)
+    for frame in range(len(starts)):
+        values, row = flat[int(starts[frame]) * traces.shape[1] :], out[frame]
+        for at in range(len(taper)):
+            row[at] = taper[at] * values[at]
+
+
+@kernel
+def average_runs(samples: NDArray[Any], offsets: NDArray[Any], step: int, out: Float32) -> None:
+    """Fill out[run, channel] with the means of `step` of (channel, sample), less its offsets."""
+    block = 64  # These rows of `out` stay in the cache while the channels take turns.
+    for first in range(0, len(out), block):
+        part = out[first : first + block]
+        for channel in range(len(samples)):
+            row, offset = samples[channel, first * step :], offsets[channel]
+            if step == 1:
+                for run in range(len(part)):
+                    part[run, channel] = row[run] - offset
+                continue
+            for run in range(len(part)):
+                values, total = row[run * step : (run + 1) * step], np.float32(0)
+                for at in range(len(values)):
+                    total += np.float32(values[at] - offset)
+                part[run, channel] = total / step
 
 
 @kernel

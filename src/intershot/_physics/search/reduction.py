@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from intershot._physics.search.traces import Traces
-from intershot.kernels.signal.demodulation import project
+from intershot.kernels.signal.demodulation import average_runs, project
 from intershot.kernels.signal.sketch import sketch
 from intershot.kernels.spec.arrays import Complex128, Float32, Float64, batches
 from intershot.kernels.spec.sketch import BLOCK_SAMPLES, GROUP_SIZE, MEANS, NOISE, PATTERNS
@@ -53,14 +53,15 @@ class Signal:
 
     def read_averaged(self, start: int, stop: int, most: int) -> tuple[Float32, int]:
         """Give at most `most` means of neighbouring samples as (mean, channel), and their step."""
-        step, parts = -(-(stop - start) // most), []
-        for batch in batches((stop - start) // step, step, 2 * BLOCK_SAMPLES):
-            end = min(batch.stop, (stop - start) // step)
-            raw = self.read(start + batch.start * step, start + end * step)
-            parts.append(raw if step == 1 else raw.reshape(len(raw), -1, step).mean(axis=2))
-        means = (parts[0] if len(parts) == 1 else np.hstack(parts)).T
-        offset = means[0].astype(np.result_type(means, np.float32))
-        return np.subtract(means, offset, out=np.empty(means.shape, np.float32)), step
+        step, offsets = -(-(stop - start) // most), None
+        means = np.empty(((stop - start) // step, self.n_channels), np.float32)
+        for batch in batches(len(means), step, 2 * BLOCK_SAMPLES):
+            first = start + batch.start * step
+            raw = self.read(first, first + len(means[batch]) * step)
+            if offsets is None:
+                offsets = raw[:, 0].astype(np.result_type(raw, np.float32))
+            average_runs(raw, offsets, step, means[batch])
+        return means, step
 
 
 @dataclass(frozen=True)

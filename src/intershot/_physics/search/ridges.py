@@ -7,11 +7,10 @@ import numpy as np
 import scipy.fft
 import scipy.ndimage
 import scipy.special
-from numpy.lib.stride_tricks import sliding_window_view
 
 from intershot._physics.search.traces import PASSBAND, Traces
 from intershot.kernels.signal import ridges as kernels
-from intershot.kernels.signal.demodulation import transform_at
+from intershot.kernels.signal.demodulation import cut_frames, transform_at
 from intershot.kernels.signal.line_background import line_background
 from intershot.kernels.spec.arrays import Complex64, Float32, Float64, Indices, batches
 
@@ -35,7 +34,7 @@ _WEAK = 25
 _FEW_CYCLES, _PROBE_CYCLES = 16, 16
 # ...at these multiples of its frequency. This share of it must stand above both of its sides.
 _PROBE_FACTORS, _SHARE_ABOVE = (1, 0.75, 0.65, 1.25, 1.35), 0.72
-_BATCH_VALUES = 2**17
+_BATCH_VALUES = 2**16
 
 
 @dataclass(frozen=True)
@@ -117,7 +116,8 @@ class Ridge:
 
     def _power_now(self, traces: Traces, frames: Indices) -> Float64:
         samples, frequencies = traces.levels[self.level], self.frequencies[frames] * 2**self.level
-        cells = transform_at(samples, self.starts[frames], _hann(self.nfft), frequencies)
+        taper = _hann(self.nfft, traces.count)
+        cells = transform_at(samples, self.starts[frames], taper, frequencies)
         return np.asarray(np.abs(cells @ self.beam) ** 2, float)
 
     def is_in_wide_band(self, traces: Traces, times: Float64, frequencies: Float64) -> bool:
@@ -138,9 +138,8 @@ class Ridge:
         path = step * np.interp(middles, times, frequencies)
         if self.is_weak:  # Its path follows the noise's peaks, which would then seem to stand out.
             path = scipy.ndimage.median_filter(path, 5, mode="nearest")
-        cells = np.array(
-            [transform_at(samples, starts, _hann(length), path * it) for it in _PROBE_FACTORS]
-        )
+        taper = _hann(length, traces.count)
+        cells = np.array([transform_at(samples, starts, taper, path * it) for it in _PROBE_FACTORS])
         power = np.sum(np.abs(cells) ** 2, axis=2, dtype=float)
         # No frame may count for much more than the others, as a burst's would.
         flanks = np.median(power[1:], axis=0) + 1e-30
@@ -171,7 +170,7 @@ def find_ridges(traces: Traces, level: int, nfft: int) -> list[Ridge]:
     """Find the ridges at one resolution."""
     samples = traces.levels[level]
     n_frames = -(-2 * (len(samples) - nfft) // nfft) + 1 if len(samples) > nfft + 1 else 1
-    starts = np.linspace(0, len(samples) - nfft, n_frames).round().astype(int)
+    starts = np.linspace(0, len(samples) - nfft, n_frames).round()
     spectra = _stft(samples, starts, nfft, int(PASSBAND * nfft) if level else nfft // 2 + 1)
     edges = np.linspace(0, n_frames, max(1, round(n_frames / _TILE)) + 1).round().astype(int)
     tiles = np.repeat(np.arange(len(edges) - 1), np.diff(edges))
@@ -184,7 +183,7 @@ def find_ridges(traces: Traces, level: int, nfft: int) -> list[Ridge]:
         Ridge(
             level,
             nfft,
-            starts[table[:, kernels.FRAME].astype(int)].astype(float),
+            starts[table[:, kernels.FRAME].astype(int)],
             table[:, kernels.BIN] / (nfft * 2**level),
             table[:, kernels.POWER],
             table[:, kernels.NOISE],
@@ -198,20 +197,20 @@ def find_ridges(traces: Traces, level: int, nfft: int) -> list[Ridge]:
 
 
 @lru_cache(maxsize=64)
-def _hann(nfft: int) -> Float32:
-    """Give a Hann window under which a sine's bin has the sine's amplitude."""
-    return np.asarray(4 / nfft * np.sin(np.pi * np.arange(nfft) / nfft) ** 2, np.float32)
+def _hann(nfft: int, n_traces: int) -> Float32:
+    """Give a Hann taper for (sample, trace), under which a sine's bin has the sine's amplitude."""
+    window = 4 / nfft * np.sin(np.pi * np.arange(nfft) / nfft) ** 2
+    return np.repeat(window.astype(np.float32), n_traces)
 
 
-def _stft(samples: Float32, starts: Indices, nfft: int, n_bins: int) -> Complex64:
+def _stft(samples: Float32, starts: Float64, nfft: int, n_bins: int) -> Complex64:
     """Give the lowest bins of the STFT, as (frame, bin, trace)."""
     n_traces = samples.shape[1]
-    windows = sliding_window_view(samples.reshape(-1), nfft * n_traces)[::n_traces]
-    taper = np.repeat(_hann(nfft), n_traces)
+    taper = _hann(nfft, n_traces)
     spectra = np.empty((len(starts), n_bins, n_traces), np.complex64)
     for batch in batches(len(starts), len(taper), _BATCH_VALUES):
-        frames = windows[starts[batch]]
-        frames *= taper
+        frames = np.empty((len(starts[batch]), len(taper)), np.float32)
+        cut_frames(samples, starts[batch], taper, frames)
         transformed = scipy.fft.rfft(frames.reshape(-1, nfft, n_traces), axis=1)
         transformed[:, 1] += transformed[:, 0] / 2  # This removes each frame's mean.
         transformed[:, 0] = transformed[:, 1]
