@@ -1,5 +1,6 @@
 """Describes what a wave's frequency does: whether it is steady, chirps, slows or locks."""
 
+from dataclasses import replace
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -41,6 +42,19 @@ def describe(wave: Wave, record_end: float) -> tuple[Behaviour, float]:
         return "steady", np.nan
     is_rotation = parts[0] < _ROTATION_HZ and wave.duration > _BRAKING_S
     return "slowing" if change < 0 and is_rotation else "chirping", np.nan
+
+
+def until_lock(wave: Wave, t_lock: float) -> Wave:
+    """Continue a wave that fades from view as it slows, up to the time at which it locks."""
+    if not t_lock > wave.end:
+        return wave
+    left = np.linspace(1, 0, 9)[1:]
+    return replace(
+        wave,
+        times=np.r_[wave.times, t_lock - left * (t_lock - wave.end)],
+        frequencies=np.r_[wave.frequencies, np.maximum(left, 0.01) * wave.frequencies[-1]],
+        power=np.r_[wave.power, left**2 * max(0.0, wave.power[-1])],
+    )
 
 
 def keeps_time(wave: Wave) -> bool:

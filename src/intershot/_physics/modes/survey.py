@@ -97,8 +97,11 @@ def survey(
     modes = []
     for wave, fitted in zip(waves, array.modes, strict=True):
         radius, height, k_z = structure.locate(wave, places) if has_places else (np.nan,) * 3
-        rms, described = structure.largest_rms(wave), behaviour.describe(wave, end)
-        modes.append(Mode(wave, fitted, *described, rms, (radius, height), k_z))
+        described, t_lock = behaviour.describe(wave, end)
+        wave = behaviour.until_lock(wave, t_lock)
+        rms = structure.largest_rms(wave)
+        modes.append(Mode(wave, fitted, described, t_lock, rms, (radius, height), k_z))
+    modes.sort(key=lambda mode: -mode.rms)
     _find_harmonics(modes, places)
     _find_groups(modes)
     pickup = _distinct_lines([wave for wave in suspects if not wave.bandwidth])

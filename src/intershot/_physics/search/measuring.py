@@ -7,6 +7,7 @@ import numpy as np
 
 from intershot._physics.search.following import Appearance
 from intershot._physics.search.reduction import Reduction, Signal
+from intershot._physics.search.tails import Tail
 from intershot._physics.search.traces import extend
 from intershot._physics.search.waves import Wave
 from intershot.kernels.signal.demodulation import demodulate
@@ -19,7 +20,12 @@ _N_PARTS = 24
 
 
 def measure_wave(
-    signal: Signal, reduction: Reduction, appearance: Appearance, in_traces: Complex128
+    signal: Signal,
+    reduction: Reduction,
+    appearance: Appearance,
+    in_traces: Complex128,
+    before: Tail | None,
+    after: Tail | None,
 ) -> Wave:
     """Measure a wave in the channels, and turn its samples into seconds."""
     nodes, rate = appearance.nodes, signal.sample_rate
@@ -39,14 +45,22 @@ def measure_wave(
         shares = np.abs(pattern / errors) ** 2
         power = power / np.maximum(0.3, 1 - is_dead @ shares / shares.sum()) ** 2
 
-    spacing = np.gradient(nodes)
-    edges = np.linspace(0, len(nodes), min(len(nodes), _MAX_PATH_POINTS) + 1).astype(int)[:-1]
+    path = np.array([nodes, appearance.frequencies, power])
+    if before is not None:
+        path = np.hstack([np.array(before)[:, ::-1], path])
+    if after is not None:
+        path = np.hstack([path, after])
+    nodes, spacing = path[0], np.gradient(path[0])
+    ranks = np.linspace(0, len(nodes), _MAX_PATH_POINTS, endpoint=False).astype(int)
+    evenly = np.searchsorted(nodes, np.linspace(*nodes[[0, -1]], _MAX_PATH_POINTS, endpoint=False))
+    edges = np.unique(evenly if before or after else ranks)
     times, frequencies, power = (
         np.add.reduceat(values * spacing, edges) / np.add.reduceat(spacing, edges)
-        for values in (nodes, appearance.frequencies, power)
+        for values in path
     )
-    start, end = nodes[0] - spacing[0] / 2, nodes[-1] + spacing[-1] / 2
-    first, last = appearance.frequencies[[0, -1]]
+    start = nodes[0] - spacing[0] * (0.01 if before else 0.5)
+    end = nodes[-1] + spacing[-1] * (0.01 if after else 0.5)
+    first, last = path[1, [0, -1]]
     # Nobody can tell that it was off so near an end of the stretch, where it may also beat with its
     # mirror image about the Nyquist frequency.
     beat = min(appearance.blur, 1 / max(1e-9, 1 - 2 * max(first, last)))

@@ -29,11 +29,13 @@ _DYNAMIC_RANGE = 1e-10
 # A frame still holds its ridge if this share of its power is left after stronger modes are removed.
 _SHARE_LEFT = 0.3
 _N_PROBED_FRAMES = 24
-_WEAK = 25
+_WEAK, _CLEAR = 25, 200
 # A ridge with fewer cycles in its window than the first number is probed with the second...
 _FEW_CYCLES, _PROBE_CYCLES = 16, 16
-# ...at these multiples of its frequency. This share of it must stand above both of its sides.
-_PROBE_FACTORS, _SHARE_ABOVE = (1, 0.75, 0.65, 1.25, 1.35), 0.72
+# ...at these multiples of its frequency. This share of its peak must show in all traces' sum.
+_PROBE_FACTORS, _SHARE_ABOVE = (1, 0.75, 0.65, 1.25, 1.35), 0.62
+# Its beam must be this many times its sides, and more if its path may follow the noise's peaks.
+_PEAK, _WEAK_PEAK = 1.5, 4.0
 _BATCH_VALUES = 2**16
 
 
@@ -129,6 +131,10 @@ class Ridge:
         frequency = float(np.median(frequencies))
         if frequency * self.window > _FEW_CYCLES:
             return False
+        # The probe would smear a clear chirp of a few cycles over its sides.
+        is_brief = frequency * np.ptp(times) < _PROBE_CYCLES
+        if is_brief and np.median(self.power / self.noise) > _CLEAR:
+            return False
         level = int(np.clip(np.log2(0.2 / frequencies.max()), 0, self.level))
         samples, step = traces.levels[level], 2**level
         length = min(len(samples), round(_PROBE_CYCLES / frequency / step))
@@ -140,14 +146,23 @@ class Ridge:
             path = scipy.ndimage.median_filter(path, 5, mode="nearest")
         taper = _hann(length, traces.count)
         cells = np.array([transform_at(samples, starts, taper, path * it) for it in _PROBE_FACTORS])
-        power = np.sum(np.abs(cells) ** 2, axis=2, dtype=float)
+        power = np.abs(cells).astype(float) ** 2
         # No frame may count for much more than the others, as a burst's would.
-        flanks = np.median(power[1:], axis=0) + 1e-30
+        flanks = np.median(power[1:].sum(axis=2), axis=0) + 1e-30
         trust = 1 / np.maximum(flanks, 3 * np.median(flanks))
-        centre, *others = power @ trust
-        beside = np.sqrt(max(others[0] * others[1], others[2] * others[3]))
-        own = np.abs(cells[0] @ self.pattern.conj()) ** 2 @ trust
-        return bool(centre - beside < (_SHARE_ABOVE if self.is_weak else _SHARE_ABOVE / 1.5) * own)
+        # Nor may a trace that holds the noise which the channels share.
+        levels = np.mean(trust @ power[1:], axis=0)
+        scales = 1 / np.maximum(levels, 2 * np.median(levels) + 1e-30)
+        beam = self.pattern.conj() * scales / np.sqrt(np.abs(self.pattern) ** 2 @ scales)
+        (whole, whole_beside), (own, own_beside) = (
+            (centre, np.sqrt(max(below * lower, above * higher)))
+            for centre, below, lower, above, higher in (
+                power @ scales @ trust,
+                np.abs(cells @ beam) ** 2 @ trust,
+            )
+        )
+        is_peak = own > (_WEAK_PEAK if self.is_weak else _PEAK) * own_beside
+        return not (is_peak and whole - whole_beside > _SHARE_ABOVE * (own - own_beside))
 
 
 def resolutions(traces: Traces) -> list[tuple[int, int]]:

@@ -14,10 +14,13 @@ from intershot._physics.search.measuring import measure_wave
 from intershot._physics.search.reduction import Reduction, Signal, reduce_channels
 from intershot._physics.search.ridges import Ridge, find_ridges, resolutions
 from intershot._physics.search.rivals import Rivals
+from intershot._physics.search.tails import find_tail
 from intershot._physics.search.traces import Traces
 from intershot._physics.search.waves import Wave
 from intershot.kernels.spec.arrays import Complex128, Float64
 
+# A burst has sunk into the noise after this many times its duration.
+_BURST_TAIL = 1.5
 # At most this many ridges are followed in a stretch, which bounds the time that it takes.
 _MAX_RIDGES = 2000
 # A train of pulses has lines at all multiples of its rate. Above this one, they look like pulses.
@@ -41,9 +44,11 @@ def search_stretch(signal: Signal, radii: Float64 | None, pool: Executor) -> Fou
     reduction = reduce_channels(signal, pool, finder.add)
     events = finder.events(signal.read, radii)
     pulses = np.array([event.time for event in events]) * signal.sample_rate
+    bursts = [(it.start, it.duration) for it in events if it.kind == "burst"]
+    starts, lengths = np.reshape(bursts, (-1, 2)).T * signal.sample_rate
 
-    queue = _Queue(reduction.groups, pool)
-    pieces, n_followed = [], 0
+    queue = _Queue(reduction.groups, np.c_[starts - 2, starts + _BURST_TAIL * lengths], pool)
+    removed, n_followed = [], 0
     turbulence: list[list[Turbulence]] = [[] for _ in reduction.groups]
     measured: list[Appearance] = []
     for group, ridge in queue:
@@ -57,26 +62,35 @@ def search_stretch(signal: Signal, radii: Float64 | None, pool: Executor) -> Fou
             continue
         for appearance in found:
             if not _is_line_of(pulses, appearance):
-                amplitudes = _remove(reduction, appearance)
+                removed.append(_remove(reduction, appearance))
                 measured.append(appearance)
-                pieces.append(pool.submit(measure_wave, signal, reduction, appearance, amplitudes))
         n_followed += 1
         if n_followed == _MAX_RIDGES:
             break
+
+    def measure(appearance: Appearance, held: tuple[Complex128, Complex128]) -> Wave:
+        amplitudes, pattern = held
+        tails = [find_tail(appearance, pattern, way, reduction.groups, measured) for way in (-1, 1)]
+        return measure_wave(signal, reduction, appearance, amplitudes, *tails)
+
+    pieces = list(pool.map(measure, measured, removed))
     shift = signal.t_start
     events = [replace(it, time=it.time + shift, start=it.start + shift) for it in events]
-    return Found([piece.result() for piece in pieces], events, len(queue) + reduction.n_left_out)
+    return Found(pieces, events, len(queue) + reduction.n_left_out)
 
 
 class _Queue:
     """Gives all ridges in turn, each with its group, as far as the traces still hold them."""
 
-    def __init__(self, groups: list[Traces], pool: Executor) -> None:
-        jobs = [
-            (group, pool.submit(find_ridges, traces, level, nfft))
-            for group, traces in enumerate(groups)
-            for level, nfft in resolutions(traces)
-        ]
+    def __init__(self, groups: list[Traces], bursts: Float64, pool: Executor) -> None:
+        jobs = []
+        for group, traces in enumerate(groups):
+            # Bursts would drown a weak mode in a long window. In a short one they may be a mode.
+            calm = traces.bridged(bursts) if len(bursts) else traces
+            for level, nfft in resolutions(traces):
+                is_long = len(bursts) and nfft * 2**level > np.median(np.diff(bursts))
+                job = pool.submit(find_ridges, calm if is_long else traces, level, nfft)
+                jobs.append((group, job))
         ridges = [(group, ridge) for group, job in jobs for ridge in job.result()]
         self.rivals, self._groups = Rivals(ridges), groups
         self._serials = itertools.count()
@@ -137,12 +151,13 @@ def _is_line_of(pulses: Float64, appearance: Appearance) -> bool:
     return bool(np.mean(is_whole) > 0.8)
 
 
-def _remove(reduction: Reduction, appearance: Appearance) -> Complex128:
-    """Subtract a wave from all traces, and give what they held of it, as (node, trace)."""
-    nodes, phases, held = appearance.nodes, appearance.phases, []
+def _remove(reduction: Reduction, appearance: Appearance) -> tuple[Complex128, Complex128]:
+    """Subtract a wave from all traces. Give what they held, as (node, trace), and its pattern."""
+    nodes, phases, held, patterns = appearance.nodes, appearance.phases, [], []
     weights = appearance.weights * appearance.removable.conj()
     for traces in reduction.groups:
         held.append(traces.demodulate(nodes, phases))
         pattern = weights @ held[-1] / np.vdot(weights.conj(), appearance.removable).real
         traces.subtract(nodes, phases, appearance.removable, pattern)
-    return np.hstack(held)
+        patterns.append(pattern)
+    return np.hstack(held), np.hstack(patterns)

@@ -27,6 +27,15 @@ class Traces:
         while len(self.levels[-1]) >= 2 * _FEWEST_SAMPLES:
             self.levels.append(halve_rate(self.levels[-1], _TAPS))
 
+    def bridged(self, spans: Float64) -> "Traces":
+        """Give a copy that has straight lines in place of these spans, which are (span, 2)."""
+        samples = self.levels[0].copy()
+        for start, stop in np.clip(spans.round().astype(int), 1, self.n_samples - 1).tolist():
+            reach = max(1, (stop - start) // 8)
+            before, after = samples[max(0, start - reach) : start], samples[stop : stop + reach]
+            samples[start:stop] = np.linspace(before.mean(axis=0), after.mean(axis=0), stop - start)
+        return Traces(samples)
+
     def demodulate(self, nodes: Float64, phases: Float64) -> Complex128:
         """Give the complex amplitude as (node, trace), from the cheapest level that holds it."""
         highest = np.max(np.diff(phases) / np.diff(nodes)) / (2 * np.pi)

@@ -75,7 +75,12 @@ class Wave:
         # The errors are estimates, so the ratio has Fisher's distribution, with its long tail.
         rarity, freedom = _RARITY + np.log(len(self.pattern)), max(4.0, self.n_parts - 1)
         least = np.sqrt(freedom * np.expm1(rarity / freedom))
-        return np.asarray(np.abs(self.pattern) > least * self.errors)
+        ratios = np.abs(self.pattern) / self.errors
+        # Noise that the channels share may hide a wave in each, though their sum shows it clearly.
+        second, first = np.sort(ratios)[-2:]
+        if second <= least and np.sum(ratios**2) > max(5 * len(ratios), 3 * first**2):
+            least = 0.75 * second
+        return np.asarray(ratios > least)
 
     @cached_property
     def coherence(self) -> Float64:
@@ -156,6 +161,8 @@ def _belong(a: Wave, b: Wave, blind: Float64) -> bool:
         bins = (apart - width) * min(weaker.window, weaker.duration)
         # A strong wave's pattern changes a little, so its removal leaves a rest of another pattern.
         is_rest = weaker.energy < _REST_SHARE * max(a.energy, b.energy)
+        # A broad wave lasts for many windows, so its frequency is known to less than a bin.
+        is_rest &= not (weaker.bandwidth and apart > 1.5 * width and not a.is_like(b))
         is_within = high - low > 0.9 * weaker.duration
         is_on_it = is_within and (apart - width) * min(a.window, b.window) < 0.7
         if is_on_it or bins < 0.7 or (bins < 2 and is_rest):

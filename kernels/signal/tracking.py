@@ -1,0 +1,96 @@
+"""Tracks a faint line of changing frequency through noise, by a beam search over its paths.
+
+Each path predicts the next step's complex amplitude with a Kalman filter. Its score is the log of
+how much likelier the samples are with that line than without. So noise seldom reaches a score of s,
+about once in exp(s), however many paths are tried.
+"""
+
+import math
+
+import numpy as np
+
+from intershot.kernels.jit import kernel
+from intershot.kernels.spec.arrays import Complex128, Float64
+
+# A path is a table with these columns, and a row for the end of each step.
+FREQUENCY, SLOPE, POWER, SCORE = COLUMNS = 0, 1, 2, 3
+
+_N_PATHS = 64
+# A step may change the slope by these numbers of cycles a step squared, each with its chance.
+_BENDS = np.array([0, 0.025, -0.025, 0.08, -0.08, 0.25, -0.25])
+_LOG_CHANCES = np.log(np.array([0.6, 0.15, 0.15, 0.04, 0.04, 0.01, 0.01]))
+# A step changes the complex amplitude by this share of its power.
+_DRIFT = 0.03
+# The search ends after this many steps without a better score, or this far below the best.
+_PATIENCE, _HOPELESS = 10, 12.0
+
+
+@kernel
+def track(
+    matched: Complex128, gains: Float64, trust: Float64, step: int, starts: Float64
+) -> Float64:
+    """Give the best path, up to the step at which its score is highest.
+
+    `matched` is an analytic signal, divided by its noise's spectral density. `gains` is one over
+    that density from 0 to half the rate, and 0 where a line cannot be. `trust` is each step's
+    weight. `starts` has a row for each way in which a path may start.
+    """
+    n_steps, n_kept = len(trust), len(starts)
+    paths = np.zeros((n_steps + 1, max(_N_PATHS, n_kept), len(COLUMNS)))
+    parents = np.zeros(paths.shape[:2], np.int64)
+    paths[0, :n_kept] = starts
+    means, variances = np.zeros(n_kept, np.complex128), starts[:, POWER].copy()
+    last, highest = 0, -np.inf
+    for at in range(n_steps):
+        samples = matched[at * step : (at + 1) * step]
+        tried = np.empty((n_kept * len(_BENDS), len(COLUMNS)))
+        new_means, new_variances = np.empty(len(tried), np.complex128), np.empty(len(tried))
+        for row in range(len(tried)):
+            parent, bend = divmod(row, len(_BENDS))
+            frequency = paths[at, parent, FREQUENCY]
+            slope = paths[at, parent, SLOPE] + _BENDS[bend] / step**2
+            total, turn = _sum_along(samples, frequency, slope)
+            place = min(max(frequency + slope * step / 2, 0.0), 0.5) * 2 * (len(gains) - 1)
+            gain = gains[int(place + 0.5)]
+            total, gain, is_possible = total * trust[at], gain * step * trust[at], gain > 0
+
+            mean, variance = means[parent], variances[parent]
+            spread, surprise = 1 + variance * gain, total - gain * mean
+            score = 2 * (mean.conjugate() * total).real - gain * abs(mean) ** 2
+            score += variance * abs(surprise) ** 2 / spread - math.log(spread)
+            mean += variance * surprise / spread
+            new_means[row] = mean * turn.conjugate()
+            new_variances[row] = variance / spread + _DRIFT * abs(mean) ** 2
+            tried[row, FREQUENCY], tried[row, SLOPE] = frequency + slope * step, slope
+            tried[row, POWER] = abs(mean) ** 2
+            score += paths[at, parent, SCORE] + _LOG_CHANCES[bend]
+            tried[row, SCORE] = score if is_possible else -1e30
+        n_kept = min(_N_PATHS, len(tried))
+        kept = np.argsort(-tried[:, SCORE])[:n_kept]
+        means, variances = new_means[kept], new_variances[kept]
+        for row in range(n_kept):
+            parents[at + 1, row] = kept[row] // len(_BENDS)
+            for column in range(len(COLUMNS)):
+                paths[at + 1, row, column] = tried[kept[row], column]
+        if paths[at + 1, 0, SCORE] > highest:
+            last, highest = at + 1, paths[at + 1, 0, SCORE]
+        elif at + 1 - last > _PATIENCE or paths[at + 1, 0, SCORE] < highest - _HOPELESS:
+            break
+    best, row = np.empty((last, len(COLUMNS))), 0
+    for at in range(last, 0, -1):
+        for column in range(len(COLUMNS)):
+            best[at - 1, column] = paths[at, row, column]
+        row = parents[at, row]
+    return best
+
+
+@kernel
+def _sum_along(samples: Complex128, frequency: float, slope: float) -> tuple[complex, complex]:
+    """Sum samples along a linear chirp. Give that, and the factor that the next sample needs."""
+    total, turn = 0j, 1 + 0j
+    speed, bend = np.exp(-2j * np.pi * (frequency + slope / 2)), np.exp(-2j * np.pi * slope)
+    for sample in samples:
+        total += sample * turn
+        turn *= speed
+        speed *= bend
+    return total, turn
