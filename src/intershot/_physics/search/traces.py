@@ -31,7 +31,7 @@ class Traces:
         """Give a copy that has straight lines in place of these spans, which are (span, 2)."""
         samples = self.levels[0].copy()
         for start, stop in np.clip(spans.round().astype(int), 1, self.n_samples - 1).tolist():
-            reach = max(1, (stop - start) // 8)
+            reach = max(1, (stop - start) // 2)
             before, after = samples[max(0, start - reach) : start], samples[stop : stop + reach]
             samples[start:stop] = np.linspace(before.mean(axis=0), after.mean(axis=0), stop - start)
         return Traces(samples)
