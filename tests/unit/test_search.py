@@ -8,6 +8,7 @@ from intershot._physics.modes.survey import survey
 from intershot._physics.search.reduction import Signal
 from intershot._physics.search.traces import Traces
 from intershot.kernels.signal.envelopes import likeliest_states
+from intershot.kernels.signal.tracking import FREQUENCY, SCORE, track
 from intershot.pipelines.core.diagnostic import Diagnostic
 
 PHI = np.deg2rad([0, 25, 70, 110, 160, 215, 260, 320])
@@ -172,6 +173,50 @@ def test_the_behaviour_of_a_mode_as_coils_see_it(path, behaviour, t_lock):
     (mode,) = search(noise() + 10 * size * wave(hertz, 1)).modes
     assert mode.behaviour == behaviour
     assert mode.t_lock == pytest.approx(t_lock, abs=0.002, nan_ok=True)
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+def test_a_faint_mode_is_followed_round_a_bend_and_across_pick_up(direction):
+    hertz = np.interp(TIME, (0.15, 0.17), (60e3, 20e3))
+    size = np.interp(TIME, (0.15, 0.152), (0.4, 0.17))
+    samples = noise() + size * wave(hertz, 2) + 3 * wave(55e3, 0, (0, 1))
+    (mode,) = search(samples[:, ::direction]).modes
+    assert (mode.wave.start, mode.wave.end) == pytest.approx(ON, abs=0.002)
+    time = 0.16 if direction == 1 else 0.04
+    assert mode.wave.frequency_at(time) == pytest.approx(40e3, rel=0.02)
+
+
+def test_a_mode_that_fades_from_the_coils_lasts_until_it_locks():
+    hertz = np.interp(TIME, (0.1, 0.17), (8e3, 0))
+    signal = 0.5 * hertz / 8e3 * wave(hertz, 1)
+    (mode,) = search(noise() + signal).modes
+    assert mode.wave.end == mode.t_lock == pytest.approx(0.17, abs=0.004)
+    assert mode.rms == pytest.approx(signal[0, 15_000:85_000].std(), rel=0.1)
+
+
+def test_a_weak_mode_is_not_drowned_by_the_bursts_in_its_window():
+    bursts = 100 * np.exp(-((TIME + 0.001) % 0.004) / 5e-5)
+    (mode,) = search(noise() * (1 + bursts) + 0.06 * wave(20e3, 2)).modes
+    assert_is(mode, 20e3, 2, 0.06, cycles=200)
+
+
+def test_a_mode_that_shared_noise_hides_in_each_channel_is_seen_in_their_sum():
+    shared = 20 * np.random.default_rng(2).standard_normal(TIME.size)
+    (mode,) = search(noise() + shared + 2 * wave(20e3, 2, (0.05, 0.053))).modes
+    assert mode.wave.frequency == pytest.approx(20e3, rel=0.01)
+    assert (mode.wave.start, mode.wave.end) == pytest.approx((0.05, 0.053), abs=1.5e-4)
+
+
+def test_noise_reaches_a_tracks_score_no_more_often_than_the_score_says():
+    rng, start = np.random.default_rng(0), np.array([[0.2, 0, 0.1, 0]])
+    noises = rng.standard_normal((400, 2 * 640)).view(complex) / np.sqrt(2)
+    scores = [track(it, np.ones(65), np.ones(20), 32, start)[-1, SCORE] for it in noises]
+    assert np.mean(np.greater(scores, 3)) < np.exp(-3)
+    at = np.arange(640)
+    chirp = np.sqrt(0.3) * np.exp(2j * np.pi * (0.2 * at - 2e-5 * at**2))
+    path = track(noises[0] + chirp, np.ones(65), np.ones(20), 32, start)
+    assert path[-1, SCORE] > 0.3 * 640 / 2
+    np.testing.assert_allclose(path[:, FREQUENCY], 0.2 - 4e-5 * 32 * np.arange(1, 21), atol=0.008)
 
 
 def test_harmonics_are_followed_along_a_path():
