@@ -32,8 +32,8 @@ def track(
     """Give the best path, up to the step at which its score is highest.
 
     `matched` is an analytic signal, divided by its noise's spectral density. `gains` is one over
-    that density from 0 to half the rate, and 0 where a line cannot be. `trust` is each step's
-    weight. `starts` has a row for each way in which a path may start.
+    that density from 0 to half the rate, and 0 where a line cannot be. `trust` is the weight that
+    each step's samples have been given. `starts` has a row for each way to start a path.
     """
     n_steps, n_kept = len(trust), len(starts)
     paths = np.zeros((n_steps + 1, max(_N_PATHS, n_kept), len(COLUMNS)))
@@ -52,7 +52,7 @@ def track(
             total, turn = _sum_along(samples, frequency, slope)
             place = min(max(frequency + slope * step / 2, 0.0), 0.5) * 2 * (len(gains) - 1)
             gain = gains[int(place + 0.5)]
-            total, gain, is_possible = total * trust[at], gain * step * trust[at], gain > 0
+            gain, is_possible = gain * step * trust[at], gain > 0
 
             mean, variance = means[parent], variances[parent]
             spread, surprise = 1 + variance * gain, total - gain * mean

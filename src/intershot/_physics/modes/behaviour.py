@@ -97,7 +97,9 @@ def _locking_time(wave: Wave) -> float:
         if slope < 0 and is_falling:
             fits.append((np.std(fitted - frequencies), max(0.0, -end / slope)))
     delay = min(fits, default=(0, np.inf))[1]
-    if wave.power[-3:].mean() < wave.power.max() / 3:  # It fades, as it would from a coil.
+    slow, faster = (wave.power[np.abs(wave.frequencies / last - it) < 0.3] for it in (1, 2))
+    goes_on_fading = len(faster) < 3 or slow.mean() < 0.7 * faster.mean()
+    if wave.power[-3:].mean() < wave.power.max() / 3 and goes_on_fading:  # as it would from a coil
         is_soon = delay < max(_LOCKING_CYCLES / last, _LOCKING_DELAY * wave.duration)
     else:
         is_soon = delay < _LOCKING_CYCLES / last and highest < _ROTATION_HZ

@@ -135,12 +135,13 @@ def _beam(
     weights /= pattern @ weights
     beam = 2 * np.einsum("tb,tfb->fb", weights.astype(np.complex64), spectra)
     noise = _noise(beam)
+    # A frame that holds a burst counts for less.
     trust = 1 / np.maximum(1, np.median(np.abs(beam) ** 2 / noise, axis=1))[n_before:]
     gains = np.sum(taper**2) / noise
-    parts = scipy.fft.ifft(beam[n_before:] * gains, _FRAME)
+    parts = scipy.fft.ifft(beam[n_before:] * gains * trust[:, None], _FRAME)
     matched = (parts[:-1, hop:] + parts[1:, :hop]).ravel()
-    middles = (np.arange(n_steps) + 0.5) * step / hop
-    return matched, gains, np.interp(middles, np.arange(n_frames), trust)
+    trust = np.interp(np.arange(n_steps * step) / hop, np.arange(n_frames), trust)
+    return matched, gains, trust.reshape(n_steps, step).mean(axis=1)
 
 
 def _noise(spectra: Complex64) -> Float64:

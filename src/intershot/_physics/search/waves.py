@@ -19,6 +19,8 @@ _REST_SHARE, _SIDEBAND_BINS, _REST_CYCLES = 0.03, 8, 30
 _SIDEBAND_SHARE = 0.1
 # A wave is not cut by a pause of fewer cycles than this, or of less than this share of its parts.
 PAUSE_CYCLES, PAUSE_SHARE = 8, 0.05
+# A sweep that goes on where it would have got to may pause for this share.
+_SWEEP_PAUSE = 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +80,7 @@ class Wave:
         ratios = np.abs(self.pattern) / self.errors
         # Noise that the channels share may hide a wave in each, though their sum shows it clearly.
         second, first = np.sort(ratios)[-2:]
-        if second <= least and np.sum(ratios**2) > max(5 * len(ratios), 3 * first**2):
+        if second <= least and np.sum(ratios**2) > 3 * max(len(ratios), first**2):
             least = 0.75 * second
         return np.asarray(ratios > least)
 
@@ -172,6 +174,8 @@ def _belong(a: Wave, b: Wave, blind: Float64) -> bool:
     if pause > 0:
         pause -= np.sum(np.clip(blind[:, 1], high, low) - np.clip(blind[:, 0], high, low))
     earlier, later = sorted((a, b), key=lambda wave: wave.start)
+    if 0 < low - high < _SWEEP_PAUSE * shorter and _are_in_line(earlier, later):
+        return a.is_like(b)
     here, there = earlier.frequency_near(high, -1), later.frequency_near(low, 1)
     fade = 12 / width if width else 0
     if pause > max(
@@ -180,6 +184,17 @@ def _belong(a: Wave, b: Wave, blind: Float64) -> bool:
         return False
     reach = 2 / min(a.window, b.window) + width + 0.02 * here
     return abs(here - there) < reach and a.is_like(b)
+
+
+def _are_in_line(earlier: Wave, later: Wave) -> bool:
+    """Tell whether one piece's sweep leads across a pause to the other, as after a crossing."""
+    pause, change = later.start - earlier.end, later.frequencies[0] - earlier.frequencies[-1]
+    changes = (
+        earlier.frequencies[-1] - earlier.frequency_at(earlier.end - 3 * pause),
+        later.frequency_at(later.start + 3 * pause) - later.frequencies[0],
+    )
+    is_sweep = abs(change) * pause > 0.5
+    return bool(is_sweep and any(abs(it / 3 - change) < abs(change) / 2 for it in changes))
 
 
 def _join(strong: Wave, weak: Wave) -> Wave:
