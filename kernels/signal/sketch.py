@@ -1,109 +1,141 @@
 """Sketches a block of samples: how noisy each channel is, and in which patterns lines stand out.
 
 The search for modes cannot afford every channel of a large shot. The sketches tell it which few
-sums of channels are worth searching.
+sums of channels are worth searching. Spectra are kept with a channel in each lane of a vector, as
+(group of channels, bin, re or im, lane).
 """
 
 import math
-from functools import cache
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
-import scipy.fft
 from numpy.typing import NDArray
 
-from intershot.kernels.jit import kernel, summing_kernel
-from intershot.kernels.spec.arrays import Complex64, Float32, Float64, batches
+from intershot.kernels.jit import summing_kernel
+from intershot.kernels.jit.simd import (
+    Array,
+    Index,
+    Vector,
+    joined,
+    loop,
+    transposed,
+    vector_kernel,
+    where,
+)
+from intershot.kernels.jit.tiling import native_tiling
+from intershot.kernels.signal.lane_fft import Complex, FftPlan, LaneFft, plan_fft
+from intershot.kernels.signal.sample_types import as_bytes, each_type, readable
+from intershot.kernels.spec.arrays import Complex64, Float32, Float64, aligned_empty
+from intershot.kernels.spec.pair_plan import Tiling
 from intershot.kernels.spec.sketch import MEANS, N_MEANS, N_PATTERNS, NOISE, PATTERNS, SKETCH_WIDTH
 
 # Bands this many bins wide suit anything from a steady line to a hundredth of the block.
 _WIDTHS = (2, 8, 32, 128)
 _N_FLANK_BANDS = 8
+# This is the weight of a flank's bands, by the number of bands on that side. The nearest is unused.
+_FLANK_SHARES = np.array([0, 0, *(1 / np.arange(1, _N_FLANK_BANDS + 1))], np.float32)
 # A channel sees a band if its log-likelihood against its flanks is above this.
 _SEEN = 2.5
 # Noise seldom reaches this sum of the channels' excess over that, with a little for each channel.
 _LEAST_SCORE, _SCORE_PER_CHANNEL = 22.0, 0.07
 # The sum of those channels must reach this log-likelihood, against flanks at least this wide.
 _LEAST_BEAM_SCORE, _FLANK_BINS = 35.0, 24
-_BATCH_VALUES = 2**17
 
 
 def sketch(samples: NDArray[Any]) -> Float32:
     """Sketch (channel, sample) as (channel, `SKETCH_WIDTH`). A non-finite channel gives zeros."""
     n_channels, n_samples = samples.shape
     result = np.zeros((n_channels, SKETCH_WIDTH), np.float32)
-    if samples.dtype == np.float16:
-        samples = samples.astype(np.float32)
     if n_samples < 4 * N_MEANS:
         return result
-    spectra = np.empty((n_channels, n_samples // 2 + 1), np.complex64)
+    samples, tiling = readable(samples), native_tiling()
+    plan, taper = _plan(n_samples)
+    n_groups, n_bins = -(-n_channels // tiling.n_lanes), len(plan.places)
+    spectra = aligned_empty((n_groups, n_bins, 2, tiling.n_lanes))
+    excess = [aligned_empty((n_groups, n_bins // it, tiling.n_lanes)) for it in _WIDTHS]
+    power = aligned_empty((len(_WIDTHS), n_bins // 2 + 2 * _N_FLANK_BANDS + 2, tiling.n_lanes))
     noise, means = np.empty(n_channels), np.empty((n_channels, N_MEANS))
-    for batch in batches(n_channels, n_samples, _BATCH_VALUES):
-        tapered = np.empty(samples[batch].shape, np.float32)
-        _measure(samples[batch], noise[batch], means[batch])
-        noise[batch][~np.isfinite(noise[batch])] = 0
-        _scale(samples[batch], means[batch], noise[batch], _taper(n_samples), tapered)
-        spectra[batch] = scipy.fft.rfft(tapered)
+    # A group goes through all steps while it is in the cache.
+    for group, values in enumerate(spectra.reshape(n_groups, -1, tiling.n_lanes)):
+        rows = slice(group * tiling.n_lanes, (group + 1) * tiling.n_lanes)
+        _measure(samples[rows], noise[rows], means[rows])
+        is_lost = ~np.isfinite(noise[rows])
+        noise[rows][is_lost] = means[rows][is_lost] = 0
+        scaling = _scaling(noise[rows], means[rows], n_samples, tiling.n_lanes)
+        _transform(tiling, *as_bytes(samples[rows]), scaling, taper, values, *plan)
+        _weigh_bands(tiling, values, _FLANK_SHARES, power, *(it[group] for it in excess))
     result[:, NOISE], result[:, MEANS] = noise, np.where(noise[:, None] > 0, means, 0)
-    for place, pattern in enumerate(_find_patterns(spectra)):
-        result[:, PATTERNS.start + 2 * place] = pattern.real
-        result[:, PATTERNS.start + 2 * place + 1] = pattern.imag
+    for place, pattern in enumerate(_find_patterns(spectra, excess, n_channels)):
+        result[:, PATTERNS.start + 2 * place] = pattern.real[:n_channels]
+        result[:, PATTERNS.start + 2 * place + 1] = pattern.imag[:n_channels]
     return result
 
 
-@cache
-def _taper(n_samples: int) -> Float32:
-    """Give a window that is flat but for its ends, so that a short mode counts wherever it is."""
+@lru_cache(maxsize=8)
+def _plan(n_samples: int) -> tuple[FftPlan, Float32]:
+    """Plan the shortest transform that holds the samples, and give a taper for them.
+
+    The taper is flat but for its ends, so that a short mode counts wherever it is.
+    """
+    plan = next(filter(None, (plan_fft(it, np.float32) for it in range(n_samples, 2 * n_samples))))
     distance = np.minimum(np.arange(n_samples), np.arange(n_samples, 0, -1)) / n_samples
-    return np.asarray(np.sin(np.pi / 2 * np.minimum(1, distance / 0.06)) ** 2, np.float32)
+    return plan, np.asarray(np.sin(np.pi / 2 * np.minimum(1, distance / 0.06)) ** 2, np.float32)
 
 
-def _find_patterns(spectra: Complex64) -> list[Complex64]:
+def _scaling(noise: Float64, means: Float64, n_samples: int, n_lanes: int) -> Float64:
+    """Give (origin or gain, lane), with which a bin of white noise has a power near 1."""
+    scaling = np.zeros((2, n_lanes))
+    scaling[0, : len(noise)] = means.sum(axis=1) / N_MEANS
+    np.divide(0.5 / math.sqrt(n_samples), noise, out=scaling[1, : len(noise)], where=noise > 0)
+    return scaling
+
+
+def _find_patterns(spectra: Float32, excess: list[Float32], n_channels: int) -> list[Complex64]:
     """Give the patterns of the bands that stand out most. A pattern's squared norm is its score."""
-    power, bands = _pair_power(spectra.view(np.float32)), []
-    least = _LEAST_SCORE + _SCORE_PER_CHANNEL * len(spectra)
-    for width in _WIDTHS:
-        if width > _WIDTHS[0]:
-            power = _sum_in_fours(power)
-        excess = _excess(power, width)
-        scores = excess.sum(axis=0)
-        for band in np.argsort(-scores)[: 3 * N_PATTERNS]:
-            if scores[band] > least:
-                bands.append((scores[band], band * width, width, excess[:, band] > 0))
+    bands, least = [], _LEAST_SCORE + _SCORE_PER_CHANNEL * n_channels
+    for width, values in zip(_WIDTHS, excess, strict=True):
+        scores = np.einsum("gbl->b", values)
+        high = np.flatnonzero(scores > least)
+        for band in high[np.argsort(-scores[high])[: 3 * N_PATTERNS]].tolist():
+            bands.append((scores[band], band * width, width, values[:, band]))
     patterns: list[Complex64] = []
     is_taken = np.zeros(spectra.shape[1], bool)
-    for score, start, width, is_seen in sorted(bands, key=lambda band: -band[0]):
+    for score, start, width, shares in sorted(bands, key=lambda band: -band[0]):
         if len(patterns) < N_PATTERNS and not is_taken[start : start + width].any():
             is_taken[start - width : start + 2 * width] = True
-            pattern = _pattern_in(spectra, is_seen, start, width)
+            pattern = _pattern_in(spectra, shares > 0, start, width)
             if pattern is not None:
-                patterns.append(np.zeros(len(spectra), np.complex64))
-                patterns[-1][is_seen] = pattern * np.sqrt(score)
+                patterns.append(np.zeros(shares.size, np.complex64))
+                patterns[-1][shares.ravel() > 0] = pattern * np.sqrt(score)
     return patterns
 
 
 def _pattern_in(
-    spectra: Complex64, is_seen: NDArray[np.bool_], start: int, width: int
+    spectra: Float32, is_seen: NDArray[np.bool_], start: int, width: int
 ) -> Complex64 | None:
     """Give a band's pattern in the channels that see it, or None if it is only turbulence.
 
     Turbulence has many patterns. Its channels also rise and fall together, and so count as one.
     """
-    reach, cells = max(width, _FLANK_BINS), spectra[is_seen, start : start + width]
-    below = spectra[is_seen, max(0, start - width - reach) : start - width]
-    above = spectra[is_seen, start + 2 * width : start + 2 * width + reach]
-    pattern = cells[:, np.argmax(np.sum(np.abs(cells) ** 2, axis=0))]
+    reach = width + max(width, _FLANK_BINS)
+    first, (groups, lanes) = max(0, start - reach), np.nonzero(is_seen)
+    near = np.ascontiguousarray(spectra[groups, first : start + width + reach, :, lanes])
+    near, start = near.view(np.complex64)[..., 0], start - first
+    parts = [slice(start, start + width), slice(0, start - width), slice(start + 2 * width, None)]
+    power, cells = np.sum(near.real**2 + near.imag**2, axis=0), near[:, parts[0]]
+    pattern = cells[:, np.argmax(power[parts[0]])]
     for _ in range(3):  # power iteration
-        pattern = cells @ (cells.conj().T @ pattern)
+        pattern = cells @ (pattern.conj() @ cells).conj()
         pattern /= np.linalg.norm(pattern)
-    parts = [part for part in (cells, below, above) if part.size]
-    own, *own_flanks = (np.mean(np.abs(pattern.conj() @ part) ** 2) for part in parts)
-    whole, *flanks = (np.sum(np.abs(part) ** 2) / part.shape[1] for part in parts)
-    ratio = max(1.0, own / (max(own_flanks) + 1e-30))
-    is_peak = width * (ratio - 1 - math.log(ratio)) > _LEAST_BEAM_SCORE and whole > 1.5 * max(
-        flanks
+    (own, *own_flanks), (whole, *flanks) = (
+        [values[part].sum() / len(values[part]) for part in parts if len(values[part])]
+        for values in (np.abs(pattern.conj() @ near) ** 2, power)
     )
-    return pattern if is_peak and own > (whole - max(flanks)) / 2 else None
+    ratio, beside = max(1.0, own / (max(own_flanks) + 1e-30)), max(flanks)
+    is_peak = width * (ratio - 1 - math.log(ratio)) > _LEAST_BEAM_SCORE and whole > 1.5 * beside
+    return pattern if is_peak and own > (whole - beside) / 2 else None
 
 
 @summing_kernel
@@ -126,58 +158,80 @@ def _measure(samples: NDArray[Any], noise: Float64, means: Float64) -> None:
             means[channel, part] = total / len(values)
 
 
-@kernel
-def _scale(
-    samples: NDArray[Any], means: Float64, noise: Float64, taper: Float32, out: Float32
+@vector_kernel
+def _transform(
+    tiling: Tiling,
+    raw: Array,
+    itemsize: Index,
+    scaling: Array,
+    taper: Array,
+    values: Array,
+    passes: Array,
+    roots: Array,
+    places: Array,
 ) -> None:
-    for channel in range(len(samples)):
-        row, result = samples[channel], out[channel]
-        if noise[channel] == 0:
-            result[:] = 0
-            continue
-        mean, gain = means[channel].sum() / N_MEANS, 1 / noise[channel] / math.sqrt(len(row))
-        for sample in range(len(row)):
-            result[sample] = np.float32((row[sample] - mean) * gain) * taper[sample]
+    """Fill `values` with the spectra of a group's scaled samples. A gain of 0 gives zeros."""
+    fft, n_lanes = LaneFft(values, passes, roots, places), tiling.n_lanes
+    n_samples, rows = (
+        taper.shape[0],
+        [Index.of(k).at_most(raw.shape[0] - 1) for k in range(n_lanes)],
+    )
+    n_whole, origins, gains = n_samples // n_lanes * n_lanes, *(scaling.load(k, 0) for k in (0, 1))
+    is_live = gains > 0
+
+    def put(at: Index, column: Vector) -> None:
+        scaled = where(is_live, ((column.to_float64() - origins) * gains).to_float32(), 0)
+        values.store(scaled * taper.spread(at), places.index(at // 2) * 2 + at - at // 2 * 2, 0)
+
+    for dtype in each_type(itemsize):
+        for at in loop(0, n_whole, n_lanes):
+            block = [raw.load_as(dtype, row, at, n_lanes=n_lanes).widened() for row in rows]
+            for k, column in enumerate(transposed(block)):
+                put(at + k, column)
+        for at in loop(n_whole, n_samples):
+            put(at, joined([raw.load_as(dtype, row, at, n_lanes=1) for row in rows]))
+    for at in loop(n_samples, roots.shape[0]):
+        values.store(gains.to_float32().like(0), places.index(at // 2) * 2 + at - at // 2 * 2, 0)
+
+    def take(bins: Sequence[Index], spectrum: Sequence[Complex]) -> None:
+        for at, value in zip(bins, spectrum, strict=True):
+            fft.store(at, value)
+
+    fft.forward(fft.load, take)
 
 
-@kernel
-def _pair_power(parts: Float32) -> Float32:
-    """Sum the power of each two bins, from (channel, bin and re or im)."""
-    power = np.empty((len(parts), parts.shape[1] // 4), np.float32)
-    for channel in range(len(parts)):
-        row, result = parts[channel], power[channel]
-        for at in range(len(result)):
-            a, b, c, d = row[4 * at], row[4 * at + 1], row[4 * at + 2], row[4 * at + 3]
-            result[at] = a * a + b * b + c * c + d * d
-    return power
+@vector_kernel
+def _weigh_bands(
+    tiling: Tiling, values: Array, shares: Array, powers: Array, *excess: Array
+) -> None:
+    """Give each (band, lane) its log-likelihood against its higher flank, less `_SEEN`.
 
-
-@kernel
-def _sum_in_fours(power: Float32) -> Float32:
-    sums = np.empty((len(power), power.shape[1] // 4), np.float32)
-    for channel in range(len(power)):
-        row, result = power[channel], sums[channel]
-        for at in range(len(result)):
-            result[at] = row[4 * at] + row[4 * at + 1] + row[4 * at + 2] + row[4 * at + 3]
-    return sums
-
-
-@kernel
-def _excess(power: Float32, width: int) -> Float32:
-    """Give each (channel, band) its log-likelihood against its higher flank, less `_SEEN`."""
-    n_bands = power.shape[1]
-    excess, sums = np.zeros_like(power), np.zeros(n_bands + 1)
-    least = 1 + math.sqrt(2 * _SEEN / width)
-    for channel in range(len(power)):
-        row = power[channel]
-        for band in range(n_bands):
-            sums[band + 1] = sums[band] + row[band]
-        for band in range(2, n_bands):
-            low, high = max(0, band - 1 - _N_FLANK_BANDS), min(n_bands, band + 2 + _N_FLANK_BANDS)
-            if row[band] * (band - 1 - low) > least * (sums[band - 1] - sums[low]) > 0:
-                flank = (sums[band - 1] - sums[low]) / (band - 1 - low)
-                if high > band + 2:
-                    flank = max(flank, (sums[high] - sums[band + 2]) / (high - band - 2))
-                ratio = max(1.0, row[band] / flank)
-                excess[channel, band] = max(0.0, width * (ratio - 1 - math.log(ratio)) - _SEEN)
-    return excess
+    `shares` is `_FLANK_SHARES`. `powers` is working space, with zeros beside each width's bands.
+    """
+    margin, zero = _N_FLANK_BANDS + 1, values.load(0, 0).like(0)
+    for stage, (width, out) in enumerate(zip(_WIDTHS, excess, strict=True)):
+        n_bands = out.shape[0]
+        for at in loop(0, margin):
+            powers.store(zero, stage, at, 0)
+            powers.store(zero, stage, at + margin + n_bands, 0)
+        for band in loop(0, n_bands):
+            if stage == 0:
+                parts = [values.load(band * 4 + k, 0) for k in range(4)]
+                parts = [part * part for part in parts]
+            else:
+                parts = [powers.load(stage - 1, band * 4 + margin + k, 0) for k in range(4)]
+            powers.store(sum(parts[1:], parts[0]), stage, band + margin, 0)
+        for band in loop(0, n_bands):
+            around = [powers.load(stage, band + k, 0) for k in range(2 * margin + 1)]
+            below, above = (
+                sum(side[1:], side[0]) * shares.spread(count.at_most(_N_FLANK_BANDS + 1))
+                for side, count in (
+                    (around[: margin - 1], band),
+                    (around[margin + 2 :], n_bands - band - 1),
+                )
+            )
+            ratio = (around[margin] / below.larger(above)).larger(zero.like(1))
+            # This is the logarithm, near enough wherever it is not small beside the ratio.
+            log = (ratio - 1) * 6 / (ratio + 1 + ratio.sqrt() * 4)
+            gain = (ratio - 1 - log) * width - _SEEN
+            out.store(where(below > 0, where(gain > 0, gain, 0), 0), band, 0)
