@@ -120,22 +120,29 @@ def _pattern_in(
     Turbulence has many patterns. Its channels also rise and fall together, and so count as one.
     """
     reach = width + max(width, _FLANK_BINS)
-    first, (groups, lanes) = max(0, start - reach), np.nonzero(is_seen)
-    near = np.ascontiguousarray(spectra[groups, first : start + width + reach, :, lanes])
-    near, start = near.view(np.complex64)[..., 0], start - first
+    first = max(0, start - reach)
+    near, start = spectra[:, first : start + width + reach], start - first
     parts = [slice(start, start + width), slice(0, start - width), slice(start + 2 * width, None)]
-    power, cells = np.sum(near.real**2 + near.imag**2, axis=0), near[:, parts[0]]
+
+    def means(values: Float32) -> list[float]:
+        return [values[part].sum() / len(values[part]) for part in parts if len(values[part])]
+
+    weights = np.tile(is_seen, 2).astype(np.float32)[..., None]
+    power = (np.square(near).reshape(*near.shape[:2], -1) @ weights).sum(axis=(0, 2))
+    whole, *flanks = means(power)
+    if not whole > 1.5 * max(flanks):
+        return None
+    groups, lanes = np.nonzero(is_seen)
+    seen = np.ascontiguousarray(near[groups, :, :, lanes]).view(np.complex64)[..., 0]
+    cells = seen[:, parts[0]]
     pattern = cells[:, np.argmax(power[parts[0]])]
     for _ in range(3):  # power iteration
         pattern = cells @ (pattern.conj() @ cells).conj()
-        pattern /= np.linalg.norm(pattern)
-    (own, *own_flanks), (whole, *flanks) = (
-        [values[part].sum() / len(values[part]) for part in parts if len(values[part])]
-        for values in (np.abs(pattern.conj() @ near) ** 2, power)
-    )
-    ratio, beside = max(1.0, own / (max(own_flanks) + 1e-30)), max(flanks)
-    is_peak = width * (ratio - 1 - math.log(ratio)) > _LEAST_BEAM_SCORE and whole > 1.5 * beside
-    return pattern if is_peak and own > (whole - beside) / 2 else None
+        pattern /= math.sqrt(np.vdot(pattern, pattern).real)
+    own, *own_flanks = means(np.abs(pattern.conj() @ seen) ** 2)
+    ratio = max(1.0, own / (max(own_flanks) + 1e-30))
+    is_peak = width * (ratio - 1 - math.log(ratio)) > _LEAST_BEAM_SCORE
+    return pattern if is_peak and own > (whole - max(flanks)) / 2 else None
 
 
 @summing_kernel
@@ -176,7 +183,8 @@ def _transform(
         taper.shape[0],
         [Index.of(k).at_most(raw.shape[0] - 1) for k in range(n_lanes)],
     )
-    n_whole, origins, gains = n_samples // n_lanes * n_lanes, *(scaling.load(k, 0) for k in (0, 1))
+    n_whole = n_samples // n_lanes * n_lanes
+    origins, gains = (scaling.load(k, 0, n_lanes=n_lanes) for k in (0, 1))
     is_live = gains > 0
 
     def put(at: Index, column: Vector) -> None:
