@@ -10,24 +10,27 @@ from intershot.kernels.spec.arrays import Complex128, Float64
 @kernel
 def smooth(values: Complex128, weights: Float64, widths: Float64) -> Complex128:
     """Average with weights under a triangle, which reaches `widths` places to each side."""
-    total = _box(_box(values * weights, widths), widths)
-    weight = _box(_box(weights.astype(np.complex128), widths), widths).real
-    return total / np.maximum(weight, 1e-12)
-
-
-@kernel
-def _box(values: Complex128, widths: Float64) -> Complex128:
-    """Average over `widths` places, which need not be a whole number."""
     count = len(values)
-    sums, out = np.zeros(count + 2, np.complex128), np.empty(count, np.complex128)
-    sums[1:-1] = np.cumsum(values)
-    sums[-1] = sums[-2]
+    parts, sums = np.empty((count, 3)), np.zeros((count + 2, 3))
     for at in range(count):
-        low, high = max(0.0, at + 0.5 - widths[at] / 2), min(count, at + 0.5 + widths[at] / 2)
-        below, above = int(low), int(high)
-        upper = sums[above] + (high - above) * (sums[above + 1] - sums[above])
-        lower = sums[below] + (low - below) * (sums[below + 1] - sums[below])
-        out[at] = (upper - lower) / widths[at]
+        parts[at, 0], parts[at, 1] = values[at].real * weights[at], values[at].imag * weights[at]
+        parts[at, 2] = weights[at]
+    # A triangle is two boxes, whose widths need not be whole numbers.
+    for _ in range(2):
+        for at in range(count + 1):
+            for part in range(3):
+                sums[at + 1, part] = sums[at, part] + (parts[at, part] if at < count else 0)
+        for at in range(count):
+            low, high = max(0.0, at + 0.5 - widths[at] / 2), min(count, at + 0.5 + widths[at] / 2)
+            below, above, share = int(low), int(high), 1 / widths[at]
+            for part in range(3):
+                upper, lower = sums[above, part], sums[below, part]
+                upper += (high - above) * (sums[above + 1, part] - upper)
+                lower += (low - below) * (sums[below + 1, part] - lower)
+                parts[at, part] = (upper - lower) * share
+    out = np.empty(count, np.complex128)
+    for at in range(count):
+        out[at] = complex(parts[at, 0], parts[at, 1]) * (1 / max(parts[at, 2], 1e-12))
     return out
 
 

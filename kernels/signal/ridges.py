@@ -2,6 +2,8 @@
 
 `spectra` is the STFT as (frame, bin, trace). A mode has one complex *pattern* across the traces.
 Its *beam* is the sum of the traces, weighted so that the pattern adds up and the noise does not.
+
+The kernels spell out their loops, since Numba takes seconds to compile operations on whole arrays.
 """
 
 import math
@@ -59,7 +61,8 @@ def geometric_mean_power(parts: Float32, edges: Indices) -> Float32:
                 power[at] = row[2 * at] * row[2 * at] + row[2 * at + 1] * row[2 * at + 1]
             for at in range(n_values):
                 total[at] += bits[at]
-        means[tile] = total / (edges[tile + 1] - edges[tile])
+        for at in range(n_values):
+            means[tile, at] = total[at] / (edges[tile + 1] - edges[tile])
     return means.view(np.float32)
 
 
@@ -126,8 +129,10 @@ def follow_ridges(
         if is_taken[frame, at]:
             continue
         bins[frame] = at
-        first, before = _follow(spectra, weights, tiles, contrast, is_taken, bins, frame, -1)
-        last, after = _follow(spectra, weights, tiles, contrast, is_taken, bins, frame, 1)
+        # Numba would compile the function again for each literal direction.
+        back, on = np.int64(-1), np.int64(1)
+        first, before = _follow(spectra, weights, tiles, contrast, is_taken, bins, frame, back)
+        last, after = _follow(spectra, weights, tiles, contrast, is_taken, bins, frame, on)
         for place in range(first, last + 1):
             centre = abs(bins[place])
             is_taken[place, centre - 1 : centre + 2] = True
@@ -151,7 +156,7 @@ def _follow(
     is_taken: NDArray[np.bool_],
     bins: Indices,
     start: int,
-    step: int,
+    step: np.int64,
 ) -> tuple[int, float]:
     """Fill `bins` in one direction, negative where the ridge is not seen.
 
@@ -159,7 +164,9 @@ def _follow(
     """
     n_frames, n_bins, n_traces = spectra.shape
     seen, at, slope = start, bins[start], 0.0
-    pattern = spectra[start, at] / np.float32(math.sqrt(n_traces * contrast[start, at]))
+    pattern, size = np.zeros(n_traces, np.complex64), math.sqrt(n_traces * contrast[start, at])
+    for trace in range(n_traces):
+        pattern[trace] = spectra[start, at, trace] / size
     powers, beams = np.zeros(2 * _REACH + 3), np.zeros(2 * _REACH + 3, np.complex64)
     end, evidence, pending, shortfall = start, 0.0, 0.0, 0.0
     for frame in range(start + step, n_frames if step > 0 else -1, step):
@@ -172,7 +179,7 @@ def _follow(
         for place in range(len(powers)):
             cell, total = spectra[frame, min(lowest + place, n_bins - 1)], np.complex64(0)
             for trace in range(n_traces):
-                total += np.conj(pattern[trace]) * weight[trace] * cell[trace]
+                total += pattern[trace].conjugate() * weight[trace] * cell[trace]
             beams[place], powers[place] = total / math.sqrt(norm), _square(total) / norm
         best, most = -1, 0.0
         for place in range(max(1, FIRST_BIN - lowest), min(len(powers), n_bins - lowest) - 1):
@@ -189,7 +196,7 @@ def _follow(
         if power > _HIT * level and is_match and not is_taken[frame, found]:
             slope += 0.3 * ((found - at) / abs(frame - seen) - slope)
             seen, at, bins[frame] = frame, found, found
-            gain = np.conj(beams[best]) / np.float32(power + 2 * _HIT * level)
+            gain = beams[best].conjugate() / np.float32(power + 2 * _HIT * level)
             for trace in range(n_traces):
                 pattern[trace] = np.float32(0.9) * pattern[trace] + gain * spectra[frame, at, trace]
             pending += power / level
@@ -215,27 +222,48 @@ def _fit_beam(
     path: Indices,
 ) -> Complex64:
     """Give a ridge's beam weights, and its pattern of length 1, whose gain in that beam is 1."""
-    frames = first + np.flatnonzero(path > 0)
-    frames = frames[:: 1 + len(frames) // 64]
-    cells = np.empty((len(frames), spectra.shape[2]), np.complex128)
-    noise, strongest, most = np.zeros(spectra.shape[2]), 0, 0.0
-    for row, frame in enumerate(frames):
-        at = path[frame - first]
+    n_traces, places = spectra.shape[2], _seen_places(path)
+    stride = 1 + len(places) // 64
+    cells = np.empty(((len(places) - 1) // stride + 1, n_traces), np.complex128)
+    noise, strongest, most = np.zeros(n_traces), 0, 0.0
+    for row in range(len(cells)):
+        frame, at = first + places[row * stride], path[places[row * stride]]
         level = _flank_level(contrast[frame], at)
-        cells[row] = spectra[frame, at] / math.sqrt(level)
-        noise += 1 / weights[tiles[frame], at]
+        for trace in range(n_traces):
+            cells[row, trace] = spectra[frame, at, trace] / math.sqrt(level)
+            noise[trace] += 1 / weights[tiles[frame], at, trace]
         if contrast[frame, at] / level > most:
             strongest, most = row, contrast[frame, at] / level
-    pattern = cells[strongest].copy()
+
+    result, pattern = np.empty((2, n_traces), np.complex64), np.zeros(n_traces, np.complex128)
+    for trace in range(n_traces):
+        result[1, trace] = cells[strongest, trace]
     for _ in range(3):  # power iteration
-        beam, pattern = np.conj(pattern) / noise, np.zeros_like(pattern)
-        for cell in cells:
-            pattern += cell * np.conj(np.sum(beam * cell))
-        pattern /= math.sqrt(np.sum(np.abs(pattern) ** 2))
-    result = np.empty((2, len(pattern)), np.complex64)
-    result[0] = np.conj(pattern) / noise / np.sum(np.abs(pattern) ** 2 / noise)
-    result[1] = pattern
+        for row in range(len(cells)):
+            seen = 0j
+            for trace in range(n_traces):
+                seen += result[1, trace] * cells[row, trace].conjugate() / noise[trace]
+            for trace in range(n_traces):
+                pattern[trace] += cells[row, trace] * seen
+        square = gain = 0.0
+        for trace in range(n_traces):
+            square += _square(pattern[trace])
+            gain += _square(pattern[trace]) / noise[trace]
+        for trace in range(n_traces):
+            unit, pattern[trace] = pattern[trace] / math.sqrt(square), 0
+            result[0, trace] = unit.conjugate() / noise[trace] * square / gain
+            result[1, trace] = unit
     return result
+
+
+@kernel
+def _seen_places(path: Indices) -> Indices:
+    """List the places along a path at which its ridge is seen."""
+    places, count = np.zeros(len(path), np.int64), 0
+    for place in range(len(path)):
+        places[count] = place
+        count += path[place] > 0
+    return places[:count]
 
 
 @kernel
@@ -251,7 +279,7 @@ def _weigh(
     width = max(5, min(24, 60 // n_frames))
     # These are cumulative over the frames, as (frame, side, distance).
     logs = np.zeros((high - low + 1, 2, width))
-    counts = np.zeros_like(logs)
+    counts = np.zeros((high - low + 1, 2, width))
     for row, frame in enumerate(range(low, high)):
         centre = abs(path[min(max(frame - first, 0), len(path) - 1)])
         for side in range(2):
@@ -264,15 +292,15 @@ def _weigh(
 
     around = _level_around(spectra, first, path, beam)
     one_frame = needed_evidence(1, n_traces) / _RARITY
-    places = np.flatnonzero(path > 0)
+    places = _seen_places(path)
     table, evidence, means = np.empty((len(places), len(COLUMNS))), 0.0, np.empty(width)
     for index in range(len(places)):
         frame, at = first + int(places[index]), path[places[index]]
         row = frame - low
         start, stop = max(0, row - _POOL), min(high - low, row + _POOL + 1)
         usual = _higher_side(logs, counts, start, stop, means)
-        n_now = np.sum(counts[row + 1] - counts[row])
-        now = LOG_BIAS * math.exp(np.sum(logs[row + 1] - logs[row]) / n_now)
+        n_now = _total(counts[row + 1]) - _total(counts[row])
+        now = LOG_BIAS * math.exp((_total(logs[row + 1]) - _total(logs[row])) / n_now)
         level = _flank_level(contrast[frame], at)
         is_burst = level > _BURST or now > _BURST * usual
         noise = max(usual, now) if is_burst else usual * level
@@ -286,7 +314,7 @@ def _weigh(
         table[index, POWER], table[index, NOISE] = power, noise
 
     # The fewer cells the flanks have, the likelier it is that they are low by chance.
-    n_independent = np.sum(counts[-1]) / 3
+    n_independent = _total(counts[-1]) / 3
     margin = n_independent * math.expm1(_RARITY / n_independent) / _RARITY
     return table if evidence > margin * needed_evidence(len(path), n_traces) else table[:0]
 
@@ -321,13 +349,16 @@ def _level_around(spectra: Complex64, first: int, path: Indices, beam: Complex64
     A ridge that is no higher than that is a passing peak of something that lasts. Only a short
     ridge can be one, or one in the lowest bins, where a wide hump looks like a line.
     """
-    middle = int(np.mean(path[path > 0]) + 0.5)
+    total = n_seen = 0
+    for at in path:
+        total, n_seen = total + max(at, 0), n_seen + (at > 0)
+    middle = int(total / n_seen + 0.5)
     is_short, is_low = len(path) < 2 * _POOL, middle < _LOW_BIN
     if not (is_short or is_low):
         return 0.0
     # Near an end of the record one side decides alone, so it must not reach the next mode.
     reach = min(max(_POOL, min(first, len(spectra) - first - len(path))), 5 * _POOL)
-    levels = np.full(2, np.inf)
+    levels = np.zeros(2)
     for side, step in enumerate((-1, 1)):
         end, at_end, at_middle, count = (len(path) - 1) * side, 0.0, 0.0, 0
         for frame in range(first + end + 2 * step, first + end + reach * step, step):
@@ -335,8 +366,7 @@ def _level_around(spectra: Complex64, first: int, path: Indices, beam: Complex64
                 at_end += math.log(_power(beam, spectra[frame, path[end]]) + 1e-30)
                 at_middle += math.log(_power(beam, spectra[frame, middle]) + 1e-30)
                 count += 1
-        if count >= 3:
-            levels[side] = LOG_BIAS * math.exp(max(at_end, at_middle) / count)
+        levels[side] = LOG_BIAS * math.exp(max(at_end, at_middle) / count) if count >= 3 else np.inf
     lower, higher = min(levels[0], levels[1]), max(levels[0], levels[1])
     # A quiet side means that something starts or ends here, which may be a mode.
     if higher < _BURST * lower or (is_short and is_low and higher < np.inf):
@@ -356,6 +386,14 @@ def _flank_level(contrast: Float32, at: int) -> float:
         contrast[right], contrast[min(last - 1, right + 2)], contrast[min(last - 1, right + 4)]
     )
     return max(1.0, math.sqrt(below * above))
+
+
+@kernel
+def _total(values: Float64) -> float:
+    total = 0.0
+    for value in values.flat:
+        total += value
+    return total
 
 
 @kernel

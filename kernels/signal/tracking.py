@@ -33,19 +33,24 @@ def track(
 
     `matched` is an analytic signal, divided by its noise's spectral density. `gains` is one over
     that density from 0 to half the rate, and 0 where a line cannot be. `trust` is the weight that
-    each step's samples have been given. `starts` has a row for each way to start a path.
+    each step's samples have been given. `starts` has a row for each way to start a path, up to 64.
     """
-    n_steps, n_kept = len(trust), len(starts)
-    paths = np.zeros((n_steps + 1, max(_N_PATHS, n_kept), len(COLUMNS)))
-    parents = np.zeros(paths.shape[:2], np.int64)
-    paths[0, :n_kept] = starts
-    means, variances = np.zeros(n_kept, np.complex128), starts[:, POWER].copy()
+    n_steps, n_kept = len(trust), min(_N_PATHS, len(starts))
+    paths = np.zeros((n_steps + 1, _N_PATHS, len(COLUMNS)))
+    parents = np.zeros((n_steps + 1, _N_PATHS), np.int64)
+    means, variances = np.zeros(_N_PATHS, np.complex128), np.zeros(_N_PATHS)
+    for row in range(n_kept):
+        variances[row] = starts[row, POWER]
+        for column in range(len(COLUMNS)):
+            paths[0, row, column] = starts[row, column]
+    n_most = _N_PATHS * len(_BENDS)
+    tried, kept = np.zeros((n_most, len(COLUMNS))), np.zeros(_N_PATHS + 1, np.int64)
+    new_means, new_variances = np.zeros(n_most, np.complex128), np.zeros(n_most)
     last, highest = 0, -np.inf
     for at in range(n_steps):
         samples = matched[at * step : (at + 1) * step]
-        tried = np.empty((n_kept * len(_BENDS), len(COLUMNS)))
-        new_means, new_variances = np.empty(len(tried), np.complex128), np.empty(len(tried))
-        for row in range(len(tried)):
+        n_tried, n_kept = n_kept * len(_BENDS), 0
+        for row in range(n_tried):
             parent, bend = divmod(row, len(_BENDS))
             frequency = paths[at, parent, FREQUENCY]
             slope = paths[at, parent, SLOPE] + _BENDS[bend] / step**2
@@ -65,10 +70,13 @@ def track(
             tried[row, POWER] = abs(mean) ** 2
             score += paths[at, parent, SCORE] + _LOG_CHANCES[bend]
             tried[row, SCORE] = score if is_possible else -1e30
-        n_kept = min(_N_PATHS, len(tried))
-        kept = np.argsort(-tried[:, SCORE])[:n_kept]
-        means, variances = new_means[kept], new_variances[kept]
+            # `kept` lists the best paths so far, in order.
+            rank = n_kept
+            while rank > 0 and tried[kept[rank - 1], SCORE] < tried[row, SCORE]:
+                kept[rank], rank = kept[rank - 1], rank - 1
+            kept[rank], n_kept = row, min(_N_PATHS, n_kept + 1)
         for row in range(n_kept):
+            means[row], variances[row] = new_means[kept[row]], new_variances[kept[row]]
             parents[at + 1, row] = kept[row] // len(_BENDS)
             for column in range(len(COLUMNS)):
                 paths[at + 1, row, column] = tried[kept[row], column]
@@ -76,7 +84,7 @@ def track(
             last, highest = at + 1, paths[at + 1, 0, SCORE]
         elif at + 1 - last > _PATIENCE or paths[at + 1, 0, SCORE] < highest - _HOPELESS:
             break
-    best, row = np.empty((last, len(COLUMNS))), 0
+    best, row = np.zeros((last, len(COLUMNS))), 0
     for at in range(last, 0, -1):
         for column in range(len(COLUMNS)):
             best[at - 1, column] = paths[at, row, column]

@@ -42,10 +42,8 @@ def prepare_report(sample_types: Sequence[DTypeLike]) -> None:
         importlib.import_module("intershot._report.page")
         from intershot._physics.search.__main__ import search_once
 
-        noise = np.random.default_rng(0).normal(0, 5, (2, 20_000))
-        wave = 60 + 30 * np.sin(np.arange(20_000) / 5) + noise
         for dtype in {np.dtype(it) for it in sample_types} - _PREPARED:
-            search_once(wave.astype(np.float32 if dtype == np.float16 else dtype))
+            search_once(np.float32 if dtype == np.float16 else dtype)
             _PREPARED.add(dtype)
 
 

@@ -42,6 +42,7 @@ GROUPS: tuple[dict[str, tuple[Any, ...]], ...] = (
         "ridges.find_seeds": (float32[:, ::1], float64),
         "line_background.line_background": (float64[:, ::1], int64, float64),
         "transients.contrast_with_flanks": (float32[:, ::1], boolean, float32[::1]),
+        "tracking.track": (complex128[::1], float64[::1], float64[::1], int64, float64[:, ::1]),
     },
     {
         "demodulation.halve_rate": (float32[:, ::1], float32[::1]),

@@ -36,6 +36,8 @@ _FADING = 0.6
 _JITTER = 0.3
 # A train of pulses has lines too, but between the pulses less than this share of them is there.
 _PULSED = 0.35
+# What lasts for less than this share of a ridge's window is not what that ridge has shown.
+_SHORTEST = 1 / 16
 # A hump that is wider than this share of its frequency, at half its height, is turbulence.
 _BROADEST = 0.35
 # One pattern holds at least this share of a broad mode's hump.
@@ -285,6 +287,8 @@ class _Beam:
         self, span: slice, values: Complex128, turn: Complex128, fine: Float64, is_broad: bool
     ) -> Appearance | None:
         nodes, weights, widths = self.nodes[span], self.weights[span], self.widths[span]
+        if np.sum(self.spacing[span]) < _SHORTEST * self._ridge.window:
+            return None
         values, turn, fine = values[span], turn[span], fine[span]
         envelope = _smooth(values, weights, fine) * turn
         power = np.abs(envelope) ** 2 - self.noise * widths / np.minimum(fine, len(nodes) / 1.5)

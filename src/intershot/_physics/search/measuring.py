@@ -52,7 +52,7 @@ def measure_wave(
         path = np.hstack([path, after])
     nodes, spacing = path[0], np.gradient(path[0])
     ranks = np.linspace(0, len(nodes), _MAX_PATH_POINTS, endpoint=False).astype(int)
-    evenly = np.searchsorted(nodes, np.linspace(*nodes[[0, -1]], _MAX_PATH_POINTS, endpoint=False))
+    evenly = np.searchsorted(nodes, np.linspace(nodes[0], nodes[-1], _MAX_PATH_POINTS + 1)[:-1])
     edges = np.unique(evenly if before or after else ranks)
     times, frequencies, power = (
         np.add.reduceat(values * spacing, edges) / np.add.reduceat(spacing, edges)
