@@ -8,7 +8,7 @@ import secrets
 import tempfile
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ _OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # suits any file system.
 _BUFFER_BYTES = 2**23
 _BLOCK_BYTES = 2**16
+_HUGE_PAGE_BYTES = 2**21
 _THREAD = threading.local()
 
 
@@ -70,7 +71,7 @@ def _write_directly(descriptor: int, pieces: Iterable[Any]) -> None:
     The last block is written whole, and the file is then truncated to its true length.
     """
     if not hasattr(_THREAD, "buffer"):
-        _THREAD.buffer = np.frombuffer(mmap.mmap(-1, _BUFFER_BYTES), np.uint8)
+        _THREAD.buffer = _aligned_buffer()
     buffer, n_bytes = _THREAD.buffer, 0
     for piece in pieces:
         rest = np.frombuffer(piece, np.uint8)
@@ -85,6 +86,15 @@ def _write_directly(descriptor: int, pieces: Iterable[Any]) -> None:
     padding = -n_left % _BLOCK_BYTES
     _write_all(descriptor, buffer[: n_left + padding])
     os.ftruncate(descriptor, n_bytes)
+
+
+def _aligned_buffer() -> NDArray[np.uint8]:
+    """Allocate the buffer in huge pages if possible, which the kernel hands to a disk faster."""
+    memory = mmap.mmap(-1, _BUFFER_BYTES + _HUGE_PAGE_BYTES, mmap.MAP_PRIVATE)
+    with suppress(OSError):  # the kernel was built without them
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    whole = np.frombuffer(memory, np.uint8)
+    return whole[-whole.ctypes.data % _HUGE_PAGE_BYTES :][:_BUFFER_BYTES]
 
 
 def _write_all(descriptor: int, data: NDArray[np.uint8]) -> None:
