@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numba.core import caching, config, serialize
+from numba.core import caching, config, event, serialize
 from numba.core.cgutils import (
     alloca_once_value,
     for_range_slice,
@@ -21,6 +21,7 @@ from numba.core.cgutils import (
     unpack_tuple,
     voidptr_t,
 )
+from numba.core.registry import cpu_target
 from numpy.typing import NDArray
 
 __all__ = [
@@ -29,6 +30,8 @@ __all__ = [
     "alloca_once_value",
     "cache_folder",
     "cpu_features_override",
+    "cpu_target",
+    "event",
     "flatten_array",
     "for_range_slice",
     "get_or_insert_function",

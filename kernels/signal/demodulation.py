@@ -11,7 +11,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from intershot.kernels.jit import kernel
+from intershot.kernels.jit.simd import (
+    Array,
+    Index,
+    Vector,
+    joined,
+    loop,
+    steps,
+    transposed,
+    vector_kernel,
+)
+from intershot.kernels.jit.tiling import native_tiling
+from intershot.kernels.signal.sample_types import as_bytes, each_type, readable
 from intershot.kernels.spec.arrays import Complex64, Complex128, Float32, Float64
+from intershot.kernels.spec.pair_plan import Tiling
 
 _RUN = 32
 
@@ -124,23 +137,28 @@ def cut_frames(traces: Float32, starts: Float64, taper: Float32, out: Float32) -
             row[at] = taper[at] * values[at]
 
 
-@kernel
-def average_runs(samples: NDArray[Any], offsets: NDArray[Any], step: int, out: Float32) -> None:
-    """Fill out[run, channel] with the means of `step` of (channel, sample), less its offsets."""
-    block = 64  # These rows of `out` stay in the cache while the channels take turns.
-    for first in range(0, len(out), block):
-        part = out[first : first + block]
-        for channel in range(len(samples)):
-            row, offset = samples[channel, first * step :], offsets[channel]
-            if step == 1:
-                for run in range(len(part)):
-                    part[run, channel] = row[run] - offset
-                continue
-            for run in range(len(part)):
-                values, total = row[run * step : (run + 1) * step], np.float32(0)
-                for at in range(len(values)):
-                    total += np.float32(values[at] - offset)
-                part[run, channel] = total / step
+def as_traces(samples: NDArray[Any], offsets: Float64, out: Float32) -> None:
+    """Fill out[sample, channel] with (channel, sample), less its offsets."""
+    _transpose(native_tiling(), *as_bytes(readable(samples)), offsets, out)
+
+
+@vector_kernel
+def _transpose(tiling: Tiling, raw: Array, itemsize: Index, offsets: Array, out: Array) -> None:
+    n_lanes, (n_samples, n_channels) = tiling.n_lanes, out.shape
+    n_whole = n_samples // n_lanes * n_lanes
+    for dtype in each_type(itemsize):
+
+        def read(row: Index, at: Index, count: int, dtype: np.dtype[Any] = dtype) -> Vector:
+            values = raw.load_as(dtype, row, at, n_lanes=count).to_float64()
+            return (values - offsets.load(row, n_lanes=1).pick([0] * count)).to_float32()
+
+        for first in steps(n_channels, n_lanes):
+            rows = [(Index(first.value) + k).at_most(n_channels - 1) for k in range(n_lanes)]
+            for at in loop(0, n_whole, n_lanes):
+                for k, column in enumerate(transposed([read(row, at, n_lanes) for row in rows])):
+                    out.store(column, at + k, first)
+            for at in loop(n_whole, n_samples):
+                out.store(joined([read(row, at, 1) for row in rows]), at, first)
 
 
 @kernel

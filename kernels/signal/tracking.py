@@ -23,6 +23,7 @@ _LOG_CHANCES = np.log(np.array([0.6, 0.15, 0.15, 0.04, 0.04, 0.01, 0.01]))
 _DRIFT = 0.03
 # The search ends after this many steps without a better score, or this far below the best.
 _PATIENCE, _HOPELESS = 10, 12.0
+_FIRST_STEPS, _GONE = 2, 0.02
 
 
 @kernel
@@ -82,7 +83,14 @@ def track(
                 paths[at + 1, row, column] = tried[kept[row], column]
         if paths[at + 1, 0, SCORE] > highest:
             last, highest = at + 1, paths[at + 1, 0, SCORE]
-        elif at + 1 - last > _PATIENCE or paths[at + 1, 0, SCORE] < highest - _HOPELESS:
+        if at + 1 - last > _PATIENCE or paths[at + 1, 0, SCORE] < highest - _HOPELESS:
+            break
+        # Even the best path holds next to nothing of a line that was strong.
+        if (
+            at >= _FIRST_STEPS
+            and highest < 0
+            and paths[at + 1, 0, POWER] < _GONE * starts[0, POWER]
+        ):
             break
     best, row = np.zeros((last, len(COLUMNS))), 0
     for at in range(last, 0, -1):

@@ -39,7 +39,6 @@ _KEY_ENCODING = {"name": "default", "configuration": {"separator": "."}}
 _CODECS = ["bytes", "crc32c"]
 
 _CHECKSUM_BYTES = 4
-_INDEX_ENTRY_BYTES = 16
 # A shard's index has this as the offset and the size of an inner chunk that was not written.
 _ABSENT = np.iinfo(np.uint64).max
 # For a smaller file, bypassing the page cache costs more than it saves.
@@ -206,6 +205,8 @@ class _WantedRows(NamedTuple):
     """The positions of the rows in that inner chunk."""
     in_result: Indices
     """The positions of the rows in the result."""
+    is_whole: bool
+    """Whether all its rows lie together in the result and in order, and so need no copy."""
 
 
 class ShardReader:
@@ -218,7 +219,10 @@ class ShardReader:
         for inner_chunk in np.unique(chunk_of_row).tolist():
             shard, inner = divmod(inner_chunk, layout.n_inner_chunks)
             in_result = np.flatnonzero(chunk_of_row == inner_chunk)
-            wanted = _WantedRows(inner, place_of_row[in_result], in_result)
+            in_chunk = place_of_row[in_result]
+            is_whole = in_chunk.tolist() == list(range(layout.inner_rows))
+            is_whole &= np.ptp(in_result) == len(in_result) - 1
+            wanted = _WantedRows(inner, in_chunk, in_result, bool(is_whole))
             self._wanted_by_shard.setdefault(shard, []).append(wanted)
 
     def read(self, chunk: int) -> NDArray[Any]:
@@ -229,31 +233,34 @@ class ShardReader:
             descriptor = os.open(f"{self._array}/{layout.file_name(chunk, shard)}", os.O_RDONLY)
             try:
                 index = self._read_index(descriptor)
-                for inner, in_chunk, in_result in wanted:
+                for inner, in_chunk, in_result, is_whole in wanted:
                     offset, n_bytes = index[inner].tolist()
                     if offset == _ABSENT:
                         result[in_result] = layout.fill_value
-                        continue
-                    values = _read_checked(descriptor, offset, n_bytes).view(layout.dtype)
-                    values = values.reshape(layout.inner_rows, *row_shape)
-                    is_whole = in_chunk.tolist() == list(range(layout.inner_rows))
-                    result[in_result] = values if is_whole else values[in_chunk]
+                    elif is_whole:
+                        place = result[in_result[0] : in_result[-1] + 1]
+                        _read_checked(descriptor, offset, n_bytes, place)
+                    else:
+                        values = np.empty((layout.inner_rows, *row_shape), layout.dtype)
+                        _read_checked(descriptor, offset, n_bytes, values)
+                        result[in_result] = values[in_chunk]
             finally:
                 os.close(descriptor)
         return result
 
     def _read_index(self, descriptor: int) -> NDArray[np.uint64]:
-        n_bytes = self._layout.n_inner_chunks * _INDEX_ENTRY_BYTES + _CHECKSUM_BYTES
-        offset = os.fstat(descriptor).st_size - n_bytes
-        return _read_checked(descriptor, offset, n_bytes).view("<u8").reshape(-1, 2)
+        index = np.empty((self._layout.n_inner_chunks, 2), "<u8")
+        n_bytes = index.nbytes + _CHECKSUM_BYTES
+        _read_checked(descriptor, os.fstat(descriptor).st_size - n_bytes, n_bytes, index)
+        return index
 
 
-def _read_checked(descriptor: int, offset: int, n_bytes: int) -> NDArray[np.uint8]:
-    """Read `n_bytes` that end in a checksum, check them, and return them without it."""
-    data = os.pread(descriptor, n_bytes, offset) if offset >= 0 else b""
-    if len(data) < n_bytes:
+def _read_checked(descriptor: int, offset: int, n_bytes: int, out: NDArray[Any]) -> None:
+    """Fill a contiguous array from `n_bytes` of a file, which end in their checksum."""
+    content, stored = out.reshape(-1).view(np.uint8), bytearray(_CHECKSUM_BYTES)
+    if n_bytes != len(content) + _CHECKSUM_BYTES:
+        raise ValueError("a part of a file has the wrong size")
+    if offset < 0 or os.preadv(descriptor, [content.data, stored], offset) < n_bytes:
         raise ValueError("a file is cut short")
-    content = np.frombuffer(data, np.uint8, n_bytes - _CHECKSUM_BYTES)
-    if checksum(content) != int.from_bytes(data[-_CHECKSUM_BYTES:], "little"):
+    if google_crc32c.value(content) != int.from_bytes(stored, "little"):
         raise ValueError("a checksum does not match")
-    return content

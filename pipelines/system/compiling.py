@@ -4,10 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from numba.core import event
-from numba.core.registry import cpu_target
-
-from intershot.kernels.jit.numba_internals import cache_folder
+from intershot.kernels.jit.numba_internals import cache_folder, cpu_target, event
 
 _EVENT = "numba:compile"
 

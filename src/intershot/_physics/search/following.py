@@ -222,12 +222,11 @@ class _Beam:
         in_phase = (values / _unit(self._smooth_others(values, middle))).real
         turn *= _unit(_smooth(values, self.weights, middle))
         values = self.values / turn
-        found = []
-        for span in self._spans(values, in_phase, fine, middle, is_broad):
-            appearance = self._measure(span, values, turn, fine, is_broad)
-            if appearance is not None:
-                found.append(appearance)
-        return found
+        spans = self._spans(values, in_phase, fine, middle, is_broad)
+        if all(self.spacing[span].sum() < _SHORTEST * self._ridge.window for span in spans):
+            return []
+        found = (self._measure(span, values, turn, fine, is_broad) for span in spans)
+        return [appearance for appearance in found if appearance is not None]
 
     def _widen(self, contrast: float) -> float:
         """Smooth a weak line for longer than its window, while it stays coherent. Give the gain."""
@@ -287,8 +286,6 @@ class _Beam:
         self, span: slice, values: Complex128, turn: Complex128, fine: Float64, is_broad: bool
     ) -> Appearance | None:
         nodes, weights, widths = self.nodes[span], self.weights[span], self.widths[span]
-        if np.sum(self.spacing[span]) < _SHORTEST * self._ridge.window:
-            return None
         values, turn, fine = values[span], turn[span], fine[span]
         envelope = _smooth(values, weights, fine) * turn
         power = np.abs(envelope) ** 2 - self.noise * widths / np.minimum(fine, len(nodes) / 1.5)

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from intershot._physics.search.traces import Traces
-from intershot.kernels.signal.demodulation import average_runs, project
+from intershot.kernels.signal.demodulation import as_traces, project
 from intershot.kernels.signal.sketch import sketch
 from intershot.kernels.spec.arrays import Complex128, Float32, Float64, batches
 from intershot.kernels.spec.sketch import BLOCK_SAMPLES, GROUP_SIZE, MEANS, NOISE, PATTERNS
@@ -58,9 +58,11 @@ class Signal:
         for batch in batches(len(means), step, 2 * BLOCK_SAMPLES):
             first = start + batch.start * step
             raw = self.read(first, first + len(means[batch]) * step)
+            if step > 1:
+                raw = np.einsum("crs->cr", raw.reshape(len(raw), -1, step), dtype=float) / step
             if offsets is None:
-                offsets = raw[:, 0].astype(np.result_type(raw, np.float32))
-            average_runs(raw, offsets, step, means[batch])
+                offsets = raw[:, 0].astype(float)
+            as_traces(raw, offsets, means[batch])
         return means, step
 
 
