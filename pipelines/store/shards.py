@@ -93,10 +93,9 @@ class BlockWriter:
         if file.exists():
             with file.open("rb") as opened:
                 try:
-                    content = _read_checked(opened.fileno(), 0, values.nbytes + _CHECKSUM_BYTES)
+                    _read_checked(opened.fileno(), 0, values.nbytes + _CHECKSUM_BYTES, values)
                 except ValueError as error:
                     raise RunStoppedError(f"{file} is damaged: {error}.") from error
-            values[...] = content.view(layout.dtype).reshape(values.shape)
         return values[: layout.shape[0] - block * len(values)]
 
     def _encode_shard(self, values: NDArray[Any]) -> Iterator[Any]:
