@@ -31,15 +31,14 @@ from harness import (
 
 import intershot
 from intershot.kernels.statistics import DEFAULT_STATISTICS
-from intershot.pipelines.engine import raw_write
-from intershot.pipelines.readers import recording
+from intershot.pipelines.engine import dispatch
 from intershot.pipelines.store.shards import BlockWriter
 from intershot.pipelines.tools.bench.tasks import drop_from_cache
 from intershot.pipelines.tools.profile import profile_store
 from intershot.pipelines.tools.synth.files import write_repeating_shot
 
 # No setting turns the slabs and the parallel writes off, so `ingest` changes these constants.
-USUAL_INGEST_LIMITS = (recording._USUAL_SLAB_BYTES, raw_write._MAX_BYTES_IN_FLIGHT)
+USUAL_SLAB_BYTES = dispatch._MAX_BATCH_BYTES
 
 # These are the shapes of a reference chunk's cross_power, and of the pieces that it is read in.
 SHARD, INNER_CHUNK = (1, 18_528, 257), (1, 193, 257)
@@ -118,19 +117,17 @@ def ingest(chunks, turns, folder):
         shot = disk / "shot.h5"
         write_repeating_shot(shot, chunks * CHUNK_SAMPLES)
         measurements = {
-            "With slabs and several writers": lambda: ingest_rate(
-                client, shot, USUAL_INGEST_LIMITS
-            ),
-            "One chunk at a time": lambda: ingest_rate(client, shot, limits=(0, 0)),
+            "In slabs": lambda: ingest_rate(client, shot, USUAL_SLAB_BYTES),
+            "One chunk at a time": lambda: ingest_rate(client, shot, slab_bytes=0),
             "A plain copy to the RAM disk": lambda: chunks / time_copy(shot, ram / "copy"),
         }
         for name, rates in in_turns(measurements, turns).items():
             report.figure(name, rates, "chunks/s")
 
 
-def ingest_rate(client, shot, limits):
+def ingest_rate(client, shot, slab_bytes):
     store = shot.with_suffix(".zarr")
-    client.run(set_ingest_limits, *limits)
+    client.run(set_slab_bytes, slab_bytes)
     drop_from_cache(shot)
     intershot.run(shot, store, settings={"analysis.enabled": False}, client=client, progress=False)
     rate = profile_store(store).facts()["chunks_per_second"]
@@ -138,9 +135,9 @@ def ingest_rate(client, shot, limits):
     return rate
 
 
-def set_ingest_limits(slab_bytes, writing_bytes):
-    """Set how much this worker reads ahead, and how much it writes at once."""
-    recording._USUAL_SLAB_BYTES, raw_write._MAX_BYTES_IN_FLIGHT = slab_bytes, writing_bytes
+def set_slab_bytes(slab_bytes):
+    """Set how much an actor on this worker has each task read."""
+    dispatch._MAX_BATCH_BYTES = slab_bytes
 
 
 def time_copy(shot, copy):

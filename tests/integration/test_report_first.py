@@ -101,9 +101,12 @@ def test_the_report_is_whole_before_the_pairs_and_the_store_ends_the_same(
     assert opened.sizes["time"] == (status == 1).sum()
     expected = without_place(intershot.report(in_one_pass))
     assert (len(expected["modes"]), expected["complete"]) == (1, True)
-    assert without_place(early) | {"running": False, "n_awaiting_pairs": 0} == expected
+    assert not early["complete"]
+    assert early["chunks"]["received"] == np.flatnonzero(status == 5).tolist()
+    state = {key: expected[key] for key in ("complete", "running", "n_awaiting_pairs", "chunks")}
+    assert without_place(early) | state == expected
     assert without_place(json.loads(facts.read_text())) == expected
-    assert f"Complete: {N_CHUNKS} chunks" in page.read_text()
+    assert "The whole shot was searched" in page.read_text()
     assert snapshot(store.parent)[page] == early_page
     assert_same_files(store, in_one_pass)
 
@@ -122,7 +125,7 @@ def test_a_stream_that_outruns_the_cluster_gets_its_report_first(
         finally:
             gate.touch()
         assert run.result(120).complete
-    assert (early["complete"], early["n_awaiting_pairs"] > 0) == (True, True)
+    assert (early["complete"], early["n_awaiting_pairs"] > 0) == (False, True)
     assert early["modes"] == intershot.report(in_one_pass)["modes"]
     assert_same_bits(store, in_one_pass)
 

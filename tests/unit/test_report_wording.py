@@ -39,6 +39,7 @@ def shot(*modes, **changes):
         "units": "1",
         "complete": True,
         "running": False,
+        "n_awaiting_pairs": 0,
         "length_known": True,
         "n_chunks": 2,
         "n_analysed": 2,

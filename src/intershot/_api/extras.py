@@ -74,11 +74,12 @@ class Extras:
         for thread in filter(None, [self._preparing, self._reporting]):
             thread.join()
         if self._config.store.report:
+            from intershot._report import update_state
+            from intershot._report.findings import covers_whole_shot
+
             with _drawing(self._listener, "There is no report."):
                 facts = self._early_facts
-                if facts and facts["complete"] and summary.complete:
-                    from intershot._report import update_state
-
+                if facts and covers_whole_shot(facts) and summary.complete:
                     update_state(report_paths(self._store)[1], facts, summary)
                 else:
                     self._report()

@@ -10,7 +10,7 @@ from typing import Any
 
 from intershot._reader.view import Channels
 from intershot._report.files import check_targets, write_file
-from intershot._report.findings import as_json, examine, open_for_report
+from intershot._report.findings import as_json, examine, open_for_report, state_as_json
 from intershot.pipelines.store.summary import Summary
 
 
@@ -101,7 +101,7 @@ def report(
 
 def update_state(json_path: Path, facts: dict[str, Any], summary: Summary) -> None:
     """Bring the JSON of a report that went ahead of its pairs up to date, once those are stored."""
-    _write_json(json_path, facts | {"running": summary.writer is not None, "n_awaiting_pairs": 0})
+    _write_json(json_path, facts | state_as_json(summary, 0))
 
 
 def _write_json(path: Path, facts: dict[str, Any]) -> None:

@@ -5,7 +5,9 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
 from intershot._physics.health import health
 from intershot._physics.labels import quantity, shot_name
@@ -69,7 +71,8 @@ def open_for_report(store: str | os.PathLike[str], *, mask: bool, bad_channels: 
 
 def examine(shot: Shot, bad_channels: Channels) -> Findings:
     """Find how complete the shot is, which channels are sound, and which modes it has."""
-    summary = describe_store(shot.store, shot.statuses.tolist())
+    statuses = np.where(_awaits_pairs(shot), ChunkStatus.RECEIVED, shot.statuses)
+    summary = describe_store(shot.store, statuses.tolist())
     view = View.whole(shot)
     if len(shot.finished) == 0:
         return Findings(summary, view, None, None, ["No chunk has been analysed."])
@@ -132,19 +135,38 @@ def as_json(findings: Findings) -> dict[str, Any]:
         "time_range": list(summary.time_range),
         "quantity": quantity(shot),
         "units": shot.units,
-        "complete": summary.complete,
-        "running": summary.writer is not None,
+        **state_as_json(summary, int(_awaits_pairs(shot).sum())),
         "length_known": summary.length_known,
         "n_chunks": summary.n_chunks,
         "n_analysed": len(shot.finished),
-        "n_awaiting_pairs": int(((shot.statuses == ChunkStatus.DONE) & ~shot.is_done).sum()),
-        "chunks": {name: list(indices) for name, indices in summary.chunks.items()},
         "has_plasma": _has_plasma(shot),
         "flagged_channels": [] if findings.health is None else _list_flagged(findings.health),
         "modes": [] if findings.modes is None else _list_modes(findings.modes),
         **_list_others(findings.modes),
         "notes": findings.notes,
     }
+
+
+def state_as_json(summary: Summary, n_awaiting_pairs: int) -> dict[str, Any]:
+    """Return the keys that change while a run stores the pairs behind its report."""
+    return {
+        "complete": summary.complete,
+        "running": summary.writer is not None,
+        "n_awaiting_pairs": n_awaiting_pairs,
+        "chunks": {name: list(indices) for name, indices in summary.chunks.items()},
+    }
+
+
+def covers_whole_shot(facts: dict[str, Any]) -> bool:
+    """Tell whether the store is complete, or lacks only pairs, which the report does not use."""
+    unfinished = (
+        facts["chunks"].get(it.name.lower(), ()) for it in ChunkStatus if not it.is_settled
+    )
+    return bool(facts["length_known"] and sum(map(len, unfinished)) == facts["n_awaiting_pairs"])
+
+
+def _awaits_pairs(shot: Shot) -> NDArray[np.bool_]:
+    return np.asarray((shot.statuses == ChunkStatus.DONE) & ~shot.is_done)
 
 
 def _list_flagged(channel_health: xr.Dataset) -> list[dict[str, Any]]:

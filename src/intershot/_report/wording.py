@@ -4,6 +4,7 @@ from itertools import pairwise
 from statistics import median
 
 from intershot._report import quantities
+from intershot._report.findings import covers_whole_shot
 from intershot._report.groups import Facts, Group, cycles, duration, find_groups, main_families
 from intershot._report.quantities import counted, frequency, listed, numeral, time_digits, time_span
 
@@ -56,9 +57,9 @@ def anchored_findings(facts: Facts, groups: list[Group]) -> list[tuple[list[Grou
 
 def warnings(facts: Facts) -> dict[str, str]:
     """Say what is wrong with the record, by the anchor of the section that has the details."""
-    sentences = {} if facts["complete"] else {"chunks": _describe_chunks(facts)}
+    sentences = {} if covers_whole_shot(facts) else {"chunks": _describe_chunks(facts)}
     if facts["has_plasma"] is False:
-        where = "" if facts["complete"] else " in the part that is analysed"
+        where = "" if covers_whole_shot(facts) else " in the part that is analysed"
         sentences["channels"] = f"There was no plasma{where}: the channels stay dark."
     elif 2 * sum(channel["bad"] for channel in facts["flagged_channels"]) > facts["n_channels"]:
         sentences["channels"] = _describe_channels(facts)
@@ -228,6 +229,8 @@ def _describe_pickup(lines: list[Facts]) -> str:
 
 
 def _describe_chunks(facts: Facts) -> str:
+    if facts["n_awaiting_pairs"] and covers_whole_shot(facts):
+        return "The whole shot was searched, while the run was still storing its pairs."
     state = "Complete" if facts["complete"] else "Running" if facts["running"] else "Incomplete"
     counts = [
         f"{len(indices)} {status.replace('_', ' ')}"

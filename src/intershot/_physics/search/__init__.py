@@ -4,7 +4,8 @@
 2. `ridges` finds lines in their spectrograms, at every window length.
 3. `stretch` takes the strongest ridge, has `following` measure it cycle by cycle, and subtracts it.
    A ridge that showed the same thing at another window length then has nothing left.
-4. `waves` joins the pieces that continue each other.
+4. `tails` tracks each piece on into the noise.
+5. `waves` joins the pieces that continue each other.
 """
 
 import itertools

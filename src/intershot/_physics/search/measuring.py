@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,16 +20,22 @@ _MAX_PATH_POINTS = 256
 _N_PARTS = 24
 
 
-def measure_wave(
-    signal: Signal,
-    reduction: Reduction,
-    appearance: Appearance,
-    in_traces: Complex128,
-    before: Tail | None,
-    after: Tail | None,
-) -> Wave:
-    """Measure a wave in the channels, and turn its samples into seconds."""
-    nodes, rate = appearance.nodes, signal.sample_rate
+class InChannels(NamedTuple):
+    """What the channels hold of an appearance."""
+
+    pattern: Complex128
+    """The factors by which the beam's amplitude gives each channel's."""
+    errors: Float64
+    n_parts: float
+    power: Float64
+    """The beam's power at each node, as it would be if no channel had died."""
+
+
+def measure_channels(
+    signal: Signal, reduction: Reduction, appearance: Appearance, in_traces: Complex128
+) -> InChannels:
+    """Measure an appearance in the channels. `in_traces` has its amplitude as (node, trace)."""
+    nodes = appearance.nodes
     is_dead = signal.is_dead(nodes)
     is_dead &= ~is_dead.all(axis=0)
     is_whole = ~is_dead.any(axis=1)
@@ -40,12 +47,23 @@ def measure_wave(
         part, amplitudes = _read_strongest_part(signal, appearance)
     gains = signal.gains(nodes[0], nodes[-1])
     pattern, errors, n_parts = _fit_pattern(amplitudes * gains, appearance, part)
-    size, power = np.linalg.norm(pattern), appearance.power
+    power = appearance.power
     if not is_whole.all():  # The beam is weaker by the share of the channels that have died.
         shares = np.abs(pattern / errors) ** 2
         power = power / np.maximum(0.3, 1 - is_dead @ shares / shares.sum()) ** 2
+    return InChannels(pattern, errors, n_parts, power)
 
-    path = np.array([nodes, appearance.frequencies, power])
+
+def make_wave(
+    signal: Signal,
+    appearance: Appearance,
+    held: InChannels,
+    before: Tail | None,
+    after: Tail | None,
+) -> Wave:
+    """Join an appearance to its tails, and turn its samples into seconds."""
+    rate, size = signal.sample_rate, np.linalg.norm(held.pattern)
+    path = np.array([appearance.nodes, appearance.frequencies, held.power])
     if before is not None:
         path = np.hstack([np.array(before)[:, ::-1], path])
     if after is not None:
@@ -53,11 +71,13 @@ def measure_wave(
     nodes, spacing = path[0], np.gradient(path[0])
     ranks = np.linspace(0, len(nodes), _MAX_PATH_POINTS, endpoint=False).astype(int)
     evenly = np.searchsorted(nodes, np.linspace(nodes[0], nodes[-1], _MAX_PATH_POINTS + 1)[:-1])
+    # A tail has far fewer points than the nodes, and must keep its share of the path.
     edges = np.unique(evenly if before or after else ranks)
     times, frequencies, power = (
         np.add.reduceat(values * spacing, edges) / np.add.reduceat(spacing, edges)
         for values in path
     )
+    # A node stands for the time around it, but a tail's last point is its end.
     start = nodes[0] - spacing[0] * (0.01 if before else 0.5)
     end = nodes[-1] + spacing[-1] * (0.01 if after else 0.5)
     first, last = path[1, [0, -1]]
@@ -70,9 +90,9 @@ def measure_wave(
         times=signal.t_start + np.r_[start, times, end] / rate,
         frequencies=np.r_[first, frequencies, last] * rate,
         power=np.pad(power, 1, "edge") * size**2 / 2,
-        pattern=pattern.conj() / size,
-        errors=errors / size,
-        n_parts=n_parts,
+        pattern=held.pattern.conj() / size,
+        errors=held.errors / size,
+        n_parts=held.n_parts,
         window=appearance.window / rate,
         blur=appearance.blur / rate,
         bandwidth=appearance.bandwidth * rate,

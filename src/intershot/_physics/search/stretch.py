@@ -3,14 +3,14 @@
 import heapq
 import itertools
 from collections.abc import Iterator
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from intershot._physics.events import Event, EventFinder
 from intershot._physics.search.following import Appearance, Turbulence, follow
-from intershot._physics.search.measuring import measure_wave
+from intershot._physics.search.measuring import InChannels, make_wave, measure_channels
 from intershot._physics.search.reduction import Reduction, Signal, reduce_channels
 from intershot._physics.search.ridges import Ridge, find_ridges, resolutions
 from intershot._physics.search.rivals import Rivals
@@ -48,7 +48,7 @@ def search_stretch(signal: Signal, radii: Float64 | None, pool: Executor) -> Fou
     starts, lengths = np.reshape(bursts, (-1, 2)).T * signal.sample_rate
 
     queue = _Queue(reduction.groups, np.c_[starts - 2, starts + _BURST_TAIL * lengths], pool)
-    removed, n_followed = [], 0
+    patterns, jobs, n_followed = [], [], 0
     turbulence: list[list[Turbulence]] = [[] for _ in reduction.groups]
     measured: list[Appearance] = []
     for group, ridge in queue:
@@ -62,18 +62,19 @@ def search_stretch(signal: Signal, radii: Float64 | None, pool: Executor) -> Fou
             continue
         for appearance in found:
             if not _is_line_of(pulses, appearance):
-                removed.append(_remove(reduction, appearance))
+                held, pattern = _remove(reduction, appearance)
                 measured.append(appearance)
+                patterns.append(pattern)
+                jobs.append(pool.submit(measure_channels, signal, reduction, appearance, held))
         n_followed += 1
         if n_followed == _MAX_RIDGES:
             break
 
-    def measure(appearance: Appearance, held: tuple[Complex128, Complex128]) -> Wave:
-        amplitudes, pattern = held
+    def finish(appearance: Appearance, pattern: Complex128, job: Future[InChannels]) -> Wave:
         tails = [find_tail(appearance, pattern, way, reduction.groups, measured) for way in (-1, 1)]
-        return measure_wave(signal, reduction, appearance, amplitudes, *tails)
+        return make_wave(signal, appearance, job.result(), *tails)
 
-    pieces = list(pool.map(measure, measured, removed))
+    pieces = list(map(finish, measured, patterns, jobs))
     shift = signal.t_start
     events = [replace(it, time=it.time + shift, start=it.start + shift) for it in events]
     return Found(pieces, events, len(queue) + reduction.n_left_out)
