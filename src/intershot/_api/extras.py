@@ -4,16 +4,16 @@ import atexit
 import ctypes
 import importlib
 import logging
+import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-import intershot
 from intershot.pipelines.config.model import Config
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.observer import Listener, Progress
@@ -21,7 +21,11 @@ from intershot.pipelines.store.reading import Store
 from intershot.pipelines.store.summary import Summary
 from intershot.pipelines.system.paths import store_name
 
-# A watch's shots end on threads of their own, and Matplotlib is not made for that.
+if TYPE_CHECKING:
+    from intershot._physics.modes.head_start import HeadStart
+
+# A watch's shots end on threads of their own. Matplotlib is not made for that, and one search at a
+# time bounds the memory.
 _DRAWING = threading.Lock()
 _PREPARED: set[np.dtype[Any]] = set()
 _THREAD_NAME = "intershot-report"
@@ -54,6 +58,8 @@ class Extras:
         self._config, self._store, self._listener = config, store, listener
         self._preparing: threading.Thread | None = None
         self._reporting: threading.Thread | None = None
+        self._head_start: HeadStart | None = None
+        self._n_chunks_for_search = math.inf
         self._early_facts: dict[str, Any] | None = None
 
     def on_progress(self, progress: Progress) -> None:
@@ -62,8 +68,13 @@ class Extras:
             return
         if self._preparing is None:
             self._preparing = _in_background(self._prepare)
-        if progress.only_pairs_are_left and self._reporting is None:
+        if self._reporting is not None:
+            return
+        if progress.only_pairs_are_left:
             self._reporting = _in_background(self._report_early)
+        elif progress.n_done + progress.n_awaiting_pairs >= self._n_chunks_for_search:
+            self._n_chunks_for_search = math.inf
+            self._preparing = _in_background(self._search_ahead)
 
     @property
     def is_pending(self) -> bool:
@@ -92,16 +103,30 @@ class Extras:
 
     def _prepare(self) -> None:
         prepare_report([Store(self._store).layout("signal").dtype])
+        from intershot._physics.modes.head_start import HeadStart
+
+        self._head_start, self._n_chunks_for_search = HeadStart(), 1
+
+    def _search_ahead(self) -> None:
+        from intershot._reader.view import View
+        from intershot._report.findings import open_for_report
+
+        assert self._head_start is not None
+        with _DRAWING:
+            view = View.whole(open_for_report(self._store, mask=True, bad_channels=()))
+            self._n_chunks_for_search = self._head_start.advance(view)
 
     def _report_early(self) -> None:
         with _DRAWING:
             self._early_facts = self._report()
 
     def _report(self) -> dict[str, Any]:
+        from intershot._report import write_report
         from intershot._report.wording import digest
 
         page, json = report_paths(self._store)
-        facts: dict[str, Any] = intershot.report(self._store, page, json=json)
+        searched = self._head_start.searched if self._head_start else None
+        facts = write_report(self._store, page, json, searched=searched)
         for line in digest(facts).splitlines():
             self._listener.say(line)
         self._listener.say(f"Report: {page}")

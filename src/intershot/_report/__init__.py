@@ -8,6 +8,7 @@ from json import dumps
 from pathlib import Path
 from typing import Any
 
+from intershot._physics.search import Searched
 from intershot._reader.view import Channels
 from intershot._report.files import check_targets, write_file
 from intershot._report.findings import as_json, examine, open_for_report, state_as_json
@@ -86,9 +87,20 @@ def report(
     >>> print(f"{strongest['frequency_hz'] / 1e3:.0f} kHz from {strongest['t_start']:.2f} s")
     12 kHz from 0.04 s
     """
+    return write_report(store, output, json, bad_channels)
+
+
+def write_report(
+    store: str | os.PathLike[str],
+    output: str | os.PathLike[str] | None,
+    json: str | os.PathLike[str] | None,
+    bad_channels: Channels = (),
+    searched: Searched | None = None,
+) -> dict[str, Any]:
+    """Do what `report` does, but for the stretches that a run has already `searched`."""
     shot = open_for_report(store, mask=True, bad_channels=bad_channels)
     page_path, json_path = check_targets(shot.store.path, output, json)
-    findings = examine(shot, bad_channels)
+    findings = examine(shot, bad_channels, searched)
     facts = as_json(findings)
     if json_path is not None:
         _write_json(json_path, facts)

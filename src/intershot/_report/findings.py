@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from intershot._physics.health import health
 from intershot._physics.labels import quantity, shot_name
 from intershot._physics.modes import modes
+from intershot._physics.search import Searched
 from intershot._reader.shot import Shot
 from intershot._reader.view import Channels, View, open_shot
 from intershot.pipelines.core.status import ChunkStatus
@@ -69,7 +70,7 @@ def open_for_report(store: str | os.PathLike[str], *, mask: bool, bad_channels: 
     return shot
 
 
-def examine(shot: Shot, bad_channels: Channels) -> Findings:
+def examine(shot: Shot, bad_channels: Channels, searched: Searched | None = None) -> Findings:
     """Find how complete the shot is, which channels are sound, and which modes it has."""
     statuses = np.where(_awaits_pairs(shot), ChunkStatus.RECEIVED, shot.statuses)
     summary = describe_store(shot.store, statuses.tolist())
@@ -78,7 +79,7 @@ def examine(shot: Shot, bad_channels: Channels) -> Findings:
         return Findings(summary, view, None, None, ["No chunk has been analysed."])
     channel_health = health(view)
     notes = []
-    found = modes(view)
+    found = modes(view, searched)
     if len(view.rows) < 2:
         notes.append("Coherent modes need two channels or more.")
     elif found["is_searched"].sum() < 2:

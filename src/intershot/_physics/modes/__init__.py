@@ -1,10 +1,11 @@
 """Finds the modes of a shot, and its pick-up and events, as a Dataset.
 
 `signals` reads the view for `_physics.search`. `survey` sorts out what that finds, with the help
-of `behaviour` and `structure`.
+of `behaviour` and `structure`. With `head_start`, a run searches a long shot while it arrives.
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from intershot._physics.labels import about
 from intershot._physics.modes import structure
 from intershot._physics.modes.signals import RawSignal, plasma_time
 from intershot._physics.modes.survey import Mode, Survey, survey
-from intershot._physics.search import FEWEST_CYCLES
+from intershot._physics.search import FEWEST_CYCLES, Searched
 from intershot._physics.search.reduction import Signal
 from intershot._physics.search.ridges import SHORTEST_WINDOW, searched_band
 from intershot._physics.search.waves import Wave
@@ -27,17 +28,15 @@ from intershot.pipelines.core.timeline import Span
 _N_PATH_POINTS = 64
 
 
-def modes(view: View) -> xr.Dataset:
+def modes(view: View, searched: Searched | None = None) -> xr.Dataset:
     """Return the view's modes, strongest first, with its pick-up and its events."""
     shot, spans, raw = view.shot, selected_spans(view), RawSignal(view)
     parts, gaps = raw.without_gaps(spans) if len(raw.rows) >= 2 else ([], [])
     signals = raw.stretches(parts) if parts else []
     found = Survey(raw.rows)
     if signals:
-        ends = _ends_of_shot(view, spans)
-        found = survey(
-            signals, shot.diagnostic, raw.rows, plasma_time(shot), lambda: raw.stretches(ends)
-        )
+        elsewhere = partial(raw.stretches, _ends_of_shot(view, spans))
+        found = survey(signals, shot.diagnostic, raw.rows, plasma_time(shot), elsewhere, searched)
     low, high = view.band or (0, np.inf)
     found = replace(
         found,

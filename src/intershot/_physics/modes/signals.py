@@ -43,6 +43,7 @@ class RawSignal:
         levels = np.array([self._level_in_gaps(row) for row in rows])
         self.rows: Indices = rows[np.isfinite(levels)]
         self._levels = levels[np.isfinite(levels)]
+        self._is_flat = shot.flags[:, self.rows] & ChannelFlag.FLAT.value != 0
         self._read_chunk = shot.store.row_reader("signal", self.rows) if len(self.rows) else None
 
     def without_gaps(self, spans: list[Span]) -> tuple[list[Span], list[Span]]:
@@ -67,26 +68,43 @@ class RawSignal:
             gaps += cut[1::2]
         return parts, gaps
 
+    @property
+    def stretch_length(self) -> int:
+        """The number of samples in a whole stretch."""
+        most = min(_MAX_STRETCH_SAMPLES, _MAX_STRETCH_VALUES // min(len(self.rows), GROUP_SIZE))
+        return most // BLOCK_SAMPLES * BLOCK_SAMPLES
+
     def stretches(self, spans: list[Span]) -> list[Signal]:
-        """Cut gapless spans into stretches of whole blocks."""
-        n_channels, rate = len(self.rows), self._shot.sample_rate
-        is_large = needs_sketches(n_channels, sum(span.n_samples for span in spans))
-        longest = min(_MAX_STRETCH_SAMPLES, _MAX_STRETCH_VALUES // min(n_channels, GROUP_SIZE))
-        signals = []
+        """Cut gapless spans into stretches of whole blocks.
+
+        They are counted from a span's start, so that they stay as they are while a shot grows.
+        Only a short rest is evened out with the stretch before it.
+        """
+        is_large = needs_sketches(len(self.rows), sum(span.n_samples for span in spans))
+        parts = []
         for span in spans:
-            n_stretches = -(-span.n_samples // longest)
-            length = -(-span.n_samples // (n_stretches * BLOCK_SAMPLES)) * BLOCK_SAMPLES
-            for first in range(0, span.n_samples, length):
-                count, offset = min(length, span.n_samples - first), span.start + first
-                read, gains = partial(self._read, offset), partial(self._gains, offset)
-                is_dead = partial(self._is_dead, offset)
-                sketches = partial(self._sketch, offset) if is_large else None
-                t_start = span.t_start + first / rate
-                if count >= SHORTEST_WINDOW:
-                    signals.append(
-                        Signal(n_channels, count, rate, t_start, read, gains, is_dead, sketches)
-                    )
-        return signals
+            edges = [*range(0, span.n_samples, self.stretch_length), span.n_samples]
+            if len(edges) > 2 and edges[-1] - edges[-2] < self.stretch_length // 2:
+                edges[-2] = (edges[-3] + edges[-1]) // (2 * BLOCK_SAMPLES) * BLOCK_SAMPLES
+            parts += [span.part(*it, self._shot.sample_rate) for it in itertools.pairwise(edges)]
+        return [self._stretch(it, is_large) for it in parts if it.n_samples >= SHORTEST_WINDOW]
+
+    def _stretch(self, span: Span, is_large: bool) -> Signal:
+        chunks = [chunk for chunk, _ in overlaps(self._edges, span.start, span.stop)]
+        lit = np.intersect1d(chunks, self._lit)
+        lit = lit if len(lit) else self._lit
+        return Signal(
+            len(self.rows),
+            span.n_samples,
+            self._shot.sample_rate,
+            span.t_start,
+            read=partial(self._read, span.start),
+            gains=partial(self._gains, span.start, lit),
+            is_dead=partial(self._is_dead, span.start),
+            sketch=partial(self._sketch, span.start) if is_large else None,
+            # A finished chunk never changes. These are all else that the functions above depend on.
+            identity=(span, is_large, *(it.tobytes() for it in (self.rows, self._levels, lit))),
+        )
 
     def _level_in_gaps(self, row: int) -> float:
         """Return what stands in for a channel's missing samples, or NaN if most are missing."""
@@ -128,19 +146,21 @@ class RawSignal:
 
     def _is_dead(self, offset: int, samples: Float64) -> NDArray[np.bool_]:
         chunks = np.searchsorted(self._edges[1:-1], offset + samples, side="right")
-        is_flat = self._shot.flags[:, self.rows] & ChannelFlag.FLAT.value != 0
-        return np.asarray(is_flat[chunks])
+        return np.asarray(self._is_flat[chunks])
 
-    def _gains(self, offset: int, start: float, stop: float) -> Float64:
-        """Return the factors that turn counts into dT/T, about the mean level of these samples."""
+    def _gains(self, offset: int, lit: Indices, start: float, stop: float) -> Float64:
+        """Return the factors that turn counts into dT/T, about the mean level of these samples.
+
+        If they have no plasma, the level is that of the chunks `lit`.
+        """
         shot, calibration = self._shot, self._shot.diagnostic.calibration
         if calibration is None:
             return np.ones(len(self.rows))
         first = offset + max(0, int(start))
         pieces = dict(overlaps(self._edges, first, max(first + 1, offset + int(stop))))
-        chunks = np.intersect1d(list(pieces), self._lit)
+        chunks = np.intersect1d(list(pieces), lit)
         weights = [len(pieces[chunk]) for chunk in chunks] or None
-        levels = shot.mean_level[np.ix_(chunks if len(chunks) else self._lit, self.rows)]
+        levels = shot.mean_level[np.ix_(chunks if len(chunks) else lit, self.rows)]
         level = np.average(np.nan_to_num(levels), axis=0, weights=weights)
         return np.asarray(calibration.volts_per_count[self.rows] / np.where(level, level, np.inf))
 

@@ -8,7 +8,7 @@ import numpy as np
 from intershot._physics.events import Event
 from intershot._physics.mode_numbers import ArrayFit, ModeNumbers, fit_mode_numbers
 from intershot._physics.modes import behaviour, structure
-from intershot._physics.search import search
+from intershot._physics.search import Searched, search
 from intershot._physics.search.reduction import Signal
 from intershot._physics.search.waves import Wave
 from intershot.kernels.spec.arrays import Indices
@@ -64,6 +64,7 @@ def survey(
     rows: Indices,
     plasma: tuple[float, float],
     elsewhere: Callable[[], Sequence[Signal]] = tuple,
+    searched: Searched | None = None,
 ) -> Survey:
     """Search the stretches, which have the diagnostic's channels `rows`.
 
@@ -71,7 +72,7 @@ def survey(
     `elsewhere` gives others from its ends, in which pick-up must show too.
     """
     positions = None if diagnostic.positions is None else diagnostic.positions[:, rows]
-    found = search(signals, None if positions is None else positions[0])
+    found = search(signals, None if positions is None else positions[0], searched)
     places, (start, end) = diagnostic.places(rows), (signals[0].t_start, signals[-1].t_end)
 
     def fit(waves: list[Wave]) -> ArrayFit:

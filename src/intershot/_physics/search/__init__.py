@@ -10,7 +10,7 @@
 
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -31,9 +31,12 @@ _DYNAMIC_RANGE = 1e-7
 # A wave within a burst is its ringing if it is shorter than this. Otherwise the burst is the wave.
 _RINGING_CYCLES = 30
 
+Searched = Mapping[Hashable, Found]
+"""What some stretches of one store held, by their identity."""
 
-def search(signals: Sequence[Signal], radii: Float64 | None) -> Found:
-    """Search these stretches, which are in time order. `radii` has each channel's R."""
+
+def search_each(signals: Sequence[Signal], radii: Float64 | None) -> list[Found]:
+    """Search each stretch on its own. `radii` has each channel's R."""
     n_threads = min(_MAX_THREADS, len(os.sched_getaffinity(0)))
     # Following ridges keeps one thread busy, so meanwhile the pool works on a second stretch.
     with (
@@ -41,7 +44,16 @@ def search(signals: Sequence[Signal], radii: Float64 | None) -> Found:
         ThreadPoolExecutor(n_threads, "intershot-search") as pool,
         ThreadPoolExecutor(min(2, n_threads), "intershot-stretch") as stretches,
     ):
-        found = list(stretches.map(lambda signal: search_stretch(signal, radii, pool), signals))
+        return list(stretches.map(lambda signal: search_stretch(signal, radii, pool), signals))
+
+
+def search(
+    signals: Sequence[Signal], radii: Float64 | None, searched: Searched | None = None
+) -> Found:
+    """Search these stretches, which are in time order, unless they were `searched` before."""
+    searched = searched or {}
+    new = iter(search_each([it for it in signals if it.identity not in searched], radii))
+    found = [searched[it.identity] if it.identity in searched else next(new) for it in signals]
     pieces = [piece for part in found for piece in part.waves]
     events = [event for part in found for event in part.events]
     gaps = [(one.t_end, other.t_start) for one, other in itertools.pairwise(signals)]

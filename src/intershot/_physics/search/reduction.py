@@ -4,7 +4,7 @@ A small shot keeps all its channels, in groups. A large one is reduced to the fe
 in which its blocks' sketches show lines.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any
@@ -41,6 +41,8 @@ class Signal:
     """`is_dead(samples)` tells for each (sample, channel) whether the channel is flat there."""
     sketch: Callable[[int, int], Float32] | None = None
     """`sketch(start, stop)` gives a block's sketch. Without it, all channels are kept."""
+    identity: Hashable = None
+    """Two stretches of one store with the same identity give the same findings."""
 
     @property
     def t_end(self) -> float:
