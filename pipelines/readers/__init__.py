@@ -14,7 +14,8 @@ The docstring of `formats` has a whole example. The other modules here serve sev
 - `containers`, `contents` and `timing` find the signal and its time in a generic file;
 - `ecei`, `ecei_hdf5`, `delta_layout` and `bp` read the ECEI camera's files;
 - `attributes` decodes the attributes of both kinds;
-- `channel_tables` and `csv_table` read the user's tables of geometry and transfer functions.
+- `channel_tables` and `csv_table` read the user's tables of geometry and transfer functions;
+- `revision` tells whether an input has changed.
 """
 
 import importlib
@@ -28,6 +29,7 @@ from typing import TYPE_CHECKING
 
 from intershot.pipelines.core.errors import InputError, IntershotError, describe
 from intershot.pipelines.readers import formats
+from intershot.pipelines.readers.revision import watching_for_change
 
 if TYPE_CHECKING:
     from intershot.pipelines.config.model import SourceConfig
@@ -47,8 +49,9 @@ def open_source(config: "SourceConfig") -> Iterator["Source"]:
         try:
             reader = _find_reader(location)
             _LOG.debug("Opening %s with %s.", location, reader.__name__)
+            check_unchanged = stack.enter_context(watching_for_change(Path(location)))
             recording = stack.enter_context(reader.open_recording(location, config))
-            source = RecordedSource(recording, config, reader.NAME)
+            source = RecordedSource(recording, config, reader.NAME, check_unchanged)
         except IntershotError:
             raise
         except Exception as error:  # each format's library reports damage in its own way

@@ -4,7 +4,6 @@ A reader describes a file as a `Recording`. `RecordedSource` applies the `source
 that, and reads each chunk through `ReadAhead`, which calls the reader's `Recording.read`.
 """
 
-import hashlib
 import logging
 import math
 import threading
@@ -23,6 +22,7 @@ from intershot.pipelines.core.status import ChunkStatus
 from intershot.pipelines.core.timeline import MAX_CHUNKS, Span, cut_chunks, time_extent, within
 from intershot.pipelines.ecei.calibration import check_dark_size, measure_dark
 from intershot.pipelines.readers.channel_tables import with_tables
+from intershot.pipelines.readers.revision import revision_of
 
 # A slab is what `ReadAhead` reads at once. Slabs of a file that is stored by channel grow to the
 # usual size. A slab is longer than that only to reach the end of one of the file's blocks.
@@ -82,9 +82,15 @@ def read_rows(rows: Sequence[int], read_range: Callable[[range], Samples]) -> Sa
 class RecordedSource:
     """The chunks of a recording's selected channels and times. See `Source` for the attributes."""
 
-    def __init__(self, recording: Recording, config: SourceConfig, format_name: str) -> None:
+    def __init__(
+        self,
+        recording: Recording,
+        config: SourceConfig,
+        format_name: str,
+        check_unchanged: Callable[[], None],
+    ) -> None:
         _check_content(recording)
-        self._recording = recording
+        self._recording, self._check_unchanged = recording, check_unchanged
         self._sample_rate = recording.diagnostic.sample_rate
         self._dtype = recording.diagnostic.dtype.newbyteorder("=")
         self._rows = select_rows(config, recording.diagnostic.channels)
@@ -94,7 +100,7 @@ class RecordedSource:
             wanted = self._spans_within(config.time_range, "source.time_range")
         self.windows = self._limit_chunks(wanted, config)
         self.spans = cut_chunks(self.windows, config.chunk_size, self._sample_rate)
-        self.revision = _revision(recording.path)
+        self.revision = revision_of(recording.path)
 
         has_short_blocks = recording.block_size <= _MAX_SEEKABLE_BLOCK_CHUNKS * config.chunk_size
         self.is_seekable = recording.is_seekable and has_short_blocks
@@ -136,7 +142,9 @@ class RecordedSource:
     def _read_ahead_to(self, end: int) -> "ReadAhead":
         def read(start: int, stop: int) -> Samples:
             with self._lock:
-                return self._recording.read(self._rows, start, stop)
+                samples = self._recording.read(self._rows, start, stop)
+            self._check_unchanged()
+            return samples
 
         return ReadAhead(
             read,
@@ -308,19 +316,3 @@ def _check_content(recording: Recording) -> None:
         )
     if not diagnostic.channels or not any(span.n_samples for span in recording.spans):
         raise InputError(f"{path} holds no samples.")
-
-
-def _revision(path: Path) -> str:
-    """Digest the files' sizes, modification times and inodes, which is cheaper than their content.
-
-    The digest may change when the samples have not, which errs on the safe side.
-    """
-    digest = hashlib.sha256()
-    for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
-        try:
-            status = file.stat()
-        except FileNotFoundError:  # a store that is being written has files that come and go
-            continue
-        name = file.relative_to(path)
-        digest.update(f"{name}:{status.st_size}:{status.st_mtime_ns}:{status.st_ino};".encode())
-    return digest.hexdigest()[:32]

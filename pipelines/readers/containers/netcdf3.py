@@ -1,5 +1,6 @@
 """Classic NetCDF, which SciPy maps into memory."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -25,12 +26,17 @@ def open_netcdf3(path: Path) -> Iterator[dict[str, Variable]]:
     if starts_with(path, b"CDF\x05"):
         raise InputError(f"{path} is NetCDF's CDF-5 variant: convert it with `nccopy -k nc4`.")
 
+    def mapped() -> netcdf_file:
+        # SciPy closes the stream that it is given, and the name may by now be another file's.
+        os.lseek(stream.fileno(), 0, os.SEEK_SET)
+        return netcdf_file(open(stream.fileno(), "rb", closefd=False), mmap=True)
+
     def read(name: str, index: tuple[slice, ...]) -> NDArray[Any]:
-        with path.open("rb") as stream, netcdf_file(stream, mmap=True) as file:
+        with mapped() as file:
             values: NDArray[Any] = file.variables[name].data[index].copy()
         return values
 
-    with path.open("rb") as stream, netcdf_file(stream, mmap=True) as file:
+    with path.open("rb", buffering=0) as stream, mapped() as file:
         # SciPy presents NetCDF's attributes as Python attributes of the file and its variables.
         variables = {
             name: Variable(
@@ -44,4 +50,4 @@ def open_netcdf3(path: Path) -> Iterator[dict[str, Variable]]:
             )
             for name, item in file.variables.items()
         }
-    yield variables
+        yield variables

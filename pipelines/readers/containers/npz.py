@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import os
 import shutil
 import struct
 import tempfile
@@ -37,14 +38,15 @@ def is_npz(path: Path) -> bool:
 @contextmanager
 def open_npz(path: Path) -> Iterator[dict[str, Variable]]:
     with ExitStack() as stack:
-        archive = stack.enter_context(zipfile.ZipFile(path))
+        file = stack.enter_context(path.open("rb"))
+        archive = stack.enter_context(zipfile.ZipFile(file))
         members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
-        variables = [_as_variable(path, archive, member, stack) for member in members]
+        variables = [_as_variable(file, archive, member, stack) for member in members]
         yield {variable.name: variable for variable in variables}
 
 
 def _as_variable(
-    path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo, stack: ExitStack
+    file: IO[bytes], archive: zipfile.ZipFile, member: zipfile.ZipInfo, stack: ExitStack
 ) -> Variable:
     name = member.filename.removesuffix(".npy")
     with _HEADER_LOCK, archive.open(member) as stream:
@@ -55,16 +57,16 @@ def _as_variable(
         header_bytes = stream.tell()
     order: Literal["C", "F"] = "F" if is_fortran else "C"
     is_verified = threading.Event()
-    locate = _only_once(lambda: _locate(path, archive, member, stack, is_verified.is_set()))
+    locate = _only_once(lambda: _locate(file, archive, member, stack, is_verified.is_set()))
 
     def read(index: tuple[slice, ...]) -> NDArray[Any]:
         if dtype.hasobject:
             raise InputError(
-                f"'{name}' in {path} holds pickled Python objects, which are not safe to load. "
-                "Save it as an array of numbers or strings."
+                f"'{name}' in {file.name} holds pickled Python objects, which are not safe to "
+                "load. Save it as an array of numbers or strings."
             )
-        file, start = locate()
-        return np.array(np.memmap(file, dtype, "r", start + header_bytes, shape, order)[index])
+        unpacked, start = locate()
+        return np.array(np.memmap(unpacked, dtype, "r", start + header_bytes, shape, order)[index])
 
     return Variable(
         name,
@@ -77,7 +79,7 @@ def _as_variable(
 
 
 def _locate(
-    path: Path,
+    file: IO[bytes],
     archive: zipfile.ZipFile,
     member: zipfile.ZipInfo,
     stack: ExitStack,
@@ -87,16 +89,15 @@ def _locate(
     with archive.open(member) as stream:
         if member.compress_type != zipfile.ZIP_STORED:
             # Compressed data can only be read from its start.
-            _LOG.debug("Decompressing %s of %s into a temporary file.", member.filename, path)
+            _LOG.debug("Decompressing %s of %s into a temporary file.", member.filename, file.name)
             unpacked = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             shutil.copyfileobj(stream, unpacked, _COPY_BYTES)
             unpacked.flush()
             return unpacked, 0
         while not is_verified and stream.read(_COPY_BYTES):  # the end checks the member's CRC
             pass
-    file = stack.enter_context(path.open("rb"))
-    file.seek(member.header_offset + _ZIP_HEADER_BYTES - 4)
-    name_bytes, extra_bytes = struct.unpack("<HH", file.read(4))
+    lengths = os.pread(file.fileno(), 4, member.header_offset + _ZIP_HEADER_BYTES - 4)
+    name_bytes, extra_bytes = struct.unpack("<HH", lengths)
     return file, member.header_offset + _ZIP_HEADER_BYTES + name_bytes + extra_bytes
 
 
