@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -157,6 +158,16 @@ def test_pairs_that_fail_afterwards_correct_the_report(shot, client, gate, tmp_p
     facts = json.loads(store.with_suffix(".report.json").read_text())
     assert (facts["complete"], facts["chunks"]["failed"]) == (False, [70])
     assert "Incomplete" in store.with_suffix(".report.html").read_text()
+
+
+def test_a_run_that_stops_among_the_pairs_still_has_its_whole_report(shot, in_one_pass, tmp_path):
+    store = tmp_path / "shot.zarr"
+    shutil.copytree(in_one_pass, store)
+    zarr.open_array(store / "chunk_status")[10:] = 5
+    facts = intershot.report(store, tmp_path / "page.html")
+    assert (facts["complete"], facts["running"], facts["n_awaiting_pairs"]) == (False, False, 70)
+    assert facts["modes"] == intershot.report(in_one_pass)["modes"]
+    assert "stopped without the pairs of 70 chunks" in (tmp_path / "page.html").read_text()
 
 
 @pytest.mark.parametrize(

@@ -16,9 +16,7 @@ from intershot._physics.search import Searched
 from intershot._reader.shot import Shot
 from intershot._reader.view import Channels, View, open_shot
 from intershot.pipelines.core.status import ChunkStatus
-from intershot.pipelines.store.lease import lease_holder
 from intershot.pipelines.store.summary import Summary, describe_store
-from intershot.pipelines.system.paths import resolve_path
 
 FORMAT_VERSION = 1
 
@@ -62,11 +60,9 @@ class Findings:
 
 
 def open_for_report(store: str | os.PathLike[str], *, mask: bool, bad_channels: Channels) -> Shot:
-    """Open a store. The report uses no pairs, so it does not wait while a run fills them in."""
-    is_running = lease_holder(resolve_path(store)) is not None
+    """Open a store. The report uses no pairs, so it also takes the chunks that lack only those."""
     shot = open_shot(store, mask=mask, bad_channels=bad_channels)
-    if is_running:
-        shot.count_chunks_awaiting_pairs()
+    shot.count_chunks_awaiting_pairs()
     return shot
 
 

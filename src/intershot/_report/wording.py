@@ -57,7 +57,8 @@ def anchored_findings(facts: Facts, groups: list[Group]) -> list[tuple[list[Grou
 
 def warnings(facts: Facts) -> dict[str, str]:
     """Say what is wrong with the record, by the anchor of the section that has the details."""
-    sentences = {} if covers_whole_shot(facts) else {"chunks": _describe_chunks(facts)}
+    is_on_course = facts["complete"] or (facts["running"] and covers_whole_shot(facts))
+    sentences = {} if is_on_course else {"chunks": _describe_chunks(facts)}
     if facts["has_plasma"] is False:
         where = "" if covers_whole_shot(facts) else " in the part that is analysed"
         sentences["channels"] = f"There was no plasma{where}: the channels stay dark."
@@ -230,7 +231,10 @@ def _describe_pickup(lines: list[Facts]) -> str:
 
 def _describe_chunks(facts: Facts) -> str:
     if facts["n_awaiting_pairs"] and covers_whole_shot(facts):
-        return "The whole shot was searched, while the run was still storing its pairs."
+        if facts["running"]:
+            return "The whole shot was searched, while the run was still storing its pairs."
+        lacking = counted(facts["n_awaiting_pairs"], "chunk")
+        return f"The whole shot was searched, but the run stopped without the pairs of {lacking}."
     state = "Complete" if facts["complete"] else "Running" if facts["running"] else "Incomplete"
     counts = [
         f"{len(indices)} {status.replace('_', ' ')}"
