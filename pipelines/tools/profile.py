@@ -230,7 +230,8 @@ class Profile:
         if thread_use >= _SATURATED:
             return self._limit_of_workers()
         if has_queue:
-            return "scheduling"
+            # Pairs that wait for a report leave it a core, so threads are then idle on purpose.
+            return "unknown" if _has_two_tasks(self.timings).mean() > 0.5 else "scheduling"
         return "sender" if self.is_from_stream else "unknown"
 
     def _limit_of_workers(self) -> str:

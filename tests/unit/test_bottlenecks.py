@@ -100,10 +100,10 @@ def test_waiting_for_the_disk_counts_if_it_leaves_cores_idle(store, cores, bottl
     assert facts["core_use"] == pytest.approx(core_use, abs=0.01)
 
 
-def write_tasks(store, tasks):
+def write_tasks(store, tasks, n_busy=2):
     """Make up a run on one core from each task's chunk and its (elapsed, CPU) times by stage.
 
-    Two threads take the tasks in turns, without a pause. A chunk's first task reads the input.
+    `n_busy` of two threads take the tasks in turns. A chunk's first task reads the input.
     """
     shutil.rmtree(store / "timings")
     (staging := store.with_name("staging")).mkdir()
@@ -116,8 +116,8 @@ def write_tasks(store, tasks):
         for stage in STAGES[index in earlier :]:
             seconds, cpu = times.get(stage, (0, 0))
             has_bytes = stage == ("read" if index in earlier else "receive")
-            laps[stage] = Lap(clocks[number % 2], seconds, cpu, 1000 * has_bytes)
-            clocks[number % 2] += seconds
+            laps[stage] = Lap(clocks[number % n_busy], seconds, cpu, 1000 * has_bytes)
+            clocks[number % n_busy] += seconds
         if index in earlier:
             laps = {stage: lap.plus(earlier[index][stage]) for stage, lap in laps.items()}
         earlier[index] = laps
@@ -154,6 +154,12 @@ def test_a_chunks_two_tasks_count_each_at_its_own_time(store):
     assert (profile.bottleneck, profile.n_chunks) == ("disk", 200)
     starts = np.repeat(np.r_[0:10:0.1, 10:50:0.4], 2)
     np.testing.assert_allclose(profile.tasks.start, starts, atol=1e-3)
+
+
+def test_a_core_that_is_left_to_the_report_is_not_blamed_on_dask(store):
+    first, second = {"receive": (0.01, 0.01)}, {"pairs": (0.02, 0.02)}
+    write_tasks(store, [(index, it) for it in (first, second) for index in range(200)], n_busy=1)
+    assert profile_store(store).bottleneck == "unknown"
 
 
 def test_a_released_stores_timings_are_read_and_added_to(store):

@@ -12,7 +12,7 @@ _BOTTLENECKS = {
     "ingest": "the ingest, which reads the input and stores its samples. Try a faster disk.",
     "scheduling": "Dask's scheduling. A larger source.chunk_size would help.",
     "sender": "the sender or its link. The cluster kept up.",
-    "unknown": "unknown: the run was too short to tell.",
+    "unknown": "unknown: the run was too short to tell, or its pairs waited for the report.",
 }
 _TESTS = {"ingest": "ingest only", "compute": "compute only", "write": "write only", "all": "all"}
 
