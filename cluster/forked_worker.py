@@ -10,6 +10,7 @@ import os
 # a worker they would copy the pages that it shares with the server.
 gc.disable()
 try:
+    from intershot.cluster.startup import raise_open_file_limit
     from intershot.pipelines.engine.warm_up import load_code
     from intershot.pipelines.system.child import die_with_parent
 
@@ -18,6 +19,7 @@ finally:
     gc.freeze()
     gc.enable()
 
+raise_open_file_limit()
 _SERVER = os.getpid()
 
 

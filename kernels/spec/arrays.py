@@ -1,4 +1,4 @@
-"""Array types, allocation on cache-line boundaries, and batches that bound memory."""
+"""Array types, allocation on cache lines, batches that bound memory, and runs of True."""
 
 import math
 from collections.abc import Iterable
@@ -33,3 +33,8 @@ def batches(n_items: int, item_size: int, most: int = 2**20) -> Iterable[slice]:
     """Slice a list into batches of at most `most` values each, but at least one item."""
     step = max(1, most // max(1, item_size))
     return (slice(start, start + step) for start in range(0, n_items, step))
+
+
+def runs_of_true(is_on: NDArray[np.bool_]) -> Indices:
+    """Return the start and the stop of each run of True, as (run, 2)."""
+    return np.flatnonzero(np.diff(is_on, prepend=False, append=False)).reshape(-1, 2)

@@ -72,7 +72,14 @@ def settings_changes(store: Store, config: Config) -> str:
 
 def check_same_settings(store: Store, config: Config) -> None:
     if changes := settings_changes(store, config):
-        raise StoreConflictError(f"{store.path} was made with other settings: {changes}.")
+        alternative = ""
+        if config.analysis.statistics and not store.config.analysis.statistics:
+            alternative = (
+                "To resume a quick run, add --quick. To store its pairs, run it as the input."
+            )
+        raise StoreConflictError(
+            f"{store.path} was made with other settings: {changes}.", alternative
+        )
 
 
 def check_same_run(

@@ -32,7 +32,7 @@ def has_cache() -> bool:
 def compiling_notice(kernels: str) -> str:
     """Word the message that explains the wait for these kernels."""
     if has_cache():
-        return f"Compiling {kernels}. They are kept, so only this first use has to wait."
+        return f"Compiling {kernels}. They are kept for later runs."
     return f"Compiling {kernels}. To keep them, set NUMBA_CACHE_DIR to a writable folder."
 
 

@@ -74,7 +74,9 @@ def test_a_client_of_threads_gives_the_same(analyse, shot, tmp_path):
 def test_work_in_flight_is_bounded(analyse, tmp_path, client):
     scheduler = client.cluster.scheduler
     scheduler.transition_log.clear()
-    analyse(write_npz(tmp_path / "in.npz", correlated_noise(8, 1_000_000)))
+    analyse(
+        write_npz(tmp_path / "in.npz", correlated_noise(8, 1_000_000)), {"source.chunk_size": 2500}
+    )
     processing, most, results = set(), 0, 0
     for transition in list(scheduler.transition_log):
         if transition.finish == "waiting":
@@ -83,7 +85,7 @@ def test_work_in_flight_is_bounded(analyse, tmp_path, client):
             processing.discard(transition.key)
             results += 1
         most = max(most, len(processing))
-    assert results == 100 + 1  # and the actor
+    assert 400 / 8 < results <= 400 + 1  # A task has up to eight chunks, and one is the actor.
     assert 2 <= most <= 2 * sum(client.nthreads().values())
 
 

@@ -56,6 +56,7 @@ def test_a_quick_store_as_the_input_gives_the_pairs(analyse, shot, attach, tmp_p
     overruled = "--set=analysis.statistics=coherence"
     assert submit_here("run", shot, "-o", quick, "--quick", overruled, *attach).returncode == 0
     assert intershot.status(quick).statistics == ()
+    assert "add --quick" in submit_here("run", shot, "-o", quick, *attach).stderr
     xr.testing.assert_equal(analyse(quick, name="later.zarr"), analyse(shot))
 
 

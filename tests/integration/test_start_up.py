@@ -15,6 +15,7 @@ from intershot.cluster.fork_server import WORKER_ENVIRONMENT
 from support.inputs import correlated_noise, write_npz
 from support.physics import Plasma
 from support.processes import is_alive, submit, submitted, wait_until, workers_of
+from support.streams import Role
 
 TWO_WORKERS = ("--set", "cluster.workers=2", "--set", "cluster.dashboard_address=127.0.0.1:0")
 
@@ -107,6 +108,16 @@ def test_compiling_is_announced_once_and_shared_and_then_not_needed(tmp_path):
     assert "tracing._run" in compiled
     assert not {name for group in GROUPS for name in group} & set(compiled)
     assert not [name for name in compiled if name.startswith("sketch.")]  # this shot has none
+
+
+@pytest.mark.parametrize("call", ["report(store)", "open(store).intershot.modes()"])
+def test_python_also_announces_that_it_compiles_the_search(store_of, tmp_path, call):
+    store = store_of(Plasma(4, 2, 2).wave(12e3, 3))
+    program = f"import intershot; store = {str(store)!r}; intershot.{call}"
+    with Role(
+        "-c", program, program=sys.executable, env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    ) as python:
+        python.wait_for("Compiling the kernels of the search")
 
 
 def test_the_listed_kernels_and_types_are_those_that_a_search_uses(store_of):

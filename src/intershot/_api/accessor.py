@@ -683,9 +683,12 @@ class Accessor:
         >>> print(f"{mode.frequency / 1e3:.1f} kHz from {mode.t_start:.2f} s, {mode.k_z:.0f} rad/m")
         12.0 kHz from 0.04 s, 15 rad/m
         """
-        from intershot._physics.modes import modes  # it imports Numba, which is slow
+        # These import Numba, which is slow.
+        from intershot._physics.compiling import compiling_search_on_all_cores
+        from intershot._physics.modes import modes
 
-        return modes(self._view(time, band, None, channels))
+        with compiling_search_on_all_cores():
+            return modes(self._view(time, band, None, channels))
 
     def mode_number(
         self,

@@ -22,7 +22,7 @@ from intershot.pipelines.store.summary import Summary
 from intershot.pipelines.system.paths import store_name
 
 if TYPE_CHECKING:
-    from intershot._physics.modes.head_start import HeadStart
+    from intershot._physics.modes.incremental import IncrementalSearch
 
 # A watch's shots end on threads of their own. Matplotlib is not made for that, and one search at a
 # time bounds the memory.
@@ -58,7 +58,7 @@ class Extras:
         self._config, self._store, self._listener = config, store, listener
         self._preparing: threading.Thread | None = None
         self._reporting: threading.Thread | None = None
-        self._head_start: HeadStart | None = None
+        self._search: IncrementalSearch | None = None
         self._n_chunks_for_search = math.inf
         self._early_facts: dict[str, Any] | None = None
 
@@ -103,18 +103,18 @@ class Extras:
 
     def _prepare(self) -> None:
         prepare_report([Store(self._store).layout("signal").dtype])
-        from intershot._physics.modes.head_start import HeadStart
+        from intershot._physics.modes.incremental import IncrementalSearch
 
-        self._head_start, self._n_chunks_for_search = HeadStart(), 1
+        self._search, self._n_chunks_for_search = IncrementalSearch(), 1
 
     def _search_ahead(self) -> None:
         from intershot._reader.view import View
         from intershot._report.findings import open_for_report
 
-        assert self._head_start is not None
+        assert self._search is not None
         with _DRAWING:
             view = View.whole(open_for_report(self._store, mask=True, bad_channels=()))
-            self._n_chunks_for_search = self._head_start.advance(view)
+            self._n_chunks_for_search = self._search.advance(view)
 
     def _report_early(self) -> None:
         with _DRAWING:
@@ -125,7 +125,7 @@ class Extras:
         from intershot._report.wording import digest
 
         page, json = report_paths(self._store)
-        searched = self._head_start.searched if self._head_start else None
+        searched = self._search.searched if self._search else None
         facts = write_report(self._store, page, json, searched=searched)
         for line in digest(facts).splitlines():
             self._listener.say(line)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -215,9 +215,13 @@ def _run(
         check_kind_is_chosen(config)
     elif not isinstance(client, Client) or client.asynchronous or client.status != "running":
         raise InputError("The client must be running, and a synchronous distributed.Client.")
-    with closing(make_display(show_progress=progress)) as display:
+    with closing(make_display(show_progress=progress)) as display, ExitStack() as stack:
         for note in config.notes:
             display.say(note)
+        if config.store.report:
+            from intershot._physics.compiling import compiling_search_on_all_cores
+
+            stack.enter_context(compiling_search_on_all_cores(display.say))
 
         @contextmanager
         def connect(n_chunks: int) -> Iterator[Client]:

@@ -13,6 +13,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -56,17 +57,23 @@ GROUPS: tuple[dict[str, tuple[Any, ...]], ...] = (
 A kernel that is not listed is compiled when it is called. A test finds the entries that are stale.
 """
 _KERNEL_MODULES = {f"{_PACKAGE}.{name.partition('.')[0]}" for group in GROUPS for name in group}
+# The kernels are compiled once in a process, however many blocks are open, on whatever threads.
+_FIRST_TO_COMPILE = threading.Lock()
 
 
 @contextmanager
-def compiling_search_on_all_cores(say: Callable[[str], None]) -> Iterator[None]:
-    """Say so if a search in the block has to compile, and then share that work among the cores."""
-    first, ending = threading.Lock(), threading.Event()
+def compiling_search_on_all_cores(say: Callable[[str], None] | None = None) -> Iterator[None]:
+    """Say so if a search in the block has to compile, and then share that work among the cores.
+
+    Without `say`, the notice goes to standard error.
+    """
+    ending = threading.Event()
 
     def at_first_kernel(module: str) -> None:
-        if module not in _KERNEL_MODULES or not first.acquire(blocking=False):
+        if module not in _KERNEL_MODULES or not _FIRST_TO_COMPILE.acquire(blocking=False):
             return
-        say(compiling_notice("the kernels of the search for modes"))
+        tell = say or partial(print, file=sys.stderr, flush=True)
+        tell(compiling_notice("the kernels of the search for modes"))
         _compile_all(ending)
 
     try:

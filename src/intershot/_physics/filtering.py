@@ -8,7 +8,7 @@ import numpy as np
 
 from intershot._reader.samples import chunks_of, gapless_spans, mean_level, read_signal
 from intershot._reader.view import View
-from intershot.kernels.spec.arrays import Float64, batches
+from intershot.kernels.spec.arrays import Float64, batches, runs_of_true
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.timeline import Span
 
@@ -74,7 +74,6 @@ def _filter(signal: Float64, sections: Float64, margin: int) -> None:
     from scipy.signal import sosfiltfilt
 
     for row in signal:
-        edges = np.flatnonzero(np.diff(np.isfinite(row), prepend=False, append=False))
-        for start, stop in edges.reshape(-1, 2):
+        for start, stop in runs_of_true(np.isfinite(row)):
             padding = min(margin, stop - start - 1)
             row[start:stop] = sosfiltfilt(sections, row[start:stop], padlen=padding)

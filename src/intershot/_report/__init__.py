@@ -8,6 +8,7 @@ from json import dumps
 from pathlib import Path
 from typing import Any
 
+from intershot._physics.compiling import compiling_search_on_all_cores
 from intershot._physics.search import Searched
 from intershot._reader.view import Channels
 from intershot._report.files import check_targets, write_file
@@ -87,7 +88,8 @@ def report(
     >>> print(f"{strongest['frequency_hz'] / 1e3:.0f} kHz from {strongest['t_start']:.2f} s")
     12 kHz from 0.04 s
     """
-    return write_report(store, output, json, bad_channels)
+    with compiling_search_on_all_cores():
+        return write_report(store, output, json, bad_channels)
 
 
 def write_report(

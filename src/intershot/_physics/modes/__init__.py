@@ -1,7 +1,7 @@
 """Finds the modes of a shot, and its pick-up and events, as a Dataset.
 
 `signals` reads the view for `_physics.search`. `survey` sorts out what that finds, with the help
-of `behaviour` and `structure`. With `head_start`, a run searches a long shot while it arrives.
+of `behaviour` and `structure`. With `incremental`, a run searches a long shot while it arrives.
 """
 
 from dataclasses import replace

@@ -13,11 +13,11 @@ from intershot._reader.view import View
 _MOST_IN_A_TURN = 2
 
 
-class HeadStart:
+class IncrementalSearch:
     """What the stretches of one growing store held.
 
     A stretch that the finished shot sees differently, as when a channel has failed since, has
-    another identity by then. It is searched again, so the findings never depend on the head start.
+    another identity by then. It is searched again, so the findings never depend on the timing.
     """
 
     def __init__(self) -> None:

@@ -16,7 +16,7 @@ from intershot._reader.samples import chunk_edges
 from intershot._reader.shot import Shot
 from intershot._reader.view import View
 from intershot.kernels.signal.sketch import sketch
-from intershot.kernels.spec.arrays import Float32, Float64, Indices
+from intershot.kernels.spec.arrays import Float32, Float64, Indices, runs_of_true
 from intershot.kernels.spec.sketch import BLOCK_SAMPLES, GROUP_SIZE, needs_sketches
 from intershot.pipelines.core.status import ChannelFlag
 from intershot.pipelines.core.timeline import Span, overlaps
@@ -57,7 +57,7 @@ class RawSignal:
                     samples = self._read_chunk(chunk)[:, piece.start : piece.stop]
                     first = self._edges[chunk] + piece.start - span.start
                     is_lost[first : first + len(piece)] = np.isfinite(samples).mean(axis=0) <= 0.5
-            runs = np.flatnonzero(np.diff(is_lost, prepend=False, append=False)).reshape(-1, 2)
+            runs = runs_of_true(is_lost)
             edges = [
                 0,
                 *runs[np.diff(runs)[:, 0] > _LONGEST_BRIDGE].ravel().tolist(),

@@ -5,13 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.ndimage
-from numpy.typing import NDArray
 
 from intershot._physics.search.ridges import Ridge
 from intershot._physics.search.traces import Traces
 from intershot._physics.search.waves import PAUSE_CYCLES, PAUSE_SHARE
 from intershot.kernels.signal import envelopes
-from intershot.kernels.spec.arrays import Complex128, Float64
+from intershot.kernels.spec.arrays import Complex128, Float64, runs_of_true
 
 # A path is smoothed over one of these numbers of frames.
 _CLOSELY, _LOOSELY = 1.5, 32.0
@@ -203,7 +202,7 @@ class _Beam:
         # A beam is deaf to the sides of a band whose pattern changes, but it has less noise.
         power = whole if own[is_near].mean() > whole[is_near].mean() / 2 else own
         is_above = power > (power[is_near].mean() + np.quantile(power, 0.1)) / 2
-        runs = [run for run in _runs(is_above) if is_near[slice(*run)].any()]
+        runs = [run for run in runs_of_true(is_above).tolist() if is_near[slice(*run)].any()]
         width = (runs[-1][1] - runs[0][0]) / len(values) / np.median(self.spacing)
         return float(width), bool(is_one_pattern)
 
@@ -270,7 +269,7 @@ class _Beam:
         is_on = envelopes.likeliest_states(gains, _SWITCH_COST / 2)
 
         spans: list[slice] = []
-        for start, stop in _runs(is_on):
+        for start, stop in runs_of_true(is_on).tolist():
             if spans:
                 last = spans[-1]
                 pause = np.sum(self.weights[last.stop : start])
@@ -370,11 +369,3 @@ def _unit(values: Complex128) -> Complex128:
 
 def _median(values: Float64, weights: Float64) -> float:
     return float(np.quantile(values, 0.5, weights=weights, method="inverted_cdf"))
-
-
-def _runs(is_on: NDArray[np.bool_]) -> list[list[int]]:
-    """List the start and the stop of each run of True."""
-    runs: list[list[int]] = (
-        np.flatnonzero(np.diff(is_on, prepend=0, append=0)).reshape(-1, 2).tolist()
-    )
-    return runs
