@@ -135,7 +135,8 @@ def time_run(shot, n_chunks, folder, flag):
 @turns_option(3)
 @folder_option()
 @shot_option
-def watch(chunks, turns, folder, shot):
+@click.option("--channels", default="GT0101-GT2408", help="Send only these channels.")
+def watch(chunks, turns, folder, shot, channels):
     """Time a warm `watch --quick`, from the last sample of a real-time stream to the report.
 
     The sender shares the two cores. The last sample counts as taken one shot's length after the
@@ -151,7 +152,8 @@ def watch(chunks, turns, folder, shot):
             try:
                 wait_for(log, "Watching")
                 stores = [scratch / "out" / f"shot{turn}.zarr" for turn in range(turns)]
-                delays = by_name([time_stream(shot, chunks, address, it, log) for it in stores])
+                sent = [shot, f"--set=source.channels={channels}"]
+                delays = by_name([time_stream(sent, chunks, address, it, log) for it in stores])
             finally:
                 process.send_signal(signal.SIGINT)
         report.figure("From the last sample until it is in the store", delays["stored"], "s")
@@ -159,9 +161,9 @@ def watch(chunks, turns, folder, shot):
         report.figure("From the last sample to the report", delays["report"], "s", at_most=3)
 
 
-def time_stream(shot, n_chunks, address, store, log):
+def time_stream(sent, n_chunks, address, store, log):
     settings = [f"--set=stream.shot_id={store.stem}", f"--set=source.max_chunks={n_chunks}"]
-    send = [*COMMAND, "send", shot, "--listen", address, "--realtime", *settings]
+    send = [*COMMAND, "send", *sent, "--listen", address, "--realtime", *settings]
     os.sync()
     subprocess.run(send, check=True, capture_output=True, timeout=WAIT_TIMEOUT_S)
     wait_for(log, f"{store.stem}: Report:")
