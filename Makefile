@@ -44,7 +44,7 @@ compile: $(FOR_USERS)
 
 benchmark: $(FOR_DEVELOPERS)
 	$(BIN)/python benchmarks/kernel_speed.py baseline
-	$(BIN)/python benchmarks/pipeline_speed.py throughput --turns 1
+	$(BIN)/python benchmarks/answer_speed.py quick
 
 kafka: build/kafka/.fetched
 
