@@ -121,7 +121,8 @@ def test_python_also_announces_that_it_compiles_the_search(store_of, tmp_path, c
 
 
 def test_the_listed_kernels_and_types_are_those_that_a_search_uses(store_of):
-    intershot.open(store_of(Plasma(4, 2, 2).wave(12e3, 3))).intershot.modes()
+    plasma = Plasma(4, 2, 2).wave(12e3, 3, during=(0.02, 0.06))  # Only a mode with ends is tracked.
+    intershot.open(store_of(plasma)).intershot.modes()
     for group in GROUPS:
         for name, types in group.items():
             assert types in find_kernel(name).signatures, f"update {name} in GROUPS"
