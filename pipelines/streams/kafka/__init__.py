@@ -11,20 +11,4 @@ A shot comes in through these modules:
 extra, so call `require_extra` before importing it.
 """
 
-import importlib.util
-
-from intershot.pipelines.core.errors import InputError
-
 SCHEME = "kafka://"
-
-_KAFKA = ("confluent_kafka", "streaming_data_types")
-_MODULES = {"kafka": _KAFKA, "epics": (*_KAFKA, "p4p")}
-
-
-def require_extra(extra: str) -> None:
-    """Raise an InputError that says how to install the extra, unless it is installed."""
-    if lacking := [name for name in _MODULES[extra] if importlib.util.find_spec(name) is None]:
-        raise InputError(
-            f"This needs Intershot's optional extra '{extra}', and {lacking[0]} is not installed. "
-            f"In Intershot's checkout, run: pip install '.[{extra}]'"
-        )

@@ -2,9 +2,10 @@
 
 from intershot.pipelines.config.model import Config
 from intershot.pipelines.streams.feed import Feed
-from intershot.pipelines.streams.kafka import SCHEME, require_extra
+from intershot.pipelines.streams.kafka import SCHEME
 from intershot.pipelines.streams.security import StreamKey
 from intershot.pipelines.streams.timeout import PeerTimeout
+from intershot.pipelines.system.extras import require_extra
 
 HAS_SHOT_ID = True
 

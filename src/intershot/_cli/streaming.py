@@ -56,7 +56,7 @@ def send(
     if to is None:
         from intershot.pipelines.workflows.send import send_input as deliver
     else:
-        from intershot.pipelines.streams.kafka import require_extra
+        from intershot.pipelines.system.extras import require_extra
 
         require_extra("kafka")
         from intershot.pipelines.workflows.publish import publish_input as deliver
@@ -139,7 +139,7 @@ def forward(
 
     VARIABLES are the PVAccess names of variables that hold numbers or NTNDArray frames.
     """
-    from intershot.pipelines.streams.kafka import require_extra
+    from intershot.pipelines.system.extras import require_extra
 
     require_extra("epics")
     from intershot._api.progress import LineDisplay
