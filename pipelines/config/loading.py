@@ -15,6 +15,7 @@ from intershot.pipelines.config.delta import is_delta, translate
 from intershot.pipelines.config.model import TABLE_SETTINGS, Config
 from intershot.pipelines.config.validation import validate_settings
 from intershot.pipelines.core.errors import InputError, suggest
+from intershot.pipelines.system.locations import absolute_location
 from intershot.pipelines.system.paths import expand_path, read_settings_file
 
 ConfigLike = Mapping[str, Any] | str | os.PathLike[str] | None
@@ -160,10 +161,9 @@ def _anchor_paths(settings: dict[str, Any], folder: Path, overriding: dict[str, 
         for key, value in section.items():
             if not isinstance(value, str) or key in _section(overriding, name):
                 continue
-            if key in _PATH_KEYS or (key == "site" and value.endswith(".toml")):
-                location = expand_path(value)
-                if location and "://" not in location:
-                    section[key] = str(folder / location)
+            is_path = key in _PATH_KEYS or (key == "site" and value.endswith(".toml"))
+            if is_path and (location := expand_path(value)):
+                section[key] = absolute_location(location, folder)
 
 
 def _section(settings: dict[str, Any], name: str) -> dict[str, Any]:

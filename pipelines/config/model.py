@@ -27,6 +27,7 @@ from intershot.pipelines.config.types import (
     ANY_CASE,
     Choice,
     Count,
+    Expressions,
     Integer,
     Interval,
     Names,
@@ -43,11 +44,15 @@ from intershot.pipelines.config.types import (
 from intershot.pipelines.core.channels import find_channels, match_channels
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.timeline import MAX_CHUNKS
+from intershot.pipelines.system.locations import absolute_location
 
 MAX_STREAMS = 32
 MAX_NFFT = 2**22
 # These `source` settings name tables, whose content a store keeps.
 TABLE_SETTINGS = ("geometry", "transfer_functions")
+# The first release lacks these `source` settings. A store records them only if they are used, so
+# that it otherwise opens in that release too.
+_ADDED_SETTINGS = (*TABLE_SETTINGS, "t_start", "signals", "files", "normalise")
 
 ShotNumber = Annotated[Integer, Field(ge=0)]
 Rate = Annotated[Number, Field(gt=0)]
@@ -73,7 +78,7 @@ class Expected(Section):
 
 class SourceConfig(Section):
     path: PathText | None = Field(
-        None, description="Read this file, folder or stream.", examples=["shot.h5"]
+        None, description="Read this file, folder, URL or stream.", examples=["shot.h5"]
     )
     chunk_size: Integer = Field(
         10_000,
@@ -96,10 +101,11 @@ class SourceConfig(Section):
     time_range: Interval | None = Field(
         None, description="Take only the samples with start <= t < end, in s.", examples=[[2, 4]]
     )
-    variable: str | None = Field(
+    variable: str | tuple[str, ...] | None = Field(
         None,
         description="This variable of a generic file, or of a BP file with several, holds the "
-        "samples. By default it is detected.",
+        "samples. A list, a group or a pattern names a variable for each channel. By default it is "
+        "detected.",
         examples=["signal"],
     )
     time_variable: str | None = Field(
@@ -164,6 +170,49 @@ class SourceConfig(Section):
         "the phase that each coil adds, which mode numbers allow for.",
         examples=["responses.csv"],
     )
+    t_start: Number | None = Field(
+        None,
+        description="The first sample was taken at this time, in s. It overrules the input.",
+        examples=[-0.1],
+    )
+    signals: Expressions | None = Field(
+        None,
+        description="Read these nodes or expressions of an MDSplus tree, one for each channel.",
+        examples=[["\\MP01", "\\MP02"]],
+    )
+    files: SomeNames | None = Field(
+        None,
+        description="These files in the folder source.path hold a channel each. Several inputs on "
+        "the command line set both.",
+        examples=[["coil1.h5", "coil2.h5"]],
+    )
+    normalise: bool = Field(
+        False, description="Analyse a generic file's relative fluctuation, dT/T, as for ECEI."
+    )
+
+    @property
+    def variable_names(self) -> tuple[str, ...]:
+        """`variable` as a list. Text is split at commas, so first look for a variable named so."""
+        if isinstance(self.variable, str):
+            return tuple(as_names(self.variable)) if "," in self.variable else (self.variable,)
+        return self.variable or ()
+
+    def one_variable(self) -> str | None:
+        """Return `variable` for an input that has all channels in one, and refuse a list."""
+        if isinstance(self.variable, tuple):
+            raise InputError(f"For {self.path}, source.variable must be one name, not a list.")
+        return self.variable
+
+    @field_validator("variable", mode="before")
+    @classmethod
+    def _choose_form_of_variable(cls, value: Any) -> Any:
+        """Choose the union's member here, so that a mistake gets one message and not two."""
+        if value is None or isinstance(value, str):
+            return value
+        names = as_names(value)
+        if not (names and isinstance(names, list) and all(isinstance(it, str) for it in names)):
+            raise ValueError("it should be a name, or a list of names")
+        return names[0] if len(names) == 1 else tuple(names)
 
     @field_validator(*TABLE_SETTINGS)
     @classmethod
@@ -490,10 +539,7 @@ def with_absolute_input(config: Config) -> Config:
     """Make the input's path absolute, since workers and children have their own working folders."""
     if config.source.path is None:
         raise InputError("There is no input: give one, or set source.path.")
-    if "://" in config.source.path:
-        return config
-    # Links are not resolved, because a link's own name may carry the shot number.
-    return config.changed("source", path=str(Path(config.source.path).absolute()))
+    return config.changed("source", path=absolute_location(config.source.path))
 
 
 def stored_settings(config: Config) -> dict[str, Any]:
@@ -502,8 +548,8 @@ def stored_settings(config: Config) -> dict[str, Any]:
     Those that say where and how a run took place are left out. They change no number, and any
     credentials would be among them.
     """
-    # Without these keys, a store that uses no table also opens in a release that has none.
-    unused = {name for name in TABLE_SETTINGS if getattr(config.source, name) is None}
+    fields = SourceConfig.model_fields
+    unused = {it for it in _ADDED_SETTINGS if getattr(config.source, it) == fields[it].default}
     left_out: Any = {"analysis": {"enabled", "adaptive"}, "source": unused}
     sections = {"source", "preprocess", "stft", "analysis"}
     return config.model_dump(mode="json", include=sections, exclude=left_out)
@@ -519,8 +565,10 @@ def defining_settings(config: Config) -> dict[str, Any]:
     # The shot number matters only through the positions, which are part of the input's identity.
     del settings["source.path"], settings["source.shot"], settings["source.expect"]
     del settings["analysis.backend"]
-    for name in TABLE_SETTINGS:  # a table may move, so its content is compared instead
-        settings.pop(f"source.{name}", None)
+    for name in _ADDED_SETTINGS:
+        settings.setdefault(f"source.{name}", SourceConfig.model_fields[name].default)
+    for name in (*TABLE_SETTINGS, "files"):  # a file may move, so its content is compared instead
+        del settings[f"source.{name}"]
     settings["preprocess.sequence"] = config.preprocess.steps
     for unordered in ("source.channels", "source.bad_channels", "analysis.statistics"):
         if settings[unordered]:

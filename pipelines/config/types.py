@@ -39,6 +39,33 @@ def as_names(value: Any) -> Any:
     return value
 
 
+def _as_expressions(value: Any) -> Any:
+    """Split text as `as_names` does, but not at the commas inside an expression."""
+    if not isinstance(value, str):
+        return value
+    text = value.strip()
+    if text.startswith("[") and text.endswith("]"):
+        text = text[1:-1]
+    items, depth = [""], 0
+    for token in re.findall(r""""[^"]*"|'[^']*'|.""", text, re.DOTALL):
+        depth += (token in ("(", "[", "{")) - (token in (")", "]", "}"))
+        if token == "," and depth == 0:
+            items.append("")
+        else:
+            items[-1] += token
+    # A list with a backslash in double quotes is not TOML, so it arrives here with its quotes.
+    return [re.sub(r"""^(["'])(.*)\1$""", r"\2", item.strip()) for item in items if item.strip()]
+
+
+def _require_printable(expression: str) -> str:
+    if not expression.strip() or not expression.isprintable():
+        raise ValueError(
+            "it is empty or has a control character, which a backslash in double quotes makes. "
+            r"Write '\top.node' in TOML, and r'\top.node' in Python"
+        )
+    return expression.strip()
+
+
 def lower(value: Any) -> Any:
     """Put text in lower case, and leave any other value for pydantic to judge."""
     return value.lower() if isinstance(value, str) else value
@@ -103,6 +130,11 @@ ANY_CASE = BeforeValidator(lower)
 Choice = Annotated[str, ANY_CASE]
 Names = Annotated[tuple[str, ...], BeforeValidator(as_names)]
 SomeNames = Annotated[Names, Field(min_length=1)]
+Expressions = Annotated[
+    tuple[Annotated[str, AfterValidator(_require_printable)], ...],
+    BeforeValidator(_as_expressions),
+    Field(min_length=1),
+]
 PathText = Annotated[str, BeforeValidator(_as_expanded_path), Field(min_length=1)]
 # TOML reads an unquoted 22289 or true as a number or a boolean, which this turns back into text.
 Text = Annotated[str, BeforeValidator(_as_text)]

@@ -11,6 +11,7 @@ from intershot.pipelines.core.source import Source
 from intershot.pipelines.readers import open_source
 from intershot.pipelines.store.reading import Store
 from intershot.pipelines.store.resuming import check_unchanged
+from intershot.pipelines.system.locations import is_url
 from intershot.pipelines.system.paths import check_visible
 
 # A run that is killed cannot say that it has ended, and must not hold a deleted file for ever.
@@ -74,7 +75,8 @@ class _OpenInput:
     def source(self, store: Store) -> Source:
         with self._opening:
             if self._source is None:
-                check_visible(Path(str(self.config.path)))
+                if not is_url(location := str(self.config.path)):
+                    check_visible(Path(location))
                 with ExitStack() as stack:
                     source = stack.enter_context(open_source(self.config))
                     check_unchanged(store, source)

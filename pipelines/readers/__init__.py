@@ -1,4 +1,4 @@
-"""Read recorded inputs: files and folders, as opposed to live streams.
+"""Read recorded inputs: files, folders and URLs, as opposed to live streams.
 
 `open_source` asks each module in `formats` whether it recognises the input. The first that does
 describes the whole file as a `Recording`, which `recording.RecordedSource` then cuts into chunks.
@@ -8,6 +8,9 @@ To read a new format, add one module to `formats`. Nothing else has to change. I
 - `NAME`, the format's name for messages;
 - `recognises(location) -> bool`, which looks at the content and never at the file's name;
 - `open_recording(location, config)`, a context manager that yields a `Recording`.
+
+A reader of URLs, such as `mdsplus://` or `imas:`, recognises them by their scheme, and sets
+`Recording.revision`. If `source.files` is set, the reader is always `channel_files`.
 
 The docstring of `formats` has a whole example. The other modules here serve several formats:
 
@@ -21,8 +24,8 @@ The docstring of `formats` has a whole example. The other modules here serve sev
 import importlib
 import logging
 import pkgutil
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
@@ -30,6 +33,7 @@ from typing import TYPE_CHECKING
 from intershot.pipelines.core.errors import InputError, IntershotError, describe
 from intershot.pipelines.readers import formats
 from intershot.pipelines.readers.revision import watching_for_change
+from intershot.pipelines.system.locations import is_url
 
 if TYPE_CHECKING:
     from intershot.pipelines.config.model import SourceConfig
@@ -47,9 +51,14 @@ def open_source(config: "SourceConfig") -> Iterator["Source"]:
     location = str(config.path)
     with ExitStack() as stack:
         try:
-            reader = _find_reader(location)
+            _check_files(location, config.files or ())
+            reader = _find_reader(location, has_files=bool(config.files))
             _LOG.debug("Opening %s with %s.", location, reader.__name__)
-            check_unchanged = stack.enter_context(watching_for_change(Path(location)))
+            check_unchanged = stack.enter_context(
+                nullcontext(lambda: None)
+                if is_url(location)
+                else watching_for_change(Path(location), config.files)
+            )
             recording = stack.enter_context(reader.open_recording(location, config))
             source = RecordedSource(recording, config, reader.NAME, check_unchanged)
         except IntershotError:
@@ -75,9 +84,20 @@ def _readers() -> Iterator[ModuleType]:
         yield importlib.import_module(f"{formats.__name__}.{name}")
 
 
-def _find_reader(location: str) -> ModuleType:
+def _check_files(location: str, names: Sequence[str]) -> None:
+    if names and not Path(location).is_dir():
+        raise InputError(f"source.files is set, so the input must be a folder, not {location}.")
+    for name in names:
+        if not (path := Path(location, name)).exists():
+            raise InputError(f"The input {path} does not exist.")
+
+
+def _find_reader(location: str, *, has_files: bool) -> ModuleType:
     for reader in _readers():
-        if reader.recognises(location):
+        if has_files:  # the folder's other files say nothing about the input
+            if reader.__name__.endswith(".channel_files"):
+                return reader
+        elif reader.recognises(location):
             return reader
     raise InputError(_why_unreadable(location))
 
@@ -85,11 +105,11 @@ def _find_reader(location: str) -> ModuleType:
 def _why_unreadable(location: str) -> str:
     path = Path(location)
     known = ", ".join(reader.NAME for reader in _readers())
-    if "://" in location:
+    if is_url(location):
         return (
-            f"No source reads {location}: the input must be a file, a folder, stream://HOST:PORT, "
-            "kafka://HOST:PORT/TOPIC, or one of Delta's streams, NAME.sst or "
-            "dataman://HOST:PORT/NAME."
+            f"No source reads {location}: the input must be a file, a folder, an imas: URI, "
+            "mdsplus://HOST/TREE/SHOT, stream://HOST:PORT, kafka://HOST:PORT/TOPIC, or one of "
+            "Delta's streams, NAME.sst or dataman://HOST:PORT/NAME."
         )
     if not path.exists():
         return f"The input {location} does not exist."

@@ -36,7 +36,8 @@ _MAX_SEEKABLE_BLOCK_CHUNKS = 2
 class Recording:
     """A file's whole content, before any selection. A reader's only job is to make one."""
 
-    path: Path
+    path: Path | str
+    """The file or folder, or as text the URL."""
     diagnostic: Diagnostic
     """The channels, the type of their samples and the sample rate."""
     spans: Sequence[Span]
@@ -58,6 +59,11 @@ class Recording:
     """Whether any part can be read without loading the rest, so that each worker reads its own."""
     skip_verification: Callable[[], None] = lambda: None
     """Turns off a check of the whole file that the first `read` would make."""
+    revision: str | None = None
+    """Text that changes whenever the samples may have changed.
+
+    By default it comes from the sizes and dates of the files at `path`, so a URL needs its own.
+    """
 
 
 _LOG = logging.getLogger(__name__)
@@ -100,7 +106,7 @@ class RecordedSource:
             wanted = self._spans_within(config.time_range, "source.time_range")
         self.windows = self._limit_chunks(wanted, config)
         self.spans = cut_chunks(self.windows, config.chunk_size, self._sample_rate)
-        self.revision = revision_of(recording.path)
+        self.revision = recording.revision or revision_of(Path(recording.path), config.files)
 
         has_short_blocks = recording.block_size <= _MAX_SEEKABLE_BLOCK_CHUNKS * config.chunk_size
         self.is_seekable = recording.is_seekable and has_short_blocks

@@ -156,7 +156,13 @@ class Output:
         self._stack.close()
 
     def _inspect(self) -> Found:
-        return inspect_destination(self.path, Path(str(self.config.source.path)).resolve())
+        source = self.config.source
+        # The store may lie beside the files that source.files names, in their folder.
+        inputs = [Path(str(source.path), name).resolve() for name in source.files or [""]]
+        overlapping = (
+            it for it in inputs if it.is_relative_to(self.path) or it in self.path.parents
+        )
+        return inspect_destination(self.path, next(overlapping, inputs[0]))
 
     def _create_if_absent(self, plan: ShotPlan) -> None:
         found = self._inspect()

@@ -50,7 +50,7 @@ class _ShotPublisher:
             raise InputError(f"The samples of {config.source.path} are float16, which ad00 lacks.")
         self._publisher, self._source, self._observer = publisher, source, observer
         self._announcement = announce_recording(source, config)
-        self._source_name = config.source.variable or "signal"
+        self._source_name = config.source.one_variable() or "signal"
         self._peer_timeout = PeerTimeout(config.stream.timeout, observer)
         self._start_ms = time.time_ns() // NS_PER_MS
         self._t_start, self._t_end = time_extent(source.spans, source.diagnostic.sample_rate)

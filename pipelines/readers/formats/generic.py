@@ -73,7 +73,7 @@ def open_recording(location: str, config: SourceConfig) -> Iterator[Recording]:
 
 def _describe(contents: Contents, layout: str, config: SourceConfig) -> Recording:
     path = contents.path
-    signal = contents.signal(config.variable, config.time_variable).squeezed()
+    signal = contents.signal(config.one_variable(), config.time_variable).squeezed()
     _check_signal(path, signal, config)
     time = find_time(contents, signal, config)
     time_axis = _find_time_axis(contents, signal, time, config.time_axis)

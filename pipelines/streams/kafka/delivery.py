@@ -71,7 +71,7 @@ class KafkaFeed:
             # Runs on different arrays may share a topic of starts, and each need every shot.
             topics = "+".join(sorted(self._connection.topics))
             default_group = f"intershot.{topics}"
-            if variable := self._config.source.variable:
+            if variable := self._config.source.one_variable():
                 default_group += f".{variable}"
             group = self._connection.settings.get("group.id", default_group)
             self._reader = TopicReader(self._connection, group, self._peer_timeout)

@@ -104,7 +104,7 @@ class ShotFinder:
         return offsets
 
     def _warn_of_empty_shot(self, job_id: str) -> None:
-        variable = self._config.source.variable
+        variable = self._config.source.one_variable()
         lacking = f"array from {variable}" if variable else "array"
         warning = f"Shot {job_id} has no {lacking}, and is passed over."
         if self._other_sources:
@@ -152,7 +152,7 @@ class ShotFinder:
         """
         source = self._config.source
         if start.announcement is None:
-            frame = self._first_frame(replace(shot, source=source.variable or ""), data_from)
+            frame = self._first_frame(replace(shot, source=source.one_variable() or ""), data_from)
             return _announce_from_frame(start, shot, frame, self._config) if frame else None
         if source.variable not in (None, start.source):
             return None

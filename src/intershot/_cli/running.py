@@ -21,6 +21,7 @@ from intershot._cli.options import (
 
 @click.command()
 @click.argument("input", required=False)
+@click.argument("more", nargs=-1, metavar="[FILE]...")
 @click.option("-o", "--output", metavar="STORE", help="The Zarr store to write or to resume.")
 @config_option
 @set_option
@@ -35,6 +36,7 @@ from intershot._cli.options import (
 @dry_run_option
 def run(
     input: str | None,
+    more: tuple[str, ...],
     output: str | None,
     config: str | None,
     assignments: tuple[str, ...],
@@ -48,18 +50,20 @@ def run(
     INPUT is a KSTAR ECEI file, an ADIOS2 .bp folder, an earlier store, or a NetCDF, HDF5, Zarr,
     NPZ or MATLAB file with a signal and its time. It may also be a live stream: stream://HOST:PORT,
     kafka://HOST:PORT/TOPIC, or a Delta generator's NAME.sst or dataman://HOST:PORT/NAME.
+    Several files, or a folder of them, hold a channel each.
 
     If the run is interrupted, the same command resumes it.
     """
-    settings = parse_settings(assignments, **options)
+    from intershot.pipelines.system.locations import input_settings
+
+    inputs = [] if input is None else [input, *more]
+    settings = parse_settings(assignments, **options) | input_settings(inputs)
     if not (batch or dry_run):
-        summary = intershot.run(
-            input, output, config=config, settings=settings, overwrite=overwrite
-        )
+        summary = intershot.run(None, output, config=config, settings=settings, overwrite=overwrite)
         return click.echo(summary)
     from intershot._cli.jobs import submit_run
 
-    settings |= without_unset({"source.path": input, "store.path": output})
+    settings |= without_unset({"store.path": output})
     return submit_run(
         config, settings, click.echo, batch=batch, dry_run=dry_run, overwrite=overwrite
     )
