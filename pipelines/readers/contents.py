@@ -54,7 +54,7 @@ class Scalar(NamedTuple):
 class Contents:
     """All variables of one file, by name."""
 
-    path: Path
+    path: Path | str
     variables: dict[str, Variable]
 
     def signal(self, chosen: str | None, chosen_time: str | None) -> Variable:

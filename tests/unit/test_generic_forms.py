@@ -121,8 +121,9 @@ def test_the_signals_own_coordinate_is_its_time_beside_a_rate(tmp_path, clean, r
 
 def test_float32_time_hides_no_gap_of_a_few_of_its_steps(saved):
     time = 60 + (np.arange(3000) + 10 * (np.arange(3000) >= 1500)) / FS
-    with pytest.raises(InputError, match="not evenly spaced"):
-        small_results(saved({"signal": SIGNAL, "time": time.astype(np.float32)}))
+    spans = read_source(saved({"signal": SIGNAL, "time": time.astype(np.float32)}))[1]
+    assert [span.n_samples for span in spans] == [1500, 1500]
+    assert spans[1].t_start == np.float32(time[1500])
 
 
 @pytest.mark.parametrize("engine", ["h5netcdf", "scipy"])
@@ -220,7 +221,7 @@ def test_a_complex_matlab_vector_is_not_taken_for_the_time(tmp_path, clean, vers
     assert_same_results(small_results(MATLAB[version](tmp_path / "in.mat", arrays)), clean())
 
 
-UNEVEN = TIME + (TIME > 1.502) / FS
+UNEVEN = TIME + np.sin(np.arange(3000) / 100) / FS
 
 
 @pytest.mark.parametrize(

@@ -168,9 +168,25 @@ class Variable:
         return as_numbers(self.attributes.get(attribute))
 
 
-def in_memory(name: str, values: NDArray[Any]) -> Variable:
-    """Wrap an array that has already been read."""
-    return Variable(name, values.shape, values.dtype, values.__getitem__, is_seekable=False)
+def in_memory(
+    name: str,
+    values: NDArray[Any],
+    *,
+    dimensions: tuple[str | None, ...] = (),
+    attributes: Mapping[str, Any] | None = None,
+    inherited: tuple[Mapping[str, Any], ...] = (),
+) -> Variable:
+    """Wrap an array that has already been read. `Variable` describes the other arguments."""
+    return Variable(
+        name,
+        values.shape,
+        values.dtype,
+        values.__getitem__,
+        dimensions=dimensions,
+        attributes=attributes or {},
+        inherited=inherited,
+        is_seekable=False,
+    )
 
 
 def used_attributes(attributes: Mapping[str, Any]) -> dict[str, Any]:

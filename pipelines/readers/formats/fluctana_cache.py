@@ -16,6 +16,7 @@ import numpy as np
 from intershot.kernels.spec.arrays import Float64
 from intershot.pipelines.config.model import SourceConfig
 from intershot.pipelines.core.channels import device_of
+from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.timeline import Span, within
 from intershot.pipelines.ecei.calibration import usual_dark_window
 from intershot.pipelines.readers.attributes import as_number
@@ -23,7 +24,7 @@ from intershot.pipelines.readers.containers.hdf5 import as_variable, is_hdf5, op
 from intershot.pipelines.readers.ecei import EceiLayout, ecei_diagnostic, trigger_spans
 from intershot.pipelines.readers.ecei_hdf5 import CHANNEL_NAME, ChannelDatasets
 from intershot.pipelines.readers.recording import Recording
-from intershot.pipelines.readers.timing import read_time_axis, stated_units
+from intershot.pipelines.readers.timing import read_times
 
 NAME = "fluctana cache"
 _LAYOUT = EceiLayout(
@@ -103,8 +104,13 @@ def _time_attributes(
     if getattr(file.get("TIME"), "shape", None) != (n_samples,):
         return {}
     time = as_variable("TIME", file["TIME"])
-    units = config.time_units or stated_units(time)
-    t_start, rate = read_time_axis(time, path, units, config.sample_rate)
+    timing = read_times(time, path, config)
+    if timing.restarts:
+        raise InputError(
+            f"'TIME' in {path} is not evenly spaced: it jumps at sample {timing.restarts[0][0]}. "
+            "If the samples are evenly spaced all the same, set source.sample_rate (Hz)."
+        )
+    t_start, rate = timing.t_start, timing.sample_rate
     stated = as_number(attributes.get("SampleRate"))
     is_same = math.isclose(stated, rate, rel_tol=1e-6)
     return {"TriggerTime": t_start, "SampleRate": stated if is_same else rate}
