@@ -10,6 +10,7 @@ import numpy as np
 from intershot.pipelines.core.chunk_set import ChunkSet
 from intershot.pipelines.core.errors import IntershotError
 from intershot.pipelines.core.status import ChannelFlag, ChunkStatus, is_dark
+from intershot.pipelines.store.content import StoreContent
 from intershot.pipelines.store.lease import lease_holder
 from intershot.pipelines.store.reading import Store
 from intershot.pipelines.system.paths import folder_size, format_size
@@ -164,7 +165,7 @@ def summarise(path: Path) -> Summary:
     return describe_store(store, store.statuses())
 
 
-def describe_store(store: Store, statuses: Sequence[ChunkStatus]) -> Summary:
+def describe_store(store: StoreContent, statuses: Sequence[ChunkStatus]) -> Summary:
     path, channels = store.path, store.read("channel").tolist()
     t_start, n_samples = store.read("t_start"), store.read("n_samples")
     sample_rate, source = store.attributes["sample_rate"], store.attributes["source"]
@@ -173,7 +174,7 @@ def describe_store(store: Store, statuses: Sequence[ChunkStatus]) -> Summary:
         input=source["path"],
         input_description=describe_input(source["description"]),
         n_channels=len(channels),
-        n_pairs=store.array("ref").shape[0],
+        n_pairs=store.description("ref")["shape"][0],
         statistics=tuple(store.attributes["configuration"]["analysis"]["statistics"]),
         sample_rate=sample_rate,
         time_range=(float(t_start[0]), float(t_start[-1] + n_samples[-1] / sample_rate)),
@@ -188,7 +189,7 @@ def describe_store(store: Store, statuses: Sequence[ChunkStatus]) -> Summary:
     )
 
 
-def _flagged_channels(store: Store, channels: list[str]) -> dict[str, tuple[str, ...]]:
+def _flagged_channels(store: StoreContent, channels: list[str]) -> dict[str, tuple[str, ...]]:
     flags = store.read("channel_flags")
     evaluated = flags[flags[:, 0] != ChannelFlag.NOT_EVALUATED.value]
     with_plasma = evaluated[~is_dark(evaluated)]

@@ -14,6 +14,7 @@ import intershot
 from intershot._reader import derived
 from intershot._reader.shot import Shot
 from intershot.kernels.statistics import DEFAULT_STATISTICS, load_statistic
+from intershot.pipelines.store.reading import Store
 from support.inputs import FS, correlated_noise, ecei_counts, write_kstar, write_npz
 from support.physics import CHUNK
 from support.reference import assert_accurate, pair_statistics
@@ -116,7 +117,7 @@ def test_pairs_may_be_asked_for_in_any_order_and_twice(store, ways):
 
 @pytest.mark.parametrize("n_refs", [1, N_CHANNELS])
 def test_a_statistic_of_segments_is_scipys_either_way(store, ways, n_refs):
-    shot, statistic = Shot(store), load_statistic("phase_locking")
+    shot, statistic = Shot(Store(store)), load_statistic("phase_locking")
     ref, cmp = np.divmod(np.arange(n_refs * N_CHANNELS), N_CHANNELS)
     axes = statistic.axes(shot.segmenting, range(10, 50), shot.lags)
     values = derived.statistic(shot, statistic, np.array([0, 2]), ref, cmp, axes)

@@ -11,6 +11,7 @@ from intershot._export.selection import Selection, select
 from intershot._reader.shot import Shot
 from intershot.pipelines.core.errors import InputError, describe
 from intershot.pipelines.core.observer import Listener
+from intershot.pipelines.store.reading import Store
 from intershot.pipelines.system.durable import check_writable, refusing_unwritable, sync
 from intershot.pipelines.system.paths import check_free_space, format_size, resolve_path
 
@@ -31,7 +32,7 @@ def export_store(
 
     The file appears whole or not at all. The keyword arguments are the command's options.
     """
-    shot = Shot(resolve_path(store), mask=False)
+    shot = Shot(Store(resolve_path(store)), mask=False)
     path = resolve_path(output)
     suffix = Path(output).suffix.lower()
     if suffix not in _WRITERS:

@@ -148,7 +148,7 @@ def _compact_dtype(shot: Shot, name: str) -> np.dtype[Any]:
     """Return float32, unless the store holds float64, or a power whose scale needs more range."""
     is_scaled = shot.store.power_scale != 1
     if name in shot.statistics:
-        stored = shot.store.layout(name).dtype
+        stored = shot.store.dtype(name)
         is_wide = stored == np.float64 or (stored == np.float32 and is_scaled)
     else:
         is_wide = load_statistic(name).is_power and is_scaled

@@ -22,7 +22,6 @@ from intershot.kernels.spec.spectra import Spectra
 from intershot.kernels.spec.statistic import PACKED_MAX, Extent, Statistic
 from intershot.kernels.statistics import load_statistic
 from intershot.pipelines.analysis.preprocessing import preprocess
-from intershot.pipelines.store.reading import Store
 
 Batch: TypeAlias = list[tuple[int, int]]
 """Some chunks, each as its index and its number of samples."""
@@ -49,7 +48,7 @@ class Job:
     def __init__(
         self, shot: Shot, rows: Indices, ref: Indices, cmp: Indices, bins: range, token: Hashable
     ) -> None:
-        self._path, self._rows = shot.store.path, rows
+        self._open_store, self._rows = shot.store.opener(), rows
         self._steps, self._token = shot.steps, token
         self._voltage = None
         if (calibration := shot.diagnostic.calibration) is not None:
@@ -108,7 +107,7 @@ class Job:
 
     @functools.cached_property
     def _read(self) -> Callable[[int], NDArray[Any]]:
-        return Store(self._path).row_reader("signal", self._rows)
+        return self._open_store().row_reader("signal", self._rows)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ import json
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from intershot.pipelines.analysis.preprocessing import Step, plan_steps
 from intershot.pipelines.core.channels import find_channels
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.status import ChannelFlag, ChunkStatus, is_dark
-from intershot.pipelines.store.reading import Store
+from intershot.pipelines.store.content import StoreContent
 
 # A channel with one of these flags has no results, so it is masked even with mask=False.
 _NO_SPECTRUM = ChannelFlag.FLAT | ChannelFlag.NON_FINITE | ChannelFlag.NOT_EVALUATED
@@ -35,7 +34,7 @@ class Shot:
     is_done
         For each chunk, whether all of its results are stored.
     finished
-        The chunks that users see: those that are done, and those that an adaptive run skipped.
+        The chunks that users see: those that are analysed, and those that an adaptive run skipped.
     is_dark
         For each chunk, whether it lies before or after the plasma.
     is_masked
@@ -46,9 +45,11 @@ class Shot:
         The lags of the cross-correlation, in samples.
     """
 
-    def __init__(self, path: Path, *, mask: bool = True, bad_channels: Sequence[str] = ()) -> None:
-        self.store = store = Store(path)
-        self._created_ns = self._read_creation_time()
+    def __init__(
+        self, store: StoreContent, *, mask: bool = True, bad_channels: Sequence[str] = ()
+    ) -> None:
+        self.store = store
+        self._creation_stamp = store.creation_stamp()
         # A chunk's status is written last. Reading it first means that the rest is there too.
         self.statuses = np.array(store.statuses())
         self.diagnostic = store.diagnostic()
@@ -56,9 +57,10 @@ class Shot:
         self.t_start, self.n_samples, self.n_segments, self.flags = map(
             store.read, ("t_start", "n_samples", "n_segments", "channel_flags")
         )
-        self.is_done = self.statuses == ChunkStatus.DONE
+        is_analysed = self.statuses == ChunkStatus.DONE
+        self.is_done = is_analysed & store.holds_pairs
         is_quiet = (self.statuses == ChunkStatus.SKIPPED) & store.quiet_chunks()
-        self.finished: Indices = np.flatnonzero(self.is_done | is_quiet)
+        self.finished: Indices = np.flatnonzero(is_analysed | is_quiet)
         self.is_dark = is_dark(self.flags)
 
         marked = find_channels(bad_channels, self.diagnostic.channels, "bad_channels")
@@ -155,7 +157,7 @@ class Shot:
         """Read (chunk, row, ...) from a sharded array, neither unpacked nor masked."""
         self.check_unchanged()
         shape = self.store.description(name)["shape"][2:]
-        values = np.empty((len(chunks), len(rows), *shape), self.store.layout(name).dtype)
+        values = np.empty((len(chunks), len(rows), *shape), self.store.dtype(name))
         read = self.store.row_reader(name, rows)
 
         def fill(indices: range) -> None:
@@ -173,7 +175,7 @@ class Shot:
 
     def check_unchanged(self) -> None:
         """Raise an error if the store was replaced, so that two shots are never mixed."""
-        if self._read_creation_time() != self._created_ns:
+        if self.store.creation_stamp() != self._creation_stamp:
             raise InputError(
                 f"{self.store.path} was replaced or removed after it was opened. Open it again."
             )
@@ -184,13 +186,6 @@ class Shot:
         keys = self.pairs[0] * len(self.channels) + self.pairs[1]
         order = np.argsort(keys)
         return keys[order], order
-
-    def _read_creation_time(self) -> int | None:
-        """Return the modification time of a file that is written only when the store is made."""
-        try:
-            return (self.store.path / "channel" / "zarr.json").stat().st_mtime_ns
-        except FileNotFoundError:
-            return None
 
 
 def _share_among_threads(work: Callable[[range], None], indices: range) -> None:

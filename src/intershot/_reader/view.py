@@ -16,6 +16,7 @@ from intershot.pipelines.config.model import MAX_NFFT
 from intershot.pipelines.core.channels import find_channels
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.timeline import SAMPLE_TOLERANCE
+from intershot.pipelines.store.reading import Store
 from intershot.pipelines.system.paths import resolve_path
 
 Limits: TypeAlias = tuple[float | None, float | None] | slice | float | None
@@ -28,7 +29,7 @@ _EVERYTHING = (-math.inf, math.inf)
 
 def open_shot(store: str | os.PathLike[str], *, mask: bool, bad_channels: Channels) -> Shot:
     """Open a store, from the arguments of `intershot.open`."""
-    return Shot(resolve_path(store), mask=mask, bad_channels=as_names(bad_channels))
+    return Shot(Store(resolve_path(store)), mask=mask, bad_channels=as_names(bad_channels))
 
 
 @dataclass(frozen=True)
