@@ -1,0 +1,172 @@
+"""The figures of modes and their mode numbers."""
+
+# With this, help() shows short type names such as Limits, and not the unions behind them.
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import Colormap
+from matplotlib.typing import ColorType
+
+from intershot._api.docstrings import fill_docstrings
+from intershot._api.plot.base import Figures, check_show
+from intershot._plots import canvas, mode_numbers
+from intershot._plots.canvas import SomeAxes, get_axes, make_style
+from intershot._plots.maps import panel_size, places_of
+from intershot._plots.modes import draw_structure
+from intershot._reader.view import Channels, Limits, check_count
+from intershot.pipelines.core.errors import InputError
+
+
+@fill_docstrings
+class ModePlots(Figures):
+    """A part of `Plots`."""
+
+    def mode(
+        self,
+        index: int = 0,
+        *,
+        time: Limits = None,
+        band: Limits = None,
+        channels: Channels | None = None,
+        ax: SomeAxes | None = None,
+        vmin: float | None = None,
+        vmax: float | None = None,
+        cmap: str | Colormap | None = None,
+        label: str | None = None,
+        color: ColorType | None = None,
+    ) -> Any:
+        """Draw maps of a coherent mode's amplitude and phase, in two panels.
+
+        The arguments from `vmin` on apply to the amplitude's panel only.
+
+        Parameters
+        ----------
+        index : int
+            The mode's place among those that `shot.intershot.modes` finds. 0 is the strongest.
+        $time
+        $modes_band
+        $channels
+        ax : list of two matplotlib.axes.Axes, or None
+            Where to draw. None makes a new figure.
+        $map_limits
+        $map_colours
+
+        Returns
+        -------
+        numpy.ndarray of matplotlib.axes.Axes
+            The axes of the amplitude and of the phase.
+
+        See Also
+        --------
+        shot.intershot.modes : The numbers.
+
+        Examples
+        --------
+        >>> shot = intershot.open("shot.zarr")
+        >>> amplitude, phase = shot.intershot.plot.mode(0)
+        >>> print(amplitude.get_title())
+        12 kHz
+        0.042 to 0.14 s
+        """
+        style = make_style(vmin, vmax, cmap, label, color)
+        modes = self._results.modes(time=time, band=band, channels=channels)
+        if check_count(index, "index", 0) >= modes.sizes["mode"]:
+            raise InputError(f"There is no mode {index}: {modes.sizes['mode']} were found.")
+        axes = get_axes(ax, panel_size(places_of(modes)), 2)
+        draw_structure(axes, modes.isel(mode=index), style)
+        return np.array(axes)
+
+    def mode_number(
+        self,
+        *,
+        time: Limits = None,
+        band: Limits = None,
+        channels: Channels | None = None,
+        nfft: int | None = None,
+        show: Literal["phi", "theta"] | None = None,
+        ax: Axes | None = None,
+        vmin: float | None = None,
+        vmax: float | None = None,
+        cmap: str | Colormap | None = None,
+        label: str | None = None,
+        color: ColorType | None = None,
+    ) -> Axes:
+        """Draw each channel's phase lag against its angle, with the line of the best mode number.
+
+        The other angle's part of the lag is taken out. A reversed channel is drawn corrected, and
+        a cross marks what it measured. If the number cannot be told, the lags are drawn alone.
+
+        Parameters
+        ----------
+        $sample_time
+        $band
+        $channels
+        $array_nfft
+        show : "phi", "theta" or None
+            The angle to draw against. None takes phi, unless the channels differ only in theta.
+        $ax
+        $curve_style
+
+        Returns
+        -------
+        $returns_ax
+
+        See Also
+        --------
+        shot.intershot.mode_number : The numbers.
+        """
+        style = make_style(vmin, vmax, cmap, label, color)
+        result = self._results.mode_number(time=time, band=band, channels=channels, nfft=nfft)
+        angle = show or mode_numbers.usual_angle(result)
+        check_show([angle], [name for name in ("phi", "theta") if name in result.coords])
+        (ax,) = get_axes(ax, canvas.WIDE)
+        mode_numbers.draw_fit(ax, result, angle, style)
+        return ax
+
+    def mode_number_spectrogram(
+        self,
+        *,
+        time: Limits = None,
+        band: Limits = None,
+        channels: Channels | None = None,
+        nfft: int | None = None,
+        step: float | None = None,
+        ax: Axes | None = None,
+        vmin: float | None = None,
+        vmax: float | None = None,
+        cmap: str | Colormap | None = None,
+        label: str | None = None,
+        color: ColorType | None = None,
+    ) -> Axes:
+        """Draw a spectrogram coloured by the toroidal number n, blank where it cannot be told.
+
+        With the default colours, n = 0 is grey, and a rare n beyond the colour bar is black.
+
+        Parameters
+        ----------
+        $sample_time
+        $band
+        $channels
+        $array_nfft
+        $array_step
+        $ax
+        $colour_style
+
+        Returns
+        -------
+        $returns_ax
+
+        See Also
+        --------
+        shot.intershot.mode_number_spectrogram : The numbers.
+        """
+        style = make_style(vmin, vmax, cmap, label, color)
+        numbers = self._results.mode_number_spectrogram(
+            time=time, band=band, channels=channels, nfft=nfft, step=step
+        )
+        (ax,) = get_axes(ax, canvas.WIDE)
+        mode_numbers.draw_spectrogram(ax, numbers, style)
+        return ax
