@@ -189,6 +189,11 @@ class SourceConfig(Section):
     normalise: bool = Field(
         False, description="Analyse a generic file's relative fluctuation, dT/T, as for ECEI."
     )
+    timeout: Seconds = Field(
+        60.0,
+        description="A connection to an MDSplus server is given up after this many seconds of "
+        "silence, and a lost one is retried for at most as long.",
+    )
 
     @property
     def variable_names(self) -> tuple[str, ...]:
@@ -550,7 +555,7 @@ def stored_settings(config: Config) -> dict[str, Any]:
     """
     fields = SourceConfig.model_fields
     unused = {it for it in _ADDED_SETTINGS if getattr(config.source, it) == fields[it].default}
-    left_out: Any = {"analysis": {"enabled", "adaptive"}, "source": unused}
+    left_out: Any = {"analysis": {"enabled", "adaptive"}, "source": {*unused, "timeout"}}
     sections = {"source", "preprocess", "stft", "analysis"}
     return config.model_dump(mode="json", include=sections, exclude=left_out)
 

@@ -1,7 +1,8 @@
 """The ingest actor's way of bringing raw chunks into the store's `signal`.
 
 It leaves a seekable file to the tasks. Any other input it reads and writes itself, and the tasks
-then read those chunks back from the store.
+then read those chunks back from the store. A shot that the client has fetched whole from a server
+is written by the client, with `store_samples`, so that nobody fetches it again.
 """
 
 import logging
@@ -108,6 +109,24 @@ def ingest_file(config: SourceConfig, writer: RawWriter) -> None:
             lacking = writer.hooks.hand_out(SharedInput(config, source.revision), lacking)
         _copy_chunks(source, lacking, writer)
     close_input(writer.staging)
+
+
+def store_samples(
+    source: Source, config: Config, journal: Journal, staging: Path, listener: Listener
+) -> None:
+    """Write the chunks that the store lacks, with no actor. The next actor analyses them."""
+    hooks = IngestHooks(
+        analyse=lambda raw: None,
+        hand_out=lambda input, indices: indices,
+        wait_for_first_result=lambda: None,
+        is_ending=lambda: False,
+        on_received=lambda index, lap: None,
+    )
+    lacking = [index for index, status in enumerate(journal.statuses) if not status.has_signal]
+    try:
+        _copy_chunks(source, lacking, RawWriter(config, journal, staging, listener, hooks))
+    finally:
+        journal.take_commit()()
 
 
 def ingest_stored(writer: RawWriter) -> None:

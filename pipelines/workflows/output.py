@@ -8,12 +8,16 @@ from intershot.pipelines.config.model import Config
 from intershot.pipelines.core.chunk_set import ChunkSet
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.observer import Listener
+from intershot.pipelines.core.source import Source
 from intershot.pipelines.core.status import ChunkStatus
 from intershot.pipelines.core.timeline import MAX_CHUNKS
+from intershot.pipelines.engine.raw_write import store_samples
 from intershot.pipelines.readers import open_source
 from intershot.pipelines.readers.channel_tables import check_tables
+from intershot.pipelines.readers.mdsplus.connection import is_mdsplus
 from intershot.pipelines.readers.recording import contradictions
 from intershot.pipelines.store.creation import Found, create_new, inspect_destination, rebuild
+from intershot.pipelines.store.journal import Journal
 from intershot.pipelines.store.lease import Lease, acquire_lease
 from intershot.pipelines.store.metadata import update_attributes
 from intershot.pipelines.store.reading import Store, is_store
@@ -63,9 +67,20 @@ class Output:
         self._stack = ExitStack()
         self._lease: Lease | None = None
         self._replacement: ShotPlan | None = None
+        self._input = self._stack.enter_context(ExitStack())
+        self._fetched: Source | None = None
 
     def open_for_file(self) -> None:
-        with open_source(self.config.source) as source:
+        location = str(self.config.source.path)
+        if is_fetched := is_mdsplus(location):
+            with refusing_unwritable(self.path):  # a bad output should not cost a whole fetch
+                self._inspect()
+            self._listener.say(f"Fetching {location}.")
+        with ExitStack() as stack:
+            source = (self._input if is_fetched else stack).enter_context(
+                open_source(self.config.source)
+            )
+            self._fetched = source if is_fetched else None
             plan = plan_shot(self.config, source)
             for note in source.diagnostic.notes:
                 self._listener.warn(note)
@@ -145,6 +160,14 @@ class Output:
                 rebuild(self.path, plan.specs, plan.attributes, self.lease().new_staging())
             except OSError as error:
                 raise write_failure(self.path, error) from error
+
+    def store_fetched(self) -> None:
+        """Write the samples of an input that opening has fetched whole, and let go of it."""
+        with self._input:
+            if self._fetched is not None:
+                staging = self.lease().new_staging()
+                journal = Journal(Store(self.path), staging)
+                store_samples(self._fetched, self.config, journal, staging, self._listener)
 
     def lease(self) -> Lease:
         """Return the lease on the store, which the first call acquires."""

@@ -21,6 +21,7 @@ from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.core.source import Source
 from intershot.pipelines.core.timeline import time_extent
 from intershot.pipelines.readers import open_source
+from intershot.pipelines.readers.mdsplus.connection import is_mdsplus
 from intershot.pipelines.store.space import total_bytes
 from intershot.pipelines.streams import is_live
 from intershot.pipelines.system.durable import refusing_unwritable
@@ -127,6 +128,10 @@ def summarise_bench(bench: Bench, trials: list[dict[str, Any]]) -> dict[str, Any
 def _plan_trials(bench: Bench) -> list[_Trial]:
     if math.prod(map(len, bench.sweeps.values())) > _MAX_TRIALS:
         raise InputError(f"That sweep has over {_MAX_TRIALS:,} combinations.")
+    if bench.input and is_mdsplus(bench.input):
+        raise InputError(
+            f"Every trial would fetch {bench.input} again. Run it once, and bench with its store."
+        )
     if bench.input and is_live(bench.input):
         raise InputError(f"{bench.input} is a stream, and the test reads its input several times.")
     if not_sweepable := bench.sweeps.keys() & _NOT_SWEEPABLE:

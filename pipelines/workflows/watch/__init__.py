@@ -1,4 +1,4 @@
-"""Analyse every shot that appears in some folders or on some streams, on one warm cluster."""
+"""Analyse every shot that appears in some folders, streams or trees, on one warm cluster."""
 
 import threading
 import time
@@ -16,6 +16,7 @@ from intershot.pipelines.engine.supervisor import has_workers
 from intershot.pipelines.engine.warm_up import warm_workers
 from intershot.pipelines.readers import load_readers
 from intershot.pipelines.readers.channel_tables import check_tables
+from intershot.pipelines.readers.mdsplus.connection import is_mdsplus
 from intershot.pipelines.store.reading import is_store
 from intershot.pipelines.streams import is_live
 from intershot.pipelines.streams.security import load_key
@@ -26,6 +27,7 @@ from intershot.pipelines.workflows.run import check_stream
 from intershot.pipelines.workflows.watch.folders import FolderWatch
 from intershot.pipelines.workflows.watch.session import WatchObserver, WatchSession
 from intershot.pipelines.workflows.watch.streams import StreamWatch, catch_up, find_unfinished
+from intershot.pipelines.workflows.watch.trees import TreeWatch, check_tree
 
 _TICK_S = 0.1
 # Looking takes at most a tenth of the time, however large the folders.
@@ -41,18 +43,21 @@ class WatchPlan:
     config: Config
     folders: tuple[Path, ...]
     streams: tuple[str, ...]
+    trees: tuple[str, ...]
     output: Path
 
     @property
     def inputs(self) -> list[str]:
-        return [*map(str, self.folders), *self.streams]
+        return [*map(str, self.folders), *self.streams, *self.trees]
 
 
 def plan_watch(config: Config, inputs: Sequence[str], listener: Listener) -> WatchPlan:
     """Refuse what can be refused without a cluster. Nothing is written."""
     locations = [*map(expand_path, inputs)] or [*filter(None, [config.source.path])]
     if not locations:
-        raise InputError("There is nothing to watch: give a folder or a stream://HOST:PORT.")
+        raise InputError(
+            "There is nothing to watch: give a folder, stream://HOST:PORT or mdsplus://HOST/TREE."
+        )
     output = output_path(config)
     if is_store(output) or not nearest_existing(output).is_dir():
         raise InputError(
@@ -62,8 +67,11 @@ def plan_watch(config: Config, inputs: Sequence[str], listener: Listener) -> Wat
         check_writable(output)
     make_window(config.stft)
     check_tables(config.source)
-    folders, streams = [], []
+    folders, streams, trees = [], [], []
     for location in locations:
+        if is_mdsplus(location):
+            trees.append(check_tree(location, config.source))
+            continue
         if is_live(location):
             streams.append(location if "://" in location else str(Path(location).absolute()))
             check_stream(config.changed("source", path=streams[-1]), listener)
@@ -79,7 +87,13 @@ def plan_watch(config: Config, inputs: Sequence[str], listener: Listener) -> Wat
             "Two watched folders have the same name, which their stores' folders would share. "
             "Watch a folder that holds both."
         )
-    return WatchPlan(config, (*dict.fromkeys(outermost),), (*dict.fromkeys(streams),), output)
+    return WatchPlan(
+        config,
+        tuple(dict.fromkeys(outermost)),
+        tuple(dict.fromkeys(streams)),
+        tuple(dict.fromkeys(trees)),
+        output,
+    )
 
 
 def watch(plan: WatchPlan, client: Client, observer: WatchObserver) -> int:
@@ -93,7 +107,9 @@ def watch(plan: WatchPlan, client: Client, observer: WatchObserver) -> int:
     ours = (plan.output, config.cluster.scratch, config.cluster.log_directory)
     folders = FolderWatch(session, plan.folders, {Path(path).resolve() for path in ours if path})
     streams = [StreamWatch(session, address, load_key(config.stream)) for address in plan.streams]
-    threads = [threading.Thread(target=stream.run, daemon=True) for stream in streams]
+    trees = [TreeWatch(session, address) for address in plan.trees]
+    remote: list[StreamWatch | TreeWatch] = [*streams, *trees]
+    threads = [threading.Thread(target=watched.run, daemon=True) for watched in remote]
     catching_up = threading.Thread(
         target=catch_up, args=(session, find_unfinished(session)), daemon=True
     )
@@ -101,7 +117,7 @@ def watch(plan: WatchPlan, client: Client, observer: WatchObserver) -> int:
         for thread in [catching_up, *threads]:
             thread.start()
         observer.say(f"Watching {', '.join(plan.inputs)}. Stores go to {plan.output}")
-        _keep_watch(session, folders, threads)
+        _keep_watch(session, folders, trees, threads)
     finally:
         session.ending.set()
         deadline = time.monotonic() + _EXIT_S
@@ -109,7 +125,7 @@ def watch(plan: WatchPlan, client: Client, observer: WatchObserver) -> int:
         for thread in filter(threading.Thread.is_alive, runs):
             thread.join(max(0.0, deadline - time.monotonic()))
     failures = [shot for shot, went_well in session.outcomes.items() if not went_well]
-    sentences = [stream.trouble for stream in streams if stream.trouble]
+    sentences = [watched.trouble for watched in remote if watched.trouble]
     if failures:
         listed = ", ".join(failures)
         sentences.append(f"{len(failures)} of {len(session.outcomes)} shots went wrong: {listed}.")
@@ -119,7 +135,10 @@ def watch(plan: WatchPlan, client: Client, observer: WatchObserver) -> int:
 
 
 def _keep_watch(
-    session: WatchSession, folders: FolderWatch, streams: Sequence[threading.Thread]
+    session: WatchSession,
+    folders: FolderWatch,
+    trees: Sequence[TreeWatch],
+    threads: Sequence[threading.Thread],
 ) -> None:
     """Look into the folders until the watch is idle, and raise if it cannot go on."""
     cluster, idle_timeout = session.config.cluster, session.config.watch.idle_timeout
@@ -127,11 +146,13 @@ def _keep_watch(
     while True:
         began = time.monotonic()
         folders.look()
+        if any(tree.is_busy for tree in trees):
+            session.note_activity()
         rest = max(_TICK_S, _REST_PER_LOOK * (time.monotonic() - began))
         if idle_timeout is not None and session.idle_s > idle_timeout:
             return
-        if not all(thread.is_alive() for thread in streams):
-            raise RunStoppedError("The watch of a stream failed, with the error above.")
+        if not all(thread.is_alive() for thread in threads):
+            raise RunStoppedError("The watch of a stream or a tree failed, with the error above.")
         if began > last_count + _WORKER_COUNT_INTERVAL_S:
             last_count = began
             if has_workers(session.client, cluster.timeout):

@@ -10,14 +10,9 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from intershot.pipelines.config.model import WatchConfig
-from intershot.pipelines.core.observer import Listener, Observer
-from intershot.pipelines.engine.assignment import RunMode
-from intershot.pipelines.store.resuming import OtherInputError
-from intershot.pipelines.store.summary import Summary
-from intershot.pipelines.workflows.run import Run
+from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.workflows.watch.session import WatchSession
 
 # Copying tools write under these names, or they are of files that travel beside the data.
@@ -67,31 +62,12 @@ class FolderWatch:
         name = str(relative if relative.suffix[1:].isdigit() else relative.with_suffix(""))
         self._session.attempt(
             str(path),
-            lambda: self._run(path, name, observer),
+            lambda: self._session.run_recorded(
+                str(path), name, observer, lambda source: Path(source["path"]).name == path.name
+            ),
             observer,
             "The watch tries it again if it changes.",
         )
-
-    def _run(self, path: Path, name: str, observer: Observer) -> Summary:
-        """Resume this file's store. If the file has changed since, keep that and make another."""
-        session = self._session
-        outdated: list[Path] = []
-
-        def is_same_shot(store: Path, source: dict[str, Any]) -> bool:
-            return store not in outdated and Path(source["path"]).name == path.name
-
-        while True:
-            with session.reserve(name, is_same_shot) as store:
-                if outdated and not store.exists():
-                    observer.warn(
-                        f"{outdated[-1]} is of this file as it was earlier, and is kept. "
-                        f"What it holds now goes to {store}."
-                    )
-                run = Run(RunMode.FILE, session.config_for(str(path), store))
-                try:
-                    return session.execute(run, session.supervisor(observer), observer)
-                except OtherInputError:
-                    outdated.append(store)
 
 
 @dataclass

@@ -15,11 +15,13 @@ from distributed import Client
 from intershot.pipelines.config.model import Config
 from intershot.pipelines.core.errors import IntershotError, RunCancelledError, describe
 from intershot.pipelines.core.observer import Listener, Observer, Reporter
+from intershot.pipelines.engine.assignment import RunMode
 from intershot.pipelines.engine.supervisor import Supervisor
 from intershot.pipelines.store.reading import Store, is_store
-from intershot.pipelines.store.resuming import StoreConflictError
+from intershot.pipelines.store.resuming import OtherInputError, StoreConflictError
 from intershot.pipelines.store.summary import IncompleteRunError, Summary, describe_unfinished
 from intershot.pipelines.streams.timeout import Wait
+from intershot.pipelines.system.locations import is_url
 from intershot.pipelines.workflows.output import output_path
 from intershot.pipelines.workflows.run import Run, execute
 
@@ -72,6 +74,36 @@ class WatchSession:
 
     def execute(self, run: Run, supervisor: Supervisor, observer: Observer) -> Summary:
         return execute(run, supervisor, observer, self.observer.started(output_path(run.config)))
+
+    def run_recorded(
+        self,
+        location: str,
+        name: str,
+        observer: Observer,
+        is_same_input: Callable[[dict[str, Any]], bool],
+    ) -> Summary:
+        """Resume an input's store. If the input has changed since, keep that and make another.
+
+        `is_same_input` judges an existing store by its `source` attribute.
+        """
+        outdated: list[Path] = []
+
+        def is_same_shot(store: Path, source: dict[str, Any]) -> bool:
+            return store not in outdated and is_same_input(source)
+
+        while True:
+            with self.reserve(name, is_same_shot) as store:
+                if outdated and not store.exists():
+                    kind = "shot" if is_url(location) else "file"
+                    observer.warn(
+                        f"{outdated[-1]} is of this {kind} as it was earlier, and is kept. "
+                        f"What it holds now goes to {store}."
+                    )
+                run = Run(RunMode.FILE, self.config_for(location, store))
+                try:
+                    return self.execute(run, self.supervisor(observer), observer)
+                except OtherInputError:
+                    outdated.append(store)
 
     @contextmanager
     def reserve(

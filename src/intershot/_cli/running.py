@@ -50,7 +50,8 @@ def run(
     INPUT is a KSTAR ECEI file, an ADIOS2 .bp folder, an earlier store, or a NetCDF, HDF5, Zarr,
     NPZ or MATLAB file with a signal and its time. It may also be a live stream: stream://HOST:PORT,
     kafka://HOST:PORT/TOPIC, or a Delta generator's NAME.sst or dataman://HOST:PORT/NAME.
-    Several files, or a folder of them, hold a channel each.
+    Several files, or a folder of them, hold a channel each. A shot of an MDSplus tree is
+    mdsplus://HOST/TREE/SHOT, with source.signals.
 
     If the run is interrupted, the same command resumes it.
     """
@@ -92,8 +93,9 @@ def watch(
 ) -> None:
     """Keep a warm cluster, and analyse every shot that appears.
 
-    INPUTS are the folders and streams to watch. The watch goes on until Ctrl-C, or until no shot
-    has come for watch.idle_timeout seconds. The same command again finishes what it left undone.
+    INPUTS are the folders, streams and MDSplus trees (mdsplus://HOST/TREE) to watch. The watch goes
+    on until Ctrl-C, or until no shot has come for watch.idle_timeout seconds. The same command
+    again finishes what it left undone.
     """
     from intershot._cli.jobs import run_watch
 
