@@ -130,6 +130,11 @@ def check_stream(config: Config, listener: Listener) -> StreamKey:
     key = load_key(config.stream)
     open_feed(config, key, PeerTimeout(config.stream.timeout, listener)).close()
     make_window(config.stft)
+    if config.source.t_start is not None or config.source.normalise:
+        listener.warn(
+            "source.t_start and source.normalise do nothing at a stream's receiver. Set them for "
+            "`send`."
+        )
     return key
 
 

@@ -198,7 +198,7 @@ class Server:
 
     def __init__(self, shots, tree="mirnov", current=0, max_connections=64):
         self.shots, self.tree, self.current = shots, tree, current
-        self.max_connections, self.is_down = max_connections, False
+        self.max_connections, self.is_down, self.admits = max_connections, False, True
         self.fault = lambda expression, n_bytes: None
         self.requests, self.n_bytes_sent, self.most_connections = [], 0, 0
         self._sockets, self._lock = set(), threading.Lock()
@@ -241,7 +241,8 @@ class Server:
             try:
                 login = HEADER.unpack(stream.read(HEADER.size))
                 stream.read(login[0] - HEADER.size)
-                peer.sendall(HEADER.pack(HEADER.size, 1, 0, 0, 0, 0, 0, 2, 1, 3, *[0] * 7))
+                status = int(self.admits)
+                peer.sendall(HEADER.pack(HEADER.size, status, 0, 0, 0, 0, 0, 2, 1, 3, *[0] * 7))
                 while True:
                     self._answer(peer, stream, session)
             finally:

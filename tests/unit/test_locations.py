@@ -1,5 +1,7 @@
 """Inputs that are several files or no local path, and the settings that go with them."""
 
+from unittest.mock import Mock
+
 import pytest
 
 from intershot import InputError
@@ -12,6 +14,8 @@ from intershot.pipelines.config.model import (
 from intershot.pipelines.config.printing import format_assignments
 from intershot.pipelines.readers.revision import revision_of, watching_for_change
 from intershot.pipelines.system.locations import input_settings
+from intershot.pipelines.workflows.run import check_stream
+from support.streams import free_address
 
 ADDED = {"t_start": 0.0, "signals": ["\\a"], "files": ["a.h5"], "normalise": True}
 
@@ -78,3 +82,9 @@ def test_only_the_named_files_of_a_folder_count_as_the_input(tmp_path):
         assert revision_of(tmp_path, ["a"]) != before
         with pytest.raises(OSError, match="a was written to"):
             check()
+
+
+def test_a_receiver_says_that_it_cannot_shift_a_stream():
+    config = load_config({"source.path": f"stream://{free_address()}", "source.t_start": 1})
+    check_stream(config, listener := Mock())
+    assert "do nothing at a stream's receiver" in listener.warn.call_args.args[0]

@@ -4,6 +4,7 @@ import logging
 import socket
 import tracemalloc
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -171,6 +172,20 @@ def test_no_server(is_listening, cause):
         location = f"mdsplus://127.0.0.1:{port.getsockname()[1]}/mirnov/7"
         with pytest.raises(InputError, match=f"No MDSplus server answers at .*{cause}"):
             read_source(location, signals=["\\MP0"], timeout=0.2)
+
+
+def test_a_refused_login():
+    with Server({7: coil_shot()}) as server:
+        server.admits = False
+        with pytest.raises(InputError, match="refused the login"):
+            read_source(f"mdsplus://guest@{server.address}/mirnov/7", signals=["\\MP0"])
+
+
+def test_a_full_temporary_folder(monkeypatch):
+    with Path("/dev/full").open("wb", buffering=0) as full:
+        monkeypatch.setattr("tempfile.TemporaryFile", lambda **_: full)
+        with pytest.raises(InputError, match=r"No space left on device\. Set TMPDIR"):
+            read(coil_shot())
 
 
 def test_the_extra_is_named_if_it_is_absent(monkeypatch):

@@ -181,8 +181,9 @@ class TreeWatch:
     def _count_samples(self, shot: _Shot, reader: SignalReader) -> None:
         """Ask about the empty signals, and about the latest of the others, which may yet grow."""
         empty = [signal for signal in self._signals if signal not in shot.lengths]
+        latest = [] if shot.is_taken else list(shot.lengths)[-1:]
         problems = []
-        for signal in [*list(shot.lengths)[-1:], *empty]:
+        for signal in [*latest, *empty]:
             try:
                 length = reader.count_samples(signal)
             except InputError as error:  # the node may be in a subtree that is still to come
