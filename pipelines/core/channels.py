@@ -1,6 +1,8 @@
 """Channel names: their place on an ECEI grid, and the forms in which users type them."""
 
+import itertools
 import re
+import string
 import unicodedata
 from collections.abc import Sequence
 from typing import TypeAlias
@@ -10,6 +12,9 @@ from intershot.pipelines.core.errors import InputError, suggest
 Cell: TypeAlias = tuple[int, int]
 """An ECEI channel's row, counted from the bottom, and its column, counted from the outside."""
 N_ROWS, N_COLUMNS = 24, 8
+# The pixels of any other camera are named as if it were a device of this name.
+_PIXEL = "PX"
+_CAMERAS = ("GT", "GR", "HT", "L", "H", "G", "LFS", "HFS")
 
 
 def channel_name(device: str, cell: Cell) -> str:
@@ -18,13 +23,38 @@ def channel_name(device: str, cell: Cell) -> str:
 
 def grid_cell(name: str) -> Cell | None:
     """Read the cell from an ECEI channel's name: (12, 3) for GT1203, and None for other names."""
-    match = re.fullmatch(r"[A-Z]+(\d\d)(\d\d)", name)
-    return (int(match[1]), int(match[2])) if match else None
+    match = re.fullmatch(r"(?:ECEI_)?[A-Z]+(\d{4})", name) or re.fullmatch(
+        rf"{_PIXEL}((?:\d\d){{3,5}})", name
+    )
+    if not match:
+        return None
+    width = len(match[1]) // 2
+    return int(match[1][:width]), int(match[1][width:])
+
+
+def pixel_names(n_rows: int, n_columns: int) -> tuple[str, ...]:
+    """Name a camera's pixels by row and column, from PX0101 on."""
+    width = max(2, len(str(max(n_rows, n_columns))))
+    cells = itertools.product(range(1, n_rows + 1), range(1, n_columns + 1))
+    return tuple(f"{_PIXEL}{row:0{width}}{column:0{width}}" for row, column in cells)
+
+
+def is_camera(names: Sequence[str]) -> bool:
+    """Tell whether all names are of a known camera's channels, and so give their grid."""
+    return all(
+        (cell := grid_cell(name))
+        and min(cell) >= 1
+        and (
+            device_of(name) == _PIXEL
+            or (device_of(name) in _CAMERAS and cell[0] <= N_ROWS and cell[1] <= N_COLUMNS)
+        )
+        for name in names
+    )
 
 
 def device_of(name: str) -> str:
     """Return the device in an ECEI channel's name: GT for GT1203."""
-    return name[:-4]
+    return name.removeprefix("ECEI_").rstrip(string.digits)
 
 
 def rectangle(text: str) -> tuple[str, list[Cell]] | None:

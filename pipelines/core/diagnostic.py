@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from intershot.kernels.spec.arrays import Float64, Indices
+from intershot.pipelines.core.channels import grid_cell, is_camera
 from intershot.pipelines.core.geometry import Places, grid_neighbours
 
 MAX_CHANNELS = 16_384
@@ -20,6 +21,16 @@ class Calibration:
     volts_per_count: Float64
     dark_level: Float64
     dark_noise: Float64
+
+    @classmethod
+    def without_dark_level(cls, n_channels: int) -> "Calibration":
+        """Normalise samples in any units by their mean alone."""
+        return cls(np.ones(n_channels), np.zeros(n_channels), np.full(n_channels, np.nan))
+
+    @property
+    def has_dark_level(self) -> bool:
+        """Whether there is a dark window. Without one, the samples need not be in volts."""
+        return not (np.isnan(self.dark_noise).all() and (self.dark_level == 0).all())
 
     def select(self, rows: Sequence[int]) -> "Calibration":
         at = list(rows)
@@ -60,7 +71,10 @@ class Diagnostic:
     """R and z in metres, as (2, channel)."""
     calibration: Calibration | None = None
     description: dict[str, Any] = field(default_factory=dict)
-    """The file's layout and, where known, the shot and the device. Values must suit JSON."""
+    """The file's layout and, where known, the shot and the device.
+
+    A stream carries only whole numbers, and text of up to 200 characters.
+    """
     notes: tuple[str, ...] = ()
     """Assumptions that the reader made, which the user should hear of."""
     phi: Float64 | None = None
@@ -70,11 +84,19 @@ class Diagnostic:
     gain: Float64 | None = None
     """Each channel's gain, negative if it is wired in reverse. Only mode numbers allow for it."""
     transfer: TransferFunctions | None = None
+    choices: dict[str, str] = field(default_factory=dict)
+    """How the reader understood the input, by the heading under which `inspect` shows it."""
 
     @property
     def is_calibrated(self) -> bool:
         """Whether the samples are normalised to dT/T. Otherwise they are analysed as they are."""
         return self.calibration is not None
+
+    @property
+    def has_grid(self) -> bool:
+        """Whether the channels' names give their rows and columns in a camera."""
+        is_ecei = self.calibration is not None and self.calibration.has_dark_level
+        return is_camera(self.channels) or (is_ecei and all(map(grid_cell, self.channels)))
 
     @property
     def analysed_units(self) -> str:
@@ -95,10 +117,10 @@ class Diagnostic:
     def neighbours(self) -> list[tuple[int, int]]:
         """List the pairs that `analysis.pairs = "neighbours"` stands for, as channel indices.
 
-        Only ECEI cameras are calibrated, and their channels' names give their place on a grid.
-        The channels of any other diagnostic are taken to lie in a row, in their order.
+        A camera's channel names give their place on a grid. The channels of any other diagnostic
+        are taken to lie in a row, in their order.
         """
-        if self.is_calibrated:
+        if self.has_grid:
             return grid_neighbours(self.channels)
         return list(pairwise(range(len(self.channels))))
 

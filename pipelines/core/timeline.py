@@ -12,6 +12,8 @@ MAX_CHUNKS = 1_000_000
 
 # Times such as 0.1 s are not exact in binary: a sample this close to a limit is on it.
 SAMPLE_TOLERANCE = 1e-3
+# Times in this range are likely seconds since 1970: it runs from 1985 to 2128.
+EPOCH_SECONDS = (5e8, 5e9)
 
 
 @dataclass(frozen=True)
@@ -119,6 +121,15 @@ def join_chunks(
 
 def time_extent(spans: Sequence[Span], sample_rate: float) -> tuple[float, float]:
     return spans[0].t_start, spans[-1].t_start + spans[-1].n_samples / sample_rate
+
+
+def describe_times(start: float, end: float, digits: int = 6) -> str:
+    """Write "START to END s", with more digits where the span is short for its distance from 0."""
+    largest, length = max(abs(start), abs(end)), end - start
+    if 0 < length < largest < math.inf:
+        digits = min(16, max(digits, 4 + math.ceil(math.log10(largest / length))))
+    # Rounding keeps a time of 0 from showing as 1e-18.
+    return f"{round(start, 12):z.{digits}g} to {round(end, 12):z.{digits}g} s"
 
 
 def overlaps(edges: Sequence[int], start: int, stop: int) -> Iterator[tuple[int, range]]:

@@ -55,7 +55,12 @@ def mean_level(levels: Levels, calibration: Calibration) -> Float64:
 
 
 def has_low_signal(samples: Samples, levels: Levels, calibration: Calibration) -> NDArray[np.bool_]:
-    """Flag the channels whose median is at most 0.01 V, or whose dark noise is over 0.3 of it."""
+    """Flag the channels whose median is at most 0.01 V, or whose dark noise is over 0.3 of it.
+
+    Without a dark level the units are unknown, so a mean that is within the deviation is low.
+    """
+    if not calibration.has_dark_level:
+        return np.asarray(np.abs(levels.mean) <= levels.deviation)
     noise_limit = calibration.dark_noise / _MAX_NOISE_TO_SIGNAL
     level = mean_level(levels, calibration)
     # The median is costly, and lies within one standard deviation of the mean. So the mean stands
@@ -70,5 +75,7 @@ def has_low_signal(samples: Samples, levels: Levels, calibration: Calibration) -
 
 def is_saturated(levels: Levels, calibration: Calibration) -> NDArray[np.bool_]:
     """Flag the channels that hardly vary, in the dark window or in this chunk."""
+    if not calibration.has_dark_level:
+        return np.zeros(len(levels.mean), np.bool_)
     deviation = levels.deviation * calibration.volts_per_count
     return (calibration.dark_noise < _SATURATED_VOLTS) | (deviation < _SATURATED_VOLTS)

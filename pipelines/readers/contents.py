@@ -1,12 +1,13 @@
-"""Find the roles of a generic file's variables: the signal, its time, and its channels.
+"""Look things up among a generic file's variables, such as a signal's channel names and places.
 
 A name is looked for in the signal's own group first, and then in each group above that.
 """
 
-import re
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,12 +15,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from intershot.kernels.spec.arrays import Float64
+from intershot.pipelines.core.channels import is_camera, pixel_names
 from intershot.pipelines.core.errors import InputError, suggest
-from intershot.pipelines.readers.attributes import as_text
+from intershot.pipelines.readers.attributes import as_numbers, as_text
 from intershot.pipelines.readers.containers.variable import Variable
 
-# Names that suggest a time, in lower case.
-_TIME_NAME = re.compile(r"(t|tt|times?|time_?(base|axis|stamps?)|t_?vec)(_(s|ms|us|ns))?")
 # Where channel names may be, besides in `channel` and the channel dimension's coordinate.
 _CHANNEL_VARIABLES = ("channels", "channel_names", "channel_name", "names", "labels", "ch")
 _NAMES_REMEDY = 'Set source.channel_names to a list of names, or to "numbered".'
@@ -38,16 +38,19 @@ UNITS_PER_RADIAN = {
 }
 # A larger angle without units is probably in degrees.
 MAX_PLAUSIBLE_RAD = 4 * np.pi
-# A larger one is no angle, but a mark for a missing value, such as IMAS's -9e40.
-_MAX_ANGLE = 1e6
+# A larger number is no place, but a mark for a missing value, such as IMAS's -9e40.
+_MAX_PLACE = 1e6
+_UNKNOWN = np.array(np.nan)
 
 
-class Scalar(NamedTuple):
-    """An attribute, or a variable with a single value."""
+class Stated(NamedTuple):
+    """An attribute, or a small variable."""
 
     name: str
     value: Any
     units: str
+    is_own: bool = False
+    """Whether it is an attribute of the variable itself."""
 
 
 @dataclass(frozen=True)
@@ -57,136 +60,98 @@ class Contents:
     path: Path | str
     variables: dict[str, Variable]
 
-    def signal(self, chosen: str | None, chosen_time: str | None) -> Variable:
-        """Return the variable that the user chose, else `signal`, else the only candidate."""
-        if chosen is not None:
-            return self.named(chosen, "source.variable")
-        if "signal" in self.variables:
-            return self.variables["signal"]
-        candidates = self._signal_candidates(chosen_time)
-        if len(candidates) == 1:
-            return candidates[0]
-        if not candidates:
-            raise InputError(
-                f"{self.path} has no variable 'signal', nor any other array of samples. It holds: "
-                f"{_listed(self.variables.values()) or 'nothing'}."
-            )
-        raise InputError(
-            f"{self.path} has no variable 'signal', and several that could be it. Set "
-            f"source.variable to one of them: {_listed(candidates)}."
-        )
+    def get(self, name: str) -> Variable | None:
+        """Look up a name as the user typed it. A dot may stand for a slash, as in `ece.Te`."""
+        return self.variables.get(name.strip("/")) or self.variables.get(name.replace(".", "/"))
 
-    def named(self, name: str, setting: str) -> Variable:
-        """Return the variable that a setting names. A dot may stand for a slash, as in `ece.Te`."""
-        for form in (name.strip("/"), name.replace(".", "/")):
-            if form in self.variables:
-                return self.variables[form]
-        raise InputError(
+    def absence(self, name: str, setting: str) -> InputError:
+        """Make the error for a name that the file lacks."""
+        return InputError(
             f"{self.path} has no variable '{name}', which {setting} names. It holds: "
-            f"{_listed(self.variables.values())}.{suggest(name, list(self.variables))}"
+            f"{listed(self.variables.values()) or 'nothing'}.{suggest(name, list(self.variables))}"
         )
 
     def nearest(self, signal: Variable, names: Iterable[str | None]) -> Variable | None:
         """Find the first of these names, in any letter case, in the nearest group that has one."""
         wanted = [name for name in names if name]
-        for members in self._groups_around(signal):
-            exact = {member.base_name: member for member in members}
-            folded = {name.casefold(): member for name, member in exact.items()}
+        for group in groups_around(signal):
             for name in wanted:
-                if found := exact.get(name) or folded.get(name.casefold()):
-                    return found
+                called = [it for it in self._called(group, name) if it.name != signal.name]
+                if called:
+                    return next((it for it in called if it.base_name == name), called[-1])
         return None
 
-    def nearest_scalar(self, variable: Variable, names: Sequence[str]) -> Scalar | None:
-        """Find the nearest attribute or single value with one of these lower-case names.
+    def nearest_value(
+        self, variable: Variable, names: Sequence[str], n_channels: int = 1
+    ) -> Stated | None:
+        """Find the nearest attribute or variable with one of these lower-case names.
 
         The variable's own attributes come first. Then come the members and attributes of each
-        group around it.
+        group around it. A member must have one value, or one for each channel.
         """
-        groups = zip_longest(self._groups_around(variable), variable.inherited)
-        for members, attributes in [(None, variable.attributes), *groups]:
-            scalars = [member for member in members or () if _is_scalar(member)]
+        groups = zip_longest(groups_around(variable), variable.inherited)
+        for group, attributes in [(None, variable.attributes), *groups]:
+            keys = {key.casefold(): key for key in attributes or ()}
             for name in names:
-                for scalar in scalars:
-                    if scalar.base_name.casefold() == name:
-                        return Scalar(scalar.name, scalar.read(), scalar.units)
-                for key, value in (attributes or {}).items():
-                    if key.casefold() == name:
-                        return Scalar(key, value, "")
+                for member in self._called(group, name):
+                    if member.size in (1, n_channels) and _is_number_or_text(member):
+                        return Stated(member.name, member.read(), member.units)
+                if name in keys:
+                    is_own = attributes is variable.attributes
+                    return Stated(keys[name], attributes[keys[name]], "", is_own)
         return None
 
-    def times_by_name(self, signal: Variable) -> list[Variable]:
-        """List the variables whose names suggest that they are the signal's time.
+    def units_beside(self, variable: Variable, name: str) -> str:
+        """Return the units of `name` from a value such as `time_units` near `variable`, or ""."""
+        name = name.casefold()
+        stated = self.nearest_value(variable, (f"{name}_units", f"{name}_unit"))
+        return as_text(stated.value).casefold() if stated else ""
 
-        `time`, or the coordinate of a dimension with such a name, is taken whatever its shape.
-        Any other must be as long as one of the signal's axes.
-        """
-        dimensions = [name for name in signal.dimensions if name and _is_time_name(name)]
-        if (time := self.nearest(signal, [*dimensions, "time"])) and time.size > 1:
-            return [time]
-        for members in self._groups_around(signal):
-            fitting = [member for member in members if member.size in signal.shape]
-            if times := [member for member in fitting if _looks_like_time(member)]:
-                return times
-        return []
+    def imas_member(self, signal: Variable, name: str) -> Variable | None:
+        """Find a field of the signal's own structure, in the flat names of IMAS's HDF5 files."""
+        structure, separator, _ = signal.name.rpartition("[]&")
+        return self.variables.get(structure + separator + name) if separator else None
 
-    def times_by_dimension(self, signal: Variable) -> list[Variable]:
-        """List the signal's own coordinates that are as long as its longer axis."""
-        return [
-            member
-            for member in self._as_long_as(signal)
-            if member.base_name in signal.dimensions and member.could_be_time
-        ]
+    def _called(self, group: str | None, name: str) -> list[Variable]:
+        return self._index.get((group, name.casefold()), [])
 
-    def times_by_shape(self, signal: Variable) -> list[Variable]:
-        """List all vectors that are as long as the signal's longer axis."""
-        return [member for member in self._as_long_as(signal) if member.could_be_time]
+    @cached_property
+    def _index(self) -> dict[tuple[str | None, str], list[Variable]]:
+        index: dict[tuple[str | None, str], list[Variable]] = {}
+        for variable in self.variables.values():
+            index.setdefault((variable.group, variable.base_name.casefold()), []).append(variable)
+        return index
 
-    def _signal_candidates(self, chosen_time: str | None) -> list[Variable]:
-        variables = self.variables.values()
-        if chosen_time:
-            times = [self.named(chosen_time, "source.time_variable")]
-        else:
-            times = [variable for variable in variables if _looks_like_time(variable)]
-        arrays = [array for array in variables if array.could_be_signal and array not in times]
-        lengths = {time.size for time in times}
-        fitting = [array for array in arrays if lengths & set(array.shape)] or arrays
-        called_signal = [array for array in fitting if array.base_name.casefold() == "signal"]
-        matrices = [array for array in fitting if not array.is_vector]
-        return called_signal or matrices or fitting
 
-    def _as_long_as(self, signal: Variable) -> list[Variable]:
-        return [
-            member
-            for members in self._groups_around(signal)
-            for member in members
-            if member.size == max(signal.shape)
-        ]
-
-    def _groups_around(self, variable: Variable) -> list[list[Variable]]:
-        """List the other variables in its group, then those in each group above that."""
-        groups = [variable.group]
-        while groups[-1]:
-            groups.append(groups[-1].rpartition("/")[0])
-        others = [other for other in self.variables.values() if other.name != variable.name]
-        return [[other for other in others if other.group == group] for group in groups]
+def groups_around(variable: Variable) -> list[str]:
+    """List the variable's group, and then each group above that."""
+    groups = [variable.group]
+    while groups[-1]:
+        groups.append(groups[-1].rpartition("/")[0])
+    return groups
 
 
 def channel_names(
-    contents: Contents, signal: Variable, channel_axis: int | None, given: tuple[str, ...] | None
-) -> tuple[str, ...]:
-    """Return the names that the user gave, else those in the file, else numbers from 0.
+    contents: Contents, signal: Variable, axes: Sequence[int], given: tuple[str, ...] | None
+) -> tuple[tuple[str, ...], str]:
+    """Return the names that the user gave, else those in the file, else numbers, and their origin.
 
-    `channel_axis` is None for a signal of one channel.
+    `axes` are the signal's axes other than time. A camera's names must tell its grid.
     """
-    n_channels = 1 if channel_axis is None else signal.shape[channel_axis]
-    numbers = tuple(map(str, range(n_channels)))
+    grid = [signal.shape[axis] for axis in axes]
+    n_channels = math.prod(grid)
+    numbers = tuple(map(str, range(n_channels))), "numbered"
     if given is not None:
         if [name.casefold() for name in given] == ["numbered"]:
             return numbers
-        names, origin = given, "source.channel_names"
-    elif variable := _find_names(contents, signal, channel_axis, n_channels):
-        origin = f"'{variable.name}' in {contents.path}"
+        names, source, origin = given, "source.channel_names", "source.channel_names"
+    elif len(grid) == 2:
+        variable = _find_names(contents, signal, None, n_channels)
+        if variable and variable.size == n_channels and is_camera(names := _read_names(variable)):
+            return names, f"from {variable.name}"
+        return pixel_names(*grid), "by row and column"
+    elif variable := _find_names(contents, signal, axes[0] if axes else None, n_channels):
+        source, origin = variable.name, f"'{variable.name}' in {contents.path}"
         if count_names(variable) != n_channels:
             raise InputError(
                 f"{origin} has shape {variable.shape}, but there are {n_channels} channels. "
@@ -201,59 +166,92 @@ def channel_names(
         raise InputError(
             f"{origin} has duplicate channel names: {repeated[:MAX_LISTED]}. {_NAMES_REMEDY}"
         )
-    return names
+    return names, f"from {source}"
+
+
+def own_label(contents: Contents, signal: Variable) -> str:
+    """Return the name that a single channel's own group or struct gives it, or ""."""
+    stated = contents.nearest_value(signal, ("name", "channel", "label", "channel_name"))
+    return _as_name(np.ravel(stated.value)[0]) if stated else ""
 
 
 def count_names(variable: Variable) -> int:
     return variable.shape[0] if _is_rows_of_characters(variable) else variable.size
 
 
-def positions(
-    contents: Contents, signal: Variable, n_channels: int
-) -> tuple[Float64 | None, tuple[str, ...]]:
-    """Read the variables R and z, and return them with notes for the user.
+def places(
+    contents: Contents, signal: Variable, grid: Sequence[int]
+) -> tuple[dict[str, Float64], list[str]]:
+    """Read R and z in m, and phi and theta in rad, and return them with notes for the user.
 
-    They are (2, channel) in metres, with NaN for one that is unknown, or None if both are.
+    `grid` is the signal's shape without its time axis. A value that is unknown is NaN.
     """
-    found, notes = np.full((2, n_channels), np.nan), []
-    for row, name in zip(found, ("R", "z"), strict=True):
-        if (variable := contents.nearest(signal, [name])) is None:
-            continue
-        per_metre = UNITS_PER_METRE.get(variable.units.casefold())
-        if per_metre and variable.size == n_channels and variable.dtype.kind in "iuf":
-            row[:] = np.ravel(variable.read()).astype(np.float64) / per_metre
-            if not variable.units and (np.abs(row) > MAX_PLAUSIBLE_M).any():
-                notes.append(
-                    f"'{variable.name}' has no units and is taken as metres, though it is large."
-                )
-        else:
-            notes.append(f"'{variable.name}' is not stored: it is not one length for each channel.")
-    return (None if np.isnan(found).all() else found), tuple(notes)
+    found, notes = {}, []
+    for name in ("R", "z", "phi", "theta"):
+        found[name] = np.full(math.prod(grid), np.nan)
+        if stated := _find_place(contents, signal, name, math.prod(grid)):
+            convert = _as_lengths if name in ("R", "z") else _as_angles
+            values, note = convert(stated, _for_each_channel(stated, name, grid))
+            found[name][:] = np.where(np.abs(values) < _MAX_PLACE, values, np.nan)
+            notes += [note] if note else []
+    return found, notes
 
 
-def angles(
-    contents: Contents, signal: Variable, n_channels: int, name: str
-) -> tuple[Float64 | None, tuple[str, ...]]:
-    """Read the angle `name` or `name`_deg, and return it in rad with notes for the user.
+def _find_place(contents: Contents, signal: Variable, name: str, n_channels: int) -> Stated | None:
+    names = [name] if name in ("R", "z") else [name, f"{name}_deg"]
+    variable = contents.imas_member(signal, f"position&{name.casefold()}")
+    if n_channels == 1 and not variable:
+        stated = contents.nearest_value(signal, [name.casefold() for name in names])
+        if stated and not stated.units:
+            return stated._replace(units=contents.units_beside(signal, name))
+    if (variable := variable or contents.nearest(signal, names)) is None:
+        return None
+    is_usable = variable.size <= n_channels and variable.dtype.kind in "iuf"
+    return Stated(variable.name, variable.read() if is_usable else None, variable.units)
 
-    A single value holds for all channels. The result is None if no channel's angle is known.
-    """
-    if (variable := contents.nearest(signal, [name, f"{name}_deg"])) is None:
-        return None, ()
-    units = "deg" if variable.base_name.casefold().endswith("_deg") else variable.units.casefold()
+
+def _for_each_channel(stated: Stated, name: str, grid: Sequence[int]) -> Float64 | None:
+    """Spread the values over the channels. A camera may have an R a column, and a z a row."""
+    is_array = isinstance(stated.value, np.ndarray) and stated.value.dtype.kind in "iuf"
+    values = np.array(stated.value if is_array else as_numbers(stated.value), np.float64).squeeze()
+    n_channels = math.prod(grid)
+    if values.size == n_channels and (
+        len(grid) < 2 or values.shape in (tuple(grid), (n_channels,))
+    ):
+        return values.ravel()
+    if values.size == 1 and name in ("phi", "theta"):
+        return np.full(n_channels, values)
+    if len(grid) == 2 and values.ndim == 1 and values.size in grid:
+        is_by_row = values.size == grid[0] and (name == "z" or values.size != grid[1])
+        return np.broadcast_to(values[:, np.newaxis] if is_by_row else values, grid).ravel()
+    return None
+
+
+def _as_lengths(stated: Stated, values: Float64 | None) -> tuple[Float64, str]:
+    per_metre = UNITS_PER_METRE.get(stated.units.casefold())
+    if values is None or not per_metre:
+        return _UNKNOWN, f"'{stated.name}' is not stored: it is not one length for each channel."
+    if not stated.units and _is_large(values, MAX_PLAUSIBLE_M):
+        return values, f"'{stated.name}' has no units and is taken as metres, though it is large."
+    return values / per_metre, ""
+
+
+def _as_angles(stated: Stated, values: Float64 | None) -> tuple[Float64, str]:
+    units = "deg" if stated.name.casefold().endswith("_deg") else stated.units.casefold()
     per_radian = UNITS_PER_RADIAN.get(units)
-    if not per_radian or variable.size not in (1, n_channels) or variable.dtype.kind not in "iuf":
-        return None, (f"'{variable.name}' is not stored: it is not one angle for each channel.",)
-    values = np.resize(variable.read(), n_channels).astype(np.float64) / per_radian
-    values[~(np.abs(values) < _MAX_ANGLE)] = np.nan
-    if np.isnan(values).all():
-        return None, ()
-    if units in ("", "1") and (np.abs(values) > MAX_PLAUSIBLE_RAD).any():
+    if values is None or not per_radian:
+        return _UNKNOWN, f"'{stated.name}' is not stored: it is not one angle for each channel."
+    if units in ("", "1") and _is_large(values, MAX_PLAUSIBLE_RAD):
         return values, (
-            f"'{variable.name}' has no units and is taken as rad, though it is large. If it is in "
-            f"degrees, call it {name}_deg, or the mode numbers will be wrong.",
+            f"'{stated.name}' has no units and is taken as rad, though it is large. If it is in "
+            f"degrees, call it {stated.name.rpartition('/')[2]}_deg, or the mode numbers will be "
+            "wrong."
         )
-    return values, ()
+    return values / per_radian, ""
+
+
+def _is_large(values: Float64, most: float) -> bool:
+    return bool(((np.abs(values) > most) & (np.abs(values) < _MAX_PLACE)).any())
 
 
 def _find_names(
@@ -264,13 +262,14 @@ def _find_names(
     `channel` is returned even if its length is wrong, so that the user hears of that, unless the
     signal is a single channel. Any other variable must have the right length.
     """
-    usual = contents.nearest(signal, ["channel"])
+    usual = contents.imas_member(signal, "name") or contents.nearest(signal, ["channel"])
     if usual and (count_names(usual) == n_channels or n_channels > 1):
         return usual
     dimension = None
     if signal.dimensions and channel_axis is not None:
         dimension = signal.dimensions[channel_axis]
-    for name in (dimension, *_CHANNEL_VARIABLES):
+    in_table = () if signal.column is None else ("name", "label")
+    for name in (dimension, *_CHANNEL_VARIABLES, *in_table):
         variable = contents.nearest(signal, [name])
         if variable and count_names(variable) == n_channels:
             return variable
@@ -297,19 +296,13 @@ def _is_rows_of_characters(variable: Variable) -> bool:
     return len(variable.shape) == 2 and variable.stored_dtype == "S1"
 
 
-def _is_scalar(variable: Variable) -> bool:
-    return variable.size == 1 and variable.dtype.kind in "iufSU"
+def _is_number_or_text(variable: Variable) -> bool:
+    # h5py marks its strings of any length, which tells them from pickled objects.
+    return variable.stored_dtype.kind in "iufSUT" or bool(variable.stored_dtype.metadata)
 
 
-def _is_time_name(name: str) -> bool:
-    return _TIME_NAME.fullmatch(str(name).casefold()) is not None
-
-
-def _looks_like_time(variable: Variable) -> bool:
-    return (variable.is_datetime or _is_time_name(variable.base_name)) and variable.could_be_time
-
-
-def _listed(variables: Iterable[Variable]) -> str:
+def listed(variables: Iterable[Variable]) -> str:
+    """Name some variables for a message, each with its shape."""
     shown = [f"{variable.name} {variable.shape}" for variable in variables]
     more = " and more" if len(shown) > MAX_LISTED else ""
     return ", ".join(shown[:MAX_LISTED]) + more

@@ -29,6 +29,7 @@ from intershot.pipelines.readers.attributes import (
     as_text,
 )
 from intershot.pipelines.readers.recording import Recording
+from intershot.pipelines.readers.timing import starting_at
 
 _TUNING_ATTRIBUTES = ("TFcurrent", "LoFreq", "LensFocus", "LensZoom")
 # The cyclotron harmonic that the camera sees in the ordinary and the extraordinary mode.
@@ -75,6 +76,7 @@ def ecei_recording(
         config, layout, attributes, device=device, cells=cells, dtype=dtype
     )
     spans = trigger_spans(attributes, diagnostic.sample_rate, n_samples, str(config.path))
+    spans = starting_at(spans, config.t_start)
     return Recording(
         Path(str(config.path)),
         diagnostic,

@@ -11,7 +11,7 @@ import numpy as np
 
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.source import Samples
-from intershot.pipelines.readers.containers.hdf5 import contiguous_offset
+from intershot.pipelines.readers.containers.hdf5 import contiguous_offset, load_filters
 
 # The groups are the device, the row and the column, as in ECEI_GT1203.
 CHANNEL_NAME = re.compile(r"(?:ECEI_)?([A-Z]+)(\d\d)(\d\d)")
@@ -35,6 +35,8 @@ class ChannelDatasets:
             raise InputError(f"{path} mixes the devices {' and '.join(devices)}.")
         datasets = [found[name] for name in names]
         _check_shapes(path, names, datasets)
+        for dataset in datasets:
+            load_filters(dataset)
 
         self.device = devices[0]
         self.cells = [(int(match[2]), int(match[3])) for match in matches]

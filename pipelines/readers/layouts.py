@@ -7,28 +7,43 @@ A format whose content is a set of named arrays need only list them as `Variable
 """
 
 import logging
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from intershot.kernels.spec.arrays import Float64
 from intershot.pipelines.config.model import SourceConfig
 from intershot.pipelines.core.diagnostic import MAX_CHANNELS, Diagnostic
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.source import Samples
 from intershot.pipelines.readers.attributes import SYNTHETIC_ATTRIBUTE
+from intershot.pipelines.readers.containers.compound import complex_from_last_axis, unpack
 from intershot.pipelines.readers.containers.variable import Variable
 from intershot.pipelines.readers.contents import (
     Contents,
-    angles,
     channel_names,
     count_names,
-    positions,
+    own_label,
+    places,
 )
-from intershot.pipelines.readers.recording import Recording, read_rows
-from intershot.pipelines.readers.signal_time import find_time, read_timing
-from intershot.pipelines.readers.timing import starting_at
+from intershot.pipelines.readers.per_channel import (
+    Channel,
+    NoSamplesError,
+    TimedRecording,
+    combine_channels,
+    if_known,
+    normalised,
+    some_of,
+)
+from intershot.pipelines.readers.recording import Recording
+from intershot.pipelines.readers.signal_choice import GAIN_NAMES, SignalChoice, short_names
+from intershot.pipelines.readers.signal_time import SignalTimes
+from intershot.pipelines.readers.timing import Timing, starting_at
 
 _LOG = logging.getLogger(__name__)
 
@@ -40,85 +55,257 @@ _COMPLEX_PARTS: dict[str | None, Callable[[Any], Any]] = {
     "angle": np.angle,
     None: np.asarray,
 }
+# Variables whose rates differ by more than this share are different signals.
+_RATE_TOLERANCE = 0.01
+
+
+@dataclass(frozen=True)
+class _Signal:
+    """A variable of samples, whose time is known."""
+
+    variable: Variable
+    time: Variable | None
+    time_axis: int
+    timings: list[tuple[Timing, int]]
+    """The timing and the number of samples, once for all channels or once for each."""
+    complex_part: str | None
+    notes: tuple[str, ...]
+
+    @property
+    def channel_axes(self) -> list[int]:
+        return [axis for axis in range(len(self.variable.shape)) if axis != self.time_axis]
+
+    @property
+    def grid(self) -> list[int]:
+        """The shape of the channels, which has two axes for a camera and none for one channel."""
+        return [self.variable.shape[axis] for axis in self.channel_axes]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.asarray(_COMPLEX_PARTS[self.complex_part](np.zeros(1, self.variable.dtype))).dtype
+
+    @property
+    def units(self) -> str:
+        return "rad" if self.complex_part == "angle" else self.variable.units or "1"
+
+    @property
+    def block_size(self) -> int:
+        return self.variable.block_shape[self.time_axis] if self.variable.block_shape else 1
+
+    def read(self, rows: Sequence[int], start: int, stop: int) -> Samples:
+        """Read as `Recording.read` does. A camera's channels are counted row by row."""
+        index, width = [slice(None)] * len(self.variable.shape), math.prod(self.grid[1:])
+        index[self.time_axis], first = slice(start, stop), rows[0] // width
+        if self.grid:
+            index[self.channel_axes[0]] = slice(first, rows[-1] // width + 1)
+        values = np.moveaxis(self.variable.read(*index), self.time_axis, -1)
+        samples = values.reshape(math.prod(values.shape[:-1]), -1)
+        if len(samples) > len(rows):
+            samples = samples[np.subtract(rows, first * width)]
+        return np.asarray(_COMPLEX_PARTS[self.complex_part](samples))
+
+    def channel(self, row: int, name: str) -> Channel:
+        def read(start: int, stop: int) -> NDArray[Any]:
+            return np.asarray(self.read([row], start, stop)[0])
+
+        timing, n_samples = self.timings[row if len(self.timings) > 1 else 0]
+        return Channel(
+            name, read, n_samples, timing, self.dtype, self.units, block_size=self.block_size
+        )
 
 
 def recording_from_variables(
-    path: Path | str, variables: dict[str, Variable], layout: str, config: SourceConfig
+    path: Path | str,
+    variables: dict[str, Variable],
+    layout: str,
+    config: SourceConfig,
+    *,
+    keeps_order: bool = False,
 ) -> Recording:
-    """Find the signal, its time and its channels. `layout` is the format's name, for `inspect`."""
-    contents = Contents(path, variables)
-    signal = contents.signal(config.one_variable(), config.time_variable).squeezed()
-    _check_signal(path, signal, config)
-    time = find_time(contents, signal, config)
-    time_axis = _find_time_axis(contents, signal, time, config.time_axis)
-    channel_axis = 1 - time_axis if len(signal.shape) == 2 else None
-    n_samples = signal.shape[time_axis]
-    n_channels = signal.size // n_samples
-    if n_channels > MAX_CHANNELS:
+    """Find the signal, its time and its channels. `layout` is the format's name, for `inspect`.
+
+    Variables that hold a channel each come in natural order, unless the format `keeps_order`, as a
+    table does for its columns.
+    """
+    contents = Contents(path, unpack(variables, wants_complex=config.complex_part is not None))
+    times = SignalTimes(contents, config)
+    choice = SignalChoice(contents, times, config, keeps_order=keeps_order)
+    chosen = choice.signals()
+    if len(chosen) > MAX_CHANNELS:
         raise InputError(
-            f"'{signal.name}' in {path} would have {n_channels:,} channels, over the limit of "
-            f"{MAX_CHANNELS:,}. If axis {channel_axis} is time, set "
-            f"source.time_axis={channel_axis}."
+            f"{path} has {len(chosen):,} channels, over the limit of {MAX_CHANNELS:,}."
         )
-    timing = read_timing(contents, signal, time, config)
+    is_one = len(chosen) == 1
+    signals = {
+        variable.name: _read_signal(contents, times, variable, config, is_one=is_one)
+        for variable in chosen
+        if variable.size or is_one
+    }
+    # A vector that turned out to be the others' time is no channel.
+    used_times = {signal.time.name for signal in signals.values() if signal.time}
+    chosen = [variable for variable in chosen if variable.name not in used_times] or chosen
+    present = [signals[variable.name] for variable in chosen if variable.name in signals]
+    if not present:
+        raise NoSamplesError(f"{path} holds no samples.")
+    if config.variable is None and config.channels is None:
+        _check_one_rate(choice, present)
+
+    others = [
+        other.name
+        for other in choice.others(chosen)
+        if other.name not in used_times and other.name not in times.variables.named
+    ]
+    description = _describe(layout, chosen, present)
     _LOG.debug(
         "%s is %s: the signal is '%s', and its time, on axis %d, is from %s.",
-        *(path, layout, signal.name, time_axis, timing.origin),
+        *(path, layout, description["variable"], present[0].time_axis, description["time"]),
     )
-    to_real = _COMPLEX_PARTS[config.complex_part]
+    if len(chosen) == 1:
+        recording = _from_one(contents, present[0], description, config)
+    else:
+        recording = _from_several(contents, chosen, signals, description, config)
 
-    def read(rows: Sequence[int], start: int, stop: int) -> Samples:
-        def read_range(covering: range) -> Samples:
-            channels, times = slice(covering.start, covering.stop), slice(start, stop)
-            if channel_axis is None:
-                return signal.read(times)[np.newaxis]
-            if channel_axis == 0:
-                return signal.read(channels, times)
-            return signal.read(times, channels).T
+    def skip_verification() -> None:
+        for signal in present:
+            signal.variable.skip_verification()
 
-        return np.asarray(to_real(read_rows(rows, read_range)))
+    is_seekable = all(signal.variable.is_seekable for signal in present)
+    choices = _choices(present, others, config) | recording.diagnostic.choices
+    return replace(
+        recording,
+        diagnostic=replace(recording.diagnostic, choices=choices),
+        is_seekable=is_seekable,
+        skip_verification=skip_verification,
+    )
 
-    places, notes = positions(contents, signal, n_channels)
-    phi, phi_notes = angles(contents, signal, n_channels, "phi")
-    theta, theta_notes = angles(contents, signal, n_channels, "theta")
-    notes += phi_notes + theta_notes
-    if signal.has_holes():
-        notes += (f"Parts of '{signal.name}' have no file in {path}, and read as its fill value.",)
-    description: dict[str, Any] = {"layout": layout, "variable": signal.name, "time": timing.origin}
-    if any(SYNTHETIC_ATTRIBUTE in attributes for attributes in signal.inherited):
-        description["synthetic"] = True
+
+def _from_one(
+    contents: Contents, signal: _Signal, description: dict[str, Any], config: SourceConfig
+) -> Recording:
+    """Describe one array, which holds all channels."""
+    variable = signal.variable
+    names, origin = channel_names(contents, variable, signal.channel_axes, config.channel_names)
+    choices = {"Names": origin}
+    found, notes = places(contents, variable, signal.grid)
+    notes += [*signal.notes, *_notes_on_gains(contents, variable, len(names))]
+    if len(signal.timings) > 1:
+        channels = _placed([signal.channel(*item) for item in enumerate(names)], found)
+        return combine_channels(
+            contents.path, channels, config, description=description, notes=notes, choices=choices
+        )
+    timing, n_samples = signal.timings[0]
+    if not n_samples:
+        raise NoSamplesError(f"'{variable.name}' in {contents.path} has only missing times.")
+    if n_left := variable.shape[signal.time_axis] - n_samples:
+        notes.append(f"The last {n_left:,} samples are left out, as their times are missing.")
     diagnostic = Diagnostic(
-        channels=channel_names(contents, signal, channel_axis, config.channel_names),
-        dtype=to_real(np.zeros(1, signal.dtype)).dtype,
+        channels=names,
+        dtype=signal.dtype,
         sample_rate=timing.sample_rate,
-        units="rad" if config.complex_part == "angle" else signal.units or "1",
-        positions=places,
+        units=signal.units,
+        positions=if_known(np.array([found["R"], found["z"]])),
         description=description,
-        notes=timing.notes + notes,
-        phi=phi,
-        theta=theta,
+        notes=(*timing.notes, *notes),
+        choices=choices,
+        phi=if_known(found["phi"]),
+        theta=if_known(found["theta"]),
     )
-    spans = starting_at(timing.spans(n_samples), config.t_start)
-    block_size = signal.block_shape[time_axis] if signal.block_shape else 1
-    return Recording(
-        path,
+    recording = TimedRecording(
+        contents.path,
         diagnostic,
-        spans,
-        read,
-        block_size=block_size,
-        is_seekable=signal.is_seekable,
-        skip_verification=signal.skip_verification,
+        starting_at(timing.spans(n_samples), config.t_start),
+        signal.read,
+        block_size=signal.block_size,
+        jitter=timing.jitter,
     )
+    return normalised(recording, config)
+
+
+def _from_several(
+    contents: Contents,
+    chosen: list[Variable],
+    signals: dict[str, _Signal],
+    description: dict[str, Any],
+    config: SourceConfig,
+) -> Recording:
+    """Combine variables that each hold one channel, or some of the channels."""
+    names, origin = short_names(chosen), "from the variables"
+    labels = [own_label(contents, variable) for variable in chosen]
+    if all(labels) and len(set(labels)) == len(labels):
+        names, origin = labels, "as each group or struct gives them"
+    channels: list[Channel] = []
+    notes: list[str] = []
+    for variable, name in zip(chosen, names, strict=True):
+        if (signal := signals.get(variable.name)) is None:
+            own, grid = [Channel(name)], []
+        elif grid := signal.grid:
+            inner, how = channel_names(contents, signal.variable, signal.channel_axes, None)
+            prefix = f"{name}_" if how in ("numbered", "by row and column") else ""
+            own = [signal.channel(row, prefix + label) for row, label in enumerate(inner)]
+        else:
+            own = [signal.channel(0, name)]
+        found, more = places(contents, variable, grid)
+        channels += _placed(own, found)
+        notes += [*more, *(signal.notes if signal else ())]
+        notes += _notes_on_gains(contents, variable, len(own))
+    if any("is not stored" in note for note in notes):
+        notes.append("For channels in separate variables, give the places with source.geometry.")
+    choices = {"Names": "from source.channel_names" if config.channel_names else origin}
+    # Every channel may have the like, so only a few are kept.
+    notes = list(dict.fromkeys(notes))[:5]
+    return combine_channels(
+        contents.path, channels, config, description=description, notes=notes, choices=choices
+    )
+
+
+def _placed(channels: list[Channel], found: dict[str, Float64]) -> list[Channel]:
+    columns = (found[name] for name in ("R", "z", "phi", "theta"))
+    return [
+        replace(channel, position=(radius, height), phi=phi, theta=theta)
+        for channel, radius, height, phi, theta in zip(channels, *columns, strict=True)
+    ]
+
+
+def _read_signal(
+    contents: Contents,
+    times: SignalTimes,
+    variable: Variable,
+    config: SourceConfig,
+    *,
+    is_one: bool,
+) -> _Signal:
+    variable.check_readable()
+    variable = variable.squeezed()
+    is_pairs = len(variable.shape) > 1 and variable.shape[-1] == 2
+    if config.complex_part and is_pairs and variable.dtype.kind in "iuf":
+        variable = complex_from_last_axis(variable)
+    _check_signal(contents.path, variable, config)
+    may_be_short = not is_one and variable.is_vector
+    found = times.find(variable, may_be_short=may_be_short)
+    time = found.variable
+    if may_be_short and time and time.is_vector and time.size > variable.size:
+        time_axis = 0
+    else:
+        time_axis = _find_time_axis(contents, variable, time, config.time_axis)
+    if (n_channels := variable.size // variable.shape[time_axis]) > MAX_CHANNELS:
+        other = 0 if time_axis else 1
+        raise InputError(
+            f"'{variable.name}' in {contents.path} would have {n_channels:,} channels, over the "
+            f"limit of {MAX_CHANNELS:,}. If axis {other} is time, set source.time_axis={other}."
+        )
+    timings = times.read(variable, time, time_axis)
+    notes = (*found.notes, *_notes_on_values(contents.path, variable))
+    return _Signal(variable, time, time_axis, timings, config.complex_part, notes)
 
 
 def _check_signal(path: Path | str, signal: Variable, config: SourceConfig) -> None:
     subject = f"'{signal.name}' in {path}"
     if signal.size < 2:
-        raise InputError(f"{subject} holds no samples.")
-    if len(signal.shape) > 2:
+        raise NoSamplesError(f"{subject} holds no samples.")
+    if len(signal.shape) > 3:
         raise InputError(
             f"{subject} has shape {signal.shape}; it must be 2-D, channel by time or time by "
-            "channel, or 1-D for a single channel. source.variable names another."
+            "channel, 1-D for a single channel, or 3-D for a camera. source.variable names another."
         )
     if signal.dtype.kind == "c" and config.complex_part is None:
         raise InputError(
@@ -129,6 +316,22 @@ def _check_signal(path: Path | str, signal: Variable, config: SourceConfig) -> N
         raise InputError(f"source.complex_part is set, but {subject} is not complex.")
 
 
+def _check_one_rate(choice: SignalChoice, signals: Sequence[_Signal]) -> None:
+    """Refuse to take fast and slow signals for the channels of one."""
+    groups: dict[float, list[str]] = {}
+    for signal in signals:
+        timing, n_samples = signal.timings[0]
+        if n_samples:
+            rate = timing.sample_rate
+            rate = next(
+                (it for it in groups if math.isclose(it, rate, rel_tol=_RATE_TOLERANCE)), rate
+            )
+            groups.setdefault(rate, []).append(signal.variable.name)
+    if len(groups) > 1:
+        rates = "; ".join(f"{some_of(names)} at {rate:g} Hz" for rate, names in groups.items())
+        raise choice.ambiguity([signal.variable for signal in signals], f" ({rates})")
+
+
 def _find_time_axis(
     contents: Contents, signal: Variable, time: Variable | None, chosen: int | None
 ) -> int:
@@ -137,35 +340,99 @@ def _find_time_axis(
     The clues, in order, are `source.time_axis`, the time's length, the dimensions' names, the
     number of channel names, and which axis is longer.
     """
-    if len(signal.shape) == 1:
-        axes = [0]
-    elif chosen is not None:
-        axes = [chosen]
-    else:
-        axes = [0, 1]
-    if time is not None:
-        axes = [axis for axis in axes if time.shape == (signal.shape[axis],)]
+    shape, last = signal.shape, len(signal.shape) - 1
+    axes = list(range(last + 1)) if chosen is None else [chosen * last]
+    if time is not None and not (time.shape == shape and last == 1):
+        axes = [axis for axis in axes if time.shape == (shape[axis],)]
         if not axes:
             raise InputError(
                 f"'{time.name}' in {contents.path} has shape {time.shape}, which does not match "
-                f"the time axis of '{signal.name}', shape {signal.shape}: all channels need one "
-                "1-D time. Name another with source.time_variable, or set source.sample_rate (Hz)."
+                f"the time axis of '{signal.name}', shape {shape}. Name another with "
+                "source.time_variable, or set source.sample_rate (Hz)."
             )
-    if len(axes) == 2 and signal.dimensions:
-        time_names = {"time", *(time.dimensions if time else ())} - {None}
-        named = [
-            axis
-            for axis in axes
-            if signal.dimensions[axis] in time_names or signal.dimensions[1 - axis] == "channel"
-        ]
-        axes = named or axes
-    if len(axes) == 2 and (names := contents.nearest(signal, ["channel"])):
-        axes = [axis for axis in axes if count_names(names) == signal.shape[1 - axis]] or axes
-    if len(axes) == 2 and signal.shape[0] != signal.shape[1]:
-        axes = [int(np.argmax(signal.shape))]
-    if len(axes) == 2:
+    if len(axes) > 1 and (dimensions := signal.dimensions):
+        time_names = {"time", *(time.dimensions if time and time.is_vector else ())} - {None}
+        named = [axis for axis in axes if dimensions[axis] in time_names]
+        axes = named or [axis for axis in axes if dimensions[axis] != "channel"] or axes
+    if len(axes) > 1 and (names := contents.nearest(signal, ["channel"])):
+        axes = [axis for axis in axes if count_names(names) == signal.size // shape[axis]] or axes
+    longest = max(shape[axis] for axis in axes)
+    axes = [axis for axis in axes if shape[axis] == longest]
+    if last == 2 and 1 in axes and (time is None or len(axes) > 1 or shape[2] == 2):
+        axes.remove(1)
+        if not axes:
+            raise InputError(
+                f"'{signal.name}' in {contents.path} has shape {shape}, but a camera's time is its "
+                "first or last axis: set source.time_axis to 0 or 1. If the last axis is (real, "
+                "imag), set source.complex_part."
+            )
+    if len(axes) > 1:
         raise InputError(
             f"'{signal.name}' in {contents.path} is square and its axes have no names: "
             "set source.time_axis to 0 or 1."
         )
     return axes[0]
+
+
+def _notes_on_values(path: Path | str, signal: Variable) -> Iterator[str]:
+    if signal.has_holes():
+        yield (
+            f"Parts of '{signal.name}' were never written or have no file in {path}, and read as "
+            "its fill value."
+        )
+    for key in signal.encoding.ignored if signal.encoding else ():
+        yield (
+            f"The {key} of '{signal.name}' is not applied: its values are not of the type "
+            f"{signal.stored_dtype.name}."
+        )
+
+
+def _notes_on_gains(contents: Contents, signal: Variable, n_channels: int) -> list[str]:
+    """Warn of gains in a variable, for which no convention says whether to multiply or divide."""
+    gains = contents.nearest(signal, GAIN_NAMES)
+    if not (gains and gains.size == n_channels and gains.stored_dtype.kind in "iuf"):
+        return []
+    if (gains.read() == 1).all():
+        return []
+    return [f"'{gains.name}' is not applied. Only an attribute scale_factor scales the samples."]
+
+
+def _choices(
+    signals: Sequence[_Signal], others: Sequence[str], config: SourceConfig
+) -> dict[str, str]:
+    """Say what `inspect` cannot tell from the result."""
+    first, choices = signals[0], {}
+    if len(signals) == 1 and first.grid:
+        roles = ["row", "column"] if len(first.grid) == 2 else ["channel"]
+        roles.insert(first.time_axis, "time")
+        choices["Axes"] = f"({', '.join(roles)}) = {first.variable.shape}"
+    if config.t_start is not None:
+        choices["Start"] = "from source.t_start"
+    elif first.time is None:
+        stated = first.timings[0][0].start_origin
+        choices["Start"] = f"from {stated}" if stated else "0 s, as none is stated"
+    decodings = {it.variable.encoding.describe() if it.variable.encoding else "" for it in signals}
+    if config.complex_part:
+        choices["Values"] = f"{config.complex_part} of complex samples"
+    elif any(decodings):
+        choices["Values"] = decodings.pop() if len(decodings) == 1 else "by each one's attributes"
+    if others:
+        choices["Not used"] = some_of(others)
+    return choices
+
+
+def _describe(
+    layout: str, chosen: Sequence[Variable], signals: Sequence[_Signal]
+) -> dict[str, Any]:
+    """Record where the samples and their times came from."""
+    first = signals[0]
+    origins = dict.fromkeys(timing.origin for signal in signals for timing, _ in signal.timings)
+    time = some_of(list(origins)) + (", for each channel" if len(first.timings) > 1 else "")
+    description: dict[str, Any] = {
+        "layout": layout,
+        "variable": some_of([variable.name for variable in chosen]),
+        "time": time,
+    }
+    if any(SYNTHETIC_ATTRIBUTE in attributes for attributes in first.variable.inherited):
+        description["synthetic"] = True
+    return description

@@ -9,7 +9,8 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ from numpy.typing import NDArray
 
 from intershot.kernels.spec.arrays import Float64
 from intershot.pipelines.config.model import SourceConfig, select_rows
-from intershot.pipelines.core.diagnostic import MAX_CHANNELS, Diagnostic
+from intershot.pipelines.core.diagnostic import MAX_CHANNELS, Calibration, Diagnostic
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.source import Samples
 from intershot.pipelines.core.timeline import Span
@@ -29,6 +30,8 @@ from intershot.pipelines.readers.timing import Timing, starting_at
 # Two channels' samples may be this share of a step apart, beyond what the rounding of their times
 # explains. It puts a phase off by 0.03 rad at the Nyquist frequency.
 _MAX_SKEW = 0.01
+_VOLTS = {"mV": 1e-3, "uV": 1e-6, "\u00b5V": 1e-6, "\u03bcV": 1e-6}
+_MAX_LIST_LETTERS = 70
 _TO_IGNORE = "To ignore their times, set both source.sample_rate and source.t_start."
 
 
@@ -59,6 +62,17 @@ class Channel:
     """The samples in one block of the file, if blocks are decompressed whole."""
 
 
+@dataclass(frozen=True)
+class TimedRecording(Recording):
+    """A recording that knows how exact its times are, so that it can be aligned with others."""
+
+    jitter: float = 0.0
+
+
+class NoSamplesError(InputError):
+    """The input is sound, but empty."""
+
+
 class _Piece(NamedTuple):
     """A channel's samples between two gaps, and the recording's index of the first of them."""
 
@@ -72,6 +86,50 @@ def natural_key(name: str) -> list[tuple[str, int]]:
     return [(text, int(digits or -1)) for text, digits in parts]
 
 
+def channels_of(recording: Recording) -> list[Channel]:
+    """Take a recording apart, so that its channels can be combined with others."""
+    diagnostic, (first, *later) = recording.diagnostic, recording.spans
+    timing = Timing(
+        first.t_start,
+        diagnostic.sample_rate,
+        restarts=tuple((span.start, span.t_start) for span in later),
+        jitter=recording.jitter if isinstance(recording, TimedRecording) else 0.0,
+    )
+    unknown = np.full(len(diagnostic.channels), np.nan)
+    radius, height = (unknown, unknown) if diagnostic.positions is None else diagnostic.positions
+
+    def read(row: int, start: int, stop: int) -> NDArray[Any]:
+        return np.asarray(recording.read([row], start, stop)[0])
+
+    return [
+        Channel(
+            name,
+            partial(read, row),
+            recording.spans[-1].stop,
+            timing,
+            diagnostic.dtype,
+            diagnostic.units,
+            position=(radius[row], height[row]),
+            phi=diagnostic.angles.get("phi", unknown)[row],
+            theta=diagnostic.angles.get("theta", unknown)[row],
+            block_size=recording.block_size,
+        )
+        for row, name in enumerate(diagnostic.channels)
+    ]
+
+
+def normalised(recording: Recording, config: SourceConfig) -> Recording:
+    """Apply `source.normalise`, which asks for dT/T of samples that are not known to be ECEI's."""
+    diagnostic = recording.diagnostic
+    if not config.normalise or diagnostic.is_calibrated:
+        return recording
+    calibration = Calibration.without_dark_level(len(diagnostic.channels))
+    if config.dark_window is not None and diagnostic.units in _VOLTS:
+        scale = _VOLTS[diagnostic.units] * calibration.volts_per_count
+        calibration = replace(calibration, volts_per_count=scale)
+    return replace(recording, diagnostic=replace(diagnostic, calibration=calibration))
+
+
 def combine_channels(
     path: Path | str,
     channels: Sequence[Channel],
@@ -79,13 +137,14 @@ def combine_channels(
     *,
     description: Mapping[str, Any] | None = None,
     notes: Sequence[str] = (),
+    choices: Mapping[str, str] | None = None,
     is_seekable: bool = False,
 ) -> Recording:
     """Put the channels on one time axis, in the order given, or raise an InputError.
 
-    This applies `source.channel_names`, `source.sample_rate` and `source.t_start`. Only the
-    channels that `source.channels` selects have to fit each other, and only those can be read.
-    The other arguments are as in `Diagnostic` and `Recording`.
+    This applies `source.channel_names`, `source.sample_rate`, `source.t_start` and
+    `source.normalise`. Only the channels that `source.channels` selects have to fit each other,
+    and only those can be read. The other arguments are as in `Diagnostic` and `Recording`.
     """
     names = _names(path, channels, config.channel_names)
     selected = select_rows(config, names)
@@ -95,7 +154,7 @@ def combine_channels(
         if channels[row].n_samples and (timing := channels[row].timing)
     }
     if not timings:
-        raise InputError(f"{path} holds no samples in {_listed([names[r] for r in selected])}.")
+        raise NoSamplesError(f"{path} holds no samples in {some_of([names[r] for r in selected])}.")
     lengths = {row: channels[row].n_samples for row in timings}
     rate = config.sample_rate or _common_rate(path, names, timings, lengths)
     all_notes = [*notes, *_first_notes(timings)]
@@ -121,11 +180,12 @@ def combine_channels(
         dtype=dtype,
         sample_rate=rate,
         units=units[0] if len(units) == 1 else "1",
-        positions=_if_known(positions),
+        positions=if_known(positions),
         description=dict(description or {}),
         notes=tuple(all_notes),
-        phi=_if_known(np.array([channel.phi for channel in channels], np.float64)),
-        theta=_if_known(np.array([channel.theta for channel in channels], np.float64)),
+        choices={**(choices or {}), **_offsets(names, pieces)},
+        phi=if_known(np.array([channel.phi for channel in channels], np.float64)),
+        theta=if_known(np.array([channel.theta for channel in channels], np.float64)),
     )
 
     def read(rows: Sequence[int], start: int, stop: int) -> Samples:
@@ -136,7 +196,7 @@ def combine_channels(
             _read_into(target, channels[row], pieces.get(row, []), start)
         return samples
 
-    return Recording(
+    recording = TimedRecording(
         path,
         diagnostic,
         starting_at(spans, config.t_start),
@@ -144,7 +204,9 @@ def combine_channels(
         block_size=max(channel.block_size for channel in used),
         is_by_channel=True,
         is_seekable=is_seekable,
+        jitter=max(timing.jitter for timing in timings.values()),
     )
+    return normalised(recording, config)
 
 
 def _read_into(target: NDArray[Any], channel: Channel, pieces: list[_Piece], start: int) -> None:
@@ -184,7 +246,7 @@ def _names(
         )
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(
-            f"{path} has duplicate channel names: {_listed(repeated)}. Set source.channel_names "
+            f"{path} has duplicate channel names: {some_of(repeated)}. Set source.channel_names "
             'to a list of names, or to "numbered".'
         )
     return names
@@ -206,7 +268,7 @@ def _common_rate(
             by_rate: dict[str, list[str]] = {}
             for other, its in timings.items():
                 by_rate.setdefault(f"{its.sample_rate:.10g} Hz", []).append(names[other])
-            groups = [f"{_listed(group)} at {text}" for text, group in by_rate.items()]
+            groups = [f"{some_of(group)} at {text}" for text, group in by_rate.items()]
             raise InputError(
                 f"The channels of {path} have different sample rates: "
                 f"{'; '.join(groups[:MAX_LISTED])}. Choose those of one rate with source.channels."
@@ -292,6 +354,13 @@ def _is_scaled(channel: Channel) -> bool:
     return (channel.gain, channel.offset) != (1, 0)
 
 
+def _offsets(names: Sequence[str], pieces: Mapping[int, list[_Piece]]) -> dict[str, str]:
+    late = [
+        f"{names[row]} by {its[0].position:,}" for row, its in pieces.items() if its[0].position
+    ]
+    return {"Aligned": f"starting later, in samples: {some_of(late)}"} if late else {}
+
+
 def _first_notes(timings: Mapping[int, Timing]) -> list[str]:
     """Keep a few of the notes on the times, since every channel may have the like."""
     return list(dict.fromkeys(note for timing in timings.values() for note in timing.notes))[:2]
@@ -299,20 +368,25 @@ def _first_notes(timings: Mapping[int, Timing]) -> list[str]:
 
 def _notes(empty: Sequence[str], padded: Sequence[str], units: Sequence[str]) -> Iterator[str]:
     if empty:
-        yield f"These channels hold no samples, and read as missing: {_listed(empty)}."
+        yield f"These channels hold no samples, and read as missing: {some_of(empty)}."
     if padded:
         yield (
             "These channels cover only part of the time, and are padded as missing: "
-            f"{_listed(padded)}."
+            f"{some_of(padded)}."
         )
     if len(units) > 1:
-        yield f"The channels' units differ ({_listed(units)}), so none are stored."
+        yield f"The channels' units differ ({some_of(units)}), so none are stored."
 
 
-def _if_known(values: Float64) -> Float64 | None:
+def if_known(values: Float64) -> Float64 | None:
+    """Return the values, or None if all are NaN."""
     return None if np.isnan(values).all() else values
 
 
-def _listed(names: Sequence[str]) -> str:
-    shown = ", ".join(names[:MAX_LISTED])
-    return f"{shown} and {len(names) - MAX_LISTED} more" if len(names) > MAX_LISTED else shown
+def some_of(names: Sequence[str]) -> str:
+    """Join as many names as suit a message or a description, and count the rest."""
+    n_shown = min(len(names), MAX_LISTED)
+    while n_shown > 1 and len(", ".join(names[:n_shown])) > _MAX_LIST_LETTERS:
+        n_shown -= 1
+    shown = ", ".join(names[:n_shown])[: 2 * _MAX_LIST_LETTERS]
+    return f"{shown} and {len(names) - n_shown} more" if len(names) > n_shown else shown

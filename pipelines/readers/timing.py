@@ -3,14 +3,16 @@
 `timing_of` takes an array in memory, and `read_times` a variable, which it reads in pieces.
 """
 
+import bisect
 import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from intershot.kernels.spec.arrays import Float64
 from intershot.pipelines.config.model import SourceConfig
@@ -54,6 +56,8 @@ class Timing:
     """The index and the time of the first sample after each gap."""
     jitter: float = 0.0
     """The furthest that a stated time is from even spacing, in s, which is how exact they are."""
+    start_origin: str = ""
+    """The name under which the file states the start, if there is no vector of times."""
 
     def spans(self, n_samples: int) -> list[Span]:
         """Divide this many samples into stretches without a gap."""
@@ -100,6 +104,22 @@ def read_times(time: Variable, path: Path | str, config: SourceConfig, units: st
     return Timing(t_start, rate, f"{origin} and source.sample_rate", tuple(notes))
 
 
+def without_padding(time: Variable) -> Variable:
+    """Cut off the missing values with which a vector of times ends."""
+
+    def is_missing(index: int) -> bool:
+        return bool(np.isnan(time.read(slice(index, index + 1))[0]))
+
+    if time.dtype.kind not in "fMm" or not time.size or not is_missing(time.size - 1):
+        return time
+    length = bisect.bisect_left(range(time.size), True, key=is_missing)
+
+    def read(index: tuple[slice, ...]) -> NDArray[Any]:
+        return time.read_stored((slice(*index[0].indices(length)),))
+
+    return replace(time, shape=(length,), read_stored=read)
+
+
 def simplest_rate(rate: float, uncertainty: float) -> float:
     """Round a rate to the fewest digits within its relative uncertainty: 31,249.96 to 31,250."""
     limit = rate * min(max(uncertainty, 1e-14), 1e-4)
@@ -113,7 +133,7 @@ def stated_units(time: Variable) -> str:
         return "s"
     if unit := plain_unit(time.units.partition(" since ")[0]):
         return unit
-    suffix = re.search(r"_(s|ms|us|ns)$", time.name.casefold())
+    suffix = re.search(r"(?:_|\s*[(\[])(s|ms|us|\u03bcs|ns)[)\]]?$", time.name.casefold())
     return suffix[1] if suffix else ""
 
 

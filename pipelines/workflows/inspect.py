@@ -1,16 +1,18 @@
 """`submit-workflow inspect`: say how an input is understood, and what a run would make of it."""
 
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
 
 from intershot.pipelines.config.model import Config, with_absolute_input
+from intershot.pipelines.core.channels import grid_cell
 from intershot.pipelines.core.diagnostic import Diagnostic
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.core.source import Source
-from intershot.pipelines.core.timeline import Span, time_extent
+from intershot.pipelines.core.timeline import EPOCH_SECONDS, Span, describe_times, time_extent
 from intershot.pipelines.readers import open_source
 from intershot.pipelines.store.space import largest_parts, total_bytes
 from intershot.pipelines.store.summary import describe_input, some_names, table_row
@@ -45,18 +47,28 @@ def _input_rows(source: Source) -> Iterator[tuple[str, str]]:
     if "variable" in description:
         signal, time = description["variable"], description.get("time")
         yield "Variables", f"signal from {signal}; time from {time}"
+    yield from diagnostic.choices.items()
     yield "Channels", f"{len(diagnostic.channels)}: {some_names(diagnostic.channels)}"
+    if diagnostic.has_grid and "device" not in description:
+        rows, columns = map(
+            set, zip(*filter(None, map(grid_cell, diagnostic.channels)), strict=True)
+        )
+        yield "Grid", f"{len(rows)} by {len(columns)} (rows by columns), from the channels' names"
     n_samples = sum(span.n_samples for span in source.spans)
     units = "" if diagnostic.units == "1" else f" ({diagnostic.units})"
     yield "Samples", f"{n_samples:,} of {diagnostic.dtype.name}{units}, for each channel"
     yield "Sample rate", f"{rate:.10g} Hz"
-    yield "Time span", _describe_extent(source.windows, rate)
+    yield "Time span", _describe_extent(source.windows, rate) + _as_date(source.windows, rate)
     if len(source.windows) > 1:
         yield "Between gaps", _describe_windows(source.windows, rate)
     if source.dark_spans:
         yield "Dark window", _describe_extent(source.dark_spans, rate)
+    elif diagnostic.calibration and not diagnostic.calibration.has_dark_level:
+        yield "Dark window", "none: dT/T is about each chunk's mean, with no dark level"
     elif diagnostic.is_calibrated:
         yield "Dark window", "as in the store"
+    elif diagnostic.has_grid:
+        yield "Dark window", "none: for dT/T, set source.normalise"
     else:
         yield "Dark window", "none: it is not ECEI"
     yield "Positions", _describe_positions(diagnostic)
@@ -90,9 +102,16 @@ def _run_rows(config: Config, source: Source, plan: ShotPlan) -> Iterator[tuple[
 
 
 def _describe_extent(spans: Sequence[Span], rate: float) -> str:
-    # Rounding keeps a time of 0 from showing as 1e-18.
-    start, end = (round(limit, 12) for limit in time_extent(spans, rate))
-    return f"{start:.10g} to {end:.10g} s"
+    return describe_times(*time_extent(spans, rate), digits=10)
+
+
+def _as_date(spans: Sequence[Span], rate: float) -> str:
+    """Give the length and the date of a record whose times look like seconds since 1970."""
+    start, end = time_extent(spans, rate)
+    if not EPOCH_SECONDS[0] < start < EPOCH_SECONDS[1]:
+        return ""
+    date = datetime.fromtimestamp(start, UTC)
+    return f" ({round(end - start, 6):g} s, from {date:%Y-%m-%d %H:%M:%S} UTC if 0 is 1970)"
 
 
 def _describe_windows(windows: Sequence[Span], rate: float) -> str:

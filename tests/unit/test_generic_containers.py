@@ -77,7 +77,7 @@ def test_a_file_that_the_caller_has_open_can_be_read(tmp_path):
     ("arrays", "message"),
     [
         ({"time": TIME}, "nor any other array of samples"),
-        ({"signal": np.stack([SIGNAL, SIGNAL]), "time": TIME}, "must be 2-D"),
+        ({"signal": np.stack([[SIGNAL, SIGNAL]] * 2), "time": TIME}, "must be 2-D"),
         ({"signal": SIGNAL[:, :0], "time": TIME[:0]}, "holds no samples"),
         ({"signal": SIGNAL, "time": TIME[1:]}, "does not match"),
         ({"signal": SIGNAL, "time": TIME * 0}, "does not advance"),

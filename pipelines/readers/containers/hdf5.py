@@ -1,18 +1,32 @@
 """HDF5, which includes NetCDF-4. The ECEI readers open their files through this module too."""
 
+import importlib
+import math
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import h5py
+import numpy as np
+from numpy.typing import NDArray
 
+from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.readers.attributes import as_text
+from intershot.pipelines.readers.containers.encoding import netcdf_default_fill
 from intershot.pipelines.readers.containers.variable import Variable, used_attributes
+from intershot.pipelines.system.extras import require_extra
 
 # Each dataset has a cache, a KSTAR file has 192 datasets, and a worker may read several shots at
 # once. HDF5 defaults to 8 or 64 times this size.
 _CHUNK_CACHE_BYTES = 2**17
+# HDF5's own fill value marks missing samples only if it is this far from zero. A smaller one, such
+# as -1, is as likely to be a measurement.
+_MIN_FLOAT_FILL, _MIN_INTEGER_FILL = 999, 2**15 - 1
+_FILTERS = {307: "bzip2", 32001: "Blosc", 32004: "LZ4", 32008: "Bitshuffle", 32015: "Zstd"}
 
 
 def is_hdf5(path: Path) -> bool:
@@ -25,7 +39,8 @@ def is_hdf5(path: Path) -> bool:
 @contextmanager
 def open_hdf5(path: Path) -> Iterator[dict[str, Variable]]:
     with open_file(path) as file:
-        yield {name: as_variable(name, dataset) for name, dataset in datasets_in(file)}
+        variables = {name: as_variable(name, dataset) for name, dataset in datasets_in(file)}
+        yield _padded_to_dimensions(variables) if "_NCProperties" in file.attrs else variables
 
 
 def open_file(path: Path) -> Any:
@@ -60,16 +75,60 @@ def datasets_in(
 def as_variable(name: str, dataset: Any) -> Variable:
     file = dataset.file
     groups = [file[str(parent)] for parent in PurePosixPath("/", name).parents]
+    scales = [_scale_name(dataset, axis) for axis in range(dataset.ndim)]
+    check_readable = cache(partial(load_filters, dataset))
+
+    def read(index: tuple[slice, ...]) -> NDArray[Any]:
+        check_readable()
+        return np.asarray(dataset[index])
+
     return Variable(
         name,
         dataset.shape,
         dataset.dtype,
-        dataset.__getitem__,
-        dimensions=tuple(_dimension_name(dataset, axis) for axis in range(dataset.ndim)),
+        read,
+        dimensions=tuple(
+            scale.rpartition("/")[2] if scale else dataset.dims[axis].label or None
+            for axis, scale in enumerate(scales)
+        ),
         attributes=used_attributes(dataset.attrs),
         inherited=tuple(used_attributes(group.attrs) for group in groups),
         block_shape=dataset.chunks or (),
+        has_holes=partial(_has_holes, dataset),
+        coordinates=tuple(scales),
+        default_fill=_default_fill(dataset, is_netcdf="_NCProperties" in file.attrs),
+        file_bytes=file.id.get_filesize(),
+        check_readable=check_readable,
     )
+
+
+def load_filters(dataset: Any) -> None:
+    """Load the plug-ins that decompress a dataset, or raise an InputError that names them."""
+    pipeline = dataset.id.get_create_plist()
+    for code, *_ in map(pipeline.get_filter, range(pipeline.get_nfilters())):
+        _forget_netcdf4s_plugins()
+        if h5py.h5z.filter_avail(code):
+            continue
+        name = f"{_FILTERS[code]} (filter {code})" if code in _FILTERS else f"the filter {code}"
+        subject = f"'{dataset.name.lstrip('/')}' in {dataset.file.filename}"
+        try:
+            require_extra("hdf5-filters")
+        except InputError as error:
+            raise InputError(f"{subject} is compressed with {name}. {error}") from None
+        importlib.import_module("hdf5plugin")  # which registers its filters with h5py
+        if not h5py.h5z.filter_avail(code):
+            raise InputError(
+                f"{subject} is compressed with {name}, which hdf5plugin lacks. Set "
+                "HDF5_PLUGIN_PATH to the folder that has its plug-in."
+            )
+
+
+@cache
+def _forget_netcdf4s_plugins() -> None:
+    """Importing netCDF4 points HDF5_PLUGIN_PATH to plug-ins that work only with its own HDF5."""
+    for index in reversed(range(h5py.h5pl.size())):
+        if Path(os.fsdecode(h5py.h5pl.get(index))).match("netCDF4/plugins"):
+            h5py.h5pl.remove(index)
 
 
 def contiguous_offset(dataset: Any, file: Any) -> int | None:
@@ -87,11 +146,57 @@ def contiguous_offset(dataset: Any, file: Any) -> int | None:
     return offset
 
 
-def _dimension_name(dataset: Any, axis: int) -> str | None:
-    """Name an axis after the dimension scale that is attached to it, or else by its label."""
-    dimension = dataset.dims[axis]
-    if len(dimension):
-        return str(dimension[0].name.rpartition("/")[2])
-    if dataset.is_scale and axis == 0:
-        return str(dataset.name.rpartition("/")[2])
-    return dimension.label or None
+def _scale_name(dataset: Any, axis: int) -> str | None:
+    """Return the full name of the dimension scale that is attached to an axis."""
+    if len(dimension := dataset.dims[axis]):
+        return str(dimension[0].name.lstrip("/"))
+    return str(dataset.name.lstrip("/")) if dataset.is_scale and axis == 0 else None
+
+
+def _default_fill(dataset: Any, *, is_netcdf: bool) -> float | None:
+    if is_netcdf or "_Netcdf4Dimid" in dataset.attrs or "_Netcdf4Coordinates" in dataset.attrs:
+        return netcdf_default_fill(dataset.dtype)
+    if dataset.dtype.kind not in "iuf":
+        return None
+    if dataset.id.get_create_plist().fill_value_defined() != h5py.h5d.FILL_VALUE_USER_DEFINED:
+        return None
+    fill: float = dataset.fillvalue.item()
+    least = _MIN_FLOAT_FILL if dataset.dtype.kind == "f" else _MIN_INTEGER_FILL
+    return fill if abs(fill) >= least else None
+
+
+def _has_holes(dataset: Any) -> bool:
+    if not dataset.chunks:
+        return False
+    counts = (
+        -(-length // size) for length, size in zip(dataset.shape, dataset.chunks, strict=True)
+    )
+    return bool(dataset.id.get_num_chunks() < math.prod(counts))
+
+
+def _padded_to_dimensions(variables: dict[str, Variable]) -> dict[str, Variable]:
+    """Pad as NetCDF does: along an unlimited dimension, a dataset ends where its writing did."""
+    lengths: dict[str | None, int] = {}
+    for variable in variables.values():
+        for scale, length in zip(variable.coordinates, variable.shape, strict=True):
+            lengths[scale] = max(length, lengths.get(scale, 0))
+
+    def padded(variable: Variable) -> Variable:
+        axes = zip(variable.coordinates, variable.shape, strict=True)
+        shape = tuple(lengths[scale] if scale else length for scale, length in axes)
+        if shape == variable.shape or variable.stored_dtype.kind not in "iuf":
+            return variable
+        fill = variable.attributes.get("_FillValue", variable.default_fill)
+        if fill is None and variable.stored_dtype.kind != "f":
+            return variable
+
+        def read(index: tuple[slice, ...]) -> NDArray[Any]:
+            wanted = [len(range(length)[part]) for length, part in zip(shape, index, strict=True)]
+            values = np.full(wanted, np.nan if fill is None else fill, variable.stored_dtype)
+            written = variable.read_stored(index)
+            values[tuple(map(slice, written.shape))] = written
+            return values
+
+        return replace(variable, shape=shape, read_stored=read)
+
+    return {name: padded(variable) for name, variable in variables.items()}

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from intershot.pipelines.core.diagnostic import MAX_CHANNELS
 from intershot.pipelines.readers.containers.variable import Variable, in_memory
 
 _LOG = logging.getLogger(__name__)
@@ -30,7 +31,7 @@ _HEADER_BYTES = 128
 # A matrix with this many values counts as large. That also decides its type: see `_large_matrix`.
 _MIN_LARGE_SIZE = 1000
 # The fields of structs that are nested more deeply are left out.
-_MAX_DEPTH = 8
+MAX_DEPTH = 8
 
 
 def is_matlab(path: Path) -> bool:
@@ -115,16 +116,25 @@ def _large_matrix(
 
 
 def _flatten(name: str, value: Any, depth: int = 0) -> Iterator[Variable]:
-    """Yield an array, a cell array of text, or the fields of a single struct as `name/field`."""
-    if not isinstance(value, np.ndarray) or depth > _MAX_DEPTH:
+    """Yield an array, a cell array of text, or a struct's fields as `name/field`.
+
+    The elements of a struct array or of any other cell array are `name/1`, `name/2` and so on.
+    """
+    if not isinstance(value, np.ndarray) or depth > MAX_DEPTH:
+        return
+    if value.dtype.hasobject and value.size > MAX_CHANNELS:
         return
     if value.dtype.names:
-        if value.size == 1:
+        for number, element in enumerate(value.ravel(order="F"), 1):
+            prefix = name if value.size == 1 else f"{name}/{number}"
             for field in value.dtype.names:
-                yield from _flatten(f"{name}/{field}", value[field].item(), depth + 1)
+                yield from _flatten(f"{prefix}/{field}", element[field], depth + 1)
     elif value.dtype.hasobject:
         cells = value.ravel(order="F")
         if all(isinstance(cell, np.ndarray) and cell.dtype.kind == "U" for cell in cells):
             yield in_memory(name, np.array(["".join(cell.ravel()) for cell in cells], str))
+        else:
+            for number, cell in enumerate(cells, 1):
+                yield from _flatten(f"{name}/{number}", cell, depth + 1)
     else:
         yield in_memory(name, value)

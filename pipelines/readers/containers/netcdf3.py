@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.readers.containers import starts_with
+from intershot.pipelines.readers.containers.encoding import netcdf_default_fill
 from intershot.pipelines.readers.containers.memory_map import in_pieces
 from intershot.pipelines.readers.containers.variable import Variable, used_attributes
 
@@ -47,6 +48,8 @@ def open_netcdf3(path: Path) -> Iterator[dict[str, Variable]]:
                 dimensions=item.dimensions,
                 attributes=used_attributes(vars(item)),
                 inherited=(used_attributes(vars(file)),),
+                default_fill=netcdf_default_fill(item.data.dtype),
+                file_bytes=os.fstat(stream.fileno()).st_size,
             )
             for name, item in file.variables.items()
         }

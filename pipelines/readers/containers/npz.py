@@ -1,4 +1,4 @@
-"""NumPy's NPZ, read piece by piece. `numpy.load` would read each array whole."""
+"""NumPy's NPZ and NPY, read piece by piece. `numpy.load` would read each array whole."""
 
 import functools
 import logging
@@ -10,6 +10,7 @@ import threading
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, Literal, TypeVar
 
@@ -45,37 +46,53 @@ def open_npz(path: Path) -> Iterator[dict[str, Variable]]:
         yield {variable.name: variable for variable in variables}
 
 
+def is_npy(path: Path) -> bool:
+    return starts_with(path, np.lib.format.MAGIC_PREFIX)
+
+
+@contextmanager
+def open_npy(path: Path) -> Iterator[dict[str, Variable]]:
+    with path.open("rb") as file:
+        variable = _mapped("signal", str(path), file, lambda: (file, 0))
+        end = file.tell() + variable.size * variable.stored_dtype.itemsize
+        if end > path.stat().st_size and not variable.stored_dtype.hasobject:
+            raise OSError("the file is truncated")
+        yield {variable.name: variable}
+
+
 def _as_variable(
     file: IO[bytes], archive: zipfile.ZipFile, member: zipfile.ZipInfo, stack: ExitStack
 ) -> Variable:
-    name = member.filename.removesuffix(".npy")
-    with _HEADER_LOCK, archive.open(member) as stream:
+    is_verified = threading.Event()
+    locate = _only_once(lambda: _locate(file, archive, member, stack, is_verified.is_set()))
+    with archive.open(member) as stream:
+        variable = _mapped(member.filename.removesuffix(".npy"), file.name, stream, locate)
+    is_seekable = member.compress_type == zipfile.ZIP_STORED
+    return replace(variable, is_seekable=is_seekable, skip_verification=is_verified.set)
+
+
+def _mapped(
+    name: str, path: str, stream: IO[bytes], locate: Callable[[], tuple[IO[bytes], int]]
+) -> Variable:
+    """Describe the array whose header `stream` begins with. `locate` gives its file and offset."""
+    with _HEADER_LOCK:
         if np.lib.format.read_magic(stream) == (1, 0):
             shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(stream)
         else:
             shape, is_fortran, dtype = np.lib.format.read_array_header_2_0(stream)
-        header_bytes = stream.tell()
+    header_bytes = stream.tell()
     order: Literal["C", "F"] = "F" if is_fortran else "C"
-    is_verified = threading.Event()
-    locate = _only_once(lambda: _locate(file, archive, member, stack, is_verified.is_set()))
 
     def read(index: tuple[slice, ...]) -> NDArray[Any]:
         if dtype.hasobject:
             raise InputError(
-                f"'{name}' in {file.name} holds pickled Python objects, which are not safe to "
+                f"'{name}' in {path} holds pickled Python objects, which are not safe to "
                 "load. Save it as an array of numbers or strings."
             )
         unpacked, start = locate()
         return np.array(np.memmap(unpacked, dtype, "r", start + header_bytes, shape, order)[index])
 
-    return Variable(
-        name,
-        shape,
-        dtype,
-        in_pieces(read, shape, dtype.itemsize, order),
-        is_seekable=member.compress_type == zipfile.ZIP_STORED,
-        skip_verification=is_verified.set,
-    )
+    return Variable(name, shape, dtype, in_pieces(read, shape, dtype.itemsize, order))
 
 
 def _locate(

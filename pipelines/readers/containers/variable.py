@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from intershot.pipelines.readers.attributes import SYNTHETIC_ATTRIBUTE, as_numbers, as_text
+from intershot.pipelines.readers.attributes import SYNTHETIC_ATTRIBUTE, as_text
+from intershot.pipelines.readers.containers.encoding import ENCODING_ATTRIBUTES, Encoding
 
 ReadPart: TypeAlias = Callable[[tuple[slice, ...]], NDArray[Any]]
 """A function that reads part of an array, given one slice for each axis."""
@@ -19,17 +21,37 @@ RATE_NAMES = tuple(
     for name in ("sample_rate", "samplerate", "sampling_rate", "sampling_frequency", "fs")
     for units in ("", "_hz", "_khz", "_mhz")
 )
-START_NAMES = tuple(
-    f"{name}{units}"
-    for name in ("t_start", "t0", "start_time")
-    for units in ("", "_s", "_ms", "_us", "_ns")
+_TIME_SUFFIXES = ("", "_s", "_ms", "_us", "_ns")
+START_NAMES = (
+    *(name + units for name in ("t_start", "t0", "start_time") for units in _TIME_SUFFIXES),
+    *("tstart", "starttime", "time_start", "starting_time", "wf_start_offset"),
+    *("xstart", "x_start", "xorg", "xorigin", "x_origin", "xzero"),
 )
-# The attributes of the CF conventions that say how values are encoded, and other spellings.
+# The names of the time between samples, among them those that oscilloscopes and LabVIEW use.
+STEP_NAMES = (
+    *(
+        name + units
+        for name in ("dt", "delta_t", "time_step", "sample_interval", "sampling_interval")
+        for units in _TIME_SUFFIXES
+    ),
+    *("deltat", "timestep", "t_step", "tinterval", "sampleinterval", "time_increment"),
+    *("sample_period", "sampling_period", "wf_increment"),
+    *("xspacing", "x_spacing", "xinc", "xincr", "xincrement", "x_increment", "xdelta"),
+)
+PLACE_NAMES = ("r", "z", "phi", "theta", "phi_deg", "theta_deg")
 _UNITS = ("units", "unit", "Units", "Unit", "UNITS")
-_FILLS = ("_FillValue", "missing_value")
-_ENCODING = (*_UNITS, *_FILLS, "scale_factor", "add_offset", "_Unsigned")
-# NetCDF leaves this value where nothing was written, with no attribute to say so.
-_NETCDF_DEFAULT_FILL = np.float64(9.969209968386869e36)
+_USED_NAMES = {
+    *RATE_NAMES,
+    *START_NAMES,
+    *STEP_NAMES,
+    *PLACE_NAMES,
+    "xunits",
+    "coordinates",
+    "axes",
+}
+# A file up to this size is searched for missing integers when it is opened.
+_MAX_SEARCHED_BYTES = 2**27
+_VALUES_AT_ONCE = 2**22
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +81,16 @@ class Variable:
     """Whether a part can be read without loading or unpacking the rest."""
     skip_verification: Callable[[], None] = lambda: None
     """Turns off a check of the whole array that the first read would make."""
+    coordinates: tuple[str | None, ...] = ()
+    """The full name of each axis's coordinate, if the container links an axis to one."""
+    default_fill: float | None = None
+    """What the format leaves where nothing was written, unless `_FillValue` says otherwise."""
+    file_bytes: int = 0
+    """The size of its file, if it has a `default_fill`."""
+    column: int | None = None
+    """Its place among the columns of a table."""
+    check_readable: Callable[[], None] = lambda: None
+    """Raises an InputError if reading it needs something that is not installed."""
 
     @property
     def group(self) -> str:
@@ -95,36 +127,50 @@ class Variable:
     def units(self) -> str:
         return next((as_text(self.attributes[key]) for key in _UNITS if key in self.attributes), "")
 
-    @property
+    @cached_property
+    def encoding(self) -> Encoding | None:
+        """How its values are stored, or None unless they are real numbers."""
+        if self.stored_dtype.kind not in "iuf":
+            return None
+        return Encoding.of(
+            self.name, self.shape, self.stored_dtype, self.attributes, self.default_fill
+        )
+
+    @cached_property
     def dtype(self) -> np.dtype[Any]:
         """The type that `read` gives: the stored one, unless CF attributes ask for decoding."""
         if self.load_dtype is not None and (loaded := self.load_dtype()).kind == "c":
             return loaded
-        if self.stored_dtype.kind not in "iuf":
+        if (encoding := self.encoding) is None:
             return self.stored_dtype
-        if self._numbers("scale_factor") or self._numbers("add_offset"):
+        if encoding.is_packed:
             return np.dtype(np.float64)
-        if self._fill_values:
-            return np.result_type(self._intended_dtype, np.float32)
-        return self._intended_dtype
+        if encoding.dtype.kind == "f" or encoding.stated_fills or self._may_lack_values(encoding):
+            return np.result_type(encoding.dtype, np.float32)
+        return encoding.dtype
 
     def read(self, *index: slice) -> NDArray[Any]:
-        """Read a part, or all. CF packing is undone, and fill values become NaN."""
-        stored = np.asarray(self.read_stored(index or (slice(None),) * len(self.shape)))
-        if stored.dtype.kind not in "iuf":
+        """Read a part, or all. CF packing is undone, and missing values become NaN."""
+        index = index or (slice(None),) * len(self.shape)
+        stored = np.asarray(self.read_stored(index))
+        if self.encoding is None or stored.dtype.kind not in "iuf":
             return stored
-        values = stored.astype(self._intended_dtype, copy=False).astype(self.dtype, copy=False)
-        for fill_value in self._fill_values:
-            if (is_fill := stored == stored.dtype.type(fill_value)).any():
-                values = np.where(is_fill, np.nan, values)
-        for scale in self._numbers("scale_factor"):
-            values = values * scale
-        for offset in self._numbers("add_offset"):
-            values = values + offset
-        return values
+        return self.encoding.decode(stored, index, self.dtype)
+
+    def row(self, axis: int, index: int) -> "Variable":
+        """Return the decoded vector of a matrix that has this `index` along `axis`."""
+
+        def read(part: tuple[slice, ...]) -> NDArray[Any]:
+            one = slice(index, index + 1)
+            return self.read(*((one, *part) if axis == 0 else (*part, one))).ravel()
+
+        attributes = {key: self.attributes[key] for key in _UNITS if key in self.attributes}
+        return Variable(self.name, (self.shape[1 - axis],), self.dtype, read, (), attributes)
 
     def squeezed(self) -> "Variable":
         """Return the same variable without its axes of length one."""
+        if 1 not in self.shape:
+            return self
         kept = [axis for axis, length in enumerate(self.shape) if length != 1]
 
         def read(index: tuple[slice, ...]) -> NDArray[Any]:
@@ -139,33 +185,32 @@ class Variable:
             shape=tuple(self.shape[axis] for axis in kept),
             read_stored=read,
             dimensions=tuple(self.dimensions[axis] for axis in kept) if self.dimensions else (),
+            coordinates=tuple(self.coordinates[axis] for axis in kept) if self.coordinates else (),
             block_shape=tuple(self.block_shape[axis] for axis in kept) if self.block_shape else (),
         )
 
-    @property
-    def _intended_dtype(self) -> np.dtype[Any]:
-        """The stored type, made unsigned if `_Unsigned` asks: classic NetCDF has no such types."""
-        is_unsigned = as_text(self.attributes.get("_Unsigned", "")).lower() == "true"
-        if is_unsigned and self.stored_dtype.kind == "i":
-            return np.dtype(f"u{self.stored_dtype.itemsize}")
-        return self.stored_dtype
+    def _may_lack_values(self, encoding: Encoding) -> bool:
+        """Decide whether integers must become floats, which take twice the room in a store.
 
-    @property
-    def _fill_values(self) -> list[Any]:
-        """The values that mark a missing sample, except NaN and any that the type cannot hold."""
-        values = [
-            value
-            for name in _FILLS
-            for value in np.ravel(self.attributes.get(name, []))
-            if isinstance(value, np.number) and not np.isnan(value)
-        ]
-        if self.stored_dtype.kind == "f":
-            return [*values, _NETCDF_DEFAULT_FILL] if self.stored_dtype.itemsize >= 4 else values
-        limits = np.iinfo(self.stored_dtype)
-        return [value for value in values if limits.min <= value.item() <= limits.max]
-
-    def _numbers(self, attribute: str) -> list[float]:
-        return as_numbers(self.attributes.get(attribute))
+        Every worker opens the file, so a large one is not searched. If it has limits, it is taken
+        to have values beyond them. Otherwise only its ends are looked at, where padding shows.
+        """
+        if not (self.size and (encoding.default_fills or encoding.has_limits)):
+            return False
+        if not self.shape:
+            return encoding.missing(np.asarray(self.read_stored(()))) is not None
+        whole = (slice(None),) * len(self.shape)
+        if max(self.file_bytes, self.size * self.stored_dtype.itemsize) <= _MAX_SEARCHED_BYTES:
+            axis, step = 0, max(1, _VALUES_AT_ONCE * self.shape[0] // self.size)
+            step += -step % self.block_shape[0] if self.block_shape else 0
+            parts = [slice(start, start + step) for start in range(0, self.shape[0], step)]
+        elif encoding.has_limits:
+            return True
+        else:
+            axis, length = int(np.argmax(self.shape)), max(self.shape)
+            parts = [slice(0, 1), slice(length - 1, length)]
+        pieces = (self.read_stored((*whole[:axis], part, *whole[axis + 1 :])) for part in parts)
+        return any(encoding.missing(np.asarray(piece)) is not None for piece in pieces)
 
 
 def in_memory(
@@ -194,7 +239,7 @@ def used_attributes(attributes: Mapping[str, Any]) -> dict[str, Any]:
     return {
         key: attributes[key]
         for key in attributes
-        if key in (*_ENCODING, SYNTHETIC_ATTRIBUTE)
-        or key.casefold() in (*RATE_NAMES, *START_NAMES)
+        if key in (*_UNITS, *ENCODING_ATTRIBUTES, SYNTHETIC_ATTRIBUTE)
+        or key.casefold() in _USED_NAMES
         or key.casefold().endswith(("_units", "_unit"))
     }

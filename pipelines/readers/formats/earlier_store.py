@@ -13,6 +13,7 @@ from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.source import Samples
 from intershot.pipelines.core.status import ChunkStatus
 from intershot.pipelines.core.timeline import join_chunks, overlaps
+from intershot.pipelines.readers.per_channel import normalised
 from intershot.pipelines.readers.recording import Recording, SamplesAbsentError
 from intershot.pipelines.store.reading import Store, is_store
 
@@ -52,11 +53,12 @@ def open_recording(location: str, config: SourceConfig) -> Iterator[Recording]:
     diagnostic = replace(diagnostic, description=description, notes=notes)
     # A stored chunk is read whole, so many workers would each read a long one again.
     is_seekable = max(lengths) <= config.chunk_size
-    yield Recording(store.path, diagnostic, spans, read, is_seekable=is_seekable)
+    recording = Recording(store.path, diagnostic, spans, read, is_seekable=is_seekable)
+    yield normalised(recording, config)
 
 
 def _check_settings(store: Store, config: SourceConfig) -> None:
-    for name in ("sample_rate", "shot"):
+    for name in ("sample_rate", "shot", "t_start"):
         if getattr(config, name) not in (None, getattr(store.config.source, name)):
             raise InputError(f"source.{name} cannot be changed when the input is a store.")
     if store.lacks_dark_level() and config.dark_window is None:

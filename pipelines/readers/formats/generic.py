@@ -13,7 +13,7 @@ from intershot.pipelines.readers.containers.hdf5 import is_hdf5, open_hdf5
 from intershot.pipelines.readers.containers.matlab import is_matlab, open_matlab
 from intershot.pipelines.readers.containers.matlab_hdf5 import is_matlab_hdf5, open_matlab_hdf5
 from intershot.pipelines.readers.containers.netcdf3 import is_netcdf3, open_netcdf3
-from intershot.pipelines.readers.containers.npz import is_npz, open_npz
+from intershot.pipelines.readers.containers.npz import is_npy, is_npz, open_npy, open_npz
 from intershot.pipelines.readers.containers.zarr_group import is_zarr, open_zarr
 from intershot.pipelines.readers.layouts import recording_from_variables
 from intershot.pipelines.readers.recording import Recording
@@ -23,6 +23,7 @@ NAME = "NetCDF, HDF5, Zarr, NPZ or MATLAB"
 _CONTAINERS = (
     ("NetCDF", is_netcdf3, open_netcdf3),
     ("NPZ", is_npz, open_npz),
+    ("NPY", is_npy, open_npy),
     ("Zarr", is_zarr, open_zarr),
     ("MATLAB 7.3", is_matlab_hdf5, open_matlab_hdf5),
     ("HDF5 or NetCDF-4", is_hdf5, open_hdf5),

@@ -148,7 +148,8 @@ def trace(view: View, facts: Facts, modes: xr.Dataset, frame: Frame) -> Trace | 
     low, high = float(np.nanmin(limits)), float(np.nanmax(limits))
     margin, largest = 0.05 * ((high - low) or abs(high) or 1), max(abs(low), abs(high)) or 1
     exponent = 0 if 0.01 <= largest < 1e4 else 3 * int(np.log10(largest) // 3)
-    units = "V" if view.shot.diagnostic.is_calibrated else view.shot.units
+    calibration = view.shot.diagnostic.calibration
+    units = "V" if calibration and calibration.has_dark_level else view.shot.units
     parts = [f"1e{exponent}" if exponent else "", "" if units == "1" else units]
     label = f"signal ({' '.join(parts).strip()})" if any(parts) else "signal"
     axes = Axes(frame.time, (low - margin, high + margin), label, 10.0**exponent)

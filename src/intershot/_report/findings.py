@@ -16,6 +16,7 @@ from intershot._physics.search import Searched
 from intershot._reader.shot import Shot
 from intershot._reader.view import Channels, View, open_shot
 from intershot.pipelines.core.status import ChunkStatus
+from intershot.pipelines.core.timeline import describe_times
 from intershot.pipelines.store.summary import Summary, describe_store
 
 FORMAT_VERSION = 1
@@ -95,9 +96,9 @@ def _limits_of_search(found: xr.Dataset, channel_health: xr.Dataset) -> list[str
     notes = []
     if found.sizes["gap"]:
         starts, ends = found["gap_start"].to_numpy(), found["gap_end"].to_numpy()
-        when = f"from {starts[0]:.6g} to {ends[0]:.6g} s"
+        when = f"from {describe_times(starts[0], ends[0])}"
         if len(starts) > 1:
-            when = f"in {len(starts)} spans between {starts[0]:.6g} and {ends[-1]:.6g} s"
+            when = f"in {len(starts)} spans from {describe_times(starts[0], ends[-1])}"
         notes.append(f"Most channels have no finite samples {when}, so nothing is seen there.")
     is_clipped = channel_health["flagged"].sel(flag="clipped")[found["is_searched"].to_numpy()] > 0
     if found.sizes["mode"] > 1 and is_clipped.mean() >= 0.5:

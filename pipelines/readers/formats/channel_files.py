@@ -1,0 +1,192 @@
+"""A file for each channel: all those in a folder, or those that `source.files` names.
+
+Each file is opened by its own format's reader, and `per_channel` then aligns them.
+"""
+
+import errno
+import importlib
+import pkgutil
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from types import ModuleType
+
+from intershot.pipelines.config.model import SourceConfig
+from intershot.pipelines.core.diagnostic import MAX_CHANNELS
+from intershot.pipelines.core.errors import InputError, IntershotError, describe
+from intershot.pipelines.core.source import Samples
+from intershot.pipelines.readers import formats
+from intershot.pipelines.readers.per_channel import (
+    Channel,
+    NoSamplesError,
+    channels_of,
+    combine_channels,
+    natural_key,
+    some_of,
+)
+from intershot.pipelines.readers.recording import Recording
+from intershot.pipelines.readers.revision import revision_of, watching_for_change
+
+NAME = "a file for each channel"
+# These settings apply to the combined channels, and not to each file.
+_OF_THE_WHOLE = {
+    **dict.fromkeys(("files", "channels", "channel_names", "t_start", "dark_window")),
+    "bad_channels": (),
+    "normalise": False,
+}
+# Every file may have the same fault, so only this many files' notes are passed on.
+_MAX_NOTED_FILES = 2
+
+
+def recognises(location: str) -> bool:
+    folder = Path(location)
+    if not folder.is_dir() or _reader_of(folder):
+        return False
+    return any(map(_reader_of, _files_in(folder)))
+
+
+@contextmanager
+def open_recording(location: str, config: SourceConfig) -> Iterator[Recording]:
+    folder = Path(location)
+    names, notes = (list(config.files), []) if config.files else _choose_files(folder, config)
+    names.sort(key=natural_key)
+    if len(names) > MAX_CHANNELS:
+        raise InputError(f"{folder} has {len(names):,} files, over the limit of {MAX_CHANNELS:,}.")
+    with ExitStack() as stack:
+        check_unchanged = stack.enter_context(watching_for_change(folder, names))
+        opened = {name: _open(folder / name, config, stack) for name in names}
+        parts = {name: part for name, part in opened.items() if part}
+        if not parts:
+            raise NoSamplesError(f"The files in {folder} hold no samples.")
+        noted = [(name, part) for name, part in parts.items() if part.diagnostic.notes]
+        for name, part in noted[:_MAX_NOTED_FILES]:
+            notes += [f"{name}: {note}" for note in part.diagnostic.notes]
+        if len(noted) > _MAX_NOTED_FILES:
+            notes.append(f"{len(noted) - _MAX_NOTED_FILES} more of the files have such warnings.")
+        whole = combine_channels(
+            folder,
+            _channels(opened),
+            config,
+            description=_describe(list(parts.values())),
+            choices={"Files": f"{len(names)}: {some_of(names)}"},
+            notes=notes,
+            is_seekable=all(part.is_seekable for part in parts.values()),
+        )
+
+        def read(rows: Sequence[int], start: int, stop: int) -> Samples:
+            samples = whole.read(rows, start, stop)
+            check_unchanged()
+            return samples
+
+        def skip_verification() -> None:
+            for part in parts.values():
+                part.skip_verification()
+
+        # The folder's other files, such as the store that is being written, may change.
+        revision = revision_of(folder, names)
+        yield replace(whole, read=read, skip_verification=skip_verification, revision=revision)
+
+
+def _reader_of(path: Path) -> ModuleType | None:
+    """Find the other format that recognises a file. As for any input, `generic` comes last."""
+    names = [module.name for module in pkgutil.iter_modules(formats.__path__)]
+    for name in sorted(names, key=lambda name: name == "generic"):
+        reader = importlib.import_module(f"{formats.__name__}.{name}")
+        if reader.__name__ != __name__ and reader.recognises(str(path)):
+            return reader
+    return None
+
+
+def _files_in(folder: Path) -> list[Path]:
+    """List the files, but for hidden ones and for the reports that a run puts beside its store."""
+    return [
+        path
+        for path in sorted(folder.iterdir())
+        if path.is_file() and not path.name.startswith(".") and ".report." not in path.name
+    ]
+
+
+def _choose_files(folder: Path, config: SourceConfig) -> tuple[list[str], list[str]]:
+    """Take the files of the commonest readable kind, and return them with notes for the user."""
+
+    def kind(path: Path) -> str:
+        """Files such as shot.001 and shot.002 are of one kind."""
+        return path.suffix.casefold().rstrip("0123456789")
+
+    tables = [
+        Path(table).resolve() for table in (config.geometry, config.transfer_functions) if table
+    ]
+    files = [path for path in _files_in(folder) if path.resolve() not in tables]
+    readable = [path for path in files if _reader_of(path)]
+    counts = Counter(map(kind, readable)).most_common(2)
+    if not counts or (len(counts) == 2 and counts[0][1] == counts[1][1]):
+        raise InputError(
+            f"It is not clear which files in {folder} hold the channels: "
+            f"{some_of([path.name for path in files])}. Name them, or set source.files."
+        )
+    # An unreadable file of that kind is kept, so that a damaged channel is not lost in silence.
+    names = [path.name for path in files if kind(path) == counts[0][0]]
+    others = [path.name for path in readable if kind(path) != counts[0][0]]
+    return names, [f"Files of another kind are left out: {some_of(others)}."] if others else []
+
+
+def _open(path: Path, config: SourceConfig, stack: ExitStack) -> Recording | None:
+    """Open one file for as long as `stack` lasts, or return None if it holds no samples."""
+    own = config.model_copy(update={**_OF_THE_WHOLE, "path": str(path)})
+    try:
+        if (reader := _reader_of(path)) is None:
+            fault = "in no format that Intershot reads" if path.stat().st_size else "empty"
+            raise InputError(f"{path} is {fault}. To leave it out, name the other files.")
+        recording: Recording = stack.enter_context(reader.open_recording(str(path), own))
+    except NoSamplesError:
+        return None
+    except IntershotError:
+        raise
+    except Exception as error:  # each format's library reports damage in its own way
+        hint = "It may be truncated or damaged."
+        if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.EACCES):
+            is_full = error.errno == errno.EMFILE
+            hint = "All files are open at once, so raise `ulimit -n`." if is_full else ""
+        raise InputError(f"Cannot read {path}: {describe(error)}. {hint}".strip()) from error
+    n_channels = len(recording.diagnostic.channels)
+    if recording.volts_per_count or recording.diagnostic.is_calibrated:
+        raise InputError(f"{path} is a whole ECEI shot, and not one channel: run it by itself.")
+    if n_channels > 1 and not config.files:
+        raise InputError(
+            f"The input {path.parent} is a folder, so each file must hold one channel, but "
+            f"{path.name} has {n_channels}. Give one file as the input, or choose the channel with "
+            "source.variable. To combine all their channels, name the files."
+        )
+    return recording
+
+
+def _channels(opened: dict[str, Recording | None]) -> list[Channel]:
+    """Name a channel after its file. Several in one file keep their names, if those are unique."""
+    stems = [str(Path(name).with_suffix("")) for name in opened]
+    if len(set(stems)) < len(stems):
+        stems = list(opened)
+    parts = [channels_of(part) if part else [Channel("")] for part in opened.values()]
+    counts = Counter(channel.name for part in parts for channel in part)
+
+    def name(stem: str, part: list[Channel], channel: Channel) -> str:
+        if len(part) == 1:
+            return stem
+        is_unique = all(counts[it.name] == 1 for it in part) and not channel.name.isdigit()
+        return channel.name if is_unique else f"{stem}_{channel.name}"
+
+    return [
+        replace(channel, name=name(stem, part, channel))
+        for stem, part in zip(stems, parts, strict=True)
+        for channel in part
+    ]
+
+
+def _describe(parts: list[Recording]) -> dict[str, object]:
+    def of_all(key: str) -> str:
+        found = (part.diagnostic.description.get(key) for part in parts)
+        return some_of([str(value) for value in dict.fromkeys(found) if value])
+
+    description: dict[str, object] = {"layout": f"{of_all('layout') or 'Files'}, {NAME}"}
+    return description | {key: of_all(key) for key in ("variable", "time") if of_all(key)}

@@ -1,0 +1,226 @@
+"""Tell which variables of a generic file are times, and which of them is a given signal's."""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from intershot.kernels.spec.arrays import Float64
+from intershot.pipelines.readers.attributes import as_text
+from intershot.pipelines.readers.containers.variable import START_NAMES, STEP_NAMES, Variable
+from intershot.pipelines.readers.contents import Contents, groups_around
+from intershot.pipelines.readers.timing import UNITS_PER_SECOND, stated_units
+
+# Names that mean a time, in lower case. Others, such as `t_e` or `time_fast`, only suggest one.
+_USUAL_NAME = re.compile(
+    r"(t|tt|times?|time_?(base|axis|stamps?)|t_?vec)(_(s|ms|us|ns)|\s*[(\[].?s[)\]])?"
+)
+_TIME_WORDS = {"t", "time", "times", "timebase"}
+_UNIT_WORDS = {"s", "ms", "us", "ns"}
+_N_PROBES = 9
+
+
+def is_time_name(name: str) -> bool:
+    return _USUAL_NAME.fullmatch(name.casefold()) is not None
+
+
+def has_usual_name(time: Variable) -> bool:
+    return time.is_datetime or is_time_name(time.base_name)
+
+
+def has_time_units(time: Variable) -> bool:
+    units = stated_units(time)
+    return units != "" and units in UNITS_PER_SECOND
+
+
+def fits(time: Variable, signal: Variable) -> bool:
+    """Tell whether there is a time for each sample, or for each sample of each channel."""
+    return time.size in signal.shape if time.is_vector else time.squeezed().shape == signal.shape
+
+
+def is_foreign(time: Variable, signal: Variable) -> bool:
+    """Tell whether the dimensions' names show that the time runs along none of the signal's."""
+    along = set(time.squeezed().dimensions) - {None}
+    axes = zip(signal.dimensions, signal.shape, strict=False)
+    is_unnamed = not signal.dimensions or (None, time.size) in axes
+    return not is_unnamed and not along <= set(signal.dimensions)
+
+
+class TimeVariables:
+    """The variables of one file that are or may be times."""
+
+    def __init__(self, contents: Contents) -> None:
+        self._contents = contents
+        self._probes: dict[str, Float64] = {}
+
+    @cached_property
+    def named(self) -> dict[str, Variable]:
+        """Those whose names say that they are times, and whose values do not deny it."""
+        variables = self._contents.variables
+        return {name: variable for name, variable in variables.items() if self._is_time(variable)}
+
+    def around(self, signal: Variable) -> Iterator[list[Variable]]:
+        """Yield the times in the signal's group, and then those in each group above that."""
+        for group in groups_around(signal):
+            yield [time for time in self._by_group.get(group, []) if time.name != signal.name]
+
+    def own(self, signal: Variable) -> list[Variable]:
+        """List the times that the signal's dimensions, its attributes or its name point to."""
+        coordinates = self.coordinates(signal)
+        longest = [it for it in coordinates if it.size == max(signal.shape) and not self.counts(it)]
+        near = [time for times in self.around(signal) for time in times if fits(time, signal)]
+        alongside = [
+            time
+            for time in near
+            if any(time.dimensions) and set(time.squeezed().dimensions) <= set(signal.dimensions)
+            if not self.counts(time) and (has_usual_name(time) or time.size >= max(signal.shape))
+        ]
+        return (
+            [time for time in coordinates if has_usual_name(time)]
+            or [time for time in alongside if time.base_name.casefold() == "time"][:1]
+            or [time for time in longest if time.name in self.named or has_time_units(time)]
+            or [time for time in alongside if has_usual_name(time)]
+            or [time for time in alongside if self.is_ramp(time)]
+            or self._linked(signal)
+            or self._namesakes(signal, [time for time in near if not is_foreign(time, signal)])
+        )
+
+    def coordinates(self, signal: Variable) -> list[Variable]:
+        """List the variables that label the signal's axes."""
+        found = []
+        for axis, dimension in enumerate(signal.dimensions):
+            linked = signal.coordinates[axis] if signal.coordinates else None
+            if linked:
+                variable = self._contents.variables.get(linked)
+            else:
+                variable = self._contents.nearest(signal, [dimension])
+            if variable and variable.size == signal.shape[axis] and variable.could_be_time:
+                found += [] if variable.name == signal.name else [variable]
+        return found
+
+    def unnamed(self, signal: Variable) -> list[Variable]:
+        """List the other vectors that are as long as the signal, and steadily rise or fall."""
+        groups = groups_around(signal)
+        return [
+            variable
+            for variable in self._contents.variables.values()
+            if variable.size == max(signal.shape) and variable.group in groups
+            if variable.name != signal.name and variable.could_be_time
+            if not is_foreign(variable, signal) and self.is_monotonic(variable)
+            # Whole numbers without units count samples, and tell no time.
+            if variable.dtype.kind not in "iu" or variable.units
+        ]
+
+    def is_anothers(self, time: Variable, signal: Variable) -> bool:
+        """Tell whether some other signal has this time by its dimension or by its name."""
+        along = set(time.dimensions) - {None}
+        return any(
+            along & set(other.dimensions) or self._namesakes(other, [time])
+            for other in self._contents.variables.values()
+            if time.size in other.shape and other.name not in (signal.name, *self.named)
+        )
+
+    def counts(self, time: Variable) -> bool:
+        """Tell whether a variable only numbers the samples."""
+        if stated_units(time) or not time.is_vector:
+            return False
+        return time.dtype.kind in "iu" or self.extent(time) == time.size - 1
+
+    def extent(self, time: Variable) -> float:
+        """Return a vector's last value less its first, in its own units."""
+        probes = self._probe(time)
+        return float(probes[-1] - probes[0]) if len(probes) else 0.0
+
+    def is_monotonic(self, time: Variable) -> bool:
+        steps = np.diff(self._probe(time))
+        return bool(steps.any() and ((steps >= 0).all() or (steps <= 0).all()))
+
+    def is_ramp(self, time: Variable) -> bool:
+        """Tell whether a vector rises evenly, as far as a few of its values show."""
+        steps = np.diff(self._probe(time))
+        return self.extent(time) > 0 and bool(np.allclose(steps, np.median(steps), 0.05, 0))
+
+    def _is_time(self, variable: Variable) -> bool:
+        name = variable.base_name.casefold()
+        if variable.size < 2 or variable.stored_dtype.kind not in "iufMm":
+            return False
+        if name in (*START_NAMES, *STEP_NAMES) and not _words(name) & {"0"}:
+            return False
+        # The elements of a cell array of times are called `time/1`, `time/2` and so on.
+        if name.isdigit() and is_time_name(variable.group.rpartition("/")[2]):
+            return True
+        if variable.is_datetime or name.endswith("&time") or name in ("time", "times"):
+            return True
+        if not (has_usual_name(variable) or "time" in name or _words(variable.base_name) & {"t"}):
+            return False
+        if not variable.is_vector:
+            return len(variable.squeezed().shape) == 2 and self.is_ramp(variable)
+        # `T` may be a temperature, and `t_e` may well rise throughout.
+        is_likely = has_usual_name(variable) or "time" in name or name[1:].strip("_").isdigit()
+        return variable.could_be_time and (
+            self.is_monotonic(variable) if is_likely else self.is_ramp(variable)
+        )
+
+    @cached_property
+    def _by_group(self) -> dict[str, list[Variable]]:
+        groups: dict[str, list[Variable]] = {}
+        for time in self.named.values():
+            groups.setdefault(time.group, []).append(time)
+        return groups
+
+    def _probe(self, time: Variable) -> Float64:
+        """Read a few evenly spread values, of a matrix along its longer axis, and drop any NaN."""
+        if time.name not in self._probes:
+            vector = time.squeezed()
+            if len(vector.shape) == 2:
+                vector = vector.row(int(np.argmin(vector.shape)), 0)
+            places = np.unique(np.linspace(0, vector.size - 1, _N_PROBES).round().astype(int))
+            values = np.concatenate([vector.read(slice(at, at + 1)) for at in places])
+            values = values.real.astype(np.float64)
+            self._probes[time.name] = values[np.isfinite(values)]
+        return self._probes[time.name]
+
+    def _linked(self, signal: Variable) -> list[Variable]:
+        """List the times that CF's or NeXus's attributes, or the file's layout, give the signal."""
+        variables = self._contents.variables
+        stated = self._contents.nearest_value(signal, ("coordinates", "axes"))
+        text = " ".join(map(as_text, np.ravel(stated.value))) if stated else ""
+        found = [
+            variables.get(name.lstrip("/"))
+            if "/" in name
+            else self._contents.nearest(signal, [name])
+            for name in re.findall(r"[^\s:,]+", text)
+        ]
+        if signal.name.endswith("&data"):
+            mode = self._contents.nearest_value(signal, ["ids_properties&homogeneous_time"])
+            if not (mode and mode.value == 1):
+                found.append(variables.get(signal.name.removesuffix("data") + "time"))
+        if signal.base_name.isdigit():
+            parent = signal.group.rpartition("/")[0]
+            found += [
+                variables.get(f"{parent}/{cell}/{signal.base_name}".lstrip("/"))
+                for cell in ("time", "t", "times")
+            ]
+        return [
+            time
+            for time in found
+            if time and time.name != signal.name and fits(time, signal)
+            if time.name in self.named or (has_time_units(time) and time.size == max(signal.shape))
+        ]
+
+    def _namesakes(self, signal: Variable, times: list[Variable]) -> list[Variable]:
+        """List the times that are named after the signal: `time_b` for `b`, or `t2` for `ch2`."""
+        words, best = _words(signal.name), 1
+        found: list[Variable] = []
+        for time in times:
+            own = _words(time.base_name) - _TIME_WORDS - _UNIT_WORDS
+            if len(own) >= best and own <= words and time.size >= max(signal.shape):
+                found = [*found, time] if len(own) == best else [time]
+                best = len(own)
+        return found
+
+
+def _words(name: str) -> set[str]:
+    """Split a name at punctuation, at digits and in CamelCase."""
+    return {word.casefold() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)}
