@@ -37,6 +37,7 @@ def test_counts_travel_once_and_become_exactly_the_servers_values():
     assert diagnostic.channels == tuple(f"MP{coil}" for coil in range(12))
     assert (diagnostic.units, diagnostic.sample_rate, spans[0].t_start) == ("V", 500e3, -0.01)
     assert diagnostic.description["shot"] == 7
+    assert diagnostic.choices["Values"] == "12 of 12 from raw integers, with gain -0.0003 to 0.0003"
     np.testing.assert_array_equal(samples, [plain(it) for it in nodes.values()], strict=True)
     counts_and_one_time_base = 12 * 200_000 * 2 + 200_000 * 8
     assert counts_and_one_time_base < server.n_bytes_sent < 1.1 * counts_and_one_time_base

@@ -41,7 +41,10 @@ def open_recording(location: str, config: SourceConfig) -> Iterator[Recording]:
             for row, expression in enumerate(config.signals or ())
         ]
         description = {"tree": address.tree, "shot": address.shot}
-        recording = combine_channels(str(address), channels, config, description=description)
+        choices = _choices([signal for signal in fetched if signal])
+        recording = combine_channels(
+            str(address), channels, config, description=description, choices=choices
+        )
         yield replace(recording, revision=_revision(fetched))
 
 
@@ -69,6 +72,15 @@ def _channel(name: str, signal: Fetched | None) -> Channel:
     if signal is None:
         return Channel(name)
     return Channel(name, signal.read, signal.n_samples, signal.timing, signal.dtype, signal.units)
+
+
+def _choices(signals: Sequence[Fetched]) -> dict[str, str]:
+    """Say where the first signal's times are from, and which signals came as raw integers."""
+    choices = {"Time": f"from {signals[0].timing.origin}"}
+    if gains := [signal.scale.gain for signal in signals if signal.scale]:
+        spread = " to ".join(dict.fromkeys(f"{gain:.7g}" for gain in (min(gains), max(gains))))
+        choices["Values"] = f"{len(gains)} of {len(signals)} from raw integers, with gain {spread}"
+    return choices
 
 
 def _revision(fetched: Sequence[Fetched | None]) -> str:

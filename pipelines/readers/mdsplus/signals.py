@@ -148,7 +148,7 @@ class SignalReader:
     def _timing(self, expression: str, n_samples: int, known: TimeBases) -> Timing:
         config = self._config
         if config.sample_rate and config.t_start is not None:
-            return Timing(config.t_start, config.sample_rate)
+            return Timing(config.t_start, config.sample_rate, "source.sample_rate and t_start")
         n_times = self._evaluate(f"DIM_OF({self._signal})")
         # Digitisers' windows often give one time too few, or too many.
         if n_times < max(2, n_samples - 1):
@@ -180,7 +180,9 @@ class SignalReader:
                     f"In {self._address}, {expression} has no time base. Set source.sample_rate "
                     "(Hz), and source.t_start (s) unless it starts at 0."
                 )
-            return Timing(float(times[0]) / config.sample_rate, config.sample_rate)
+            return Timing(
+                float(times[0]) / config.sample_rate, config.sample_rate, "source.sample_rate"
+            )
         timing = timing_of(times, f"DIM_OF({expression})", str(self._address), config, units)
         if is_stated:
             return timing
