@@ -16,6 +16,7 @@ import numpy as np
 
 from intershot.kernels.spec.arrays import Float64
 from intershot.pipelines.core.channels import is_camera, pixel_names
+from intershot.pipelines.core.diagnostic import MAX_CHANNELS
 from intershot.pipelines.core.errors import InputError, suggest
 from intershot.pipelines.readers.attributes import as_numbers, as_text
 from intershot.pipelines.readers.containers.variable import Variable
@@ -49,8 +50,8 @@ class Stated(NamedTuple):
     name: str
     value: Any
     units: str
-    is_own: bool = False
-    """Whether it is an attribute of the variable itself."""
+    distance: int = 0
+    """0 for the variable's own attribute, 1 if it is in the variable's group, and so on."""
 
 
 @dataclass(frozen=True)
@@ -90,15 +91,14 @@ class Contents:
         group around it. A member must have one value, or one for each channel.
         """
         groups = zip_longest(groups_around(variable), variable.inherited)
-        for group, attributes in [(None, variable.attributes), *groups]:
+        for distance, (group, attributes) in enumerate([(None, variable.attributes), *groups]):
             keys = {key.casefold(): key for key in attributes or ()}
             for name in names:
                 for member in self._called(group, name):
                     if member.size in (1, n_channels) and _is_number_or_text(member):
-                        return Stated(member.name, member.read(), member.units)
+                        return Stated(member.name, member.read(), member.units, distance)
                 if name in keys:
-                    is_own = attributes is variable.attributes
-                    return Stated(keys[name], attributes[keys[name]], "", is_own)
+                    return Stated(keys[name], attributes[keys[name]], "", distance)
         return None
 
     def units_beside(self, variable: Variable, name: str) -> str:
@@ -167,6 +167,20 @@ def channel_names(
             f"{origin} has duplicate channel names: {repeated[:MAX_LISTED]}. {_NAMES_REMEDY}"
         )
     return names, f"from {source}"
+
+
+def listed_places(
+    contents: Contents, signal: Variable, names: Sequence[str]
+) -> dict[str, Float64] | None:
+    """Read places that are listed for channels in separate variables, if a list names them all."""
+    listing = contents.nearest(signal, ["channel", *_CHANNEL_VARIABLES])
+    if listing is None or not _is_number_or_text(listing) or count_names(listing) < len(names):
+        return None
+    if listing.size > MAX_CHANNELS or not set(names) <= set(known := _read_names(listing)):
+        return None
+    found, notes = places(contents, signal, [len(known)])
+    rows = [known.index(name) for name in names]
+    return None if notes else {key: values[rows] for key, values in found.items()}
 
 
 def own_label(contents: Contents, signal: Variable) -> str:

@@ -21,13 +21,14 @@ from intershot.pipelines.config.model import SourceConfig
 from intershot.pipelines.core.diagnostic import MAX_CHANNELS, Diagnostic
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.source import Samples
-from intershot.pipelines.readers.attributes import SYNTHETIC_ATTRIBUTE
+from intershot.pipelines.readers.attributes import SYNTHETIC_ATTRIBUTE, as_numbers
 from intershot.pipelines.readers.containers.compound import complex_from_last_axis, unpack
-from intershot.pipelines.readers.containers.variable import Variable
+from intershot.pipelines.readers.containers.variable import DELAY_NAMES, GAIN_NAMES, Variable
 from intershot.pipelines.readers.contents import (
     Contents,
     channel_names,
     count_names,
+    listed_places,
     own_label,
     places,
 )
@@ -41,7 +42,7 @@ from intershot.pipelines.readers.per_channel import (
     some_of,
 )
 from intershot.pipelines.readers.recording import Recording
-from intershot.pipelines.readers.signal_choice import GAIN_NAMES, SignalChoice, short_names
+from intershot.pipelines.readers.signal_choice import SignalChoice, short_names
 from intershot.pipelines.readers.signal_time import SignalTimes
 from intershot.pipelines.readers.timing import Timing, starting_at
 
@@ -151,7 +152,7 @@ def recording_from_variables(
         _check_one_rate(choice, present)
 
     others = [
-        other.name
+        other
         for other in choice.others(chosen)
         if other.name not in used_times and other.name not in times.variables.named
     ]
@@ -170,10 +171,21 @@ def recording_from_variables(
             signal.variable.skip_verification()
 
     is_seekable = all(signal.variable.is_seekable for signal in present)
-    choices = _choices(present, others, config) | recording.diagnostic.choices
+    choices = (
+        _choices(present, [other.name for other in others], config) | recording.diagnostic.choices
+    )
+    diagnostic = replace(recording.diagnostic, choices=choices)
+    longer = [other.name for other in others if max(other.shape) > recording.spans[-1].stop]
+    if longer and config.variable is None and chosen[0].base_name.casefold() != "signal":
+        diagnostic = diagnostic.with_notes(
+            f"The signal is taken from {description['variable']}, though {some_of(longer)} has "
+            "more samples. If that is wrong, set source.variable."
+        )
     return replace(
         recording,
-        diagnostic=replace(recording.diagnostic, choices=choices),
+        diagnostic=diagnostic,
+        # A table's columns are interleaved, so long slabs of it gain nothing.
+        is_by_channel=recording.is_by_channel and chosen[0].column is None,
         is_seekable=is_seekable,
         skip_verification=skip_verification,
     )
@@ -187,7 +199,7 @@ def _from_one(
     names, origin = channel_names(contents, variable, signal.channel_axes, config.channel_names)
     choices = {"Names": origin}
     found, notes = places(contents, variable, signal.grid)
-    notes += [*signal.notes, *_notes_on_gains(contents, variable, len(names))]
+    notes += [*signal.notes, *_notes_on_unapplied(contents, variable, len(names))]
     if len(signal.timings) > 1:
         channels = _placed([signal.channel(*item) for item in enumerate(names)], found)
         return combine_channels(
@@ -247,9 +259,16 @@ def _from_several(
         found, more = places(contents, variable, grid)
         channels += _placed(own, found)
         notes += [*more, *(signal.notes if signal else ())]
-        notes += _notes_on_gains(contents, variable, len(own))
+        notes += _notes_on_unapplied(contents, variable, len(own))
     if any("is not stored" in note for note in notes):
-        notes.append("For channels in separate variables, give the places with source.geometry.")
+        if listed := listed_places(contents, chosen[0], [channel.name for channel in channels]):
+            channels = _placed(channels, listed)
+            notes = [note for note in notes if "is not stored" not in note]
+        else:
+            notes.append(
+                "To place channels that are in separate variables, list their names in a variable "
+                "'channel', or set source.geometry."
+            )
     choices = {"Names": "from source.channel_names" if config.channel_names else origin}
     # Every channel may have the like, so only a few are kept.
     notes = list(dict.fromkeys(notes))[:5]
@@ -387,14 +406,23 @@ def _notes_on_values(path: Path | str, signal: Variable) -> Iterator[str]:
         )
 
 
-def _notes_on_gains(contents: Contents, signal: Variable, n_channels: int) -> list[str]:
-    """Warn of gains in a variable, for which no convention says whether to multiply or divide."""
-    gains = contents.nearest(signal, GAIN_NAMES)
-    if not (gains and gains.size == n_channels and gains.stored_dtype.kind in "iuf"):
-        return []
-    if (gains.read() == 1).all():
-        return []
-    return [f"'{gains.name}' is not applied. Only an attribute scale_factor scales the samples."]
+def _notes_on_unapplied(contents: Contents, signal: Variable, n_channels: int) -> list[str]:
+    """Warn of gains and delays, for which no convention says which way they apply."""
+    notes = []
+    gains = contents.nearest_value(signal, GAIN_NAMES, n_channels)
+    if "scale_factor" not in signal.attributes:
+        gains = gains or contents.nearest_value(signal, ["scale_factor"], n_channels)
+        if gains and set(as_numbers(gains.value)) - {1}:
+            notes.append(
+                f"'{gains.name}' is not applied. Only a signal's attribute scale_factor scales it."
+            )
+    delays = contents.nearest_value(signal, DELAY_NAMES, n_channels)
+    if delays and len(values := set(as_numbers(delays.value))) > (n_channels > 1) and values != {0}:
+        notes.append(
+            f"'{delays.name}' is not applied, so phases may be off. Give each channel its start "
+            "as t0, or its phase shift in source.transfer_functions."
+        )
+    return notes
 
 
 def _choices(

@@ -3,10 +3,13 @@
 import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
+from functools import cached_property
 
 from intershot.pipelines.config.model import SourceConfig
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.readers.containers.variable import (
+    DELAY_NAMES,
+    GAIN_NAMES,
     PLACE_NAMES,
     RATE_NAMES,
     START_NAMES,
@@ -18,9 +21,10 @@ from intershot.pipelines.readers.per_channel import NoSamplesError, natural_key
 from intershot.pipelines.readers.signal_time import SignalTimes
 from intershot.pipelines.readers.time_variables import has_time_units
 
-GAIN_NAMES = ("gain", "gains", "scale", "scale_factor", "calibration")
 # Beside a larger array, these describe its channels.
-_DESCRIPTIONS = {*PLACE_NAMES, *RATE_NAMES, *START_NAMES, *STEP_NAMES, *GAIN_NAMES, "channel"}
+_DESCRIPTIONS = {*PLACE_NAMES, *RATE_NAMES, *START_NAMES, *STEP_NAMES, *GAIN_NAMES, *DELAY_NAMES}
+_DESCRIPTIONS |= {"channel", "scale_factor"}
+_TIME_BOUNDS = ("bnds", "_bounds")
 _COUNTERS = ("index", "sample", "sample_number", "sample_index")
 # Beside a longer array, one of fewer values is no signal, unless a time is just as short.
 _MIN_SAMPLES = 64
@@ -99,6 +103,7 @@ class SignalChoice:
         is_long = variable.size >= _MIN_SAMPLES and variable.stored_dtype.kind == "f"
         return variable.name in self._times.variables.named or is_long or has_time_units(variable)
 
+    @cached_property
     def _time_lengths(self) -> set[int]:
         variables = self._contents.variables.values()
         return {max(it.shape) for it in variables if it.size > 1 and self._is_time(it)}
@@ -109,10 +114,10 @@ class SignalChoice:
             array
             for array in variables
             if array.could_be_signal and not self._is_time(array)
-            if array.dimensions != (array.base_name,)
+            if array.dimensions != (array.base_name,) and not array.name.endswith(_TIME_BOUNDS)
         ]
         largest = max((array.size for array in arrays), default=0)
-        lengths = self._time_lengths()
+        lengths = self._time_lengths
         kept = [
             array
             for array in arrays
@@ -123,7 +128,7 @@ class SignalChoice:
 
     def _detect(self, variables: list[Variable], *, is_chosen: bool) -> list[Variable]:
         """Find the only signal among these. If they are a group that `is_chosen`, doubt less."""
-        arrays, lengths = self._arrays(variables), self._time_lengths()
+        arrays, lengths = self._arrays(variables), self._time_lengths
         if not arrays:
             is_empty = any(not it.size and it.stored_dtype.kind in "iuf" for it in variables)
             raise (NoSamplesError if is_empty else InputError)(
@@ -152,7 +157,10 @@ class SignalChoice:
             if array.is_vector and (_family(array) in families or not (is_alone or called_signal))
         ]
         channels = self._in_order([*channels, *_empty_siblings(variables, channels)])
-        if len({it.group for it in channels}) > 1 and len({it.base_name for it in channels}) > 1:
+        # Groups with a channel each have one vector each, and name them alike.
+        n_groups, n_kinds = len({it.group for it in channels}), len({*map(_family, channels)})
+        n_names = len({it.base_name for it in channels})
+        if n_groups > 1 and n_names > 1 and (n_kinds > 1 or n_groups < len(channels)):
             raise self.ambiguity(channels)
         if not is_chosen:
             self._check_alike(channels, lengths)

@@ -16,7 +16,7 @@ from intershot.pipelines.readers.containers.variable import (
     STEP_NAMES,
     Variable,
 )
-from intershot.pipelines.readers.contents import MAX_LISTED, Contents
+from intershot.pipelines.readers.contents import MAX_LISTED, Contents, groups_around
 from intershot.pipelines.readers.time_variables import (
     TimeVariables,
     fits,
@@ -57,7 +57,8 @@ class _Quantity(NamedTuple):
     name: str
     values: tuple[float, ...]
     has_units: bool
-    is_own: bool
+    distance: int
+    """As in `Stated`."""
 
     @property
     def is_step(self) -> bool:
@@ -73,9 +74,14 @@ class SignalTimes:
         self._timings: dict[str, tuple[Timing, int]] = {}
 
     def has_rate(self, signal: Variable, *, own_only: bool = False) -> bool:
-        """Tell whether the file states a sample rate or a step for this signal."""
-        rate = self._stated_rate(signal)
-        return rate is not None and (rate.is_own or not own_only)
+        """Tell whether the file states a rate or a step for it, other than that of some time."""
+        if (rate := self._stated_rate(signal)) is None or rate.distance == 0:
+            return rate is not None
+        times = (time for times in self.variables.around(signal) for time in times)
+        return not own_only and not any(
+            _is_change_of_units(self.variables.extent(time) * rate.values[0] / (time.size - 1))
+            for time in times
+        )
 
     def find(self, signal: Variable, *, may_be_short: bool = False) -> FoundTime:
         """Choose the signal's time. One channel of several `may_be_short` of their common time."""
@@ -183,8 +189,7 @@ class SignalTimes:
         variables = self.variables
         if other.size != time.size or variables.counts(other) or not variables.is_ramp(other):
             return False
-        ratio = variables.extent(time) / variables.extent(other)
-        return not np.isclose(ratio, 1000.0 ** np.arange(-3, 4), _RATE_TOLERANCE, 0).any()
+        return not _is_change_of_units(variables.extent(time) / variables.extent(other))
 
     def _mismatched(
         self, signal: Variable, stated: _Quantity | None, *, may_be_short: bool
@@ -202,7 +207,7 @@ class SignalTimes:
         time = next((time for time in usual if time.base_name.casefold() == "time"), None)
         if time is None or self._config.sample_rate:
             return None
-        if stated is None or (time.group == signal.group and not stated.is_own):
+        if stated is None or (time.group == signal.group and stated.distance > 0):
             return time
         return None
 
@@ -249,8 +254,10 @@ class SignalTimes:
             zero, rate = base.t_start, base.sample_rate
             restarts = tuple((index, zero + count / rate) for index, count in timing.restarts)
             return replace(base, t_start=zero + timing.t_start / rate, restarts=restarts)
-        # A step elsewhere in the file may be a simulation's, for example.
-        if stated is None or (stated.is_step and not stated.is_own):
+        # A step that is no nearer to the signal than the time may be a simulation's, for example.
+        groups = groups_around(signal)
+        distance = 1 + (groups.index(time.group) if time.group in groups else 0)
+        if stated is None or (stated.is_step and stated.distance >= distance):
             notes = () if units else self._notes_on_assuming_seconds(signal, time, timing)
             return replace(timing, notes=timing.notes + notes)
         if math.isclose(stated.values[0], rate, rel_tol=_RATE_TOLERANCE):
@@ -298,9 +305,9 @@ class SignalTimes:
         """Make the timing from a rate or a step, and a start. Each may differ between channels."""
         config, notes = self._config, []
         stated = self._stated_rate(signal, n_channels)
-        units = config.time_units if stated and stated.is_step else None
+        is_step = stated is not None and stated.is_step
         if config.sample_rate or stated is None:
-            stated = _Quantity("source.sample_rate", (config.sample_rate or 0.0,), True, False)
+            stated = _Quantity("source.sample_rate", (config.sample_rate or 0.0,), True, 0)
         origin, rates = stated.name, stated.values
         if stated.is_step and not stated.has_units and rates[0] < _MIN_PLAUSIBLE_HZ:
             notes.append(
@@ -309,7 +316,9 @@ class SignalTimes:
             )
         starts: tuple[float, ...] = (0.0,)
         start_origin = ""
-        if start := self._quantity(signal, START_NAMES, _SECONDS_PER_UNIT, n_channels, units):
+        if start := self._quantity(
+            signal, START_NAMES, _SECONDS_PER_UNIT, n_channels, is_step=is_step
+        ):
             if all(map(math.isfinite, start.values)):
                 starts, start_origin = start.values, start.name
             elif config.t_start is None:
@@ -332,10 +341,11 @@ class SignalTimes:
         name = nearest.name.rpartition("/")[2].casefold()
         is_step = name in STEP_NAMES
         factors = _SECONDS_PER_UNIT if is_step else _HZ_PER_UNIT
-        units = self._config.time_units if is_step else None
-        found = self._quantity(signal, (name,), factors, n_channels, units)
-        if not (found and all(0 < value < math.inf for value in found.values)):
+        found = self._quantity(signal, (name,), factors, n_channels, is_step=is_step)
+        if not (found and 0 < found.values[0] < math.inf):
             return None
+        if not all(0 < value < math.inf for value in found.values):  # a list with unused entries
+            found = found._replace(values=found.values[:1])
         return found._replace(values=tuple(map(_rate_of, found.values))) if is_step else found
 
     def _quantity(
@@ -344,31 +354,36 @@ class SignalTimes:
         names: tuple[str, ...],
         factors: dict[str, float],
         n_channels: int,
-        units: str | None = None,
+        *,
+        is_step: bool = False,
     ) -> _Quantity | None:
-        """Find the nearest value with one of these names. In unknown units, it is NaN."""
+        """Find the nearest value with one of these names. In unknown units, it is NaN.
+
+        A step, and the start that goes with one (`is_step`), have the units of the file's times.
+        """
         contents = self._contents
         if (stated := contents.nearest_value(signal, names, n_channels)) is None:
             return None
         name = stated.name.rpartition("/")[2].casefold()
         suffix = name.rpartition("_")[2]
-        units = units or stated.units or contents.units_beside(signal, name)
+        chosen = self._config.time_units if is_step else None
+        units = chosen or stated.units or contents.units_beside(signal, name)
         if not units and suffix in factors:
             units = suffix
         if not units and name.startswith("x"):
             axis = contents.nearest_value(signal, ("xunits", "x_units", "x_unit"))
             units = as_text(axis.value) if axis else ""
-        if (
-            not units
-            and name in STEP_NAMES + START_NAMES
-            and contents.nearest_value(signal, STEP_NAMES)
-        ):
+        if not units and is_step:
             units = contents.units_beside(signal, "time")
         factor = factors.get(plain_unit(units), math.nan)
         values = [number * factor for number in as_numbers(stated.value)] or [math.nan]
         if len(values) != n_channels or np.allclose(values, values[0], 0, 0, equal_nan=True):
             values = values[:1]
-        return _Quantity(stated.name, tuple(values), bool(units), stated.is_own)
+        return _Quantity(stated.name, tuple(values), bool(units), stated.distance)
+
+
+def _is_change_of_units(ratio: float) -> bool:
+    return bool(np.isclose(ratio, 1000.0 ** np.arange(-3, 4), _RATE_TOLERANCE, 0).any())
 
 
 def _rate_of(step: float) -> float:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -52,6 +52,7 @@ class TimeVariables:
 
     def __init__(self, contents: Contents) -> None:
         self._contents = contents
+        self._own: dict[str, list[Variable]] = {}
         self._probes: dict[str, Float64] = {}
 
     @cached_property
@@ -67,23 +68,44 @@ class TimeVariables:
 
     def own(self, signal: Variable) -> list[Variable]:
         """List the times that the signal's dimensions, its attributes or its name point to."""
+        if signal.name not in self._own:
+            self._own[signal.name] = (
+                self._by_dimension(signal) or self._linked(signal) or self._by_name(signal)
+            )
+        return self._own[signal.name]
+
+    def _by_name(self, signal: Variable) -> list[Variable]:
+        near = {
+            time.name: time
+            for group in groups_around(signal)
+            for word in sorted(_words(signal.name))
+            for time in self._by_word.get((group, word), [])
+        }
+        fitting = [it for it in near.values() if fits(it, signal) and not is_foreign(it, signal)]
+        return self._namesakes(signal, fitting)
+
+    def _by_dimension(self, signal: Variable) -> list[Variable]:
+        if not any(signal.dimensions):
+            return []
         coordinates = self.coordinates(signal)
         longest = [it for it in coordinates if it.size == max(signal.shape) and not self.counts(it)]
-        near = [time for times in self.around(signal) for time in times if fits(time, signal)]
+        near = [time for times in self.around(signal) for time in times]
         alongside = [
             time
             for time in near
-            if any(time.dimensions) and set(time.squeezed().dimensions) <= set(signal.dimensions)
+            if not set(time.dimensions).isdisjoint(filter(None, signal.dimensions))
+            if fits(time, signal) and set(time.squeezed().dimensions) <= set(signal.dimensions)
             if not self.counts(time) and (has_usual_name(time) or time.size >= max(signal.shape))
         ]
+        usual = [time for time in coordinates if has_usual_name(time)]
+        if all(map(self.counts, usual)) and any(map(has_time_units, alongside)):
+            usual = []
         return (
-            [time for time in coordinates if has_usual_name(time)]
+            usual
             or [time for time in alongside if time.base_name.casefold() == "time"][:1]
             or [time for time in longest if time.name in self.named or has_time_units(time)]
             or [time for time in alongside if has_usual_name(time)]
             or [time for time in alongside if self.is_ramp(time)]
-            or self._linked(signal)
-            or self._namesakes(signal, [time for time in near if not is_foreign(time, signal)])
         )
 
     def coordinates(self, signal: Variable) -> list[Variable]:
@@ -169,6 +191,16 @@ class TimeVariables:
             groups.setdefault(time.group, []).append(time)
         return groups
 
+    @cached_property
+    def _by_word(self) -> dict[tuple[str, str], list[Variable]]:
+        """The times by their group and by one telling word of their names, a number if any."""
+        index: dict[tuple[str, str], list[Variable]] = {}
+        for time in self.named.values():
+            if words := _words(time.base_name) - _TIME_WORDS - _UNIT_WORDS:
+                word = max(words, key=lambda word: (word.isdigit(), word))
+                index.setdefault((time.group, word), []).append(time)
+        return index
+
     def _probe(self, time: Variable) -> Float64:
         """Read a few evenly spread values, of a matrix along its longer axis, and drop any NaN."""
         if time.name not in self._probes:
@@ -221,6 +253,7 @@ class TimeVariables:
         return found
 
 
-def _words(name: str) -> set[str]:
+@lru_cache(maxsize=2**16)
+def _words(name: str) -> frozenset[str]:
     """Split a name at punctuation, at digits and in CamelCase."""
-    return {word.casefold() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)}
+    return frozenset(map(str.casefold, re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)))

@@ -407,3 +407,23 @@ def test_inspect_shows_the_choices(path):
         "Names by row and column",
         "Grid 3 by 4 (rows by columns), from the channels' names",
     ]
+
+
+def test_an_oscilloscopes_groups(path):
+    groups = [f"Waveforms/Channel {number}" for number in (1, 2, 3, 4)]
+    arrays = {f"{group}/{group[-9:]}Data": row for group, row in zip(groups, WAVE, strict=True)}
+    attributes = {"XInc": 2e-6, "XOrg": 1.5, "XUnits": "Second", "YInc": 0.1}
+    write_hdf5(path, arrays, dict.fromkeys(groups, attributes))
+    assert_reads(path, note="'YInc' is not applied")
+
+
+def test_listed_places_go_by_the_listed_names(path):
+    arrays = BY_NAME | {"time": TIME, "phi": [3.0, 2, 1, 0]}
+    assert assert_reads(write_hdf5(path, arrays), note="set source.geometry").phi is None
+    write_hdf5(path, arrays | {"channel": np.bytes_(NUMBERED[::-1])})
+    assert assert_reads(path).phi.tolist() == [0, 1, 2, 3]
+
+
+def test_half_precision_keeps_its_type(path):
+    samples = WAVE.astype("f2")
+    assert assert_reads(write_hdf5(path, {"signal": samples, "time": TIME}), samples).dtype == "f2"

@@ -273,3 +273,32 @@ def test_own_rates_are_refused(path):
     with pytest.raises(InputError, match="different sample rates"):
         read_source(path)
     assert_reads(path, WAVE[:3], t_start=0, channels=["0", "1", "2"])
+
+
+def test_a_step_in_the_signals_group_contradicts_a_time_further_away(path):
+    write_hdf5(path, {"fast/b": WAVE, "time": SLOW, "ip": FLAT}, {"fast": {"dt": 2e-6}})
+    with pytest.raises(InputError, match="gives 50000 Hz, and 'dt' says 500000 Hz"):
+        read_source(path)
+
+
+def test_a_longer_array_without_a_time_is_not_passed_over_in_silence(path):
+    write_hdf5(path, {"b": WAVE, "ip": FLAT[:400], "time": TIME[:400]})
+    assert_reads(path, [FLAT[:400]], note="though b has more samples")
+    write_hdf5(path, {"b": WAVE, "other": np.ones(2 * N), "time": TIME, "fs": FS})
+    assert_reads(path, note="though other has more samples")
+
+
+def test_a_time_in_seconds_beats_a_coordinate_that_counts(path):
+    variables = {"b": (("coil", "time"), WAVE), "t_real": ("time", TIME, {"units": "s"})}
+    variables["time_bnds"] = (("time", "nv"), np.c_[TIME, TIME + 1 / FS])
+    assert_reads(write_netcdf(path, variables, {"time": np.arange(N)}))
+
+
+def test_a_list_of_rates_with_unused_entries_and_a_start_in_seconds(path):
+    attributes = {"SampleRate": [FS, 0, 0, 0], "t0": 1.5, "time_units": "ms", "dt": 2e-3}
+    assert_reads(write_hdf5(path, {"signal": WAVE}, {"signal": attributes}))
+
+
+def test_delays_are_not_passed_over_in_silence(path):
+    write_hdf5(path, {"signal": WAVE, "time": TIME}, {"signal": {"delay": [0, 8e-6, 0, 0]}})
+    assert_reads(path, note="'delay' is not applied")

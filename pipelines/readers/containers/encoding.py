@@ -111,7 +111,11 @@ class Encoding:
     def missing(self, stored: NDArray[Any]) -> NDArray[np.bool_] | None:
         """Mark the missing values, or return None if there are none."""
         values = stored.astype(self.dtype, copy=False)
-        marks = [values == fill for fill in (*self.stated_fills, *self.default_fills)]
+        fills = (*self.stated_fills, *self.default_fills)
+        # NetCDF's float fill is nearly always absent, and the maximum shows that sooner.
+        if fills and not self.has_limits and values.size and values.max() < min(fills):
+            return None
+        marks = [values == fill for fill in fills]
         if self.lowest is not None:
             marks.append(values < self.lowest)
         if self.highest is not None:

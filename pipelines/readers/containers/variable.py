@@ -39,12 +39,17 @@ STEP_NAMES = (
     *("xspacing", "x_spacing", "xinc", "xincr", "xincrement", "x_increment", "xdelta"),
 )
 PLACE_NAMES = ("r", "z", "phi", "theta", "phi_deg", "theta_deg")
+# No convention says how these apply to the samples, so the user is only told of them.
+GAIN_NAMES = ("gain", "gains", "scale", "calibration", "yinc", "vertical_gain")
+DELAY_NAMES = ("delay", "delays", "time_offset", "time_delay", "skew")
 _UNITS = ("units", "unit", "Units", "Unit", "UNITS")
 _USED_NAMES = {
     *RATE_NAMES,
     *START_NAMES,
     *STEP_NAMES,
     *PLACE_NAMES,
+    *GAIN_NAMES,
+    *DELAY_NAMES,
     "xunits",
     "coordinates",
     "axes",
@@ -145,7 +150,9 @@ class Variable:
             return self.stored_dtype
         if encoding.is_packed:
             return np.dtype(np.float64)
-        if encoding.dtype.kind == "f" or encoding.stated_fills or self._may_lack_values(encoding):
+        if encoding.dtype.kind == "f" and not encoding.stated_fills:
+            return encoding.dtype
+        if encoding.stated_fills or self._may_lack_values(encoding):
             return np.result_type(encoding.dtype, np.float32)
         return encoding.dtype
 

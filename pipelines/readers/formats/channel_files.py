@@ -119,14 +119,18 @@ def _choose_files(folder: Path, config: SourceConfig) -> tuple[list[str], list[s
         Path(table).resolve() for table in (config.geometry, config.transfer_functions) if table
     ]
     files = [path for path in _files_in(folder) if path.resolve() not in tables]
-    readable = [path for path in files if _reader_of(path)]
+    kinds: set[str] = set()
+    for path in files:
+        if kind(path) not in kinds and _reader_of(path):
+            kinds.add(kind(path))
+    # A kind's unreadable files count too, so that a damaged channel is not lost in silence.
+    readable = [path for path in files if kind(path) in kinds]
     counts = Counter(map(kind, readable)).most_common(2)
     if not counts or (len(counts) == 2 and counts[0][1] == counts[1][1]):
         raise InputError(
             f"It is not clear which files in {folder} hold the channels: "
             f"{some_of([path.name for path in files])}. Name them, or set source.files."
         )
-    # An unreadable file of that kind is kept, so that a damaged channel is not lost in silence.
     names = [path.name for path in files if kind(path) == counts[0][0]]
     others = [path.name for path in readable if kind(path) != counts[0][0]]
     return names, [f"Files of another kind are left out: {some_of(others)}."] if others else []
