@@ -35,6 +35,8 @@ class StoreContent(ABC):
 
     holds_pairs = True
     """Whether a chunk that is done has its pair statistics. If not, the reader computes them."""
+    n_readers = 8
+    """The threads that share a long read. They mostly wait, so they help however few the cores."""
 
     def __init__(self, path: Path, root: dict[str, Any]) -> None:
         self.path, self.root = path, root

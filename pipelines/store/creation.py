@@ -2,6 +2,7 @@
 
 import enum
 import errno
+import functools
 import importlib.metadata
 import logging
 import secrets
@@ -135,6 +136,7 @@ def root_attributes(config: Config, analysis: Analysis, source: dict[str, Any]) 
     }
 
 
+@functools.cache
 def _version(package: str) -> str:
     try:
         return importlib.metadata.version(package)

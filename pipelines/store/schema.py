@@ -67,6 +67,10 @@ class ArraySpec:
     values: NDArray[Any] | None = field(default=None, repr=False)
     """The array's values, if they are known before the run."""
 
+    @property
+    def is_pair_statistic(self) -> bool:
+        return self.dimensions[:2] == ("time", "pair")
+
 
 class Column(NamedTuple):
     """One quantity of a group whose arrays all have the same shape, such as `timings`."""

@@ -1,5 +1,15 @@
 """Between-shot spectral analysis for fusion experiments.
 
+`analyse` takes data in memory to an xarray Dataset of spectra, with methods and figures:
+
+>>> import numpy as np, intershot
+>>> signal = np.random.default_rng(0).standard_normal((4, 100_000))  # (channel, sample)
+>>> shot = intershot.analyse(signal, sample_rate=500e3)
+>>> shot.intershot.average(0, 1).coherence.sizes
+Frozen({'frequency': 257})
+
+`run` analyses a file, a stream or such data into a store, and `open` gives that store's Dataset.
+
 The names in `__all__` are the public interface. Every submodule is internal.
 """
 
@@ -9,6 +19,7 @@ from typing import TYPE_CHECKING, Any
 from intershot.pipelines.core.errors import InputError, IntershotError
 
 if TYPE_CHECKING:
+    from intershot._api.analysing import analyse
     from intershot._api.opening import follow, open
     from intershot._api.running import fill, run, status
     from intershot._api.sender import Sender
@@ -22,6 +33,7 @@ __all__ = [
     "IntershotError",
     "Sender",
     "Summary",
+    "analyse",
     "fill",
     "follow",
     "open",
@@ -33,6 +45,7 @@ __all__ = [
 
 # Imported on first use: Dask and Numba take a second, which `--help` should not wait for.
 _HOMES = {
+    "analyse": "intershot._api.analysing",
     "fill": "intershot._api.running",
     "follow": "intershot._api.opening",
     "open": "intershot._api.opening",

@@ -30,6 +30,7 @@ def test_the_public_names():
         "IntershotError",
         "Sender",
         "Summary",
+        "analyse",
         "fill",
         "follow",
         "open",

@@ -1,12 +1,14 @@
 """`intershot.run`, `fill` and `status`. The command line is a thin layer over these."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from distributed import Client
 
@@ -25,12 +27,18 @@ from intershot.pipelines.config.model import Config, stored_settings
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.engine.assignment import RunMode
+from intershot.pipelines.engine.client_write import WritingSupervisor
 from intershot.pipelines.engine.supervisor import Supervisor
+from intershot.pipelines.readers.formats import given_data
 from intershot.pipelines.store.reading import Store, is_store
 from intershot.pipelines.store.summary import IncompleteRunError, Summary, summarise
+from intershot.pipelines.system.locations import input_settings
 from intershot.pipelines.system.paths import resolve_path
 from intershot.pipelines.workflows.output import output_path
 from intershot.pipelines.workflows.run import Run, execute
+
+if TYPE_CHECKING:
+    from intershot.pipelines.readers.arrays import Data
 
 
 class NoStoreYetError(InputError):
@@ -45,7 +53,7 @@ class NoStoreYetError(InputError):
 
 
 def run(
-    input: str | os.PathLike[str] | None = None,
+    input: str | os.PathLike[str] | Data | None = None,
     output: str | os.PathLike[str] | None = None,
     *,
     config: Mapping[str, Any] | str | os.PathLike[str] | None = None,
@@ -60,8 +68,10 @@ def run(
 
     Parameters
     ----------
-    input : path-like or None
-        A file, a `.bp` folder, an earlier store, or a stream such as `stream://HOST:PORT`.
+    input : path-like, list of path-like, data or None
+        A file, a `.bp` folder, an earlier store, or a stream such as `stream://HOST:PORT`. A list
+        names files that hold a channel each. Data in memory is whatever `analyse` takes, and needs
+        the setting `source.sample_rate` unless it has a time. The workers need not see it.
         If None, the setting `source.path` is used.
     output : path-like or None
         The store to write. If None, the setting `store.path` is used.
@@ -97,6 +107,7 @@ def run(
     See Also
     --------
     open : Read the results.
+    analyse : Analyse data in memory without a store.
     report : List the shot's modes on one page.
 
     Examples
@@ -105,10 +116,21 @@ def run(
     >>> summary = intershot.run("shot.h5", "four.zarr", settings=settings, progress=False)
     >>> summary.complete, summary.n_channels, summary.n_pairs
     (True, 4, 10)
+    >>> signal = np.random.default_rng(0).standard_normal((3, 50_000))
+    >>> settings = {"source.sample_rate": 500e3}
+    >>> intershot.run(signal, "noise.zarr", settings=settings, progress=False).n_chunks
+    5
     """
-    paths = {"source.path": input, "store.path": output}
-    given = {key: os.fspath(path) for key, path in paths.items() if path is not None}
-    loaded = load_config(config, settings or {}, given)
+    if not isinstance(output, str | os.PathLike | None):
+        raise InputError(
+            f"The output must be a path, not {type(output).__name__}. A sample rate goes in "
+            'settings={"source.sample_rate": ...}.'
+        )
+    target = {} if output is None else {"store.path": os.fspath(output)}
+    if (paths := _paths_in(input)) is None:
+        loaded = load_config(config, settings or {}, target, {"source.path": given_data.LOCATION})
+        return _run_on_data(input, Run(RunMode.FILE, loaded, overwrite), client, progress)
+    loaded = load_config(config, settings or {}, target, input_settings(paths))
     return _run(loaded, partial(Run.for_input, loaded, overwrite=overwrite), client, progress)
 
 
@@ -207,8 +229,32 @@ def status(store: str | os.PathLike[str]) -> Summary:
     return replace(summarise(path), job=job)
 
 
+def _paths_in(input: Any) -> list[str | os.PathLike[str]] | None:
+    """List the paths that `run` was given as its input, or return None if that is data."""
+    if input is None:
+        return []
+    if isinstance(input, str | os.PathLike):
+        return [input]
+    if not isinstance(input, list | tuple):
+        return None
+    if not input:
+        raise InputError("The input is an empty list.")
+    return list(input) if all(isinstance(item, str | os.PathLike) for item in input) else None
+
+
+def _run_on_data(data: Any, run: Run, client: Client | None, progress: bool) -> Summary:
+    from intershot.pipelines.readers.arrays import recording_of  # xarray is slow to import
+
+    with given_data.given(recording_of(data, run.config.source)):
+        return _run(run.config, lambda _: run, client, progress, WritingSupervisor)
+
+
 def _run(
-    config: Config, make_run: Callable[[Listener], Run], client: Client | None, progress: bool
+    config: Config,
+    make_run: Callable[[Listener], Run],
+    client: Client | None,
+    progress: bool,
+    supervisor: type[Supervisor] = Supervisor,
 ) -> Summary:
     """Give a run its display and its cluster, and write its report and frames."""
     if client is None:
@@ -232,7 +278,7 @@ def _run(
         run = make_run(display)
         extras = Extras(config, output_path(config), display)
         try:
-            summary = execute(run, Supervisor(connect, display), display, extras)
+            summary = execute(run, supervisor(connect, display), display, extras)
         except IncompleteRunError as error:
             extras.finish(error.summary)
             raise

@@ -172,8 +172,8 @@ def _with_angles(view: View) -> View:
     diagnostic = view.shot.diagnostic
     if not diagnostic.angles:
         raise InputError(
-            f"This needs the channels' phi or theta, which {view.shot.store.path} lacks. Give the "
-            "store to `run` as the input, with the angles in source.geometry."
+            f"This needs the channels' phi or theta, which {view.shot.store.path} lacks. Analyse "
+            "it again with the angles in source.geometry. `run` takes a store as its input."
         )
     is_known = np.asarray(np.isfinite(list(diagnostic.angles.values())).any(axis=0))
     rows = view.rows[is_known[view.rows]]

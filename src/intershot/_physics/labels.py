@@ -87,5 +87,5 @@ def shot_name(shot: Shot) -> str:
     if facts.get("shot"):
         name = f"#{facts['shot']} {facts.get('device') or ''}".strip()
     else:
-        name = shot.store.path.stem
+        name = shot.store.path.stem.strip("<>")
     return f"{name} (synthetic)" if facts.get("synthetic") else name

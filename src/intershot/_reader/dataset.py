@@ -46,8 +46,8 @@ def view_of(dataset: xr.Dataset) -> View:
     origin = dataset.encoding.get(_SHOT)
     if origin is None or "chunk_index" not in dataset.coords:
         raise InputError(
-            "The intershot accessor needs the Dataset that intershot.open gave, or a part of it "
-            "taken with sel or isel."
+            "The intershot accessor needs the Dataset that intershot.open or intershot.analyse "
+            "gave, or a part of it taken with sel or isel."
         )
     shot = origin.shot
     view = View(shot, np.unique(dataset["chunk_index"]), np.arange(len(shot.channels)))

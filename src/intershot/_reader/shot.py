@@ -19,8 +19,6 @@ from intershot.pipelines.store.content import StoreContent
 
 # A channel with one of these flags has no results, so it is masked even with mask=False.
 _NO_SPECTRUM = ChannelFlag.FLAT | ChannelFlag.NON_FINITE | ChannelFlag.NOT_EVALUATED
-# Reads mostly wait for the disk, so threads help however few the cores are.
-_N_READERS = 8
 
 
 class Shot:
@@ -164,7 +162,7 @@ class Shot:
             for index in indices:
                 values[index] = read(int(chunks[index]))
 
-        _share_among_threads(fill, range(len(chunks)))
+        _share_among_threads(fill, range(len(chunks)), self.store.n_readers)
         return values
 
     def auto_power(self, chunks: Indices, rows: Indices) -> Float64:
@@ -188,10 +186,10 @@ class Shot:
         return keys[order], order
 
 
-def _share_among_threads(work: Callable[[range], None], indices: range) -> None:
+def _share_among_threads(work: Callable[[range], None], indices: range, n_threads: int) -> None:
     """Give each thread a share of the indices, unless they are too few to be worth it."""
-    if len(indices) < 2 * _N_READERS:
+    if n_threads < 2 or len(indices) < 2 * n_threads:
         work(indices)
         return
-    with ThreadPoolExecutor(_N_READERS, "intershot-read") as pool:
-        list(pool.map(work, [indices[first::_N_READERS] for first in range(_N_READERS)]))
+    with ThreadPoolExecutor(n_threads, "intershot-read") as pool:
+        list(pool.map(work, [indices[first::n_threads] for first in range(n_threads)]))

@@ -29,6 +29,11 @@ _EVERYTHING = (-math.inf, math.inf)
 
 def open_shot(store: str | os.PathLike[str], *, mask: bool, bad_channels: Channels) -> Shot:
     """Open a store, from the arguments of `intershot.open`."""
+    if not isinstance(store, str | os.PathLike):
+        raise InputError(
+            f"The store must be a path, not {type(store).__name__}. For data in memory, "
+            "intershot.analyse gives a Dataset, and intershot.run writes a store."
+        )
     return Shot(Store(resolve_path(store)), mask=mask, bad_channels=as_names(bad_channels))
 
 
