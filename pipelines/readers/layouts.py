@@ -107,6 +107,8 @@ class _Signal:
 
     def channel(self, row: int, name: str) -> Channel:
         def read(start: int, stop: int) -> NDArray[Any]:
+            if len(self.variable.shape) == 1 and not self.complex_part:
+                return self.variable.read(slice(start, stop))
             return np.asarray(self.read([row], start, stop)[0])
 
         timing, n_samples = self.timings[row if len(self.timings) > 1 else 0]

@@ -88,7 +88,7 @@ def _columns(table: Variable) -> Iterator[Variable]:
             inner = (*[slice(None)] * len(outer), *index[len(outer) :])
             rows = range(table.shape[0])[outer[0]] if outer else range(0)
             if not table.is_vector or len(rows) <= n_rows:
-                return records(outer)[field][inner]
+                return records(outer)[field][inner].copy()
             parts = (rows[first : first + n_rows] for first in range(0, len(rows), n_rows))
             pieces = (records((slice(part.start, part.stop), *outer[1:])) for part in parts)
             return np.concatenate([piece[field][inner].copy() for piece in pieces])
