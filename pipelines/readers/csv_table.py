@@ -19,7 +19,7 @@ from intershot.pipelines.system.paths import read_settings_file
 _HEADING = re.compile(r"([a-z]+)[\s_/]*[(\[]?([a-z°]*)[)\]]?")
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
-_MISSING = ("", "nan", "na", "n/a", "#n/a", "null", "none", "-")
+MISSING_CELLS = ("", "nan", "na", "n/a", "#n/a", "null", "none", "-")
 
 
 class _Row(NamedTuple):
@@ -129,7 +129,7 @@ def _numbers(rows: list[_Row], subject: str, separator: str) -> Float64:
     numbers = np.full((len(rows), len(rows[0].cells)), np.nan)
     for (line, cells), row, values in zip(rows, texts, numbers, strict=True):
         for place, text in enumerate(row):
-            if text in _MISSING:
+            if text in MISSING_CELLS:
                 continue
             is_number = _NUMBER.fullmatch(text) and not ("," in text and is_comma_unclear)
             values[place] = float(text.replace(",", ".")) if is_number else math.nan

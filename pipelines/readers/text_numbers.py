@@ -1,0 +1,217 @@
+"""Parse a text table's numbers into a temporary file, from which any part can then be read.
+
+pandas parses a block of lines at a time. A block that it cannot take is first gone through line by
+line, which drops comments and a footer, or finds the cell to blame.
+"""
+
+import bisect
+import io
+import math
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from intershot.kernels.spec.arrays import Float64
+from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.readers.text_layout import (
+    Layout,
+    is_comment,
+    is_date,
+    open_text,
+    split,
+    to_number,
+)
+
+# A block of a very wide table is longer, since pandas has a cost for each column.
+_BLOCK_CHARACTERS = 2**22
+_MIN_BLOCK_CHARACTERS_PER_COLUMN = 2**11
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+
+
+class Numbers:
+    """Columns of float64 in a file, which holds one block of rows after another."""
+
+    def __init__(self, file: IO[bytes], columns: Sequence[int]) -> None:
+        self._file = file
+        self._places = {column: place for place, column in enumerate(columns)}
+        self._starts = [0]
+        self.n_rows = 0
+        """The number of rows, without any empty ones at the end."""
+
+    def append(self, block: Float64) -> None:
+        """Add rows, given as (column, row)."""
+        if not np.isnan(block[:, -1:]).all():
+            self.n_rows = self._starts[-1] + block.shape[1]
+        elif len(filled := np.flatnonzero(~np.isnan(block).all(axis=0))):
+            self.n_rows = self._starts[-1] + int(filled[-1]) + 1
+        self._file.write(np.ascontiguousarray(block).data)
+        self._starts.append(self._starts[-1] + block.shape[1])
+
+    def read(self, column: int, start: int, stop: int) -> Float64:
+        """Return the rows `start:stop` of one of the table's columns."""
+        parts = []
+        at = bisect.bisect_right(self._starts, start) - 1
+        while start < stop:
+            begin, end = self._starts[at : at + 2]
+            before = begin * len(self._places) + self._places[column] * (end - begin)
+            self._file.seek(8 * (before + start - begin))
+            parts.append(self._file.read(8 * (min(stop, end) - start)))
+            start, at = end, at + 1
+        return np.frombuffer(b"".join(parts))
+
+
+@contextmanager
+def parse_numbers(
+    path: Path, layout: Layout, columns: Sequence[int], *, has_clock: bool
+) -> Iterator[Numbers]:
+    """Parse these columns. Dates become seconds since the first.
+
+    With `has_clock`, a column dates or counts the rows, so that a row of empty cells is no sample.
+    """
+    _check_decimal_mark(path, layout, columns)
+    parser = _Parser(path, layout, columns)
+    with open_text(path) as text, tempfile.TemporaryFile() as file:
+        numbers = Numbers(file, columns)
+        for _ in range(layout.rows[0].line - 1):
+            text.readline()
+        size = max(_BLOCK_CHARACTERS, _MIN_BLOCK_CHARACTERS_PER_COLUMN * len(layout.kinds))
+        while lines := text.read(size) + text.readline(size):
+            block = parser.parse(lines)
+            if has_clock and np.isnan(block[0]).any():
+                block = block[:, ~np.isnan(block).all(axis=0)]
+            numbers.append(block)
+        yield numbers
+
+
+def _check_decimal_mark(path: Path, layout: Layout, columns: Sequence[int]) -> None:
+    """Refuse commas that may as well separate thousands. Beside semicolons they never do."""
+    if layout.decimal == "." or layout.separator == ";":
+        return
+    with_commas = [
+        (row.line, cell)
+        for row in layout.rows
+        for at, cell in enumerate(row.cells)
+        if "," in cell and at in columns
+    ]
+    if with_commas and all(_THOUSANDS.fullmatch(cell) for _, cell in with_commas):
+        line, cell = with_commas[0]
+        raise InputError(
+            f"{path}, line {line}: the comma in '{cell}' could mark decimals or thousands. Save "
+            "the numbers like 1234.5."
+        )
+
+
+class _Parser:
+    """Parses consecutive blocks of a table's lines."""
+
+    def __init__(self, path: Path, layout: Layout, columns: Sequence[int]) -> None:
+        self._path, self._layout, self._columns = path, layout, list(columns)
+        self._line = layout.rows[0].line
+        self._dates = [at for at in columns if layout.kinds[at] == "date"]
+        self._first_date: Any = None
+        self._is_full = True
+        """Whether no cell has been missing so far. pandas is faster if it need not look for any."""
+        self._footer: tuple[int, str] | None = None
+        """The first line of words below the numbers, after which no number may come."""
+        seen = {at for row in layout.rows for at, cell in enumerate(row.cells) if cell}
+        self._width = len(layout.kinds)
+        self._skipped = {
+            at
+            for at, heading in enumerate(layout.headings)
+            if at not in columns and (at in seen or heading.name)
+        }
+        """The columns that may hold anything. All others that are not wanted must be empty."""
+
+    def parse(self, lines: str) -> Float64:
+        """Return the block's numbers as (column, row)."""
+        encoded, block = lines.encode(), None
+        # pandas would end a cell at a zero byte.
+        if self._footer is None and b"\0" not in encoded:
+            # Each way that fails leaves the block to a slower one, of which the last says why.
+            for is_full in (True, False) if self._is_full else (False,):
+                self._is_full = is_full
+                with suppress(ValueError):
+                    block = self._parse(encoded, self._layout.separator, self._layout.decimal)
+                    break
+        if block is None:
+            self._is_full = False  # the cleaned lines may have missing cells
+            block = np.empty((len(self._columns), 0))
+            if cleaned := "\n".join(self._cleaned(lines)):
+                block = self._parse(cleaned.encode(), "\t", ".")
+        self._line += int(np.count_nonzero(np.frombuffer(encoded, np.uint8) == ord("\n")))
+        return block
+
+    def _parse(self, lines: bytes, separator: str, decimal: str) -> Float64:
+        import pandas as pd  # type: ignore[import-untyped]
+
+        texts = {*self._skipped, *self._dates}
+        types = {at: object if at in texts else np.float64 for at in range(self._width)}
+        frame = pd.read_csv(
+            io.BytesIO(lines),
+            sep=r"\s+" if separator == " " else separator,
+            decimal=decimal,
+            header=None,
+            dtype=types if texts else np.float64,
+            skipinitialspace=not self._is_full,
+            na_filter=not self._is_full,
+            low_memory=False,
+        )
+        others = set(frame.columns) - {*self._columns, *self._skipped}
+        if any(frame[at].notna().any() for at in others):
+            raise ValueError("a value is in no column")
+        frame = frame.reindex(columns=self._columns)
+        for at in self._dates:
+            dates = pd.to_datetime(frame[at], format="ISO8601", utc=True)
+            if self._first_date is None:
+                self._first_date = dates.iloc[0]
+            frame[at] = (dates - self._first_date) / pd.Timedelta(seconds=1)
+        return np.asarray(frame.to_numpy(np.float64).T)
+
+    def _cleaned(self, lines: str) -> Iterator[str]:
+        """Yield the rows with tabs and plain numbers, or raise an InputError for a bad cell."""
+        for line, text in enumerate(lines.split("\n"), self._line):
+            if not text.strip("\0\x1a \t") or is_comment(text):
+                continue
+            cells = split(text, self._layout.separator)
+            padded = cells + [""] * (self._width - len(cells))
+            values = {at: self._value(at, padded[at]) for at in self._columns}
+            if cells and all(to_number(it) is None for it in cells if it):
+                self._footer = self._footer or (line, text)
+                continue
+            if cells and self._footer is not None:
+                raise self._error(
+                    self._footer[0],
+                    f"'{self._footer[1].strip()[:40]}' is not a row of numbers, and more rows "
+                    "follow. A file must hold one table.",
+                )
+            if any(
+                cell
+                for at, cell in enumerate(cells)
+                if at not in values and at not in self._skipped
+            ):
+                raise self._error(line, "it has a value outside the table's columns.")
+            for at, value in values.items():
+                if value is None:
+                    like = f"1234{self._layout.decimal}5, with any units in the heading"
+                    raise self._error(
+                        line,
+                        f"'{padded[at][:40]}' is not like the other values of its column. Write it "
+                        f"like {'2024-01-31 12:00:00.5' if at in self._dates else like}.",
+                    )
+            yield "\t".join(values.get(at) or "nan" for at in range(self._width))
+
+    def _value(self, column: int, cell: str) -> str | None:
+        """Spell a cell so that pandas reads it, or return None if it does not suit its column."""
+        number = to_number(cell)
+        if column in self._dates:
+            return cell if is_date(cell) or (number is not None and math.isnan(number)) else None
+        other_mark = "," if self._layout.decimal == "." else "."
+        return None if number is None or other_mark in cell else repr(number)
+
+    def _error(self, line: int, problem: str) -> InputError:
+        return InputError(f"{self._path}, line {line}: {problem}")

@@ -1,0 +1,231 @@
+"""Text tables, written after the layouts of oscilloscopes and spreadsheets. All are synthetic."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.readers import text_numbers
+from support.inputs import correlated_noise, read_source
+
+N, RATE, START = 1500, 500e3, -0.001
+TIME = START + np.arange(N) / RATE
+SAMPLES = correlated_noise(2, N).round(5)
+
+
+def rows(*columns, separator=",", decimal=".", form=".9g"):
+    columns = columns or (TIME, *SAMPLES)
+    return [
+        separator.join(format(value, form).replace(".", decimal) for value in row)
+        for row in zip(*columns, strict=True)
+    ]
+
+
+def changed(lines, index, line):
+    return [*lines[:index], line, *lines[index + 1 :]]
+
+
+@pytest.fixture
+def read(tmp_path, monkeypatch):
+    monkeypatch.setattr(text_numbers, "_BLOCK_CHARACTERS", 10_000)
+
+    def read(lines, encoding="utf-8", newline="\n", **settings):
+        path = tmp_path / "table.csv"
+        path.write_text("\n".join(lines), encoding, newline=newline)
+        return read_source(path, chunk_size=700, **settings)
+
+    return read
+
+
+def assert_right(result, names=("A", "B"), units="1", samples=SAMPLES, start=START):
+    diagnostic, spans, found = result
+    assert (diagnostic.channels, diagnostic.units) == (names, units)
+    assert diagnostic.sample_rate == RATE
+    assert spans[0].t_start == pytest.approx(start, abs=1e-12)
+    np.testing.assert_allclose(found, samples, rtol=1e-14)
+
+
+COUNT = np.arange(N)
+BESIDE = ["Record Length,1.5e+03", "Sample Interval,2e-06", "Source,CH1", *[","] * (N - 3)]
+FORMS = {
+    "plain": (["time,A,B", *rows()], {}),
+    "semicolons": (["Time;A;B", *rows(separator=";", decimal=",")], {}),
+    "tabs": (["t\tA\tB", *rows(separator="\t", decimal=",")], {}),
+    "spaces": (["# time A B", *rows(separator=" ", form="16.8e")], {}),
+    "savetxt": (["# time,A,B", *rows(separator=" ")], {}),
+    "spaced units": (["Time (s)  A (V)  B (V)", *rows(separator=" ", decimal=",")], {"units": "V"}),
+    "padded": (["time , A , B ,", *(f"{row}," for row in rows(separator=" , "))], {}),
+    "quoted": (['"time","A","B"', *(f'"{it}"' for it in rows(separator='","', decimal=","))], {}),
+    "titles": (["Shot 12, coils", "", "3,1500,1", "Operator,,", "time,A,B", ",,", *rows()], {}),
+    "empty rows": (["time,A,B", *rows()[:3], "", ",,", *rows()[3:], ",,", ""], {}),
+    "comments": (["time,A,B", *rows()[:2], "# gain 2", *rows()[2:], "End of data"], {}),
+    "minus sign": (["time,A,B", *(it.replace(",-", ",\N{MINUS SIGN}") for it in rows())], {}),
+    "units in headings": (["Time [ms],A [V],B/V", *rows(TIME * 1e3, *SAMPLES)], {"units": "V"}),
+    "units in the name": (["time_us,A,B", *rows(TIME * 1e6, *SAMPLES)], {}),
+    "time last": (["A,B,time", *rows(*SAMPLES, TIME)], {}),
+    "index": ([",time,A,B", *rows(COUNT, TIME, *SAMPLES)], {}),
+    "no headings": (["Shot 12", *rows()], {"names": ("0", "1")}),
+    "numbers as headings": (["0,1,2", *rows()], {"names": ("1", "2")}),
+    "a time for each": (["time,A,time,B", *rows(TIME, SAMPLES[0], TIME, SAMPLES[1])], {}),
+    "a column of text": (
+        ["time,A,state,B", *(it[::-1].replace(",", ",ko,", 1)[::-1] for it in rows())],
+        {},
+    ),
+    "rate above": (
+        ["# Sample rate: 500 kHz", "# t0 = -1 ms", "A B", *rows(*SAMPLES, separator=" ")],
+        {},
+    ),
+    "step above": (
+        ["Delta_X;2,0E-6;2,0E-6", "X0;-0,001", "A;B", *rows(*SAMPLES, separator=";", decimal=",")],
+        {},
+    ),
+    "PicoScope": (
+        ["Time,A,B", "(\u00b5s),(mV),(mV)", "", *rows(TIME * 1e6, *SAMPLES)],
+        {"units": "mV"},
+    ),
+    "Keysight": (
+        ["x-axis,1,2", "second,Volt,Volt", *rows(form="+.6E")],
+        {"names": ("1", "2"), "units": "V"},
+    ),
+    "Siglent": (
+        ["Sample Interval,CH1:2e-6", "Source,A,B", "Second,Volt,Volt", *rows()],
+        {"units": "V"},
+    ),
+    "Rigol": (
+        ["X,A,B,Start,Increment,", "Sequence,Volt,Volt,-1.0e-03,2.0e-06", *rows(COUNT, *SAMPLES)],
+        {"units": "V"},
+    ),
+    "Rigol without a count": (["A,B,t0 =-1.0e-03, tInc = 2.0e-06,", *rows(*SAMPLES)], {}),
+    "Tektronix": (
+        ["Model,MSO54", "Sample Interval,2e-06,2e-06", "Label,,", "TIME,A,B", *rows()],
+        {},
+    ),
+    "Tektronix, beside": (
+        [f"{left},,{row}," for left, row in zip(BESIDE, rows(), strict=True)],
+        {"names": ("0", "1")},
+    ),
+    "LabVIEW": (
+        [
+            "X0\t-0.001\t-0.001",
+            "Delta_X\t2E-6\t2E-6",
+            "***End_of_Header***",
+            "X_Value\tA\tB\tComment",
+        ]
+        + [f"\t{row}" for row in rows(*SAMPLES, separator="\t")],
+        {},
+    ),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_form_gives_the_same_samples_and_times(read, form):
+    lines, expected = FORMS[form]
+    assert_right(read(lines), **expected)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "newline"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")]
+)
+def test_byte_order_marks_and_line_ends(read, encoding, newline):
+    assert_right(read(["time,A,B", *rows()], encoding, newline))
+
+
+def test_the_description_says_how_the_file_was_read(read):
+    diagnostic, _, _ = read(FORMS["step above"][0])
+    assert diagnostic.description == {
+        "layout": "text table with semicolons and decimal commas",
+        "variable": "the columns from line 4 on",
+        "time": "Delta_X and X0",
+    }
+    assert read(FORMS["Rigol"][0])[0].choices == {"Row numbers": "X"}
+    assert "'column 1', since it rises" in read(rows())[0].notes[0]
+    assert "left out: state" in read(FORMS["a column of text"][0])[0].notes[0]
+    assert "gives 500 Hz" in read(["time,A,B", *rows(TIME * 1e3, *SAMPLES)])[0].notes[0]
+
+
+@pytest.mark.parametrize("row", [0, 3, 1200])
+@pytest.mark.parametrize("cell", ["", "NaN", "#N/A", "-"])
+def test_an_empty_cell_is_a_missing_sample(read, row, cell):
+    expected = SAMPLES.copy()
+    expected[0, row] = np.nan
+    lines = changed(rows(), row, f"{TIME[row]:.9g},{cell},{SAMPLES[1, row]}")
+    assert_right(read(["time,A,B", *lines]), samples=expected)
+
+
+def test_without_times_a_row_of_missing_values_keeps_its_place(read):
+    expected = SAMPLES.copy()
+    expected[:, 700] = np.nan
+    result = read(["A,B", *rows(*expected), ","], sample_rate=RATE, t_start=START)
+    assert_right(result, samples=expected)
+
+
+def test_one_column_with_decimal_commas_is_not_two(read):
+    result = read(["A", *rows(SAMPLES[0], decimal=",", form=".5f")], sample_rate=RATE)
+    assert_right(result, ("A",), samples=SAMPLES[:1], start=0)
+    counts = (SAMPLES * 100).round() + 1000
+    assert_right(read(["A,B", *rows(*counts)], sample_rate=RATE), samples=counts, start=0)
+
+
+def test_a_channel_with_its_own_time_is_aligned_and_padded(read):
+    lines = rows(TIME, SAMPLES[0], TIME + 4 / RATE, SAMPLES[1])
+    lines[-4:] = [f"{row},," for row in rows(TIME, SAMPLES[0])[-4:]]
+    expected = [SAMPLES[0], np.r_[[np.nan] * 4, SAMPLES[1, :-4]]]
+    assert_right(read(["t,A,t,B", *lines]), samples=expected)
+
+
+def test_dates_count_from_the_first_row(read):
+    dates = pd.date_range("2024-01-31 23:59:59.999", periods=N, freq="2us")
+    text = pd.DataFrame({"A": SAMPLES[0], "B": SAMPLES[1]}, dates).to_csv()
+    assert_right(read(text.split("\n")), start=0)
+
+
+def test_printed_times_give_the_round_rate(read):
+    assert read(["time,A,B", *rows(COUNT / 3e6, *SAMPLES, form=".6e")])[0].sample_rate == 3e6
+
+
+def test_settings_choose_the_columns(read):
+    lines = ["t,time_ms,A,B", *rows(COUNT, TIME * 1e3, *SAMPLES)]
+    with pytest.raises(InputError, match=r"source\.time_variable to one of them: t, time_ms"):
+        read(lines)
+    result = read(lines, time_variable="TIME_MS", variable=["b", "A*"])
+    assert_right(result, ("B", "A"), samples=SAMPLES[::-1])
+
+
+def with_line(index, line):
+    return ["time,A,B", *changed(rows(), index, line)]
+
+
+@pytest.mark.parametrize(
+    ("lines", "cause"),
+    [
+        (with_line(2, "-0.000996,oops,1"), "line 4: 'oops' is not like"),
+        (with_line(2, "oops,1.5,1"), "line 4: 'oops' is not like"),
+        (with_line(0, "oops,1.5,1"), "line 2: 'oops' is not like"),
+        (with_line(1200, "0.0014,1.5 V,1"), "line 1202: '1.5 V' is not like"),
+        (with_line(1200, '0.0014,"1,234",1'), "line 1202: '1,234' is not like"),
+        (with_line(1200, "0.0014,1,5,1"), "line 1202: it has a value outside"),
+        (with_line(0, "-0.001,1,5,1,5,1"), "line 2: it has a value outside"),
+        (with_line(1200, "time,A,B"), "line 1202: .* must hold one table"),
+        (with_line(700, "#VALUE!,1.5,1"), "line 702: '#VALUE!' is not like"),
+        (["time,A,B", *(f'{it},1,"1,234.5"' for it in TIME)], "line 2: '1,234.5' is not like"),
+        (["t;A;B", *(f"{it};1,5;1 234,5" for it in COUNT)], "line 2: '1 234,5' is not like"),
+        (["t,A,B", *(f"{it},1.5,(2.5)" for it in COUNT)], r"line 2: '\(2.5\)' is not like"),
+        (["t,A,B", *(f"{it},1.5,2.5 mV" for it in COUNT)], "line 2: '2.5 mV' is not like"),
+        (["A\tB", *["1,234\t567"] * 20], "no column of times"),
+        (["t\tA", *(f"{it}\t1,234" for it in COUNT)], "line 2: .* decimals or thousands"),
+        (["A,B", *rows(*SAMPLES)], r"set source\.sample_rate"),
+        (["dt,2e-6", "n,A,B", *rows(COUNT + (COUNT > 1200), *SAMPLES)], "missing or repeated"),
+        (["dt,2e-6", "time,A,B", *rows(TIME * 1e3, *SAMPLES)], r"Set source\.time_units"),
+        (["dt,2e-6,4e-6", "A,B", *rows(*SAMPLES)], "'dt' differs between the channels"),
+        (["time (ticks),A,B", *rows()], "not units of time"),
+        (["time,A,A", *rows()], "duplicate channel names"),
+        (["channel,R,z", *rows(COUNT, TIME, TIME)], r"source\.geometry"),
+        (["channel,R,z", *(f"MP{it},1.5,0.2" for it in COUNT)], r"source\.geometry"),
+        ([f"2024-01-31 12:00:00 INFO shot {it} took 1.5 s" for it in COUNT], "in no format"),
+        ([f"step = {it}" for it in COUNT], "in no format"),
+        (["Dear colleague,", "here are 2, 3 or 4 words."] * 20, "in no format"),
+    ],
+)
+def test_what_is_no_sound_table_is_refused_with_the_cause(read, lines, cause):
+    with pytest.raises(InputError, match=cause):
+        read(lines)
