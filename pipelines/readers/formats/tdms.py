@@ -1,0 +1,255 @@
+"""National Instruments' TDMS, which npTDMS reads in pieces and scales.
+
+Waveforms state their own start and step. Any other channels get the rules of a generic file, with
+their properties as attributes. docs/lab-formats.md has the rules.
+"""
+
+import logging
+import math
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from intershot.pipelines.config.model import SourceConfig
+from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.readers.attributes import as_number, as_text
+from intershot.pipelines.readers.choosing import choose_by_name
+from intershot.pipelines.readers.containers import starts_with
+from intershot.pipelines.readers.containers.variable import Variable, used_attributes
+from intershot.pipelines.readers.contents import MAX_LISTED
+from intershot.pipelines.readers.layouts import recording_from_variables
+from intershot.pipelines.readers.per_channel import (
+    Channel,
+    NoSamplesError,
+    combine_channels,
+    some_of,
+)
+from intershot.pipelines.readers.recording import Recording
+from intershot.pipelines.readers.text_layout import Heading
+from intershot.pipelines.readers.timing import UNITS_PER_SECOND, Timing, plain_unit, simplest_rate
+from intershot.pipelines.system.extras import require_extra
+
+NAME = "TDMS"
+
+_LOGGERS = ("nptdms.reader", "nptdms.tdms_segment", "nptdms.scaling")
+
+
+def recognises(location: str) -> bool:
+    return starts_with(Path(location), b"TDSm") or starts_with(Path(location), b"TDSh")
+
+
+@contextmanager
+def open_recording(location: str, config: SourceConfig) -> Iterator[Recording]:
+    path = Path(location)
+    if starts_with(path, b"TDSh"):
+        raise InputError(f"{path} is only the index of a TDMS file. Give the .tdms file itself.")
+    require_extra("tdms")
+    from nptdms import TdmsFile
+
+    with ExitStack() as stack:
+        # Given a name, npTDMS would trust an index beside the file, which may be out of date.
+        stream = stack.enter_context(path.open("rb"))
+        with _library_warnings() as warnings:
+            file = stack.enter_context(TdmsFile.open(stream, raw_timestamps=True))
+        notes = []
+        if warnings or file.file_status.incomplete_final_segment:
+            cause = f" npTDMS says: {warnings[0]}." if warnings else ""
+            notes.append(
+                f"{path.name} is truncated or was not closed, and is read as far as it goes.{cause}"
+            )
+        every = {_name(it): it for group in file.groups() for it in group.channels()}
+        # npTDMS works out a channel's scaling when it is first asked for its type.
+        unscaled = {name: _scaling_problem(channel) for name, channel in every.items()}
+        chosen = _choose(path, every, config)
+        for name in map(_name, chosen):
+            if unscaled[name]:
+                raise InputError(
+                    f"npTDMS cannot scale {name} in {path}: {unscaled[name]}. Save it scaled, or "
+                    "choose other channels with source.variable."
+                )
+        if config.time_variable is None and any(map(_is_waveform, chosen)):
+            recording = _from_waveforms(path, chosen, config)
+        else:
+            recording = _from_variables(path, file, chosen, config)
+        yield replace(recording, diagnostic=recording.diagnostic.with_notes(*notes))
+
+
+@contextmanager
+def _library_warnings() -> Iterator[list[str]]:
+    """Collect what npTDMS would print in this thread, which is all that it does about damage."""
+    warnings: list[str] = []
+    thread = threading.get_ident()
+
+    def collect(record: logging.LogRecord) -> bool:
+        if is_ours := record.thread == thread and record.levelno >= logging.WARNING:
+            warnings.append(record.getMessage())
+        return not is_ours
+
+    for name in _LOGGERS:
+        logging.getLogger(name).addFilter(collect)
+    try:
+        yield warnings
+    finally:
+        for name in _LOGGERS:
+            logging.getLogger(name).removeFilter(collect)
+
+
+def _name(channel: Any) -> str:
+    return f"{channel.group_name}/{channel.name}"
+
+
+def _scaling_problem(channel: Any) -> str:
+    with _library_warnings() as warnings:
+        _ = channel.dtype
+    return "; ".join(warnings)
+
+
+def _is_time(channel: Any) -> bool:
+    is_named = channel.name != "T" and Heading(channel.name, "").names_a_time
+    return is_named or channel.dtype.kind == "M"
+
+
+def _is_waveform(channel: Any) -> bool:
+    # LabVIEW gives a step of 1 to an array that has none.
+    step = as_number(channel.properties.get("wf_increment"))
+    return 0 < step < math.inf and (step != 1 or _time_units(channel) not in ("", "s"))
+
+
+def _time_units(channel: Any) -> str:
+    return plain_unit(as_text(channel.properties.get("wf_xunit_string", "")))
+
+
+def _choose(path: Path, every: dict[str, Any], config: SourceConfig) -> list[Any]:
+    """Return the channels that the user names, or else those of the only group with samples."""
+    time = (config.time_variable or "").casefold()
+    signals = {
+        name: channel
+        for name, channel in every.items()
+        if (channel.dtype.kind in "iufc" or not len(channel))
+        and not (_is_time(channel) or time in (name.casefold(), channel.name.casefold()))
+    }
+    sizes: dict[str, list[int]] = {}
+    for channel in signals.values():
+        sizes.setdefault(channel.group_name, []).append(len(channel))
+    groups = [group for group, lengths in sizes.items() if max(lengths) > 1]
+    if not groups:
+        raise NoSamplesError(f"{path} holds no samples.")
+    if config.variable is not None:
+        names = list(signals)
+        is_one_name = config.variable in (*names, *groups)
+        wanted = [str(config.variable)] if is_one_name else config.variable_names
+        return [signals[names[at]] for at in choose_by_name(names, wanted, path)]
+    if len(groups) > 1:
+        listed = [f"{it} ({len(sizes[it])} x {max(sizes[it]):,} samples)" for it in groups]
+        raise InputError(
+            f"{path} has several groups of channels. Set source.variable to one of them: "
+            f"{', '.join(listed[:MAX_LISTED])}{' and more' if len(listed) > MAX_LISTED else ''}."
+        )
+    return [channel for channel in signals.values() if channel.group_name == groups[0]]
+
+
+def _read(channel: Any, start: int, stop: int) -> NDArray[Any]:
+    values = channel.read_data(start, stop - start)
+    return np.asarray(values.as_datetime64("ns") if hasattr(values, "as_datetime64") else values)
+
+
+def _block_size(channel: Any) -> int:
+    """Return how many samples were written at once, since npTDMS reads no fewer."""
+    return max(1, next((len(chunk) for chunk in channel.data_chunks() if len(chunk)), 1))
+
+
+def _units(channel: Any) -> str:
+    properties = channel.properties
+    return as_text(properties.get("unit_string") or properties.get("NI_UnitDescription", ""))
+
+
+def _from_waveforms(path: Path, chosen: Sequence[Any], config: SourceConfig) -> Recording:
+    filled = [channel for channel in chosen if len(channel)]
+    if lacking := [_name(channel) for channel in filled if not _is_waveform(channel)]:
+        raise InputError(
+            f"In {path}, some channels have waveform times, but not "
+            f"{some_of(lacking)}. Choose channels with source.variable."
+        )
+    # A time stamp is whole seconds since 1904 and 2**-64 s, which together overflow a float.
+    stamps = {
+        channel.path: (int(stamp.seconds) << 64) + int(stamp.second_fractions)
+        for channel in filled
+        if hasattr(stamp := channel.properties.get("wf_start_time"), "second_fractions")
+    }
+    earliest = min(stamps.values(), default=0)
+    groups = list(dict.fromkeys(channel.group_name for channel in chosen))
+    block_size = _block_size(filled[0]) if filled else 1
+    channels = []
+    for channel in chosen:
+        name = channel.name if len(groups) == 1 else _name(channel)
+        if not len(channel):
+            channels.append(Channel(name))
+            continue
+        units = config.time_units or _time_units(channel)
+        if units not in UNITS_PER_SECOND:
+            raise InputError(
+                f"The waveform {_name(channel)} in {path} runs along '{units}', which are not "
+                "units of time. Set source.time_units to s, ms, us or ns."
+            )
+        step, offset = (
+            as_number(channel.properties.get(key, 0)) / UNITS_PER_SECOND[units]
+            for key in ("wf_increment", "wf_start_offset")
+        )
+        late = (stamps.get(channel.path, earliest) - earliest) / 2**64
+        timing = Timing(late + offset, config.sample_rate or simplest_rate(1 / step, 0))
+        read = partial(_read, channel)
+        channels.append(
+            Channel(
+                name,
+                read,
+                len(channel),
+                timing,
+                channel.dtype,
+                _units(channel),
+                block_size=block_size,
+            )
+        )
+    time = "source.sample_rate" if config.sample_rate else "wf_increment"
+    description = {
+        "layout": NAME,
+        "variable": some_of(groups),
+        "time": f"{time}, and each waveform's start",
+    }
+    return combine_channels(path, channels, config, description=description, is_seekable=True)
+
+
+def _from_variables(
+    path: Path, file: Any, chosen: Sequence[Any], config: SourceConfig
+) -> Recording:
+    block_size = _block_size(max(chosen, key=len))
+
+    def as_variable(channel: Any) -> Variable:
+        dtype = channel.dtype
+        return Variable(
+            _name(channel),
+            (len(channel),),
+            np.dtype("M8[ns]") if dtype.kind == "M" else dtype if len(channel) else np.dtype(float),
+            lambda index: _read(channel, *index[0].indices(len(channel))[:2]),
+            attributes={**used_attributes(channel.properties), "units": _units(channel)},
+            inherited=tuple(
+                used_attributes(it.properties) for it in (file[channel.group_name], file)
+            ),
+            block_shape=(block_size,),
+        )
+
+    variables = {_name(it): as_variable(it) for group in file.groups() for it in group.channels()}
+    names = tuple(map(_name, chosen))
+    time = config.time_variable
+    if time is not None:
+        time = list(variables)[
+            choose_by_name(list(variables), [time], path, "source.time_variable")[0]
+        ]
+    settings = config.model_copy(update={"variable": names, "time_variable": time})
+    return recording_from_variables(path, variables, NAME, settings, keeps_order=True)
