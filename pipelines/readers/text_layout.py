@@ -213,8 +213,8 @@ def _with_headings(lines: list[str], layout: Layout) -> Layout:
         if len(row.cells) > columns[-1] and is_data(row, allowed):
             start = index
         elif (cells := _heading_in(lines[row.line - 1], layout)) is not None:
-            # Right below the time's heading, a row is data even if its own time is damaged.
-            if start == index + 2 and _as_heading(cells[0]).names_a_time:
+            # Right below the time's heading, a row is data even if its first cell is damaged.
+            if start == index + 2 and any(_as_heading(cell).names_a_time for cell in cells):
                 between = rows[index + 1]
                 if len(between.cells) > columns[-1] and not is_comment(lines[between.line - 1]):
                     start -= 1
