@@ -205,11 +205,11 @@ def own_times(late):
 
 
 def write_imas(path, samples, times=None, lengths=(N,) * 4):
-    """Imitate the flat names and the padding of IMAS's HDF5 files."""
+    """Imitate the flat names and the padding of IMAS's HDF5, in a file that is not an entry."""
     probe = "magnetics/b_field_pol_probe[]&"
     with h5py.File(path, "w") as file:
         file["magnetics/ids_properties&homogeneous_time"] = np.int32(times is None)
-        file["magnetics/time"] = TIME
+        file["magnetics/time"], file["shot"] = TIME, 7
         file[probe + "name"] = np.array(NAMES, h5py.string_dtype())
         file[probe + "position&r"] = 1 + np.arange(4) / 10
         for key, values in (("data", samples), ("time", times)):
