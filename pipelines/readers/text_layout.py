@@ -14,6 +14,8 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
+from intershot.pipelines.core.diagnostic import MAX_CHANNELS
+from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.readers.csv_table import MISSING_CELLS
 
 # A space stands for any run of white space. Of two that fit equally well, the first is taken.
@@ -24,6 +26,8 @@ MAX_HEAD_LINES = 1000
 _MAX_HEAD_CHARACTERS = 2**23
 # Fewer rows of numbers than this are not taken for a table.
 MIN_ROWS = 16
+# A few rows of this many numbers are rather a row for each channel.
+_MIN_LONG_ROW = 1000
 # The headings are among this many lines above the numbers, not counting empty ones.
 _MAX_HEADING_LINES = 4
 
@@ -115,7 +119,10 @@ def to_number(cell: str) -> float | None:
 
 
 def find_layout(path: Path) -> Layout | None:
-    """Return the layout of the table in this file, or None if it holds no table of numbers."""
+    """Return the layout of the table in this file, or None if it holds no table of numbers.
+
+    A table that cannot be read, or that could be read in two ways, raises an InputError.
+    """
     with open_text(path) as file:
         if "\0" in (head := file.read(4096)):
             return None
@@ -126,13 +133,15 @@ def find_layout(path: Path) -> Layout | None:
             head += more
     lines = head.split("\n")[:-1][:MAX_HEAD_LINES]
     try:
-        return _layout_of(lines)
+        return _layout_of(path, lines)
     except csv.Error:  # no table has a cell of such a length
         return None
 
 
-def _layout_of(lines: list[str]) -> Layout | None:
+def _layout_of(path: Path, lines: list[str]) -> Layout | None:
     filled = [line for line in lines if re.search(r"\d", line) and not is_comment(line)]
+    if filled:
+        _check_width(path, filled[-1], len(filled))
     if len(filled) < MIN_ROWS:
         return None
     # The last lines are surely below the preamble.
@@ -154,7 +163,26 @@ def _layout_of(lines: list[str]) -> Layout | None:
     if is_pairs_of_digits and not any(any(heading) for heading in layout.headings[1:]):
         # With no second heading, `1,5` is rather one number than two.
         layout = _with_headings(lines, Layout("\t", ",", ("number",)))
+        # A whole number has no leading zero, so `1,05` settles it too.
+        if not (any(layout.headings[0]) or re.search(r",0\d|[eE]", "\n".join(sample))):
+            raise InputError(
+                f"In {path}, '{sample[-1].strip()}' could be one number or two. Add a line of "
+                "headings, one for each column."
+            )
     return layout if len(layout.rows) >= MIN_ROWS else None
+
+
+def _check_width(path: Path, line: str, n_rows: int) -> None:
+    """Refuse very long rows of numbers, before any time is spent on them."""
+    separator = next((it for it in SEPARATORS if it in line), " ")
+    cells = split(line, separator)
+    # A time and a count of the rows may come beside the channels.
+    limit = MAX_CHANNELS + 2 if n_rows >= MIN_ROWS else _MIN_LONG_ROW
+    if len(cells) > limit and all(_kind(cell) != "text" for cell in cells[1:_MIN_LONG_ROW]):
+        raise InputError(
+            f"{path} has rows of {len(cells):,} numbers. A table needs a row for each sample, and "
+            f"a column for each of at most {MAX_CHANNELS:,} channels: save it transposed."
+        )
 
 
 def _kind(cell: str) -> str:
@@ -168,16 +196,20 @@ def _kind(cell: str) -> str:
 def _columns_of(sample: list[str], separator: str) -> Layout | None:
     """Tell what the columns hold if this is the separator, unless they are not mostly numbers."""
     columns = list(zip_longest(*(split(line, separator) for line in sample), fillvalue=""))
-    kinds = []
+    kinds, fullest = [], 0
     for column in columns:
         found = [_kind(cell) for cell in column]
         kind = max(("number", "date", "text"), key=found.count)
         # A few words may be those of a preamble or of a footer.
         is_filled = found.count(kind) > (len(found) // 2 if kind == "text" else 0)
         kinds.append(kind if is_filled else "empty")
+        fullest = max(fullest, found.count("number"), found.count("date"))
     n_numbers, n_texts = kinds.count("number"), kinds.count("text")
     # Words between numbers and spaces make a log, and not a table.
     if not n_numbers or n_texts > (0 if separator == " " else n_numbers - 1):
+        return None
+    # Prose has a number here and there, but a table has a column that is mostly numbers.
+    if 2 * fullest < len(sample):
         return None
     numbers = "".join(
         "".join(column) for column, kind in zip(columns, kinds, strict=True) if kind == "number"

@@ -207,6 +207,13 @@ def with_line(index, line):
         (with_line(0, "-0.001,1,5,1,5,1"), "line 2: it has a value outside"),
         (with_line(1200, "time,A,B"), "line 1202: .* must hold one table"),
         (["A,B,t", *changed(rows(*SAMPLES, TIME), 0, "oops,1,-0.001")], "line 2: 'oops' is not"),
+        (rows(2 * COUNT, COUNT % 7), "could be one number or two"),
+        (rows(*SAMPLES.T), "rows of 1,500 numbers.* transposed"),
+        (["1.5," * 17_000] * 20, "rows of 17,000 numbers"),
+        (
+            [f"| {it} | words |" if it % 3 == 0 else f"Step {it}." for it in range(60)],
+            "in no format",
+        ),
         (with_line(700, "#VALUE!,1.5,1"), "line 702: '#VALUE!' is not like"),
         (["time,A,B", *(f'{it},1,"1,234.5"' for it in TIME)], "line 2: '1,234.5' is not like"),
         (["t;A;B", *(f"{it};1,5;1 234,5" for it in COUNT)], "line 2: '1 234,5' is not like"),

@@ -79,7 +79,10 @@ class _Stated:
 
 
 def recognises(location: str) -> bool:
-    return Path(location).is_file() and find_layout(Path(location)) is not None
+    try:
+        return Path(location).is_file() and find_layout(Path(location)) is not None
+    except InputError:  # it is a table, and opening it says what is wrong
+        return True
 
 
 @contextmanager
@@ -92,7 +95,8 @@ def open_recording(location: str, config: SourceConfig) -> Iterator[Recording]:
     if not (roles.times or "rate" in stated or config.sample_rate):
         raise InputError(
             f"{path} has no column of times, and states no sample rate: name the column with "
-            "source.time_variable, or set source.sample_rate (Hz)."
+            "source.time_variable, or set source.sample_rate (Hz). Times must be numbers, or dates "
+            "like 2024-01-31 12:00:00.5."
         )
     clocks = [*roles.times, *roles.counters]
     with parse_numbers(path, layout, [*clocks, *roles.channels], has_clock=bool(clocks)) as numbers:
