@@ -55,7 +55,7 @@ def recording_of(data: Any, config: SourceConfig) -> Recording:
             raise InputError(f"source.{name} has no meaning for data in memory. Leave it out.")
     try:
         variables, config = _list(data, config)
-        by_name = {variable.name: variable for variable in _on_one_clock(variables)}
+        by_name = {variable.name: variable for variable in variables}
         recording = recording_from_variables(DATA_NAME, by_name, LAYOUT, config)
     except IntershotError:
         raise
@@ -156,25 +156,6 @@ def _list_dict(data: Mapping[Any, Any] | pd.DataFrame, config: SourceConfig) -> 
 def _element(vector: Variable, index: int) -> Variable:
     value = vector.read(slice(index, index + 1)).reshape(())
     return in_memory(vector.name, value, attributes={"units": vector.units})
-
-
-def _on_one_clock(variables: list[Variable]) -> list[Variable]:
-    """Count several coordinates of dates from the earliest, and not each from its own first."""
-    dates = {
-        variable.name: variable.read()
-        for variable in variables
-        if variable.stored_dtype.kind == "M" and variable.dimensions == (variable.base_name,)
-        if variable.size
-    }
-    if len(dates) < 2:
-        return variables
-    zero = min(values[0] for values in dates.values())
-    return [
-        in_memory(it.name, dates[it.name] - zero, dimensions=it.dimensions)
-        if it.name in dates
-        else it
-        for it in variables
-    ]
 
 
 def _side_by_side(entries: dict[str, list[Variable]], config: SourceConfig) -> list[Variable]:

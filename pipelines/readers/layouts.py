@@ -231,6 +231,7 @@ def _from_one(
         signal.read,
         block_size=signal.block_size,
         jitter=timing.jitter,
+        epoch=timing.epoch,
     )
     return normalised(recording, config)
 

@@ -25,7 +25,7 @@ from intershot.pipelines.core.source import Samples
 from intershot.pipelines.core.timeline import Span
 from intershot.pipelines.readers.contents import MAX_LISTED
 from intershot.pipelines.readers.recording import Recording
-from intershot.pipelines.readers.timing import Timing, starting_at
+from intershot.pipelines.readers.timing import Timing, on_one_clock, starting_at
 
 # Two channels' samples may be this share of a step apart, beyond what the rounding of their times
 # explains. It puts a phase off by 0.03 rad at the Nyquist frequency.
@@ -67,6 +67,7 @@ class TimedRecording(Recording):
     """A recording that knows how exact its times are, so that it can be aligned with others."""
 
     jitter: float = 0.0
+    epoch: str = ""
 
 
 class NoSamplesError(InputError):
@@ -94,6 +95,7 @@ def channels_of(recording: Recording) -> list[Channel]:
         diagnostic.sample_rate,
         restarts=tuple((span.start, span.t_start) for span in later),
         jitter=recording.jitter if isinstance(recording, TimedRecording) else 0.0,
+        epoch=recording.epoch if isinstance(recording, TimedRecording) else "",
     )
     unknown = np.full(len(diagnostic.channels), np.nan)
     radius, height = (unknown, unknown) if diagnostic.positions is None else diagnostic.positions
@@ -159,12 +161,13 @@ def combine_channels(
     rate = config.sample_rate or _common_rate(path, names, timings, lengths)
     all_notes = [*notes, *_first_notes(timings)]
     if config.sample_rate and config.t_start is not None:
-        if len({(timing.t_start, timing.restarts) for timing in timings.values()}) > 1:
+        if len({(it.t_start, it.restarts, it.epoch) for it in timings.values()}) > 1:
             all_notes.append(
                 "The channels' own times differ, and are ignored: source.sample_rate and "
                 "source.t_start are both set."
             )
         timings = dict.fromkeys(timings, Timing(config.t_start, rate))
+    timings = on_one_clock(timings, path)
     spans, pieces = _align(path, names, timings, lengths, rate)
 
     n_samples = spans[-1].stop
@@ -205,6 +208,7 @@ def combine_channels(
         is_by_channel=True,
         is_seekable=is_seekable,
         jitter=max(timing.jitter for timing in timings.values()),
+        epoch=max(timing.epoch for timing in timings.values()),
     )
     return normalised(recording, config)
 

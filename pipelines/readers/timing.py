@@ -6,7 +6,7 @@
 import bisect
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -58,6 +58,8 @@ class Timing:
     """The furthest that a stated time is from even spacing, in s, which is how exact they are."""
     start_origin: str = ""
     """The name under which the file states the start, if there is no vector of times."""
+    epoch: str = ""
+    """The date at which t is 0, if known from NumPy's dates or from CF's units."""
 
     def spans(self, n_samples: int) -> list[Span]:
         """Divide this many samples into stretches without a gap."""
@@ -71,6 +73,31 @@ def starting_at(spans: Sequence[Span], t_start: float | None) -> list[Span]:
     if t_start is None:
         return list(spans)
     return [replace(span, t_start=t_start + (span.t_start - spans[0].t_start)) for span in spans]
+
+
+def on_one_clock(timings: Mapping[int, Timing], path: Path | str) -> dict[int, Timing]:
+    """Count the times that have different dates for t = 0 from the earliest of those dates."""
+    epochs = sorted({timing.epoch for timing in timings.values()} - {""})
+    if len(epochs) < 2:
+        return dict(timings)
+    import pandas as pd  # type: ignore[import-untyped]  # slow to import, and seldom needed
+
+    try:
+        dates = dict(zip(epochs, pd.to_datetime(epochs, format="ISO8601", utc=True), strict=True))
+    except ValueError:
+        raise InputError(
+            f"The channels of {path} count their times from different dates, such as "
+            f"'{epochs[0]}' and '{epochs[1]}', which are not all in ISO 8601. Choose those with "
+            "one date with source.channels."
+        ) from None
+    zero = min(dates, key=dates.__getitem__)
+
+    def shifted(timing: Timing) -> Timing:
+        late = (dates[timing.epoch] - dates[zero]) / pd.Timedelta(1, "s")
+        restarts = tuple((index, time + late) for index, time in timing.restarts)
+        return replace(timing, t_start=timing.t_start + late, restarts=restarts, epoch=zero)
+
+    return {row: shifted(timing) if timing.epoch else timing for row, timing in timings.items()}
 
 
 def timing_of(
@@ -91,7 +118,7 @@ def read_times(time: Variable, path: Path | str, config: SourceConfig, units: st
     origin = f"{time.name} in {units or 's'}"
     if config.sample_rate is None or not math.isfinite(clock.t_start):
         timing = _measure(clock)
-        return replace(timing, origin=origin, notes=_notes_on_gaps(time, timing))
+        return replace(timing, origin=origin, notes=_notes_on_gaps(time, timing), epoch=clock.epoch)
 
     rate, notes = config.sample_rate, []
     if clock.duration * rate > clock.n_samples - 0.5 and (gaps := clock.gaps()):
@@ -101,7 +128,8 @@ def read_times(time: Variable, path: Path | str, config: SourceConfig, units: st
             "every gap, so later samples are dated too early. Unset it to keep the gaps."
         )
     t_start = clock.t_start + (clock.duration if clock.duration < 0 else 0)
-    return Timing(t_start, rate, f"{origin} and source.sample_rate", tuple(notes))
+    origin += " and source.sample_rate"
+    return Timing(t_start, rate, origin, tuple(notes), epoch=clock.epoch)
 
 
 def without_padding(time: Variable) -> Variable:
@@ -158,6 +186,9 @@ class _Clock:
         self._time, self._first = time, time.read(slice(0, 1))
         self._per_second = 1.0 if time.is_datetime else UNITS_PER_SECOND[units]
         kind = self._first.dtype.kind
+        self.epoch = (
+            str(self._first[0]) if kind == "M" else time.units.partition(" since ")[2].strip()
+        )
         if kind == "M":
             self.t_start = 0.0  # dates count from the first sample
         elif kind == "m":

@@ -135,7 +135,7 @@ def array_specs(
         shape, labels = (*per_channel, SKETCH_WIDTH), _labels("internal, for the search for modes")
         specs.append(_per_channel_shards(SKETCH, "sketch-column", shape, np.dtype("f4"), labels))
     if diagnostic.calibration is not None:
-        specs += _calibration(diagnostic.calibration, per_channel)
+        specs += _calibration(diagnostic.calibration, diagnostic.units, per_channel)
     _check_statistic_names(analysis, specs)
     taken = {spec.name.casefold() for spec in specs}
     specs += [spec for spec in _coil_arrays(diagnostic) if spec.name not in taken]
@@ -254,7 +254,10 @@ def _coil_arrays(diagnostic: Diagnostic) -> list[ArraySpec]:
     return [*specs, frequencies, replace(phases, dimensions=("channel", axis))]
 
 
-def _calibration(calibration: Calibration, per_channel: tuple[int, int]) -> list[ArraySpec]:
+def _calibration(
+    calibration: Calibration, signal_units: str, per_channel: tuple[int, int]
+) -> list[ArraySpec]:
+    units = "V" if calibration.has_dark_level else signal_units
     return [
         known_array(
             "volts_per_count", "channel", calibration.volts_per_count, "unit of signal", "V"
@@ -266,7 +269,7 @@ def _calibration(calibration: Calibration, per_channel: tuple[int, int]) -> list
             "dark_noise", "channel", calibration.dark_noise, "deviation in the dark window", "V"
         ),
         _small_array(
-            "mean_level", per_channel, "f8", np.nan, _labels("mean above the dark level", "V")
+            "mean_level", per_channel, "f8", np.nan, _labels("mean above the dark level", units)
         ),
     ]
 

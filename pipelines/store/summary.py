@@ -10,6 +10,7 @@ import numpy as np
 from intershot.pipelines.core.chunk_set import ChunkSet
 from intershot.pipelines.core.errors import IntershotError
 from intershot.pipelines.core.status import ChannelFlag, ChunkStatus, is_dark
+from intershot.pipelines.core.timeline import describe_times
 from intershot.pipelines.store.content import StoreContent
 from intershot.pipelines.store.lease import lease_holder
 from intershot.pipelines.store.reading import Store
@@ -93,7 +94,7 @@ class Summary:
             f"{len(found)} {name}" for name, found in self.chunks.items() if found or name == "done"
         ]
         so_far = "" if self.length_known else " so far (the stream's end has not arrived)"
-        times = "{:g} to {:g} s".format(*self.time_range)
+        times = describe_times(*self.time_range)
         pairs = f"; {', '.join(self.statistics)} for {self.n_pairs:,} pairs"
         rows = [
             ("Store", f"{self.store} ({format_size(self.size_bytes)})"),

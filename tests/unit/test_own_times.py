@@ -302,3 +302,35 @@ def test_a_list_of_rates_with_unused_entries_and_a_start_in_seconds(path):
 def test_delays_are_not_passed_over_in_silence(path):
     write_hdf5(path, {"signal": WAVE, "time": TIME}, {"signal": {"delay": [0, 8e-6, 0, 0]}})
     assert_reads(path, note="'delay' is not applied")
+
+
+def write_dated(folder, spelling, since="2026-03-01 12:00:00.000008"):
+    """Write two channels of one wave, of which the second starts four samples later."""
+    folder.mkdir()
+    first, second = WAVE[0, :-4], WAVE[0, 4:]
+    dates = np.datetime64("2026-03-01T12:00", "ns") + np.arange(N) * np.timedelta64(2, "us")
+    if spelling == "files":
+        np.savez(folder / "ch1.npz", signal=first, time=dates[:-4])
+        np.savez(folder / "ch2.npz", signal=second, time=dates[4:])
+        return folder
+    if spelling == "dates":
+        np.savez(folder / "in.npz", ch1=first, ch2=second, t1=dates[:-4], t2=dates[4:])
+        return folder / "in.npz"
+    with h5py.File(folder / "in.h5", "w") as file:
+        file.update(ch1=first, ch2=second, t1=TIME[:-4], t2=TIME[:-4])
+        file["t1"].attrs["units"] = "seconds since 2026-03-01T13:00:00+01:00"
+        file["t2"].attrs["units"] = f"seconds since {since}"
+    return folder / "in.h5"
+
+
+@pytest.mark.parametrize("spelling", ["dates", "files", "since"])
+def test_channels_that_count_from_different_dates_are_aligned(path, spelling):
+    *_, samples = read_source(write_dated(path, spelling))
+    expected = np.array([WAVE[0], WAVE[0]])
+    expected[0, -4:] = expected[1, :4] = np.nan
+    np.testing.assert_array_equal(samples, expected)
+
+
+def test_different_dates_that_cannot_be_read_are_refused(path):
+    with pytest.raises(InputError, match="different dates"):
+        read_source(write_dated(path, "since", "the trigger"))

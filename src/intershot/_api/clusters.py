@@ -13,13 +13,14 @@ from intershot.pipelines.config.model import Config
 from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.engine.warm_up import announce_compiling, share_compiling
 from intershot.pipelines.engine.worker_logs import forwarding_logs
+from intershot.pipelines.system.locations import is_url
 from intershot.pipelines.workflows.output import output_path
 
 
 def cluster_request(config: Config, n_chunks: int) -> ClusterRequest:
     """Say what a run of at most this many chunks needs of a cluster."""
     location, folders = config.source.path, tuple[Path, ...]()
-    if location and "://" not in location:
+    if location and not is_url(location):
         # A container must see both a link and the file that it leads to.
         paths = {Path(location).absolute(), Path(location).resolve()}
         folders = tuple(path.parent for path in paths)
