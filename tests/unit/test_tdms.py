@@ -7,7 +7,9 @@ from importlib import util
 import numpy as np
 import pytest
 
+from intershot.pipelines.config.model import SourceConfig
 from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.readers import open_source
 from support.inputs import correlated_noise, read_source
 
 nptdms = pytest.importorskip("nptdms")
@@ -140,11 +142,19 @@ def test_interleaved_samples_of_a_writer_that_crashed(tmp_path):
     # npTDMS's writer cannot interleave, so this follows National Instruments' description.
     metadata = struct.pack("<I", 2)
     for name in "AB":
-        metadata += text(f"/'coils'/'{name}'") + struct.pack("<IIIQI", 20, 10, 1, 1000, 2)
+        metadata += text(f"/'coils'/'{name}'") + struct.pack("<IIIQI", 20, 10, 1, 100, 2)
         metadata += text("wf_increment") + struct.pack("<Id", 10, 2e-6)
         metadata += text("unit_string") + struct.pack("<I", 0x20) + text("V")
-    lead_in = b"TDSm" + struct.pack("<IIqQ", 0b101110, 4713, -1, len(metadata))
-    (path := tmp_path / "shot.tdms").write_bytes(lead_in + metadata + SAMPLES.T.tobytes()[:-20])
+    with (path := tmp_path / "shot.tdms").open("wb") as file:
+        for start in range(0, N, 200):
+            values = SAMPLES[:, start : start + 200].T.tobytes()
+            length = len(metadata) + len(values) if start + 200 < N else -1
+            file.write(b"TDSm" + struct.pack("<IIqQ", 0b101110, 4713, length, len(metadata)))
+            file.write(metadata + values)
+        file.truncate(file.tell() - 20)
+    with open_source(SourceConfig(path=path, chunk_size=300)) as source:
+        for chunk in source.chunks([7, 1, 8, 0]):
+            np.testing.assert_array_equal(chunk.samples, SAMPLES[:, 300 * chunk.index :][:, :300])
     diagnostic = assert_right(read_source(path, chunk_size=700), SAMPLES[:, :-2], start=0)
     assert "not closed" in diagnostic.notes[0]
 

@@ -6,7 +6,9 @@ their properties as attributes. docs/lab-formats.md has the rules.
 
 import logging
 import math
+import struct
 import threading
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -39,6 +41,8 @@ from intershot.pipelines.system.extras import require_extra
 NAME = "TDMS"
 
 _LOGGERS = ("nptdms.reader", "nptdms.tdms_segment", "nptdms.scaling")
+# Flags in a segment's table of contents. DAQmx's raw samples are always interleaved.
+_HAS_SAMPLES, _INTERLEAVED, _BIG_ENDIAN, _DAQMX = 8, 32, 64, 128
 
 
 def recognises(location: str) -> bool:
@@ -75,7 +79,7 @@ def open_recording(location: str, config: SourceConfig) -> Iterator[Recording]:
                     "choose other channels with source.variable."
                 )
         if config.time_variable is None and any(map(_is_waveform, chosen)):
-            recording = _from_waveforms(path, chosen, config)
+            recording = _from_waveforms(path, file, chosen, config)
         else:
             recording = _from_variables(path, file, chosen, config)
         yield replace(recording, diagnostic=recording.diagnostic.with_notes(*notes))
@@ -160,6 +164,50 @@ def _read(channel: Any, start: int, stop: int) -> NDArray[Any]:
     return np.asarray(values.as_datetime64("ns") if hasattr(values, "as_datetime64") else values)
 
 
+def _is_interleaved(path: Path) -> bool:
+    """Look at the first segment with samples, since npTDMS does not tell."""
+    with path.open("rb") as file:
+        while len(lead_in := file.read(28)) == 28:
+            (flags,) = struct.unpack_from("<I", lead_in, 4)
+            (length,) = struct.unpack_from(">q" if flags & _BIG_ENDIAN else "<q", lead_in, 12)
+            if flags & _HAS_SAMPLES or length < 0:
+                return bool(flags & (_INTERLEAVED | _DAQMX))
+            file.seek(length, 1)
+    return False
+
+
+class _OnePass:
+    """Reads interleaved channels in the file's order.
+
+    Asked for one such channel, npTDMS decodes all of them, so the pieces are kept for the others.
+    """
+
+    def __init__(self, file: Any) -> None:
+        self._file = file
+        self._coming: Iterator[Any] = file.data_chunks()
+        self._held: deque[Any] = deque()
+
+    def read(self, channel: Any, start: int, stop: int) -> NDArray[Any]:
+        def own(piece: Any) -> Any:
+            return piece[channel.group_name][channel.name]
+
+        held = self._held
+        if held and own(held[0]).offset > start:
+            self._coming = self._file.data_chunks()
+            held.clear()
+        while True:
+            # One more piece is kept for channels that started a little later.
+            while len(held) > 2 and own(held[2]).offset <= start:
+                held.popleft()
+            if held and own(held[-1]).offset + len(own(held[-1])) >= stop:
+                break
+            if (piece := next(self._coming, None)) is None:
+                raise OSError("its samples end early")
+            held.append(piece)
+        parts = [part for part in map(own, held) if start - len(part) < part.offset < stop]
+        return np.concatenate([it[max(0, start - it.offset) : stop - it.offset] for it in parts])
+
+
 def _block_size(channel: Any) -> int:
     """Return how many samples were written at once, since npTDMS reads no fewer."""
     return max(1, next((len(chunk) for chunk in channel.data_chunks() if len(chunk)), 1))
@@ -170,7 +218,9 @@ def _units(channel: Any) -> str:
     return as_text(properties.get("unit_string") or properties.get("NI_UnitDescription", ""))
 
 
-def _from_waveforms(path: Path, chosen: Sequence[Any], config: SourceConfig) -> Recording:
+def _from_waveforms(
+    path: Path, file: Any, chosen: Sequence[Any], config: SourceConfig
+) -> Recording:
     filled = [channel for channel in chosen if len(channel)]
     if lacking := [_name(channel) for channel in filled if not _is_waveform(channel)]:
         raise InputError(
@@ -185,7 +235,9 @@ def _from_waveforms(path: Path, chosen: Sequence[Any], config: SourceConfig) -> 
     }
     earliest = min(stamps.values(), default=0)
     groups = list(dict.fromkeys(channel.group_name for channel in chosen))
-    block_size = _block_size(filled[0]) if filled else 1
+    is_in_one_pass = len(groups) == 1 and len(filled) > 1 and _is_interleaved(path)
+    reader = _OnePass(file).read if is_in_one_pass else _read
+    block_size = _block_size(filled[0]) if filled and not is_in_one_pass else 1
     channels = []
     for channel in chosen:
         name = channel.name if len(groups) == 1 else _name(channel)
@@ -204,7 +256,7 @@ def _from_waveforms(path: Path, chosen: Sequence[Any], config: SourceConfig) -> 
         )
         late = (stamps.get(channel.path, earliest) - earliest) / 2**64
         timing = Timing(late + offset, config.sample_rate or simplest_rate(1 / step, 0))
-        read = partial(_read, channel)
+        read = partial(reader, channel)
         channels.append(
             Channel(
                 name,
@@ -222,7 +274,9 @@ def _from_waveforms(path: Path, chosen: Sequence[Any], config: SourceConfig) -> 
         "variable": some_of(groups),
         "time": f"{time}, and each waveform's start",
     }
-    return combine_channels(path, channels, config, description=description, is_seekable=True)
+    return combine_channels(
+        path, channels, config, description=description, is_seekable=not is_in_one_pass
+    )
 
 
 def _from_variables(
