@@ -224,3 +224,12 @@ def test_a_watch_that_cannot_work_is_refused(tmp_path, monkeypatch, arguments, p
     result = CliRunner().invoke(commands, ["watch", *arguments])
     assert (result.exit_code, phrase in result.output) == (2, True), result.output
     assert not list(tmp_path.iterdir())
+
+
+def test_an_imas_folder_is_one_shot(client, public_data, tmp_path):
+    pytest.importorskip("imas")
+    shutil.copytree(public_data("data/vest_imas"), tmp_path / "in/vest")
+    arguments = (tmp_path / "in", "-o", tmp_path / "out", *BRIEF, *attached_to(client))
+    result = submit_here("watch", *arguments)
+    assert result.returncode == 0, result.stderr
+    assert [store.name for store in (tmp_path / "out").glob("*.zarr")] == ["vest.zarr"]

@@ -18,10 +18,10 @@ from intershot.pipelines.workflows.watch.session import WatchSession
 # Copying tools write under these names, or they are of files that travel beside the data.
 _NOT_SHOTS = (
     ".part", ".partial", ".filepart", ".crdownload", ".tmp", "~",
-    ".md5", ".sha1", ".sha256", ".txt", ".log", ".json", ".toml", ".sst",
+    ".md5", ".sha1", ".sha256", ".txt", ".log", ".json", ".toml", ".sst", ".tdms_index",
 )  # fmt: skip
 _FOLDER_SUFFIXES = (".bp", ".zarr")
-_FOLDER_MARKS = ("zarr.json", ".zgroup", "md.idx")
+_FOLDER_MARKS = ("zarr.json", ".zgroup", "md.idx", "master.h5")
 
 _Signature = tuple[int, int, int]
 
