@@ -44,7 +44,7 @@ from intershot.pipelines.readers.per_channel import (
 from intershot.pipelines.readers.recording import Recording
 from intershot.pipelines.readers.signal_choice import SignalChoice, short_names
 from intershot.pipelines.readers.signal_time import SignalTimes
-from intershot.pipelines.readers.timing import Timing, starting_at
+from intershot.pipelines.readers.timing import SAME_RATE, Timing, starting_at
 
 _LOG = logging.getLogger(__name__)
 
@@ -56,8 +56,6 @@ _COMPLEX_PARTS: dict[str | None, Callable[[Any], Any]] = {
     "angle": np.angle,
     None: np.asarray,
 }
-# Variables whose rates differ by more than this share are different signals.
-_RATE_TOLERANCE = 0.01
 
 
 @dataclass(frozen=True)
@@ -232,6 +230,7 @@ def _from_one(
         block_size=signal.block_size,
         jitter=timing.jitter,
         epoch=timing.epoch,
+        overruled_rate=timing.overruled_rate,
     )
     return normalised(recording, config)
 
@@ -345,9 +344,7 @@ def _check_one_rate(choice: SignalChoice, signals: Sequence[_Signal]) -> None:
         timing, n_samples = signal.timings[0]
         if n_samples:
             rate = timing.sample_rate
-            rate = next(
-                (it for it in groups if math.isclose(it, rate, rel_tol=_RATE_TOLERANCE)), rate
-            )
+            rate = next((it for it in groups if math.isclose(it, rate, rel_tol=SAME_RATE)), rate)
             groups.setdefault(rate, []).append(signal.variable.name)
     if len(groups) > 1:
         rates = "; ".join(f"{some_of(names)} at {rate:g} Hz" for rate, names in groups.items())

@@ -25,7 +25,7 @@ from intershot.pipelines.core.source import Samples
 from intershot.pipelines.core.timeline import Span
 from intershot.pipelines.readers.contents import MAX_LISTED
 from intershot.pipelines.readers.recording import Recording
-from intershot.pipelines.readers.timing import Timing, on_one_clock, starting_at
+from intershot.pipelines.readers.timing import SAME_RATE, Timing, on_one_clock, starting_at
 
 # Two channels' samples may be this share of a step apart, beyond what the rounding of their times
 # explains. It puts a phase off by 0.03 rad at the Nyquist frequency.
@@ -68,6 +68,7 @@ class TimedRecording(Recording):
 
     jitter: float = 0.0
     epoch: str = ""
+    overruled_rate: float | None = None
 
 
 class NoSamplesError(InputError):
@@ -94,9 +95,14 @@ def channels_of(recording: Recording) -> list[Channel]:
         first.t_start,
         diagnostic.sample_rate,
         restarts=tuple((span.start, span.t_start) for span in later),
-        jitter=recording.jitter if isinstance(recording, TimedRecording) else 0.0,
-        epoch=recording.epoch if isinstance(recording, TimedRecording) else "",
     )
+    if isinstance(recording, TimedRecording):
+        timing = replace(
+            timing,
+            jitter=recording.jitter,
+            epoch=recording.epoch,
+            overruled_rate=recording.overruled_rate,
+        )
     unknown = np.full(len(diagnostic.channels), np.nan)
     radius, height = (unknown, unknown) if diagnostic.positions is None else diagnostic.positions
 
@@ -167,6 +173,7 @@ def combine_channels(
                 "source.t_start are both set."
             )
         timings = dict.fromkeys(timings, Timing(config.t_start, rate))
+    _check_overruled_rates(path, names, timings)
     timings = on_one_clock(timings, path)
     spans, pieces = _align(path, names, timings, lengths, rate)
 
@@ -278,6 +285,21 @@ def _common_rate(
                 f"{'; '.join(groups[:MAX_LISTED])}. Choose those of one rate with source.channels."
             )
     return rate
+
+
+def _check_overruled_rates(
+    path: Path | str, names: Sequence[str], timings: Mapping[int, Timing]
+) -> None:
+    """Keep `source.sample_rate` from passing off fast and slow channels as simultaneous."""
+    own = sorted(
+        (it.overruled_rate, names[row]) for row, it in timings.items() if it.overruled_rate
+    )
+    if own and not math.isclose(own[0][0], own[-1][0], rel_tol=SAME_RATE):
+        (slow, one), (fast, other) = own[0], own[-1]
+        raise InputError(
+            f"The channels of {path} have different sample rates: {one} at {slow:g} Hz, and "
+            f"{other} at {fast:g} Hz. Choose those of one rate with source.channels. {_TO_IGNORE}"
+        )
 
 
 def _align(

@@ -31,6 +31,9 @@ UNITS_PER_SECOND = {
     **dict.fromkeys(("d", "day", "days"), 1 / 86400),
 }
 
+SAME_RATE = 0.01
+"""Rates that differ by more than this share are those of different signals."""
+
 # How far a time may be from even spacing, in samples. One dropped sample puts some time at least
 # half a sample off.
 _MAX_JITTER = 0.25
@@ -60,6 +63,8 @@ class Timing:
     """The name under which the file states the start, if there is no vector of times."""
     epoch: str = ""
     """The date at which t is 0, if known from NumPy's dates or from CF's units."""
+    overruled_rate: float | None = None
+    """The rate that the times give, if `source.sample_rate` stands in its place."""
 
     def spans(self, n_samples: int) -> list[Span]:
         """Divide this many samples into stretches without a gap."""
@@ -121,15 +126,23 @@ def read_times(time: Variable, path: Path | str, config: SourceConfig, units: st
         return replace(timing, origin=origin, notes=_notes_on_gaps(time, timing), epoch=clock.epoch)
 
     rate, notes = config.sample_rate, []
+    own_rate = (clock.n_samples - 1) / clock.duration if 0 < clock.duration < math.inf else None
     if clock.duration * rate > clock.n_samples - 0.5 and (gaps := clock.gaps()):
+        own_rate = None
         late = float(np.diff(clock.elapsed(gaps[0] - 1, gaps[0] + 1))[0])
         notes.append(
             f"'{time.name}' jumps by {late:g} s at sample {gaps[0]}, but source.sample_rate closes "
             "every gap, so later samples are dated too early. Unset it to keep the gaps."
         )
+    # Times without units may count samples or milliseconds, and then the setting is their remedy.
+    meant = [rate] if units else [rate, 1, rate / 1e3, rate / 1e6, rate / 1e9]
+    if own_rate and not any(math.isclose(own_rate, it, rel_tol=SAME_RATE) for it in meant):
+        notes.append(
+            f"The sample rate is set to {rate:g} Hz, though '{time.name}' gives {own_rate:g} Hz."
+        )
     t_start = clock.t_start + (clock.duration if clock.duration < 0 else 0)
     origin += " and source.sample_rate"
-    return Timing(t_start, rate, origin, tuple(notes), epoch=clock.epoch)
+    return Timing(t_start, rate, origin, tuple(notes), epoch=clock.epoch, overruled_rate=own_rate)
 
 
 def without_padding(time: Variable) -> Variable:

@@ -14,9 +14,10 @@ from intershot.pipelines.analysis.window import MIN_SEGMENTS, make_window
 from intershot.pipelines.config.model import Config, StftConfig, select_rows
 from intershot.pipelines.core.diagnostic import Diagnostic
 from intershot.pipelines.core.errors import InputError
-from intershot.pipelines.core.source import Source
+from intershot.pipelines.core.source import Gap, Source
 from intershot.pipelines.core.timeline import Span, within
 from intershot.pipelines.readers.channel_tables import with_tables
+from intershot.pipelines.readers.per_channel import some_of
 from intershot.pipelines.store.creation import root_attributes
 from intershot.pipelines.store.reading import Store
 from intershot.pipelines.store.resuming import source_record
@@ -26,6 +27,7 @@ from intershot.pipelines.streams.stored import DarkWindow, must_measure_dark, st
 from intershot.pipelines.system.paths import format_size
 
 _MAX_WORKING_BYTES = 16 * 10**9
+_SHORTEST_RAMP = 32
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,27 @@ def plan_shot(config: Config, source: Source) -> ShotPlan:
     plan_analysis(config, source.diagnostic, make_window(config.stft), 1.0)
     record = source_record(source, str(config.source.path))
     return _plan_store(config, source.diagnostic, source.spans, probe_power_scale(source), record)
+
+
+def notes_on_ramps(source: Source) -> list[str]:
+    """Warn of a column of times or of row numbers that was saved among the channels.
+
+    This reads a chunk, so call it once `plan_shot` has accepted the chunks' size.
+    """
+    (first,) = source.chunks([0])
+    if isinstance(first, Gap) or first.samples.shape[1] < _SHORTEST_RAMP:
+        return []
+    probes = first.samples[:, :: first.samples.shape[1] // _SHORTEST_RAMP].astype(float)
+    with np.errstate(all="ignore"):
+        steps = np.diff(probes)
+        is_ramp = np.ptp(steps, axis=1) < 0.1 * steps.min(axis=1)
+    names = [source.diagnostic.channels[row] for row in np.flatnonzero(is_ramp)]
+    if not names:
+        return []
+    return [
+        f"These channels rise in even steps, as times do: {some_of(names)}. To leave them out, set "
+        "source.channels."
+    ]
 
 
 def plan_from_store(config: Config, store: Store) -> ShotPlan:

@@ -5,7 +5,7 @@
 >>> import numpy as np, intershot
 >>> signal = np.random.default_rng(0).standard_normal((4, 100_000))  # (channel, sample)
 >>> shot = intershot.analyse(signal, sample_rate=500e3)
->>> shot.intershot.average(0, 1).coherence.sizes
+>>> shot.intershot.average("0", "1").coherence.sizes
 Frozen({'frequency': 257})
 
 `run` analyses a file, a stream or such data into a store, and `open` gives that store's Dataset.

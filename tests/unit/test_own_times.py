@@ -4,6 +4,7 @@ import h5py
 import numpy as np
 import pytest
 
+import intershot
 from intershot import InputError
 from support.inputs import FS, ecei_counts, read_source, write_kstar
 from support.lab_files import (
@@ -334,3 +335,26 @@ def test_channels_that_count_from_different_dates_are_aligned(path, spelling):
 def test_different_dates_that_cannot_be_read_are_refused(path):
     with pytest.raises(InputError, match="different dates"):
         read_source(write_dated(path, "since", "the trigger"))
+
+
+def test_a_sample_rate_does_not_join_fast_and_slow_channels(path):
+    write_hdf5(path, {"ch1": WAVE[0], "ch2": WAVE[1], "t1": TIME, "t2": 2 * TIME})
+    settings = {"variable": ["ch1", "ch2"], "sample_rate": FS}
+    with pytest.raises(InputError, match="ch2 at 250000 Hz, and ch1 at 500000 Hz"):
+        read_source(path, **settings)
+    np.testing.assert_array_equal(read_source(path, t_start=0, **settings)[2], WAVE[:2])
+
+
+@pytest.mark.parametrize(("time", "n_notes"), [(2 * TIME, 1), (1e3 * TIME, 0), (np.arange(N), 0)])
+def test_a_sample_rate_that_contradicts_the_times_is_noted(path, time, n_notes):
+    write_hdf5(path, {"signal": WAVE, "time": time})
+    notes = read_source(path, sample_rate=FS)[0].notes
+    assert ["'time' gives 250000 Hz" in note for note in notes] == [True] * n_notes
+
+
+def test_times_among_the_channels_are_noted(tmp_path):
+    table = np.c_[np.float32(3 + TIME), WAVE[0], WAVE[1]]
+    with pytest.warns(UserWarning, match="rise in even steps, as times do: 0. "):
+        intershot.analyse(table, FS)
+    np.savez(tmp_path / "in.npz", signal=table, fs=FS)
+    assert "rise in even steps" in submit_here("inspect", tmp_path / "in.npz").stderr

@@ -19,6 +19,7 @@ from intershot.pipelines.workflows.watch.session import WatchSession
 _NOT_SHOTS = (
     ".part", ".partial", ".filepart", ".crdownload", ".tmp", "~",
     ".md5", ".sha1", ".sha256", ".txt", ".log", ".json", ".toml", ".sst", ".tdms_index",
+    ".bak", ".md", ".html",
 )  # fmt: skip
 _FOLDER_SUFFIXES = (".bp", ".zarr")
 _FOLDER_MARKS = ("zarr.json", ".zgroup", "md.idx", "master.h5")

@@ -22,6 +22,7 @@ from intershot.pipelines.readers.arrays import DATA_NAME, LAYOUT, Data, recordin
 from intershot.pipelines.readers.recording import RecordedSource
 from intershot.pipelines.system.compiling import before_compiling, compiling_notice
 from intershot.pipelines.workflows.analyse import analyse_source
+from intershot.pipelines.workflows.plan import notes_on_ramps
 
 _SECTIONS = ("source", "preprocess", "stft", "analysis")
 _ONLY_FOR_RUNS = ("source.path", "analysis.enabled", "analysis.backend")
@@ -91,7 +92,10 @@ def analyse(
     for note in source.diagnostic.notes:
         warnings.warn(note, stacklevel=2)
     with _announcing_compilation():
-        return make_dataset(Shot(analyse_source(config, source)))
+        store = analyse_source(config, source)
+    for note in notes_on_ramps(source):
+        warnings.warn(note, stacklevel=2)
+    return make_dataset(Shot(store))
 
 
 def _load_config(sample_rate: float | None, settings: Mapping[str, Any]) -> Config:
