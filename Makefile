@@ -6,7 +6,7 @@ FOR_USERS := .venv/.installed
 FOR_DEVELOPERS := .venv/.installed-dev
 PYTEST_ON_TWO_CORES := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: demo install install-dev test test-unit test-system test-gpu kafka lint compile benchmark
+.PHONY: demo install install-dev test test-unit test-system test-gpu kafka minio lint compile benchmark
 
 demo: $(FOR_USERS)
 	$(BIN)/submit-workflow demo
@@ -22,7 +22,7 @@ test-unit: $(FOR_DEVELOPERS)
 	$(PYTEST_ON_TWO_CORES) tests/unit
 
 # EPICS broadcasts on every interface, so its tests get a network namespace with only loopback.
-test-system: $(FOR_DEVELOPERS) kafka
+test-system: $(FOR_DEVELOPERS) kafka minio
 	$(BIN)/pytest tests/system -m 'not loopback_only'
 	unshare --net $(if $(filter 0,$(shell id -u)),,--map-root-user) \
 		sh -c 'PATH=$$PATH:/usr/sbin ip link set lo up && exec $(BIN)/pytest tests/system -m loopback_only'
@@ -53,6 +53,14 @@ build/kafka/.fetched: tests/support/kafka-pom.xml
 	mvn --batch-mode --quiet --file $< -DoutputDirectory=$(CURDIR)/$(@D) \
 		org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies
 	touch $@
+
+# Without micromamba, the tests of S3 use a minio on the PATH, or skip.
+minio: $(if $(shell command -v micromamba),build/minio/bin/minio)
+
+build/minio/bin/minio:
+	rm -rf build/minio
+	micromamba create --yes --quiet --prefix $(CURDIR)/build/minio \
+		--override-channels --channel conda-forge minio-server
 
 # It is made only once, since another interpreter would break an environment that exists.
 $(BIN)/pip:

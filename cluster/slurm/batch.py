@@ -1,10 +1,11 @@
 """Submit a whole command as one Slurm job (`--batch`), whose cluster is then an `allocation`."""
 
+import json
 import logging
 import math
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from intershot.cluster import ClusterRequest
@@ -15,6 +16,7 @@ from intershot.cluster.slurm.script import JobShape, job_script, log_path
 from intershot.pipelines.config.model import Config
 from intershot.pipelines.config.printing import format_assignments
 from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.system.credentials import OPTIONS_VARIABLE
 from intershot.pipelines.system.durable import check_writable, refusing_unwritable
 
 # The memory that a job books for the scheduler and the client, besides the workers'.
@@ -29,6 +31,8 @@ class Batch:
     name: str
     log_folder: Path
     script: str
+    variables: dict[str, str] = field(repr=False)
+    """What the job gets in its environment, because the script must not show it."""
 
 
 def plan_batch(config: Config, request: ClusterRequest, arguments: Sequence[str]) -> Batch:
@@ -59,7 +63,9 @@ def plan_batch(config: Config, request: ClusterRequest, arguments: Sequence[str]
     directives += cluster.job_extra_directives
     job_config = cluster.model_copy(update={"job_extra_directives": tuple(directives)})
     script = job_script(job_config, head.name, n_nodes, shape, head.log_folder, command)
-    return Batch(head.name, head.log_folder, script)
+    options = config.source.storage_options
+    variables = {OPTIONS_VARIABLE: json.dumps(options, default=str)} if options else {}
+    return Batch(head.name, head.log_folder, script, variables)
 
 
 def check_no_job(output: Path) -> None:
@@ -79,7 +85,7 @@ def submit_batch(batch: Batch, output: Path) -> JobRecord:
             folder.mkdir(parents=True, exist_ok=True)
             check_writable(folder)
     try:
-        job_id = commands.submit(batch.script, batch.name)
+        job_id = commands.submit(batch.script, batch.name, added=batch.variables)
     except commands.SlurmError as error:
         _withdraw(batch)
         raise InputError(

@@ -6,7 +6,7 @@ import re
 import shlex
 import shutil
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -65,12 +65,17 @@ def environment() -> dict[str, str]:
 
 
 def submit(
-    script: str, job_name: str, *, withheld: Iterable[str] = (), keep_open: Iterable[int] = ()
+    script: str,
+    job_name: str,
+    *,
+    withheld: Iterable[str] = (),
+    added: Mapping[str, str] | None = None,
+    keep_open: Iterable[int] = (),
 ) -> str:
     """Submit a script, and return the new job's id.
 
-    The job gets this process's environment without the variables `withheld`. sbatch inherits the
-    file descriptors `keep_open`.
+    The job gets this process's environment without the variables `withheld`, and with those
+    `added`. sbatch inherits the file descriptors `keep_open`.
     """
     left_out = set(withheld)
     # sbatch would let an option's variable overrule the script.
@@ -78,6 +83,7 @@ def submit(
         suffix = _SBATCH_VARIABLE_OF_OPTION.get(option, option)
         left_out.add(f"SBATCH_{suffix.upper().replace('-', '_')}")
     kept = {name: value for name, value in environment().items() if name not in left_out}
+    kept |= added or {}
     answer = _call(["sbatch", "--parsable", f"--job-name={job_name}"], script, kept, keep_open)
     # A site's wrapper may print more.
     if found := re.search(r"^(\d+)(;.*)?$", answer, re.MULTILINE):

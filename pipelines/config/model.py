@@ -15,6 +15,7 @@ from pydantic import (
     Field,
     ModelWrapValidatorHandler,
     ValidationInfo,
+    field_serializer,
     field_validator,
     model_validator,
 )
@@ -44,7 +45,13 @@ from intershot.pipelines.config.types import (
 from intershot.pipelines.core.channels import find_channels, match_channels
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.timeline import MAX_CHUNKS
-from intershot.pipelines.system.locations import absolute_location
+from intershot.pipelines.system.credentials import (
+    options_with_url,
+    public_options,
+    with_inherited_options,
+)
+from intershot.pipelines.system.locations import absolute_location, is_remote
+from intershot.pipelines.system.paths import expand_path
 
 MAX_STREAMS = 32
 MAX_NFFT = 2**22
@@ -53,6 +60,8 @@ TABLE_SETTINGS = ("geometry", "transfer_functions")
 # The first release lacks these `source` settings. A store records them only if they are used, so
 # that it otherwise opens in that release too.
 _ADDED_SETTINGS = (*TABLE_SETTINGS, "t_start", "signals", "files", "normalise")
+# These `source` settings say only how the input is reached.
+_ACCESS = ("timeout", "storage_options")
 
 ShotNumber = Annotated[Integer, Field(ge=0)]
 Rate = Annotated[Number, Field(gt=0)]
@@ -191,9 +200,36 @@ class SourceConfig(Section):
     )
     timeout: Seconds = Field(
         60.0,
-        description="A connection to an MDSplus server is given up after this many seconds of "
-        "silence, and a lost one is retried for at most as long.",
+        description="A connection to an MDSplus, S3 or web server is given up after this many "
+        "seconds of silence. A lost one to MDSplus is retried for at most as long.",
     )
+    storage_options: dict[str, Any] = Field(
+        {},
+        repr=False,
+        description="These are fsspec's options for an s3:// or https:// input. Those that may be "
+        "credentials are never printed or recorded.",
+        examples=[{"anon": True, "endpoint_url": "https://s3.example.org"}],
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _hide_credentials(cls, values: Any) -> Any:
+        """Take a URL's credentials out of `path`, which messages, stores and job scripts show."""
+        if not (isinstance(values, dict) and isinstance(values.get("path"), str)):
+            return values
+        try:
+            location = expand_path(values["path"])
+        except InputError:  # the field's own validator says so
+            return values
+        given = values.get("storage_options", {})
+        if not (is_remote(location) and isinstance(given, dict)):
+            return values
+        path, options = options_with_url(location, with_inherited_options(given))
+        return values | {"path": path, "storage_options": options}
+
+    @field_serializer("storage_options")
+    def _leave_out_credentials(self, options: dict[str, Any]) -> dict[str, Any]:
+        return public_options(options)
 
     @property
     def variable_names(self) -> tuple[str, ...]:
@@ -555,7 +591,7 @@ def stored_settings(config: Config) -> dict[str, Any]:
     """
     fields = SourceConfig.model_fields
     unused = {it for it in _ADDED_SETTINGS if getattr(config.source, it) == fields[it].default}
-    left_out: Any = {"analysis": {"enabled", "adaptive"}, "source": {*unused, "timeout"}}
+    left_out: Any = {"analysis": {"enabled", "adaptive"}, "source": {*unused, *_ACCESS}}
     sections = {"source", "preprocess", "stft", "analysis"}
     return config.model_dump(mode="json", include=sections, exclude=left_out)
 

@@ -11,6 +11,7 @@ from pydantic_core import ErrorDetails
 from intershot.pipelines.config.model import Config
 from intershot.pipelines.config.types import nested_fields
 from intershot.pipelines.core.errors import InputError, suggest
+from intershot.pipelines.system.credentials import without_credentials
 
 
 def validate_settings(settings: Mapping[str, Any]) -> Config:
@@ -39,9 +40,13 @@ def _explain(problem: ErrorDetails) -> str:
         return f"The setting {key} is empty."
     if not key:
         return f"Bad settings: {_reason(problem)}"
+    if key == "source.storage_options":  # its value may hold a credential
+        return f"The setting {key} must be a table. Set each of its keys, as {key}.anon=true."
     if key in Config.model_fields or isinstance(problem["input"], dict):
         return f"Bad settings in [{key}]: {_reason(problem)}"
-    return f"Bad setting {key} = {json.dumps(problem['input'], default=str)}: {_reason(problem)}"
+    value = problem["input"]
+    shown = without_credentials(value) if isinstance(value, str) else value
+    return f"Bad setting {key} = {json.dumps(shown, default=str)}: {_reason(problem)}"
 
 
 def _reason(problem: ErrorDetails) -> str:

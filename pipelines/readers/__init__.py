@@ -18,6 +18,7 @@ The docstring of `formats` has a whole example. The other modules here serve sev
 - `ecei`, `ecei_hdf5`, `delta_layout` and `bp` read the ECEI camera's files;
 - `attributes` decodes the attributes of both kinds;
 - `channel_tables` and `csv_table` read the user's tables of geometry and transfer functions;
+- `remote` opens files and Zarr groups at S3 and HTTP URLs;
 - `revision` tells whether an input has changed.
 """
 
@@ -33,6 +34,7 @@ from typing import TYPE_CHECKING
 from intershot.pipelines.core.errors import InputError, IntershotError, describe
 from intershot.pipelines.readers import formats
 from intershot.pipelines.readers.revision import watching_for_change
+from intershot.pipelines.system.credentials import without_credentials
 from intershot.pipelines.system.locations import is_url
 
 if TYPE_CHECKING:
@@ -52,7 +54,7 @@ def open_source(config: "SourceConfig") -> Iterator["Source"]:
     with ExitStack() as stack:
         try:
             _check_files(location, config.files or ())
-            reader = _find_reader(location, has_files=bool(config.files))
+            reader = find_reader(location, has_files=bool(config.files))
             _LOG.debug("Opening %s with %s.", location, reader.__name__)
             check_unchanged = stack.enter_context(
                 nullcontext(lambda: None)
@@ -92,7 +94,8 @@ def _check_files(location: str, names: Sequence[str]) -> None:
             raise InputError(f"The input {path} does not exist.")
 
 
-def _find_reader(location: str, *, has_files: bool) -> ModuleType:
+def find_reader(location: str, *, has_files: bool = False) -> ModuleType:
+    """Return the module in `formats` that reads an input, or raise an InputError."""
     for reader in _readers():
         if has_files:  # the folder's other files say nothing about the input
             if reader.__name__.endswith(".channel_files"):
@@ -107,9 +110,11 @@ def _why_unreadable(location: str) -> str:
     known = ", ".join(reader.NAME for reader in _readers())
     if is_url(location):
         return (
-            f"No source reads {location}: the input must be a file, a folder, an imas: URI, "
-            "mdsplus://HOST/TREE/SHOT, stream://HOST:PORT, kafka://HOST:PORT/TOPIC, or one of "
-            "Delta's streams, NAME.sst or dataman://HOST:PORT/NAME."
+            f"No source reads {without_credentials(location)}: the input must be a file, a "
+            "folder, an imas: URI, "
+            "an s3:// or https:// URL, mdsplus://HOST/TREE/SHOT, stream://HOST:PORT, "
+            "kafka://HOST:PORT/TOPIC, or one of Delta's streams, NAME.sst or "
+            "dataman://HOST:PORT/NAME."
         )
     if not path.exists():
         return f"The input {location} does not exist."

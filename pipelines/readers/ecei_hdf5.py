@@ -2,10 +2,10 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from io import RawIOBase
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,14 +16,26 @@ from intershot.pipelines.readers.containers.hdf5 import contiguous_offset, load_
 # The groups are the device, the row and the column, as in ECEI_GT1203.
 CHANNEL_NAME = re.compile(r"(?:ECEI_)?([A-Z]+)(\d\d)(\d\d)")
 
+ReadEach: TypeAlias = Callable[[Sequence[int], Sequence[memoryview]], None]
+"""`read_each(positions, targets)` fills each target with a file's bytes at that position."""
+
+
+def read_each_from(raw: RawIOBase, positions: Sequence[int], targets: Sequence[memoryview]) -> None:
+    """With a local file bound to `raw`, this is a `ReadEach`."""
+    for position, target in zip(positions, targets, strict=True):
+        if os.preadv(raw.fileno(), [target], position) < target.nbytes:
+            raise OSError("the file is truncated")
+
 
 class ChannelDatasets:
     """The datasets of one device, sorted by name and read as one (channel, sample) array."""
 
-    def __init__(self, path: Path, file: Any, raw: RawIOBase, found: Mapping[str, Any]) -> None:
+    def __init__(
+        self, path: Path, file: Any, read_each: ReadEach, found: Mapping[str, Any]
+    ) -> None:
         """`found` maps each channel's name to its dataset in the h5py `file`, or to None.
 
-        `raw` is the same file, opened as plain bytes.
+        `read_each` reads the same file as plain bytes.
         """
         empty = sorted(name for name, dataset in found.items() if not getattr(dataset, "size", 0))
         names = sorted(found.keys() - empty)
@@ -53,17 +65,18 @@ class ChannelDatasets:
             contiguous_offset(dataset, file) if dataset.dtype == self.dtype else None
             for dataset in datasets
         ]
-        self._raw = raw
+        self._read_each = read_each
 
     def read(self, rows: Sequence[int], start: int, stop: int) -> Samples:
         samples = np.empty((len(rows), stop - start), self.dtype)
+        positions, targets = [], []
         for target, row in zip(samples, rows, strict=True):
             if (offset := self._offsets[row]) is None:
                 target[:] = self.datasets[row][start:stop]
                 continue
-            position = offset + start * self.dtype.itemsize
-            if os.preadv(self._raw.fileno(), [target.data], position) < target.nbytes:
-                raise OSError("the file is truncated")
+            positions.append(offset + start * self.dtype.itemsize)
+            targets.append(target.view(np.uint8).data)
+        self._read_each(positions, targets)
         return samples
 
 

@@ -4,7 +4,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -144,10 +144,13 @@ class Store(StoreContent):
             chunks_per_block, *block_sizes = array.shards or array.chunks
             sizes = zip(array.shape[1:], block_sizes, strict=True)
             n_expected = math.prod(math.ceil(size / block_size) for size, block_size in sizes)
-            matches = (_FILE_NAME.fullmatch(file.name) for file in (self.path / name).iterdir())
+            matches = map(_FILE_NAME.fullmatch, self._file_names(name))
             n_found = np.bincount([int(match[1]) for match in matches if match], minlength=n_chunks)
             present &= n_found[np.arange(n_chunks) // chunks_per_block] == n_expected
         return present
+
+    def _file_names(self, name: str) -> Iterable[str]:
+        return (file.name for file in (self.path / name).iterdir())
 
     def _damage_error(self, name: str, error: Exception) -> InputError:
         return InputError(f"{self.path} is damaged: its {name} cannot be read ({describe(error)}).")
@@ -163,10 +166,18 @@ def _with_shape(array: Any, shape: tuple[int, ...]) -> Any:
 def _read_root(path: Path) -> dict[str, Any] | None:
     """Return the content of a store's `zarr.json`, or None if `path` is not a store."""
     try:
-        root = json.loads((path / "zarr.json").read_bytes())
+        return parse_root((path / "zarr.json").read_bytes())
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
         return None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def parse_root(content: bytes) -> dict[str, Any] | None:
+    """Parse a `zarr.json`, or return None unless it is the root of a store."""
+    try:
+        root = json.loads(content)
+    except ValueError:
+        return None
     attributes = root.get("attributes") if isinstance(root, dict) else None
     return root if isinstance(attributes, dict) and attributes.get("format") == FORMAT else None

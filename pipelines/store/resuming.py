@@ -18,6 +18,7 @@ from intershot.pipelines.core.source import Gap, Source
 from intershot.pipelines.store.reading import Store
 from intershot.pipelines.store.schema import COIL_ARRAYS, ArraySpec
 from intershot.pipelines.store.shards import checksum
+from intershot.pipelines.system.locations import UNVERIFIED
 
 
 class StoreConflictError(InputError):
@@ -99,12 +100,12 @@ def check_same_run(
             f"{origin}: the channels, times, calibration or positions differ (for a renamed ECEI "
             "file, set source.shot; source.geometry must give the same R and z as then)."
         )
-    if recorded["revision"] == source.revision:
+    is_same_revision = recorded["revision"] == source.revision
+    if is_same_revision and not source.revision.startswith(UNVERIFIED):
         return
     stored = [index for index, status in enumerate(store.statuses()) if status.has_signal]
-    say(
-        f"The input was moved or modified: comparing it with the {len(stored)} chunks in the store."
-    )
+    doubt = "may have changed" if is_same_revision else "was moved or modified"
+    say(f"The input {doubt}: comparing it with the {len(stored)} chunks in the store.")
     checksums = store.read("signal_crc32c")
     for item in source.chunks(stored):
         if isinstance(item, Gap):

@@ -170,7 +170,10 @@ class ArrayLayout:
 
 def read_layout(array: Path) -> ArrayLayout:
     """Read the layout from the metadata of the array in the folder `array`."""
-    metadata = json.loads((array / "zarr.json").read_bytes())
+    return layout_of(json.loads((array / "zarr.json").read_bytes()))
+
+
+def layout_of(metadata: dict[str, Any]) -> ArrayLayout:
     dtype = np.dtype(metadata["data_type"])
     block_shape = tuple(metadata["chunk_grid"]["configuration"]["chunk_shape"])
     codecs, inner_rows = metadata["codecs"], 0

@@ -10,6 +10,7 @@ _MODULES = {
     "epics": (*_KAFKA, "p4p"),
     "mdsplus": ("mdsthin",),
     "imas": ("imas", "imas_core", "netCDF4"),
+    "remote": ("aiohttp", "s3fs"),
     "tdms": ("nptdms",),
     "hdf5-filters": ("hdf5plugin",),
 }

@@ -6,15 +6,23 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.system.credentials import without_credentials
 from intershot.pipelines.system.paths import expand_path
 
 # A URI of IMAS that names no host may have a relative path: imas:hdf5?path=entry.
 _IMAS_PATH = re.compile(r"^(imas:\w+\?(?:[^#]*[;&])?path=)([^;&#]+)")
+# A revision that starts so may stay the same when the samples change, so a resume compares them.
+UNVERIFIED = "unverified-"
 
 
 def is_url(location: str) -> bool:
     """Return whether a location is anything but a local path."""
     return "://" in location or location.startswith("imas:")
+
+
+def is_remote(location: str) -> bool:
+    """Return whether a location is in an object store or on a web server."""
+    return location.lower().startswith(("s3://", "https://", "http://"))
 
 
 def absolute_location(location: str, folder: Path | None = None) -> str:
@@ -33,7 +41,8 @@ def input_settings(inputs: Sequence[str | os.PathLike[str]]) -> dict[str, str | 
     paths = []
     for location in map(expand_path, inputs):
         if is_url(location):
-            raise InputError(f"Several inputs must all be files, which {location} is not.")
+            shown = without_credentials(location)
+            raise InputError(f"Several inputs must all be files, which {shown} is not.")
         paths.append(Path(location).absolute())
     folder = Path(os.path.commonpath([path.parent for path in paths]))
     names = [str(path.relative_to(folder)) for path in paths]

@@ -7,6 +7,7 @@ import socket
 from pathlib import Path
 
 from intershot.pipelines.core.errors import InputError, RunStoppedError
+from intershot.pipelines.system.credentials import without_credentials
 
 _MAX_SETTINGS_BYTES = 2**20
 
@@ -18,15 +19,18 @@ class PathNotVisibleError(RunStoppedError):
 def expand_path(path: str | os.PathLike[str]) -> str:
     """Expand `~` and `$NAME`. Refuse an unset name, which would put a store in the wrong place."""
     expanded = os.path.expandvars(os.path.expanduser(path))  # noqa: PTH111  (Path spoils a URL)
-    unset = re.search(r"\$\{?[A-Za-z_]\w*\}?", expanded)
+    unset = re.search(r"\$\{?[A-Za-z_]\w*\}?", without_credentials(expanded))
     if unset and not os.path.lexists(expanded):
-        raise InputError(f"{unset[0]} in the path {path} is not set.")
+        shown = without_credentials(os.fspath(path))
+        raise InputError(f"{unset[0]} in the path {shown} is not set.")
     return expanded
 
 
 def resolve_path(path: str | os.PathLike[str]) -> Path:
     """Expand a user's path, make it absolute, and follow its links."""
-    return Path(expand_path(path)).resolve()
+    if "://" in (expanded := expand_path(path)):
+        raise InputError(f"{without_credentials(expanded)} is a URL, and this needs a local path.")
+    return Path(expanded).resolve()
 
 
 def store_name(store: Path) -> str:

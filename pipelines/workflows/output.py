@@ -35,7 +35,9 @@ from intershot.pipelines.store.summary import summarise
 from intershot.pipelines.streams import has_shot_id
 from intershot.pipelines.streams.feed import Handshake
 from intershot.pipelines.streams.stored import recorded_stream
+from intershot.pipelines.system.credentials import without_credentials
 from intershot.pipelines.system.durable import check_writable, refusing_unwritable, write_failure
+from intershot.pipelines.system.locations import is_remote
 from intershot.pipelines.system.paths import folder_size
 from intershot.pipelines.workflows.plan import (
     ShotPlan,
@@ -72,15 +74,15 @@ class Output:
 
     def open_for_file(self) -> None:
         location = str(self.config.source.path)
-        if is_fetched := is_mdsplus(location):
+        if is_far := is_mdsplus(location) or is_remote(location):
             with refusing_unwritable(self.path):  # a bad output should not cost a whole fetch
                 self._inspect()
             self._listener.say(f"Fetching {location}.")
         with ExitStack() as stack:
-            source = (self._input if is_fetched else stack).enter_context(
-                open_source(self.config.source)
-            )
-            self._fetched = source if is_fetched else None
+            source = stack.enter_context(open_source(self.config.source))
+            if is_mdsplus(location) or (is_far and not source.is_seekable):
+                self._fetched = source
+                self._input.enter_context(stack.pop_all())
             plan = plan_shot(self.config, source)
             for note in source.diagnostic.notes:
                 self._listener.warn(note)
@@ -248,7 +250,8 @@ def output_path(config: Config) -> Path:
     if config.store.path is None:
         raise InputError("There is no output: give one with -o, or set store.path.")
     if "://" in config.store.path:
-        raise InputError(f"The output {config.store.path} must be a folder on a file system.")
+        shown = without_credentials(config.store.path)
+        raise InputError(f"The output {shown} must be a folder on a file system.")
     return Path(config.store.path).resolve()
 
 

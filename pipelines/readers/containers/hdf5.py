@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
+from io import RawIOBase
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -37,13 +38,13 @@ def is_hdf5(path: Path) -> bool:
 
 
 @contextmanager
-def open_hdf5(path: Path) -> Iterator[dict[str, Variable]]:
+def open_hdf5(path: Path | RawIOBase) -> Iterator[dict[str, Variable]]:
     with open_file(path) as file:
         variables = {name: as_variable(name, dataset) for name, dataset in datasets_in(file)}
         yield _padded_to_dimensions(variables) if "_NCProperties" in file.attrs else variables
 
 
-def open_file(path: Path) -> Any:
+def open_file(path: Path | RawIOBase) -> Any:
     """Open an `h5py.File` for reading, without a file lock: those fail on NERSC's home folders."""
     try:
         return h5py.File(path, "r", locking=False, rdcc_nbytes=_CHUNK_CACHE_BYTES)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import RawIOBase
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ def is_matlab_hdf5(path: Path) -> bool:
 
 
 @contextmanager
-def open_matlab_hdf5(path: Path) -> Iterator[dict[str, Variable]]:
+def open_matlab_hdf5(path: Path | RawIOBase) -> Iterator[dict[str, Variable]]:
     with open_file(path) as file:
         # Groups such as #refs# hold what cells and struct arrays point to.
         items = [(name, file[name]) for name in file if not name.startswith("#")]

@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import zarr
+from zarr.abc.store import Store
 from zarr.errors import ContainsArrayError, GroupNotFoundError
 
 from intershot.pipelines.readers.containers.variable import Variable, used_attributes
@@ -19,7 +20,7 @@ def is_zarr(path: Path) -> bool:
 
 
 @contextmanager
-def open_zarr(path: Path) -> Iterator[dict[str, Variable]]:
+def open_zarr(path: Path | Store) -> Iterator[dict[str, Variable]]:
     with warnings.catch_warnings():
         # Zarr warns of stray files and of string types outside its standard. Neither matters here.
         warnings.simplefilter("ignore", UserWarning)

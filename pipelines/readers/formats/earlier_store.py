@@ -26,7 +26,10 @@ def recognises(location: str) -> bool:
 
 @contextmanager
 def open_recording(location: str, config: SourceConfig) -> Iterator[Recording]:
-    store = Store(Path(location))
+    yield recording_of(Store(Path(location)), config)
+
+
+def recording_of(store: Store, config: SourceConfig) -> Recording:
     diagnostic = store.diagnostic()
     _check_settings(store, config)
     statuses, checksums = store.statuses(), store.read("signal_crc32c")
@@ -54,7 +57,7 @@ def open_recording(location: str, config: SourceConfig) -> Iterator[Recording]:
     # A stored chunk is read whole, so many workers would each read a long one again.
     is_seekable = max(lengths) <= config.chunk_size
     recording = Recording(store.path, diagnostic, spans, read, is_seekable=is_seekable)
-    yield normalised(recording, config)
+    return normalised(recording, config)
 
 
 def _check_settings(store: Store, config: SourceConfig) -> None:

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,12 @@ from intershot.pipelines.ecei.calibration import usual_dark_window
 from intershot.pipelines.readers.attributes import as_number
 from intershot.pipelines.readers.containers.hdf5 import as_variable, is_hdf5, open_file
 from intershot.pipelines.readers.ecei import EceiLayout, ecei_diagnostic, trigger_spans
-from intershot.pipelines.readers.ecei_hdf5 import CHANNEL_NAME, ChannelDatasets
+from intershot.pipelines.readers.ecei_hdf5 import (
+    CHANNEL_NAME,
+    ChannelDatasets,
+    ReadEach,
+    read_each_from,
+)
 from intershot.pipelines.readers.recording import Recording
 from intershot.pipelines.readers.timing import read_times
 
@@ -43,46 +49,55 @@ def recognises(location: str) -> bool:
     if not is_hdf5(Path(location)):
         return False
     with open_file(Path(location)) as file:
-        first = next(_channel_names(file), None)
-        if first is None:
-            return False
-        return "TIME" in file or device_of(first).removeprefix("ECEI_") in file
+        return is_layout_of(file)
+
+
+def is_layout_of(file: Any) -> bool:
+    first = next(_channel_names(file), None)
+    if first is None:
+        return False
+    return "TIME" in file or device_of(first).removeprefix("ECEI_") in file
 
 
 @contextmanager
 def open_recording(location: str, config: SourceConfig) -> Iterator[Recording]:
     path = Path(location)
     with open_file(path) as file, path.open("rb", buffering=0) as raw:
-        found = {name: file[name] for name in _channel_names(file)}
-        channels = ChannelDatasets(path, file, raw, found)
-        attributes = dict(file[channels.device].attrs) if channels.device in file else {}
-        attributes |= _time_attributes(path, file, channels.n_samples, attributes, config)
-        is_diii_d = channels.device in _DIII_D_DEVICES
-        layout = replace(_LAYOUT, volts_per_count=1) if _is_in_volts(channels) else _LAYOUT
-        diagnostic = ecei_diagnostic(
-            config,
-            layout,
-            attributes,
-            device=channels.device,
-            cells=channels.cells,
-            dtype=channels.dtype,
-            # The positions in a DIII-D file are placeholders.
-            positions=None if is_diii_d else _stated_positions(channels),
-        ).with_notes(*channels.notes)
-        rate = diagnostic.sample_rate
-        spans = trigger_spans(attributes, rate, channels.n_samples, str(path))
-        preferred = _DIII_D_DARK_WINDOW if is_diii_d else _KSTAR_DARK_WINDOW
-        yield Recording(
-            path,
-            diagnostic,
-            spans,
-            channels.read,
-            volts_per_count=layout.volts_per_count,
-            dark_window=_dark_window(preferred, spans, rate),
-            block_size=channels.block_size,
-            is_by_channel=True,
-            is_seekable=True,
-        )
+        yield recording_of(path, file, partial(read_each_from, raw), config)
+
+
+def recording_of(path: Path, file: Any, read_each: ReadEach, config: SourceConfig) -> Recording:
+    """Describe an open h5py `file`, which may be remote."""
+    found = {name: file[name] for name in _channel_names(file)}
+    channels = ChannelDatasets(path, file, read_each, found)
+    attributes = dict(file[channels.device].attrs) if channels.device in file else {}
+    attributes |= _time_attributes(path, file, channels.n_samples, attributes, config)
+    is_diii_d = channels.device in _DIII_D_DEVICES
+    layout = replace(_LAYOUT, volts_per_count=1) if _is_in_volts(channels) else _LAYOUT
+    diagnostic = ecei_diagnostic(
+        config,
+        layout,
+        attributes,
+        device=channels.device,
+        cells=channels.cells,
+        dtype=channels.dtype,
+        # The positions in a DIII-D file are placeholders.
+        positions=None if is_diii_d else _stated_positions(channels),
+    ).with_notes(*channels.notes)
+    rate = diagnostic.sample_rate
+    spans = trigger_spans(attributes, rate, channels.n_samples, str(path))
+    preferred = _DIII_D_DARK_WINDOW if is_diii_d else _KSTAR_DARK_WINDOW
+    return Recording(
+        path,
+        diagnostic,
+        spans,
+        channels.read,
+        volts_per_count=layout.volts_per_count,
+        dark_window=_dark_window(preferred, spans, rate),
+        block_size=channels.block_size,
+        is_by_channel=True,
+        is_seekable=True,
+    )
 
 
 def _channel_names(file: Any) -> Iterator[str]:

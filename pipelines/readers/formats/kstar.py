@@ -3,13 +3,19 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from intershot.pipelines.config.model import SourceConfig
 from intershot.pipelines.readers.containers.hdf5 import is_hdf5, open_file
 from intershot.pipelines.readers.ecei import EceiLayout, ecei_recording
-from intershot.pipelines.readers.ecei_hdf5 import CHANNEL_NAME, ChannelDatasets
+from intershot.pipelines.readers.ecei_hdf5 import (
+    CHANNEL_NAME,
+    ChannelDatasets,
+    ReadEach,
+    read_each_from,
+)
 from intershot.pipelines.readers.recording import Recording
 
 NAME = "KSTAR HDF5"
@@ -22,32 +28,41 @@ def recognises(location: str) -> bool:
     if not is_hdf5(Path(location)):
         return False
     with open_file(Path(location)) as file:
-        return any(_channel_names(file))
+        return is_layout_of(file)
+
+
+def is_layout_of(file: Any) -> bool:
+    return any(_channel_names(file))
 
 
 @contextmanager
 def open_recording(location: str, config: SourceConfig) -> Iterator[Recording]:
     path = Path(location)
     with open_file(path) as file, path.open("rb", buffering=0) as raw:
-        found = {name: file.get(f"ECEI/{name}/Voltage") for name in _channel_names(file)}
-        channels = ChannelDatasets(path, file, raw, found)
-        recording = ecei_recording(
-            config,
-            LAYOUT,
-            file["ECEI"].attrs,
-            device=channels.device,
-            cells=channels.cells,
-            dtype=channels.dtype,
-            n_samples=channels.n_samples,
-            read=channels.read,
-        )
-        yield replace(
-            recording,
-            diagnostic=recording.diagnostic.with_notes(*channels.notes),
-            block_size=channels.block_size,
-            is_by_channel=True,
-            is_seekable=True,
-        )
+        yield recording_of(path, file, partial(read_each_from, raw), config)
+
+
+def recording_of(path: Path, file: Any, read_each: ReadEach, config: SourceConfig) -> Recording:
+    """Describe an open h5py `file`, which may be remote."""
+    found = {name: file.get(f"ECEI/{name}/Voltage") for name in _channel_names(file)}
+    channels = ChannelDatasets(path, file, read_each, found)
+    recording = ecei_recording(
+        config,
+        LAYOUT,
+        file["ECEI"].attrs,
+        device=channels.device,
+        cells=channels.cells,
+        dtype=channels.dtype,
+        n_samples=channels.n_samples,
+        read=channels.read,
+    )
+    return replace(
+        recording,
+        diagnostic=recording.diagnostic.with_notes(*channels.notes),
+        block_size=channels.block_size,
+        is_by_channel=True,
+        is_seekable=True,
+    )
 
 
 def _channel_names(file: Any) -> Iterator[str]:

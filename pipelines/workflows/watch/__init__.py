@@ -20,6 +20,7 @@ from intershot.pipelines.readers.mdsplus.connection import is_mdsplus
 from intershot.pipelines.store.reading import is_store
 from intershot.pipelines.streams import is_live
 from intershot.pipelines.streams.security import load_key
+from intershot.pipelines.system.credentials import without_credentials
 from intershot.pipelines.system.durable import check_writable, refusing_unwritable
 from intershot.pipelines.system.paths import expand_path, nearest_existing
 from intershot.pipelines.workflows.output import output_path
@@ -78,7 +79,8 @@ def plan_watch(config: Config, inputs: Sequence[str], listener: Listener) -> Wat
             continue
         folders.append(Path(location).resolve())
         if not folders[-1].is_dir():
-            raise InputError(f"{location} is not a folder or a stream. For one file, use `run`.")
+            shown = without_credentials(location)
+            raise InputError(f"{shown} is not a folder or a stream. For one file, use `run`.")
         if folders[-1].is_relative_to(output):
             raise InputError(f"The output {output} holds the watched {location}. Choose another.")
     outermost = [folder for folder in folders if not set(folder.parents) & set(folders)]

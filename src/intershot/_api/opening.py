@@ -5,8 +5,8 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
 import xarray as xr
 
@@ -31,6 +31,7 @@ def open(
     mask: bool = True,
     bad_channels: Channels = (),
     client: Client | None = None,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> xr.Dataset:
     """Open a store's finished chunks as a lazy Dataset.
 
@@ -39,7 +40,7 @@ def open(
     Parameters
     ----------
     store : str or path
-        The folder that a run wrote, such as "shot.zarr".
+        The folder that a run wrote, such as "shot.zarr", or the s3:// or https:// URL of a copy.
     mask : bool
         Whether a channel and its pairs are NaN in the chunks in which the channel is flagged. False
         keeps all that could be computed. The raw `signal` is never masked.
@@ -49,6 +50,8 @@ def open(
     client : distributed.Client or None
         Its workers compute the large results that the store does not hold, and must see the store
         at the same path. With None, the cores of this machine compute them.
+    storage_options : dict or None
+        fsspec's options for a URL, such as {"anon": True, "endpoint_url": "https://..."}.
 
     Returns
     -------
@@ -90,7 +93,7 @@ def open(
     >>> mean = shot.intershot.average("GT1203", "GT1303", time=(0.06, 0.14))
     >>> ax = shot.intershot.plot.spectrogram("GT1203")
     """
-    shot = open_shot(store, mask=mask, bad_channels=bad_channels)
+    shot = open_shot(store, mask=mask, bad_channels=bad_channels, storage_options=storage_options)
     if client is not None:
         use_client(shot, client)
     return make_dataset(shot)

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -12,12 +12,14 @@ from intershot._reader.shot import Shot
 from intershot.kernels.spec.arrays import Float64, Indices
 from intershot.kernels.spec.segmenting import Segmenting
 from intershot.pipelines.analysis.window import BIN_TOLERANCE, make_window
-from intershot.pipelines.config.model import MAX_NFFT
+from intershot.pipelines.config.model import MAX_NFFT, SourceConfig
 from intershot.pipelines.core.channels import find_channels
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.timeline import SAMPLE_TOLERANCE
 from intershot.pipelines.store.reading import Store
-from intershot.pipelines.system.paths import resolve_path
+from intershot.pipelines.system.credentials import options_with_url, with_inherited_options
+from intershot.pipelines.system.locations import is_remote, is_url
+from intershot.pipelines.system.paths import expand_path, resolve_path
 
 Limits: TypeAlias = tuple[float | None, float | None] | slice | float | None
 """A range as users give it: (start, end) with None for an open end, or one value."""
@@ -27,14 +29,36 @@ Channels: TypeAlias = Channel | Sequence[Channel]
 _EVERYTHING = (-math.inf, math.inf)
 
 
-def open_shot(store: str | os.PathLike[str], *, mask: bool, bad_channels: Channels) -> Shot:
+def open_shot(
+    store: str | os.PathLike[str],
+    *,
+    mask: bool,
+    bad_channels: Channels,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Shot:
     """Open a store, from the arguments of `intershot.open`."""
     if not isinstance(store, str | os.PathLike):
         raise InputError(
             f"The store must be a path, not {type(store).__name__}. For data in memory, "
             "intershot.analyse gives a Dataset, and intershot.run writes a store."
         )
-    return Shot(Store(resolve_path(store)), mask=mask, bad_channels=as_names(bad_channels))
+    if is_remote(location := expand_path(store)):
+        opened = _open_remote(location, storage_options)
+    elif storage_options and not is_url(location):
+        raise InputError(f"storage_options are for an s3:// or https:// URL, not for {location}.")
+    else:
+        opened = Store(resolve_path(store))
+    return Shot(opened, mask=mask, bad_channels=as_names(bad_channels))
+
+
+def _open_remote(url: str, storage_options: Mapping[str, Any] | None) -> Store:
+    from intershot.pipelines.store.remote import RemoteStore
+    from intershot.pipelines.system.remote.objects import RemoteObjects
+
+    if not isinstance(storage_options, Mapping | None):
+        raise InputError("storage_options must be a dict, such as {'anon': True}.")
+    public, options = options_with_url(url, with_inherited_options(storage_options or {}))
+    return RemoteStore(RemoteObjects(public, options, SourceConfig().timeout))
 
 
 @dataclass(frozen=True)
