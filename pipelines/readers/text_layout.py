@@ -21,6 +21,8 @@ from intershot.pipelines.readers.csv_table import MISSING_CELLS
 # A space stands for any run of white space. Of two that fit equally well, the first is taken.
 SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
 COMMENT_MARKS = ("#", "%")
+UNDECODED = "\N{REPLACEMENT CHARACTER}"
+NOT_UTF8 = "The file is not in UTF-8: save it as that ('CSV UTF-8' in Excel)"
 # The layout is found from this much of the file, which therefore limits the preamble.
 MAX_HEAD_LINES = 1000
 _MAX_HEAD_CHARACTERS = 2**23
@@ -48,6 +50,9 @@ _TIME_HEADING = re.compile(
     r"(t|tt|(relative |elapsed )?times?|time[ _]?(base|axis|stamps?)|date[ _]?time|x-axis|x_value"
     r"|seconds?)([ _](s|ms|us|ns))?"
 )
+
+# Yokogawa starts each line of its header with a key, and leaves that column empty below.
+_HEADER_KEYS = ("TraceName", "VUnit", "HUnit", "HResolution", "HOffset", "SampleRate", "BlockSize")
 
 
 class Row(NamedTuple):
@@ -228,6 +233,8 @@ def _with_headings(lines: list[str], layout: Layout) -> Layout:
         kinds = [_kind(row.cells[at]) for at in columns if at < len(row.cells)]
         if is_comment(lines[row.line - 1]) or not kinds or kinds[0] == "text":
             return False
+        if row.cells[0] in _HEADER_KEYS:
+            return False
         return kinds.count("text") <= allowed and not set(kinds) <= {"empty"}
 
     # A preamble may have a line of numbers too, but hardly several in a row.
@@ -246,7 +253,7 @@ def _with_headings(lines: list[str], layout: Layout) -> Layout:
             start = index
         elif (cells := _heading_in(lines[row.line - 1], layout)) is not None:
             # Right below the time's heading, a row is data even if its first cell is damaged.
-            if start == index + 2 and any(_as_heading(cell).names_a_time for cell in cells):
+            if start == index + 2 and any(as_heading(cell).names_a_time for cell in cells):
                 between = rows[index + 1]
                 if len(between.cells) > columns[-1] and not is_comment(lines[between.line - 1]):
                     start -= 1
@@ -254,7 +261,12 @@ def _with_headings(lines: list[str], layout: Layout) -> Layout:
     if start + 1 < len(rows) and _numbers_the_columns(rows[start], rows[start + 1]):
         start += 1
     above = rows[:start]
-    headings = _headings([lines[row.line - 1] for row in above[-_MAX_HEADING_LINES:]], layout)
+    keyed = {row.cells[0]: ["", *row.cells[1:]] for row in above if row.cells[0] in _HEADER_KEYS}
+    if "TraceName" in keyed:
+        headings = _paired(keyed["TraceName"], keyed.get("VUnit", []), layout)
+    else:
+        last = [row for row in above[-_MAX_HEADING_LINES:] if row.cells[0] not in keyed]
+        headings = _headings([lines[row.line - 1] for row in last], layout)
     kinds = (*layout.kinds, *["empty"] * (len(headings) - len(layout.kinds)))
     return replace(layout, kinds=kinds, rows=rows[start:], headings=headings, above=above)
 
@@ -289,7 +301,7 @@ def _heading_in(line: str, layout: Layout) -> list[str] | None:
         return None
     # A fraction beside a name is a line of the preamble, unless that name is the time's.
     has_fraction = any(_kind(cell) == "number" and not cell.isdigit() for cell in filled)
-    return None if has_fraction and not _as_heading(cells[0]).names_a_time else cells
+    return None if has_fraction and not as_heading(cells[0]).names_a_time else cells
 
 
 def _headings(lines: Iterable[str], layout: Layout) -> tuple[Heading, ...]:
@@ -303,22 +315,26 @@ def _headings(lines: Iterable[str], layout: Layout) -> tuple[Heading, ...]:
         filled = [cells[at] for at in layout.value_columns if at < len(cells) and cells[at]]
         if not units and all(map(_UNITS.fullmatch, filled)):
             units = cells
-        elif _as_heading(cells[first]).names_a_time:
+        elif as_heading(cells[first]).names_a_time:
             names = cells
             break
         elif not names:
             names = cells
     if not names and units == ["A"]:  # alone, that is more likely a name than amperes
         names, units = units, []
+    return _paired(names, units, layout)
+
+
+def _paired(names: Sequence[str], units: Sequence[str], layout: Layout) -> tuple[Heading, ...]:
     headings = []
     for name, stated, _ in zip_longest(names, units, layout.kinds, fillvalue=""):
-        heading = _as_heading(name)
+        heading = as_heading(name)
         is_units = _UNITS.fullmatch(stated) is not None
         headings.append(heading._replace(units=stated.strip("()[] -")) if is_units else heading)
     return tuple(headings)
 
 
-def _as_heading(text: str) -> Heading:
+def as_heading(text: str) -> Heading:
     """Split `Time (ms)`, `Time [ms]`, `Time/ms` or `Time in ms`."""
     text = " ".join(text.split())
     if match := _NAME_AND_UNITS.fullmatch(f" {text}"):

@@ -31,6 +31,8 @@ from intershot.pipelines.readers.text_layout import (
 _BLOCK_CHARACTERS = 2**22
 _MIN_BLOCK_CHARACTERS_PER_COLUMN = 2**11
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+# SCPI instruments write 9.9E+37 for a value that is out of range, and 9.91E+37 for none at all.
+_OVERRANGE = (9.89e37, 9.92e37)
 
 
 class Numbers:
@@ -42,9 +44,17 @@ class Numbers:
         self._starts = [0]
         self.n_rows = 0
         """The number of rows, without any empty ones at the end."""
+        self.n_overrange = 0
+        """The number of cells that held an instrument's mark for a value out of range."""
+        self.first_date = ""
+        """The date from which any dates are counted."""
 
     def append(self, block: Float64) -> None:
         """Add rows, given as (column, row)."""
+        if (is_large := np.abs(block) > _OVERRANGE[0]).any():
+            is_marked = is_large & (np.abs(block) < _OVERRANGE[1])
+            self.n_overrange += int(is_marked.sum())
+            block = np.where(is_marked, np.nan, block)
         if not np.isnan(block[:, -1:]).all():
             self.n_rows = self._starts[-1] + block.shape[1]
         elif len(filled := np.flatnonzero(~np.isnan(block).all(axis=0))):
@@ -85,6 +95,8 @@ def parse_numbers(
             if has_clock and np.isnan(block[0]).any():
                 block = block[:, ~np.isnan(block).all(axis=0)]
             numbers.append(block)
+        if parser.first_date is not None:
+            numbers.first_date = parser.first_date.isoformat()
         yield numbers
 
 
@@ -113,7 +125,7 @@ class _Parser:
         self._path, self._layout, self._columns = path, layout, list(columns)
         self._line = layout.rows[0].line
         self._dates = [at for at in columns if layout.kinds[at] == "date"]
-        self._first_date: Any = None
+        self.first_date: Any = None
         self._is_full = True
         """Whether no cell has been missing so far. pandas is faster if it need not look for any."""
         self._footer: tuple[int, str] | None = None
@@ -167,9 +179,9 @@ class _Parser:
         frame = frame.reindex(columns=self._columns)
         for at in self._dates:
             dates = pd.to_datetime(frame[at], format="ISO8601", utc=True)
-            if self._first_date is None:
-                self._first_date = dates.iloc[0]
-            frame[at] = (dates - self._first_date) / pd.Timedelta(seconds=1)
+            if self.first_date is None:
+                self.first_date = dates.iloc[0]
+            frame[at] = (dates - self.first_date) / pd.Timedelta(seconds=1)
         return np.asarray(frame.to_numpy(np.float64).T)
 
     def _cleaned(self, lines: str) -> Iterator[str]:

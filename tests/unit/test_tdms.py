@@ -166,3 +166,53 @@ def test_the_index_and_a_missing_extra_are_named(write, monkeypatch):
     monkeypatch.setattr(util, "find_spec", lambda name: None)
     with pytest.raises(InputError, match="optional extra 'tdms'"):
         read_source(path)
+
+
+@pytest.mark.parametrize("is_waveform", [True, False])
+def test_a_file_for_each_channel_keeps_its_start_beside_its_index(write, tmp_path, is_waveform):
+    (folder := tmp_path / "files").mkdir()
+    for name, values, late in zip("AB", SAMPLES, (0, 8), strict=True):
+        stamps = STAMP + (late + 2 * np.arange(N)).astype("m8[us]")
+        channels = {
+            "g/v": (values, WAVEFORM | {"wf_start_time": stamps[0], "wf_start_offset": 0.0})
+        }
+        path = write(
+            channels
+            if is_waveform
+            else {"g/t": (stamps, {}), "g/v": (values, {"unit_string": "V"})}
+        )
+        for suffix in (".tdms", ".tdms_index"):
+            path.with_suffix(suffix).rename(folder / f"{name}{suffix}")
+    aligned = [[*SAMPLES[0], *[np.nan] * 4], [*[np.nan] * 4, *SAMPLES[1]]]
+    assert_right(read_source(folder), aligned, start=0)
+    assert_right(read_source(folder, files=[it.name for it in folder.iterdir()]), aligned, start=0)
+
+
+def test_a_time_has_units_in_its_name_or_is_time_stamps(write):
+    plain = {name: (row, {"unit_string": "V"}) for name, (row, _) in coils().items()}
+    assert_right(read_source(write({"coils/Time (ms)": (np.arange(N) * 2e-3 - 1, {})} | plain)))
+    stamps = STAMP + (2 * np.arange(N)).astype("m8[us]")
+    assert_right(read_source(write({"coils/Time": (stamps, {})} | plain)), start=0)
+
+
+@pytest.mark.parametrize(
+    ("stated_ms", "starts_ms", "words"),
+    [
+        ((0, 2, 1000), (0, 2, 1000), "a gap before sample 2,000"),
+        ((0, 2, 4), (0, 2, 4), "with no gaps between segments"),
+        ((0, 0, 0), (0, 2, 4), "with no gaps between segments"),
+        ((0, 1, 9), (0, 2, 4), "segments would overlap"),
+    ],
+)
+@pytest.mark.parametrize("key", ["wf_start_time", "wf_start_offset"])
+def test_segments_with_their_own_starts_keep_a_gap(tmp_path, stated_ms, starts_ms, words, key):
+    with nptdms.TdmsWriter(str(path := tmp_path / "shot.tdms")) as writer:
+        for pieces, ms in zip(np.split(SAMPLES, 3, axis=1), stated_ms, strict=True):
+            late = np.timedelta64(ms, "ms") if key == "wf_start_time" else ms / 1e3
+            its = WAVEFORM | {key: WAVEFORM[key] + late}
+            channels = zip("AB", pieces, strict=True)
+            writer.write_segment([nptdms.ChannelObject("coils", *it, its) for it in channels])
+    result = read_source(path, chunk_size=1000)
+    diagnostic = assert_right(result)
+    np.testing.assert_allclose([it.t_start for it in result[1]], np.array(starts_ms) / 1e3 - 0.001)
+    assert words in " ".join([*diagnostic.notes, diagnostic.description["time"]])

@@ -224,7 +224,13 @@ def with_line(index, line):
         (["A,B", *rows(*SAMPLES)], r"set source\.sample_rate"),
         (["dt,2e-6", "n,A,B", *rows(COUNT + (COUNT > 1200), *SAMPLES)], "missing or repeated"),
         (["dt,2e-6", "time,A,B", *rows(TIME * 1e3, *SAMPLES)], r"Set source\.time_units"),
-        (["dt,2e-6,4e-6", "A,B", *rows(*SAMPLES)], "'dt' differs between the channels"),
+        (["dt,2e-6,4e-6", "A,B", *rows(*SAMPLES)], "A at 500000 Hz; B at 250000 Hz"),
+        (["dt,2e-6,4e-6", "t,A,B", *rows()], r"'dt' differs .* source\.sample_rate"),
+        (["X0,0,8e-6", "t,A,B", *rows()], r"'X0' differs .* source\.t_start"),
+        (["Time,12:00:00,12:00:01", "t,A,B", *rows()], r"'Time' differs .* source\.t_start"),
+        (["t,A,t,B,t", *rows(TIME, *SAMPLES[:1], TIME, SAMPLES[1], TIME)], "column 1, column 3"),
+        (["A,t,B,t,C", *rows(SAMPLES[0], TIME, SAMPLES[1], TIME, SAMPLES[0])], "several columns"),
+        (["A,t,B,t", *rows(SAMPLES[0], TIME, SAMPLES[1], 2 * TIME)], "different sample rates"),
         (["time (ticks),A,B", *rows()], "not units of time"),
         (["time,A,A", *rows()], "duplicate channel names"),
         (["channel,R,z", *rows(COUNT, TIME, TIME)], r"source\.geometry"),
@@ -237,3 +243,136 @@ def with_line(index, line):
 def test_what_is_no_sound_table_is_refused_with_the_cause(read, lines, cause):
     with pytest.raises(InputError, match=cause):
         read(lines)
+
+
+A, B = SAMPLES
+LATER = TIME + 4 / RATE
+ALIGNED = [[*A, *[np.nan] * 4], [*[np.nan] * 4, *B]]
+INDENTED = [f",{row}" for row in rows(A, B)]
+BLOCKS = zip(BESIDE, rows(TIME, A), rows(LATER, B), strict=True)
+LATE_FORMS = {
+    "times on the right": (["A,Time,B,Time", *rows(A, TIME, B, LATER)], {}),
+    "times named after channels": (["A,t_A,B,t_B", *rows(A, TIME, B, LATER)], {}),
+    "X and Y": (["X1,Y1,X2,Y2", *rows(TIME, A, LATER, B)], {"names": ("Y1", "Y2")}),
+    "Tektronix": ([f"{key},,{a},{key},,{b}" for key, a, b in BLOCKS], {"names": ("0", "1")}),
+    "Yokogawa": (
+        [
+            '"TraceName","A  ","B  "',
+            '"Date","2024/01/31","2024/01/31"',
+            '"Time","12:00:00.00","12:00:00.00"',
+            '"VUnit","V","V"',
+            '"HUnit","ms","ms"',
+            '"HResolution",0.002,0.002',
+            '"HOffset",-1,-0.992',
+            *INDENTED,
+        ],
+        {"units": "V"},
+    ),
+    "LabVIEW": (
+        [
+            "Date,2024/01/30",
+            "Time,09:00:00",
+            "***End_of_Header***",
+            "Date,2024/01/31,2024/02/01",
+            "Time,23:59:59.9999960000000001,00:00:00.0000040000000001",
+            "X0,-1.0E-3,-1.0E-3",
+            "Delta_X,2.0E-6,2.0E-6",
+            "***End_of_Header***",
+            "X_Value,A,B,Comment",
+            *INDENTED,
+        ],
+        {},
+    ),
+}
+
+
+@pytest.mark.parametrize("form", LATE_FORMS)
+def test_a_channel_that_starts_later_keeps_its_start(read, form):
+    lines, expected = LATE_FORMS[form]
+    assert_right(read(lines), samples=ALIGNED, **expected)
+
+
+@pytest.mark.parametrize("is_in_preamble", [False, True])
+def test_files_with_dates_are_aligned_by_them(tmp_path, is_in_preamble):
+    for name, values, late in (("A", A, 0), ("B", B, 8)):
+        dates = pd.date_range(f"2024-01-31 12:00:00.00000{late}", periods=N, freq="2us")
+        text = pd.DataFrame({"v": values}, dates).to_csv()
+        if is_in_preamble:
+            text = "\n".join([f"# Start: {dates[0]}", "# dt: 2 us", "v", *rows(values)])
+        (tmp_path / f"{name}.csv").write_text(text)
+    assert_right(read_source(tmp_path), samples=ALIGNED, start=0)
+
+
+@pytest.mark.parametrize(
+    "preamble",
+    [
+        ["Sample rate: 0,5 MHz", "Start: -0,001"],
+        ["Sample Rate,500,kHz", "Start (ms),-1"],
+        ["HResolution,0.002", "HOffset,-1", "HUnit,ms"],
+        ["Sample rate: 500,000 Hz", "dt,2e-6", "t0,-1e-3", "Start time: 31.01.2024"],
+    ],
+)
+def test_a_preamble_gives_the_rate_and_the_start(read, preamble):
+    assert_right(read([*preamble, "A,B", *rows(A, B)]))
+
+
+@pytest.mark.parametrize(
+    ("preamble", "cause"),
+    [
+        (["Sample rate: 500,000 Hz"], "decimals or thousands"),
+        (["Sample rate,500,000"], "neither one number nor one for each"),
+        (["Sample rate,2,5 MHz"], "neither one number nor one for each"),
+        (["Sample rate: 2 500 000 Hz"], "not a number like"),
+        (["Sample rate,500 mHz"], "milli or mega"),
+        (["dt,2", "fs,500000"], "'dt' gives 0.5, and 'fs' gives 500000"),
+        (["dt,2", "HUnit,Hz"], "not units of time"),
+        (["fs,500000", "Start,20240131"], r"a date or a count .* source\.t_start"),
+    ],
+)
+def test_an_unclear_preamble_is_refused_until_settings_settle_it(read, preamble, cause):
+    lines = [*preamble, "A,B", *rows(A, B)]
+    with pytest.raises(InputError, match=cause):
+        read(lines)
+    assert_right(read(lines, sample_rate=RATE, t_start=START))
+
+
+def test_a_point_above_decimal_commas_may_mark_thousands(read):
+    with pytest.raises(InputError, match=r"'\.' could mark decimals or thousands"):
+        read(["Sample rate;500.000;Hz", "A;B", *rows(A, B, separator=";", decimal=",")])
+
+
+def test_a_step_without_units_is_doubted(read):
+    lines = ["dt,2", "t0,-1000", "A,B", *rows(A, B)]
+    assert "'dt' gives only 0.5 Hz" in read(lines)[0].notes[0]
+    assert_right(read(lines, time_units="us"))
+
+
+def test_an_overrange_mark_is_a_missing_sample(read):
+    marked, expected = A.copy(), SAMPLES.copy()
+    marked[[5, 900, -1]], expected[0, [5, 900, -1]] = (9.9e37, -9.9e37, 9.91e37), np.nan
+    result = read(["time,A,B", *rows(TIME, marked, B)])
+    assert_right(result, samples=expected)
+    assert "missing in 3 of the cells" in result[0].notes[0]
+
+
+def test_a_ramp_is_a_channel_only_if_a_setting_says_so(read):
+    lines = ["time,A,B", *rows(TIME, A, COUNT / 8)]
+    with pytest.raises(InputError, match="'B' rises in even steps"):
+        read(lines)
+    assert_right(read(lines, time_variable="time"), samples=[A, COUNT / 8])
+    assert_right(read(lines, variable=["A", "B"]), samples=[A, COUNT / 8])
+
+
+def test_times_of_one_name_are_told_apart_by_their_units(read):
+    lines = ["Time (s),Time (ms),A,B", *rows(TIME + 1, TIME * 1e3, A, B)]
+    with pytest.raises(InputError, match=r"them: Time \(s\), Time \(ms\)"):
+        read(lines)
+    assert_right(read(lines, time_variable="Time (ms)"))
+    assert_right(read(lines, time_variable="column 1"), start=START + 1)
+
+
+def test_units_in_another_encoding_name_the_cause(read):
+    lines = ["Time (\u00b5s),A,B", *rows(TIME * 1e6, A, B)]
+    with pytest.raises(InputError, match=r"not in UTF-8.* source\.time_units"):
+        read(lines, "cp1252")
+    assert_right(read(lines, "cp1252", time_units="us"))

@@ -51,7 +51,7 @@ def recognises(location: str) -> bool:
 def open_recording(location: str, config: SourceConfig) -> Iterator[Recording]:
     folder = Path(location)
     names, notes = (list(config.files), []) if config.files else _choose_files(folder, config)
-    names.sort(key=natural_key)
+    names = sorted((name for name in names if not _is_index(folder / name)), key=natural_key)
     if len(names) > MAX_CHANNELS:
         raise InputError(f"{folder} has {len(names):,} files, over the limit of {MAX_CHANNELS:,}.")
     with ExitStack() as stack:
@@ -105,7 +105,14 @@ def _files_in(folder: Path) -> list[Path]:
         path
         for path in sorted(folder.iterdir())
         if path.is_file() and not path.name.startswith(".") and ".report." not in path.name
+        if not _is_index(path)
     ]
+
+
+def _is_index(path: Path) -> bool:
+    """Recognise the index that LabVIEW puts beside a TDMS file."""
+    is_named = path.suffix.casefold() == ".tdms_index"
+    return is_named and path.with_name(path.name[: -len("_index")]).exists()
 
 
 def _choose_files(folder: Path, config: SourceConfig) -> tuple[list[str], list[str]]:

@@ -6,7 +6,6 @@ their properties as attributes. docs/lab-formats.md has the rules.
 
 import logging
 import math
-import struct
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -34,15 +33,15 @@ from intershot.pipelines.readers.per_channel import (
     some_of,
 )
 from intershot.pipelines.readers.recording import Recording
-from intershot.pipelines.readers.text_layout import Heading
+from intershot.pipelines.readers.tdms_segments import Start, is_interleaved, stated_starts
+from intershot.pipelines.readers.text_layout import as_heading
 from intershot.pipelines.readers.timing import UNITS_PER_SECOND, Timing, plain_unit, simplest_rate
 from intershot.pipelines.system.extras import require_extra
 
 NAME = "TDMS"
 
 _LOGGERS = ("nptdms.reader", "nptdms.tdms_segment", "nptdms.scaling")
-# Flags in a segment's table of contents. DAQmx's raw samples are always interleaved.
-_HAS_SAMPLES, _INTERLEAVED, _BIG_ENDIAN, _DAQMX = 8, 32, 64, 128
+_ZERO_OF_STAMPS = np.datetime64("1904-01-01", "ns")
 
 
 def recognises(location: str) -> bool:
@@ -116,7 +115,9 @@ def _scaling_problem(channel: Any) -> str:
 
 
 def _is_time(channel: Any) -> bool:
-    is_named = channel.name != "T" and Heading(channel.name, "").names_a_time
+    heading = as_heading(channel.name)
+    has_time_units = bool(heading.units) and heading.units.casefold() in UNITS_PER_SECOND
+    is_named = heading.names_a_time and (heading.name != "T" or has_time_units)
     return is_named or channel.dtype.kind == "M"
 
 
@@ -161,19 +162,12 @@ def _choose(path: Path, every: dict[str, Any], config: SourceConfig) -> list[Any
 
 def _read(channel: Any, start: int, stop: int) -> NDArray[Any]:
     values = channel.read_data(start, stop - start)
-    return np.asarray(values.as_datetime64("ns") if hasattr(values, "as_datetime64") else values)
-
-
-def _is_interleaved(path: Path) -> bool:
-    """Look at the first segment with samples, since npTDMS does not tell."""
-    with path.open("rb") as file:
-        while len(lead_in := file.read(28)) == 28:
-            (flags,) = struct.unpack_from("<I", lead_in, 4)
-            (length,) = struct.unpack_from(">q" if flags & _BIG_ENDIAN else "<q", lead_in, 12)
-            if flags & _HAS_SAMPLES or length < 0:
-                return bool(flags & (_INTERLEAVED | _DAQMX))
-            file.seek(length, 1)
-    return False
+    if not hasattr(values, "second_fractions"):
+        return np.asarray(values)
+    # npTDMS rounds down, which would put a whole microsecond a nanosecond early.
+    parts = np.rint(np.asarray(values.second_fractions) * (1e9 / 2**64)).astype(np.int64)
+    nanoseconds = np.asarray(values.seconds) * 10**9 + parts
+    return np.asarray(_ZERO_OF_STAMPS + nanoseconds.astype("m8[ns]"))
 
 
 class _OnePass:
@@ -215,7 +209,72 @@ def _block_size(channel: Any) -> int:
 
 def _units(channel: Any) -> str:
     properties = channel.properties
-    return as_text(properties.get("unit_string") or properties.get("NI_UnitDescription", ""))
+    stated = as_text(properties.get("unit_string") or properties.get("NI_UnitDescription", ""))
+    return stated or (as_heading(channel.name).units if _is_time(channel) else "")
+
+
+def _starts(path: Path, file: Any, channels: Sequence[Any]) -> dict[str, dict[int, Start] | Start]:
+    """Give each waveform its starts by the sample, or only the first if they cannot be placed."""
+    objects = ["/", *(it.path for group in file.groups() for it in (group, *group.channels()))]
+    stated, n_segments = stated_starts(path, objects)
+    counts: dict[str, list[int]] = {channel.path: [0] for channel in channels}
+    if any(len(stated[name]) > 1 for name in counts):
+        # Only the samples tell how many each segment has, so such a file is read through once.
+        for piece in file.data_chunks():
+            if any(len(it) for group in piece.groups() for it in group.channels()):
+                for channel in channels:
+                    own = piece[channel.group_name][channel.name]
+                    counts[channel.path].append(own.offset + len(own))
+    found: dict[str, dict[int, Start] | Start] = {}
+    for name, before in counts.items():
+        # The stamp may be stated later than the offset.
+        starts = {at: it for at, it in stated[name].items() if it.stamp is not None} or stated[name]
+        first = next(iter(starts.values()), Start())
+        if len(starts) < 2:
+            found[name] = {0: first}
+        elif len(before) != n_segments + 1:
+            found[name] = first
+        else:
+            # A start that is stated after the last sample is that of the whole waveform.
+            placed = {before[at]: it for at, it in starts.items() if before[at] < before[-1]}
+            found[name] = {0: first} | placed
+    return found
+
+
+def _timing(
+    channel: Any, starts: dict[int, Start] | Start, zero: int, units: str, config: SourceConfig
+) -> Timing:
+    """Date a waveform from the stamp `zero`, with a gap wherever a segment starts late."""
+    per_second, properties = UNITS_PER_SECOND[units], channel.properties
+    own_rate = simplest_rate(per_second / as_number(properties["wf_increment"]), 0)
+
+    def time(start: Start) -> float:
+        offset = properties.get("wf_start_offset", 0) if start.offset is None else start.offset
+        late = 0 if start.stamp is None else (start.stamp - zero) / 2**64
+        return late + as_number(offset) / per_second
+
+    rate = config.sample_rate or own_rate
+    note = (
+        "The segments state start times that are not used, so the waveforms are taken to have no "
+        "gaps. "
+    )
+    if isinstance(starts, Start):
+        return Timing(time(starts), rate, notes=(note + "They cannot be matched to samples.",))
+    spans = [(0, time(starts[0]))]
+    for index, start in starts.items():
+        missed = (time(start) - spans[-1][1]) * own_rate - (index - spans[-1][0])
+        if missed < -0.5:
+            return Timing(spans[0][1], rate, notes=(note + "By them, segments would overlap.",))
+        if missed > 0.5:
+            spans.append((index, time(start)))
+    (_, t_start), *restarts = spans
+    if not restarts:
+        return Timing(t_start, rate)
+    if config.sample_rate:
+        return Timing(t_start, rate, notes=(note + "Unset source.sample_rate to keep the gaps.",))
+    count = "a gap" if len(restarts) == 1 else f"{len(restarts):,} gaps, the first"
+    note = f"The segments' start times show {count} before sample {restarts[0][0]:,}."
+    return Timing(t_start, rate, notes=(note,), restarts=tuple(restarts))
 
 
 def _from_waveforms(
@@ -227,15 +286,16 @@ def _from_waveforms(
             f"In {path}, some channels have waveform times, but not "
             f"{some_of(lacking)}. Choose channels with source.variable."
         )
-    # A time stamp is whole seconds since 1904 and 2**-64 s, which together overflow a float.
-    stamps = {
-        channel.path: (int(stamp.seconds) << 64) + int(stamp.second_fractions)
-        for channel in filled
-        if hasattr(stamp := channel.properties.get("wf_start_time"), "second_fractions")
-    }
-    earliest = min(stamps.values(), default=0)
+    starts = _starts(path, file, filled)
+    stamps = [(it if isinstance(it, Start) else it[0]).stamp for it in starts.values()]
+    earliest = min((stamp for stamp in stamps if stamp is not None), default=0)
+    # LabVIEW writes a stamp of 0 for a waveform without a date.
+    nanoseconds = (earliest * 10**9 + 2**63) >> 64
+    epoch = (
+        str(_ZERO_OF_STAMPS + np.timedelta64(nanoseconds, "ns")) if 0 < nanoseconds < 2**63 else ""
+    )
     groups = list(dict.fromkeys(channel.group_name for channel in chosen))
-    is_in_one_pass = len(groups) == 1 and len(filled) > 1 and _is_interleaved(path)
+    is_in_one_pass = len(groups) == 1 and len(filled) > 1 and is_interleaved(path)
     reader = _OnePass(file).read if is_in_one_pass else _read
     block_size = _block_size(filled[0]) if filled and not is_in_one_pass else 1
     channels = []
@@ -250,12 +310,9 @@ def _from_waveforms(
                 f"The waveform {_name(channel)} in {path} runs along '{units}', which are not "
                 "units of time. Set source.time_units to s, ms, us or ns."
             )
-        step, offset = (
-            as_number(channel.properties.get(key, 0)) / UNITS_PER_SECOND[units]
-            for key in ("wf_increment", "wf_start_offset")
+        timing = replace(
+            _timing(channel, starts[channel.path], earliest, units, config), epoch=epoch
         )
-        late = (stamps.get(channel.path, earliest) - earliest) / 2**64
-        timing = Timing(late + offset, config.sample_rate or simplest_rate(1 / step, 0))
         read = partial(reader, channel)
         channels.append(
             Channel(
@@ -269,10 +326,12 @@ def _from_waveforms(
             )
         )
     time = "source.sample_rate" if config.sample_rate else "wf_increment"
+    has_gaps = any(it.timing and it.timing.restarts for it in channels)
+    gaps = "the gaps that its segments show" if has_gaps else "no gaps between segments"
     description = {
         "layout": NAME,
         "variable": some_of(groups),
-        "time": f"{time}, and each waveform's start",
+        "time": f"{time}, and each waveform's start, with {gaps}",
     }
     return combine_channels(
         path, channels, config, description=description, is_seekable=not is_in_one_pass

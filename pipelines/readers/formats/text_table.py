@@ -1,16 +1,17 @@
 """A table in a text file, as oscilloscopes and spreadsheets save it: a row for each sample.
 
-`text_layout` finds the headings and `text_numbers` parses the rows. This module gives the columns
-their roles, and finds a start and a step in the preamble. docs/lab-formats.md has the rules.
+`text_layout` finds the headings, `text_numbers` parses the rows and `text_preamble` reads the lines
+above them. This module gives the columns their roles. docs/lab-formats.md has the rules.
 """
 
+import bisect
 import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise, takewhile
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -21,8 +22,17 @@ from intershot.pipelines.readers.choosing import choose_by_name
 from intershot.pipelines.readers.containers.variable import Variable
 from intershot.pipelines.readers.per_channel import Channel, combine_channels, some_of
 from intershot.pipelines.readers.recording import Recording
-from intershot.pipelines.readers.text_layout import SEPARATORS, Layout, find_layout, to_number
+from intershot.pipelines.readers.text_layout import (
+    NOT_UTF8,
+    SEPARATORS,
+    UNDECODED,
+    Layout,
+    as_heading,
+    find_layout,
+    to_number,
+)
 from intershot.pipelines.readers.text_numbers import Numbers, parse_numbers
+from intershot.pipelines.readers.text_preamble import RATE_TOLERANCE, Preamble, Stated, is_statement
 from intershot.pipelines.readers.timing import (
     UNITS_PER_SECOND,
     Timing,
@@ -34,29 +44,11 @@ from intershot.pipelines.readers.timing import (
 NAME = "CSV or text table"
 
 _COUNTER_NAMES = ("", "#", "i", "n", "no", "no.", "x", "index", "sample", "samples", "sequence")
-# What instruments call these in a preamble, in lower case and without spaces or underscores.
-_KEYS = {
-    "step": r"[xt]?inc(rement|r)?|(sample|sampling|time)(interval|period|step)|delta[xt]|dt"
-    r"|hresolution|xspacing",
-    "rate": r"(sample|sampling)(rate|frequency)|fs",
-    "start": r"[xt]?start|starttime|[xt]0|xorg|xorigin|xzero|hoffset",
-}
-_HZ = {
-    prefix + unit: factor
-    for prefix, factor in (("", 1.0), ("k", 1e3), ("m", 1e6), ("g", 1e9))
-    for unit in ("hz", "s/s", "sa/s", "sps")
-}
-_STATEMENT = re.compile(
-    r"[#% ]*(?P<key>[A-Za-z][A-Za-z_ ]*+(?:(?<=[tTxX])0)?) ?(?:[(\[](?P<units>[^)\]]*)[)\]])?"
-    r"[ :=]*(?P<value>.*)"
-)
-_QUANTITY = re.compile(r"([+-]?[\d.,]+(?:e[+-]?\d+)?)\s*(\S*)")
-# Tektronix writes its preamble beside this many rows at most.
-_MAX_ROWS_BESIDE = 32
-# A stated step is often rounded, so it need only agree with the time's to this share.
-_STEP_TOLERANCE = 0.01
+# These names, such as `X2` or `t_A`, are a time's if the column rises in even steps.
+_LIKE_A_TIME = re.compile(r"[xt][ _]?\d+|(x|t)[ _].+|.+[ _](x|t)|.*time.*")
 # A time without units that gives a lower rate is more likely in ms or us.
 _MIN_PLAUSIBLE_HZ = 999
+_N_PROBED_ROWS = 12
 
 
 @dataclass(frozen=True)
@@ -65,17 +57,12 @@ class _Roles:
 
     channels: dict[int, str]
     """The channels, with their names."""
-    times: list[int]
+    places: dict[int, int]
+    """Each channel's place among all that the table has, whether they are chosen or not."""
+    times: dict[int, int]
+    """Each channel's column of times, if the table has any."""
     counters: list[int]
     notes: list[str]
-
-
-@dataclass(frozen=True)
-class _Stated:
-    """A number in the preamble, in s or Hz, and the words before it."""
-
-    key: str
-    value: float
 
 
 def recognises(location: str) -> bool:
@@ -91,32 +78,46 @@ def open_recording(location: str, config: SourceConfig) -> Iterator[Recording]:
     if (layout := find_layout(path)) is None:
         raise OSError("it changed while it was opened")
     roles = _find_roles(path, layout, config)
-    stated = _read_preamble(path, layout, is_needed=not roles.times)
-    if not (roles.times or "rate" in stated or config.sample_rate):
+    preamble = Preamble(path, layout, len(roles.places), config)
+    if not (roles.times or config.sample_rate or preamble.rate(0)):
         raise InputError(
             f"{path} has no column of times, and states no sample rate: name the column with "
             "source.time_variable, or set source.sample_rate (Hz). Times must be numbers, or dates "
             "like 2024-01-31 12:00:00.5."
         )
-    clocks = [*roles.times, *roles.counters]
+    if len(set(roles.times.values())) == 1 and len(roles.places) > 1:
+        _check_one_time_fits(path, preamble, config)
+    clocks = [*dict.fromkeys(roles.times[at] for at in roles.channels if roles.times)]
+    clocks += roles.counters
     with parse_numbers(path, layout, [*clocks, *roles.channels], has_clock=bool(clocks)) as numbers:
-        times = {at: _time(layout, numbers, at) for at in roles.times}
-        timings = {at: _measured(path, time, stated, config) for at, time in times.items()}
-        timings = timings or {-1: _counted(path, numbers, roles.counters, stated, config)}
-        channels = []
+        measured: dict[int, tuple[Timing, int]] = {}
+        channels, timings = [], {}
         for at, name in roles.channels.items():
-            # A channel's time is the nearest one on its left.
-            own = max((time for time in timings if time < at), default=min(timings))
+            place = roles.places[at]
+            if (own := roles.times.get(at)) is None:
+                timing = _counted(path, numbers, roles.counters, preamble, place, config)
+                length = numbers.n_rows
+            else:
+                if own not in measured:
+                    time = _time(path, layout, numbers, own, preamble, config)
+                    timing = _measured(path, time, preamble.rate_if_clear(place), config)
+                    epoch = numbers.first_date if layout.kinds[own] == "date" else ""
+                    measured[own] = replace(timing, epoch=epoch), time.size
+                timing, length = measured[own]
+            timings[at] = replace(timing, epoch=timing.epoch or preamble.waveform_date(place))
             units = layout.headings[at].units
+            units = "V" if units.casefold() in ("volt", "volts") else units
             channels.append(
-                Channel(
-                    name,
-                    partial(numbers.read, at),
-                    times[own].size if times else numbers.n_rows,
-                    timings[own],
-                    units="V" if units.casefold() in ("volt", "volts") else units,
-                )
+                Channel(name, partial(numbers.read, at), length, timings[at], units=units)
             )
+        notes = list(roles.notes)
+        if numbers.n_overrange:
+            notes.append(
+                "An instrument's mark for a value out of range, 9.9E+37, is taken as missing in "
+                f"{numbers.n_overrange:,} of the cells."
+            )
+        if any(UNDECODED in channel.name + channel.units for channel in channels):
+            notes.append(f"Some names or units are garbled. {NOT_UTF8}.")
         origins = dict.fromkeys(timing.origin for timing in timings.values())
         mark = " and decimal commas" if layout.decimal == "," else ""
         form = f"{SEPARATORS[layout.separator]}{mark}" if len(layout.kinds) > 1 else "one column"
@@ -128,7 +129,7 @@ def open_recording(location: str, config: SourceConfig) -> Iterator[Recording]:
         counters = [_label(layout, at) for at in roles.counters]
         choices = {"Row numbers": some_of(counters)} if counters else {}
         yield combine_channels(
-            path, channels, config, description=description, choices=choices, notes=roles.notes
+            path, channels, config, description=description, choices=choices, notes=notes
         )
 
 
@@ -140,22 +141,41 @@ def _find_roles(path: Path, layout: Layout, config: SourceConfig) -> _Roles:
             "each channel. A table of geometry is given with source.geometry."
         )
     labels = [_label(layout, at) for at in range(len(headings))]
-    notes = []
     times = [at for at in filled if _is_time(layout, at)]
-    if config.time_variable is not None:
-        names = [labels[at] for at in filled]
-        chosen = choose_by_name(names, [config.time_variable], path, "source.time_variable")
-        others, times = times, [filled[at] for at in chosen]
-    else:
-        others = []
     counters = [at for at in filled if at not in times and _is_counter(layout, at)]
-    rest = [at for at in filled if at not in (*times, *others, *counters)]
-    if not times and len(rest) > 1 and _rises(layout, rest[0]):
-        times = [rest[0]]
-        notes.append(
-            f"The time is taken from '{labels[rest[0]]}', since it rises. If that is wrong, set "
-            "source.time_variable."
-        )
+    rest = [at for at in filled if at not in (*times, *counters)]
+    # A column that source.variable names in full is a channel, however it rises.
+    named = {name.casefold() for name in config.variable_names}
+    undecided = [at for at in rest if len(filled) > 1 and labels[at].casefold() not in named]
+    ramps = {at: step for at in undecided if (step := _even_step(layout, at))}
+    if counters:  # every channel may have its own row numbers
+        numbers = _first_values(layout, counters[0])
+        counters += [at for at in ramps if _first_values(layout, at) == numbers]
+    rest = [at for at in rest if at not in counters]
+    guessed = [
+        at for at in rest if at in ramps and _LIKE_A_TIME.fullmatch(headings[at].name.casefold())
+    ]
+    notes = []
+    if config.time_variable is not None:
+        rest = [at for at in rest if at not in guessed]
+        times = _named_times(path, layout, config.time_variable)
+        counters = [at for at in counters if at not in times]
+    else:
+        if not times and len(rest) > 1 and _rises(layout, rest[0]):
+            guessed.append(rest[0])
+        steps = [_even_step(layout, at) for at in (*times, *guessed)]
+        guessed += [
+            at
+            for at in rest
+            if at in ramps and any(math.isclose(ramps[at], it, rel_tol=1e-3) for it in steps)
+        ]
+        if guessed := sorted(set(guessed)):
+            which = some_of([f"'{labels[at]}'" for at in guessed])
+            notes.append(
+                f"The time is taken from {which}, since {'each' if guessed[1:] else 'it'} rises. "
+                "If that is wrong, set source.time_variable."
+            )
+        times = sorted([*times, *guessed])
     # A channel may be empty in the first rows, or throughout.
     unfilled = [at for at, kind in enumerate(layout.kinds) if kind == "empty"]
     columns = sorted({*rest, *(at for at in unfilled if _is_channel(layout, at))} - {*times})
@@ -165,18 +185,71 @@ def _find_roles(path: Path, layout: Layout, config: SourceConfig) -> _Roles:
         channels = {columns[row]: channels[columns[row]] for row in chosen}
     if not channels:
         raise InputError(f"{path} has no column of samples beside its time.")
-    if len(times) > 1 and not any(times[0] < at < times[-1] for at in columns):
+    unexplained = [at for at in columns if at in ramps and len(columns) > 1]
+    if config.variable is not None:  # those that it names are channels, and it may omit others
+        unexplained = [at for at in unexplained if times and at not in channels]
+    if unexplained and config.time_variable is None:
         raise InputError(
-            f"{path} has several columns that could be the time. Set source.time_variable to one "
-            f"of them: {', '.join(labels[at] for at in times)}."
+            f"In {path}, '{labels[unexplained[0]]}' rises in even steps, so it could be a time or "
+            "a channel. Name the column of times with source.time_variable, or all the channels "
+            "with source.variable."
         )
     if texts := [labels[at] for at, kind in enumerate(layout.kinds) if kind == "text"]:
         notes.append(f"These columns hold text, and are left out: {some_of(texts)}.")
-    return _Roles(channels, times, counters, notes)
+    places = {at: place for place, at in enumerate(columns)}
+    return _Roles(channels, places, _own_times(path, labels, columns, times), counters, notes)
+
+
+def _named_times(path: Path, layout: Layout, wanted: str) -> list[int]:
+    """Find columns by their number, by their heading with its units, or by their name."""
+    filled, heading = layout.value_columns, as_heading(wanted.casefold())
+    exact = [
+        at
+        for at in filled
+        if wanted.casefold() == f"column {at + 1}"
+        or (heading.units and heading == tuple(it.casefold() for it in layout.headings[at]))
+    ]
+    names = [layout.headings[at].name or f"column {at + 1}" for at in filled]
+    return exact or sorted(
+        filled[at] for at in choose_by_name(names, [wanted], path, "source.time_variable")
+    )
+
+
+def _own_times(
+    path: Path, labels: Sequence[str], channels: Sequence[int], times: Sequence[int]
+) -> dict[int, int]:
+    """Give each channel its time. Several times must each lead, or each follow, their channels."""
+    if len(times) < 2:
+        return {at: time for at in channels for time in times}
+    n_before = {at: bisect.bisect(times, at) for at in channels}
+    for shift in (1, 0):
+        if {n - shift for n in n_before.values()} == set(range(len(times))):
+            return {at: times[n - shift] for at, n in n_before.items()}
+    raise InputError(
+        f"{path} has several columns that could be the time. Set source.time_variable to one "
+        f"of them: {', '.join(labels[at] for at in times)}."
+    )
+
+
+def _check_one_time_fits(path: Path, preamble: Preamble, config: SourceConfig) -> None:
+    for key, value, setting in (
+        (preamble.differing("rate", "step"), config.sample_rate, "source.sample_rate (Hz)"),
+        (preamble.differing("start"), config.t_start, "source.t_start (s)"),
+    ):
+        if key and value is None:
+            raise InputError(
+                f"In {path}, '{key}' differs between the channels, but one column gives the times "
+                f"of all. To treat them alike, set {setting}."
+            )
 
 
 def _label(layout: Layout, column: int) -> str:
-    return layout.headings[column].name or f"column {column + 1}"
+    """Name a column so that `source.time_variable` can tell it from all others."""
+    name, units = heading = layout.headings[column]
+    if name and sum(other.name == name for other in layout.headings) == 1:
+        return name
+    is_unique = name and units and layout.headings.count(heading) == 1
+    return f"{name} ({units})" if is_unique else f"column {column + 1}"
 
 
 def _first_values(layout: Layout, column: int) -> list[float]:
@@ -188,6 +261,18 @@ def _rises(layout: Layout, column: int) -> bool:
     """Recognise a time without a telling name: it never falls, and mostly rises."""
     steps = np.diff(_first_values(layout, column))
     return len(steps) > 0 and bool((steps >= 0).all() and (steps > 0).mean() > 0.05)
+
+
+def _even_step(layout: Layout, column: int) -> float:
+    """Return the step in which a column rises through the first rows, or 0 if it is uneven."""
+    # A few rows rule out most columns, which matters in a wide table.
+    if not _rises(replace(layout, rows=layout.rows[:_N_PROBED_ROWS]), column):
+        return 0.0
+    values = np.array(_first_values(layout, column))
+    if len(values) < _N_PROBED_ROWS or not np.isfinite(values).all():
+        return 0.0
+    line, step = np.linspace(values[0], values[-1], len(values), retstep=True)
+    return float(step) if np.abs(values - line).max() <= step / 2 else 0.0
 
 
 def _is_time(layout: Layout, column: int) -> bool:
@@ -211,15 +296,31 @@ def _is_counter(layout: Layout, column: int) -> bool:
 def _is_channel(layout: Layout, column: int) -> bool:
     """Decide on a column that is empty at the end of the first rows."""
     if (heading := layout.headings[column]).name:
-        is_statement = _parse_statement(heading.name) is not None
-        return not (is_statement or heading.names_a_time or heading.name.casefold() == "comment")
+        is_comment = heading.name.casefold() == "comment"
+        return not (is_statement(heading.name) or heading.names_a_time or is_comment)
     # Numbers with words on their left are a preamble beside the table.
     beside = [cell for row in layout.rows for cell in row.cells[max(0, column - 1) : column + 1]]
     return bool(_first_values(layout, column)) and None not in map(to_number, beside)
 
 
-def _time(layout: Layout, numbers: Numbers, column: int) -> Variable:
-    units = "s" if layout.kinds[column] == "date" else layout.headings[column].units
+def _time(
+    path: Path,
+    layout: Layout,
+    numbers: Numbers,
+    column: int,
+    preamble: Preamble,
+    config: SourceConfig,
+) -> Variable:
+    name, units = layout.headings[column]
+    if layout.kinds[column] == "date":
+        units = "s"
+    elif not (units or re.search(r"[ _][mun]?s$", name.casefold())):
+        units = preamble.time_units
+    if UNDECODED in units and not config.time_units:
+        raise InputError(
+            f"The units of '{_label(layout, column)}' in {path} are garbled. {NOT_UTF8}, or set "
+            "source.time_units to s, ms, us or ns."
+        )
     length = numbers.n_rows
     # With a time for each channel, a short channel's time ends early.
     while length and np.isnan(numbers.read(column, length - 1, length)[0]):
@@ -227,7 +328,7 @@ def _time(layout: Layout, numbers: Numbers, column: int) -> Variable:
         known = np.flatnonzero(~np.isnan(numbers.read(column, start, length)))
         length = start + (int(known[-1]) + 1 if len(known) else 0)
     return Variable(
-        _label(layout, column),
+        name or _label(layout, column),
         (length,),
         np.dtype(np.float64),
         lambda index: numbers.read(column, *index[0].indices(length)[:2]),
@@ -235,9 +336,7 @@ def _time(layout: Layout, numbers: Numbers, column: int) -> Variable:
     )
 
 
-def _measured(
-    path: Path, time: Variable, stated: dict[str, _Stated], config: SourceConfig
-) -> Timing:
+def _measured(path: Path, time: Variable, said: Stated | None, config: SourceConfig) -> Timing:
     """Read a column of times, and check one without units against the preamble."""
     timing = read_times(time, path, config)
     if config.sample_rate:
@@ -247,12 +346,12 @@ def _measured(
     timing = replace(timing, sample_rate=rate)
     if config.time_units or stated_units(time):
         return timing
-    if (said := stated.get("rate")) and not math.isclose(said.value, rate, rel_tol=_STEP_TOLERANCE):
+    if said and not math.isclose(said.value, rate, rel_tol=RATE_TOLERANCE):
         raise InputError(
             f"In {path}, '{time.name}' in s gives {rate:g} Hz, and '{said.key}' says "
             f"{said.value:g} Hz. Set source.time_units, or source.sample_rate (Hz)."
         )
-    if said or rate >= _MIN_PLAUSIBLE_HZ:
+    if (said and said.has_units) or rate >= _MIN_PLAUSIBLE_HZ:
         return timing
     note = (
         f"'{time.name}' has no units and is taken as seconds, which gives {rate:g} Hz. If that is "
@@ -265,12 +364,13 @@ def _counted(
     path: Path,
     numbers: Numbers,
     counters: Sequence[int],
-    stated: dict[str, _Stated],
+    preamble: Preamble,
+    channel: int,
     config: SourceConfig,
 ) -> Timing:
     """Date the rows of a table without times by its preamble or the settings."""
-    said = _Stated("source.sample_rate", config.sample_rate or 0)
-    rate, first = said if config.sample_rate else stated["rate"], 0.0
+    said = None if config.sample_rate else preamble.rate(channel)
+    rate, first = said or Stated("source.sample_rate", config.sample_rate or 0), 0.0
     if counters:
         ends = (0, numbers.n_rows - 1)
         first, last = (float(numbers.read(counters[0], row, row + 1)[0]) for row in ends)
@@ -279,65 +379,15 @@ def _counted(
                 f"{path} numbers its rows from {first:.0f} to {last:.0f}, but has "
                 f"{numbers.n_rows:,}: some are missing or repeated."
             )
-    if (start := stated.get("start")) is None:
-        return Timing(0.0, rate.value, rate.key)
+    timing = Timing(0.0, rate.value, rate.key, epoch=preamble.start_date(channel))
+    if said and said.value < _MIN_PLAUSIBLE_HZ:
+        note = (
+            f"'{said.key}' gives only {said.value:g} Hz. If that is wrong, set source.sample_rate"
+            f"{'' if said.has_units else ', or source.time_units for a step'}."
+        )
+        timing = replace(timing, notes=(note,))
+    if (start := preamble.start(channel)) is None:
+        return timing
     # The start is that of row 0, unless the rows are counted from 1.
-    skipped = 0 if first == 1 else first
-    return Timing(start.value + skipped / rate.value, rate.value, f"{rate.key} and {start.key}")
-
-
-def _read_preamble(path: Path, layout: Layout, *, is_needed: bool) -> dict[str, _Stated]:
-    """Find the "rate" and the "start". A value follows its key, or stands below it."""
-    rows = [row.cells for row in (*layout.above, *layout.rows[:_MAX_ROWS_BESIDE])]
-    if layout.separator == " ":
-        rows = [re.split(r"[,;] ", " ".join(cells)) for cells in rows]
-    found: dict[str, _Stated] = {}
-    for cells, below in pairwise([*rows, []]):
-        for at, cell in enumerate(cells):
-            if (statement := _parse_statement(cell)) is None:
-                continue
-            kind, key, units, text = statement
-            is_heading = at in layout.value_columns and cell == layout.headings[at].name
-            after = [text] if text else list(takewhile(_is_quantity, cells[at + 1 :]))
-            if not (texts := after or ([] if is_heading else below[at : at + 1])):
-                continue
-            # Units may also have a cell of their own.
-            beside = "".join(cells[at + 1 + len(after) :][:1]).casefold()
-            if not text and (beside in _HZ or beside in UNITS_PER_SECOND):
-                units = units or beside
-            values = {_in_si(kind, it, units) for it in texts} - {None}
-            if len(values) > 1 and is_needed:
-                raise InputError(f"In {path}, '{key}' differs between the channels.")
-            for value in values:
-                found.setdefault("start" if kind == "start" else "rate", _Stated(key, value or 0))
-    return found
-
-
-def _parse_statement(cell: str) -> tuple[str, str, str, str] | None:
-    """Split `Sample Interval (us): 2` into its kind, its key, its units and its value."""
-    if match := _STATEMENT.fullmatch(cell):
-        for kind, pattern in _KEYS.items():
-            if re.fullmatch(pattern, re.sub(r"[ _]", "", match["key"].lower())):
-                return kind, match["key"].strip(), match["units"] or "", match["value"] or ""
-    return None
-
-
-def _is_quantity(cell: str) -> bool:
-    return _QUANTITY.fullmatch(cell.casefold()) is not None
-
-
-def _in_si(kind: str, text: str, units: str) -> float | None:
-    """Return a start in s, or the rate in Hz that a step or a rate gives, or None for neither."""
-    if (
-        not (match := _QUANTITY.fullmatch(text.casefold()))
-        or (value := to_number(match[1])) is None
-    ):
-        return None
-    units = match[2] or units.casefold()
-    if kind == "rate":
-        value *= _HZ.get(units or "hz", math.nan)
-    else:
-        value /= UNITS_PER_SECOND.get(units, math.nan)
-    if not math.isfinite(value) or (kind != "start" and value <= 0):
-        return None
-    return simplest_rate(1 / value, 0) if kind == "step" else value
+    t_start = start.value + (0 if first == 1 else first) / rate.value
+    return replace(timing, t_start=t_start, origin=f"{rate.key} and {start.key}")
