@@ -58,6 +58,10 @@ class Source(Protocol):
     def is_seekable(self) -> bool:
         """Whether many workers can each open the input, and read their own chunks of it cheaply."""
 
+    @property
+    def is_fetched(self) -> bool:
+        """Whether opening it fetched all of it, so that a run should open it only once."""
+
     def chunks(self, indices: Iterable[int]) -> Iterator[Chunk | Gap]:
         """Yield exactly one item for each index, and read it only when it is asked for."""
 

@@ -64,6 +64,10 @@ class Recording:
 
     By default it comes from the sizes and dates of the files at `path`, so a URL needs its own.
     """
+    is_fetched: bool = False
+    """Whether opening it fetched all of it, so that it should be opened only once in a run."""
+    slab_bytes: int = _USUAL_SLAB_BYTES
+    """The size to which slabs grow, if it `is_by_channel`."""
 
 
 _LOG = logging.getLogger(__name__)
@@ -110,6 +114,7 @@ class RecordedSource:
 
         has_short_blocks = recording.block_size <= _MAX_SEEKABLE_BLOCK_CHUNKS * config.chunk_size
         self.is_seekable = recording.is_seekable and has_short_blocks
+        self.is_fetched = recording.is_fetched
 
         self._lock = threading.Lock()  # a reader need not be safe for threads
         self._read_ahead = self._read_ahead_to(self.windows[-1].stop)
@@ -158,6 +163,7 @@ class RecordedSource:
             sample_bytes=len(self._rows) * self._dtype.itemsize,
             end=end,
             is_by_channel=self._recording.is_by_channel,
+            slab_bytes=self._recording.slab_bytes,
         )
 
     def _chunk(self, index: int, read_ahead: "ReadAhead") -> Chunk | Gap:
@@ -257,11 +263,12 @@ class ReadAhead:
         end: int,
         *,
         is_by_channel: bool = False,
+        slab_bytes: int = _USUAL_SLAB_BYTES,
     ) -> None:
         """`sample_bytes` is the size of one sample of all channels. No slab goes past `end`."""
         self._read, self._block_size, self._end = read, block_size, end
         self._max_samples = _MAX_SLAB_BYTES // sample_bytes
-        self._usual_samples = _USUAL_SLAB_BYTES // sample_bytes if is_by_channel else 0
+        self._usual_samples = slab_bytes // sample_bytes if is_by_channel else 0
         self._slab: Samples | None = None
         self._slab_range = range(0)
         self._in_order = range(0)

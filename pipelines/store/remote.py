@@ -1,5 +1,7 @@
 """A store at an S3 or HTTP URL, of which only the byte ranges that are needed are fetched."""
 
+import math
+import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -18,6 +20,9 @@ from intershot.pipelines.system.remote.objects import RemoteObjects, UrlPath
 from intershot.pipelines.system.remote.protocols import AbsentError, RemoteError
 from intershot.pipelines.system.remote.zarr_store import ZarrObjects
 
+# The reader asks before every read whether the store was replaced, which would double the requests.
+STAMP_LIFETIME_S = 0.5
+
 
 class RemoteStore(Store):
     """It goes by the root's copy of the arrays' metadata, which saves a request for each."""
@@ -27,14 +32,21 @@ class RemoteStore(Store):
             raise InputError(f"{objects.url} is not an Intershot store.")
         super().__init__(UrlPath(objects.url), root)
         self._objects = objects
+        self._stamp: int | None = None
+        self._stamp_expiry = -math.inf
 
     def __contains__(self, name: str) -> bool:
         return name in self.array_names
 
     def creation_stamp(self) -> int | None:
-        with suppress(AbsentError):
-            return int(self._objects.revision(self._objects.probe("channel/zarr.json")[0]), 16)
-        return None
+        if (now := time.time()) >= self._stamp_expiry:
+            try:
+                version = self._objects.probe("channel/zarr.json")[0]
+                self._stamp = int(self._objects.revision(version), 16)
+            except AbsentError:
+                self._stamp = None
+            self._stamp_expiry = now + STAMP_LIFETIME_S
+        return self._stamp
 
     def opener(self) -> Callable[[], "RemoteStore"]:
         return partial(RemoteStore, self._objects, self.root)

@@ -74,13 +74,13 @@ class Output:
 
     def open_for_file(self) -> None:
         location = str(self.config.source.path)
-        if is_far := is_mdsplus(location) or is_remote(location):
+        if is_mdsplus(location) or is_remote(location):
             with refusing_unwritable(self.path):  # a bad output should not cost a whole fetch
                 self._inspect()
             self._listener.say(f"Fetching {location}.")
         with ExitStack() as stack:
             source = stack.enter_context(open_source(self.config.source))
-            if is_mdsplus(location) or (is_far and not source.is_seekable):
+            if source.is_fetched:
                 self._fetched = source
                 self._input.enter_context(stack.pop_all())
             plan = plan_shot(self.config, source)

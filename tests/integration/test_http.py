@@ -3,6 +3,7 @@ import pickle
 import shutil
 import ssl
 import tempfile
+import time
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 
@@ -25,6 +26,7 @@ from intershot.pipelines.config.model import SourceConfig
 from intershot.pipelines.config.printing import format_assignments
 from intershot.pipelines.core.source import Gap
 from intershot.pipelines.readers import open_source
+from intershot.pipelines.store.remote import STAMP_LIFETIME_S
 from intershot.pipelines.system import extras
 from intershot.pipelines.system.credentials import OPTIONS_VARIABLE, split_url
 from support.inputs import (
@@ -52,8 +54,8 @@ def web(tmp_path):
 
 
 def dataset(signal=SIGNAL):
-    time = np.arange(signal.shape[1]) / FS
-    return xr.Dataset({"signal": (("channel", "time"), signal)}, {"time": time})
+    times = np.arange(signal.shape[1]) / FS
+    return xr.Dataset({"signal": (("channel", "time"), signal)}, {"time": times})
 
 
 def write_hdf5(path, signal=SIGNAL, **options):
@@ -121,6 +123,14 @@ def test_only_the_selected_samples_are_fetched(web, write):
     *_, samples = read_source(f"{web.url}/shot", max_chunks=2)
     np.testing.assert_array_equal(samples, signal[:, :20_000])
     assert web.n_bytes < 0.3 * signal.nbytes
+
+
+def test_a_file_that_is_stored_by_channel_is_read_in_few_long_requests(web, client, tmp_path):
+    path = write_kstar(web.folder / "ECEI.022289.GT.h5", ecei_counts(8, 640_000))
+    settings = {"analysis.enabled": False}
+    intershot.run(f"{web.url}/{path.name}", tmp_path / "out.zarr", settings=settings, client=client)
+    assert len(web.sent) < 8 * 64 / 3
+    assert web.n_bytes < 1.3 * path.stat().st_size
 
 
 def test_a_run_downloads_a_file_once_and_leaves_no_copy(web, client, tmp_path, monkeypatch):
@@ -276,6 +286,7 @@ def test_a_remote_store_that_is_damaged_or_replaced_says_so(web, published, loca
     shutil.copytree(
         local_store, web.folder / "shot.zarr", copy_function=shutil.copy, dirs_exist_ok=True
     )
+    time.sleep(STAMP_LIFETIME_S)
     with pytest.raises(InputError, match="was replaced"):
         shot.auto_power.load()
 

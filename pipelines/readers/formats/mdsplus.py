@@ -45,7 +45,7 @@ def open_recording(location: str, config: SourceConfig) -> Iterator[Recording]:
         recording = combine_channels(
             str(address), channels, config, description=description, choices=choices
         )
-        yield replace(recording, revision=_revision(fetched))
+        yield replace(recording, revision=_revision(fetched), is_fetched=True)
 
 
 def selected_signals(location: str, config: SourceConfig) -> dict[int, str]:

@@ -42,5 +42,6 @@ def open_download(
             description={"layout": reader.NAME} | recording.diagnostic.description,
             notes=tuple(map(with_url, recording.diagnostic.notes)),
         )
-        # Every worker would download it again.
-        yield replace(recording, diagnostic=diagnostic, revision=digest, is_seekable=False)
+        yield replace(
+            recording, diagnostic=diagnostic, revision=digest, is_seekable=False, is_fetched=True
+        )
