@@ -5,6 +5,7 @@ the time includes opening. The CPU time is this process's, without the server's.
 """
 
 import argparse
+import gc
 import os
 import statistics
 import sys
@@ -82,6 +83,8 @@ def write_inputs(folder, n_samples):
 
 def rates(read):
     """Return the MB for each second of the clock, and for each of CPU time."""
+    # Bare h5py deadlocks if fsspec's thread collects an h5py object that another way has left.
+    gc.collect()
     wall, cpu = time.perf_counter(), time.process_time()
     megabytes = read() / 1e6
     return np.array(

@@ -1,3 +1,4 @@
+import gc
 import json
 import pickle
 import shutil
@@ -203,6 +204,26 @@ def test_each_failure_has_its_own_message(web):
     assert "No permission" in message(url)
     web.is_silent = True
     assert "was silent for 0.2 s" in message(url, timeout=0.2)
+
+
+def test_garbage_of_h5py_does_not_block_the_thread_that_fetches(web):
+    write_hdf5(web.folder / "shot.h5", chunks=(4, 10_000))
+    thresholds = gc.get_threshold()
+    with (
+        open_source(SourceConfig(path=f"{web.url}/shot.h5", timeout=2)) as source,
+        h5py.File(web.folder / "shot.h5") as file,
+    ):
+        try:
+            for index in range(4):
+                gc.collect()
+                gc.set_threshold(60)  # so the next collection falls within the request
+                cycle = [file["signal"]]
+                cycle.append(cycle)
+                del cycle
+                assert not isinstance(next(source.chunks([index])), Gap)
+        finally:
+            gc.set_threshold(*thresholds)
+    assert gc.isenabled()
 
 
 def test_a_busy_server_is_asked_again(web):

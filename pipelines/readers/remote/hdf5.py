@@ -29,7 +29,7 @@ def is_readable_in_parts(raw: RemoteFile) -> bool:
     """Say whether it is an HDF5 file, and not of IMAS, whose library needs a file on disk."""
     if not any(_has_at(raw, offset, _SIGNATURE) for offset in _SIGNATURE_OFFSETS):
         return False
-    with raw.raising_failures(), open_file(raw) as file:
+    with raw.used_by_h5py(), open_file(raw) as file:
         conventions = as_text(file.attrs.get("Conventions", ""))
         return conventions != "IMAS" and "HDF5_BACKEND_VERSION" not in file.attrs
 
@@ -37,7 +37,7 @@ def is_readable_in_parts(raw: RemoteFile) -> bool:
 @contextmanager
 def open_remote_hdf5(url: str, raw: RemoteFile, config: SourceConfig) -> Iterator[Recording]:
     with ExitStack() as stack:
-        with raw.raising_failures():
+        with raw.used_by_h5py():
             file = stack.enter_context(open_file(raw))
             _refuse_other_files(url, file)
             ecei = next((it for it in (fluctana_cache, kstar) if it.is_layout_of(file)), None)
@@ -55,7 +55,7 @@ def open_remote_hdf5(url: str, raw: RemoteFile, config: SourceConfig) -> Iterato
                 recording = recording_from_variables(url, variables, "HDF5 or NetCDF-4", config)
 
         def read(rows: Sequence[int], start: int, stop: int) -> Samples:
-            with raw.raising_failures():
+            with raw.used_by_h5py():
                 return recording.read(rows, start, stop)
 
         if recording.is_by_channel:

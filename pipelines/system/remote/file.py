@@ -3,6 +3,7 @@
 import gc
 import io
 import os
+import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -72,11 +73,17 @@ class RemoteFile(io.RawIOBase):
             target[:] = content
 
     @contextmanager
-    def raising_failures(self) -> Iterator[None]:
-        """Raise the error of any read in this block. HDF5 may take it for an absent dataset."""
+    def used_by_h5py(self) -> Iterator[None]:
+        """Let h5py read in this block, and raise a read's error, which it may take for absence.
+
+        h5py holds its lock during a read. If the thread that fetches were to collect one of
+        h5py's objects meanwhile, it would wait for that lock, and we for that thread.
+        """
         self._failure = None
         try:
-            yield
+            with _COLLECTOR_PAUSE:
+                self._objects.read_ranges([], self._version)  # outlasts a collection under way
+                yield
         finally:
             if self._failure is not None:
                 raise self._failure from None
@@ -94,15 +101,31 @@ class RemoteFile(io.RawIOBase):
         """Read several (start, stop) side by side."""
         if any(stop > self._size for _, stop in ranges):
             raise OSError("the file is truncated")
-        # h5py holds its lock during a read. If the thread that fetches were to collect one of
-        # h5py's objects meanwhile, it would wait for that lock, and we for that thread.
-        was_collecting = gc.isenabled()
-        gc.disable()
         try:
             return self._objects.read_ranges(ranges, self._version)
         except RemoteError as error:
             self._failure = error
             raise
-        finally:
-            if was_collecting:
+
+
+class _CollectorPause:
+    """Keeps Python's garbage collector off while any thread is inside."""
+
+    def __init__(self) -> None:
+        self._lock, self._n_inside, self._was_on = threading.Lock(), 0, False
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._n_inside:
+                self._was_on = gc.isenabled()
+                gc.disable()
+            self._n_inside += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._n_inside -= 1
+            if self._was_on and not self._n_inside:
                 gc.enable()
+
+
+_COLLECTOR_PAUSE = _CollectorPause()
