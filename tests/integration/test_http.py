@@ -30,6 +30,7 @@ from intershot.pipelines.readers import open_source
 from intershot.pipelines.store.remote import STAMP_LIFETIME_S
 from intershot.pipelines.system import extras
 from intershot.pipelines.system.credentials import OPTIONS_VARIABLE, split_url
+from intershot.pipelines.system.remote.protocols import Http
 from support.inputs import (
     FS,
     assert_same_files,
@@ -198,6 +199,8 @@ def test_each_failure_has_its_own_message(web):
     assert "is empty" in message(f"{web.url}/empty")
     assert "refers to other files" in message(f"{web.url}/link.h5")
     assert "'colour' is not known" in message(url, storage_options={"colour": 1})
+    web.has_ranges = False
+    assert "refers to other files" in message(f"{web.url}/link.h5")
     web.n_busy = 3
     assert "answered HTTP 503" in message(url)
     web.login = "user:password"
@@ -206,24 +209,25 @@ def test_each_failure_has_its_own_message(web):
     assert "was silent for 0.2 s" in message(url, timeout=0.2)
 
 
-def test_garbage_of_h5py_does_not_block_the_thread_that_fetches(web):
+def test_garbage_of_h5py_does_not_block_the_thread_that_fetches(web, monkeypatch):
     write_hdf5(web.folder / "shot.h5", chunks=(4, 10_000))
-    thresholds = gc.get_threshold()
+    get, kept = Http.get, []
+
+    def get_while_a_collection_is_due(*arguments):
+        kept.clear()
+        if gc.isenabled():
+            gc.collect()
+        return get(*arguments)
+
     with (
         open_source(SourceConfig(path=f"{web.url}/shot.h5", timeout=2)) as source,
         h5py.File(web.folder / "shot.h5") as file,
     ):
-        try:
-            for index in range(4):
-                gc.collect()
-                gc.set_threshold(60)  # so the next collection falls within the request
-                cycle = [file["signal"]]
-                cycle.append(cycle)
-                del cycle
-                assert not isinstance(next(source.chunks([index])), Gap)
-        finally:
-            gc.set_threshold(*thresholds)
-    assert gc.isenabled()
+        kept.append([file["signal"]])
+        kept[0].append(kept[0])  # a cycle, which only the collector frees
+        monkeypatch.setattr(Http, "get", get_while_a_collection_is_due)
+        assert not isinstance(next(source.chunks([2])), Gap)
+    assert (kept, gc.isenabled()) == ([], True)
 
 
 def test_a_busy_server_is_asked_again(web):

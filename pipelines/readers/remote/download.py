@@ -10,7 +10,9 @@ from urllib.parse import unquote
 from intershot.pipelines.config.model import SourceConfig
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.readers import find_reader
+from intershot.pipelines.readers.containers.hdf5 import is_hdf5, open_file
 from intershot.pipelines.readers.recording import Recording
+from intershot.pipelines.readers.remote.hdf5 import refuse_other_files
 from intershot.pipelines.system.paths import check_free_space
 from intershot.pipelines.system.remote.objects import RemoteObjects
 
@@ -32,6 +34,9 @@ def open_download(
         def with_url(text: str) -> str:
             return text.replace(str(path), objects.url)
 
+        if is_hdf5(path):
+            with open_file(path) as file:
+                refuse_other_files(objects.url, file)
         try:
             reader = find_reader(str(path))
             recording: Recording = stack.enter_context(reader.open_recording(str(path), config))

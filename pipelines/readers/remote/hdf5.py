@@ -26,10 +26,14 @@ _SLAB_BYTES = 2**27
 
 
 def is_readable_in_parts(raw: RemoteFile) -> bool:
-    """Say whether it is an HDF5 file, and not of IMAS, whose library needs a file on disk."""
+    """Say whether it is an HDF5 file, and not of IMAS, whose library needs a file on disk.
+
+    An HDF5 file that is not whole without others is refused.
+    """
     if not any(_has_at(raw, offset, _SIGNATURE) for offset in _SIGNATURE_OFFSETS):
         return False
     with raw.used_by_h5py(), open_file(raw) as file:
+        refuse_other_files(repr(raw), file)
         conventions = as_text(file.attrs.get("Conventions", ""))
         return conventions != "IMAS" and "HDF5_BACKEND_VERSION" not in file.attrs
 
@@ -39,7 +43,6 @@ def open_remote_hdf5(url: str, raw: RemoteFile, config: SourceConfig) -> Iterato
     with ExitStack() as stack:
         with raw.used_by_h5py():
             file = stack.enter_context(open_file(raw))
-            _refuse_other_files(url, file)
             ecei = next((it for it in (fluctana_cache, kstar) if it.is_layout_of(file)), None)
             recording: Recording
             if ecei is not None:
@@ -69,7 +72,7 @@ def _has_at(raw: RemoteFile, offset: int, content: bytes) -> bool:
     return raw.read(len(content)) == content
 
 
-def _refuse_other_files(url: str, file: Any) -> None:
+def refuse_other_files(url: str, file: Any) -> None:
     """HDF5 would look for another file's data in this one, or on the local disk."""
     name = file.visititems_links(
         lambda name, link: name if isinstance(link, h5py.ExternalLink) else None
