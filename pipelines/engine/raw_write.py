@@ -1,8 +1,8 @@
 """The ingest actor's way of bringing raw chunks into the store's `signal`.
 
 It leaves a seekable file to the tasks. Any other input it reads and writes itself, and the tasks
-then read those chunks back from the store. A shot that the client has fetched whole from a server
-is written by the client, with `store_samples`, so that nobody fetches it again.
+then read those chunks back from the store. A shot that only the client holds, as arrays or fetched
+whole from a server, is written by the client with `store_samples`.
 """
 
 import logging

@@ -14,7 +14,8 @@ A reader of URLs, such as `mdsplus://` or `imas:`, recognises them by their sche
 
 The docstring of `formats` has a whole example. The other modules here serve several formats:
 
-- `containers`, `contents` and `timing` find the signal and its time in a generic file;
+- `layouts` makes a recording from named arrays, with the modules that docs/design.md lists;
+- `arrays`, `mdsplus`, `imas_storage`, `tdms_segments` and the `text_` modules each serve one kind;
 - `ecei`, `ecei_hdf5`, `delta_layout` and `bp` read the ECEI camera's files;
 - `attributes` decodes the attributes of both kinds;
 - `channel_tables` and `csv_table` read the user's tables of geometry and transfer functions;

@@ -42,6 +42,7 @@ from intershot.pipelines.system.paths import folder_size
 from intershot.pipelines.workflows.plan import (
     ShotPlan,
     adopt_settings,
+    notes_on_ramps,
     plan_from_store,
     plan_shot,
     plan_stream,
@@ -84,7 +85,7 @@ class Output:
                 self._fetched = source
                 self._input.enter_context(stack.pop_all())
             plan = plan_shot(self.config, source)
-            for note in source.diagnostic.notes:
+            for note in (*source.diagnostic.notes, *notes_on_ramps(source)):
                 self._listener.warn(note)
             with refusing_unwritable(self.path):
                 self._create_if_absent(plan)
@@ -163,13 +164,19 @@ class Output:
             except OSError as error:
                 raise write_failure(self.path, error) from error
 
-    def store_fetched(self) -> None:
-        """Write the samples of an input that opening has fetched whole, and let go of it."""
+    def store_fetched(self) -> bool:
+        """Write the samples of an input that only this process holds, and tell if there is one."""
+        if self._fetched is None:
+            return False
         with self._input:
-            if self._fetched is not None:
-                staging = self.lease().new_staging()
-                journal = Journal(Store(self.path), staging)
+            staging = self.lease().new_staging()
+            journal = Journal(Store(self.path), staging)
+            try:
                 store_samples(self._fetched, self.config, journal, staging, self._listener)
+            except OSError as error:
+                self.lease().check()
+                raise write_failure(self.path, error) from error
+        return True
 
     def lease(self) -> Lease:
         """Return the lease on the store, which the first call acquires."""

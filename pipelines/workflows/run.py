@@ -90,9 +90,8 @@ def execute(
             # An old store is deleted only once the cluster is up, so a failed start loses nothing.
             output.replace_if_due()
             try:
-                output.store_fetched()
                 supervisor.fill_store(
-                    run.mode,
+                    RunMode.FILL if output.store_fetched() else run.mode,
                     output.config,
                     output.path,
                     output.lease(),

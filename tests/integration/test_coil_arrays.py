@@ -11,7 +11,7 @@ from scipy.io import readsav
 
 import intershot
 from intershot import InputError
-from intershot.pipelines.readers.formats import generic
+from intershot.pipelines.readers import contents
 from support.inputs import write_npz
 from support.processes import submit_here
 from support.streams import free_address, sending
@@ -215,7 +215,7 @@ def test_a_run_resumes_with_a_moved_table_but_not_with_another(run, bare, tables
 
 def test_a_store_from_before_angles_were_read_resumes(run, folder, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(generic, "angles", lambda *_: (None, ()))
+        patch.setattr(contents, "_as_angles", lambda *_: (np.nan, ""))
         run(folder / "coils.npz", tmp_path / "old.zarr", {"analysis.enabled": False})
     shot = run(folder / "coils.npz", tmp_path / "old.zarr")
     assert (shot.sizes["time"], "phi" in shot) == (4, False)

@@ -282,7 +282,7 @@ def test_a_bad_argument_names_its_cause(store, call, cause):
 def test_what_did_not_come_from_open_is_refused(store, tmp_path):
     with pytest.raises(intershot.InputError, match="not an Intershot store"):
         intershot.open(tmp_path)
-    with pytest.raises(intershot.InputError, match=r"intershot\.open gave"):
+    with pytest.raises(intershot.InputError, match=r"intershot\.open or intershot\.analyse gave"):
         xr.open_zarr(store).intershot.health()
 
 

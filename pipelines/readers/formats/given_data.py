@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 
 from intershot.pipelines.config.model import SourceConfig
 from intershot.pipelines.readers.recording import Recording
@@ -32,4 +33,4 @@ def recognises(location: str) -> bool:
 def open_recording(location: str, config: SourceConfig) -> Iterator[Recording]:
     recording = _GIVEN.get()
     assert recording is not None
-    yield recording
+    yield replace(recording, is_fetched=True)

@@ -27,7 +27,6 @@ from intershot.pipelines.config.model import Config, stored_settings
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.engine.assignment import RunMode
-from intershot.pipelines.engine.client_write import WritingSupervisor
 from intershot.pipelines.engine.supervisor import Supervisor
 from intershot.pipelines.readers.formats import given_data
 from intershot.pipelines.store.reading import Store, is_store
@@ -246,15 +245,11 @@ def _run_on_data(data: Any, run: Run, client: Client | None, progress: bool) -> 
     from intershot.pipelines.readers.arrays import recording_of  # xarray is slow to import
 
     with given_data.given(recording_of(data, run.config.source)):
-        return _run(run.config, lambda _: run, client, progress, WritingSupervisor)
+        return _run(run.config, lambda _: run, client, progress)
 
 
 def _run(
-    config: Config,
-    make_run: Callable[[Listener], Run],
-    client: Client | None,
-    progress: bool,
-    supervisor: type[Supervisor] = Supervisor,
+    config: Config, make_run: Callable[[Listener], Run], client: Client | None, progress: bool
 ) -> Summary:
     """Give a run its display and its cluster, and write its report and frames."""
     if client is None:
@@ -278,7 +273,7 @@ def _run(
         run = make_run(display)
         extras = Extras(config, output_path(config), display)
         try:
-            summary = execute(run, supervisor(connect, display), display, extras)
+            summary = execute(run, Supervisor(connect, display), display, extras)
         except IncompleteRunError as error:
             extras.finish(error.summary)
             raise
