@@ -22,6 +22,7 @@ dependencies:
   - matplotlib-base>=3.10
   - numba>=0.62
   - numpy>=2.0
+  - pandas>=2.2
   - prometheus_client>=0.20
   - psutil>=6.0
   - pydantic>=2.8

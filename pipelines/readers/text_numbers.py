@@ -159,7 +159,7 @@ class _Parser:
         return block
 
     def _parse(self, lines: bytes, separator: str, decimal: str) -> Float64:
-        import pandas as pd  # type: ignore[import-untyped]
+        import pandas as pd
 
         texts = {*self._skipped, *self._dates}
         types = {at: object if at in texts else np.float64 for at in range(self._width)}

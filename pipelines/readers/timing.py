@@ -85,7 +85,7 @@ def on_one_clock(timings: Mapping[int, Timing], path: Path | str) -> dict[int, T
     epochs = sorted({timing.epoch for timing in timings.values()} - {""})
     if len(epochs) < 2:
         return dict(timings)
-    import pandas as pd  # type: ignore[import-untyped]  # slow to import, and seldom needed
+    import pandas as pd  # slow to import, and seldom needed
 
     try:
         dates = dict(zip(epochs, pd.to_datetime(epochs, format="ISO8601", utc=True), strict=True))

@@ -143,7 +143,8 @@ def test_an_interrupted_run_keeps_its_chunks_and_resumes_only_with_the_same_data
     with pytest.raises(KeyboardInterrupt):
         run(SIGNAL)
     state = intershot.status(tmp_path / "out.zarr")
-    assert (state.chunks["received"], state.writer) == ((0, 1), None)
+    # Several chunks are written at once, so some that follow the interrupted one may be kept too.
+    assert ({0, 1, 2} & set(state.chunks["received"]), state.writer) == ({0, 1}, None)
 
     other = SIGNAL.copy()
     other[1, 15_000] += 1
