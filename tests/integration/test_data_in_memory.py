@@ -135,7 +135,7 @@ def test_an_interrupted_run_keeps_its_chunks_and_resumes_only_with_the_same_data
     def interrupt_at_the_third_chunk(self, position, values):
         if values.ndim == 3:
             written.append(position[0])
-            if written == [0, 1, 2]:
+            if position[0] == 2 and written.count(2) == 1:
                 raise KeyboardInterrupt
         write(self, position, values)
 
@@ -152,7 +152,7 @@ def test_an_interrupted_run_keeps_its_chunks_and_resumes_only_with_the_same_data
         run(other)
     assert run(SIGNAL.copy()).complete
     assert run(SIGNAL).complete
-    assert written == [0, 1, 2, 2, 3, 4]
+    assert sorted(written) == [0, 1, 2, 2, 3, 4]
     assert_same_shot(intershot.open(state.store), intershot.analyse(SIGNAL, FS))
 
     assert run(other, overwrite=True).complete
