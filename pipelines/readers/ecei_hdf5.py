@@ -21,7 +21,7 @@ ReadEach: TypeAlias = Callable[[Sequence[int], Sequence[memoryview]], None]
 
 
 def read_each_from(raw: RawIOBase, positions: Sequence[int], targets: Sequence[memoryview]) -> None:
-    """With a local file bound to `raw`, this is a `ReadEach`."""
+    """Fill each target from its position in a local file, as a `ReadEach` does."""
     for position, target in zip(positions, targets, strict=True):
         if os.preadv(raw.fileno(), [target], position) < target.nbytes:
             raise OSError("the file is truncated")

@@ -26,7 +26,7 @@ class ZarrObjects(Store):
         *,
         may_lack_objects: bool = True,
     ) -> None:
-        """With a `listing`, the objects must stay as it has them. `metadata` is already known.
+        """Serve objects that must not change from `listing`, and `metadata` without a request.
 
         Only what those two name can be listed. Without `may_lack_objects`, an absent object is an
         error, where Zarr would read its fill value.

@@ -5,6 +5,7 @@ from typing import Any
 from intershot._reader.shot import Shot
 from intershot._reader.view import View
 from intershot.kernels.spec.arrays import Float64, Indices
+from intershot.pipelines.store.memory import MemoryStore
 
 
 def about(long_name: str, units: str = "1") -> dict[str, str]:
@@ -87,5 +88,5 @@ def shot_name(shot: Shot) -> str:
     if facts.get("shot"):
         name = f"#{facts['shot']} {facts.get('device') or ''}".strip()
     else:
-        name = shot.store.path.stem.strip("<>")
+        name = "data" if isinstance(shot.store, MemoryStore) else shot.store.path.stem
     return f"{name} (synthetic)" if facts.get("synthetic") else name
