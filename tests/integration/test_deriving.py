@@ -17,6 +17,7 @@ from intershot.kernels.statistics import DEFAULT_STATISTICS, load_statistic
 from intershot.pipelines.store.reading import Store
 from support.inputs import FS, correlated_noise, ecei_counts, write_kstar, write_npz
 from support.physics import CHUNK
+from support.processes import wait_until
 from support.reference import assert_accurate, pair_statistics
 
 # All pairs of this many channels are a large request, even in one chunk.
@@ -219,5 +220,8 @@ def test_a_damaged_signal_is_an_error(client, store, tmp_path, has_client):
     content[100] ^= 1
     file.write_bytes(content)
     for read in (shot.coherence.load, shot.coherence[:, 1].load):
-        with pytest.raises(intershot.InputError, match="damaged: its signal"):
+        with pytest.raises(intershot.InputError, match="damaged: its signal") as raised:
             read()
+        # A notebook keeps its last error, which must not keep the failed task on the scheduler.
+        wait_until(lambda: not client.cluster.scheduler.tasks, timeout=20)
+        del raised

@@ -65,13 +65,19 @@ def _in_order(
 ) -> Iterator[Any]:
     """Keep some futures under way, and cancel them if the caller stops early or one fails."""
     futures: deque[Any] = deque()
+
+    def take() -> Any:
+        result = futures[0].result(timeout)  # One that fails stays listed, to be cancelled.
+        futures.popleft()
+        return result
+
     try:
         for item in items:
             if len(futures) == n_in_flight:
-                yield futures.popleft().result(timeout)
+                yield take()
             futures.append(submit(item))
         while futures:
-            yield futures.popleft().result(timeout)
+            yield take()
     finally:
         for future in futures:
             future.cancel()
