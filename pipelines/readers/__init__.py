@@ -15,17 +15,15 @@ A reader of URLs, such as `mdsplus://` or `imas:`, recognises them by their sche
 The docstring of `formats` has a whole example. The other modules here serve several formats:
 
 - `layouts` makes a recording from named arrays, with the modules that docs/design.md lists;
-- `arrays`, `mdsplus`, `imas_storage`, `tdms_segments` and the `text_` modules each serve one kind;
+- `arrays`, `mdsplus`, `imas_storage`, `tdms_segments` and `text` each serve one kind;
 - `ecei`, `ecei_hdf5`, `delta_layout` and `bp` read the ECEI camera's files;
-- `attributes` decodes the attributes of both kinds;
-- `channel_tables` and `csv_table` read the user's tables of geometry and transfer functions;
+- `attributes` decodes the attributes of both kinds, and `names` chooses, sorts and lists names;
+- `channel_tables` reads the user's tables of geometry and transfer functions;
 - `remote` opens files and Zarr groups at S3 and HTTP URLs;
 - `revision` tells whether an input has changed.
 """
 
-import importlib
 import logging
-import pkgutil
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
@@ -33,7 +31,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from intershot.pipelines.core.errors import InputError, IntershotError, describe
-from intershot.pipelines.readers import formats
+from intershot.pipelines.readers.formats import all_readers
 from intershot.pipelines.readers.revision import watching_for_change
 from intershot.pipelines.system.credentials import without_credentials
 from intershot.pipelines.system.locations import is_url
@@ -48,14 +46,16 @@ _LOG = logging.getLogger(__name__)
 @contextmanager
 def open_source(config: "SourceConfig") -> Iterator["Source"]:
     """Open `config.path`, or raise an InputError that says why it cannot be read."""
-    # Imported here because it is slow, and child processes import this package too.
+    # Imported here because they are slow, and child processes import this package too.
+    from intershot.pipelines.readers.formats import channel_files
     from intershot.pipelines.readers.recording import RecordedSource
 
     location = str(config.path)
     with ExitStack() as stack:
         try:
             _check_files(location, config.files or ())
-            reader = find_reader(location, has_files=bool(config.files))
+            # With source.files, the folder's other files say nothing about the input.
+            reader = channel_files if config.files else find_reader(location)
             _LOG.debug("Opening %s with %s.", location, reader.__name__)
             check_unchanged = stack.enter_context(
                 nullcontext(lambda: None)
@@ -76,15 +76,7 @@ def open_source(config: "SourceConfig") -> Iterator["Source"]:
 
 def load_readers() -> None:
     """Import every reader now, so that a shot does not have to wait for that."""
-    list(_readers())
-
-
-def _readers() -> Iterator[ModuleType]:
-    """Import the modules in `formats`, one at a time."""
-    names = [module.name for module in pkgutil.iter_modules(formats.__path__)]
-    # `generic` comes last: it takes any HDF5 file or Zarr group, a KSTAR file or a store too.
-    for name in sorted(names, key=lambda name: name == "generic"):
-        yield importlib.import_module(f"{formats.__name__}.{name}")
+    list(all_readers())
 
 
 def _check_files(location: str, names: Sequence[str]) -> None:
@@ -95,20 +87,17 @@ def _check_files(location: str, names: Sequence[str]) -> None:
             raise InputError(f"The input {path} does not exist.")
 
 
-def find_reader(location: str, *, has_files: bool = False) -> ModuleType:
+def find_reader(location: str) -> ModuleType:
     """Return the module in `formats` that reads an input, or raise an InputError."""
-    for reader in _readers():
-        if has_files:  # the folder's other files say nothing about the input
-            if reader.__name__.endswith(".channel_files"):
-                return reader
-        elif reader.recognises(location):
+    for reader in all_readers():
+        if reader.recognises(location):
             return reader
     raise InputError(_why_unreadable(location))
 
 
 def _why_unreadable(location: str) -> str:
     path = Path(location)
-    known = ", ".join(reader.NAME for reader in _readers())
+    known = ", ".join(reader.NAME for reader in all_readers())
     if is_url(location):
         return (
             f"No source reads {without_credentials(location)}: the input must be a file, a "

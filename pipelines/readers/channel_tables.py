@@ -12,13 +12,13 @@ from intershot.pipelines.core.channels import match_channels
 from intershot.pipelines.core.diagnostic import Diagnostic, TransferFunctions
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.readers.contents import (
-    MAX_LISTED,
     MAX_PLAUSIBLE_M,
     MAX_PLAUSIBLE_RAD,
     UNITS_PER_METRE,
     UNITS_PER_RADIAN,
 )
-from intershot.pipelines.readers.csv_table import Table, read_table
+from intershot.pipelines.readers.names import MAX_LISTED
+from intershot.pipelines.readers.text.csv_table import Table, read_table
 
 _GEOMETRY = {
     "R": UNITS_PER_METRE,

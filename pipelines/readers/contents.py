@@ -20,12 +20,11 @@ from intershot.pipelines.core.diagnostic import MAX_CHANNELS
 from intershot.pipelines.core.errors import InputError, suggest
 from intershot.pipelines.readers.attributes import as_numbers, as_text
 from intershot.pipelines.readers.containers.variable import Variable
+from intershot.pipelines.readers.names import MAX_LISTED
 
 # Where channel names may be, besides in `channel` and the channel dimension's coordinate.
 _CHANNEL_VARIABLES = ("channels", "channel_names", "channel_name", "names", "labels", "ch")
 _NAMES_REMEDY = 'Set source.channel_names to a list of names, or to "numbered".'
-# The most variables or names that a message lists.
-MAX_LISTED = 8
 UNITS_PER_METRE: dict[str, float] = {
     **dict.fromkeys(("", "m", "meter", "meters", "metre", "metres"), 1),
     "cm": 100,

@@ -6,7 +6,6 @@ with missing values, or refuses them with the cause.
 
 import bisect
 import math
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -23,7 +22,7 @@ from intershot.pipelines.core.diagnostic import MAX_CHANNELS, Calibration, Diagn
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.source import Samples
 from intershot.pipelines.core.timeline import Span
-from intershot.pipelines.readers.contents import MAX_LISTED
+from intershot.pipelines.readers.names import MAX_LISTED, some_of
 from intershot.pipelines.readers.recording import Recording
 from intershot.pipelines.readers.timing import SAME_RATE, Timing, on_one_clock, starting_at
 
@@ -31,7 +30,6 @@ from intershot.pipelines.readers.timing import SAME_RATE, Timing, on_one_clock, 
 # explains. It puts a phase off by 0.03 rad at the Nyquist frequency.
 _MAX_SKEW = 0.01
 _VOLTS = {"mV": 1e-3, "uV": 1e-6, "\u00b5V": 1e-6, "\u03bcV": 1e-6}
-_MAX_LIST_LETTERS = 70
 _TO_IGNORE = "To ignore their times, set both source.sample_rate and source.t_start."
 
 
@@ -62,15 +60,6 @@ class Channel:
     """The samples in one block of the file, if blocks are decompressed whole."""
 
 
-@dataclass(frozen=True)
-class TimedRecording(Recording):
-    """A recording that knows how exact its times are, so that it can be aligned with others."""
-
-    jitter: float = 0.0
-    epoch: str = ""
-    overruled_rate: float | None = None
-
-
 class NoSamplesError(InputError):
     """The input is sound, but empty."""
 
@@ -82,27 +71,15 @@ class _Piece(NamedTuple):
     span: Span
 
 
-def natural_key(name: str) -> list[tuple[str, int]]:
-    """Sort names as people count: Channel2 comes before Channel10."""
-    parts = re.findall(r"(\D*)(\d{0,18})", name.casefold())
-    return [(text, int(digits or -1)) for text, digits in parts]
-
-
 def channels_of(recording: Recording) -> list[Channel]:
     """Take a recording apart, so that its channels can be combined with others."""
     diagnostic, (first, *later) = recording.diagnostic, recording.spans
-    timing = Timing(
-        first.t_start,
-        diagnostic.sample_rate,
+    timing = replace(
+        recording.timing or Timing(first.t_start, diagnostic.sample_rate),
+        t_start=first.t_start,
         restarts=tuple((span.start, span.t_start) for span in later),
+        notes=(),  # the diagnostic has them
     )
-    if isinstance(recording, TimedRecording):
-        timing = replace(
-            timing,
-            jitter=recording.jitter,
-            epoch=recording.epoch,
-            overruled_rate=recording.overruled_rate,
-        )
     unknown = np.full(len(diagnostic.channels), np.nan)
     radius, height = (unknown, unknown) if diagnostic.positions is None else diagnostic.positions
 
@@ -206,7 +183,7 @@ def combine_channels(
             _read_into(target, channels[row], pieces.get(row, []), start)
         return samples
 
-    recording = TimedRecording(
+    recording = Recording(
         path,
         diagnostic,
         starting_at(spans, config.t_start),
@@ -214,8 +191,12 @@ def combine_channels(
         block_size=max(channel.block_size for channel in used),
         is_by_channel=True,
         is_seekable=is_seekable,
-        jitter=max(timing.jitter for timing in timings.values()),
-        epoch=max(timing.epoch for timing in timings.values()),
+        timing=Timing(
+            spans[0].t_start,
+            rate,
+            jitter=max(timing.jitter for timing in timings.values()),
+            epoch=max(timing.epoch for timing in timings.values()),
+        ),
     )
     return normalised(recording, config)
 
@@ -407,12 +388,3 @@ def _notes(empty: Sequence[str], padded: Sequence[str], units: Sequence[str]) ->
 def if_known(values: Float64) -> Float64 | None:
     """Return the values, or None if all are NaN."""
     return None if np.isnan(values).all() else values
-
-
-def some_of(names: Sequence[str]) -> str:
-    """Join as many names as suit a message or a description, and count the rest."""
-    n_shown = min(len(names), MAX_LISTED)
-    while n_shown > 1 and len(", ".join(names[:n_shown])) > _MAX_LIST_LETTERS:
-        n_shown -= 1
-    shown = ", ".join(names[:n_shown])[: 2 * _MAX_LIST_LETTERS]
-    return f"{shown} and {len(names) - n_shown} more" if len(names) > n_shown else shown

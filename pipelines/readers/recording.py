@@ -23,6 +23,7 @@ from intershot.pipelines.core.timeline import MAX_CHUNKS, Span, cut_chunks, time
 from intershot.pipelines.ecei.calibration import check_dark_size, measure_dark
 from intershot.pipelines.readers.channel_tables import with_tables
 from intershot.pipelines.readers.revision import revision_of
+from intershot.pipelines.readers.timing import Timing
 
 # A slab is what `ReadAhead` reads at once. Slabs of a file that is stored by channel grow to the
 # usual size. A slab is longer than that only to reach the end of one of the file's blocks.
@@ -68,6 +69,8 @@ class Recording:
     """Whether opening it fetched all of it, so that it should be opened only once in a run."""
     slab_bytes: int = _USUAL_SLAB_BYTES
     """The size to which slabs grow, if it `is_by_channel`."""
+    timing: Timing | None = None
+    """How exact its times are and from which date they count, for aligning it with other files."""
 
 
 _LOG = logging.getLogger(__name__)

@@ -17,7 +17,8 @@ from intershot.pipelines.readers.containers.variable import (
     Variable,
 )
 from intershot.pipelines.readers.contents import Contents, listed
-from intershot.pipelines.readers.per_channel import NoSamplesError, natural_key
+from intershot.pipelines.readers.names import natural_key
+from intershot.pipelines.readers.per_channel import NoSamplesError
 from intershot.pipelines.readers.signal_time import SignalTimes
 from intershot.pipelines.readers.time_variables import has_time_units
 

@@ -16,7 +16,8 @@ from intershot.pipelines.readers.containers.variable import (
     STEP_NAMES,
     Variable,
 )
-from intershot.pipelines.readers.contents import MAX_LISTED, Contents, groups_around
+from intershot.pipelines.readers.contents import Contents, groups_around
+from intershot.pipelines.readers.names import MAX_LISTED
 from intershot.pipelines.readers.time_variables import (
     TimeVariables,
     fits,

@@ -19,7 +19,7 @@ from intershot.pipelines.store.memory import MemoryStore
 from intershot.pipelines.store.schema import SKETCH, ArraySpec
 from intershot.pipelines.store.shards import checksum
 from intershot.pipelines.system.paths import format_size
-from intershot.pipelines.workflows.plan import plan_shot
+from intershot.pipelines.workflows.plan import ShotPlan
 
 # Pair statistics that take more are not kept, and the reader computes those that are asked for.
 _MAX_PAIR_BYTES = 2**28
@@ -29,9 +29,8 @@ _MIN_VALUES_FOR_THREADS = 2**17
 _MAX_WORKING_BYTES, _WORKING_BYTES_PER_VALUE = 2**31, 24
 
 
-def analyse_source(config: Config, source: Source) -> MemoryStore:
+def analyse_source(config: Config, source: Source, plan: ShotPlan) -> MemoryStore:
     """Copy the source's samples, and analyse them as a run would."""
-    plan = plan_shot(config, source)
     # The search for modes computes the sketches itself.
     specs = [spec for spec in plan.specs if spec.name != SKETCH]
     holds_pairs = _should_hold_pairs(config, specs)

@@ -18,7 +18,7 @@ from intershot.pipelines.store.space import largest_parts, total_bytes
 from intershot.pipelines.store.summary import describe_input, some_names, table_row
 from intershot.pipelines.streams import is_live
 from intershot.pipelines.system.paths import format_size, free_bytes
-from intershot.pipelines.workflows.plan import ShotPlan, notes_on_ramps, plan_shot
+from intershot.pipelines.workflows.plan import ShotPlan, plan_shot
 
 _MAX_WINDOWS_SHOWN = 4
 
@@ -37,8 +37,9 @@ def inspect_input(config: Config, listener: Listener) -> Iterator[str]:
         yield table_row("Input", location)
         yield from (table_row(*row) for row in _input_rows(source))
         plan = plan_shot(config, source)
-        for note in notes_on_ramps(source):
-            listener.warn(note)
+        for note in plan.notes:
+            if note not in source.diagnostic.notes:
+                listener.warn(note)
     yield from (table_row(*row) for row in _run_rows(config, source, plan))
 
 

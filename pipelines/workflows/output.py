@@ -42,7 +42,6 @@ from intershot.pipelines.system.paths import folder_size
 from intershot.pipelines.workflows.plan import (
     ShotPlan,
     adopt_settings,
-    notes_on_ramps,
     plan_from_store,
     plan_shot,
     plan_stream,
@@ -85,7 +84,7 @@ class Output:
                 self._fetched = source
                 self._input.enter_context(stack.pop_all())
             plan = plan_shot(self.config, source)
-            for note in (*source.diagnostic.notes, *notes_on_ramps(source)):
+            for note in plan.notes:
                 self._listener.warn(note)
             with refusing_unwritable(self.path):
                 self._create_if_absent(plan)

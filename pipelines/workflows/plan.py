@@ -17,7 +17,7 @@ from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.source import Gap, Source
 from intershot.pipelines.core.timeline import Span, within
 from intershot.pipelines.readers.channel_tables import with_tables
-from intershot.pipelines.readers.per_channel import some_of
+from intershot.pipelines.readers.names import some_of
 from intershot.pipelines.store.creation import root_attributes
 from intershot.pipelines.store.reading import Store
 from intershot.pipelines.store.resuming import source_record
@@ -56,14 +56,12 @@ def plan_shot(config: Config, source: Source) -> ShotPlan:
     _check_chunk_size(source.diagnostic, max(span.n_samples for span in source.spans), config.stft)
     plan_analysis(config, source.diagnostic, make_window(config.stft), 1.0)
     record = source_record(source, str(config.source.path))
-    return _plan_store(config, source.diagnostic, source.spans, probe_power_scale(source), record)
+    plan = _plan_store(config, source.diagnostic, source.spans, probe_power_scale(source), record)
+    return replace(plan, notes=(*plan.notes, *_notes_on_ramps(source)))
 
 
-def notes_on_ramps(source: Source) -> list[str]:
-    """Warn of a column of times or of row numbers that was saved among the channels.
-
-    This reads a chunk, so call it once `plan_shot` has accepted the chunks' size.
-    """
+def _notes_on_ramps(source: Source) -> list[str]:
+    """Warn of a column of times or of row numbers that was saved among the channels."""
     (first,) = source.chunks([0])
     if isinstance(first, Gap) or first.samples.shape[1] < _SHORTEST_RAMP:
         return []

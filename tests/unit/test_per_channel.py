@@ -7,7 +7,8 @@ import pytest
 
 from intershot import InputError
 from intershot.pipelines.config.model import SourceConfig
-from intershot.pipelines.readers.per_channel import Channel, combine_channels, natural_key
+from intershot.pipelines.readers.names import natural_key
+from intershot.pipelines.readers.per_channel import Channel, combine_channels
 from intershot.pipelines.readers.timing import timing_of
 
 RATE = 500e3

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from intershot.pipelines.core.errors import InputError
-from intershot.pipelines.readers import text_numbers
+from intershot.pipelines.readers.text import numbers as text_numbers
 from support.inputs import correlated_noise, read_source
 
 N, RATE, START = 1500, 500e3, -0.001

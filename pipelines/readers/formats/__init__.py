@@ -34,3 +34,16 @@ A reader need not select channels or times, cut chunks or catch the errors of a 
 If it sets `is_seekable`, every worker opens the file and reads its own chunks.
 `config` holds the `source` settings, for a format that needs one such as `source.sample_rate`.
 """
+
+import importlib
+import pkgutil
+from collections.abc import Iterator
+from types import ModuleType
+
+
+def all_readers() -> Iterator[ModuleType]:
+    """Import the readers one at a time, in the order in which they are asked about an input."""
+    names = [module.name for module in pkgutil.iter_modules(__path__, f"{__name__}.")]
+    # `generic` comes last: it takes any HDF5 file or Zarr group, a KSTAR file or a store too.
+    names.sort(key=lambda name: name == f"{__name__}.generic")
+    return map(importlib.import_module, names)

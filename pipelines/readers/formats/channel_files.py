@@ -4,8 +4,6 @@ Each file is opened by its own format's reader, and `per_channel` then aligns th
 """
 
 import errno
-import importlib
-import pkgutil
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -17,14 +15,13 @@ from intershot.pipelines.config.model import SourceConfig
 from intershot.pipelines.core.diagnostic import MAX_CHANNELS
 from intershot.pipelines.core.errors import InputError, IntershotError, describe
 from intershot.pipelines.core.source import Samples
-from intershot.pipelines.readers import formats
+from intershot.pipelines.readers.formats import all_readers
+from intershot.pipelines.readers.names import natural_key, some_of
 from intershot.pipelines.readers.per_channel import (
     Channel,
     NoSamplesError,
     channels_of,
     combine_channels,
-    natural_key,
-    some_of,
 )
 from intershot.pipelines.readers.recording import Recording
 from intershot.pipelines.readers.revision import revision_of, watching_for_change
@@ -90,13 +87,9 @@ def open_recording(location: str, config: SourceConfig) -> Iterator[Recording]:
 
 
 def _reader_of(path: Path) -> ModuleType | None:
-    """Find the other format that recognises a file. As for any input, `generic` comes last."""
-    names = [module.name for module in pkgutil.iter_modules(formats.__path__)]
-    for name in sorted(names, key=lambda name: name == "generic"):
-        reader = importlib.import_module(f"{formats.__name__}.{name}")
-        if reader.__name__ != __name__ and reader.recognises(str(path)):
-            return reader
-    return None
+    """Find the other format that recognises a file or a folder."""
+    others = (reader for reader in all_readers() if reader.recognises is not recognises)
+    return next((reader for reader in others if reader.recognises(str(path))), None)
 
 
 def _files_in(folder: Path) -> list[Path]:

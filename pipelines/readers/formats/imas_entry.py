@@ -24,10 +24,10 @@ from intershot.pipelines.core.errors import InputError, suggest
 from intershot.pipelines.core.source import Samples
 from intershot.pipelines.readers.containers.hdf5 import as_variable, open_file, open_hdf5
 from intershot.pipelines.readers.containers.variable import Variable
-from intershot.pipelines.readers.contents import MAX_LISTED
 from intershot.pipelines.readers.imas_storage import Entry, Ids, Series, is_entry, path_in_uri
 from intershot.pipelines.readers.layouts import recording_from_variables
-from intershot.pipelines.readers.per_channel import Channel, combine_channels, some_of
+from intershot.pipelines.readers.names import MAX_LISTED, some_of
+from intershot.pipelines.readers.per_channel import Channel, combine_channels
 from intershot.pipelines.readers.recording import Recording
 from intershot.pipelines.readers.timing import Timing, read_times
 from intershot.pipelines.system.extras import require_extra

@@ -21,20 +21,14 @@ from numpy.typing import NDArray
 from intershot.pipelines.config.model import SourceConfig
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.readers.attributes import as_number, as_text
-from intershot.pipelines.readers.choosing import choose_by_name
 from intershot.pipelines.readers.containers import starts_with
 from intershot.pipelines.readers.containers.variable import Variable, used_attributes
-from intershot.pipelines.readers.contents import MAX_LISTED
 from intershot.pipelines.readers.layouts import recording_from_variables
-from intershot.pipelines.readers.per_channel import (
-    Channel,
-    NoSamplesError,
-    combine_channels,
-    some_of,
-)
+from intershot.pipelines.readers.names import MAX_LISTED, choose_by_name, some_of
+from intershot.pipelines.readers.per_channel import Channel, NoSamplesError, combine_channels
 from intershot.pipelines.readers.recording import Recording
 from intershot.pipelines.readers.tdms_segments import Start, is_interleaved, stated_starts
-from intershot.pipelines.readers.text_layout import as_heading
+from intershot.pipelines.readers.text.layout import as_heading
 from intershot.pipelines.readers.timing import UNITS_PER_SECOND, Timing, plain_unit, simplest_rate
 from intershot.pipelines.system.extras import require_extra
 

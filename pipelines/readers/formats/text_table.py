@@ -1,6 +1,6 @@
 """A table in a text file, as oscilloscopes and spreadsheets save it: a row for each sample.
 
-`text_layout` finds the headings, `text_numbers` parses the rows and `text_preamble` reads the lines
+`text.layout` finds the headings, `text.numbers` parses the rows and `text.preamble` reads the lines
 above them. This module gives the columns their roles. docs/lab-formats.md has the rules.
 """
 
@@ -18,11 +18,11 @@ import numpy as np
 
 from intershot.pipelines.config.model import SourceConfig
 from intershot.pipelines.core.errors import InputError
-from intershot.pipelines.readers.choosing import choose_by_name
 from intershot.pipelines.readers.containers.variable import Variable
-from intershot.pipelines.readers.per_channel import Channel, combine_channels, some_of
+from intershot.pipelines.readers.names import choose_by_name, some_of
+from intershot.pipelines.readers.per_channel import Channel, combine_channels
 from intershot.pipelines.readers.recording import Recording
-from intershot.pipelines.readers.text_layout import (
+from intershot.pipelines.readers.text.layout import (
     NOT_UTF8,
     SEPARATORS,
     UNDECODED,
@@ -31,8 +31,8 @@ from intershot.pipelines.readers.text_layout import (
     find_layout,
     to_number,
 )
-from intershot.pipelines.readers.text_numbers import Numbers, parse_numbers
-from intershot.pipelines.readers.text_preamble import RATE_TOLERANCE, Preamble, Stated, is_statement
+from intershot.pipelines.readers.text.numbers import Numbers, parse_numbers
+from intershot.pipelines.readers.text.preamble import RATE_TOLERANCE, Preamble, Stated, is_statement
 from intershot.pipelines.readers.timing import (
     UNITS_PER_SECOND,
     Timing,

@@ -22,7 +22,7 @@ from intershot.pipelines.readers.arrays import DATA_NAME, LAYOUT, Data, recordin
 from intershot.pipelines.readers.recording import RecordedSource
 from intershot.pipelines.system.compiling import before_compiling, compiling_notice
 from intershot.pipelines.workflows.analyse import analyse_source
-from intershot.pipelines.workflows.plan import notes_on_ramps
+from intershot.pipelines.workflows.plan import plan_shot
 
 _SECTIONS = ("source", "preprocess", "stft", "analysis")
 _ONLY_FOR_RUNS = ("source.path", "analysis.enabled", "analysis.backend")
@@ -89,12 +89,11 @@ def analyse(
     """
     config = _load_config(sample_rate, {} if settings is None else settings)
     source = RecordedSource(recording_of(data, config.source), config.source, LAYOUT, lambda: None)
-    for note in source.diagnostic.notes:
-        warnings.warn(note, stacklevel=2)
     with _announcing_compilation():
-        store = analyse_source(config, source)
-    for note in notes_on_ramps(source):
-        warnings.warn(note, stacklevel=2)
+        plan = plan_shot(config, source)
+        for note in plan.notes:
+            warnings.warn(note, stacklevel=2)
+        store = analyse_source(config, source, plan)
     return make_dataset(Shot(store))
 
 

@@ -18,7 +18,7 @@ import numpy as np
 
 from intershot.kernels.spec.arrays import Float64
 from intershot.pipelines.core.errors import InputError
-from intershot.pipelines.readers.text_layout import (
+from intershot.pipelines.readers.text.layout import (
     Layout,
     is_comment,
     is_date,

@@ -1,11 +1,15 @@
-"""Choose among a table's columns or a TDMS file's channels, as a setting names them."""
+"""Choose, sort and list the names of variables, columns, channels and files."""
 
 import fnmatch
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from intershot.pipelines.core.errors import InputError, suggest
-from intershot.pipelines.readers.per_channel import some_of
+
+# The most variables or names that a message lists, and the letters that they may take.
+MAX_LISTED = 8
+_MAX_LIST_LETTERS = 70
 
 
 def choose_by_name(
@@ -35,3 +39,18 @@ def choose_by_name(
             )
         chosen += [index for index, is_match in enumerate(matches) if is_match]
     return list(dict.fromkeys(chosen))
+
+
+def natural_key(name: str) -> list[tuple[str, int]]:
+    """Sort names as people count: Channel2 comes before Channel10."""
+    parts = re.findall(r"(\D*)(\d{0,18})", name.casefold())
+    return [(text, int(digits or -1)) for text, digits in parts]
+
+
+def some_of(names: Sequence[str]) -> str:
+    """Join as many names as suit a message or a description, and count the rest."""
+    n_shown = min(len(names), MAX_LISTED)
+    while n_shown > 1 and len(", ".join(names[:n_shown])) > _MAX_LIST_LETTERS:
+        n_shown -= 1
+    shown = ", ".join(names[:n_shown])[: 2 * _MAX_LIST_LETTERS]
+    return f"{shown} and {len(names) - n_shown} more" if len(names) > n_shown else shown

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from intershot.pipelines.config.model import SourceConfig
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.timeline import EPOCH_SECONDS
-from intershot.pipelines.readers.text_layout import NOT_UTF8, UNDECODED, Layout, is_date, to_number
+from intershot.pipelines.readers.text.layout import NOT_UTF8, UNDECODED, Layout, is_date, to_number
 from intershot.pipelines.readers.timing import UNITS_PER_SECOND, simplest_rate
 
 # A stated rate is often rounded, so it need only agree with another to this share.

@@ -16,7 +16,7 @@ from typing import NamedTuple, TextIO
 
 from intershot.pipelines.core.diagnostic import MAX_CHANNELS
 from intershot.pipelines.core.errors import InputError
-from intershot.pipelines.readers.csv_table import MISSING_CELLS
+from intershot.pipelines.readers.text.csv_table import MISSING_CELLS
 
 # A space stands for any run of white space. Of two that fit equally well, the first is taken.
 SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
