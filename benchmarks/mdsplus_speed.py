@@ -1,7 +1,8 @@
 """Compare the rate at which Intershot reads an MDSplus shot with that of bare mdsthin.
 
 Bare mdsthin gets each signal, and one time base, over one connection and keeps nothing. Intershot
-also checks every signal's time base, keeps the signals in a temporary file, and cuts all chunks.
+also checks every signal's time base, keeps the signals in a temporary file, and cuts all chunks
+as a run writes them to its store.
 
 Without --url, the server is the tests' stand-in, in a process of its own on loopback. It has a
 synthetic shot of int16 counts with a float32 gain.
@@ -72,9 +73,12 @@ def read_bare(config):
 def read_chunks(config):
     n_samples = 0
     with open_source(config) as source:
-        for chunk in source.chunks(range(len(source.spans))):
+        for chunk in source.as_stored.chunks(range(len(source.spans))):
             n_samples += chunk.samples.size
-    return n_samples, chunk.samples[-1, -1]
+        last, diagnostic = chunk.samples[:, -1:], source.diagnostic
+    if diagnostic.digitiser:
+        last = diagnostic.digitiser.samples(last, diagnostic.dtype)
+    return n_samples, last[-1, -1]
 
 
 def timed(read, config):

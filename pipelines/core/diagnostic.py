@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from intershot.kernels.spec.arrays import Float64, Indices
 from intershot.pipelines.core.channels import grid_cell, is_camera
@@ -35,6 +36,28 @@ class Calibration:
     def select(self, rows: Sequence[int]) -> "Calibration":
         at = list(rows)
         return Calibration(self.volts_per_count[at], self.dark_level[at], self.dark_noise[at])
+
+
+@dataclass(frozen=True)
+class Digitiser:
+    """What makes each channel's samples of a digitiser's integers: `counts * gain + offset`."""
+
+    dtype: np.dtype[Any]
+    """The type of the counts."""
+    gain: Float64
+    """It is NaN for a channel that has no samples."""
+    offset: Float64
+
+    def select(self, rows: Sequence[int] | Indices) -> "Digitiser":
+        return Digitiser(self.dtype, self.gain[list(rows)], self.offset[list(rows)])
+
+    def samples(self, counts: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+        """Convert counts, as (channel, sample), to samples of this floating type."""
+        # In float32, an offset that cancels most of the product would leave few digits.
+        values = counts * self.gain[:, np.newaxis]
+        if self.offset.any():
+            values += self.offset[:, np.newaxis]
+        return np.asarray(values, dtype)
 
 
 @dataclass(frozen=True)
@@ -86,6 +109,8 @@ class Diagnostic:
     transfer: TransferFunctions | None = None
     choices: dict[str, str] = field(default_factory=dict)
     """How the reader understood the input, by the heading under which `inspect` shows it."""
+    digitiser: Digitiser | None = None
+    """Set if the input also gives the samples as integers, which a store then keeps instead."""
 
     @property
     def is_calibrated(self) -> bool:
@@ -138,4 +163,5 @@ class Diagnostic:
             theta=None if self.theta is None else self.theta[list(rows)],
             gain=None if self.gain is None else self.gain[list(rows)],
             transfer=self.transfer and self.transfer.select(rows),
+            digitiser=self.digitiser and self.digitiser.select(rows),
         )

@@ -62,6 +62,10 @@ class Source(Protocol):
     def is_fetched(self) -> bool:
         """Whether opening it fetched all of it, so that a run should open it only once."""
 
+    @property
+    def as_stored(self) -> "Source":
+        """The source whose chunks a store keeps: that of the `digitiser`'s counts, or itself."""
+
     def chunks(self, indices: Iterable[int]) -> Iterator[Chunk | Gap]:
         """Yield exactly one item for each index, and read it only when it is asked for."""
 

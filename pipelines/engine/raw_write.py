@@ -31,6 +31,8 @@ _MAX_WRITERS = 4
 _MAX_BYTES_IN_FLIGHT = 2**25
 # For smaller chunks Dask is the limit, and more threads would only slow it.
 _MIN_BYTES_FOR_THREADS = 2**17
+# A client that is killed loses the chunks that it wrote in at most this time.
+_COMMIT_S = 0.5
 
 _LOG = logging.getLogger(__name__)
 
@@ -49,18 +51,11 @@ class IngestHooks(NamedTuple):
     """Records how long a chunk took to read and to write."""
 
 
-class RawWriter:
+class _SignalWriter:
     """Writes the store's `signal` and enters each chunk in the journal. Any thread may call it."""
 
-    def __init__(
-        self,
-        config: Config,
-        journal: Journal,
-        staging: Path,
-        listener: Listener,
-        hooks: IngestHooks,
-    ) -> None:
-        self.journal, self.staging, self.listener, self.hooks = journal, staging, listener, hooks
+    def __init__(self, config: Config, journal: Journal, staging: Path, listener: Listener) -> None:
+        self.journal, self.staging, self.listener = journal, staging, listener
         store, stft = journal.store, config.stft
         window, rate = store.read("stft_window"), store.attributes["sample_rate"]
         self._segmenting = Segmenting(window, stft.hop, stft.detrend, rate)
@@ -78,12 +73,8 @@ class RawWriter:
 
         `reading` is the time that it took to read the chunk, which counts as receiving it.
         """
-        arrived, watch = time.monotonic(), Stopwatch()
-        watch.laps = {"receive": reading} if reading else {}
-        self._writer.write((chunk.index,), chunk.samples[np.newaxis])
-        self.hooks.on_received(chunk.index, watch.lap("receive", chunk.samples.nbytes))
-
-        raw = RawChunk(chunk.index, chunk.samples.shape[1], known_checksum, arrived)
+        raw = RawChunk(chunk.index, chunk.samples.shape[1], known_checksum, time.monotonic())
+        self._write_samples(chunk, reading)
         status, rows = receipt(raw, self._segmenting)
         if skip:
             status = ChunkStatus.SKIPPED
@@ -91,23 +82,67 @@ class RawWriter:
         _LOG.debug("Wrote the %d raw samples of chunk %d.", raw.n_samples, raw.index)
         return raw if status is ChunkStatus.RECEIVED else None
 
+    def take(self, item: Chunk | Gap, reading: Lap) -> RawChunk | None:
+        """Write what a source gave, or record the gap."""
+        if isinstance(item, Chunk):
+            return self.write(item, checksum(item.samples), reading=reading)
+        self.listener.warn(f"Chunk {item.index} {item.reason}")
+        self.journal.record(item.index, item.status)
+        return None
+
+    def lacking_chunks(self) -> list[int]:
+        """List the chunks whose samples the store does not have."""
+        return [index for index, it in enumerate(self.journal.statuses) if not it.has_signal]
+
+    def _write_samples(self, chunk: Chunk, reading: Lap | None) -> None:
+        self._writer.write((chunk.index,), chunk.samples[np.newaxis])
+
+
+class RawWriter(_SignalWriter):
+    """The ingest actor's writer, which also tells the ingest loop of each chunk."""
+
+    def __init__(
+        self,
+        config: Config,
+        journal: Journal,
+        staging: Path,
+        listener: Listener,
+        hooks: IngestHooks,
+    ) -> None:
+        super().__init__(config, journal, staging, listener)
+        self.hooks = hooks
+
+    def take(self, item: Chunk | Gap, reading: Lap) -> RawChunk | None:
+        if raw := super().take(item, reading):
+            self.hooks.analyse(raw)
+        return raw
+
     def stored_chunks(self, status: ChunkStatus) -> list[RawChunk]:
         """List the chunks that earlier runs left with this status."""
         return raw_chunks(self.journal.store, self.journal.statuses, status)
+
+    def _write_samples(self, chunk: Chunk, reading: Lap | None) -> None:
+        watch = Stopwatch()
+        watch.laps = {"receive": reading} if reading else {}
+        super()._write_samples(chunk, reading)
+        self.hooks.on_received(chunk.index, watch.lap("receive", chunk.samples.nbytes))
 
 
 def ingest_file(config: SourceConfig, writer: RawWriter) -> None:
     """Bring in the chunks that the store lacks from a file, and have them all analysed."""
     for received in writer.stored_chunks(ChunkStatus.RECEIVED):
         writer.hooks.analyse(received)
-    statuses = writer.journal.statuses
-    lacking = [index for index, status in enumerate(statuses) if not status.has_signal]
-    if not lacking:
+    if not (lacking := writer.lacking_chunks()):
         return
+
+    def goes_on() -> bool:
+        writer.hooks.wait_for_first_result()
+        return not writer.hooks.is_ending()
+
     with opened_input(config, writer.journal.store, writer.staging) as source:
         if source.is_seekable:
             lacking = writer.hooks.hand_out(SharedInput(config, source.revision), lacking)
-        _copy_chunks(source, lacking, writer)
+        _copy_chunks(source, lacking, writer, goes_on)
     close_input(writer.staging)
 
 
@@ -115,16 +150,17 @@ def store_samples(
     source: Source, config: Config, journal: Journal, staging: Path, listener: Listener
 ) -> None:
     """Write the chunks that the store lacks, with no actor. The next actor analyses them."""
-    hooks = IngestHooks(
-        analyse=lambda raw: None,
-        hand_out=lambda input, indices: indices,
-        wait_for_first_result=lambda: None,
-        is_ending=lambda: False,
-        on_received=lambda index, lap: None,
-    )
-    lacking = [index for index, status in enumerate(journal.statuses) if not status.has_signal]
+    writer, committed_at = _SignalWriter(config, journal, staging, listener), time.monotonic()
+
+    def commit_if_due() -> bool:
+        nonlocal committed_at
+        if time.monotonic() - committed_at >= _COMMIT_S:
+            journal.take_commit()()
+            committed_at = time.monotonic()
+        return True
+
     try:
-        _copy_chunks(source, lacking, RawWriter(config, journal, staging, listener, hooks))
+        _copy_chunks(source.as_stored, writer.lacking_chunks(), writer, commit_if_due)
     finally:
         journal.take_commit()()
 
@@ -136,10 +172,12 @@ def ingest_stored(writer: RawWriter) -> None:
         writer.hooks.analyse(raw)
 
 
-def _copy_chunks(source: Source, indices: list[int], writer: RawWriter) -> None:
+def _copy_chunks(
+    source: Source, indices: list[int], writer: _SignalWriter, goes_on: Callable[[], bool]
+) -> None:
     """Read the chunks in order on this thread, while several others write them.
 
-    If the disk hangs, the supervisor's timeout ends the wait.
+    `goes_on` is called after each. If the disk hangs, the supervisor's timeout ends the wait.
     """
     diagnostic, chunks = source.diagnostic, source.chunks(indices)
     longest = max(span.n_samples for span in source.spans)
@@ -147,29 +185,20 @@ def _copy_chunks(source: Source, indices: list[int], writer: RawWriter) -> None:
     max_pending = min(_MAX_WRITERS, _MAX_BYTES_IN_FLIGHT // n_bytes)
     if n_bytes < _MIN_BYTES_FOR_THREADS:
         max_pending = 0
-    pending: deque[Future[None]] = deque()
+    pending: deque[Future[RawChunk | None]] = deque()
     with ThreadPoolExecutor(_MAX_WRITERS, "intershot-raw-write") as threads:
         for count in range(len(indices)):
             watch = Stopwatch()
             chunk = next(chunks)
             reading = watch.lap("receive")
             if count and max_pending:
-                pending.append(threads.submit(_write_chunk, writer, chunk, reading))
+                pending.append(threads.submit(writer.take, chunk, reading))
             else:
-                _write_chunk(writer, chunk, reading)
+                writer.take(chunk, reading)
             del chunk  # so that a large chunk is freed before the next is read
             while len(pending) > max_pending:
                 pending.popleft().result()
-            writer.hooks.wait_for_first_result()
-            if writer.hooks.is_ending():
+            if not goes_on():
                 break
         for write in pending:
             write.result()
-
-
-def _write_chunk(writer: RawWriter, chunk: Chunk | Gap, reading: Lap) -> None:
-    if isinstance(chunk, Gap):
-        writer.listener.warn(f"Chunk {chunk.index} {chunk.reason}")
-        writer.journal.record(chunk.index, chunk.status)
-    elif raw := writer.write(chunk, checksum(chunk.samples), reading=reading):
-        writer.hooks.analyse(raw)

@@ -122,7 +122,7 @@ def _sketched_types(store: Path) -> list[np.dtype[Any]]:
     """Give the samples' type if the run sketches its chunks. Before a store exists, guess."""
     try:
         existing = Store(store)
-        return [existing.layout("signal").dtype] if SKETCH in existing.array_names else []
+        return [existing.dtype("signal")] if SKETCH in existing.array_names else []
     except InputError:  # a stream or a watch, whose shots are mostly a camera's
         return [np.dtype(np.int16)]
 

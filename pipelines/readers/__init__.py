@@ -10,7 +10,9 @@ To read a new format, add one module to `formats`. Nothing else has to change. I
 - `open_recording(location, config)`, a context manager that yields a `Recording`.
 
 A reader of URLs, such as `mdsplus://` or `imas:`, recognises them by their scheme, and sets
-`Recording.revision`. If `source.files` is set, the reader is always `channel_files`.
+`Recording.revision`. If it reads from a server, it also defines `pin(location, config)`, which
+returns a location that will always mean the same data. If `source.files` is set, the reader is
+always `channel_files`.
 
 The docstring of `formats` has a whole example. The other modules here serve several formats:
 
@@ -72,6 +74,23 @@ def open_source(config: "SourceConfig") -> Iterator["Source"]:
             hint = "" if is_file_sound else " It may be truncated or damaged."
             raise InputError(f"Cannot read {location}: {describe(error)}.{hint}") from error
         yield source
+
+
+def is_on_server(location: str) -> bool:
+    """Say whether a recorded input is read over a network."""
+    return _server_reader(location) is not None
+
+
+def pinned_location(config: "SourceConfig") -> str:
+    """Return the input's location, with a name such as "the current shot" looked up."""
+    location = str(config.path)
+    reader = _server_reader(location)
+    return str(reader.pin(location, config)) if reader else location
+
+
+def _server_reader(location: str) -> ModuleType | None:
+    readers = all_readers() if is_url(location) else ()
+    return next((it for it in readers if hasattr(it, "pin") and it.recognises(location)), None)
 
 
 def load_readers() -> None:

@@ -71,6 +71,8 @@ class Recording:
     """The size to which slabs grow, if it `is_by_channel`."""
     timing: Timing | None = None
     """How exact its times are and from which date they count, for aligning it with other files."""
+    counts: "Recording | None" = None
+    """The same samples as integers, if the diagnostic has a `digitiser`. It needs `is_fetched`."""
 
 
 _LOG = logging.getLogger(__name__)
@@ -129,11 +131,22 @@ class RecordedSource:
         if self.dark_window is not None:
             calibration = self._calibrate(self.dark_window, calibration)
 
+        self._counts: RecordedSource | None = None
+        if recording.counts is not None:
+            uncalibrated = config.model_copy(update={"dark_window": None})
+            self._counts = RecordedSource(
+                recording.counts, uncalibrated, format_name, check_unchanged
+            )
+
         description = dict(selected.description)
         description.setdefault("layout", format_name)
         self.diagnostic = replace(
             selected, dtype=self._dtype, calibration=calibration, description=description
         ).with_notes(*self._notes(config, is_cut_short=self.windows != wanted))
+
+    @property
+    def as_stored(self) -> "RecordedSource":
+        return self._counts or self
 
     def chunks(self, indices: Iterable[int]) -> Iterator[Chunk | Gap]:
         """Read these chunks, each when it is asked for. One that cannot be read is a `Gap`."""

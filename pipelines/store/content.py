@@ -19,6 +19,7 @@ from intershot.pipelines.config.model import TABLE_SETTINGS, Config
 from intershot.pipelines.core.diagnostic import Calibration, Diagnostic, TransferFunctions
 from intershot.pipelines.core.errors import InputError, describe
 from intershot.pipelines.core.status import ChannelFlag, ChunkStatus
+from intershot.pipelines.store.schema import GAIN
 
 # The raw write of a chunk fills these arrays.
 _RAW_ARRAYS = ("signal", "signal_crc32c", "n_segments")
@@ -48,7 +49,7 @@ class StoreContent(ABC):
 
     @abstractmethod
     def dtype(self, name: str) -> np.dtype[Any]:
-        """Return the type in which an array of numbers is stored."""
+        """Return the type that `row_reader` gives for an array of numbers."""
 
     @abstractmethod
     def read(self, name: str, index: Any = ...) -> NDArray[Any]:
@@ -56,7 +57,10 @@ class StoreContent(ABC):
 
     @abstractmethod
     def row_reader(self, name: str, rows: Indices) -> Callable[[int], NDArray[Any]]:
-        """Return a function that reads `array[chunk, rows]` of a large array, for any chunk."""
+        """Return a function that reads `array[chunk, rows]` of a large array, for any chunk.
+
+        If `signal` holds a digitiser's counts, they come in the signal's units.
+        """
 
     @abstractmethod
     def has_file(self, name: str, chunk: int) -> bool:
@@ -99,6 +103,12 @@ class StoreContent(ABC):
     @property
     def array_names(self) -> list[str]:
         return list(self.root["consolidated_metadata"]["metadata"])
+
+    @property
+    def signal_units(self) -> str:
+        """The units in which `row_reader` gives `signal`."""
+        name = GAIN if GAIN in self.array_names else "signal"
+        return str(self.description(name)["attributes"]["units"])
 
     @property
     def power_scale(self) -> float:
@@ -199,7 +209,7 @@ class StoreContent(ABC):
             channels=tuple(self.read("channel").tolist()),
             dtype=self.dtype("signal"),
             sample_rate=self.attributes["sample_rate"],
-            units=self.description("signal")["attributes"]["units"],
+            units=self.signal_units,
             positions=positions,
             calibration=calibration,
             description=self.attributes["source"]["description"],

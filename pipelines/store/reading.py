@@ -5,7 +5,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,11 @@ import zarr
 from numpy.typing import NDArray
 
 from intershot.kernels.spec.arrays import Indices
+from intershot.pipelines.core.diagnostic import Digitiser
 from intershot.pipelines.core.errors import InputError, describe, newer_format_error
 from intershot.pipelines.core.source import Samples
 from intershot.pipelines.store.content import StoreContent
+from intershot.pipelines.store.schema import GAIN, OFFSET
 from intershot.pipelines.store.shards import ArrayLayout, ShardReader, checksum, read_layout
 
 FORMAT = "intershot"
@@ -73,6 +75,8 @@ class Store(StoreContent):
         return partial(Store, self.path)
 
     def dtype(self, name: str) -> np.dtype[Any]:
+        if name == "signal" and GAIN in self.array_names:
+            return np.dtype(str(self.description(name)["attributes"]["scaled_type"]))
         return self.layout(name).dtype
 
     def layout(self, name: str) -> ArrayLayout:
@@ -104,7 +108,20 @@ class Store(StoreContent):
             raise self._damage_error(name, error) from error
 
     def row_reader(self, name: str, rows: Indices) -> Callable[[int], NDArray[Any]]:
-        """Return a function that reads `array[chunk, rows]` of a sharded array, for any chunk.
+        read = self._stored_row_reader(name, rows)
+        if name != "signal" or self._digitiser is None:
+            return read
+        digitiser, dtype, lengths = self._digitiser.select(rows), self.dtype(name), self._lengths
+
+        def read_scaled(chunk: int) -> NDArray[Any]:
+            samples = digitiser.samples(read(chunk), dtype)
+            samples[:, lengths[chunk] :] = np.nan
+            return samples
+
+        return read_scaled
+
+    def _stored_row_reader(self, name: str, rows: Indices) -> Callable[[int], NDArray[Any]]:
+        """Return a function that reads `array[chunk, rows]` of a sharded array, as it is stored.
 
         It reads the shards directly, and then an absent file is an error. An array that another
         program has rewritten in another layout goes through zarr-python.
@@ -129,10 +146,23 @@ class Store(StoreContent):
     def read_signal(self, index: int, n_samples: int, expected_checksum: int) -> Samples:
         """Return a chunk's raw samples as (channel, sample), checked and without their padding."""
         rows = np.arange(self.layout("signal").shape[1])
-        samples = np.ascontiguousarray(self.row_reader("signal", rows)(index)[:, :n_samples])
+        read = self._stored_row_reader("signal", rows)
+        samples = np.ascontiguousarray(read(index)[:, :n_samples])
         if checksum(samples) != expected_checksum:
             raise InputError(f"{self.path} is damaged: chunk {index} of signal fails its checksum.")
-        return samples
+        if self._digitiser is None:
+            return samples
+        return self._digitiser.samples(samples, self.dtype("signal"))
+
+    @cached_property
+    def _digitiser(self) -> Digitiser | None:
+        if GAIN not in self.array_names:
+            return None
+        return Digitiser(self.layout("signal").dtype, self.read(GAIN), self.read(OFFSET))
+
+    @cached_property
+    def _lengths(self) -> NDArray[Any]:
+        return self.read("n_samples")
 
     def _has_files(self, names: Sequence[str]) -> NDArray[np.bool_]:
         n_chunks = self.n_chunks

@@ -59,7 +59,7 @@ class RemoteStore(Store):
             self._arrays[name] = self._open_array(name, may_lack_objects=True)
         return self._arrays[name]
 
-    def row_reader(self, name: str, rows: Indices) -> Callable[[int], NDArray[Any]]:
+    def _stored_row_reader(self, name: str, rows: Indices) -> Callable[[int], NDArray[Any]]:
         array = self._open_array(name, may_lack_objects=False)
         is_range = len(rows) > 0 and bool(np.all(np.diff(rows) == 1))
         wanted = slice(int(rows[0]), int(rows[-1]) + 1) if is_range else rows  # a slice is quicker

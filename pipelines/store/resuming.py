@@ -107,7 +107,7 @@ def check_same_run(
     doubt = "may have changed" if is_same_revision else "was moved or modified"
     say(f"The input {doubt}: comparing it with the {len(stored)} chunks in the store.")
     checksums = store.read("signal_crc32c")
-    for item in source.chunks(stored):
+    for item in source.as_stored.chunks(stored):
         if isinstance(item, Gap):
             raise StoreConflictError(f"{origin}: chunk {item.index} {item.reason}.")
         if checksum(item.samples) != checksums[item.index]:
@@ -159,6 +159,8 @@ def _identity(source: Source) -> str:
     derived = [] if diagnostic.positions is None else [diagnostic.positions]
     if diagnostic.calibration is not None:
         derived += [diagnostic.calibration.volts_per_count, diagnostic.calibration.dark_level]
+    if diagnostic.digitiser is not None:
+        derived += [diagnostic.digitiser.gain, diagnostic.digitiser.offset]
     facts = [
         diagnostic.channels,
         diagnostic.dtype.name,

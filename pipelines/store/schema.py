@@ -28,6 +28,8 @@ SLOW_VALUES = "slow_values"
 SKETCH = "search-sketch"
 # These arrays came after the first release, so a custom statistic may have one's name.
 COIL_ARRAYS = ("phi", "theta", "channel_gain", "transfer_frequency", "transfer_function_phase")
+# With these, `signal` holds a digitiser's counts. No statistic's name can have a hyphen.
+GAIN, OFFSET = "signal-gain", "signal-offset"
 
 _MAX_SHARD_PAIRS = 32_768
 # One shard of every statistic is in a worker's memory at a time.
@@ -113,11 +115,7 @@ def array_specs(
             "auto_power", "frequency", (*per_channel, len(analysis.extent.frequencies)),
             np.dtype(np.float64), _labels("auto-power spectral density", power),
         ),
-        _per_channel_shards(
-            "signal", "sample", (*per_channel, longest),
-            diagnostic.dtype,
-            _labels("samples as received; valid up to n_samples", diagnostic.units),
-        ),
+        *_signal(diagnostic, (*per_channel, longest)),
         _small_array("variance", per_channel, "f8", np.nan, _labels("windowed variance", squared)),
         _small_array("channel_flags", per_channel, "u2", not_evaluated, _flag_attributes()),
         _small_array("activity", per_chunk, "f8", np.nan, _labels("highest coherence found")),
@@ -153,7 +151,8 @@ def time_rows(spans: Sequence[Span], sample_rate: float) -> dict[str, NDArray[An
 def optional_array_names() -> list[str]:
     """Name the arrays and groups that one store has and another may not."""
     ecei = ["volts_per_count", "dark_level", "dark_noise", "mean_level"]
-    return [*statistic_names(), "R", "z", "preprocessed", SKETCH, *ecei, TIMINGS, SLOW_VALUES]
+    arrays = [*statistic_names(), "R", "z", "preprocessed", SKETCH, *ecei, GAIN, OFFSET]
+    return [*arrays, TIMINGS, SLOW_VALUES]
 
 
 def known_array(
@@ -229,6 +228,21 @@ def _positions(diagnostic: Diagnostic) -> list[ArraySpec]:
     return [
         known_array("R", "channel", diagnostic.positions[0], "major radius", "m"),
         known_array("z", "channel", diagnostic.positions[1], "height", "m"),
+    ]
+
+
+def _signal(diagnostic: Diagnostic, shape: tuple[int, int, int]) -> list[ArraySpec]:
+    """Describe `signal`, and if it holds a digitiser's counts, the arrays that scale them."""
+    units, digitiser = diagnostic.units, diagnostic.digitiser
+    if digitiser is None:
+        labels = _labels("samples as received; valid up to n_samples", units)
+        return [_per_channel_shards("signal", "sample", shape, diagnostic.dtype, labels)]
+    labels = _labels(f"counts, to be scaled by {GAIN} and {OFFSET}; valid up to n_samples", "count")
+    labels["scaled_type"] = diagnostic.dtype.name
+    return [
+        _per_channel_shards("signal", "sample", shape, digitiser.dtype, labels),
+        known_array(GAIN, "channel", digitiser.gain, "value of one count of signal", units),
+        known_array(OFFSET, "channel", digitiser.offset, "value at zero counts", units),
     ]
 
 

@@ -12,9 +12,8 @@ from intershot.pipelines.core.source import Source
 from intershot.pipelines.core.status import ChunkStatus
 from intershot.pipelines.core.timeline import MAX_CHUNKS
 from intershot.pipelines.engine.raw_write import store_samples
-from intershot.pipelines.readers import open_source
+from intershot.pipelines.readers import is_on_server, open_source
 from intershot.pipelines.readers.channel_tables import check_tables
-from intershot.pipelines.readers.mdsplus.connection import is_mdsplus
 from intershot.pipelines.readers.recording import contradictions
 from intershot.pipelines.store.creation import Found, create_new, inspect_destination, rebuild
 from intershot.pipelines.store.journal import Journal
@@ -37,7 +36,6 @@ from intershot.pipelines.streams.feed import Handshake
 from intershot.pipelines.streams.stored import recorded_stream
 from intershot.pipelines.system.credentials import without_credentials
 from intershot.pipelines.system.durable import check_writable, refusing_unwritable, write_failure
-from intershot.pipelines.system.locations import is_remote
 from intershot.pipelines.system.paths import folder_size
 from intershot.pipelines.workflows.plan import (
     ShotPlan,
@@ -74,7 +72,7 @@ class Output:
 
     def open_for_file(self) -> None:
         location = str(self.config.source.path)
-        if is_mdsplus(location) or is_remote(location):
+        if is_on_server(location):
             with refusing_unwritable(self.path):  # a bad output should not cost a whole fetch
                 self._inspect()
             self._listener.say(f"Fetching {location}.")

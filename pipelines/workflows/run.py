@@ -17,7 +17,7 @@ from intershot.pipelines.core.observer import Listener, Observer, Reporter
 from intershot.pipelines.core.status import ChunkStatus
 from intershot.pipelines.engine.assignment import RunMode
 from intershot.pipelines.engine.supervisor import Connect, Supervisor
-from intershot.pipelines.readers.mdsplus.connection import is_mdsplus, shot_address
+from intershot.pipelines.readers import pinned_location
 from intershot.pipelines.store.lease import acquire_lease, lease_holder
 from intershot.pipelines.store.reading import Store, is_store
 from intershot.pipelines.store.summary import (
@@ -47,18 +47,18 @@ class Run:
     @classmethod
     def for_input(cls, config: Config, listener: Listener, *, overwrite: bool) -> "Run":
         """Describe the run that analyses `source.path`, be it a file or a stream."""
-        config = with_shot_number(with_absolute_input(config))
+        config = with_pinned_input(with_absolute_input(config))
         if is_live(str(config.source.path)):
             return cls(RunMode.STREAM, config, overwrite, check_stream(config, listener))
         return cls(RunMode.FILE, config, overwrite)
 
 
-def with_shot_number(config: Config) -> Config:
-    """Replace shot 0 of an MDSplus tree by the current shot's number, which may soon change."""
-    location = str(config.source.path)
-    if not is_mdsplus(location):
-        return config
-    return config.changed("source", path=str(shot_address(location, config.source.timeout)))
+def with_pinned_input(config: Config) -> Config:
+    """Replace a location whose meaning may soon change, such as a tree's current shot."""
+    location = pinned_location(config.source)
+    return (
+        config if location == str(config.source.path) else config.changed("source", path=location)
+    )
 
 
 def run_shot(config: Config, connect: Connect, observer: Observer, *, overwrite: bool) -> Summary:

@@ -9,7 +9,7 @@ import pytest
 import intershot
 from intershot.pipelines.core.errors import RunStoppedError
 from support.inputs import assert_same_files, load_store
-from support.mdsip import Server, coil_shot, plain
+from support.mdsip import Server, Signal, coil_shot, plain
 from support.processes import Transcript, assert_refused, submit_here, submitted, wait_until
 
 pytest.importorskip("mdsthin")
@@ -23,11 +23,11 @@ def attached_to(client):
 
 
 def n_fetches(server):
-    return sum(text.startswith("DATA(RAW_OF") for text, _ in server.requests)
+    return sum("RAW_OF" in text for text, _ in server.requests)
 
 
 def assert_holds(store, nodes):
-    samples = np.hstack(list(load_store(store).signal.values))
+    samples = np.hstack(list(intershot.open(store).signal.values))
     np.testing.assert_array_equal(samples, [plain(node) for node in nodes.values()])
 
 
@@ -48,6 +48,41 @@ def test_the_current_shot_is_fetched_once_and_gives_its_physics(analyse, tmp_pat
     np.testing.assert_allclose(pair.cross_phase, 0.5, atol=0.01)
     np.testing.assert_allclose(shot.variance, 0.5 + 0.05**2, rtol=0.01)
     assert submit_here("profile", tmp_path / "out.zarr").returncode == 0
+
+
+def test_a_store_keeps_the_counts_and_gives_what_the_volts_would(analyse, tmp_path):
+    nodes = coil_shot(n_samples=23_000, t_start=0.01)
+    nodes["\\MP2"].value = lambda raw: raw * np.float32(3e-4) + np.float32(2)
+    in_volts = {name: Signal(plain(it), None, it.dimension, "V") for name, it in nodes.items()}
+    with Server({7: nodes, 8: in_volts}) as server:
+        analyse(f"{server.url}/7", SETTINGS | {"analysis.statistics": []}, "counts.zarr")
+        analyse(f"{server.url}/8", SETTINGS, "volts.zarr")
+    analyse(tmp_path / "counts.zarr", {"source.chunk_size": 5000}, "again.zarr")
+
+    stored = load_store(tmp_path / "counts.zarr")
+    counts = np.hstack(list(stored.signal.values))[:, :23_000]
+    np.testing.assert_array_equal(counts, [it.raw for it in nodes.values()], strict=True)
+    np.testing.assert_allclose(stored["signal-gain"], [1e-4, -2e-4, 3e-4], rtol=1e-6)
+    np.testing.assert_allclose(stored["signal-offset"], [0, 0, 2], rtol=1e-6)
+    assert (stored.signal.units, stored["signal-gain"].units) == ("count", "V")
+
+    volts = intershot.open(tmp_path / "volts.zarr")
+    for name in ("counts.zarr", "again.zarr"):
+        shot = intershot.open(tmp_path / name)
+        assert (shot.signal.units, shot.signal.dtype, shot.auto_power.units) == (
+            "V",
+            "f4",
+            "V^2/Hz",
+        )
+        np.testing.assert_allclose(shot.signal, volts.signal, rtol=0, atol=1e-6)
+        np.testing.assert_allclose(shot.variance, volts.variance, rtol=1e-5)
+        ours, theirs = (it.intershot.pair("MP1", "MP2") for it in (shot, volts))
+        np.testing.assert_allclose(ours.cross_power, theirs.cross_power, rtol=1e-2)
+        np.testing.assert_allclose(ours.cross_phase.sel(frequency=31_250), 0.5, atol=0.01)
+    ours, theirs = (
+        intershot.report(tmp_path / it)["modes"] for it in ("counts.zarr", "volts.zarr")
+    )
+    assert ours[0]["rms"] == pytest.approx(theirs[0]["rms"], rel=1e-3)
 
 
 def test_an_empty_node_flags_only_its_channel(analyse, tmp_path):
@@ -74,6 +109,9 @@ def test_a_run_resumes_unless_the_tree_has_changed(analyse, tmp_path):
         analyse(location, SETTINGS | {"source.timeout": 30})
         assert_same_files(store, tmp_path / "whole.zarr")
 
+        server.shots[7]["\\MP0"].value = lambda raw: raw * np.float32(5e-4)
+        with pytest.raises(intershot.InputError, match="calibration or positions differ"):
+            analyse(location, SETTINGS)
         server.shots[7] = coil_shot(seed=1)
         with pytest.raises(intershot.InputError, match="samples of chunk 0 differ"):
             analyse(location, SETTINGS)

@@ -5,7 +5,11 @@ It imports nothing of mdsthin or Intershot. Its behaviour follows MDSplus's sour
 - mdstcpip/mdsipshr/ProcessMessage.c: the messages, and that the answer is DATA of the result;
 - tdishr/TdiXxxOf.c: RAW_OF, DIM_OF and UNITS_OF, also of things that are no signal;
 - tdishr/TdiItoX.c: a time base's first index is its window's, and UNITS_OF misses an axis's units;
-- tdishr/TdiSubscript.c and TdiSetRange.c: a subscript drops indices outside an array's bounds.
+- tdishr/TdiSubscript.c and TdiSetRange.c: a subscript drops indices outside an array's bounds;
+- tdishr/TdiMasterData.c: arithmetic keeps one signal's time base but not its raw part, and of two
+  signals makes a plain array;
+- tdishr/TdiVar.c: an assignment that fails clears its variable;
+- SerializeOut.fun: it takes its argument unevaluated, unless that has a backquote.
 """
 
 import contextlib
@@ -29,6 +33,7 @@ TYPES |= {52: "f4", 53: "f8"}
 
 SUCCESS, NNF, NODATA, NOT_OPEN = 265389633, 265388144, 265388258, 265388200
 FOPENR, NOPATH, SYNTAX, UNKNOWN_VAR = 265392154, 265392114, 265519322, 265519346
+BAD_CLASS, MISSING_ARGUMENT = 265519194, 265519242
 
 
 class Failure(Exception):
@@ -48,6 +53,8 @@ class Dimension:
     units: str = " "
     first_index: int = 0
     are_units_on_axis: bool = False
+    definition: bytes | None = None
+    """What it serialises to, if it is a window and a clock, and not its times one by one."""
 
 
 @dataclass
@@ -56,7 +63,8 @@ class Signal:
     """An array, or a function of the raw array, which the server evaluates on every use."""
     raw: np.ndarray | None = None
     dimension: Dimension | None = None
-    units: str = " "
+    units: str | None = " "
+    """None stands for a reference to an empty node."""
 
 
 def data(item):
@@ -75,11 +83,31 @@ def plain(item):
 def dim_of(item):
     if isinstance(item, Signal) and item.dimension:
         return item.dimension
+    if np.ndim(plain(item)) == 0:
+        raise Failure(BAD_CLASS)
     return np.arange(np.shape(plain(item))[-1], dtype="i4")
 
 
 def units(item):
-    return getattr(item, "units", " ")
+    if (text := getattr(item, "units", " ")) is None:
+        raise Failure(NODATA)
+    return text
+
+
+def serialise(item):
+    if isinstance(item, Dimension):
+        content = item.units.encode() + (item.definition or item.times.tobytes())
+    else:
+        content = f"0 : {len(item) - 1}".encode()
+    return np.frombuffer(content, "u1")
+
+
+def subtract(one, other):
+    difference = plain(one) - plain(other)
+    signals = [item for item in (one, other) if isinstance(item, Signal)]
+    if len(signals) == 1:
+        return Signal(difference, None, signals[0].dimension, signals[0].units)
+    return Signal(difference, units=units(one) if units(one) == units(other) else "?")
 
 
 def subscript(item, indices):
@@ -92,11 +120,14 @@ def subscript(item, indices):
 FUNCTIONS = {
     "DATA": data,
     "DIM_OF": dim_of,
-    "RAW_OF": lambda item: item.raw if isinstance(item, Signal) else item,
+    "RAW_OF": lambda item: item.raw if isinstance(item, Signal) else data(item),
+    "SERIALIZEOUT": serialise,
     "UNITS": units,
     "UNITS_OF": lambda item: " " if getattr(item, "are_units_on_axis", False) else units(item),
-    "SIZE": lambda item: np.int32(0 if plain(item) is None else np.size(plain(item))),
-    "KIND": lambda item: np.uint8(KINDS.get(getattr(plain(item), "dtype", None), 0)),
+    "SIZE": lambda item: np.int32(np.size(plain(item))),
+    "KIND": lambda item: np.uint8(
+        TEXT if isinstance(item, str) else KINDS.get(getattr(item, "dtype", None), 0)
+    ),
     "SET_RANGE": lambda size, item: np.ravel(plain(item))[:size],
 }
 
@@ -138,6 +169,7 @@ class Session:
         def expression():
             if tokens[1:2] == ["="]:
                 name, _ = tokens.pop(0), tokens.pop(0)
+                self.variables.pop(name, None)
                 self.variables[name] = expression()
                 return self.variables[name]
             result = operand()
@@ -145,20 +177,28 @@ class Session:
                 result = subscript(result, expression())
                 expect("]")
             if take("-"):
-                difference = plain(result) - plain(operand())
-                result = Signal(difference, None, result.dimension, result.units)
+                result = subtract(result, operand())
             return result
 
         def operand():
             word = tokens.pop(0) if tokens else ""
             if word == "$":
-                return next(arguments)
+                if (argument := next(arguments, None)) is None:
+                    raise Failure(MISSING_ARGUMENT)
+                return argument
+            if word == "`":
+                expect("(")
+                result = expression()
+                take(";")
+                expect(")")
+                return result
             if not re.match(r"\\?[\w.:]", word):
                 raise Failure(SYNTAX)
             if word.isdigit():
                 return np.int32(word)
             if not take("("):
                 return self.look_up(word)
+            assert word != "SERIALIZEOUT" or tokens[0] == "`", "It would serialise the expression."
             given = [expression()]
             while take(","):
                 given.append(expression())
@@ -300,7 +340,8 @@ def coil_shot(n_coils=3, n_samples=20_000, rate=500e3, t_start=-0.01, seed=0):
     """
     rng = np.random.default_rng(seed)
     times = t_start + np.arange(n_samples) / rate
-    dimension, nodes = Dimension(times, "s", first_index=round(t_start * rate)), {}
+    definition = f"{n_samples} from {t_start} at {rate}".encode()
+    dimension, nodes = Dimension(times, "s", round(t_start * rate), definition=definition), {}
     for coil in range(n_coils):
         gain = np.float32((-1) ** coil * (1 + coil % 3) * 1e-4)
         volts = np.cos(2 * np.pi * 31_250 * times - 0.5 * coil) + rng.normal(0, 0.05, n_samples)

@@ -16,7 +16,7 @@ from intershot.pipelines.readers import open_source
 from intershot.pipelines.readers.mdsplus import fetching
 from intershot.pipelines.system import extras
 from support.inputs import read_source
-from support.mdsip import FUNCTIONS, Dimension, Server, Signal, coil_shot, plain
+from support.mdsip import FUNCTIONS, NODATA, Dimension, Failure, Server, Signal, coil_shot, plain
 
 pytest.importorskip("mdsthin")
 
@@ -37,11 +37,12 @@ def test_counts_travel_once_and_become_exactly_the_servers_values():
     assert diagnostic.channels == tuple(f"MP{coil}" for coil in range(12))
     assert (diagnostic.units, diagnostic.sample_rate, spans[0].t_start) == ("V", 500e3, -0.01)
     assert diagnostic.description["shot"] == 7
-    assert diagnostic.choices["Values"] == "12 of 12 from raw integers, with gain -0.0003 to 0.0003"
+    assert diagnostic.choices["Values"] == "kept as raw int16, with gain -0.0003 to 0.0003"
     np.testing.assert_array_equal(samples, [plain(it) for it in nodes.values()], strict=True)
     counts_and_one_time_base = 12 * 200_000 * 2 + 200_000 * 8
     assert counts_and_one_time_base < server.n_bytes_sent < 1.1 * counts_and_one_time_base
     assert 1 < server.most_connections <= 4
+    assert sum("DATA(DIM_OF" in text for text, _ in server.requests) == 1
 
 
 @pytest.mark.parametrize(
@@ -67,11 +68,84 @@ def test_any_calibration_gives_the_servers_values(value, raw, dtype):
     np.testing.assert_allclose(samples, wanted, rtol=0, atol=rounding)
 
 
-@pytest.mark.parametrize("function", ["SET_RANGE", "RAW_OF", "KIND"])
+@pytest.mark.parametrize("function", ["SET_RANGE", "RAW_OF", "KIND", "SERIALIZEOUT"])
 def test_the_shortcuts_are_optional(function, monkeypatch):
     monkeypatch.delitem(FUNCTIONS, function)
     nodes = coil_shot()
     np.testing.assert_array_equal(read(nodes)[2], [plain(it) for it in nodes.values()])
+
+
+@pytest.mark.parametrize(
+    ("value", "raw", "gain"),
+    [
+        (lambda raw: raw * np.float32(3e-4) + np.float32(2), COUNTS, 3e-4),
+        # A small signal in offset binary, of which float32 rounds the product and not the result.
+        (lambda raw: raw * np.float32(3e-4) - np.float32(9.8), (COUNTS // 300 + 32_000), 3e-4),
+        (
+            lambda raw: (raw - np.float32(2**15)) / 3000,
+            (COUNTS // 300).astype("u2") + 2**15,
+            1 / 3e3,
+        ),
+        (lambda raw: raw * np.float32(-1e-6), COUNTS.astype("i4") * 200, -1e-6),
+        (lambda raw: raw * 0.5, np.full(N, 3, "i2"), 0),
+        (COUNTS, None, 1),
+    ],
+)
+def test_any_gain_and_offset_keep_the_integers(value, raw, gain):
+    nodes = {"\\A": Signal(value, raw, TIMES), "\\B": None}
+    with Server({7: nodes}) as server:
+        config = SourceConfig(path=f"{server.url}/7", signals=list(nodes))
+        with open_source(config) as source:
+            counts = np.hstack([chunk.samples for chunk in source.as_stored.chunks(range(2))])
+    digitiser = source.diagnostic.digitiser
+    np.testing.assert_array_equal(counts[0], COUNTS if raw is None else raw, strict=True)
+    np.testing.assert_allclose(digitiser.gain, [gain, np.nan], rtol=1e-4)
+    values = counts[0] * digitiser.gain[0] + digitiser.offset[0]
+    np.testing.assert_allclose(values, plain(nodes["\\A"]), rtol=0, atol=0.05 * abs(gain))
+
+
+def test_an_expression_of_several_signals_takes_their_time_base():
+    nodes = coil_shot() | {"\\LEVEL": np.float32(2), "\\LATE": Signal(COUNTS, None, TIMES, "V")}
+    for expression in ("\\MP1 - \\MP0", "\\MP1 - \\LEVEL", "DATA(\\MP1) - \\LEVEL"):
+        diagnostic, spans, *_ = read(nodes, signals=[expression])
+        assert (diagnostic.sample_rate, spans[0].t_start) == (500e3, -0.01)
+    with pytest.raises(InputError, match=r"different time bases\. Give it one: MAKE_SIGNAL"):
+        read(nodes, signals=["\\MP1 - \\LATE"])
+
+
+def test_time_bases_that_only_look_alike_are_told_apart():
+    def signal(times, units="s", definition=None):
+        return Signal(COUNTS, None, Dimension(times, units, definition=definition))
+
+    with pytest.raises(InputError, match="different sample rates"):
+        read({"\\A": signal(TIMES.times), "\\B": signal(TIMES.times, "ms")})
+    variable = b"\x02\x00\xbf\x01\x08\x00\x00\x00_t"
+    nodes = {f"\\N{it}": signal(TIMES.times * it, definition=variable) for it in (1, 2)}
+    with pytest.raises(InputError, match="different sample rates"):
+        read(nodes)
+
+
+def test_segments_with_time_stamps_need_their_units():
+    ticks = 1_700_000_000 * 10**9 + 2000 * np.r_[:12_000, 13_000 : N + 1000].astype("u8")
+    nodes = {"\\A": Signal(COUNTS, None, Dimension(ticks))}
+    with pytest.raises(InputError, match=r"whole numbers without units.*source\.time_units"):
+        read(nodes)
+    diagnostic, spans, *_ = read(nodes, time_units="ns")
+    assert diagnostic.sample_rate == 500e3
+    assert [span.n_samples for span in spans] == [10_000, 2000, 8000]
+
+
+@pytest.mark.parametrize("rate", [250e3, 500e3, 2e6])
+def test_a_window_on_a_float32_clock(rate):
+    """MDSplus multiplies the index by the step and adds the trigger, all in float32."""
+    indices = np.arange(-1000, 10 * N - 1000)
+    times = indices.astype("f4") * np.float32(1 / rate) + np.float32(9.5)
+    diagnostic, *_ = read({"\\A": Signal(np.tile(COUNTS, 10), None, Dimension(times, "s", -1000))})
+    assert diagnostic.sample_rate == rate
+
+
+def test_units_in_an_empty_node_are_no_units():
+    assert read({"\\A": Signal(COUNTS, None, TIMES, None)})[0].units == "1"
 
 
 def test_users_text_travels_only_as_arguments():
@@ -122,7 +196,13 @@ def test_an_array_without_times_needs_a_rate():
     assert (diagnostic.sample_rate, spans[0].t_start) == (1e6, 0)
 
 
-@pytest.mark.parametrize("empty", [None, Signal(None), Signal(np.empty(0, "f4"))])
+def never_triggered(raw):
+    raise Failure(NODATA)
+
+
+@pytest.mark.parametrize(
+    "empty", [None, Signal(None), Signal(np.empty(0, "f4")), Signal(never_triggered, None, TIMES)]
+)
 def test_an_empty_node_reads_as_missing(empty):
     diagnostic, _, samples, _ = read(coil_shot() | {"\\MP1": empty})
     assert np.isnan(samples).all(axis=1).tolist() == [False, True, False]
@@ -136,6 +216,7 @@ def test_an_empty_node_reads_as_missing(empty):
         ("mirnov/0", ["\\MP0"], "has no current shot"),
         ("other/7", ["\\MP0"], "knows no tree other"),
         ("mirnov/7", ["\\MP0", "\\MP9"], r"has no node \\MP9"),
+        ("mirnov/7", ["MP0"], "has no node MP0.* single quotes"),
         ("mirnov/7", ["\\EMPTY"], r"has no data: \\EMPTY is empty"),
         ("mirnov/7", ["\\MP0)"], "cannot evaluate .*SYNTAX"),
         ("mirnov/7", ["\\TABLE"], r"has the shape \[10000, 2\]"),

@@ -5,12 +5,16 @@ Opening it fetches every selected signal whole.
 
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
+import numpy as np
+
 from intershot.pipelines.config.model import SourceConfig, select_rows
+from intershot.pipelines.core.diagnostic import Digitiser
 from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.core.source import Samples
 from intershot.pipelines.readers.channel_tables import check_tables
 from intershot.pipelines.readers.mdsplus.connection import is_mdsplus, shot_address
 from intershot.pipelines.readers.mdsplus.fetching import Fetched, fetched_signals
@@ -23,6 +27,11 @@ NAME = "MDSplus"
 
 def recognises(location: str) -> bool:
     return is_mdsplus(location)
+
+
+def pin(location: str, config: SourceConfig) -> str:
+    """Replace shot 0 by the current shot's number."""
+    return str(shot_address(location, config.timeout))
 
 
 @contextmanager
@@ -41,11 +50,12 @@ def open_recording(location: str, config: SourceConfig) -> Iterator[Recording]:
             for row, expression in enumerate(config.signals or ())
         ]
         description = {"tree": address.tree, "shot": address.shot}
-        choices = _choices([signal for signal in fetched if signal])
+        choices = {"Time": f"from {next(filter(None, fetched)).timing.origin}"}
         recording = combine_channels(
             str(address), channels, config, description=description, choices=choices
         )
-        yield replace(recording, revision=_revision(fetched), is_fetched=True)
+        recording = replace(recording, revision=_revision(fetched), is_fetched=True)
+        yield _with_counts(recording, by_row)
 
 
 def selected_signals(location: str, config: SourceConfig) -> dict[int, str]:
@@ -74,13 +84,35 @@ def _channel(name: str, signal: Fetched | None) -> Channel:
     return Channel(name, signal.read, signal.n_samples, signal.timing, signal.dtype, signal.units)
 
 
-def _choices(signals: Sequence[Fetched]) -> dict[str, str]:
-    """Say where the first signal's times are from, and which signals came as raw integers."""
-    choices = {"Time": f"from {signals[0].timing.origin}"}
-    if gains := [signal.scale.gain for signal in signals if signal.scale]:
-        spread = " to ".join(dict.fromkeys(f"{gain:.7g}" for gain in (min(gains), max(gains))))
-        choices["Values"] = f"{len(gains)} of {len(signals)} from raw integers, with gain {spread}"
-    return choices
+def _with_counts(recording: Recording, by_row: Mapping[int, Fetched | None]) -> Recording:
+    """Offer the digitisers' integers to the store, if they can stand for all the samples."""
+    diagnostic = recording.diagnostic
+    signals = {row: signal for row, signal in by_row.items() if signal}
+    dtype = np.result_type(*{signal.stored_dtype for signal in signals.values()})
+    # Integers have no NaN with which to pad a channel that covers only part of the time.
+    is_padded = any(signal.n_samples < recording.spans[-1].stop for signal in signals.values())
+    if dtype.kind == "f" or diagnostic.dtype.kind != "f" or is_padded:
+        return recording
+    gain, offset = np.full(len(diagnostic.channels), np.nan), np.zeros(len(diagnostic.channels))
+    for row, signal in signals.items():
+        gain[row], offset[row] = signal.scale[:2] if signal.scale else (1, 0)
+
+    def read(rows: Sequence[int], start: int, stop: int) -> Samples:
+        counts = np.empty((len(rows), stop - start), dtype)
+        for target, row in zip(counts, rows, strict=True):
+            if row in signals:
+                signals[row].read_stored(start, target)
+            else:
+                target[:] = 0
+        return counts
+
+    gains = " to ".join(dict.fromkeys(f"{it:.7g}" for it in (np.nanmin(gain), np.nanmax(gain))))
+    choices = diagnostic.choices | {"Values": f"kept as raw {dtype.name}, with gain {gains}"}
+    return replace(
+        recording,
+        diagnostic=replace(diagnostic, digitiser=Digitiser(dtype, gain, offset), choices=choices),
+        counts=replace(recording, diagnostic=replace(diagnostic, dtype=dtype), read=read),
+    )
 
 
 def _revision(fetched: Sequence[Fetched | None]) -> str:

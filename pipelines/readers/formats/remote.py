@@ -16,6 +16,11 @@ def recognises(location: str) -> bool:
     return is_remote(location)
 
 
+def pin(location: str, config: SourceConfig) -> str:
+    """Keep the URL. The recording's revision shows if its object is replaced."""
+    return location
+
+
 @contextmanager
 def open_recording(location: str, config: SourceConfig) -> Iterator[Recording]:
     with _choose_way(location, config) as recording:

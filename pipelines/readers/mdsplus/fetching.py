@@ -56,10 +56,20 @@ class Fetched:
         return self.scale.dtype if self.scale else self.stored_dtype
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
-        size = self.stored_dtype.itemsize
-        content = os.pread(self.file.fileno(), (stop - start) * size, self.position + start * size)
-        samples = np.frombuffer(content, self.stored_dtype)
+        """Return some of the signal's values."""
+        samples = np.empty(stop - start, self.stored_dtype)
+        self.read_stored(start, samples)
         return self.scale.apply(samples) if self.scale else samples
+
+    def read_stored(self, start: int, target: NDArray[Any]) -> None:
+        """Fill `target` with the samples from `start` on, as they were fetched."""
+        is_direct = target.dtype == self.stored_dtype
+        samples = target if is_direct else np.empty(len(target), self.stored_dtype)
+        position = self.position + start * samples.itemsize
+        if os.preadv(self.file.fileno(), [samples.data], position) < samples.nbytes:
+            raise OSError("the temporary file is truncated")
+        if not is_direct:
+            target[:] = samples
 
 
 @contextmanager

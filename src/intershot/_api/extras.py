@@ -102,7 +102,7 @@ class Extras:
                 self._listener.say(f"Frames: {count} in {folder}")
 
     def _prepare(self) -> None:
-        prepare_report([Store(self._store).layout("signal").dtype])
+        prepare_report([Store(self._store).dtype("signal")])
         from intershot._physics.modes.incremental import IncrementalSearch
 
         self._search, self._n_chunks_for_search = IncrementalSearch(), 1

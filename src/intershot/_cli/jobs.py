@@ -18,7 +18,7 @@ from intershot.pipelines.core.observer import is_verbose
 from intershot.pipelines.core.timeline import MAX_CHUNKS
 from intershot.pipelines.store.summary import Summary, summarise
 from intershot.pipelines.workflows.output import output_path
-from intershot.pipelines.workflows.run import Run, checked_in_advance, with_shot_number
+from intershot.pipelines.workflows.run import Run, checked_in_advance, with_pinned_input
 from intershot.pipelines.workflows.watch import plan_watch, watch
 
 Echo = Callable[[str], None]
@@ -39,7 +39,7 @@ def submit_run(
     if not batch:
         return echo(_worker_script(config, request))
     if not dry_run:  # by the time that the job starts, another shot may be the current one
-        config = with_shot_number(config)
+        config = with_pinned_input(config)
     flags = ["--overwrite"] if overwrite else []
     job = plan_batch(config, request, ["run", *flags, *_verbosity()])
     if dry_run:

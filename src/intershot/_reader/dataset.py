@@ -16,7 +16,7 @@ from intershot.kernels.reference import concatenate
 from intershot.kernels.spec.arrays import Float64, Indices
 from intershot.kernels.statistics import DEFAULT_STATISTICS, load_statistic
 from intershot.pipelines.core.errors import InputError
-from intershot.pipelines.store.schema import SKETCH
+from intershot.pipelines.store.schema import GAIN, OFFSET, SKETCH
 
 # The key in `Dataset.encoding` under which a Dataset knows its shot.
 _SHOT = "intershot"
@@ -30,7 +30,7 @@ def make_dataset(shot: Shot) -> xr.Dataset:
     chunks = shot.finished
     variables = pair_variables(View.whole(shot), chunks, *shot.pairs)
     for name in shot.store.array_names:
-        if name not in (*variables, SKETCH):
+        if name not in (*variables, SKETCH, GAIN, OFFSET):
             variables[name] = _stored_variable(shot, name)
     variables["masked"] = xr.Variable(("time", "channel"), shot.is_masked[chunks], _MASKED)
     labels = (*_COORDINATES, *shot.diagnostic.angles)
@@ -143,7 +143,11 @@ def _stored_variable(shot: Shot, name: str) -> xr.Variable:
         return xr.Variable(dimensions, values, shot.about(name))
     sizes = dict(zip(dimensions, description["shape"], strict=True)) | {"time": len(chunks)}
     read = partial(_read_channels, shot, name)
-    return lazy_variable(sizes, description["data_type"], read, shot.about(name))
+    dtype, attributes = description["data_type"], shot.about(name)
+    if name == "signal" and GAIN in shot.store.array_names:
+        dtype = shot.store.dtype(name)
+        attributes = {"long_name": "samples; valid up to n_samples", "units": shot.diagnostic.units}
+    return lazy_variable(sizes, dtype, read, attributes)
 
 
 def _read_statistic(
