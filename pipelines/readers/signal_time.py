@@ -45,6 +45,10 @@ _MAX_PLAUSIBLE_S = 1000
 _REMEDY = "source.time_units, source.time_variable or source.sample_rate"
 
 
+class UnclearTimeError(InputError):
+    """The file does not say which of its times, if any, is the signal's."""
+
+
 @dataclass(frozen=True)
 class FoundTime:
     variable: Variable | None
@@ -93,14 +97,14 @@ class SignalTimes:
                 return FoundTime(time.squeezed())
             raise contents.absence(name, "source.time_variable")
         if own := self.variables.own(signal):
-            return FoundTime(self._only(own))
+            return self._in_seconds(signal, FoundTime(self._only(own)))
         stated = self._stated_rate(signal)
         # With a rate at hand, a variable of an unusual name is not taken for the time.
         may_guess = not config.sample_rate and (stated is None or stated.is_step)
         if may_guess and (axes := self._plain_coordinates(signal)):
             return FoundTime(self._only(axes))
         if shared := self._shared(signal, may_guess=may_guess):
-            return shared
+            return self._in_seconds(signal, shared)
         if time := self._mismatched(signal, stated, may_be_short=may_be_short):
             return FoundTime(time.squeezed())
         if may_guess and (guesses := self.variables.unnamed(signal)):
@@ -141,9 +145,27 @@ class SignalTimes:
             raise self._ambiguity(times)
         return times[0].squeezed()
 
+    def _in_seconds(self, signal: Variable, found: FoundTime) -> FoundTime:
+        """Prefer `time` to a vector without units that counts its samples, or is it in ms or us."""
+        near, variables = found.variable, self.variables
+        time = self._contents.nearest(signal, ["time"])
+        if not (near and time and near.is_vector and near.size == time.size) or self._units(near):
+            return found
+        if time.name == near.name or time.name not in variables.named or is_foreign(time, signal):
+            return found
+        extent, stated = variables.extent(near), variables.extent(time)
+        is_slow = 0 < stated < extent and near.size < _MIN_PLAUSIBLE_HZ * extent
+        if not (is_slow and (variables.counts(near) or _is_change_of_units(extent / stated))):
+            return found
+        note = (
+            f"The time is taken from '{time.name}', since '{near.name}' seems to be the same in "
+            "other units. If that is wrong, set source.time_variable."
+        )
+        return FoundTime(time.squeezed(), (note,))
+
     def _ambiguity(self, times: list[Variable]) -> InputError:
         names = ", ".join(time.name for time in times[:MAX_LISTED])
-        return InputError(
+        return UnclearTimeError(
             f"{self._contents.path} has several variables that could be the time. Set "
             f"source.time_variable to one of them: {names}."
         )
@@ -176,7 +198,7 @@ class SignalTimes:
             rivals = [other for other in (*usual, *free) if self._contradicts(other, time)]
             if not rivals:
                 return FoundTime(time)
-            if not (exact and signal.base_name.casefold() == "signal"):
+            if not (_are_standard(signal, time) or (exact and self._config.sample_rate)):
                 raise self._ambiguity([time, *rivals])
             note = (
                 f"The time is taken from '{time.name}', though '{rivals[0].name}' is as long and "
@@ -217,11 +239,12 @@ class SignalTimes:
         return math.isclose(rate, stated.values[0], rel_tol=_RATE_TOLERANCE)
 
     def _from_another_dimension(self, signal: Variable) -> FoundTime:
-        """Take a time that lies along another dimension, if no other signal does."""
+        """Take a time that lies along another dimension, unless it seems to be another signal's."""
         near = [time for times in self.variables.around(signal) for time in times]
         foreign = [time for time in near if is_foreign(time, signal)]
         fitting = [time for time in foreign if fits(time, signal)]
-        if len(fitting) == 1 and not self.variables.is_anothers(time := fitting[0], signal):
+        time = fitting[0] if len(fitting) == 1 else None
+        if time and (_are_standard(signal, time) or not self.variables.is_anothers(time, signal)):
             note = (
                 f"The time is taken from '{time.name}', which has the right length but another "
                 f"dimension than '{signal.name}'. If that is wrong, set source.sample_rate."
@@ -230,7 +253,7 @@ class SignalTimes:
         which = f" for '{signal.name}'"
         if foreign:
             which += f" ('{foreign[0].name}' lies along another dimension)"
-        raise InputError(
+        raise UnclearTimeError(
             f"{self._contents.path} has no 'time' variable and no sample rate{which}: name one "
             "with source.time_variable, or set source.sample_rate (Hz)."
         )
@@ -262,6 +285,10 @@ class SignalTimes:
             notes = () if units else self._notes_on_assuming_seconds(signal, time, timing)
             return replace(timing, notes=timing.notes + notes)
         if math.isclose(stated.values[0], rate, rel_tol=_RATE_TOLERANCE):
+            return timing
+        # A step without units that would give an unlikely rate is the time's, in ms or us.
+        is_unlikely = stated.values[0] < _MIN_PLAUSIBLE_HZ <= rate and not stated.has_units
+        if stated.is_step and is_unlikely and _is_change_of_units(rate / stated.values[0]):
             return timing
         conflict = (
             f"{timing.origin} gives {rate:g} Hz, and '{stated.name}' says {stated.values[0]:g} Hz"
@@ -381,6 +408,11 @@ class SignalTimes:
         if len(values) != n_channels or np.allclose(values, values[0], 0, 0, equal_nan=True):
             values = values[:1]
         return _Quantity(stated.name, tuple(values), bool(units), stated.distance)
+
+
+def _are_standard(signal: Variable, time: Variable) -> bool:
+    """Tell whether they are called `signal` and `time`, which says that they belong together."""
+    return (signal.base_name.casefold(), time.base_name.casefold()) == ("signal", "time")
 
 
 def _is_change_of_units(ratio: float) -> bool:

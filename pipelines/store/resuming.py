@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,12 +14,17 @@ from intershot.pipelines.analysis.custom import same_results, trial_results
 from intershot.pipelines.analysis.plan import Analysis, plan_analysis
 from intershot.pipelines.config.custom_statistics import CustomStatistic
 from intershot.pipelines.config.model import TABLE_SETTINGS, Config, defining_settings
+from intershot.pipelines.core.diagnostic import Diagnostic
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.source import Gap, Source
+from intershot.pipelines.core.timeline import Span
 from intershot.pipelines.store.reading import Store
 from intershot.pipelines.store.schema import COIL_ARRAYS, ArraySpec
 from intershot.pipelines.store.shards import checksum
 from intershot.pipelines.system.locations import UNVERIFIED
+
+# The rules by which generic files are read. Stores of the first release record no such number.
+_READING = 2
 
 
 class StoreConflictError(InputError):
@@ -46,15 +52,47 @@ def source_record(source: Source, location: str) -> dict[str, Any]:
     """Build the store's `source` attribute for a recorded input."""
     return {
         "path": location,
-        "identity": _identity(source),
+        "identity": _identity(source.diagnostic, source.spans),
         "revision": source.revision,
+        "reading": _READING,
         "description": source.diagnostic.description,
     }
 
 
+def has_earlier_reading(store: Store) -> bool:
+    """Tell whether a store's input was a generic file, which its release read by other rules."""
+    recorded = store.attributes["source"]
+    is_generic = "variable" in recorded["description"] and not store.is_from_stream
+    return is_generic and "reading" not in recorded
+
+
+def detected_settings(store: Store) -> dict[str, Any]:
+    """Return the `source` settings that spell out what an earlier release found in its input."""
+    if not has_earlier_reading(store):
+        return {}
+    description = store.attributes["source"]["description"]
+    found: dict[str, Any] = {"variable": description["variable"]}
+    if time := re.match(r"(.+) in ", description.get("time", "")):
+        found["time_variable"] = time[1]
+    if all(map(str.isdigit, store.read("channel").tolist())):
+        found["channel_names"] = ("numbered",)
+    return {name: it for name, it in found.items() if getattr(store.config.source, name) is None}
+
+
+def is_same_input(store: Store, source: Source) -> bool:
+    """Compare all but the samples. An earlier release may have overlooked the input's positions."""
+    identities = [_identity(source.diagnostic, source.spans)]
+    if has_earlier_reading(store):
+        identities.append(_identity(replace(source.diagnostic, positions=None), source.spans))
+    return store.attributes["source"]["identity"] in identities
+
+
 def settings_changes(store: Store, config: Config) -> str:
     """Say how the settings differ from the store's, or return "" if they give the same numbers."""
-    before, now = defining_settings(store.config), defining_settings(config)
+    detected = detected_settings(store).items()
+    spelt_out = {name: it for name, it in detected if getattr(config.source, name) == it}
+    before = defining_settings(store.config.changed("source", **spelt_out))
+    now = defining_settings(config)
     changes = [
         f"{key} was {json.dumps(before[key])} and is now {json.dumps(now[key])}"
         for key in now
@@ -95,16 +133,26 @@ def check_same_run(
         raise OtherInputError(f"{store.path} was made from the stream {recorded['path']}.")
     check_same_settings(store, config)
     origin = f"{store.path} was made from another input ({recorded['path']}, as it was then)"
-    if recorded["identity"] != _identity(source):
+    is_same_revision = recorded["revision"] == source.revision
+    is_read_anew = has_earlier_reading(store)
+    if is_read_anew and is_same_revision:
+        origin = f"{store.path} was made by an earlier release, which read the input differently"
+    elif is_read_anew:
+        origin += ", or by an earlier release that read it differently"
+    if not is_same_input(store, source):
         raise OtherInputError(
             f"{origin}: the channels, times, calibration or positions differ (for a renamed ECEI "
             "file, set source.shot; source.geometry must give the same R and z as then)."
         )
-    is_same_revision = recorded["revision"] == source.revision
-    if is_same_revision and not source.revision.startswith(UNVERIFIED):
+    if not is_same_revision:
+        doubt = "was moved or modified"
+    elif source.revision.startswith(UNVERIFIED):
+        doubt = "may have changed"
+    elif is_read_anew:
+        doubt = "was read by an earlier release"
+    else:
         return
     stored = [index for index, status in enumerate(store.statuses()) if status.has_signal]
-    doubt = "may have changed" if is_same_revision else "was moved or modified"
     say(f"The input {doubt}: comparing it with the {len(stored)} chunks in the store.")
     checksums = store.read("signal_crc32c")
     for item in source.as_stored.chunks(stored):
@@ -143,7 +191,7 @@ def check_same_geometry(store: Store, config: Config, specs: Sequence[ArraySpec]
 
 def check_unchanged(store: Store, source: Source) -> None:
     """Check that the input which a worker has opened is the one that the client checked."""
-    if store.attributes["source"]["identity"] != _identity(source):
+    if not is_same_input(store, source):
         raise InputError("The input changed while the run was using it.")
 
 
@@ -152,9 +200,8 @@ def _differ(source: str, other: str) -> bool:
     return bool(source and other) and source.split() != other.split()
 
 
-def _identity(source: Source) -> str:
+def _identity(diagnostic: Diagnostic, spans: Sequence[Span]) -> str:
     """Make a digest of everything but the samples, which the chunks' checksums cover."""
-    diagnostic = source.diagnostic
     # Derived values are rounded, since their last digits may differ between machines.
     derived = [] if diagnostic.positions is None else [diagnostic.positions]
     if diagnostic.calibration is not None:
@@ -165,7 +212,7 @@ def _identity(source: Source) -> str:
         diagnostic.channels,
         diagnostic.dtype.name,
         diagnostic.sample_rate,
-        [(span.t_start, span.n_samples) for span in source.spans],
+        [(span.t_start, span.n_samples) for span in spans],
         [[f"{value:.7g}" for value in np.ravel(values)] for values in derived],
     ]
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]

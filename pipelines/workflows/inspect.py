@@ -18,6 +18,7 @@ from intershot.pipelines.store.space import largest_parts, total_bytes
 from intershot.pipelines.store.summary import describe_input, some_names, table_row
 from intershot.pipelines.streams import is_live
 from intershot.pipelines.system.paths import format_size, free_bytes
+from intershot.pipelines.workflows.earlier_reading import with_channel_numbers
 from intershot.pipelines.workflows.plan import ShotPlan, plan_shot
 
 _MAX_WINDOWS_SHOWN = 4
@@ -28,7 +29,7 @@ def inspect_input(config: Config, listener: Listener) -> Iterator[str]:
 
     They come one by one, so that the input is described even if the analysis is then refused.
     """
-    config = with_absolute_input(config)
+    config = with_channel_numbers(with_absolute_input(config), listener)
     if is_live(location := str(config.source.path)):
         raise InputError(f"{location} is a stream, which only a run can receive. Inspect a file.")
     with open_source(config.source) as source:

@@ -37,6 +37,7 @@ from intershot.pipelines.streams.stored import recorded_stream
 from intershot.pipelines.system.credentials import without_credentials
 from intershot.pipelines.system.durable import check_writable, refusing_unwritable, write_failure
 from intershot.pipelines.system.paths import folder_size
+from intershot.pipelines.workflows.earlier_reading import as_first_read, with_channel_numbers
 from intershot.pipelines.workflows.plan import (
     ShotPlan,
     adopt_settings,
@@ -71,6 +72,26 @@ class Output:
         self._fetched: Source | None = None
 
     def open_for_file(self) -> None:
+        self.config = with_channel_numbers(self.config, self._listener)
+        try:
+            self._open_for_file()
+        except InputError:
+            if self._overwrite or not is_store(self.path):
+                raise
+            store = Store(self.path)
+            config = as_first_read(self.config, store)
+            if config is None or settings_changes(store, config):
+                raise
+            found = store.attributes["source"]["description"]
+            self._listener.warn(
+                f"The input is read as an earlier release read it for {self.path}: the signal "
+                f"from {found['variable']}, and the time from {found.get('time')}. A new store "
+                "would differ, or need more settings."
+            )
+            self.config = config
+            self._open_for_file()
+
+    def _open_for_file(self) -> None:
         location = str(self.config.source.path)
         if is_on_server(location):
             with refusing_unwritable(self.path):  # a bad output should not cost a whole fetch
@@ -93,9 +114,8 @@ class Output:
                     return
                 store = Store(self.path)
                 check_same_run(store, self.config, source, self._listener.say)
-                description = store.attributes["source"]["description"]
-                record = plan.attributes["source"] | {"description": description}
-                self.n_to_do = self._resume(store, plan, record)
+                now = {"path": location, "revision": source.revision}
+                self.n_to_do = self._resume(store, plan, store.attributes["source"] | now)
 
     def open_for_stream(self) -> None:
         self.n_to_do, self.needs_handshake = MAX_CHUNKS, True

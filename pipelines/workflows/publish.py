@@ -26,6 +26,7 @@ from intershot.pipelines.streams.kafka.messages import (
 from intershot.pipelines.streams.kafka.publisher import Publisher
 from intershot.pipelines.streams.sst.outbox import announce_recording
 from intershot.pipelines.streams.timeout import TICK_S, PeerTimeout
+from intershot.pipelines.workflows.earlier_reading import with_channel_numbers
 
 
 def publish_input(config: Config, address: str, observer: Observer, *, is_paced: bool) -> str:
@@ -33,7 +34,7 @@ def publish_input(config: Config, address: str, observer: Observer, *, is_paced:
 
     With `is_paced`, each chunk waits until the moment at which the experiment would have had it.
     """
-    config = with_absolute_input(config)
+    config = with_channel_numbers(with_absolute_input(config), observer)
     if is_live(str(config.source.path)):
         raise InputError(f"{config.source.path} is a stream, and --to publishes a file.")
     with closing(Publisher(address, config)) as publisher, open_source(config.source) as source:

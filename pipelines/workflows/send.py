@@ -16,6 +16,7 @@ from intershot.pipelines.streams.sst.server import Server
 from intershot.pipelines.streams.sst.spool import Spool, find_spools, open_spool
 from intershot.pipelines.streams.timeout import PeerTimeout
 from intershot.pipelines.system.durable import refusing_unwritable
+from intershot.pipelines.workflows.earlier_reading import with_channel_numbers
 
 
 def send_input(config: Config, address: str, observer: Observer, *, is_paced: bool) -> str:
@@ -47,6 +48,7 @@ def _open_outbox(stack: ExitStack, config: Config, observer: Observer, *, is_pac
     if not spools:
         if path.is_dir() and not any(path.iterdir()):
             raise InputError(f"{location} is empty: nothing is left to deliver.")
+        config = with_channel_numbers(config, observer)
         source = stack.enter_context(open_source(config.source))
         return RecordedOutbox(source, config, observer, is_paced=is_paced)
 

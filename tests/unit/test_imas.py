@@ -255,7 +255,7 @@ def test_without_the_extra_only_a_stored_name_is_read(put, monkeypatch):
     with pytest.raises(InputError, match="optional extra 'imas'"):
         read_source(path)
     name = "b_field_pol_probe[]&field&data" if path.is_dir() else "0/b_field_pol_probe.field.data"
-    assert_right(read_source(path, variable=f"magnetics/{name}"), "1")
+    assert_right(read_source(path, variable=f"magnetics/{name}"), "1" if path.is_dir() else "T")
 
 
 def test_any_other_dataset_is_read_as_in_a_generic_file(put):

@@ -358,3 +358,24 @@ def test_times_among_the_channels_are_noted(tmp_path):
         intershot.analyse(table, FS)
     np.savez(tmp_path / "in.npz", signal=table, fs=FS)
     assert "rise in even steps" in submit_here("inspect", tmp_path / "in.npz").stderr
+
+
+@pytest.mark.parametrize("near", [1e3 * TIME, np.arange(N)], ids=["ms", "counts"])
+@pytest.mark.parametrize("name", ["g/t", "g/time_b"])
+def test_a_nearer_time_in_unstated_units_gives_way_to_time(tmp_path, name, near):
+    path = write_hdf5(tmp_path / "in", {"g/b": WAVE, name: near, "time": TIME})
+    assert_reads(path, note="seems to be the same in other units")
+
+
+def test_a_step_in_unstated_units_does_not_contradict_the_time(tmp_path):
+    assert_reads(write_hdf5(tmp_path / "in", {"b": WAVE, "time": TIME}, {"b": {"dt": 1e3 / FS}}))
+
+
+def test_a_sample_rate_settles_two_times_of_one_length(tmp_path):
+    path = write_hdf5(tmp_path / "in", {"b": WAVE, "time": TIME, "t": 10 * TIME})
+    assert_reads(path, note="The time is taken from 'time'", sample_rate=FS)
+
+
+def test_signal_and_time_belong_together_whatever_their_dimensions(tmp_path):
+    variables = {"signal": (("coil", "n"), WAVE), "ip": ("time", WAVE[0])}
+    assert_reads(write_netcdf(tmp_path / "in", variables, {"time": TIME}), note="another dimension")

@@ -22,6 +22,7 @@ from intershot.pipelines.config.model import SourceConfig, select_rows
 from intershot.pipelines.core.diagnostic import MAX_CHANNELS
 from intershot.pipelines.core.errors import InputError, suggest
 from intershot.pipelines.core.source import Samples
+from intershot.pipelines.readers.attributes import as_text
 from intershot.pipelines.readers.containers.hdf5 import as_variable, open_file, open_hdf5
 from intershot.pipelines.readers.containers.variable import Variable
 from intershot.pipelines.readers.imas_storage import Entry, Ids, Series, is_entry, path_in_uri
@@ -100,7 +101,7 @@ def open_recording(location: str, config: SourceConfig) -> Iterator[Recording]:
         found: list[tuple[Channel, InputError | None]] = []
         times = []
         for signal in signals:
-            units, time = ("", "") if is_stored_name else _look_up(signal, notes)
+            units, time = (_stored_units(signal), "") if is_stored_name else _look_up(signal, notes)
             timings, origin = _timings(signal, time, location, config)
             found += _channels(signal, timings, units, notes)
             times.append(origin)
@@ -131,11 +132,12 @@ def open_recording(location: str, config: SourceConfig) -> Iterator[Recording]:
 
 def _is_plain_dataset(path: Path, config: SourceConfig) -> bool:
     """Tell whether the settings name a file's datasets, as they may in any HDF5 file."""
-    if not (path.is_file() and isinstance(config.variable, str)):
+    name = config.variable or config.time_variable
+    if not (path.is_file() and isinstance(name, str)):
         return False
     with open_file(path) as file:
-        ndim = getattr(file.get(config.variable), "ndim", 0)
-    is_signal = ndim > 1 and _STORED_SIGNAL.fullmatch(config.variable)
+        ndim = getattr(file.get(name), "ndim", 0)
+    is_signal = ndim > 1 and _STORED_SIGNAL.fullmatch(name)
     return ndim > 0 and (config.time_variable is not None or not is_signal)
 
 
@@ -188,6 +190,12 @@ def _choose(entry: Entry, location: str, wanted: str, notes: list[str]) -> _Sign
         f"{location} has no signals of magnetic probes, ECE or soft X-rays. Name another array of "
         f"channels with source.variable. It holds: {some_of(held) or 'nothing'}."
     )
+
+
+def _stored_units(signal: _Signal) -> str:
+    """Return the units that a netCDF entry keeps with the signal. One in HDF5 has none."""
+    dataset = signal.ids.dataset(signal.path, signal.array)
+    return as_text(dataset.attrs.get("units", "")) if dataset else ""
 
 
 def _look_up(signal: _Signal, notes: list[str]) -> tuple[str, str]:
