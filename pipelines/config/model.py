@@ -14,6 +14,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     Field,
     ModelWrapValidatorHandler,
+    PrivateAttr,
     ValidationInfo,
     field_serializer,
     field_validator,
@@ -211,6 +212,8 @@ class SourceConfig(Section):
         examples=[{"anon": True, "endpoint_url": "https://s3.example.org"}],
     )
 
+    _has_missing: bool | None = PrivateAttr(None)
+
     @model_validator(mode="before")
     @classmethod
     def _hide_credentials(cls, values: Any) -> Any:
@@ -237,6 +240,17 @@ class SourceConfig(Section):
         if isinstance(self.variable, str):
             return tuple(as_names(self.variable)) if "," in self.variable else (self.variable,)
         return self.variable or ()
+
+    @property
+    def has_missing(self) -> bool | None:
+        """Whether integer samples must become floats, or None if the reader has to search them."""
+        return self._has_missing
+
+    def knowing(self, *, has_missing: bool) -> Self:
+        """Return a copy that spares a reader the search, for an input that was opened before."""
+        copy = self.model_copy()
+        copy._has_missing = has_missing
+        return copy
 
     def one_variable(self) -> str | None:
         """Return `variable` for an input that has all channels in one, and refuse a list."""
@@ -502,7 +516,9 @@ class KafkaConfig(Section):
 
 class WatchConfig(Section):
     pattern: Annotated[str, Field(min_length=1)] = Field(
-        "*", description="Take only the files whose names match this pattern, such as ECEI.*.h5."
+        "*",
+        description="Take only the files whose names match this pattern, such as ECEI.*.h5. "
+        "With a slash at its end, as in shot*/, each folder that matches is one shot.",
     )
     settle_time: Seconds = Field(
         2.0, description="Take a file once it has not changed for this many seconds."

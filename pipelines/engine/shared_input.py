@@ -78,7 +78,9 @@ class _OpenInput:
                 if not is_url(location := str(self.config.path)):
                     check_visible(Path(location))
                 with ExitStack() as stack:
-                    source = stack.enter_context(open_source(self.config))
+                    # The client has searched all of the input's integers for missing ones.
+                    config = self.config.knowing(has_missing=store.dtype("signal").kind == "f")
+                    source = stack.enter_context(open_source(config))
                     check_unchanged(store, source)
                     # The client has verified this revision, when it read a few chunks of it.
                     if source.revision == store.attributes["source"]["revision"]:

@@ -148,7 +148,7 @@ def _list_dict(data: Mapping[Any, Any] | pd.DataFrame, config: SourceConfig) -> 
         group = name.replace("/", "\N{DIVISION SLASH}")
         signals.append(f"{group}/signal")
         variables += [replace(it, name=f"{group}/{it.name}") for it in own]
-        variables.append(replace(head, name=signals[-1]))
+        variables.append(replace(head, name=signals[-1], alias=name))
     roles = {"variable": tuple(signals), "channel_names": config.channel_names or tuple(names)}
     return _Listing(variables, config.model_copy(update=roles))
 

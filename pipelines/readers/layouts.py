@@ -42,8 +42,11 @@ from intershot.pipelines.readers.signal_array import Signal, describe_signal
 from intershot.pipelines.readers.signal_choice import SignalChoice, short_names
 from intershot.pipelines.readers.signal_time import SignalTimes
 from intershot.pipelines.readers.timing import SAME_RATE, starting_at
+from intershot.pipelines.system.locations import is_url
 
 _LOG = logging.getLogger(__name__)
+# More than this is not fetched only to learn whether some integers are missing.
+_MAX_REMOTE_SEARCH_BYTES = 2**27
 
 
 def recording_from_variables(
@@ -67,6 +70,11 @@ def recording_from_variables(
         raise InputError(
             f"{path} has {len(chosen):,} channels, over the limit of {MAX_CHANNELS:,}."
         )
+    has_missing = config.has_missing
+    n_bytes = sum(variable.size * variable.stored_dtype.itemsize for variable in chosen)
+    if has_missing is None and is_url(str(path)) and n_bytes > _MAX_REMOTE_SEARCH_BYTES:
+        has_missing = True
+    chosen = [replace(variable, has_missing=has_missing) for variable in chosen]
     is_one = len(chosen) == 1
     signals = {
         variable.name: describe_signal(contents, times, variable, config, is_one=is_one)
@@ -138,7 +146,7 @@ def _from_one(
         )
     timing, n_samples = signal.timings[0]
     if not n_samples:
-        raise NoSamplesError(f"'{variable.name}' in {contents.path} has only missing times.")
+        raise NoSamplesError(f"'{variable.label}' in {contents.path} has only missing times.")
     if n_left := variable.shape[signal.time_axis] - n_samples:
         notes.append(f"The last {n_left:,} samples are left out, as their times are missing.")
     diagnostic = Diagnostic(
@@ -224,7 +232,7 @@ def _check_one_rate(choice: SignalChoice, signals: Sequence[Signal]) -> None:
         if n_samples:
             rate = timing.sample_rate
             rate = next((it for it in groups if math.isclose(it, rate, rel_tol=SAME_RATE)), rate)
-            groups.setdefault(rate, []).append(signal.variable.name)
+            groups.setdefault(rate, []).append(signal.variable.label)
     if len(groups) > 1:
         rates = "; ".join(f"{some_of(names)} at {rate:g} Hz" for rate, names in groups.items())
         raise choice.ambiguity([signal.variable for signal in signals], f" ({rates})")
@@ -280,7 +288,7 @@ def _describe(layout: str, chosen: Sequence[Variable], signals: Sequence[Signal]
     time = some_of(list(origins)) + (", for each channel" if len(first.timings) > 1 else "")
     description: dict[str, Any] = {
         "layout": layout,
-        "variable": some_of([variable.name for variable in chosen]),
+        "variable": some_of([variable.label for variable in chosen]),
         "time": time,
     }
     if any(SYNTHETIC_ATTRIBUTE in attributes for attributes in first.variable.inherited):

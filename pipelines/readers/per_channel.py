@@ -21,7 +21,7 @@ from intershot.pipelines.config.model import SourceConfig, select_rows
 from intershot.pipelines.core.diagnostic import MAX_CHANNELS, Calibration, Diagnostic
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.source import Samples
-from intershot.pipelines.core.timeline import Span
+from intershot.pipelines.core.timeline import Span, within
 from intershot.pipelines.readers.names import MAX_LISTED, some_of
 from intershot.pipelines.readers.recording import Recording
 from intershot.pipelines.readers.timing import SAME_RATE, Timing, on_one_clock, starting_at
@@ -153,14 +153,17 @@ def combine_channels(
     _check_overruled_rates(path, names, timings)
     timings = on_one_clock(timings, path)
     spans, pieces = _align(path, names, timings, lengths, rate)
+    spans = starting_at(spans, config.t_start)
 
     n_samples = spans[-1].stop
     empty = [names[row] for row in selected if row not in timings]
-    padded = [names[row] for row, length in lengths.items() if length < n_samples]
+    is_padded = min(lengths.values()) < n_samples
     used = [channels[row] for row in timings]
-    dtype = _common_type(used, has_missing=bool(empty or padded))
+    dtype = _common_type(used, has_missing=bool(empty) or is_padded)
     units = list(dict.fromkeys(channel.units or "1" for channel in used))
-    all_notes += _notes(empty, padded, units)
+    wanted = within(spans, config.time_range, rate) if config.time_range else spans
+    lacking = [names[row] for row, its in pieces.items() if not _covers(its, wanted)]
+    all_notes += _notes(empty, lacking, units)
     positions = np.array([channel.position for channel in channels], np.float64).T
     diagnostic = Diagnostic(
         channels=names,
@@ -186,7 +189,7 @@ def combine_channels(
     recording = Recording(
         path,
         diagnostic,
-        starting_at(spans, config.t_start),
+        spans,
         read,
         block_size=max(channel.block_size for channel in used),
         is_by_channel=True,
@@ -337,9 +340,19 @@ def _check_offset(
         return
     raise InputError(
         f"In {path}, {name} starts {late / rate:.6g} s ({late:.2f} samples) after {leader}, and "
-        f"{cause}. Choose channels that share a clock with source.channels, or resample them. "
-        + _TO_IGNORE
+        f"{cause}. Choose channels that share a clock with source.channels, or resample them onto "
+        f"one time. {_TO_IGNORE} The cross-phase is then off by {2e3 * math.pi * late / rate:.2g} "
+        "rad for each kHz."
     )
+
+
+def _covers(pieces: Sequence[_Piece], spans: Sequence[Span]) -> bool:
+    """Tell whether a channel has all the samples of these consecutive spans."""
+    if not spans:
+        return True
+    start, stop = spans[0].start, spans[-1].stop
+    shared = (min(stop, at + span.n_samples) - max(start, at) for at, span in pieces)
+    return sum(max(0, length) for length in shared) == stop - start
 
 
 def _common_type(channels: Sequence[Channel], *, has_missing: bool) -> np.dtype[Any]:

@@ -19,7 +19,14 @@ from intershot.pipelines.core.diagnostic import Calibration, Diagnostic
 from intershot.pipelines.core.errors import InputError, describe
 from intershot.pipelines.core.source import Chunk, Gap, Samples
 from intershot.pipelines.core.status import ChunkStatus
-from intershot.pipelines.core.timeline import MAX_CHUNKS, Span, cut_chunks, time_extent, within
+from intershot.pipelines.core.timeline import (
+    MAX_CHUNKS,
+    Span,
+    cut_chunks,
+    describe_times,
+    time_extent,
+    within,
+)
 from intershot.pipelines.ecei.calibration import check_dark_size, measure_dark
 from intershot.pipelines.readers.channel_tables import with_tables
 from intershot.pipelines.readers.revision import revision_of
@@ -204,8 +211,8 @@ class RecordedSource:
             return spans
         start, end = time_extent(self._recording.spans, self._sample_rate)
         raise InputError(
-            f"{name} [{interval[0]:g}, {interval[1]:g}] s holds no sample of "
-            f"{self._recording.path}, which covers {start:g} to {end:g} s."
+            f"{name} [{interval[0]:.15g}, {interval[1]:.15g}] s holds no sample of "
+            f"{self._recording.path}, which covers {describe_times(start, end)}."
         )
 
     def _limit_chunks(self, spans: list[Span], config: SourceConfig) -> list[Span]:
@@ -246,8 +253,9 @@ class RecordedSource:
         """Yield what the user should know about the selection and the dark window."""
         yield from contradictions(config.expect, self._recording.diagnostic)
         if is_cut_short:
-            end = time_extent(self.windows, self._sample_rate)[1]
-            yield f"What follows {end:g} s is left out: source.max_chunks is {config.max_chunks}."
+            end = round(time_extent(self.windows, self._sample_rate)[1], 12)
+            cause = f"source.max_chunks is {config.max_chunks}"
+            yield f"What follows {end:z.15g} s is left out: {cause}."
         if config.dark_window is not None or not self.dark_spans:
             return
         end = time_extent(self.dark_spans, self._sample_rate)[1]

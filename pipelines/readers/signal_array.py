@@ -115,7 +115,7 @@ def describe_signal(
     if (n_channels := variable.size // variable.shape[time_axis]) > MAX_CHANNELS:
         other = 0 if time_axis else 1
         raise InputError(
-            f"'{variable.name}' in {contents.path} would have {n_channels:,} channels, over the "
+            f"'{variable.label}' in {contents.path} would have {n_channels:,} channels, over the "
             f"limit of {MAX_CHANNELS:,}. If axis {other} is time, set source.time_axis={other}."
         )
     timings = times.read(variable, time, time_axis)
@@ -124,7 +124,7 @@ def describe_signal(
 
 
 def _check_signal(path: Path | str, signal: Variable, config: SourceConfig) -> None:
-    subject = f"'{signal.name}' in {path}"
+    subject = f"'{signal.label}' in {path}"
     if signal.size < 2:
         raise NoSamplesError(f"{subject} holds no samples.")
     if len(signal.shape) > 3:
@@ -156,7 +156,7 @@ def _find_time_axis(
         if not axes:
             raise InputError(
                 f"'{time.name}' in {contents.path} has shape {time.shape}, which does not match "
-                f"the time axis of '{signal.name}', shape {shape}. Name another with "
+                f"the time axis of '{signal.label}', shape {shape}. Name another with "
                 "source.time_variable, or set source.sample_rate (Hz)."
             )
     if len(axes) > 1 and (dimensions := signal.dimensions):
@@ -171,13 +171,13 @@ def _find_time_axis(
         axes.remove(1)
         if not axes:
             raise InputError(
-                f"'{signal.name}' in {contents.path} has shape {shape}, but a camera's time is its "
-                "first or last axis: set source.time_axis to 0 or 1. If the last axis is (real, "
-                "imag), set source.complex_part."
+                f"'{signal.label}' in {contents.path} has shape {shape}, but a camera's time is "
+                "its first or last axis: set source.time_axis to 0 or 1. If the last axis is "
+                "(real, imag), set source.complex_part."
             )
     if len(axes) > 1:
         raise InputError(
-            f"'{signal.name}' in {contents.path} is square and its axes have no names: "
+            f"'{signal.label}' in {contents.path} is square and its axes have no names: "
             "set source.time_axis to 0 or 1."
         )
     return axes[0]
@@ -186,11 +186,11 @@ def _find_time_axis(
 def _notes_on_values(path: Path | str, signal: Variable) -> Iterator[str]:
     if signal.has_holes():
         yield (
-            f"Parts of '{signal.name}' were never written or have no file in {path}, and read as "
+            f"Parts of '{signal.label}' were never written or have no file in {path}, and read as "
             "its fill value."
         )
     for key in signal.encoding.ignored if signal.encoding else ():
         yield (
-            f"The {key} of '{signal.name}' is not applied: its values are not of the type "
+            f"The {key} of '{signal.label}' is not applied: its values are not of the type "
             f"{signal.stored_dtype.name}."
         )

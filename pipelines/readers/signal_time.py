@@ -247,10 +247,10 @@ class SignalTimes:
         if time and (_are_standard(signal, time) or not self.variables.is_anothers(time, signal)):
             note = (
                 f"The time is taken from '{time.name}', which has the right length but another "
-                f"dimension than '{signal.name}'. If that is wrong, set source.sample_rate."
+                f"dimension than '{signal.label}'. If that is wrong, set source.sample_rate."
             )
             return FoundTime(time.squeezed(), (note,))
-        which = f" for '{signal.name}'"
+        which = f" for '{signal.label}'"
         if foreign:
             which += f" ('{foreign[0].name}' lies along another dimension)"
         raise UnclearTimeError(

@@ -110,8 +110,8 @@ def plan_stream(config: Config, announcement: Announcement) -> ShotPlan:
         timeline.windows(), source.time_range, timeline.sample_rate
     ):
         raise InputError(
-            "source.time_range [{:g}, {:g}] s holds no sample of ".format(*source.time_range)
-            + f"{source.path}, which starts at {timeline.span(0).t_start:g} s."
+            "source.time_range [{:.15g}, {:.15g}] s holds no sample of ".format(*source.time_range)
+            + f"{source.path}, which starts at {timeline.span(0).t_start:.15g} s."
         )
     diagnostic = with_tables(announcement.diagnostic(), source)
     diagnostic = diagnostic.select(select_rows(source, announcement.channels))

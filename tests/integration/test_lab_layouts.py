@@ -5,7 +5,7 @@ import pytest
 
 import intershot
 from support.inputs import FS
-from support.lab_files import BIN, LAG, NAMES, TIME, WAVE, N, wave, write_hdf5
+from support.lab_files import BIN, LAG, NAMES, TIME, WAVE, N, wave, write_hdf5, write_netcdf
 from support.streams import sending
 
 SMALL = {"source.chunk_size": 1300}
@@ -41,3 +41,12 @@ def test_a_normalised_camera_gives_the_same_images_from_a_file_and_a_stream(
         assert not shot.channel_flags.any()
         rms = shot.intershot.images(time=(0, 0.004)).std("time")
         np.testing.assert_allclose(rms, depth.ravel() * WAVE[0].std(), 0.03)
+
+
+@pytest.mark.parametrize(("value", "stored"), [(-32767, np.float32(np.nan)), (5, np.int16(5))])
+def test_workers_agree_on_whether_netcdfs_integers_are_missing(analyse, tmp_path, value, stored):
+    counts = np.rint(100 * WAVE).astype(np.int16)
+    counts[2, 1500] = value
+    path = write_netcdf(tmp_path / "in", {"signal": (("coil", "time"), counts)}, {"time": TIME})
+    shot = analyse(path, {"source.chunk_size": 1000, "stft.nfft": 128})
+    np.testing.assert_array_equal(shot.signal.values[1, 2, 500], stored, strict=True)

@@ -233,3 +233,36 @@ def test_an_imas_folder_is_one_shot(client, public_data, tmp_path):
     result = submit_here("watch", *arguments)
     assert result.returncode == 0, result.stderr
     assert [store.name for store in (tmp_path / "out").glob("*.zarr")] == ["vest.zarr"]
+
+
+def test_a_pattern_with_a_slash_makes_each_folder_of_channels_one_shot(client, tmp_path):
+    folder, samples = tmp_path / "in", correlated_noise(2, 8000)
+    (shot := folder / "monday" / "shot7").mkdir(parents=True)
+    for row in range(2):
+        write_npz(shot / f"coil{row}.npz", samples[row : row + 1])
+    watch = ["watch", folder, *attached_to(client), *BRIEF]
+    apart = submit_here(*watch, "-o", tmp_path / "apart")
+    assert apart.stdout.count("complete") == 2
+    assert apart.stderr.count("set watch.pattern to '*/'") == 1
+
+    together = submit_here(*watch, "-o", tmp_path / "out", "--set=watch.pattern=shot*/")
+    assert (together.returncode, together.stdout.count("complete")) == (0, 1)
+    np.testing.assert_array_equal(signal_in(tmp_path / "out/monday/shot7.zarr"), samples)
+
+
+def test_a_stray_file_is_no_failure_unless_the_pattern_names_it(client, tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    write_npz(folder / "7.npz", correlated_noise(2, 8000))
+    (folder / "screen.png").write_bytes(b"\x89PNG\r\n\x1a\n" + bytes(range(256)))
+    (folder / "README").write_text("The shots of Monday.\n")
+    watch = ["watch", folder, "-o", tmp_path / "out", *attached_to(client), *BRIEF]
+    result = submit_here(*watch)
+    assert (result.returncode, result.stderr.count("and is skipped")) == (0, 2)
+    assert submit_here(*watch, "--set=watch.pattern=*.png").returncode == 3
+
+
+def test_a_pattern_may_ask_for_text_files(tmp_path):
+    (tmp_path / "7.txt").write_text("0 1\n")
+    config = WatchConfig(pattern="*.txt", settle_time=1e-9)
+    arrivals = Arrivals(tmp_path, set(), config, listener=None)
+    wait_until(lambda: arrivals.ready() == [tmp_path / "7.txt"])

@@ -340,3 +340,8 @@ print(seen, "distributed" in sys.modules)
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=200)
     assert result.stdout == "[] False\n", result.stderr
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_message_calls_a_column_by_its_own_name():
+    with pytest.raises(intershot.InputError, match=r"no sample rate for 'A':"):
+        intershot.analyse(pd.DataFrame({"A": np.ones(5000), "B": np.ones(5000)}))

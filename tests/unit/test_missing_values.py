@@ -84,15 +84,31 @@ def test_integers_stay_integers_if_none_is_missing(tmp_path, form, attributes):
     assert assert_reads(path, reference(path)).dtype == np.int16
 
 
+@pytest.mark.parametrize("form", FORMATS)
 @pytest.mark.parametrize(
     "options", [{"n_written": 3000}, {"attributes": {"valid_min": np.int16(-50)}}], ids=str
 )
-def test_a_file_too_large_to_search_still_has_its_padding_and_limits(
-    tmp_path, monkeypatch, options
+def test_a_file_that_is_searched_in_pieces_has_its_padding_and_limits(
+    tmp_path, monkeypatch, form, options
 ):
-    monkeypatch.setattr(variable, "_MAX_SEARCHED_BYTES", 100)
-    path = write(tmp_path / "in.nc", "i2", **options)
+    monkeypatch.setattr(variable, "_VALUES_AT_ONCE", 700)
+    path = write(tmp_path / "in.nc", "i2", form=form, **options)
     assert_reads(path, reference(path))
+
+
+def test_one_default_fill_in_the_middle_of_a_large_file_is_missing(tmp_path):
+    n_samples, middle = 2**24 + 1000, 2**23 + 5
+    with netCDF4.Dataset(tmp_path / "in.nc", "w") as file:
+        file.createDimension("channel", 4)
+        file.createDimension("sample", n_samples)
+        file.fs = 1e6
+        signal = file.createVariable("signal", "i2", ("channel", "sample"))
+        signal[:] = np.ones((1, n_samples), "i2")
+        signal[2, middle] = np.ma.masked
+    assert (tmp_path / "in.nc").stat().st_size > 2**27
+    samples = read_source(tmp_path / "in.nc", time_range=[(middle - 3.5) / 1e6, 8.39])[2]
+    assert np.argwhere(np.isnan(samples)).tolist() == [[2, 3]]
+    (tmp_path / "in.nc").unlink()
 
 
 def test_a_limit_that_the_type_cannot_hold_is_ignored_with_a_warning(tmp_path):

@@ -379,3 +379,31 @@ def test_a_sample_rate_settles_two_times_of_one_length(tmp_path):
 def test_signal_and_time_belong_together_whatever_their_dimensions(tmp_path):
     variables = {"signal": (("coil", "n"), WAVE), "ip": ("time", WAVE[0])}
     assert_reads(write_netcdf(tmp_path / "in", variables, {"time": TIME}), note="another dimension")
+
+
+@pytest.mark.parametrize("t_start", [None, 7.0])
+@pytest.mark.parametrize(("stop", "note"), [(3000, None), (3001, "padded as missing: ch2.")])
+def test_padding_is_warned_of_only_within_the_time_range(tmp_path, t_start, stop, note):
+    path = write_hdf5(tmp_path / "in", {"ch1": WAVE[0], "ch2": WAVE[1, :3000], "time": TIME})
+    wanted, start = WAVE[:2, :stop].copy(), t_start or TIME[0]
+    wanted[1, 3000:] = np.nan
+    time_range = [start, start + (stop - 0.5) / FS]
+    found, _, samples = read_source(path, time_range=time_range, t_start=t_start)
+    np.testing.assert_array_equal(samples, wanted)
+    assert note in found.notes[0] if note else found.notes == ()
+
+
+def test_the_ways_out_of_a_fractional_offset_work(tmp_path):
+    late = TIME + 0.4 / FS
+    path = write_hdf5(tmp_path / "in", {"a": WAVE[0], "a_time": TIME, "b": WAVE[1], "b_time": late})
+    with pytest.raises(InputError, match=r"source\.t_start\. .* off by 0\.005 rad for each kHz"):
+        read_source(path)
+    assert_reads(path, WAVE[:1], channels=["a"])
+    np.testing.assert_array_equal(read_source(path, sample_rate=FS, t_start=1.5)[2], WAVE[:2])
+
+
+def test_a_time_range_outside_a_record_since_1970_is_refused_with_all_digits(tmp_path):
+    path = write_hdf5(tmp_path / "in", {"signal": WAVE, "fs": FS, "t0": 1_700_000_000.5})
+    message = r"\[1700000001, 1700000001\.25\] s .* covers 1700000000\.5 to 1700000000\.508 s"
+    with pytest.raises(InputError, match=message):
+        read_source(path, time_range=[1_700_000_001, 1_700_000_001.25])

@@ -112,9 +112,13 @@ class Encoding:
         """Mark the missing values, or return None if there are none."""
         values = stored.astype(self.dtype, copy=False)
         fills = (*self.stated_fills, *self.default_fills)
-        # NetCDF's float fill is nearly always absent, and the maximum shows that sooner.
-        if fills and not self.has_limits and values.size and values.max() < min(fills):
-            return None
+        # A fill value mostly lies beyond all the samples, and their extreme shows that sooner.
+        if values.size:
+            fills = tuple(
+                fill
+                for fill in fills
+                if not (values.max() < fill if fill > 0 else values.min() > fill)
+            )
         marks = [values == fill for fill in fills]
         if self.lowest is not None:
             marks.append(values < self.lowest)

@@ -98,7 +98,6 @@ def as_variable(name: str, dataset: Any) -> Variable:
         has_holes=partial(_has_holes, dataset),
         coordinates=tuple(scales),
         default_fill=_default_fill(dataset, is_netcdf="_NCProperties" in file.attrs),
-        file_bytes=file.id.get_filesize(),
         check_readable=check_readable,
     )
 

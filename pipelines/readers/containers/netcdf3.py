@@ -49,7 +49,6 @@ def open_netcdf3(path: Path) -> Iterator[dict[str, Variable]]:
                 attributes=used_attributes(vars(item)),
                 inherited=(used_attributes(vars(file)),),
                 default_fill=netcdf_default_fill(item.data.dtype),
-                file_bytes=os.fstat(stream.fileno()).st_size,
             )
             for name, item in file.variables.items()
         }

@@ -1,7 +1,8 @@
 """A named array in a file, whatever the container, and the attributes that say how to read it."""
 
+import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -54,8 +55,6 @@ _USED_NAMES = {
     "coordinates",
     "axes",
 }
-# A file up to this size is searched for missing integers when it is opened.
-_MAX_SEARCHED_BYTES = 2**27
 _VALUES_AT_ONCE = 2**22
 
 
@@ -90,12 +89,19 @@ class Variable:
     """The full name of each axis's coordinate, if the container links an axis to one."""
     default_fill: float | None = None
     """What the format leaves where nothing was written, unless `_FillValue` says otherwise."""
-    file_bytes: int = 0
-    """The size of its file, if it has a `default_fill`."""
+    has_missing: bool | None = None
+    """Whether some of its integers are missing, if that is known without searching them."""
     column: int | None = None
     """Its place among the columns of a table."""
     check_readable: Callable[[], None] = lambda: None
     """Raises an InputError if reading it needs something that is not installed."""
+    alias: str = ""
+    """The name by which the user knows it, if that is not `name`."""
+
+    @property
+    def label(self) -> str:
+        """What messages call it."""
+        return self.alias or self.name
 
     @property
     def group(self) -> str:
@@ -121,7 +127,9 @@ class Variable:
 
     @property
     def could_be_time(self) -> bool:
-        return self.is_vector and self.dtype.kind in "iufMm"
+        if not (self.is_vector and self.stored_dtype.kind in "iufMm"):
+            return False
+        return self.load_dtype is None or self.load_dtype().kind != "c"
 
     @property
     def is_datetime(self) -> bool:
@@ -152,7 +160,7 @@ class Variable:
             return np.dtype(np.float64)
         if encoding.dtype.kind == "f" and not encoding.stated_fills:
             return encoding.dtype
-        if encoding.stated_fills or self._may_lack_values(encoding):
+        if encoding.stated_fills or self._lacks_values(encoding):
             return np.result_type(encoding.dtype, np.float32)
         return encoding.dtype
 
@@ -196,28 +204,30 @@ class Variable:
             block_shape=tuple(self.block_shape[axis] for axis in kept) if self.block_shape else (),
         )
 
-    def _may_lack_values(self, encoding: Encoding) -> bool:
-        """Decide whether integers must become floats, which take twice the room in a store.
-
-        Every worker opens the file, so a large one is not searched. If it has limits, it is taken
-        to have values beyond them. Otherwise only its ends are looked at, where padding shows.
-        """
+    def _lacks_values(self, encoding: Encoding) -> bool:
+        """Decide whether integers must become floats, which take twice the room in a store."""
         if not (self.size and (encoding.default_fills or encoding.has_limits)):
             return False
-        if not self.shape:
-            return encoding.missing(np.asarray(self.read_stored(()))) is not None
-        whole = (slice(None),) * len(self.shape)
-        if max(self.file_bytes, self.size * self.stored_dtype.itemsize) <= _MAX_SEARCHED_BYTES:
-            axis, step = 0, max(1, _VALUES_AT_ONCE * self.shape[0] // self.size)
-            step += -step % self.block_shape[0] if self.block_shape else 0
-            parts = [slice(start, start + step) for start in range(0, self.shape[0], step)]
-        elif encoding.has_limits:
-            return True
-        else:
-            axis, length = int(np.argmax(self.shape)), max(self.shape)
-            parts = [slice(0, 1), slice(length - 1, length)]
-        pieces = (self.read_stored((*whole[:axis], part, *whole[axis + 1 :])) for part in parts)
-        return any(encoding.missing(np.asarray(piece)) is not None for piece in pieces)
+        if self.has_missing is not None:
+            return self.has_missing
+        pieces = (np.asarray(self.read_stored(index)) for index in self._pieces())
+        return any(encoding.missing(piece) is not None for piece in pieces)
+
+    def _pieces(self) -> Iterator[tuple[slice, ...]]:
+        """Cover the array with pieces of bounded size, in whole blocks and in the file's order."""
+        steps: list[int] = []
+        room = _VALUES_AT_ONCE
+        blocks = self.block_shape or (1,) * len(self.shape)
+        for axis in reversed(range(len(self.shape))):
+            n_blocks = max(1, room // math.prod(blocks[: axis + 1]))
+            steps.insert(0, min(self.shape[axis], n_blocks * blocks[axis]))
+            room //= steps[0]
+        return itertools.product(
+            *(
+                [slice(start, start + step) for start in range(0, length, step)]
+                for length, step in zip(self.shape, steps, strict=True)
+            )
+        )
 
 
 def in_memory(

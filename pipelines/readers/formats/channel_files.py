@@ -139,6 +139,8 @@ def _choose_files(folder: Path, config: SourceConfig) -> tuple[list[str], list[s
 def _open(path: Path, config: SourceConfig, stack: ExitStack) -> Recording | None:
     """Open one file for as long as `stack` lasts, or return None if it holds no samples."""
     own = config.model_copy(update={**_OF_THE_WHOLE, "path": str(path)})
+    if config.t_start is not None:  # the range is then not in the file's own times
+        own = own.model_copy(update={"time_range": None})
     try:
         if (reader := _reader_of(path)) is None:
             fault = "in no format that Intershot reads" if path.stat().st_size else "empty"

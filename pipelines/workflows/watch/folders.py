@@ -13,6 +13,8 @@ from pathlib import Path
 
 from intershot.pipelines.config.model import WatchConfig
 from intershot.pipelines.core.observer import Listener
+from intershot.pipelines.readers.formats import all_readers
+from intershot.pipelines.store.summary import Summary
 from intershot.pipelines.workflows.watch.session import WatchSession
 
 # Copying tools write under these names, or they are of files that travel beside the data.
@@ -20,6 +22,11 @@ _NOT_SHOTS = (
     ".part", ".partial", ".filepart", ".crdownload", ".tmp", "~",
     ".md5", ".sha1", ".sha256", ".txt", ".log", ".json", ".toml", ".sst", ".tdms_index",
     ".bak", ".md", ".html",
+)  # fmt: skip
+# A file with one of these endings, or a number, is a damaged shot if it cannot be read.
+_SHOT_SUFFIXES = (
+    ".h5", ".hdf5", ".hdf", ".he5", ".nxs", ".nc", ".nc4", ".cdf", ".npz", ".npy", ".mat", ".sav",
+    ".tdms", ".dat", ".bp", ".zarr",
 )  # fmt: skip
 _FOLDER_SUFFIXES = (".bp", ".zarr")
 _FOLDER_MARKS = ("zarr.json", ".zgroup", "md.idx", "master.h5")
@@ -38,6 +45,7 @@ class FolderWatch:
             Arrivals(folder, left_out, session.config.watch, session.observer) for folder in folders
         ]
         self.running: dict[Path, threading.Thread] = {}
+        self._has_advised = False
 
     def look(self) -> None:
         """Look into every folder once, and start as many of its new shots as may run at once."""
@@ -59,16 +67,25 @@ class FolderWatch:
 
     def _attempt(self, path: Path, relative: Path) -> None:
         observer = self._session.observer.for_shot(str(relative))
+        if self._session.config.watch.pattern == "*" and _is_stray(path):
+            observer.warn("It is in no format that Intershot reads, and is skipped.")
+            return
         # The number in shot.22289 is no suffix.
         name = str(relative if relative.suffix[1:].isdigit() else relative.with_suffix(""))
-        self._session.attempt(
-            str(path),
-            lambda: self._session.run_recorded(
+
+        def run() -> Summary:
+            summary = self._session.run_recorded(
                 str(path), name, observer, lambda source: Path(source["path"]).name == path.name
-            ),
-            observer,
-            "The watch tries it again if it changes.",
-        )
+            )
+            if summary.n_channels == 1 and len(relative.parts) > 1 and not self._has_advised:
+                self._has_advised = True
+                observer.warn(
+                    "This file of one channel is taken for a shot. If each subfolder is one shot, "
+                    "with a file for each channel, set watch.pattern to '*/'."
+                )
+            return summary
+
+        self._session.attempt(str(path), run, observer, "The watch tries it again if it changes.")
 
 
 @dataclass
@@ -145,15 +162,31 @@ class Arrivals:
                 self._listener.warn(f"Cannot look into {folder} for now: {error.strerror}.")
             return
         self._unreadable.discard(folder)
+        pattern = self._config.pattern
+        ignored = tuple(it for it in _NOT_SHOTS if not pattern.lower().endswith(it))
         for entry in entries:
             path, name = Path(entry.path), entry.name.lower()
-            if name.startswith(".") or name.endswith(_NOT_SHOTS) or path in self._left_out:
+            if name.startswith(".") or name.endswith(ignored) or path in self._left_out:
                 continue
-            if os.path.isdir(path) and not _is_one_shot(path):  # noqa: PTH112  (never raises)
+            is_folder = os.path.isdir(path)  # noqa: PTH112  (never raises)
+            # Files of one channel each may as well be one day's shots, so the user has to say.
+            if is_folder and pattern.endswith("/") and fnmatch.fnmatch(f"{entry.name}/", pattern):
+                yield path
+            elif is_folder and not _is_one_shot(path):
                 if not entry.is_symlink():  # a link could lead in a circle
                     yield from self._candidates(path)
-            elif fnmatch.fnmatch(entry.name, self._config.pattern):
+            elif fnmatch.fnmatch(entry.name, pattern):
                 yield path
+
+
+def _is_stray(path: Path) -> bool:
+    """Recognise a file, such as a photograph, that has neither a shot's name nor its content."""
+    if path.suffix.lower() in _SHOT_SUFFIXES or path.suffix[1:].isdigit():
+        return False
+    try:
+        return path.is_file() and not any(it.recognises(str(path)) for it in all_readers())
+    except Exception:  # noqa: BLE001  (the run meets the same error, and reports it)
+        return False
 
 
 def _is_one_shot(folder: Path) -> bool:
