@@ -1,16 +1,22 @@
-"""Compare how fast Intershot and the bare library read a text table, IDL, TDMS and IMAS.
+"""Compare how fast Intershot and the bare library read each format and layout of file.
 
 Each synthetic file is read whole from the page cache, by both in turns. A rate is the samples'
 bytes for each second of CPU time, and includes opening the file. It needs the extras tdms and imas.
+
+The bare library does what a user's own script must: it reads the times and the samples, in pieces
+where the format allows, and gives each piece as a contiguous (channel, sample) array.
 """
 
+import math
 import os
 import sys
 import time
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
 import click
+import h5py
 import numpy as np
 from harness import (
     Report,
@@ -30,6 +36,64 @@ RATE = 500e3
 PIECE = 100_000
 
 
+def pieces(times):
+    return [slice(start, start + PIECE) for start in range(0, len(times), PIECE)]
+
+
+def hdf5_array(arrange, read_piece, folder, samples, times):
+    with h5py.File(path := folder / "shot.h5", "w") as file:
+        file["signal"], file["time"] = arrange(samples), times
+
+    def read():
+        with h5py.File(path) as file:
+            signal, clock = file["signal"], file["time"]
+            return sum(
+                np.ascontiguousarray(read_piece(signal, piece)).sum()
+                for piece in pieces(times)
+                if len(clock[piece])
+            )
+
+    return path, read
+
+
+def compound_table(folder, samples, times):
+    names = [f"ch{row}" for row in range(len(samples))]
+    with h5py.File(path := folder / "shot.h5", "w") as file:
+        file["table"] = np.rec.fromarrays([times, *samples], names=["time", *names])
+
+    def read():
+        with h5py.File(path) as file:
+            tables = map(file["table"].__getitem__, pieces(times))
+            return sum(np.stack([table[name] for name in names]).sum() for table in tables)
+
+    return path, read
+
+
+def hdf5_channels(has_own_file, folder, samples, times):
+    """Write a dataset for each channel, either in one file with one time or each with its own."""
+    places = [
+        (folder / f"ch{row}.h5", "signal") if has_own_file else (folder / "shot.h5", f"ch{row}")
+        for row in range(len(samples))
+    ]
+    for (path, name), values in zip(places, samples, strict=True):
+        with h5py.File(path, "a") as file:
+            file[name] = values
+            file.require_dataset("time", times.shape, times.dtype, data=times)
+
+    def read():
+        with ExitStack() as stack:
+            files = {path: stack.enter_context(h5py.File(path)) for path in dict(places)}
+            channels = [files[path][name] for path, name in places]
+            clocks = [file["time"] for file in files.values()]
+            return sum(
+                np.stack([channel[piece] for channel in channels]).sum()
+                for piece in pieces(times)
+                if all(len(clock[piece]) for clock in clocks)
+            )
+
+    return folder if has_own_file else places[0][0], read
+
+
 def text_table(folder, samples, times):
     import pandas as pd
 
@@ -39,7 +103,7 @@ def text_table(folder, samples, times):
 
     def read():
         with pd.read_csv(path, chunksize=PIECE) as frames:
-            return sum(frame.to_numpy()[:, 1:].sum() for frame in frames)
+            return sum(np.ascontiguousarray(frame.to_numpy().T[1:]).sum() for frame in frames)
 
     return path, read
 
@@ -98,6 +162,20 @@ def imas_entry(name, folder, samples, times):
 
 
 FORMATS = {
+    "HDF5 (channel, time), against h5py": partial(
+        hdf5_array, lambda samples: samples, lambda signal, piece: signal[:, piece]
+    ),
+    "HDF5 (time, channel), against h5py": partial(
+        hdf5_array, np.transpose, lambda signal, piece: signal[piece].T
+    ),
+    "HDF5 camera, against h5py": partial(
+        hdf5_array,
+        lambda samples: samples.reshape(math.gcd(len(samples), 4), -1, samples.shape[1]),
+        lambda signal, piece: signal[..., piece],
+    ),
+    "HDF5 compound table, against h5py": compound_table,
+    "HDF5 dataset for each channel, against h5py": partial(hdf5_channels, False),
+    "HDF5 file for each channel, against h5py": partial(hdf5_channels, True),
     "Text table, against pandas": text_table,
     "IDL, against SciPy": idl,
     "TDMS, against npTDMS": tdms,
@@ -123,13 +201,16 @@ def cpu_seconds(read, expected):
 @click.command(help=__doc__, context_settings={"show_default": True})
 @count_option("--channels", 16, "The record has this many channels.", minimum=2)
 @count_option("--samples", 500_000, "Each channel has this many samples.", minimum=10_000)
+@click.option("--only", default="", help="Measure only the formats with this text in their names.")
 @turns_option(5)
 @folder_option()
-def main(channels, samples, turns, folder):
+def main(channels, samples, only, turns, folder):
     restart_with_worker_malloc()
     values = np.random.default_rng(0).integers(0, 4096, (channels, samples)) / 1000
     with Report() as report:
         for label, write in FORMATS.items():
+            if only.casefold() not in label.casefold():
+                continue
             with scratch_folder(folder) as scratch:
                 path, bare = write(scratch, values, np.arange(samples) / RATE)
                 readers = {"ours": partial(read_with_intershot, path), "bare": bare}
