@@ -16,7 +16,7 @@ from intershot.cluster.slurm.script import JobShape, job_script, log_path
 from intershot.pipelines.config.model import Config
 from intershot.pipelines.config.printing import format_assignments
 from intershot.pipelines.core.errors import InputError
-from intershot.pipelines.system.credentials import OPTIONS_VARIABLE
+from intershot.pipelines.system.credentials import OPTIONS_VARIABLE, split_url
 from intershot.pipelines.system.durable import check_writable, refusing_unwritable
 
 # The memory that a job books for the scheduler and the client, besides the workers'.
@@ -45,6 +45,9 @@ def plan_batch(config: Config, request: ClusterRequest, arguments: Sequence[str]
         raise InputError(
             '--batch starts a cluster of its own, so cluster.kind cannot be "existing".'
         )
+    # A remote URL's password has moved into the storage options. No other input takes one.
+    if ":" in (address := split_url(str(config.source.path))).login:
+        raise InputError(f"{address.public} takes no password. Leave it out of the address.")
     full = JobShape.of(cluster, default_processes=cluster.workers or 1)
     n_workers = cluster.workers or full.n_processes
     n_nodes = math.ceil(n_workers / full.n_processes)

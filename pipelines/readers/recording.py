@@ -74,8 +74,8 @@ class Recording:
     """
     is_fetched: bool = False
     """Whether opening it fetched all of it, so that it should be opened only once in a run."""
-    slab_bytes: int = _USUAL_SLAB_BYTES
-    """The size to which slabs grow, if it `is_by_channel`."""
+    is_remote: bool = False
+    """Whether every read costs a request, so that slabs should be few if it `is_by_channel`."""
     timing: Timing | None = None
     """How exact its times are and from which date they count, for aligning it with other files."""
     counts: "Recording | None" = None
@@ -186,7 +186,7 @@ class RecordedSource:
             sample_bytes=len(self._rows) * self._dtype.itemsize,
             end=end,
             is_by_channel=self._recording.is_by_channel,
-            slab_bytes=self._recording.slab_bytes,
+            is_remote=self._recording.is_remote,
         )
 
     def _chunk(self, index: int, read_ahead: "ReadAhead") -> Chunk | Gap:
@@ -287,11 +287,12 @@ class ReadAhead:
         end: int,
         *,
         is_by_channel: bool = False,
-        slab_bytes: int = _USUAL_SLAB_BYTES,
+        is_remote: bool = False,
     ) -> None:
         """`sample_bytes` is the size of one sample of all channels. No slab goes past `end`."""
         self._read, self._block_size, self._end = read, block_size, end
         self._max_samples = _MAX_SLAB_BYTES // sample_bytes
+        slab_bytes, self._growth = (_MAX_SLAB_BYTES, 16) if is_remote else (_USUAL_SLAB_BYTES, 2)
         self._usual_samples = slab_bytes // sample_bytes if is_by_channel else 0
         self._slab: Samples | None = None
         self._slab_range = range(0)
@@ -317,8 +318,9 @@ class ReadAhead:
 
     def _read_slab(self, start: int, stop: int) -> None:
         """Read a slab that begins with the chunk `start:stop`, unless it would be no longer."""
-        # Slabs start at one chunk and double, so that the first chunk does not wait.
-        n_chunks = max(1, min(len(self._in_order), self._usual_samples) // (stop - start))
+        # Slabs start at one chunk and grow, so that the first chunk does not wait.
+        grown = len(self._in_order) + (self._growth - 2) * (start - self._in_order.start)
+        n_chunks = max(1, min(grown, self._usual_samples) // (stop - start))
         end = start + n_chunks * (stop - start)
         end += -end % self._block_size
         end = max(stop, min(end, start + self._max_samples, self._end))

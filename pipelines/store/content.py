@@ -20,6 +20,7 @@ from intershot.pipelines.core.diagnostic import Calibration, Diagnostic, Transfe
 from intershot.pipelines.core.errors import InputError, describe
 from intershot.pipelines.core.status import ChannelFlag, ChunkStatus
 from intershot.pipelines.store.schema import GAIN
+from intershot.pipelines.system.paths import folder_size
 
 # The raw write of a chunk fills these arrays.
 _RAW_ARRAYS = ("signal", "signal_crc32c", "n_segments")
@@ -127,6 +128,10 @@ class StoreContent(ABC):
     @property
     def n_chunks(self) -> int:
         return int(self.description("chunk_status")["shape"][0])
+
+    def size_bytes(self) -> int:
+        """Add up the bytes in the arrays' files. It is 0 if they cannot be listed."""
+        return folder_size(self.path)
 
     def lacks_dark_level(self) -> bool:
         """Say whether the store is of an ECEI stream whose dark window has not arrived."""

@@ -140,6 +140,9 @@ class Store(StoreContent):
 
         return read
 
+    def has_group(self, name: str) -> bool:
+        return name in self
+
     def has_file(self, name: str, chunk: int) -> bool:
         return name in self and (self.path / name / self.layout(name).file_name(chunk)).is_file()
 

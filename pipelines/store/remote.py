@@ -1,6 +1,7 @@
 """A store at an S3 or HTTP URL, of which only the byte ranges that are needed are fetched."""
 
 import math
+import re
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -72,10 +73,17 @@ class RemoteStore(Store):
 
         return read
 
+    def size_bytes(self) -> int:
+        listing = self._objects.listing or {}
+        return sum(it.size or 0 for key, it in listing.items() if re.match(r"[^/]+/c\.", key))
+
+    def has_group(self, name: str) -> bool:
+        return self._has_object(f"{name}/zarr.json")
+
     def has_file(self, name: str, chunk: int) -> bool:
-        if name not in self:
-            return False
-        key = f"{name}/{self.layout(name).file_name(chunk)}"
+        return name in self and self._has_object(f"{name}/{self.layout(name).file_name(chunk)}")
+
+    def _has_object(self, key: str) -> bool:
         if self._objects.listing is not None:
             return key in self._objects.listing
         with suppress(AbsentError):

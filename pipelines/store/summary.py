@@ -14,7 +14,7 @@ from intershot.pipelines.core.timeline import describe_times
 from intershot.pipelines.store.content import StoreContent
 from intershot.pipelines.store.lease import lease_holder
 from intershot.pipelines.store.reading import Store
-from intershot.pipelines.system.paths import folder_size, format_size
+from intershot.pipelines.system.paths import format_size
 
 _MAX_NAMES_SHOWN = 12
 
@@ -28,7 +28,7 @@ class Summary:
     Attributes
     ----------
     store : pathlib.Path
-        The store's absolute path.
+        The store's absolute path, or its URL.
     input : str
         The path or address of the input.
     input_description : str
@@ -42,7 +42,7 @@ class Summary:
     time_range : (float, float)
         The start of the first chunk and the end of the last, in s.
     size_bytes : int
-        The size of the store's files.
+        The size of the store's files, or 0 on a server that does not list them.
     chunks : dict of str to tuple of int
         The indices of the chunks with each status: "pending", "done", "missing", "failed",
         "skipped", "received" and "too_short".
@@ -96,8 +96,9 @@ class Summary:
         so_far = "" if self.length_known else " so far (the stream's end has not arrived)"
         times = describe_times(*self.time_range)
         pairs = f"; {', '.join(self.statistics)} for {self.n_pairs:,} pairs"
+        size = f" ({format_size(self.size_bytes)})" if self.size_bytes else ""
         rows = [
-            ("Store", f"{self.store} ({format_size(self.size_bytes)})"),
+            ("Store", f"{self.store}{size}"),
             ("Input", f"{self.input} ({self.input_description})"),
             ("Signal", f"{self.n_channels} channels at {self.sample_rate:g} Hz, {times}"),
             ("Results", f"auto_power{pairs if self.statistics else ''}"),
@@ -179,7 +180,7 @@ def describe_store(store: StoreContent, statuses: Sequence[ChunkStatus]) -> Summ
         statistics=tuple(store.attributes["configuration"]["analysis"]["statistics"]),
         sample_rate=sample_rate,
         time_range=(float(t_start[0]), float(t_start[-1] + n_samples[-1] / sample_rate)),
-        size_bytes=folder_size(path),
+        size_bytes=store.size_bytes(),
         chunks={
             state.name.lower(): tuple(i for i, status in enumerate(statuses) if status == state)
             for state in ChunkStatus

@@ -35,7 +35,10 @@ def split_url(location: str) -> UrlParts:
     """Take a URL apart. Any other location is public as a whole."""
     if not (match := _URL.fullmatch(location)):
         return UrlParts(location, "", "")
-    return UrlParts(match[1] + match[3], match[2].removesuffix("@"), match[4])
+    place, query = match[3], match[4]
+    if match[1].lower() == "s3://":  # in an object's key, # is a letter like any other
+        place, _, query = location[match.start(3) :].partition("?")
+    return UrlParts(match[1] + place, match[2].removesuffix("@"), query)
 
 
 def without_credentials(location: str) -> str:

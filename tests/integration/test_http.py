@@ -131,7 +131,7 @@ def test_a_file_that_is_stored_by_channel_is_read_in_few_long_requests(web, clie
     path = write_kstar(web.folder / "ECEI.022289.GT.h5", ecei_counts(8, 640_000))
     settings = {"analysis.enabled": False}
     intershot.run(f"{web.url}/{path.name}", tmp_path / "out.zarr", settings=settings, client=client)
-    assert len(web.sent) < 8 * 64 / 3
+    assert len(web.sent) < 8 * 64 / 8
     assert web.n_bytes < 1.3 * path.stat().st_size
 
 
@@ -294,6 +294,21 @@ def test_a_store_opens_at_a_url_with_its_accessor(published, local_store, client
     xr.testing.assert_identical(copy.auto_power[1, 2], near.auto_power[1, 2])
 
 
+def test_status_report_and_export_take_a_url(web, published, local_store, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    far, near = intershot.status(published), intershot.status(local_store)
+    assert (str(far.store), far.chunks, far.size_bytes) == (published, near.chunks, 0)
+    assert intershot.report(published) == intershot.report(local_store) | {"store": published}
+    assert submit_here("report", f"{published}/").returncode == 0
+    assert (tmp_path / "shot.report.html").is_file()
+    for store, name in (published, "far.nc"), (local_store, "near.nc"):
+        result = submit_here("export", store, "--pair", "GT0101", "GT0201", "-o", name)
+        assert result.returncode == 0, result.stderr
+    xr.testing.assert_equal(xr.load_dataset("far.nc"), xr.load_dataset("near.nc"))
+    zarr.create_group(web.folder / "shot.zarr" / "slow_values")
+    assert "has slow values" in submit_here("export", published, "-o", "other.nc").stderr
+
+
 def test_one_pair_costs_one_inner_chunk_of_each_shard(web, published, local_store):
     shot = intershot.open(published)
     web.sent.clear()
@@ -328,6 +343,8 @@ def test_a_remote_store_is_an_input(published, local_store):
         ("https://u:p@q@[::1]:8/c", ("https://[::1]:8/c", "u:p@q", "")),
         ("https://token@h/c", ("https://h/c", "token", "")),
         ("s3://key:se/cr?et@bucket/c", ("s3://bucket/c", "key:se/cr?et", "")),
+        ("s3://bucket/shot#1.h5", ("s3://bucket/shot#1.h5", "", "")),
+        ("s3://key:se#cret@bucket/#1?x", ("s3://bucket/#1", "key:se#cret", "x")),
         ("folder/what?.h5", ("folder/what?.h5", "", "")),
     ],
 )
@@ -369,8 +386,11 @@ def test_no_credential_reaches_a_message(web, tmp_path):
         ["run", url, url, *output],
         ["run", web.folder / "shot.h5", "-o", url],
         ["run", url, option, *output, "--batch", "--dry-run"],
+        ["run", f"mdsplus://me:{SECRET}@127.0.0.1:1/tree/7", *output, "--batch", "--dry-run"],
         ["watch", url, *output],
         ["status", url],
+        ["report", url],
+        ["export", url, "-o", tmp_path / "out.nc"],
     ]:
         result = submit_here(*arguments)
         assert "127.0.0.1" in result.stdout + result.stderr or "be a table" in result.stderr

@@ -8,6 +8,7 @@ import pytest
 
 import intershot
 from intershot.pipelines.core.errors import RunStoppedError
+from intershot.pipelines.engine import raw_write
 from support.inputs import assert_same_files, load_store
 from support.mdsip import Server, Signal, coil_shot, plain
 from support.processes import Transcript, assert_refused, submit_here, submitted, wait_until
@@ -117,6 +118,20 @@ def test_a_run_resumes_unless_the_tree_has_changed(analyse, tmp_path):
             analyse(location, SETTINGS)
         analyse(location, SETTINGS, overwrite=True)
         assert_holds(store, server.shots[7])
+
+
+def test_samples_count_as_received_while_the_rest_are_written(analyse, tmp_path, monkeypatch):
+    received, write = [], raw_write._SignalWriter.write
+
+    def look_and_write(*arguments, **options):
+        received.append(intershot.status(tmp_path / "out.zarr").chunks["received"])
+        return write(*arguments, **options)
+
+    monkeypatch.setattr(raw_write, "_COMMIT_S", 0)
+    monkeypatch.setattr(raw_write._SignalWriter, "write", look_and_write)
+    with Server({7: coil_shot()}) as server:
+        analyse(f"{server.url}/7", SETTINGS)
+    assert received == [(), (0,), (0, 1), (0, 1, 2)]
 
 
 def test_a_watch_follows_the_current_shot_and_waits_for_its_data(client, tmp_path):

@@ -1,6 +1,8 @@
 """Inputs and stores in a real MinIO, on loopback."""
 
+import json
 import os
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -58,7 +60,8 @@ def upload(options, tmp_path):
 @pytest.mark.parametrize("name", WRITERS)
 def test_an_object_gives_what_the_file_holds(options, upload, tmp_path, name):
     WRITERS[name](tmp_path / name)
-    *_, samples = read_source(upload(tmp_path / name), storage_options=options)
+    path = (tmp_path / name).rename(tmp_path / f"no #1 {name}")
+    *_, samples = read_source(upload(path), storage_options=options)
     np.testing.assert_array_equal(samples, SIGNAL)
 
 
@@ -118,7 +121,7 @@ def test_a_silent_server_is_given_up(options, tmp_path):
             read_source("s3://shots/shot.h5", storage_options=silent, timeout=0.3)
 
 
-def test_a_store_opens_in_a_bucket(options, upload, client, tmp_path):
+def test_a_store_opens_in_a_bucket(options, upload, client, tmp_path, monkeypatch):
     path = write_kstar(tmp_path / "ECEI.022289.GT.h5", ecei_counts(16, 50_000))
     store = intershot.run(path, tmp_path / "shot.zarr", client=client).store
     next(store.glob("auto_power/c.3.*")).unlink()
@@ -131,6 +134,9 @@ def test_a_store_opens_in_a_bucket(options, upload, client, tmp_path):
         near.intershot.average("GT0101", "GT0201", nfft=256),
     )
     assert minio.SECRET not in repr(far) + repr(far.encoding)
+    monkeypatch.setenv("INTERSHOT_STORAGE_OPTIONS", json.dumps(options))
+    summary = intershot.status(far.encoding["source"])
+    assert replace(summary, store=store) == intershot.status(store)
 
 
 @pytest.mark.parametrize("form", ["options", "login", "presigned"])

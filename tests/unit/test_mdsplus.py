@@ -184,7 +184,8 @@ def test_a_window_that_starts_a_sample_earlier_is_aligned():
     def window(first):
         return Signal(COUNTS, None, Dimension(np.arange(first, first + N) / 500e3, "s", first))
 
-    _, spans, samples, _ = read({"\\A": window(-100), "\\B": window(-101)})
+    diagnostic, spans, samples, _ = read({"\\A": window(-100), "\\B": window(-101)})
+    assert diagnostic.choices["Values"] == "kept as float32, since A has to be padded"
     assert spans[0].t_start == pytest.approx(-101 / 500e3)
     np.testing.assert_array_equal(samples, [[np.nan, *COUNTS], [*COUNTS, np.nan]])
 
@@ -228,6 +229,7 @@ def test_an_empty_node_reads_as_missing(empty):
         ("mirnov/7", ["\\µ"], "only ASCII"),
         ("mirnov/7", None, r"Set source\.signals"),
         ("mirnov", ["\\MP0"], "names no shot"),
+        ("mirnov/7/MP0", None, "An MDSplus address is"),
         ("mirnov/seven", ["\\MP0"], "An MDSplus address is"),
         ("mirnov/9999999999", ["\\MP0"], "An MDSplus address is"),
     ],

@@ -16,7 +16,7 @@ from intershot.pipelines.core.diagnostic import Digitiser
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.source import Samples
 from intershot.pipelines.readers.channel_tables import check_tables
-from intershot.pipelines.readers.mdsplus.connection import is_mdsplus, shot_address
+from intershot.pipelines.readers.mdsplus.connection import Address, is_mdsplus, shot_address
 from intershot.pipelines.readers.mdsplus.fetching import Fetched, fetched_signals
 from intershot.pipelines.readers.per_channel import Channel, combine_channels
 from intershot.pipelines.readers.recording import Recording
@@ -36,6 +36,7 @@ def pin(location: str, config: SourceConfig) -> str:
 
 @contextmanager
 def open_recording(location: str, config: SourceConfig) -> Iterator[Recording]:
+    Address.parse(location)  # a bad address is the first thing to put right
     selected = selected_signals(location, config)
     check_tables(config)
     address = shot_address(location, config.timeout)
@@ -88,11 +89,17 @@ def _with_counts(recording: Recording, by_row: Mapping[int, Fetched | None]) -> 
     """Offer the digitisers' integers to the store, if they can stand for all the samples."""
     diagnostic = recording.diagnostic
     signals = {row: signal for row, signal in by_row.items() if signal}
-    dtype = np.result_type(*{signal.stored_dtype for signal in signals.values()})
-    # Integers have no NaN with which to pad a channel that covers only part of the time.
-    is_padded = any(signal.n_samples < recording.spans[-1].stop for signal in signals.values())
-    if dtype.kind == "f" or diagnostic.dtype.kind != "f" or is_padded:
+    if diagnostic.dtype.kind != "f":  # the samples are the integers themselves
         return recording
+    for row, signal in signals.items():
+        # Integers have no NaN with which to pad a channel.
+        if signal.stored_dtype.kind == "f" or signal.n_samples < recording.spans[-1].stop:
+            is_float = signal.stored_dtype.kind == "f"
+            cause = "is not raw integers with a gain" if is_float else "has to be padded"
+            values = f"kept as {diagnostic.dtype.name}, since {diagnostic.channels[row]} {cause}"
+            choices = diagnostic.choices | {"Values": values}
+            return replace(recording, diagnostic=replace(diagnostic, choices=choices))
+    dtype = np.result_type(*{signal.stored_dtype for signal in signals.values()})
     gain, offset = np.full(len(diagnostic.channels), np.nan), np.zeros(len(diagnostic.channels))
     for row, signal in signals.items():
         gain[row], offset[row] = signal.scale[:2] if signal.scale else (1, 0)

@@ -22,7 +22,6 @@ from intershot.pipelines.system.remote.objects import UrlPath
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 # The signature follows a block of the user's, if there is one, as in MATLAB's files.
 _SIGNATURE_OFFSETS = (0, *(2**power for power in range(9, 16)))
-_SLAB_BYTES = 2**27
 
 
 def is_readable_in_parts(raw: RemoteFile) -> bool:
@@ -63,7 +62,7 @@ def open_remote_hdf5(url: str, raw: RemoteFile, config: SourceConfig) -> Iterato
 
         if recording.is_by_channel:
             # Each channel of a read costs a request, so the workers' short reads would be slow.
-            recording = replace(recording, is_seekable=False, slab_bytes=_SLAB_BYTES)
+            recording = replace(recording, is_seekable=False, is_remote=True)
         yield replace(recording, read=read, revision=raw.revision)
 
 

@@ -30,9 +30,9 @@ from intershot.pipelines.engine.assignment import RunMode
 from intershot.pipelines.engine.supervisor import Supervisor
 from intershot.pipelines.readers.formats import given_data
 from intershot.pipelines.store.reading import Store, is_store
-from intershot.pipelines.store.summary import IncompleteRunError, Summary, summarise
-from intershot.pipelines.system.locations import input_settings
-from intershot.pipelines.system.paths import resolve_path
+from intershot.pipelines.store.summary import IncompleteRunError, Summary, describe_store, summarise
+from intershot.pipelines.system.locations import input_settings, is_remote
+from intershot.pipelines.system.paths import expand_path, resolve_path
 from intershot.pipelines.workflows.output import output_path
 from intershot.pipelines.workflows.run import Run, execute
 
@@ -203,7 +203,7 @@ def status(store: str | os.PathLike[str]) -> Summary:
     Parameters
     ----------
     store : path-like
-        The store. A run may be writing to it.
+        The store, or its s3:// or https:// URL. A run may be writing to it.
 
     Returns
     -------
@@ -220,6 +220,11 @@ def status(store: str | os.PathLike[str]) -> Summary:
     >>> intershot.status("shot.zarr").chunks["done"]
     (0, 1, 2, 3, 4, 5, 6, 7)
     """
+    if is_remote(expand_path(store)):
+        from intershot._reader.view import open_store  # slow to import
+
+        opened = open_store(store)
+        return describe_store(opened, opened.statuses())
     path = resolve_path(store)
     record = read_record(path)
     job = record.describe() if record else None

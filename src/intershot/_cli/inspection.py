@@ -1,5 +1,7 @@
 """Commands that describe an input, a configuration or a store, and that export a store."""
 
+from pathlib import Path
+
 import click
 
 import intershot
@@ -86,10 +88,14 @@ def report(store: str, output: str | None, json: str | None, bad_channels: str) 
     from intershot._api.extras import report_paths
     from intershot._report.wording import digest
     from intershot.pipelines.config.types import as_names
+    from intershot.pipelines.system.credentials import without_credentials
+    from intershot.pipelines.system.locations import is_remote
     from intershot.pipelines.system.paths import resolve_path
 
     if output is None and json is None:
-        page, _ = report_paths(resolve_path(store))
+        # For a store at a URL, the page goes into the working folder.
+        local = Path(without_credentials(store)).name if is_remote(store) else store
+        page, _ = report_paths(resolve_path(local))
         output = str(page)
     facts = intershot.report(store, output, json=json, bad_channels=as_names(bad_channels))
     click.echo(digest(facts))

@@ -9,10 +9,12 @@ import h5py
 from intershot._export.formats import write_netcdf, write_nexus
 from intershot._export.selection import Selection, select
 from intershot._reader.shot import Shot
+from intershot._reader.view import open_store
 from intershot.pipelines.core.errors import InputError, describe
 from intershot.pipelines.core.observer import Listener
-from intershot.pipelines.store.reading import Store
+from intershot.pipelines.store.schema import SLOW_VALUES
 from intershot.pipelines.system.durable import check_writable, refusing_unwritable, sync
+from intershot.pipelines.system.locations import is_remote
 from intershot.pipelines.system.paths import check_free_space, format_size, resolve_path
 
 _WRITERS = {".nxs": write_nexus, ".nx5": write_nexus, ".nc": write_netcdf}
@@ -32,7 +34,10 @@ def export_store(
 
     The file appears whole or not at all. The keyword arguments are the command's options.
     """
-    shot = Shot(Store(resolve_path(store)), mask=False)
+    opened = open_store(store)
+    if is_remote(str(opened.path)) and opened.has_group(SLOW_VALUES):
+        raise InputError(f"{opened.path} has slow values. To export it, copy it to a disk first.")
+    shot = Shot(opened, mask=False)
     path = resolve_path(output)
     suffix = Path(output).suffix.lower()
     if suffix not in _WRITERS:

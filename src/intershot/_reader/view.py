@@ -37,18 +37,24 @@ def open_shot(
     storage_options: Mapping[str, Any] | None = None,
 ) -> Shot:
     """Open a store, from the arguments of `intershot.open`."""
+    opened = open_store(store, storage_options)
+    return Shot(opened, mask=mask, bad_channels=as_names(bad_channels))
+
+
+def open_store(
+    store: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None
+) -> Store:
+    """Open the store that a user has named by its path or its URL."""
     if not isinstance(store, str | os.PathLike):
         raise InputError(
             f"The store must be a path, not {type(store).__name__}. For data in memory, "
             "intershot.analyse gives a Dataset, and intershot.run writes a store."
         )
     if is_remote(location := expand_path(store)):
-        opened = _open_remote(location, storage_options)
-    elif storage_options and not is_url(location):
+        return _open_remote(location, storage_options)
+    if storage_options and not is_url(location):
         raise InputError(f"storage_options are for an s3:// or https:// URL, not for {location}.")
-    else:
-        opened = Store(resolve_path(store))
-    return Shot(opened, mask=mask, bad_channels=as_names(bad_channels))
+    return Store(resolve_path(store))
 
 
 def _open_remote(url: str, storage_options: Mapping[str, Any] | None) -> Store:

@@ -31,7 +31,7 @@ def report(
     Parameters
     ----------
     store : path-like
-        The Zarr store that a run wrote.
+        The Zarr store that a run wrote, or its s3:// or https:// URL.
     output : path-like, optional
         The HTML page to write. It is one file, with its pictures inside. None writes no page,
         which is quicker.

@@ -15,6 +15,7 @@ from intershot._physics.modes import modes
 from intershot._physics.search import Searched
 from intershot._reader.shot import Shot
 from intershot._reader.view import Channels, View, open_shot
+from intershot.pipelines.config.types import as_names
 from intershot.pipelines.core.status import ChunkStatus
 from intershot.pipelines.core.timeline import describe_times
 from intershot.pipelines.store.summary import Summary, describe_store
@@ -80,7 +81,9 @@ def examine(shot: Shot, bad_channels: Channels, searched: Searched | None = None
     if len(view.rows) < 2:
         notes.append("Coherent modes need two channels or more.")
     elif found["is_searched"].sum() < 2:
-        view = View.whole(open_for_report(shot.store.path, mask=False, bad_channels=bad_channels))
+        unmasked = Shot(shot.store, mask=False, bad_channels=as_names(bad_channels))
+        unmasked.count_chunks_awaiting_pairs()
+        view = View.whole(unmasked)
         found = modes(view)
         if found["is_searched"].sum() < 2:
             notes.append("Fewer than two channels have a signal, so nothing was searched.")
