@@ -1,6 +1,7 @@
 """The demo works as a newcomer runs it, and the notebooks run on its store."""
 
 import json
+import math
 import shutil
 import sys
 from pathlib import Path
@@ -15,7 +16,7 @@ from intershot.pipelines.tools.synth.plasma import TRUTH
 from support.physics import Plasma, hump
 from support.processes import submit
 
-NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
+ON_ARRAYS, *NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
 
 
 def execute(path, folder):
@@ -27,6 +28,16 @@ def execute(path, folder):
     text = "".join(output.get("text", "") for output in outputs)
     assert "Warning" not in text
     return text, sum("image/png" in output.get("data", {}) for output in outputs)
+
+
+def test_the_first_notebook_needs_only_arrays(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+    text, n_pictures = execute(ON_ARRAYS, tmp_path)
+    phase = float(text.partition("phase")[2].split()[0])
+    assert phase == pytest.approx(2 * math.radians(25), abs=0.02)
+    assert "n = 2\n" in text
+    assert n_pictures == 2
 
 
 @pytest.mark.timeout(600)
