@@ -92,8 +92,9 @@ class Contents:
         groups = zip_longest(groups_around(variable), variable.inherited)
         for distance, (group, attributes) in enumerate([(None, variable.attributes), *groups]):
             keys = {key.casefold(): key for key in attributes or ()}
-            for name in names:
-                for member in self._called(group, name):
+            members = self._index.get(group, {})
+            for name in names if keys or members else ():
+                for member in members.get(name, ()):
                     if member.size in (1, n_channels) and _is_number_or_text(member):
                         return Stated(member.name, member.read(), member.units, distance)
                 if name in keys:
@@ -112,13 +113,15 @@ class Contents:
         return self.variables.get(structure + separator + name) if separator else None
 
     def _called(self, group: str | None, name: str) -> list[Variable]:
-        return self._index.get((group, name.casefold()), [])
+        return self._index.get(group, {}).get(name.casefold(), [])
 
     @cached_property
-    def _index(self) -> dict[tuple[str | None, str], list[Variable]]:
-        index: dict[tuple[str | None, str], list[Variable]] = {}
+    def _index(self) -> dict[str | None, dict[str, list[Variable]]]:
+        """The variables by their group, and then by their name in lower case."""
+        index: dict[str | None, dict[str, list[Variable]]] = {}
         for variable in self.variables.values():
-            index.setdefault((variable.group, variable.base_name.casefold()), []).append(variable)
+            members = index.setdefault(variable.group, {})
+            members.setdefault(variable.base_name.casefold(), []).append(variable)
         return index
 
 

@@ -47,6 +47,8 @@ from intershot.pipelines.system.locations import is_url
 _LOG = logging.getLogger(__name__)
 # More than this is not fetched only to learn whether some integers are missing.
 _MAX_REMOTE_SEARCH_BYTES = 2**27
+# A table's columns are interleaved, so its slabs should stay in the CPU's cache.
+_TABLE_SLAB_BYTES = 2**22
 
 
 def recording_from_variables(
@@ -123,8 +125,7 @@ def recording_from_variables(
     return replace(
         recording,
         diagnostic=diagnostic,
-        # A table's columns are interleaved, so long slabs of it gain nothing.
-        is_by_channel=recording.is_by_channel and chosen[0].column is None,
+        slab_bytes=recording.slab_bytes if chosen[0].column is None else _TABLE_SLAB_BYTES,
         is_seekable=is_seekable,
         skip_verification=skip_verification,
     )

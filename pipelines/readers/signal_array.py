@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -45,11 +46,11 @@ class Signal:
     complex_part: str | None
     notes: tuple[str, ...]
 
-    @property
+    @cached_property
     def channel_axes(self) -> list[int]:
         return [axis for axis in range(len(self.variable.shape)) if axis != self.time_axis]
 
-    @property
+    @cached_property
     def grid(self) -> list[int]:
         """The shape of the channels, which has two axes for a camera and none for one channel."""
         return [self.variable.shape[axis] for axis in self.channel_axes]
@@ -72,7 +73,7 @@ class Signal:
         index[self.time_axis], first = slice(start, stop), rows[0] // width
         if self.grid:
             index[self.channel_axes[0]] = slice(first, rows[-1] // width + 1)
-        values = np.moveaxis(self.variable.read(*index), self.time_axis, -1)
+        values = self.variable.read(*index).transpose(*self.channel_axes, self.time_axis)
         samples = values.reshape(math.prod(values.shape[:-1]), -1)
         if len(samples) > len(rows):
             samples = samples[np.subtract(rows, first * width)]

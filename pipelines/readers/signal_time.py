@@ -210,7 +210,9 @@ class SignalTimes:
     def _contradicts(self, other: Variable, time: Variable) -> bool:
         """Tell whether another time has a rate that no change of units explains."""
         variables = self.variables
-        if other.size != time.size or variables.counts(other) or not variables.is_ramp(other):
+        if other.name == time.name or other.size != time.size:
+            return False
+        if variables.counts(other) or not variables.is_ramp(other):
             return False
         return not _is_change_of_units(variables.extent(time) / variables.extent(other))
 

@@ -229,8 +229,8 @@ class _Clock:
             return np.asarray((values - self._first) / np.timedelta64(1, "s"))
         # Subtract first: nanoseconds since 1970 do not fit a float64.
         wide = np.float64 if values.dtype.kind == "f" else np.int64
-        ticks = values.astype(wide) - self._first.astype(wide)
-        return np.asarray(ticks / self._per_second, np.float64)
+        ticks = values.astype(wide, copy=False) - self._first.astype(wide)
+        return np.asarray(ticks if self._per_second == 1 else ticks / self._per_second, np.float64)
 
     def pieces(self, start: int, stop: int) -> Iterator[tuple[int, Float64]]:
         for first in range(start, stop, _TIMES_AT_ONCE):
@@ -314,17 +314,20 @@ def _fit(clock: _Clock, gaps: list[int]) -> Timing:
     step = duration / (clock.n_samples - len(starts))
     # Far from zero, a float's last digit may be coarser than the jitter that is allowed.
     tolerance, jitter = max(_MAX_JITTER * step, 2 * clock.last_digit), 0.0
+    even = np.arange(min(clock.n_samples, _TIMES_AT_ONCE), dtype=np.float64)
+    even *= step
     for start, stop, begin in zip(starts, stops, begins, strict=True):
         for first, times in clock.pieces(start, stop):
-            places = np.arange(first - start, first - start + len(times))
-            error = np.abs(times - begin - step * places)
-            worst = int(np.argmax(error))
-            if not error[worst] <= tolerance:
+            times -= even[: len(times)]  # in place, since this is most of the time of opening
+            expected = begin + step * (first - start)
+            error = max(float(times.max()) - expected, expected - float(times.min()))
+            if not error <= tolerance:
                 raise _UnevenError(
-                    f"{clock.subject} is not evenly spaced: sample {first + worst} is "
-                    f"{error[worst] / step:.3g} samples away from its place. {_SPACING_REMEDY}"
+                    f"{clock.subject} is not evenly spaced: sample "
+                    f"{first + np.argmax(np.abs(times - expected))} is {error / step:.3g} samples "
+                    f"away from its place. {_SPACING_REMEDY}"
                 )
-            jitter = max(jitter, float(error[worst]))
+            jitter = max(jitter, error)
     rounding = clock.precision * (abs(clock.t_start) + clock.duration) * len(starts)
     restarts = [(gap, clock.t_start + begin) for gap, begin in zip(gaps, begins[1:], strict=True)]
     rate = simplest_rate(1 / step, rounding / duration)

@@ -13,6 +13,7 @@ from intershot.pipelines.readers.containers.variable import Variable
 _PAIRS = ({"real": 0, "imag": 1}, {"re": 0, "im": 1}, {"r": 0, "i": 1}, {"i": 0, "q": 1})
 # The most of a table that is in memory at once. A column cannot be read without the others.
 _PIECE_BYTES = 2**26
+_TIME_PIECE_BYTES = 2**21
 
 
 def unpack(variables: Mapping[str, Variable], *, wants_complex: bool) -> dict[str, Variable]:
@@ -73,6 +74,9 @@ def _members(variable: Variable, wants_complex: bool) -> Iterator[Variable]:
 def _columns(table: Variable) -> Iterator[Variable]:
     row_bytes = table.stored_dtype.itemsize * table.size // max([1, *table.shape[:1]])
     n_rows = max(1, _PIECE_BYTES // max(1, row_bytes))
+    # No other column shares the time's reads, so they can be short enough for the CPU's cache.
+    is_in_blocks = bool(table.block_shape)
+    n_time_rows = n_rows if is_in_blocks else max(1, _TIME_PIECE_BYTES // max(1, row_bytes))
     latest: list[tuple[tuple[slice, ...], NDArray[Any]]] = []
 
     def records(index: tuple[slice, ...]) -> NDArray[Any]:
@@ -87,9 +91,10 @@ def _columns(table: Variable) -> Iterator[Variable]:
             outer = index[: len(table.shape)]
             inner = (*[slice(None)] * len(outer), *index[len(outer) :])
             rows = range(table.shape[0])[outer[0]] if outer else range(0)
-            if not table.is_vector or len(rows) <= n_rows:
+            step = n_time_rows if is_time else n_rows
+            if not table.is_vector or len(rows) <= step:
                 return records(outer)[field][inner].copy()
-            parts = (rows[first : first + n_rows] for first in range(0, len(rows), n_rows))
+            parts = (rows[first : first + step] for first in range(0, len(rows), step))
             pieces = (records((slice(part.start, part.stop), *outer[1:])) for part in parts)
             return np.concatenate([piece[field][inner].copy() for piece in pieces])
 

@@ -111,15 +111,12 @@ class Encoding:
     def missing(self, stored: NDArray[Any]) -> NDArray[np.bool_] | None:
         """Mark the missing values, or return None if there are none."""
         values = stored.astype(self.dtype, copy=False)
-        fills = (*self.stated_fills, *self.default_fills)
-        # A fill value mostly lies beyond all the samples, and their extreme shows that sooner.
-        if values.size:
-            fills = tuple(
-                fill
-                for fill in fills
-                if not (values.max() < fill if fill > 0 else values.min() > fill)
-            )
-        marks = [values == fill for fill in fills]
+        marks = [
+            values == fill
+            for fill in (*self.stated_fills, *self.default_fills)
+            # A fill value mostly lies beyond all the samples, and their extreme shows that sooner.
+            if values.size and not (values.max() < fill if fill > 0 else values.min() > fill)
+        ]
         if self.lowest is not None:
             marks.append(values < self.lowest)
         if self.highest is not None:
@@ -134,6 +131,8 @@ class Encoding:
         values = stored.astype(self.dtype, copy=False).astype(dtype, copy=False)
         if dtype.kind == "f" and (is_missing := self.missing(stored)) is not None:
             values = np.where(is_missing, np.nan, values)
+        if not self.is_packed:
+            return values
         for apply, numbers in ((np.multiply, self.scale), (np.add, self.offset)):
             if numbers is not None:
                 pairs = zip(index, numbers.shape, strict=True)

@@ -40,8 +40,9 @@ def is_hdf5(path: Path) -> bool:
 @contextmanager
 def open_hdf5(path: Path | RawIOBase) -> Iterator[dict[str, Variable]]:
     with open_file(path) as file:
-        variables = {name: as_variable(name, dataset) for name, dataset in datasets_in(file)}
-        yield _padded_to_dimensions(variables) if "_NCProperties" in file.attrs else variables
+        shared = _File(file)
+        variables = {name: shared.variable(name, dataset) for name, dataset in datasets_in(file)}
+        yield _padded_to_dimensions(variables) if shared.is_netcdf else variables
 
 
 def open_file(path: Path | RawIOBase) -> Any:
@@ -74,32 +75,50 @@ def datasets_in(
 
 
 def as_variable(name: str, dataset: Any) -> Variable:
-    file = dataset.file
-    groups = [file[str(parent)] for parent in PurePosixPath("/", name).parents]
-    scales = [_scale_name(dataset, axis) for axis in range(dataset.ndim)]
-    check_readable = cache(partial(load_filters, dataset))
+    return _File(dataset.file).variable(name, dataset)
 
-    def read(index: tuple[slice, ...]) -> NDArray[Any]:
-        check_readable()
-        return np.asarray(dataset[index])
 
-    return Variable(
-        name,
-        dataset.shape,
-        dataset.dtype,
-        read,
-        dimensions=tuple(
-            scale.rpartition("/")[2] if scale else dataset.dims[axis].label or None
-            for axis, scale in enumerate(scales)
-        ),
-        attributes=used_attributes(dataset.attrs),
-        inherited=tuple(used_attributes(group.attrs) for group in groups),
-        block_shape=dataset.chunks or (),
-        has_holes=partial(_has_holes, dataset),
-        coordinates=tuple(scales),
-        default_fill=_default_fill(dataset, is_netcdf="_NCProperties" in file.attrs),
-        check_readable=check_readable,
-    )
+class _File:
+    """Makes variables of a file's datasets, and looks up only once what they have in common."""
+
+    def __init__(self, file: Any) -> None:
+        self.is_netcdf = "_NCProperties" in file.attrs
+        self._attributes_of = cache(lambda group: used_attributes(file[group].attrs))
+
+    def variable(self, name: str, dataset: Any) -> Variable:
+        attributes = dataset.attrs
+        stated = set(attributes)
+        has_dimensions = not stated.isdisjoint(("DIMENSION_LIST", "DIMENSION_LABELS", "CLASS"))
+        scales: list[str | None] = [None] * dataset.ndim
+        dimensions = scales
+        if has_dimensions:
+            scales = [_scale_name(dataset, axis) for axis in range(dataset.ndim)]
+            dimensions = [
+                scale.rpartition("/")[2] if scale else dataset.dims[axis].label or None
+                for axis, scale in enumerate(scales)
+            ]
+        is_netcdf = self.is_netcdf or bool(stated & {"_Netcdf4Dimid", "_Netcdf4Coordinates"})
+        check_readable = cache(partial(load_filters, dataset))
+        groups = map(str, PurePosixPath("/", name).parents)
+
+        def read(index: tuple[slice, ...]) -> NDArray[Any]:
+            check_readable()
+            return np.asarray(dataset[index])
+
+        return Variable(
+            name,
+            dataset.shape,
+            dataset.dtype,
+            read,
+            dimensions=tuple(dimensions),
+            attributes=used_attributes(attributes) if stated else {},
+            inherited=tuple(map(self._attributes_of, groups)),
+            block_shape=dataset.chunks or (),
+            has_holes=partial(_has_holes, dataset),
+            coordinates=tuple(scales),
+            default_fill=_default_fill(dataset, is_netcdf=is_netcdf),
+            check_readable=check_readable,
+        )
 
 
 def load_filters(dataset: Any) -> None:
@@ -154,7 +173,7 @@ def _scale_name(dataset: Any, axis: int) -> str | None:
 
 
 def _default_fill(dataset: Any, *, is_netcdf: bool) -> float | None:
-    if is_netcdf or "_Netcdf4Dimid" in dataset.attrs or "_Netcdf4Coordinates" in dataset.attrs:
+    if is_netcdf:
         return netcdf_default_fill(dataset.dtype)
     if dataset.dtype.kind not in "iuf":
         return None

@@ -53,7 +53,9 @@ def open_recording(location: str, config: SourceConfig) -> Iterator[Recording]:
         raise InputError(f"{folder} has {len(names):,} files, over the limit of {MAX_CHANNELS:,}.")
     with ExitStack() as stack:
         check_unchanged = stack.enter_context(watching_for_change(folder, names))
-        opened = {name: _open(folder / name, config, stack) for name in names}
+        # Recognising opens and closes a file, which takes HDF5 longer the more files are open.
+        readers = {name: _reader_for(folder / name) for name in names}
+        opened = {name: _open(folder / name, it, config, stack) for name, it in readers.items()}
         parts = {name: part for name, part in opened.items() if part}
         if not parts:
             raise NoSamplesError(f"The files in {folder} hold no samples.")
@@ -136,18 +138,11 @@ def _choose_files(folder: Path, config: SourceConfig) -> tuple[list[str], list[s
     return names, [f"Files of another kind are left out: {some_of(others)}."] if others else []
 
 
-def _open(path: Path, config: SourceConfig, stack: ExitStack) -> Recording | None:
-    """Open one file for as long as `stack` lasts, or return None if it holds no samples."""
-    own = config.model_copy(update={**_OF_THE_WHOLE, "path": str(path)})
-    if config.t_start is not None:  # the range is then not in the file's own times
-        own = own.model_copy(update={"time_range": None})
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    """Turn a library's error into one that says which of the files is at fault."""
     try:
-        if (reader := _reader_of(path)) is None:
-            fault = "in no format that Intershot reads" if path.stat().st_size else "empty"
-            raise InputError(f"{path} is {fault}. To leave it out, name the other files.")
-        recording: Recording = stack.enter_context(reader.open_recording(str(path), own))
-    except NoSamplesError:
-        return None
+        yield
     except IntershotError:
         raise
     except Exception as error:  # each format's library reports damage in its own way
@@ -156,6 +151,28 @@ def _open(path: Path, config: SourceConfig, stack: ExitStack) -> Recording | Non
             is_full = error.errno == errno.EMFILE
             hint = "All files are open at once, so raise `ulimit -n`." if is_full else ""
         raise InputError(f"Cannot read {path}: {describe(error)}. {hint}".strip()) from error
+
+
+def _reader_for(path: Path) -> ModuleType:
+    with _naming(path):
+        if reader := _reader_of(path):
+            return reader
+        fault = "in no format that Intershot reads" if path.stat().st_size else "empty"
+    raise InputError(f"{path} is {fault}. To leave it out, name the other files.")
+
+
+def _open(
+    path: Path, reader: ModuleType, config: SourceConfig, stack: ExitStack
+) -> Recording | None:
+    """Open one file for as long as `stack` lasts, or return None if it holds no samples."""
+    own = config.model_copy(update={**_OF_THE_WHOLE, "path": str(path)})
+    if config.t_start is not None:  # the range is then not in the file's own times
+        own = own.model_copy(update={"time_range": None})
+    try:
+        with _naming(path):
+            recording: Recording = stack.enter_context(reader.open_recording(str(path), own))
+    except NoSamplesError:
+        return None
     n_channels = len(recording.diagnostic.channels)
     if recording.volts_per_count or recording.diagnostic.is_calibrated:
         raise InputError(f"{path} is a whole ECEI shot, and not one channel: run it by itself.")

@@ -4,7 +4,6 @@ pandas parses a block of lines at a time. A block that it cannot take is first g
 line, which drops comments and a footer, or finds the cell to blame.
 """
 
-import bisect
 import io
 import math
 import re
@@ -12,12 +11,13 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
 from intershot.kernels.spec.arrays import Float64
 from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.core.timeline import overlaps
 from intershot.pipelines.readers.text.layout import (
     Layout,
     is_comment,
@@ -38,7 +38,7 @@ _OVERRANGE = (9.89e37, 9.92e37)
 class Numbers:
     """Columns of float64 in a file, which holds one block of rows after another."""
 
-    def __init__(self, file: IO[bytes], columns: Sequence[int]) -> None:
+    def __init__(self, file: io.BufferedRandom, columns: Sequence[int]) -> None:
         self._file = file
         self._places = {column: place for place, column in enumerate(columns)}
         self._starts = [0]
@@ -51,28 +51,27 @@ class Numbers:
 
     def append(self, block: Float64) -> None:
         """Add rows, given as (column, row)."""
-        if (is_large := np.abs(block) > _OVERRANGE[0]).any():
-            is_marked = is_large & (np.abs(block) < _OVERRANGE[1])
+        block = np.ascontiguousarray(block)
+        if block.size and not -_OVERRANGE[0] < block.min() <= block.max() < _OVERRANGE[0]:
+            is_marked = (np.abs(block) > _OVERRANGE[0]) & (np.abs(block) < _OVERRANGE[1])
             self.n_overrange += int(is_marked.sum())
             block = np.where(is_marked, np.nan, block)
         if not np.isnan(block[:, -1:]).all():
             self.n_rows = self._starts[-1] + block.shape[1]
         elif len(filled := np.flatnonzero(~np.isnan(block).all(axis=0))):
             self.n_rows = self._starts[-1] + int(filled[-1]) + 1
-        self._file.write(np.ascontiguousarray(block).data)
+        self._file.write(block.data)
         self._starts.append(self._starts[-1] + block.shape[1])
 
     def read(self, column: int, start: int, stop: int) -> Float64:
         """Return the rows `start:stop` of one of the table's columns."""
-        parts = []
-        at = bisect.bisect_right(self._starts, start) - 1
-        while start < stop:
+        values, done = np.empty(max(0, stop - start)), 0
+        for at, rows in overlaps(self._starts, start, stop):
             begin, end = self._starts[at : at + 2]
             before = begin * len(self._places) + self._places[column] * (end - begin)
-            self._file.seek(8 * (before + start - begin))
-            parts.append(self._file.read(8 * (min(stop, end) - start)))
-            start, at = end, at + 1
-        return np.frombuffer(b"".join(parts))
+            self._file.seek(8 * (before + rows.start))
+            done += self._file.readinto(values[done : done + len(rows)].data) // 8
+        return values[:done]
 
 
 @contextmanager
