@@ -20,7 +20,7 @@ from intershot.pipelines.config.model import SourceConfig
 from intershot.pipelines.core.diagnostic import MAX_CHANNELS, Diagnostic
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.readers.attributes import SYNTHETIC_ATTRIBUTE, as_numbers
-from intershot.pipelines.readers.containers.compound import unpack
+from intershot.pipelines.readers.containers.compound import read_as_matrix, unpack
 from intershot.pipelines.readers.containers.variable import DELAY_NAMES, GAIN_NAMES, Variable
 from intershot.pipelines.readers.contents import (
     Contents,
@@ -47,8 +47,6 @@ from intershot.pipelines.system.locations import is_url
 _LOG = logging.getLogger(__name__)
 # More than this is not fetched only to learn whether some integers are missing.
 _MAX_REMOTE_SEARCH_BYTES = 2**27
-# A table's columns are interleaved, so its slabs should stay in the CPU's cache.
-_TABLE_SLAB_BYTES = 2**22
 
 
 def recording_from_variables(
@@ -125,7 +123,8 @@ def recording_from_variables(
     return replace(
         recording,
         diagnostic=diagnostic,
-        slab_bytes=recording.slab_bytes if chosen[0].column is None else _TABLE_SLAB_BYTES,
+        # A table's columns are interleaved, so long slabs of it gain nothing.
+        is_by_channel=recording.is_by_channel and chosen[0].column is None,
         is_seekable=is_seekable,
         skip_verification=skip_verification,
     )
@@ -212,9 +211,13 @@ def _from_several(
     choices = {"Names": "from source.channel_names" if config.channel_names else origin}
     # Every channel may have the like, so only a few are kept.
     notes = list(dict.fromkeys(notes))[:5]
-    return combine_channels(
+    recording = combine_channels(
         contents.path, channels, config, description=description, notes=notes, choices=choices
     )
+    is_unpadded = all(it.n_samples == recording.spans[-1].stop for it in channels)
+    if is_unpadded and (read := read_as_matrix([signals[it.name].variable for it in chosen])):
+        return replace(recording, read=read)
+    return recording
 
 
 def _placed(channels: list[Channel], found: dict[str, Float64]) -> list[Channel]:

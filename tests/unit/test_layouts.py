@@ -427,3 +427,18 @@ def test_listed_places_go_by_the_listed_names(path):
 def test_half_precision_keeps_its_type(path):
     samples = WAVE.astype("f2")
     assert assert_reads(write_hdf5(path, {"signal": samples, "time": TIME}), samples).dtype == "f2"
+
+
+@pytest.mark.parametrize("dtype", ["<f4", ">i2"])
+@pytest.mark.parametrize("names", [["A", "B", "C", "D"], ["D", "A", "C"], ["C", "B"]])
+def test_a_tables_columns_are_decoded_in_the_order_asked_for(tmp_path, dtype, names):
+    counts = np.rint(100 * WAVE).astype(dtype)
+    counts[2, 1700] = -999
+    columns = [counts[0], TIME, *counts[1:]]
+    table = np.rec.fromarrays(columns, names=["A", "time", "B", "C", "D"])
+    attributes = {"table": {"scale_factor": 0.5, "_FillValue": counts[2, 1700]}}
+    path = write_hdf5(tmp_path / "in", {"table": table}, attributes)
+    wanted = np.where(counts == -999, np.nan, 0.5 * counts)[["ABCD".index(it) for it in names]]
+    variable = [f"table/{name}" for name in names]
+    assert_reads(path, wanted, names, variable=variable)
+    assert_reads(path, wanted[1:], names[1:], variable=variable, channels=names[1:])

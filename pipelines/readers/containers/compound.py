@@ -1,11 +1,12 @@
 """Arrays of records, such as HDF5's compound tables, and complex numbers that are kept as pairs."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.lib.recfunctions import structured_to_unstructured
 from numpy.typing import NDArray
 
 from intershot.pipelines.readers.containers.variable import Variable
@@ -50,6 +51,36 @@ def complex_from_last_axis(variable: Variable) -> Variable:
         coordinates=variable.coordinates[:-1],
         block_shape=variable.block_shape[:-1],
     )
+
+
+def read_as_matrix(
+    columns: Sequence[Variable],
+) -> Callable[[Sequence[int], int, int], NDArray[Any]] | None:
+    """Make a `Recording.read` that takes these columns in one pass, which is twice as fast.
+
+    Return None unless they are of one table, and are all decoded alike.
+    """
+    first, table = columns[0], columns[0].table
+    if table is None or len(table.shape) != 1 or (encoding := first.encoding) is None:
+        return None
+    if not all(
+        column.table is table
+        and column.attributes is first.attributes
+        and (column.shape, column.stored_dtype) == (table.shape, first.stored_dtype)
+        and column.dtype == first.dtype
+        for column in columns
+    ):
+        return None
+    names = table.stored_dtype.names or ()
+    fields = [names[column.column or 0] for column in columns]
+
+    def read(rows: Sequence[int], start: int, stop: int) -> NDArray[Any]:
+        index = (slice(start, stop),)
+        records = np.asarray(table.read_stored(index))[[fields[row] for row in rows]]
+        stored = np.ascontiguousarray(structured_to_unstructured(records).T)
+        return encoding.decode(stored, index, first.dtype)
+
+    return read
 
 
 def _members(variable: Variable, wants_complex: bool) -> Iterator[Variable]:
@@ -114,6 +145,7 @@ def _columns(table: Variable) -> Iterator[Variable]:
             inherited=(table.attributes, *table.inherited),
             block_shape=table.block_shape and table.block_shape + dtype.shape,
             column=number,
+            table=table,
         )
 
     return (column(*item) for item in enumerate(table.stored_dtype.names or ()))
@@ -128,7 +160,8 @@ def _joined(name: str, real: Variable, imag: Variable) -> Variable:
 
 
 def _as_complex(variable: Variable, part: np.dtype[Any]) -> Variable:
-    return replace(variable, stored_dtype=np.result_type(part, np.complex64), load_dtype=None)
+    dtype = np.result_type(part, np.complex64)
+    return replace(variable, stored_dtype=dtype, load_dtype=None, table=None)
 
 
 def _complex(real: NDArray[Any], imag: NDArray[Any]) -> NDArray[Any]:

@@ -93,6 +93,8 @@ class Variable:
     """Whether some of its integers are missing, if that is known without searching them."""
     column: int | None = None
     """Its place among the columns of a table."""
+    table: "Variable | None" = None
+    """That table."""
     check_readable: Callable[[], None] = lambda: None
     """Raises an InputError if reading it needs something that is not installed."""
     alias: str = ""
