@@ -5,10 +5,11 @@ then read those chunks back from the store. A shot that only the client holds, a
 whole from a server, is written by the client with `store_samples`.
 """
 
+import itertools
 import logging
 import time
-from collections import deque
-from collections.abc import Callable
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -33,6 +34,8 @@ _MAX_BYTES_IN_FLIGHT = 2**25
 _MIN_BYTES_FOR_THREADS = 2**17
 # A client that is killed loses the chunks that it wrote in at most this time.
 _COMMIT_S = 0.5
+# When a server goes down, every chunk that is left fails for the same reason.
+_MAX_LIKE_WARNINGS = 5
 
 _LOG = logging.getLogger(__name__)
 
@@ -56,6 +59,7 @@ class _SignalWriter:
 
     def __init__(self, config: Config, journal: Journal, staging: Path, listener: Listener) -> None:
         self.journal, self.staging, self.listener = journal, staging, listener
+        self._gap_counts: dict[str, Iterator[int]] = defaultdict(itertools.count)
         store, stft = journal.store, config.stft
         window, rate = store.read("stft_window"), store.attributes["sample_rate"]
         self._segmenting = Segmenting(window, stft.hop, stft.detrend, rate)
@@ -86,7 +90,11 @@ class _SignalWriter:
         """Write what a source gave, or record the gap."""
         if isinstance(item, Chunk):
             return self.write(item, checksum(item.samples), reading=reading)
-        self.listener.warn(f"Chunk {item.index} {item.reason}")
+        n_before = next(self._gap_counts[item.reason])
+        if n_before < _MAX_LIKE_WARNINGS:
+            self.listener.warn(f"Chunk {item.index} {item.reason}")
+        elif n_before == _MAX_LIKE_WARNINGS:
+            self.listener.warn("More chunks are lost in the same way. The run's end lists them.")
         self.journal.record(item.index, item.status)
         return None
 

@@ -230,6 +230,19 @@ def test_garbage_of_h5py_does_not_block_the_thread_that_fetches(web, monkeypatch
     assert (kept, gc.isenabled()) == ([], True)
 
 
+def test_an_outage_gives_few_warnings_and_the_run_resumes(web, tmp_path):
+    path = write_kstar(web.folder / "ECEI.022289.GT.h5", ecei_counts(4, 200_000))
+    settings = ["--set=cluster.workers=1", "--set=source.chunk_size=2000"]
+    command = ["run", f"{web.url}/{path.name}", "-o", tmp_path / "out.zarr", *settings]
+    web.busy_from = 100_000  # the opening and the first two slabs ask for less
+    failed = submit(*command)
+    assert failed.returncode == 3
+    assert (failed.stdout + failed.stderr).count("HTTP 503") == 5
+    assert "83 of 100 chunks are unfinished (failed: 17-99)" in failed.stderr
+    web.busy_from, web.n_busy = None, 0
+    assert submit(*command).returncode == 0
+
+
 def test_a_busy_server_is_asked_again(web):
     write_hdf5(web.folder / "shot.h5")
     web.n_busy = 2

@@ -17,6 +17,8 @@ class WebServer(ThreadingHTTPServer):
     """The `USER:PASSWORD` and the exact query that it demands."""
     n_busy = 0
     """It answers this many more requests with 503."""
+    busy_from = None
+    """A request for a range of this many bytes makes it busy for good."""
     is_silent = False
 
     def __init__(self, folder, context=None):
@@ -74,6 +76,9 @@ class _Handler(BaseHTTPRequestHandler):
         stop = min(size, int(last) + 1) if first and last else size
         if start >= size:
             return self._reply(416)
+        if self.server.busy_from and stop - start >= self.server.busy_from:
+            self.server.n_busy = 10**9
+            return self._reply(503)
         with file.open("rb") as opened:
             opened.seek(start)
             headers["Content-Range"] = f"bytes {start}-{stop - 1}/{size}"
