@@ -14,64 +14,109 @@ from intershot.kernels.jit import kernel
 from intershot.kernels.jit.simd import (
     Array,
     Index,
+    Sum,
+    Variable,
     Vector,
     joined,
     loop,
     steps,
     transposed,
     vector_kernel,
+    wide_and_single,
 )
 from intershot.kernels.jit.tiling import native_tiling
-from intershot.kernels.signal.sample_types import as_bytes, each_type, readable
-from intershot.kernels.spec.arrays import Complex64, Complex128, Float32, Float64
+from intershot.kernels.signal.sample_types import as_bytes, as_float, each_type, readable
+from intershot.kernels.spec.arrays import (
+    Complex64,
+    Complex128,
+    Float32,
+    Float64,
+    Indices,
+    aligned_empty,
+)
 from intershot.kernels.spec.pair_plan import Tiling
 
 _RUN = 32
+_N_SUMS = 5
+# The sums of this many traces fit the registers, and this many rows can be fetched ahead at once.
+_TRACES_AT_ONCE, _CHANNELS_AT_ONCE = 4, 8
 
 
-@kernel
 def demodulate(traces: Float32, nodes: Float64, phases: Float64) -> Complex128:
     """Give A at each (node, trace), where the trace is near Re(A exp(i phase)).
 
     Each node averages the samples as far as its neighbours, under a triangle. If the nodes are
     whole cycles apart, that also removes the mean, a trend and all harmonics.
     """
-    n_traces = traces.shape[1]
-    amplitudes, totals = np.zeros((len(nodes), n_traces), np.complex128), np.zeros(len(nodes))
-    # A sampled triangle lets a little of the mean through, which is measured here and taken out.
-    means, leaks = np.zeros((len(nodes), n_traces)), np.zeros(len(nodes), np.complex128)
-    sums = np.empty((5, n_traces), np.float32)
+    edges = np.ceil(nodes).clip(0, len(traces)).astype(np.int64)
+    weights, totals, leaks = weigh_samples(nodes, phases, edges)
+    sums = np.empty((len(nodes) - 1, _N_SUMS, traces.shape[1]), np.float32)
+    _sum_intervals(native_tiling(), traces, edges, weights, sums)
+    return join_intervals(sums, edges, totals, leaks)
+
+
+@kernel
+def weigh_samples(
+    nodes: Float64, phases: Float64, edges: Indices
+) -> tuple[Float32, Float64, Complex128]:
+    """Give each sample's complex weights for the node before it and for the node after it.
+
+    Also give the area of each node's triangle, and the sum of its weights.
+    """
+    weights = np.empty((edges[-1] - edges[0], 4), np.float32)
+    totals, leaks = np.zeros(len(nodes)), np.zeros(len(nodes), np.complex128)
     for node in range(len(nodes) - 1):
-        start, stop, turn, step = _interval(nodes, phases, node, len(traces))
-        sums[:] = 0
+        start, stop, turn, step = _interval(nodes, phases, node, edges[-1])
+        slope, lateness, whole, later = 1 / (nodes[node + 1] - nodes[node]), 0.0, 0j, 0j
         for sample in range(start, stop):
-            late = (sample - nodes[node]) / (nodes[node + 1] - nodes[node])
-            a, b = np.float32(turn.real), np.float32(-turn.imag)
-            c, d = np.float32(late) * a, np.float32(late) * b
-            for trace in range(n_traces):
-                value = traces[sample, trace]
-                sums[0, trace] += a * value
-                sums[1, trace] += b * value
-                sums[2, trace] += c * value
-                sums[3, trace] += d * value
-                sums[4, trace] += value
-            totals[node] += 1 - late
-            totals[node + 1] += late
-            leaks[node] += complex(a - c, b - d)
-            leaks[node + 1] += complex(c, d)
+            late, row = (sample - nodes[node]) * slope, sample - edges[0]
+            weights[row, 0], weights[row, 1] = (1 - late) * turn.real, (late - 1) * turn.imag
+            weights[row, 2], weights[row, 3] = late * turn.real, -late * turn.imag
+            lateness, whole, later = lateness + late, whole + turn, later + late * turn
             turn *= step
+        totals[node] += max(0, stop - start) - lateness
+        totals[node + 1] += lateness
+        leaks[node] += (whole - later).conjugate()
+        leaks[node + 1] += later.conjugate()
+    return weights, totals, leaks
+
+
+@vector_kernel
+def _sum_intervals(
+    tiling: Tiling, traces: Array, edges: Array, weights: Array, sums: Array
+) -> None:
+    """Sum the samples between each two edges under each of their weights, and then plainly."""
+    weights.assume_ending(_N_SUMS - 1)
+    for interval in loop(0, sums.shape[0]):
+        for first in steps(traces.shape[1], 2 * tiling.n_lanes, tiling.n_lanes):
+            *weighted, plain = totals = [Sum(first.n_lanes or 1) for _ in range(_N_SUMS)]
+            for sample in loop(edges.index(interval), edges.index(interval + 1)):
+                values, row = traces.load(sample, first), sample - edges.index(0)
+                for k, total in enumerate(weighted):
+                    total.add(values * weights.spread(row, k, n_lanes=len(values)))
+                plain.add(values)
+            for k, total in enumerate(totals):
+                sums.store(total.value, interval, k, first)
+
+
+@kernel
+def join_intervals(sums: Float32, edges: Indices, totals: Float64, leaks: Complex128) -> Complex128:
+    """Give each node's amplitude from the sums of the intervals on its two sides."""
+    n_intervals, _, n_traces = sums.shape
+    amplitudes = np.empty((n_intervals + 1, n_traces), np.complex128)
+    for node in range(n_intervals + 1):
+        count = edges[min(node + 1, n_intervals)] - edges[max(node - 1, 0)]
+        # A sampled triangle lets a little of the mean through, which is taken out here.
+        leak, gain = leaks[node] / max(count, 1), 2 / max(totals[node], 1e-9)
         for trace in range(n_traces):
-            later = complex(sums[2, trace], sums[3, trace])
-            amplitudes[node, trace] += complex(sums[0, trace], sums[1, trace]) - later
-            amplitudes[node + 1, trace] += later
-            means[node, trace] += sums[4, trace]
-            means[node + 1, trace] += sums[4, trace]
-    for node in range(len(nodes)):
-        start = max(0, math.ceil(nodes[max(node - 1, 0)]))
-        count = min(len(traces), math.ceil(nodes[min(node + 1, len(nodes) - 1)])) - start
-        for trace in range(n_traces):
-            leak = leaks[node] * means[node, trace] / max(count, 1)
-            amplitudes[node, trace] = (amplitudes[node, trace] - leak) * 2 / max(totals[node], 1e-9)
+            total, plain = 0j, 0.0
+            if node > 0:
+                total += complex(sums[node - 1, 2, trace], sums[node - 1, 3, trace])
+                plain += sums[node - 1, 4, trace]
+            if node < n_intervals:
+                total += complex(sums[node, 0, trace], sums[node, 1, trace])
+                plain += sums[node, 4, trace]
+            amplitudes[node, trace] = (total - leak * plain) * gain
     return amplitudes
 
 
@@ -127,16 +172,6 @@ def transform_at(
     return cells
 
 
-@kernel
-def cut_frames(traces: Float32, starts: Float64, taper: Float32, out: Float32) -> None:
-    """Fill each row of `out` with the tapered window at a start. See `transform_at`."""
-    flat = traces.reshape(-1)
-    for frame in range(len(starts)):
-        values, row = flat[int(starts[frame]) * traces.shape[1] :], out[frame]
-        for at in range(len(taper)):
-            row[at] = taper[at] * values[at]
-
-
 def as_traces(samples: NDArray[Any], offsets: Float64, out: Float32) -> None:
     """Fill out[sample, channel] with (channel, sample), less its offsets."""
     _transpose(native_tiling(), *as_bytes(readable(samples)), offsets, out)
@@ -149,8 +184,8 @@ def _transpose(tiling: Tiling, raw: Array, itemsize: Index, offsets: Array, out:
     for dtype in each_type(itemsize):
 
         def read(row: Index, at: Index, count: int, dtype: np.dtype[Any] = dtype) -> Vector:
-            values = raw.load_as(dtype, row, at, n_lanes=count).to_float64()
-            return (values - offsets.load(row, n_lanes=1).pick([0] * count)).to_float32()
+            values = as_float(raw.load_as(dtype, row, at, n_lanes=count), dtype)
+            return (values - as_float(offsets.spread(row, n_lanes=count), dtype)).to_float32()
 
         for first in steps(n_channels, n_lanes):
             rows = [(Index(first.value) + k).at_most(n_channels - 1) for k in range(n_lanes)]
@@ -161,26 +196,48 @@ def _transpose(tiling: Tiling, raw: Array, itemsize: Index, offsets: Array, out:
                 out.store(joined([read(row, at, 1) for row in rows]), at, first)
 
 
-@kernel
-def project(samples: NDArray[Any], offsets: NDArray[Any], weights: Float64, out: Float32) -> None:
+def project(samples: NDArray[Any], offsets: Float64, weights: Float64, out: Float32) -> None:
     """Fill out[sample, trace] with weighted sums of (channel, sample), less its offsets."""
-    block = 512
-    sums, centred = np.empty((len(weights), block), np.float32), np.empty(block, np.float32)
-    for first in range(0, len(out), block):
-        count = min(block, len(out) - first)
-        sums[:] = 0
-        for channel in range(len(samples)):
-            row, offset = samples[channel, first : first + count], offsets[channel]
-            for sample in range(count):
-                centred[sample] = row[sample] - offset
-            for trace in range(len(weights)):
-                weight, total = np.float32(weights[trace, channel]), sums[trace]
-                if weight != 0:
-                    for sample in range(count):
-                        total[sample] += weight * centred[sample]
-        for sample in range(count):
-            for trace in range(len(weights)):
-                out[first + sample, trace] = sums[trace, sample]
+    used = np.flatnonzero(weights.any(axis=0))
+    n_traces, n_padded = len(weights), len(weights) + -len(weights) % _TRACES_AT_ONCE
+    table = np.zeros((len(used), n_padded), np.float32)
+    table[:, :n_traces] = weights.T[used]
+    sums = aligned_empty((n_padded, len(out)))
+    sums[:] = 0
+    _add_weighted(native_tiling(), *as_bytes(readable(samples)), used, offsets, table, sums)
+    out[:] = sums[:n_traces].T
+
+
+@vector_kernel
+def _add_weighted(
+    tiling: Tiling,
+    raw: Array,
+    itemsize: Index,
+    channels: Array,
+    offsets: Array,
+    weights: Array,
+    sums: Array,
+) -> None:
+    """Add these channels to sums[trace, sample]. `weights` has a row for each of them."""
+    n_channels, (n_traces, n_samples) = channels.shape[0], sums.shape
+    for dtype in each_type(itemsize):
+        for first in loop(0, n_channels, _CHANNELS_AT_ONCE):
+            for trace in loop(0, n_traces, _TRACES_AT_ONCE):
+                for width, start, stop in wide_and_single(0, n_samples, 2 * tiling.n_lanes):
+                    for at in loop(start, stop, width):
+                        totals = [
+                            Variable(sums.load(trace + k, at, n_lanes=width))
+                            for k in range(_TRACES_AT_ONCE)
+                        ]
+                        for place in loop(first, (first + _CHANNELS_AT_ONCE).at_most(n_channels)):
+                            row = channels.index(place)
+                            values = as_float(raw.load_as(dtype, row, at, n_lanes=width), dtype)
+                            offset = as_float(offsets.spread(row, n_lanes=width), dtype)
+                            centred = (values - offset).to_float32()
+                            for k, total in enumerate(totals):
+                                total.add(centred * weights.spread(place, trace + k, n_lanes=width))
+                        for k, total in enumerate(totals):
+                            sums.store(total.value, trace + k, at)
 
 
 @kernel

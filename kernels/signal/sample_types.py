@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from intershot.kernels.jit.simd import Index, when
+from intershot.kernels.jit.simd import Index, Vector, when
 
 _READABLE = tuple(map(np.dtype, (np.int16, np.float32, np.float64)))
 
@@ -37,3 +37,8 @@ def each_type(itemsize: Index) -> Iterator[np.dtype[Any]]:
     for dtype in _READABLE:
         with when(itemsize.equals(dtype.itemsize)):
             yield dtype
+
+
+def as_float(values: Vector, dtype: np.dtype[Any]) -> Vector:
+    """Convert values to a type of float in which differences of such samples keep their digits."""
+    return values.to_float32() if dtype.kind == "i" else values.to_float64()

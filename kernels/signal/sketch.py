@@ -6,27 +6,29 @@ sums of channels are worth searching. Spectra are kept with a channel in each la
 """
 
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from intershot.kernels.jit import summing_kernel
 from intershot.kernels.jit.simd import (
     Array,
     Index,
+    Sum,
     Vector,
     joined,
     loop,
     transposed,
     vector_kernel,
     where,
+    wide_and_single,
 )
 from intershot.kernels.jit.tiling import native_tiling
 from intershot.kernels.signal.lane_fft import Complex, FftPlan, LaneFft, plan_fft
-from intershot.kernels.signal.sample_types import as_bytes, each_type, readable
+from intershot.kernels.signal.sample_types import as_bytes, as_float, each_type, readable
 from intershot.kernels.spec.arrays import Complex64, Float32, Float64, aligned_empty
 from intershot.kernels.spec.pair_plan import Tiling
 from intershot.kernels.spec.sketch import MEANS, N_MEANS, N_PATTERNS, NOISE, PATTERNS, SKETCH_WIDTH
@@ -43,6 +45,8 @@ _LEAST_SCORE, _SCORE_PER_CHANNEL = 22.0, 0.07
 # The sum of those channels must reach this log-likelihood, against flanks at least this wide.
 _LEAST_BEAM_SCORE, _FLANK_BINS = 35.0, 24
 
+_Terms: TypeAlias = Callable[[Index, int], Vector]
+
 
 def sketch(samples: NDArray[Any]) -> Float32:
     """Sketch (channel, sample) as (channel, `SKETCH_WIDTH`). A non-finite channel gives zeros."""
@@ -50,23 +54,26 @@ def sketch(samples: NDArray[Any]) -> Float32:
     result = np.zeros((n_channels, SKETCH_WIDTH), np.float32)
     if n_samples < 4 * N_MEANS:
         return result
-    samples, tiling = readable(samples), native_tiling()
-    plan, taper = _plan(n_samples)
-    n_groups, n_bins = -(-n_channels // tiling.n_lanes), len(plan.places)
-    spectra = aligned_empty((n_groups, n_bins, 2, tiling.n_lanes))
-    excess = [aligned_empty((n_groups, n_bins // it, tiling.n_lanes)) for it in _WIDTHS]
-    power = aligned_empty((len(_WIDTHS), n_bins // 2 + 2 * _N_FLANK_BANDS + 2, tiling.n_lanes))
-    noise, means = np.empty(n_channels), np.empty((n_channels, N_MEANS))
-    # A group goes through all steps while it is in the cache.
-    for group, values in enumerate(spectra.reshape(n_groups, -1, tiling.n_lanes)):
-        rows = slice(group * tiling.n_lanes, (group + 1) * tiling.n_lanes)
-        _measure(samples[rows], noise[rows], means[rows])
-        is_lost = ~np.isfinite(noise[rows])
-        noise[rows][is_lost] = means[rows][is_lost] = 0
-        scaling = _scaling(noise[rows], means[rows], n_samples, tiling.n_lanes)
-        _transform(tiling, *as_bytes(samples[rows]), scaling, taper, values, *plan)
-        _weigh_bands(tiling, values, _FLANK_SHARES, power, *(it[group] for it in excess))
+    raw, tiling = as_bytes(readable(samples)), native_tiling()
+    measured = np.empty((n_channels, 1 + N_MEANS))
+    _measure(tiling, *raw, measured)
+    measured[~np.isfinite(measured[:, 0])] = 0
+    noise = np.sqrt(measured[:, 0] / (2 * n_samples - 2))
+    means = measured[:, 1:] / np.diff(np.arange(N_MEANS + 1) * n_samples // N_MEANS)
     result[:, NOISE], result[:, MEANS] = noise, np.where(noise[:, None] > 0, means, 0)
+
+    plan, taper = _plan(n_samples)
+    n_lanes, n_bins = tiling.n_lanes, len(plan.places)
+    n_groups = -(-n_channels // n_lanes)
+    scaling = _scaling(noise, means, n_samples, n_groups * n_lanes)
+    values = aligned_empty((2 * n_bins, n_lanes))
+    powers = aligned_empty((len(_WIDTHS) + 1, n_bins // 2 + 2 * _N_FLANK_BANDS + 2, n_lanes))
+    spectra = aligned_empty((n_groups, n_bins, 2, n_lanes))
+    # After the groups comes their sum.
+    excess = [aligned_empty((n_groups + 1, n_bins // it, n_lanes)) for it in _WIDTHS]
+    for it in excess:
+        it[-1] = 0
+    _transform(tiling, *raw, scaling, taper, values, *plan, spectra, _FLANK_SHARES, powers, *excess)
     for place, pattern in enumerate(_find_patterns(spectra, excess, n_channels)):
         result[:, PATTERNS.start + 2 * place] = pattern.real[:n_channels]
         result[:, PATTERNS.start + 2 * place + 1] = pattern.imag[:n_channels]
@@ -84,9 +91,9 @@ def _plan(n_samples: int) -> tuple[FftPlan, Float32]:
     return plan, np.asarray(np.sin(np.pi / 2 * np.minimum(1, distance / 0.06)) ** 2, np.float32)
 
 
-def _scaling(noise: Float64, means: Float64, n_samples: int, n_lanes: int) -> Float64:
-    """Give (origin or gain, lane), with which a bin of white noise has a power near 1."""
-    scaling = np.zeros((2, n_lanes))
+def _scaling(noise: Float64, means: Float64, n_samples: int, n_padded: int) -> Float64:
+    """Give (origin or gain, channel), with which a bin of white noise has a power near 1."""
+    scaling = np.zeros((2, n_padded))
     scaling[0, : len(noise)] = means.sum(axis=1) / N_MEANS
     np.divide(0.5 / math.sqrt(n_samples), noise, out=scaling[1, : len(noise)], where=noise > 0)
     return scaling
@@ -96,10 +103,10 @@ def _find_patterns(spectra: Float32, excess: list[Float32], n_channels: int) -> 
     """Give the patterns of the bands that stand out most. A pattern's squared norm is its score."""
     bands, least = [], _LEAST_SCORE + _SCORE_PER_CHANNEL * n_channels
     for width, values in zip(_WIDTHS, excess, strict=True):
-        scores = np.einsum("gbl->b", values)
+        scores = np.einsum("bl->b", values[-1])
         high = np.flatnonzero(scores > least)
         for band in high[np.argsort(-scores[high])[: 3 * N_PATTERNS]].tolist():
-            bands.append((scores[band], band * width, width, values[:, band]))
+            bands.append((scores[band], band * width, width, values[:-1, band]))
     patterns: list[Complex64] = []
     is_taken = np.zeros(spectra.shape[1], bool)
     for score, start, width, shares in sorted(bands, key=lambda band: -band[0]):
@@ -145,24 +152,36 @@ def _pattern_in(
     return pattern if is_peak and own > (whole - max(flanks)) / 2 else None
 
 
-@summing_kernel
-def _measure(samples: NDArray[Any], noise: Float64, means: Float64) -> None:
-    """Fill in the RMS step between samples over the root of 2, and the means of equal parts."""
-    n_samples = samples.shape[1]
-    for channel in range(len(samples)):
-        row, squares = samples[channel], 0.0
-        for sample in range(n_samples - 1):
-            step = np.float64(row[sample + 1]) - np.float64(row[sample])
-            squares += step * step
-        noise[channel] = math.sqrt(squares / (2 * n_samples - 2))
-        for part in range(N_MEANS):
-            values, total = (
-                row[part * n_samples // N_MEANS : (part + 1) * n_samples // N_MEANS],
-                0.0,
-            )
-            for sample in range(len(values)):
-                total += values[sample]
-            means[channel, part] = total / len(values)
+@vector_kernel
+def _measure(tiling: Tiling, raw: Array, itemsize: Index, out: Array) -> None:
+    """Give each channel's sum of squared steps between samples, and its sums over equal parts."""
+    n_samples, width = raw.shape[1] // itemsize, 4 * tiling.n_lanes
+    for dtype in each_type(itemsize):
+        for channel in loop(0, raw.shape[0]):
+
+            def read(at: Index, n: int, dtype: Any = dtype, channel: Index = channel) -> Vector:
+                return as_float(raw.load_as(dtype, channel, at, n_lanes=n), dtype)
+
+            def square_of_step(at: Index, n: int, read: _Terms = read) -> Vector:
+                step = read(at + 1, n) - read(at, n)
+                return step * step
+
+            n_bits = 32 if dtype.kind == "i" else 64
+            squares = _total(square_of_step, Index.of(0), n_samples - 1, width, n_bits)
+            out.store(squares, channel, 0)
+            for part in loop(0, N_MEANS):
+                start, stop = (n_samples * (part + k) // N_MEANS for k in (0, 1))
+                out.store(_total(read, start, stop, width, n_bits), channel, part + 1)
+
+
+def _total(terms: _Terms, start: Index, stop: Index, width: int, n_bits: int) -> Vector:
+    total = Sum(1, n_bits=64)
+    for n_lanes, begin, end in wide_and_single(start, stop, width):
+        part = Sum(n_lanes, n_bits)
+        for at in loop(begin, end, n_lanes):
+            part.add(terms(at, n_lanes))
+        total.add(part.value.to_float64().reduced(operator.add))
+    return total.value
 
 
 @vector_kernel
@@ -176,70 +195,85 @@ def _transform(
     passes: Array,
     roots: Array,
     places: Array,
+    spectra: Array,
+    shares: Array,
+    powers: Array,
+    *excess: Array,
 ) -> None:
-    """Fill `values` with the spectra of a group's scaled samples. A gain of 0 gives zeros."""
-    fft, n_lanes = LaneFft(values, passes, roots, places), tiling.n_lanes
-    n_samples, rows = (
-        taper.shape[0],
-        [Index.of(k).at_most(raw.shape[0] - 1) for k in range(n_lanes)],
-    )
-    n_whole = n_samples // n_lanes * n_lanes
-    origins, gains = (scaling.load(k, 0, n_lanes=n_lanes) for k in (0, 1))
-    is_live = gains > 0
+    """Fill `spectra` and `excess`. A group goes through all steps while it is in the cache."""
+    fft = LaneFft(values, passes, roots, places)
+    spectra.assume_ending(2, tiling.n_lanes)
+    for array in (powers, *excess):
+        array.assume_ending(tiling.n_lanes)
+    for group in loop(0, spectra.shape[0]):
+        _read_group(fft, raw, itemsize, group * tiling.n_lanes, scaling, taper)
 
-    def put(at: Index, column: Vector) -> None:
-        scaled = where(is_live, ((column.to_float64() - origins) * gains).to_float32(), 0)
-        values.store(scaled * taper.spread(at), places.index(at // 2) * 2 + at - at // 2 * 2, 0)
+        def take(bins: Sequence[Index], spectrum: Sequence[Complex], group: Index = group) -> None:
+            for at, (re, im) in zip(bins, spectrum, strict=True):
+                spectra.store(re, group, at, 0, 0)
+                spectra.store(im, group, at, 1, 0)
+                values.store(re * re + im * im, at * 2, 0)
+
+        fft.forward(fft.load, take)
+        _weigh_bands(values, shares, powers, excess, group)
+
+
+def _read_group(
+    fft: LaneFft, raw: Array, itemsize: Index, first: Index, scaling: Array, taper: Array
+) -> None:
+    """Put the scaled samples of the channels from `first` in place. A gain of 0 gives zeros."""
+    n_lanes, n_samples = fft.values.n_lanes, taper.shape[0]
+    rows = [(first + k).at_most(raw.shape[0] - 1) for k in range(n_lanes)]
+    n_whole = n_samples // n_lanes * n_lanes
+
+    def store(column: Vector, at: Index) -> None:
+        fft.values.store(column, fft.places.index(at // 2) * 2 + at - at // 2 * 2, 0)
 
     for dtype in each_type(itemsize):
-        for at in loop(0, n_whole, n_lanes):
-            block = [raw.load_as(dtype, row, at, n_lanes=n_lanes).widened() for row in rows]
-            for k, column in enumerate(transposed(block)):
-                put(at + k, column)
-        for at in loop(n_whole, n_samples):
-            put(at, joined([raw.load_as(dtype, row, at, n_lanes=1) for row in rows]))
-    for at in loop(n_samples, roots.shape[0]):
-        values.store(gains.to_float32().like(0), places.index(at // 2) * 2 + at - at // 2 * 2, 0)
-
-    def take(bins: Sequence[Index], spectrum: Sequence[Complex]) -> None:
-        for at, value in zip(bins, spectrum, strict=True):
-            fft.store(at, value)
-
-    fft.forward(fft.load, take)
+        origins, gains = (as_float(scaling.load(k, first, n_lanes=n_lanes), dtype) for k in (0, 1))
+        for count, start, stop in (n_lanes, 0, n_whole), (1, n_whole, n_samples):
+            for at in loop(start, stop, count):
+                block = [raw.load_as(dtype, row, at, n_lanes=count).widened() for row in rows]
+                for k, column in enumerate(transposed(block) if count > 1 else [joined(block)]):
+                    scaled = where(gains > 0, (as_float(column, dtype) - origins) * gains, 0)
+                    store(scaled.to_float32() * taper.spread(at + k), at + k)
+    for at in loop(n_samples, fft.roots.shape[0]):
+        store(taper.spread(0).like(0), at)
 
 
-@vector_kernel
 def _weigh_bands(
-    tiling: Tiling, values: Array, shares: Array, powers: Array, *excess: Array
+    values: Array, shares: Array, powers: Array, excess: Sequence[Array], group: Index
 ) -> None:
     """Give each (band, lane) its log-likelihood against its higher flank, less `_SEEN`.
 
-    `shares` is `_FLANK_SHARES`. `powers` is working space, with zeros beside each width's bands.
+    Every second row of `values` has a bin's power, and `shares` is `_FLANK_SHARES`. `powers` is
+    working space for each width's bands, with zeros beside them, and then for the flanks' sums.
     """
-    margin, zero = _N_FLANK_BANDS + 1, values.load(0, 0).like(0)
+    margin, flanks, zero = _N_FLANK_BANDS + 1, len(_WIDTHS), values.load(0, 0).like(0)
     for stage, (width, out) in enumerate(zip(_WIDTHS, excess, strict=True)):
-        n_bands = out.shape[0]
+        n_groups, n_bands = out.shape[0] - 1, out.shape[1]
         for at in loop(0, margin):
             powers.store(zero, stage, at, 0)
             powers.store(zero, stage, at + margin + n_bands, 0)
         for band in loop(0, n_bands):
             if stage == 0:
-                parts = [values.load(band * 4 + k, 0) for k in range(4)]
-                parts = [part * part for part in parts]
+                parts = [values.load((band * 2 + k) * 2, 0) for k in range(2)]
             else:
                 parts = [powers.load(stage - 1, band * 4 + margin + k, 0) for k in range(4)]
             powers.store(sum(parts[1:], parts[0]), stage, band + margin, 0)
+        for at in loop(0, n_bands + margin + 2):
+            parts = [powers.load(stage, at + k, 0) for k in range(_N_FLANK_BANDS)]
+            powers.store(sum(parts[1:], parts[0]), flanks, at, 0)
         for band in loop(0, n_bands):
-            around = [powers.load(stage, band + k, 0) for k in range(2 * margin + 1)]
             below, above = (
-                sum(side[1:], side[0]) * shares.spread(count.at_most(_N_FLANK_BANDS + 1))
-                for side, count in (
-                    (around[: margin - 1], band),
-                    (around[margin + 2 :], n_bands - band - 1),
-                )
+                powers.load(flanks, at, 0) * shares.spread(count.at_most(margin))
+                for at, count in ((band, band), (band + margin + 2, n_bands - band - 1))
             )
-            ratio = (around[margin] / below.larger(above)).larger(zero.like(1))
+            own = powers.load(stage, band + margin, 0)
+            ratio = (own / below.larger(above)).larger(zero.like(1))
             # This is the logarithm, near enough wherever it is not small beside the ratio.
             log = (ratio - 1) * 6 / (ratio + 1 + ratio.sqrt() * 4)
             gain = (ratio - 1 - log) * width - _SEEN
-            out.store(where(below > 0, where(gain > 0, gain, 0), 0), band, 0)
+            gain = where(below > 0, where(gain > 0, gain, 0), 0)
+            out.store(gain, group, band, 0)
+            out.store(out.load(n_groups, band, 0) + gain, n_groups, band, 0)

@@ -5,6 +5,7 @@ how much likelier the samples are with that line than without. So noise seldom r
 about once in exp(s), however many paths are tried.
 """
 
+import cmath
 import math
 
 import numpy as np
@@ -47,15 +48,20 @@ def track(
     n_most = _N_PATHS * len(_BENDS)
     tried, kept = np.zeros((n_most, len(COLUMNS))), np.zeros(_N_PATHS + 1, np.int64)
     new_means, new_variances = np.zeros(n_most, np.complex128), np.zeros(n_most)
+    chirps = np.empty((8, n_most))
     last, highest = 0, -np.inf
     for at in range(n_steps):
         samples = matched[at * step : (at + 1) * step]
         n_tried, n_kept = n_kept * len(_BENDS), 0
+        _sum_along(samples, paths[at, : n_tried // len(_BENDS)], step, chirps)
         for row in range(n_tried):
             parent, bend = divmod(row, len(_BENDS))
             frequency = paths[at, parent, FREQUENCY]
             slope = paths[at, parent, SLOPE] + _BENDS[bend] / step**2
-            total, turn = _sum_along(samples, frequency, slope)
+            total, turn = (
+                complex(chirps[0, row], chirps[1, row]),
+                complex(chirps[2, row], chirps[3, row]),
+            )
             place = min(max(frequency + slope * step / 2, 0.0), 0.5) * 2 * (len(gains) - 1)
             gain = gains[int(place + 0.5)]
             gain, is_possible = gain * step * trust[at], gain > 0
@@ -101,12 +107,38 @@ def track(
 
 
 @kernel
-def _sum_along(samples: Complex128, frequency: float, slope: float) -> tuple[complex, complex]:
-    """Sum samples along a linear chirp. Give that, and the factor that the next sample needs."""
-    total, turn = 0j, 1 + 0j
-    speed, bend = np.exp(-2j * np.pi * (frequency + slope / 2)), np.exp(-2j * np.pi * slope)
+def _sum_along(samples: Complex128, paths: Float64, step: int, chirps: Float64) -> None:
+    """Sum samples along the linear chirp of each path and each of its bends.
+
+    `chirps` has a column for each. Its rows get the real and imaginary parts of the sum, of the
+    factor that the next sample needs, and of that factor's first and second changes.
+    """
+    re, im, turn_re, turn_im = chirps[0], chirps[1], chirps[2], chirps[3]
+    speed_re, speed_im, bend_re, bend_im = chirps[4], chirps[5], chirps[6], chirps[7]
+    half_bends = [cmath.exp(-1j * math.pi * bend / step**2) for bend in _BENDS]
+    for parent in range(len(paths)):
+        own_speed = cmath.exp(-2j * math.pi * paths[parent, FREQUENCY])
+        own_half = cmath.exp(-1j * math.pi * paths[parent, SLOPE])
+        for choice in range(len(_BENDS)):
+            row, half = parent * len(_BENDS) + choice, own_half * half_bends[choice]
+            speed, bend = own_speed * half, half * half
+            re[row], im[row], turn_re[row], turn_im[row] = 0.0, 0.0, 1.0, 0.0
+            speed_re[row], speed_im[row] = speed.real, speed.imag
+            bend_re[row], bend_im[row] = bend.real, bend.imag
+    # The chirps are in the inner loops, which can then be vectorised.
+    count = len(paths) * len(_BENDS)
     for sample in samples:
-        total += sample * turn
-        turn *= speed
-        speed *= bend
-    return total, turn
+        for row in range(count):
+            re[row] += sample.real * turn_re[row] - sample.imag * turn_im[row]
+            im[row] += sample.real * turn_im[row] + sample.imag * turn_re[row]
+        _multiply(turn_re, turn_im, speed_re, speed_im, count)
+        _multiply(speed_re, speed_im, bend_re, bend_im, count)
+
+
+@kernel
+def _multiply(re: Float64, im: Float64, by_re: Float64, by_im: Float64, count: int) -> None:
+    for at in range(count):
+        re[at], im[at] = (
+            re[at] * by_re[at] - im[at] * by_im[at],
+            re[at] * by_im[at] + im[at] * by_re[at],
+        )

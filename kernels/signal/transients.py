@@ -1,17 +1,37 @@
 """Short bins' levels and powers, and how far each value of a series stands out from its flanks."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from intershot.kernels.jit import kernel, summing_kernel
-from intershot.kernels.spec.arrays import Float32
+from intershot.kernels.jit.simd import (
+    Array,
+    Index,
+    Vector,
+    joined,
+    loop,
+    transposed,
+    vector_kernel,
+    where,
+    wide_and_single,
+)
+from intershot.kernels.jit.tiling import native_tiling
+from intershot.kernels.spec.arrays import Float32, aligned_empty
+from intershot.kernels.spec.pair_plan import Tiling
 
 GROUP = 8
 """The number of consecutive values that give one mean and one variance to a flank."""
 FLANK_GROUPS = 7
 """The number of groups in a flank. An event may spoil three of them without moving its medians."""
+
+# Putting each of these pairs in order leaves the median of seven values in the middle.
+_MEDIAN_NETWORK = [
+    *[(0, 5), (0, 3), (1, 6), (2, 4), (0, 1), (3, 5), (2, 6)],
+    *[(2, 3), (3, 6), (4, 5), (1, 4), (1, 3), (3, 4)],
+]
 
 
 @kernel
@@ -64,96 +84,117 @@ def _sum_bins(
         roughness[index] = bends * share
 
 
-@kernel
-def contrast_with_flanks(series: Float32, signed: bool, runner_up: Float32) -> None:
-    """Replace each value of (channel, time) by its distance from both flanks, in deviations.
+def contrast_with_flanks(series: Float32, signed: bool) -> tuple[Float32, Float32]:
+    """Give each value of (channel, time) as its distance from both flanks, in deviations.
 
     A value between the two flanks' medians gives 0, and the noisier flank sets the deviation. So
     nothing stands out where a series merely changes from one state to another. Values below both
-    flanks give 0 too, unless `signed`. `runner_up` gets the second largest size among the channels.
-    A series needs at least `GROUP` values.
+    flanks give 0 too, unless `signed`. A series needs at least `GROUP` values.
+
+    The result is (time, channel). With it comes the second largest size among each time's channels.
     """
-    n_values = series.shape[1]
-    n_groups = n_values // GROUP
-    n_flanks = max(1, n_groups - FLANK_GROUPS + 1)
-    means, variances = np.empty((2, max(n_groups, FLANK_GROUPS)), np.float32)
-    centres, deviations = np.empty((2, n_flanks), np.float32)
-    lows, highs, gains = np.empty((3, n_values + GROUP), np.float32)
-    largest = np.zeros(n_values, np.float32)
-    runner_up[:] = 0
-    zero = np.float32(0)
-    for channel in range(len(series)):
-        row = series[channel]
-        _describe_groups(row, means, variances)
-        _describe_flanks(means, variances, centres, deviations)
-        for group in range(n_groups + 1):
-            left = min(max(group - FLANK_GROUPS, 0), n_flanks - 1)
-            right = min(group + 1, n_flanks - 1)
-            low, high = min(centres[left], centres[right]), max(centres[left], centres[right])
-            deviation = max(deviations[left], deviations[right])
-            # A channel that is dead or clipped here has no noise to measure anything by.
-            gain = np.float32(1) / deviation if deviation > 0 else zero
-            for offset in range(GROUP):
-                index = np.uint64(group * GROUP + offset)
-                lows[index], highs[index], gains[index] = low, high, gain
-        for time in range(n_values):
-            below = min(row[time] - lows[time], zero) if signed else zero
-            row[time] = (max(row[time] - highs[time], zero) + below) * gains[time]
-        for time in range(n_values):
-            size = abs(row[time])
-            runner_up[time] = max(runner_up[time], min(size, largest[time]))
-            largest[time] = max(largest[time], size)
+    tiling, (n_channels, n_values) = native_tiling(), series.shape
+    n_lanes, n_groups = tiling.n_lanes, max(n_values // GROUP, FLANK_GROUPS)
+    contrast = aligned_empty((n_values, n_channels + -n_channels % n_lanes))
+    values, groups, flanks, leaders = (
+        aligned_empty((*shape, n_lanes))
+        for shape in ((n_values,), (n_groups, 2), (n_groups - FLANK_GROUPS + 1, 2), (n_values, 2))
+    )
+    leaders[:], runner_up = 0, np.empty(n_values, np.float32)
+    series = np.ascontiguousarray(series)
+    _contrast(tiling, series, int(signed), values, groups, flanks, leaders, contrast, runner_up)
+    return contrast[:, :n_channels], runner_up
 
 
-@kernel
-def _describe_groups(row: Float32, means: Float32, variances: Float32) -> None:
-    """Fill each group's mean and variance. If there is room for more groups, they repeat."""
-    n_groups = len(row) // GROUP
-    for group in range(n_groups):
-        total = squares = np.float32(0)
-        for offset in range(GROUP):
-            total += row[np.uint64(group * GROUP + offset)]
-        mean = total / np.float32(GROUP)
-        for offset in range(GROUP):
-            squares += (row[np.uint64(group * GROUP + offset)] - mean) ** 2
-        means[group], variances[group] = mean, squares / np.float32(GROUP - 1)
-    for group in range(n_groups, len(means)):
-        means[group], variances[group] = means[group - n_groups], variances[group - n_groups]
-
-
-@kernel
-def _describe_flanks(
-    means: Float32, variances: Float32, centres: Float32, deviations: Float32
+@vector_kernel
+def _contrast(
+    tiling: Tiling,
+    series: Array,
+    signed: Index,
+    values: Array,
+    groups: Array,
+    flanks: Array,
+    leaders: Array,
+    contrast: Array,
+    runner_up: Array,
 ) -> None:
+    """Work on a channel in each lane. `leaders` keeps the two largest sizes in a lane so far."""
+    n_values, last_flank = series.shape[1], flanks.shape[0] - 1
+    for first in loop(0, series.shape[0], tiling.n_lanes):
+        _read_lanes(series, first, values)
+        _describe_groups(values, groups)
+        _describe_flanks(groups, flanks)
+        for group in loop(0, n_values // GROUP + 1):
+            left = (group - group.at_most(FLANK_GROUPS)).at_most(last_flank)
+            right = (group + 1).at_most(last_flank)
+            before, after = (flanks.load(at, 0, 0) for at in (left, right))
+            low, high = before.smaller(after), before.larger(after)
+            deviation = flanks.load(left, 1, 0).larger(flanks.load(right, 1, 0))
+            # A channel that is dead or clipped here has no noise to measure anything by.
+            gain, zero = where(deviation > 0, deviation.like(1) / deviation, 0), low.like(0)
+            for time in loop(group * GROUP, (group * GROUP + GROUP).at_most(n_values)):
+                value = values.load(time, 0)
+                below = where(signed > 0, zero.smaller(value - low), 0)
+                distance = (zero.larger(value - high) + below) * gain
+                contrast.store(distance, time, first)
+                largest, second = (leaders.load(time, k, 0) for k in (0, 1))
+                leaders.store(largest.larger(abs(distance)), time, 0, 0)
+                leaders.store(second.larger(largest.smaller(abs(distance))), time, 1, 0)
+    for time in loop(0, n_values):
+        largest, second = (leaders.load(time, k, 0) for k in (0, 1))
+        while (half := len(largest) // 2) > 0:
+            a, b, c, d = (
+                it.pick(range(start, start + half))
+                for it in (largest, second)
+                for start in (0, half)
+            )
+            largest, second = a.larger(b), a.smaller(b).larger(c.larger(d))
+        runner_up.store(second, time)
+
+
+def _read_lanes(series: Array, first: Index, values: Array) -> None:
+    """Transpose the channels from `first` on. Spare lanes get zeros."""
+    n_channels, n_values = series.shape
+    rows = [first + k for k in range(values.n_lanes)]
+    for count, start, stop in wide_and_single(0, n_values, values.n_lanes):
+        for at in loop(start, stop, count):
+            block = [
+                where(
+                    row < n_channels, series.load(row.at_most(n_channels - 1), at, n_lanes=count), 0
+                )
+                for row in rows
+            ]
+            for k, column in enumerate(transposed(block) if count > 1 else [joined(block)]):
+                values.store(column, at + k, 0)
+
+
+def _describe_groups(values: Array, groups: Array) -> None:
+    """Fill each group's mean and variance. If there is room for more groups, they repeat."""
+    n_groups = values.shape[0] // GROUP
+    for group in loop(0, groups.shape[0]):
+        start = (group - group // n_groups * n_groups) * GROUP
+        members = [values.load(start + k, 0) for k in range(GROUP)]
+        mean = sum(members[1:], members[0]) * (1 / GROUP)
+        squares = [(it - mean) * (it - mean) for it in members]
+        groups.store(mean, group, 0, 0)
+        groups.store(sum(squares[1:], squares[0]) * (1 / (GROUP - 1)), group, 1, 0)
+
+
+def _describe_flanks(groups: Array, flanks: Array) -> None:
     """Fill the median of each run of seven groups, and their median deviation from it."""
-    m, v = means, variances
-    for i in range(len(centres)):
-        centres[i] = _median(m[i], m[i + 1], m[i + 2], m[i + 3], m[i + 4], m[i + 5], m[i + 6])
-    for i in range(len(centres)):
-        centre = centres[i]
-        variance = _median(
-            v[i] + (m[i] - centre) ** 2,
-            v[i + 1] + (m[i + 1] - centre) ** 2,
-            v[i + 2] + (m[i + 2] - centre) ** 2,
-            v[i + 3] + (m[i + 3] - centre) ** 2,
-            v[i + 4] + (m[i + 4] - centre) ** 2,
-            v[i + 5] + (m[i + 5] - centre) ** 2,
-            v[i + 6] + (m[i + 6] - centre) ** 2,
+    for first in loop(0, flanks.shape[0]):
+        means, variances = (
+            [groups.load(first + k, part, 0) for k in range(FLANK_GROUPS)] for part in (0, 1)
         )
-        deviations[i] = np.sqrt(variance)
+        centre = _median(means)
+        squares = [v + (m - centre) * (m - centre) for m, v in zip(means, variances, strict=True)]
+        flanks.store(centre, first, 0, 0)
+        flanks.store(_median(squares).sqrt(), first, 1, 0)
 
 
-@kernel
-def _median(a: float, b: float, c: float, d: float, e: float, f: float, g: float) -> float:
-    """Return the median of seven by a sorting network, which has no branches."""
-    a, f = min(a, f), max(a, f)
-    a, d = min(a, d), max(a, d)
-    b, g = min(b, g), max(b, g)
-    c, e = min(c, e), max(c, e)
-    b = max(a, b)
-    d, f = min(d, f), max(d, f)
-    c, g = min(c, g), max(c, g)
-    d = min(max(c, d), g)
-    e = min(e, f)
-    b, e = min(b, e), max(b, e)
-    return min(max(b, d), e)
+def _median(seven: Sequence[Vector]) -> Vector:
+    """Emit the median by a sorting network, which has no branches."""
+    values = list(seven)
+    for i, j in _MEDIAN_NETWORK:
+        values[i], values[j] = values[i].smaller(values[j]), values[j].larger(values[i])
+    return values[3]

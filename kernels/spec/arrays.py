@@ -1,4 +1,4 @@
-"""Array types, allocation on cache lines, batches that bound memory, and runs of True."""
+"""Array types, allocation on cache lines, batches that bound memory, runs of True and medians."""
 
 import math
 from collections.abc import Iterable
@@ -38,3 +38,9 @@ def batches(n_items: int, item_size: int, most: int = 2**20) -> Iterable[slice]:
 def runs_of_true(is_on: NDArray[np.bool_]) -> Indices:
     """Return the start and the stop of each run of True, as (run, 2)."""
     return np.flatnonzero(np.diff(is_on, prepend=False, append=False)).reshape(-1, 2)
+
+
+def median(values: NDArray[Any]) -> float:
+    """Return the median of finite values. For a short array, NumPy's takes ten times as long."""
+    ordered = np.sort(values, axis=None)
+    return (float(ordered[(len(ordered) - 1) // 2]) + float(ordered[len(ordered) // 2])) / 2

@@ -30,7 +30,12 @@ def checked_python(tmp_path):
 
 
 def test_no_kernel_leaves_its_arrays(checked_python):
-    names = "unit/test_kernels.py", "unit/test_health.py", "integration/test_kernel_shapes.py"
+    names = (
+        "unit/test_kernels.py",
+        "unit/test_search_kernels.py",
+        "unit/test_health.py",
+        "integration/test_kernel_shapes.py",
+    )
     files = [Path(__file__).parents[1] / name for name in names]
     result = checked_python("-m", "pytest", "-q", "-p", "no:cacheprovider", *files)
     assert result.returncode == 0, result.stdout

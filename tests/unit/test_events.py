@@ -234,7 +234,7 @@ def test_contrast_matches_numpy():
     expected = (own - own.clip(np.minimum(*centres), np.maximum(*centres))) / np.maximum(
         *deviations
     )
-    runner_up = np.empty(series.shape[1], np.float32)
-    contrast_with_flanks(series, True, runner_up)
-    np.testing.assert_allclose(series.reshape(groups.shape)[:, FLANK_GROUPS], expected, atol=1e-5)
-    np.testing.assert_array_equal(runner_up, np.sort(abs(series), axis=0)[-2])
+    contrast, runner_up = contrast_with_flanks(series, True)
+    middle = contrast.T.reshape(groups.shape)[:, FLANK_GROUPS]
+    np.testing.assert_allclose(middle, expected, atol=1e-5)
+    np.testing.assert_array_equal(runner_up, np.sort(abs(contrast), axis=1)[:, -2])

@@ -45,6 +45,13 @@ def steps(length: Index, *widths: int) -> Iterator[Index]:
         yield Index(start.value, widths[-1], mask)
 
 
+def wide_and_single(start: Index | int, stop: Index, width: int) -> list[tuple[int, Index, Index]]:
+    """Split a range into whole vectors and single samples, and give each part's lanes and ends."""
+    start = Index.of(start)
+    middle = start + (stop - start) // width * width
+    return [(width, start, middle), (1, middle, stop)]
+
+
 class Variable:
     """A vector that stays in a register across a loop's iterations, or a condition's branches."""
 

@@ -35,9 +35,9 @@ class Array:
         value = BUILDER.get().load(self._pointer(at))
         return Index(BUILDER.get().sext(value, intp_t))
 
-    def spread(self, *at: Index | int) -> Vector:
+    def spread(self, *at: Index | int, n_lanes: int | None = None) -> Vector:
         """Load one element into every lane."""
-        return self.load(*at, n_lanes=1).pick([0] * self.n_lanes)
+        return self.load(*at, n_lanes=1).pick([0] * (n_lanes or self.n_lanes))
 
     def load(self, *at: Index | int, n_lanes: int | None = None) -> Vector:
         """Load the vector that starts at `at`. Lanes that a mask leaves out are 0."""

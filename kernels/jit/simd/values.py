@@ -145,10 +145,13 @@ class Vector:
         return Vector(BUILDER.get().shuffle_vector(self.value, second.value, order))
 
     def to_float32(self) -> "Vector":
-        return Vector(BUILDER.get().fptrunc(self.value, ir.VectorType(ir.FloatType(), len(self))))
+        """Convert from any type of float, or of signed integer."""
+        builder, kind = BUILDER.get(), ir.VectorType(ir.FloatType(), len(self))
+        if self.value.type == kind:
+            return self
+        return Vector((builder.sitofp if self._is_integer else builder.fptrunc)(self.value, kind))
 
     def to_float64(self) -> "Vector":
-        """Convert from any type of float, or of signed integer."""
         builder, kind = BUILDER.get(), ir.VectorType(ir.DoubleType(), len(self))
         if self.value.type == kind:
             return self

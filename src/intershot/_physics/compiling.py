@@ -17,7 +17,7 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from numba import boolean, complex64, complex128, float32, float64, int64
+from numba import complex64, complex128, float32, float64, int64
 
 from intershot.pipelines.system.child import die_with_parent
 from intershot.pipelines.system.compiling import before_compiling, compiling_notice, has_cache
@@ -42,13 +42,18 @@ GROUPS: tuple[dict[str, tuple[Any, ...]], ...] = (
         "ridges.mean_contrast": (float32[:, ::1], float32[:, :, ::1], int64[::1]),
         "ridges.find_seeds": (float32[:, ::1], float64),
         "line_background.line_background": (float64[:, ::1], int64, float64),
-        "transients.contrast_with_flanks": (float32[:, ::1], boolean, float32[::1]),
         "tracking.track": (complex128[::1], float64[::1], float64[::1], int64, float64[:, ::1]),
     },
     {
         "demodulation.halve_rate": (float32[:, ::1], float32[::1]),
         "demodulation.transform_at": (float32[:, ::1], float64[::1], float32[::1], float64[::1]),
-        "demodulation.demodulate": (float32[:, ::1], float64[::1], float64[::1]),
+        "demodulation.weigh_samples": (float64[::1], float64[::1], int64[::1]),
+        "demodulation.join_intervals": (
+            float32[:, :, ::1],
+            int64[::1],
+            float64[::1],
+            complex128[::1],
+        ),
         "envelopes.smooth": (complex128[::1], float64[::1], float64[::1]),
     },
 )

@@ -92,14 +92,13 @@ def _coarsen(values: Float32, longest: int) -> Iterator[tuple[int, Float32]]:
 
 
 def _peaks(series: Float32, scale: int, first: int, signed: bool) -> list[Candidate]:
-    """Return the significant peaks of (channel, time), which is overwritten."""
+    """Return the significant peaks of (channel, time)."""
     from intershot.kernels.signal.transients import contrast_with_flanks
 
-    padded = np.zeros(series.shape[1] + 2, np.float32)
-    score = padded[1:-1]
-    contrast_with_flanks(series, signed, score)
+    contrast, score = contrast_with_flanks(series, signed)
+    padded = np.pad(score, 1)
     is_peak = (score >= SIGNIFICANT) & (score > padded[:-2]) & (score >= padded[2:])
     return [
-        Candidate((first + i) * scale + scale // 2, scale, series[:, i].copy(), float(score[i]))
+        Candidate((first + i) * scale + scale // 2, scale, contrast[i].copy(), float(score[i]))
         for i in np.flatnonzero(is_peak).tolist()
     ]

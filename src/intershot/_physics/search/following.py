@@ -10,7 +10,7 @@ from intershot._physics.search.ridges import Ridge
 from intershot._physics.search.traces import Traces
 from intershot._physics.search.waves import PAUSE_CYCLES, PAUSE_SHARE
 from intershot.kernels.signal import envelopes
-from intershot.kernels.spec.arrays import Complex128, Float64, runs_of_true
+from intershot.kernels.spec.arrays import Complex128, Float64, median, runs_of_true
 
 # A path is smoothed over one of these numbers of frames.
 _CLOSELY, _LOOSELY = 1.5, 32.0
@@ -110,7 +110,7 @@ def follow(ridge: Ridge, traces: Traces, room: float) -> list[Appearance] | Turb
         return [it for it in found if not ridge.is_in_wide_band(traces, it.nodes, it.frequencies)]
 
     longest = max(found, key=lambda appearance: len(appearance.nodes))
-    frequency = float(np.median(longest.frequencies))
+    frequency = median(longest.frequencies)
     width, is_one_pattern = beam.hump(longest)
     is_mode = is_one_pattern and width < _BROADEST * frequency
     if is_mode and not ridge.is_in_wide_band(traces, longest.nodes, longest.frequencies):
@@ -137,13 +137,13 @@ class _Beam:
         # A burst shows in what is not of the mode's pattern.
         rest = amplitudes - np.outer(self.values, ridge.pattern)
         rest = _smooth(np.sum(np.abs(rest) ** 2, axis=1) * self.spacing, 1, 2).real
-        self.weights = 1 / np.maximum(1, rest / (4 * np.median(rest) + 1e-30))
+        self.weights = 1 / np.maximum(1, rest / (4 * median(rest) + 1e-30))
         # The stretch's ends cut these triangles short, and then they let a slow signal through.
         self.weights[
             (self.nodes < self.spacing) | (self.nodes > traces.n_samples - self.spacing)
         ] /= 50
         # This is the noise's power after smoothing over `widths`.
-        self.noise = float(np.median(ridge.noise))
+        self.noise = median(ridge.noise)
 
     def fades(self) -> bool:
         """Tell whether the amplitude comes and goes at random, as that of filtered noise does."""
@@ -157,13 +157,13 @@ class _Beam:
         # A mode that grows or decays changes as fast, but keeps its direction.
         bends = np.abs(np.log(power[4:] * power[:-4] / power[2:-2] ** 2)) * np.sqrt(2 / 3)
         weights = _smooth(power, 1, 8).real[2:-2]
-        fading = min(_median(steps, weights), _median(bends, weights))
+        fading = min(_weighted_median(steps, weights), _weighted_median(bends, weights))
         # Noise hides the fading of a weak hump, but its frequency jumps from frame to frame too.
         jumps = np.diff(ridge.frequencies * ridge.window, 2) / np.sqrt(6)
-        jitter = np.mean(np.minimum(jumps**2, 1)) - 1 / np.median(ridge.power / ridge.noise)
+        jitter = np.mean(np.minimum(jumps**2, 1)) - 1 / median(ridge.power / ridge.noise)
         is_jittery = jitter > _JITTER**2 and (ridge.is_weak or fading > _FADING / 2)
         # A line that is switched on and off fades too, but keeps its frequency.
-        return bool(is_jittery or (fading > _FADING and np.median(np.abs(jumps)) > _JITTER / 4))
+        return bool(is_jittery or (fading > _FADING and median(np.abs(jumps)) > _JITTER / 4))
 
     def power(self, factor: float) -> float:
         """Give the mean power that is left after smoothing for this many times the window."""
@@ -186,7 +186,7 @@ class _Beam:
         offsets = np.fft.fftshift(np.fft.fftfreq(len(values)))
         # The nodes' triangles weaken what is far from the path.
         spectra = np.fft.fftshift(np.fft.fft(values, axis=0), 0) / np.sinc(offsets)[:, None] ** 2
-        bin_width = max(2, len(values) / np.median(self.widths) * _TRIANGLE)
+        bin_width = max(2, len(values) / median(self.widths) * _TRIANGLE)
         is_near = np.abs(offsets) * len(values) <= bin_width
         own, whole = (
             _smooth(power, 1, bin_width / 2).real
@@ -195,19 +195,19 @@ class _Beam:
                 np.sum(np.abs(spectra) ** 2, axis=1),
             )
         )
-        is_near &= own >= np.median(own[is_near])
+        is_near &= own >= median(own[is_near])
         beside = np.abs(np.abs(offsets) * len(values) / bin_width - 3) < 1
-        floor = np.median(whole[beside]) if beside.any() else np.quantile(whole, 0.25)
+        floor = median(whole[beside]) if beside.any() else np.quantile(whole, 0.25)
         is_one_pattern = own[is_near].mean() > _ONE_PATTERN * (whole[is_near].mean() - floor)
         # A beam is deaf to the sides of a band whose pattern changes, but it has less noise.
         power = whole if own[is_near].mean() > whole[is_near].mean() / 2 else own
         is_above = power > (power[is_near].mean() + np.quantile(power, 0.1)) / 2
         runs = [run for run in runs_of_true(is_above).tolist() if is_near[slice(*run)].any()]
-        width = (runs[-1][1] - runs[0][0]) / len(values) / np.median(self.spacing)
+        width = (runs[-1][1] - runs[0][0]) / len(values) / median(self.spacing)
         return float(width), bool(is_one_pattern)
 
     def appearances(self, is_broad: bool, room: float) -> list[Appearance]:
-        contrast = np.median(self._ridge.power / self._ridge.noise)
+        contrast = median(self._ridge.power / self._ridge.noise)
         if not is_broad:
             contrast *= self._widen(contrast)
         share = np.clip(_ENVELOPE_CONTRAST / contrast, 1 / 8, 1 / 2 if is_broad else 1)
@@ -230,7 +230,7 @@ class _Beam:
     def _widen(self, contrast: float) -> float:
         """Smooth a weak line for longer than its window, while it stays coherent. Give the gain."""
         factor, least = 1, 0.75 * self.power(1)
-        longest = self.is_inside.sum() / 16 / np.median(self.widths)
+        longest = self.is_inside.sum() / 16 / median(self.widths)
         while factor * contrast < _ENVELOPE_CONTRAST / 2 and factor < longest:
             if self.power(2 * factor) < least:
                 break
@@ -256,12 +256,10 @@ class _Beam:
         floor = 1.6 * np.sqrt(self.noise * self.widths / middle)
         floor = np.maximum(floor, _FAINTEST * size[self.is_inside].max())
         # What is left just beyond a sharp end is some other line, leaking in.
-        nearby = scipy.ndimage.maximum_filter1d(level, round(7 * np.median(self.widths)))
+        nearby = scipy.ndimage.maximum_filter1d(level, round(7 * median(self.widths)))
         threshold = np.maximum(np.maximum(level / 2, _LEAKAGE * nearby), floor)
         # A single node lets in more than the noise beside the ridge, such as other modes.
-        scatter = np.median(np.abs(values - _smooth(values, self.weights, 2 * fine)) ** 2) / np.log(
-            2
-        )
+        scatter = median(np.abs(values - _smooth(values, self.weights, 2 * fine)) ** 2) / np.log(2)
         variance = np.maximum(1.5 * self.noise * self.widths, scatter * (not is_broad))
         gains = 4 * self.weights * threshold * (in_phase - threshold) / variance
         # Beyond the ridge, what hides the mode does not lengthen it.
@@ -299,9 +297,9 @@ class _Beam:
         frequencies = np.interp(nodes, (nodes[1:] + nodes[:-1]) / 2, frequencies)
 
         # A train of pulses has all its amplitude in a few nodes.
-        expected = np.median(np.interp(nodes, self._ridge.times, np.sqrt(self._ridge.power)))
+        expected = median(np.interp(nodes, self._ridge.times, np.sqrt(self._ridge.power)))
         expected = max(expected, np.average(values.real, weights=weights))
-        if np.median(values.real) < _PULSED * expected:
+        if median(values.real) < _PULSED * expected:
             return None
         return Appearance(
             nodes=nodes,
@@ -311,7 +309,7 @@ class _Beam:
             power=power,
             frequencies=np.clip(frequencies, 1e-12, 0.5),
             window=self._ridge.window,
-            blur=2 * float(np.median(fine * self.spacing[span])),
+            blur=2 * median(fine * self.spacing[span]),
             removable=envelope if is_broad else _smooth(values, weights, widths) * turn,
         )
 
@@ -325,7 +323,7 @@ def _path(ridge: Ridge, n_samples: int, n_frames: float, margin: float) -> tuple
     for end, inward in ((0, 1), (-1, -1)):
         other, frequency = end + inward * min(2, len(times) - 1), frequencies[end]
         if ridge.is_weak:
-            frequency = np.median(frequencies[::inward][:8])
+            frequency = median(frequencies[::inward][:8])
         elif n_frames == _CLOSELY and (distance := abs(times[other] - times[end])) > 1:
             change = (frequency - frequencies[other]) * ridge.window / 2 / distance
             frequency += np.clip(change, -0.4 * frequency, 0.4 * frequency)
@@ -367,5 +365,5 @@ def _unit(values: Complex128) -> Complex128:
     return np.asarray(np.exp(1j * np.angle(values)))
 
 
-def _median(values: Float64, weights: Float64) -> float:
+def _weighted_median(values: Float64, weights: Float64) -> float:
     return float(np.quantile(values, 0.5, weights=weights, method="inverted_cdf"))

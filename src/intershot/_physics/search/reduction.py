@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from intershot._physics.search.traces import Traces
 from intershot.kernels.signal.demodulation import as_traces, project
 from intershot.kernels.signal.sketch import sketch
-from intershot.kernels.spec.arrays import Complex128, Float32, Float64, batches
+from intershot.kernels.spec.arrays import Complex128, Float32, Float64, batches, median
 from intershot.kernels.spec.sketch import BLOCK_SAMPLES, GROUP_SIZE, MEANS, NOISE, PATTERNS
 
 # A pattern gets traces of its own if those chosen so far hold less than this share of its power.
@@ -97,9 +97,8 @@ def reduce_channels(
     def read_block(start: int, stop: int) -> None:
         raw = signal.read(start, stop)
         on_block(start, raw)
-        levels = offsets.astype(np.result_type(raw, np.float32))
         for group, low, high in zip(traces, edges, edges[1:], strict=False):
-            project(raw, levels, weights[low:high], group[start:stop])
+            project(raw, offsets, weights[low:high], group[start:stop])
 
     list(pool.map(read_block, *zip(*signal.blocks, strict=True)))
     groups = list(pool.map(Traces, traces))
@@ -125,7 +124,7 @@ def _rotation(signal: Signal) -> tuple[Float64, Float64, Float64, list[int]]:
 
 def _usual(noise: Float64) -> Float64:
     """Give each channel's median over the blocks in which it varies, from (block, channel)."""
-    return np.array([np.median(it[it > 0]) if it.any() else 1.0 for it in noise.T])
+    return np.array([median(it[it > 0]) if it.any() else 1.0 for it in noise.T])
 
 
 def _patterns(sketches: Float64, noise: Float64) -> Complex128:

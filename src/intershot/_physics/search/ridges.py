@@ -1,18 +1,20 @@
 """Finds the ridges in spectrograms of the traces, at every window length in octaves."""
 
+import math
+import threading
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
-import scipy.fft
 import scipy.ndimage
 import scipy.special
 
 from intershot._physics.search.traces import PASSBAND, Traces
 from intershot.kernels.signal import ridges as kernels
-from intershot.kernels.signal.demodulation import cut_frames, transform_at
+from intershot.kernels.signal.demodulation import transform_at
 from intershot.kernels.signal.line_background import line_background
-from intershot.kernels.spec.arrays import Complex64, Float32, Float64, Indices, batches
+from intershot.kernels.signal.spectrogram import hann, spectrogram
+from intershot.kernels.spec.arrays import Complex64, Float32, Float64, Indices, median
 
 SHORTEST_WINDOW = 32
 WINDOW_PREFERENCE = 0.15
@@ -36,7 +38,9 @@ _FEW_CYCLES, _PROBE_CYCLES = 16, 16
 _PROBE_FACTORS, _SHARE_ABOVE = (1, 0.75, 0.65, 1.25, 1.35), 0.62
 # Its beam must be this many times its sides, and more if its path may follow the noise's peaks.
 _PEAK, _WEAK_PEAK = 1.5, 4.0
-_BATCH_VALUES = 2**16
+
+# The search's threads end with it, and so free what they keep here.
+_THREAD = threading.local()
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,7 @@ class Ridge:
 
     @cached_property
     def frequency(self) -> float:
-        return float(np.median(self.frequencies))
+        return median(self.frequencies)
 
     @cached_property
     def span(self) -> tuple[float, float]:
@@ -75,12 +79,12 @@ class Ridge:
     @cached_property
     def is_weak(self) -> bool:
         """Whether it is long, and so near the noise that it may break off by chance."""
-        return bool(len(self.starts) >= 8 and np.median(self.power / self.noise) < _WEAK)
+        return bool(len(self.starts) >= 8 and median(self.power / self.noise) < _WEAK)
 
     @cached_property
     def energy(self) -> float:
         """Its energy, less what choosing the peaks of noise adds. A burst's frames count little."""
-        trust = np.minimum(1, 3 * np.median(self.noise) / self.noise)
+        trust = np.minimum(1, 3 * median(self.noise) / self.noise)
         trust[self.power > _WEAK * self.noise] = 1  # A strong mode's own edges look like a burst.
         excess = np.maximum(self.power - 2 * self.noise, self.power / 4)
         return float(np.sum(trust * excess) * self.window / 2)
@@ -128,12 +132,12 @@ class Ridge:
         Such a band fits into one bin or two. Its pattern also changes with the frequency, so a beam
         picks a peak out of it. A longer window and the sum of the traces show that there is none.
         """
-        frequency = float(np.median(frequencies))
+        frequency = median(frequencies)
         if frequency * self.window > _FEW_CYCLES:
             return False
         # The probe would smear a clear chirp of a few cycles over its sides.
         is_brief = frequency * np.ptp(times) < _PROBE_CYCLES
-        if is_brief and np.median(self.power / self.noise) > _CLEAR:
+        if is_brief and median(self.power / self.noise) > _CLEAR:
             return False
         level = int(np.clip(np.log2(0.2 / frequencies.max()), 0, self.level))
         samples, step = traces.levels[level], 2**level
@@ -149,10 +153,10 @@ class Ridge:
         power = np.abs(cells).astype(float) ** 2
         # No frame may count for much more than the others, as a burst's would.
         flanks = np.median(power[1:].sum(axis=2), axis=0) + 1e-30
-        trust = 1 / np.maximum(flanks, 3 * np.median(flanks))
+        trust = 1 / np.maximum(flanks, 3 * median(flanks))
         # Nor may a trace that holds the noise which the channels share.
         levels = np.mean(trust @ power[1:], axis=0)
-        scales = 1 / np.maximum(levels, 2 * np.median(levels) + 1e-30)
+        scales = 1 / np.maximum(levels, 2 * median(levels) + 1e-30)
         beam = self.pattern.conj() * scales / np.sqrt(np.abs(self.pattern) ** 2 @ scales)
         (whole, whole_beside), (own, own_beside) = (
             (centre, np.sqrt(max(below * lower, above * higher)))
@@ -186,7 +190,9 @@ def find_ridges(traces: Traces, level: int, nfft: int) -> list[Ridge]:
     samples = traces.levels[level]
     n_frames = -(-2 * (len(samples) - nfft) // nfft) + 1 if len(samples) > nfft + 1 else 1
     starts = np.linspace(0, len(samples) - nfft, n_frames).round()
-    spectra = _stft(samples, starts, nfft, int(PASSBAND * nfft) if level else nfft // 2 + 1)
+    n_bins = int(PASSBAND * nfft) if level else nfft // 2 + 1
+    spectra = _room_for_spectra(n_frames, n_bins, traces.count)
+    spectrogram(samples, starts.astype(np.int64), nfft, spectra)
     edges = np.linspace(0, n_frames, max(1, round(n_frames / _TILE)) + 1).round().astype(int)
     tiles = np.repeat(np.arange(len(edges) - 1), np.diff(edges))
     weights = np.reciprocal(_background(spectra, edges))
@@ -213,24 +219,15 @@ def find_ridges(traces: Traces, level: int, nfft: int) -> list[Ridge]:
 
 @lru_cache(maxsize=64)
 def _hann(nfft: int, n_traces: int) -> Float32:
-    """Give a Hann taper for (sample, trace), under which a sine's bin has the sine's amplitude."""
-    window = 4 / nfft * np.sin(np.pi * np.arange(nfft) / nfft) ** 2
-    return np.repeat(window.astype(np.float32), n_traces)
+    """Give the spectrogram's taper for (sample, trace)."""
+    return np.repeat(hann(nfft), n_traces)
 
 
-def _stft(samples: Float32, starts: Float64, nfft: int, n_bins: int) -> Complex64:
-    """Give the lowest bins of the STFT, as (frame, bin, trace)."""
-    n_traces = samples.shape[1]
-    taper = _hann(nfft, n_traces)
-    spectra = np.empty((len(starts), n_bins, n_traces), np.complex64)
-    for batch in batches(len(starts), len(taper), _BATCH_VALUES):
-        frames = np.empty((len(starts[batch]), len(taper)), np.float32)
-        cut_frames(samples, starts[batch], taper, frames)
-        transformed = scipy.fft.rfft(frames.reshape(-1, nfft, n_traces), axis=1)
-        transformed[:, 1] += transformed[:, 0] / 2  # This removes each frame's mean.
-        transformed[:, 0] = transformed[:, 1]
-        spectra[batch] = transformed[:, :n_bins]
-    return spectra
+def _room_for_spectra(*shape: int) -> Complex64:
+    """Lend this thread's array. The operating system would clear a new one page by page."""
+    if len(getattr(_THREAD, "room", ())) < math.prod(shape):
+        _THREAD.room = np.empty(math.prod(shape), np.complex64)
+    return np.reshape(_THREAD.room[: math.prod(shape)], shape)
 
 
 def _background(spectra: Complex64, edges: Indices) -> Float32:

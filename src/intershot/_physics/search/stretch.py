@@ -17,7 +17,7 @@ from intershot._physics.search.rivals import Rivals
 from intershot._physics.search.tails import find_tail
 from intershot._physics.search.traces import Traces
 from intershot._physics.search.waves import Wave
-from intershot.kernels.spec.arrays import Complex128, Float64
+from intershot.kernels.spec.arrays import Complex128, Float64, median
 
 # A burst has sunk into the noise after this many times its duration.
 _BURST_TAIL = 1.5
@@ -89,7 +89,7 @@ class _Queue:
             # Bursts would drown a weak mode in a long window. In a short one they may be a mode.
             calm = traces.bridged(bursts) if len(bursts) else traces
             for level, nfft in resolutions(traces):
-                is_long = len(bursts) and nfft * 2**level > np.median(np.diff(bursts))
+                is_long = len(bursts) and nfft * 2**level > median(np.diff(bursts))
                 job = pool.submit(find_ridges, calm if is_long else traces, level, nfft)
                 jobs.append((group, job))
         ridges = [(group, ridge) for group, job in jobs for ridge in job.result()]
@@ -118,12 +118,12 @@ class _Queue:
 
 def _is_rest_of(earlier: Appearance, ridge: Ridge) -> bool:
     """Tell whether a short ridge is only what a mode's removal left at its rise or its fall."""
-    (start, end), (first, last) = earlier.nodes[[0, -1]], ridge.times[[0, -1]]
+    start, end, first, last = earlier.nodes[0], earlier.nodes[-1], ridge.times[0], ridge.times[-1]
     slack = _REST_REACH * (end - start)
     if first < start - slack or last > end + slack or np.ptp(ridge.span) > (end - start) / 4:
         return False
     there = np.interp(ridge.times, earlier.nodes, earlier.frequencies)
-    is_near = np.median(np.abs(ridge.frequencies - there)) < 1 / ridge.window
+    is_near = median(np.abs(ridge.frequencies - there)) < 1 / ridge.window
     return bool(is_near and ridge.power.mean() < earlier.power.mean() / 4)
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from intershot.kernels.spec.arrays import Complex128, Float64
+from intershot.kernels.spec.arrays import Complex128, Float64, median
 
 # Noise makes some channel seem to see a wave about once in exp(this) waves.
 _RARITY = 7.0
@@ -96,14 +96,12 @@ class Wave:
     def frequency_near(self, time: float, direction: int) -> float:
         """Give the frequency just before or after a time. A path's very ends are less sure."""
         length = direction * min(self.window, self.duration / 2)
-        return float(np.median(self.frequency_at(time + np.linspace(0, length, 5))))
+        return median(self.frequency_at(time + np.linspace(0, length, 5)))
 
     def is_like(self, other: "Wave") -> bool:
         """Tell whether two waves have one pattern, as far as their noise lets us know."""
         # Each channel counts by its noise, so that the largest signals do not decide alone.
-        scale = np.hypot(
-            self.errors / np.median(self.errors), other.errors / np.median(other.errors)
-        )
+        scale = np.hypot(self.errors / median(self.errors), other.errors / median(other.errors))
         a, b = self.pattern / scale, other.pattern / scale
         sizes = [
             np.sum(np.abs(values) ** 2 - (wave.errors / scale) ** 2)
@@ -159,7 +157,7 @@ def _belong(a: Wave, b: Wave, blind: Float64) -> bool:
     width = max(a.bandwidth, b.bandwidth)
     if high - low > shorter / 2:
         times = np.linspace(low, high, 9)
-        apart = np.median(np.abs(a.frequency_at(times) - b.frequency_at(times)))
+        apart = median(np.abs(a.frequency_at(times) - b.frequency_at(times)))
         bins = (apart - width) * min(weaker.window, weaker.duration)
         # A strong wave's pattern changes a little, so its removal leaves a rest of another pattern.
         is_rest = weaker.energy < _REST_SHARE * max(a.energy, b.energy)
