@@ -77,7 +77,7 @@ class BlockWriter:
         if self._layout.is_sharded:
             pieces = self._encode_shard(values)
         else:
-            pieces = _with_checksum(self._padded(values, self.block_shape))
+            pieces = _with_checksum(_as_bytes(self._padded(values, self.block_shape)))
         file = self._array / self._layout.file_name(*position)
         cached = self._cached or values.nbytes < _MIN_UNCACHED_BYTES
         write_durably(file, pieces, self._staging, cached=cached)
@@ -102,19 +102,24 @@ class BlockWriter:
         """Yield a shard's bytes piece by piece, so that they are never joined in memory."""
         inner_rows = self._layout.inner_rows
         inner_shape = (1, inner_rows, *self.block_shape[2:])
-        inner_bytes = math.prod(inner_shape) * values.itemsize + _CHECKSUM_BYTES
+        values = self._padded(values, (*values.shape[:2], *inner_shape[2:]))
+        n_whole, n_left = divmod(values.shape[1], inner_rows)
+        n_bytes = math.prod(inner_shape) * values.itemsize
+        inner_chunks = list(_as_bytes(values[:, : n_whole * inner_rows]).reshape(-1, n_bytes))
+        if n_left:
+            inner_chunks.append(_as_bytes(self._padded(values[:, -n_left:], inner_shape)))
         index = np.full((self._layout.n_inner_chunks, 2), _ABSENT, np.uint64)
-        for inner, first_row in enumerate(range(0, values.shape[1], inner_rows)):
-            index[inner] = inner * inner_bytes, inner_bytes
-            rows = values[:, first_row : first_row + inner_rows]
-            yield from _with_checksum(self._padded(rows, inner_shape))
-        yield from _with_checksum(index)
+        index[: len(inner_chunks)] = n_bytes + _CHECKSUM_BYTES
+        index[: len(inner_chunks), 0] *= np.arange(len(inner_chunks), dtype=np.uint64)
+        for encoded in (*inner_chunks, _as_bytes(index)):
+            yield from _with_checksum(encoded)
 
     def _padded(self, values: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
         if values.shape == shape:
             return values
-        padding = [(0, size - given) for size, given in zip(shape, values.shape, strict=True)]
-        return np.pad(values, padding, constant_values=self._layout.fill_value)
+        padded = np.full(shape, self._layout.fill_value, values.dtype)
+        padded[tuple(map(slice, values.shape))] = values
+        return padded
 
     def _check_bounds(self, position: tuple[int, ...], shape: tuple[int, ...]) -> None:
         axes = zip(position, shape, self.block_shape, self._shape, strict=True)
@@ -129,10 +134,9 @@ def checksum(values: NDArray[Any]) -> int:
     return int(google_crc32c.value(_as_bytes(values)))
 
 
-def _with_checksum(values: NDArray[Any]) -> Iterator[Any]:
-    encoded = _as_bytes(values)
-    yield encoded.data
-    yield checksum(encoded).to_bytes(_CHECKSUM_BYTES, "little")
+def _with_checksum(encoded: NDArray[np.uint8]) -> Iterator[Any]:
+    yield encoded
+    yield google_crc32c.value(encoded).to_bytes(_CHECKSUM_BYTES, "little")
 
 
 def _as_bytes(values: NDArray[Any]) -> Any:
