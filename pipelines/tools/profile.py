@@ -170,6 +170,20 @@ class Profile:
         return Tasks(start[is_task], elapsed, waited)
 
     @property
+    def finishing_times(self) -> Float64:
+        """When each of the `n_chunks` left its last stage, in ascending order."""
+        timings = self.timings
+        ends = timings.start + timings.elapsed - _first_of_two(timings)
+        is_counted = np.isfinite(timings.start[:, READ if self.n_analysed else RECEIVE])
+        return np.sort(np.nanmax(ends[is_counted], axis=1))
+
+    @property
+    def has_queued_chunks(self) -> bool:
+        """Whether any chunk waited in the store for a task."""
+        is_analysed = np.isfinite(self.timings.start[:, READ])
+        return bool(np.any(is_analysed & (~self.is_read_by_task | _has_two_tasks(self.timings))))
+
+    @property
     def ingest_laps(self) -> tuple[Float64, Float64]:
         """The start and the length of each chunk's stage `receive` in the ingest actor."""
         starts, lengths = self.timings.start[:, RECEIVE], self.timings.elapsed[:, RECEIVE]

@@ -7,6 +7,7 @@ import dask
 import numpy as np
 import pytest
 
+from intershot._plots.profile import draw_profile
 from intershot.pipelines.core.stages import STAGES, Lap
 from intershot.pipelines.store.timings import TimingsWriter
 from intershot.pipelines.system.worker import ONE_CORE
@@ -154,6 +155,18 @@ def test_a_chunks_two_tasks_count_each_at_its_own_time(store):
     assert (profile.bottleneck, profile.n_chunks) == ("disk", 200)
     starts = np.repeat(np.r_[0:10:0.1, 10:50:0.4], 2)
     np.testing.assert_allclose(profile.tasks.start, starts, atol=1e-3)
+    np.testing.assert_allclose(profile.finishing_times, starts[200:] + 0.4, atol=1e-3)
+
+
+def test_the_figure_has_only_the_panels_that_a_run_has_something_for(store):
+    def panels():
+        return [ax.get_ylabel() for ax in draw_profile(profile_store(store), "shot").axes]
+
+    write_tasks(store, [(index, {"stft": (0.1, 0.1)}) for index in range(20)])
+    assert panels() == ["chunks finished", "busy worker threads"]
+    store.with_name("staging").rmdir()
+    write_timings(store, arrival=0.01, receive=0.005, pace=0.02, compute=0.03, cpu=0.03, write=0)
+    assert panels()[2:] == ["a chunk's time in the queue (s)", "chunks in the\ningest actor"]
 
 
 def test_a_core_that_is_left_to_the_report_is_not_blamed_on_dask(store):

@@ -1,4 +1,4 @@
-"""Draws the figure of `submit-workflow profile`: a run's queue, workers and ingest over time."""
+"""Draws the figure of `submit-workflow profile`: a run's progress, workers, queue and ingest."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -22,23 +22,41 @@ _COLOURS = {
 
 def draw_profile(profile: Profile, name: str) -> Figure:
     """Return the figure. A dotted line marks where one run ended and the next one resumed."""
-    figure = Figure((8, 6.5), dpi=120, layout="constrained")
-    queue, workers, ingest = figure.subplots(3, sharex=True, height_ratios=[3, 3, 1.4])
-    n_bins = int(np.clip(profile.n_chunks / 4, _MIN_BINS, _MAX_BINS))
-    edges = np.linspace(0, profile.seconds, n_bins + 1)
-    set_title(queue, escape(name))
-    _draw_queue(queue, profile)
-    _draw_workers(workers, profile, edges)
-    receiving = _mean_count(*profile.ingest_laps, edges)
-    ingest.stairs(receiving, edges, fill=True, color=_COLOURS["receive"])
-    ingest.set(ylabel="chunks in the\ningest actor", xlabel="time since the first chunk (s)")
-    ingest.set(xlim=(0, profile.seconds), ylim=(0, 1.05 * max(1, receiving.max())))
-    for ax in (queue, workers, ingest):
+    panels = [(_draw_progress, 2.2), (_draw_workers, 2.6)]
+    # The chunks that tasks read from a file pass through neither the queue nor the actor.
+    if profile.has_queued_chunks:
+        panels.append((_draw_queue, 2.6))
+    if len(profile.ingest_laps[0]):
+        panels.append((_draw_ingest, 1.3))
+    heights = [height for _, height in panels]
+    figure = Figure((8, sum(heights)), dpi=120, layout="constrained")
+    axes = figure.subplots(len(panels), sharex=True, height_ratios=heights)
+    for ax, (draw, _) in zip(axes, panels, strict=True):
+        draw(ax, profile)
         ax.set_ylim(bottom=0)
         for end in profile.run_ends[:-1]:
             ax.axvline(end, color="0.3", linestyle=":")
+    set_title(axes[0], escape(name))
+    axes[-1].set(xlim=(0, profile.seconds), xlabel="time since the first chunk (s)")
     figure.align_ylabels()
     return figure
+
+
+def _draw_progress(ax: Axes, profile: Profile) -> None:
+    """Count the finished chunks, beside the pace at which the diagnostic recorded them."""
+    ends = profile.finishing_times
+    ax.step([0, *ends], np.arange(len(ends) + 1), where="post", color=_COLOURS["pairs"])
+    ax.set(ylabel="chunks finished", ylim=(0, 1.05 * max(1, len(ends))))
+    pace = [0, len(ends) * profile.chunk_seconds], [0, len(ends)]
+    ax.plot(*pace, color="0.3", linestyle="--", linewidth=1, label="real time")
+    ax.legend(loc="lower right", frameon=False)
+
+
+def _draw_ingest(ax: Axes, profile: Profile) -> None:
+    edges = _bin_edges(profile)
+    receiving = _mean_count(*profile.ingest_laps, edges)
+    ax.stairs(receiving, edges, fill=True, color=_COLOURS["receive"])
+    ax.set(ylabel="chunks in the\ningest actor", ylim=(0, 1.05 * max(1, receiving.max())))
 
 
 def _draw_queue(ax: Axes, profile: Profile) -> None:
@@ -57,9 +75,9 @@ def _draw_queue(ax: Axes, profile: Profile) -> None:
     ax.set_ylabel("a chunk's time in the queue (s)")
 
 
-def _draw_workers(ax: Axes, profile: Profile, edges: Float64) -> None:
+def _draw_workers(ax: Axes, profile: Profile) -> None:
     """Stack the number of threads that were in each stage of a task."""
-    elapsed = profile.tasks.elapsed
+    elapsed, edges = profile.tasks.elapsed, _bin_edges(profile)
     # With several shards, the stages "pairs" and "write" alternate. They are drawn as if in a row.
     before = np.cumsum(elapsed, axis=1) - elapsed
     starts, floor = profile.tasks.start[:, None] + before, np.zeros(len(edges) - 1)
@@ -72,6 +90,11 @@ def _draw_workers(ax: Axes, profile: Profile, edges: Float64) -> None:
     ax.stairs(profile.run_threads, ends, baseline=None, color="black", label="all threads")
     ax.set(ylabel="busy worker threads", ylim=(0, 1.25 * max(profile.run_threads)))
     ax.legend(loc="upper center", ncols=6, frameon=False, columnspacing=1)
+
+
+def _bin_edges(profile: Profile) -> Float64:
+    n_bins = int(np.clip(profile.n_chunks / 4, _MIN_BINS, _MAX_BINS))
+    return np.linspace(0, profile.seconds, n_bins + 1)
 
 
 def _mean_count(starts: Float64, lengths: Float64, edges: Float64) -> Float64:
