@@ -62,6 +62,7 @@ GROUPS: tuple[dict[str, tuple[Any, ...]], ...] = (
 A kernel that is not listed is compiled when it is called. A test finds the entries that are stale.
 """
 _KERNEL_MODULES = {f"{_PACKAGE}.{name.partition('.')[0]}" for group in GROUPS for name in group}
+_KERNEL_MODULES.add(f"{_PACKAGE}.transients")  # A search begins with it.
 # The kernels are compiled once in a process, however many blocks are open, on whatever threads.
 _FIRST_TO_COMPILE = threading.Lock()
 
