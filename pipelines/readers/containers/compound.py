@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.lib.recfunctions import structured_to_unstructured
 from numpy.typing import NDArray
 
 from intershot.pipelines.readers.containers.variable import Variable
@@ -56,7 +55,7 @@ def complex_from_last_axis(variable: Variable) -> Variable:
 def read_as_matrix(
     columns: Sequence[Variable],
 ) -> Callable[[Sequence[int], int, int], NDArray[Any]] | None:
-    """Make a `Recording.read` that takes these columns in one pass, which is twice as fast.
+    """Make a `Recording.read` that takes these columns together, and decodes them at once.
 
     Return None unless they are of one table, and are all decoded alike.
     """
@@ -76,8 +75,8 @@ def read_as_matrix(
 
     def read(rows: Sequence[int], start: int, stop: int) -> NDArray[Any]:
         index = (slice(start, stop),)
-        records = np.asarray(table.read_stored(index))[[fields[row] for row in rows]]
-        stored = np.ascontiguousarray(structured_to_unstructured(records).T)
+        records = np.asarray(table.read_stored(index))
+        stored = np.stack([records[fields[row]] for row in rows])
         return encoding.decode(stored, index, first.dtype)
 
     return read

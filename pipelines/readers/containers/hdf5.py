@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.readers.attributes import as_text
 from intershot.pipelines.readers.containers.encoding import netcdf_default_fill
-from intershot.pipelines.readers.containers.variable import Variable, used_attributes
+from intershot.pipelines.readers.containers.variable import ReadPart, Variable, used_attributes
 from intershot.pipelines.system.extras import require_extra
 
 # Each dataset has a cache, a KSTAR file has 192 datasets, and a worker may read several shots at
@@ -98,18 +98,13 @@ class _File:
                 for axis, scale in enumerate(scales)
             ]
         is_netcdf = self.is_netcdf or bool(stated & {"_Netcdf4Dimid", "_Netcdf4Coordinates"})
-        check_readable = cache(partial(load_filters, dataset))
+        reader = cache(partial(_reader_of, dataset))
         groups = map(str, PurePosixPath("/", name).parents)
-
-        def read(index: tuple[slice, ...]) -> NDArray[Any]:
-            check_readable()
-            return np.asarray(dataset[index])
-
         return Variable(
             name,
             dataset.shape,
             dataset.dtype,
-            read,
+            lambda index: reader()(index),
             dimensions=tuple(dimensions),
             attributes=used_attributes(attributes) if stated else {},
             inherited=tuple(map(self._attributes_of, groups)),
@@ -117,8 +112,34 @@ class _File:
             has_holes=partial(_has_holes, dataset),
             coordinates=tuple(scales),
             default_fill=_default_fill(dataset, is_netcdf=is_netcdf),
-            check_readable=check_readable,
+            check_readable=partial(load_filters, dataset),
         )
+
+
+def _reader_of(dataset: Any) -> ReadPart:
+    """Choose how to read a dataset.
+
+    h5py's indexing converts a table's type anew for each read, and clears the result first. The
+    low-level interface is faster, and is safe where the file has bytes for every record.
+    """
+    load_filters(dataset)
+    shape, dtype = dataset.shape, dataset.dtype
+    is_table = shape and dtype.names and not dtype.hasobject
+    if not is_table or dataset.chunks or dataset.id.get_storage_size() != dataset.nbytes:
+        return lambda index: np.asarray(dataset[index])
+    memory_type = h5py.h5t.py_create(dtype)
+
+    def read(index: tuple[slice, ...]) -> NDArray[Any]:
+        wanted = (range(length)[part] for length, part in zip(shape, index, strict=True))
+        starts, counts, steps = zip(*((it.start, len(it), it.step) for it in wanted), strict=True)
+        values = np.empty(counts, dtype)
+        if values.size:
+            space = dataset.id.get_space()
+            space.select_hyperslab(starts, counts, steps)
+            dataset.id.read(h5py.h5s.create_simple(counts), space, values, memory_type)
+        return values
+
+    return read
 
 
 def load_filters(dataset: Any) -> None:
