@@ -10,7 +10,7 @@ import dask
 from distributed import Client, LocalCluster, Nanny
 
 from intershot.cluster import ClusterRequest, fork_server
-from intershot.cluster.network import LOOPBACK, dashboard_address
+from intershot.cluster.network import LOOPBACK, dashboard_address, new_key, security_with
 from intershot.cluster.startup import (
     DASK_SETTINGS,
     MIN_THREADS,
@@ -63,6 +63,9 @@ def connect(config: ClusterConfig, request: ClusterRequest, listener: Listener) 
                     n_workers=n_workers,
                     threads_per_worker=n_threads,
                     host=LOOPBACK,
+                    # Loopback is open to every user of the machine, such as a login node's.
+                    protocol="tls" if config.tls else "tcp",
+                    security=security_with(new_key()) if config.tls else None,
                     dashboard_address=dashboard,
                     scheduler_kwargs={"dashboard": False},
                     local_directory=stack.enter_context(

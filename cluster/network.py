@@ -63,9 +63,14 @@ def dashboard_address(chosen: str | None, scheduler_host: str) -> str:
     return f"{host}:{port}"
 
 
+def new_key() -> str:
+    """Return a new TLS key and its certificate, in PEM."""
+    return b"".join(self_signed(secrets.token_bytes(32))).decode()
+
+
 def write_key(path: Path) -> None:
     """Write a new TLS key and its certificate to one file that only this user can read."""
-    write_private(path, b"".join(self_signed(secrets.token_bytes(32))).decode())
+    write_private(path, new_key())
     if path.stat().st_mode & 0o077:
         raise RunStoppedError(
             f"The file system lets others read {path}. Set cluster.scratch to a folder on another."
@@ -80,8 +85,15 @@ def write_private(path: Path, text: str) -> None:
 
 
 def security_from(key_file: Path) -> Security:
-    """Return TLS settings in which every role presents this certificate and trusts no other."""
+    """Return the TLS settings for the key in this file."""
     # Dask would mistake a path that has a line break for the key's own text.
-    key = key_file.read_text() if "\n" in str(key_file) else str(key_file)
+    return security_with(key_file.read_text() if "\n" in str(key_file) else str(key_file))
+
+
+def security_with(key: str) -> Security:
+    """Return TLS settings in which every role presents this certificate and trusts no other.
+
+    `key` is the text of the key and its certificate, or the path of their file.
+    """
     roles = {f"tls_{role}_{part}": key for role in _ROLES for part in ("cert", "key")}
     return Security(require_encryption=True, tls_ca_file=key, **roles)

@@ -25,7 +25,8 @@ COMMAND = str(Path(sys.executable).with_name("submit-workflow"))
 
 @contextlib.contextmanager
 def local_cluster(n_workers):
-    config = ClusterConfig(workers=n_workers, dashboard_address="127.0.0.1:0")
+    """Start a cluster without TLS, so that other commands can join it by its address."""
+    config = ClusterConfig(workers=n_workers, dashboard_address="127.0.0.1:0", tls=False)
     request = cluster.ClusterRequest(1, Path(tempfile.gettempdir()))
     with cluster.connect(config, request, LineDisplay()) as client:
         yield client
