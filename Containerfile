@@ -2,11 +2,14 @@
 ARG BASE=python:3.11-slim-bookworm
 FROM ${BASE}
 
+# The extras of pyproject.toml. For GPUs, add cuda, which is too large to include for everyone.
+ARG EXTRAS=epics,hdf5-filters,imas,mdsplus,remote,tdms
+
 COPY . /tmp/intershot
 # Outside any home folder, since Shifter runs the image read-only and as the user.
 RUN python3 -m venv /opt/intershot \
     && /opt/intershot/bin/pip install --no-cache-dir \
-        --constraint /tmp/intershot/constraints.txt /tmp/intershot \
+        --constraint /tmp/intershot/constraints.txt "/tmp/intershot${EXTRAS:+[$EXTRAS]}" \
     && rm -r /tmp/intershot
 
 ENV PATH=/opt/intershot/bin:$PATH

@@ -1,6 +1,6 @@
 """Keep a bounded history of the runs' telemetry on the scheduler.
 
-The dashboard's page, the Prometheus metrics and the autoscaler all read it.
+The dashboard's page and the Prometheus metrics read it.
 """
 
 import time
@@ -12,7 +12,7 @@ import numpy as np
 from distributed import Scheduler, SchedulerPlugin
 
 from intershot.pipelines.core.stages import STAGES
-from intershot.pipelines.engine.telemetry import TOPIC, SpectrogramColumn, TelemetryEvent
+from intershot.pipelines.engine.telemetry import SILENCE_S, TOPIC, SpectrogramColumn, TelemetryEvent
 
 DELAY_BOUNDS_S = (0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, float("inf"))
 """The upper bounds of the buckets in the histogram of delays."""
@@ -20,8 +20,6 @@ DELAY_BOUNDS_S = (0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, float(
 _MAX_ENDED_SHOTS = 12
 _MAX_COLUMNS = 2000
 _MAX_SAMPLES = 2400
-# A run that has been silent for this long has lost its actor.
-_SILENCE_S = 10.0
 
 
 @dataclass(frozen=True)
@@ -64,7 +62,7 @@ class ShotHistory:
 
     @property
     def is_running(self) -> bool:
-        return not self.latest.has_ended and time.monotonic() - self.updated_at < _SILENCE_S
+        return not self.latest.has_ended and time.monotonic() - self.updated_at < SILENCE_S
 
     def add(self, event: TelemetryEvent) -> None:
         self.latest, self.updated_at = event, time.monotonic()
@@ -112,9 +110,3 @@ class RunHistory(SchedulerPlugin):
 def history_of(scheduler: Scheduler) -> RunHistory | None:
     history = scheduler.plugins.get(RunHistory.name)
     return history if isinstance(history, RunHistory) else None
-
-
-def backlog_of(scheduler: Scheduler) -> int:
-    """Count the chunks that the running shots have received and not yet analysed."""
-    history = history_of(scheduler)
-    return history.count_chunks("waiting") + history.count_chunks("in_flight") if history else 0

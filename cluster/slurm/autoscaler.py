@@ -15,6 +15,7 @@ from typing import Protocol
 from intershot.cluster.slurm import commands
 from intershot.cluster.slurm.commands import JobState, SlurmError, describe_log
 from intershot.cluster.slurm.head import HeadNode
+from intershot.cluster.slurm.obstacles import Obstacle, find_obstacle
 from intershot.cluster.slurm.script import log_path
 from intershot.pipelines.core.errors import describe
 from intershot.pipelines.core.observer import Listener
@@ -75,6 +76,10 @@ class Autoscaler:
         self._next_poll, self._poll_interval = 0.0, _FIRST_POLL_INTERVAL_S
         self._n_failed_starts, self._has_worked = 0, False
         self._problem = ""
+        self._obstacles: dict[JobState, Obstacle | None] = {}
+        self._announced: set[Obstacle] = set()
+        self.refusal: str | None = None
+        """Why none of the cluster's first jobs can ever start, once Slurm has shown that."""
 
     @property
     def has_given_up(self) -> bool:
@@ -82,9 +87,9 @@ class Autoscaler:
 
     def describe(self) -> str:
         """Return the jobs' states and the latest problem as sentences. Any thread may call it."""
-        by_state: dict[JobState, list[str]] = {}
+        by_state: dict[str, list[str]] = {}
         for job in list(self._jobs.values()):
-            by_state.setdefault(job.state, []).append(job.id)
+            by_state.setdefault(str(job.state), []).append(job.id)
         listed = "; ".join(f"job {', '.join(ids)}: {state}" for state, ids in by_state.items())
         sentences = [f"Slurm shows {listed}."] if listed else []
         if problem := self._problem:
@@ -120,6 +125,7 @@ class Autoscaler:
                 self._pool.remove(label)
                 self._listener.say(f"Released the idle job {self._jobs.pop(label).id}.")
             self._drop_ended()
+            self._check_queued()
             self.submit_missing_jobs()
         except (SlurmError, TimeoutError) as error:
             self._report(f"Slurm says: {describe(error)}.")
@@ -177,6 +183,25 @@ class Autoscaler:
                 self._poll_interval *= 2
                 log = log_path(self._head.log_folder, self._head.name, job.id)
                 self._report(f"{ending} before a worker joined. {describe_log(log)}")
+
+    def _check_queued(self) -> None:
+        """Warn once of each obstacle to a queued job, or set `refusal` if no job can start."""
+        blocked: dict[Obstacle, str] = {}
+        n_hopeless = 0
+        for job in self._jobs.values():
+            if job.state not in self._obstacles:  # Finding one may take another call to Slurm.
+                self._obstacles[job.state] = find_obstacle(job.state)
+            if obstacle := self._obstacles[job.state]:
+                blocked.setdefault(obstacle, obstacle.describe(job.id, job.state))
+                n_hopeless += obstacle.is_permanent
+        # A cluster that has worked keeps waiting, since the site may undo what it has changed.
+        if blocked and n_hopeless == len(self._jobs) and not self._has_worked:
+            self.refusal = " ".join(blocked.values())
+            return
+        for obstacle, text in blocked.items():
+            if obstacle not in self._announced:
+                self._announced.add(obstacle)
+                self._listener.warn(text)
 
     def _report(self, problem: str) -> None:
         """Warn of a problem, unless it is the same as the last."""

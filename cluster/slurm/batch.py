@@ -4,6 +4,7 @@ import json
 import logging
 import math
 import sys
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,16 +12,20 @@ from pathlib import Path
 from intershot.cluster import ClusterRequest
 from intershot.cluster.slurm import commands
 from intershot.cluster.slurm.head import HeadNode
-from intershot.cluster.slurm.record import JobRecord, read_record, write_record
+from intershot.cluster.slurm.obstacles import find_obstacle
+from intershot.cluster.slurm.record import JobRecord, read_record, remove_record, write_record
 from intershot.cluster.slurm.script import JobShape, job_script, log_path
 from intershot.pipelines.config.model import Config
 from intershot.pipelines.config.printing import format_assignments
 from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.system.credentials import OPTIONS_VARIABLE, split_url
 from intershot.pipelines.system.durable import check_writable, refusing_unwritable
 
 # The memory that a job books for the scheduler and the client, besides the workers'.
 _HEAD_MB = 1000
+# Slurm usually looks at a new job within 3 s. Until then, the job has no reason for waiting.
+_POLL_PAUSES_S = (0.0, 0.5, 1.0, 2.0)
 _LOG = logging.getLogger(__name__)
 
 
@@ -31,6 +36,8 @@ class Batch:
     name: str
     log_folder: Path
     script: str
+    size: str
+    """What the job books, in words."""
     variables: dict[str, str] = field(repr=False)
     """What the job gets in its environment, because the script must not show it."""
 
@@ -48,6 +55,9 @@ def plan_batch(config: Config, request: ClusterRequest, arguments: Sequence[str]
     # A remote URL's password has moved into the storage options. No other input takes one.
     if ":" in (address := split_url(str(config.source.path))).login:
         raise InputError(f"{address.public} takes no password. Leave it out of the address.")
+    if request.uses_gpus:
+        config = config.changed("cluster", processes=cluster.gpu_processes)
+        cluster = config.cluster
     full = JobShape.of(cluster, default_processes=cluster.workers or 1)
     n_workers = cluster.workers or full.n_processes
     n_nodes = math.ceil(n_workers / full.n_processes)
@@ -68,7 +78,8 @@ def plan_batch(config: Config, request: ClusterRequest, arguments: Sequence[str]
     script = job_script(job_config, head.name, n_nodes, shape, head.log_folder, command)
     options = config.source.storage_options
     variables = {OPTIONS_VARIABLE: json.dumps(options, default=str)} if options else {}
-    return Batch(head.name, head.log_folder, script, variables)
+    nodes = "1 node with" if n_nodes == 1 else f"{n_nodes} nodes, each with"
+    return Batch(head.name, head.log_folder, script, f"{nodes} {shape.describe()}", variables)
 
 
 def check_no_job(output: Path) -> None:
@@ -81,12 +92,16 @@ def check_no_job(output: Path) -> None:
         )
 
 
-def submit_batch(batch: Batch, output: Path) -> JobRecord:
-    """Submit the job, and record it beside the output for `status` to find."""
+def submit_batch(batch: Batch, output: Path, listener: Listener) -> JobRecord:
+    """Submit the job, and record it beside the output for `status` to find.
+
+    A job that Slurm accepts but can never start is cancelled, and raises an InputError.
+    """
     for folder in (batch.log_folder, output.parent):
         with refusing_unwritable(folder):
             folder.mkdir(parents=True, exist_ok=True)
             check_writable(folder)
+    listener.say(f"Asking Slurm for {batch.size}.")
     try:
         job_id = commands.submit(batch.script, batch.name, added=batch.variables)
     except commands.SlurmError as error:
@@ -100,12 +115,38 @@ def submit_batch(batch: Batch, output: Path) -> JobRecord:
         raise
     record = JobRecord(job_id, batch.name, log_path(batch.log_folder, batch.name, job_id))
     write_record(output, record)
+    try:
+        _check_can_start(record, listener)
+    except (InputError, KeyboardInterrupt):
+        if _withdraw(batch):
+            remove_record(output)
+        raise
     return record
 
 
-def _withdraw(batch: Batch) -> None:
-    """Cancel the job by its name, since Slurm may have taken it without answering."""
+def _check_can_start(record: JobRecord, listener: Listener) -> None:
+    """Raise an InputError if the new job can never start, and warn if it cannot for now."""
+    for pause in _POLL_PAUSES_S:
+        time.sleep(pause)
+        try:
+            state = commands.queued_states(record.name).get(record.id)
+        except commands.SlurmError as error:
+            listener.warn(f"Cannot tell whether job {record.id} can start: {error}.")
+            return
+        if state is None or (state.name, state.reason) != ("PENDING", "None"):
+            break
+    if state and (obstacle := find_obstacle(state)):
+        text = obstacle.describe(record.id, state)
+        if obstacle.is_permanent:
+            raise InputError(f"{text} The job is cancelled.")
+        listener.warn(text)
+
+
+def _withdraw(batch: Batch) -> bool:
+    """Cancel the job by its name, since Slurm may not have told its id, and say if that worked."""
     try:
         commands.cancel_all(batch.name)
     except commands.SlurmError as error:
         _LOG.warning("Look for a job named %s, which could not be cancelled: %s", batch.name, error)
+        return False
+    return True

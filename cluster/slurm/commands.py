@@ -37,6 +37,10 @@ class JobState:
     name: str
     """Slurm's name for the state, such as PENDING."""
     reason: str = ""
+    partition: str = ""
+    """The job's partition, or the several in which it may start, separated by commas."""
+    time_limit: str = ""
+    n_nodes: str = ""
 
     @property
     def has_ended(self) -> bool:
@@ -106,10 +110,26 @@ def cancel_command(job_name: str) -> list[str]:
 
 def queued_states(job_name: str) -> dict[str, JobState]:
     """Return the states of the jobs with this name, by id. Slurm forgets ended jobs in minutes."""
-    options = ["-h", "--all", "--states=all", f"--name={job_name}", "--format=%i|%T|%r"]
+    options = ["-h", "--all", "--states=all", f"--name={job_name}", "--format=%i|%T|%r|%P|%l|%D"]
     lines = _call(["squeue", *options])
-    rows = (line.split("|", 2) for line in lines.splitlines() if line.count("|") >= 2)
-    return {job_id: JobState(state, reason) for job_id, state, reason in rows}
+    rows = (line.split("|", 5) for line in lines.splitlines() if line.count("|") >= 2)
+    return {job_id: JobState(*fields) for job_id, *fields in rows}
+
+
+def partition_limits(partition: str) -> dict[str, str]:
+    """Return a partition's settings by Slurm's names for them, such as MaxTime."""
+    return dict(
+        re.findall(r"(\w+)=(\S*)", _call(["scontrol", "-a", "show", "partition", partition]))
+    )
+
+
+def fewest_gpus(job_id: str) -> int:
+    """Return the number of GPUs that a running job has on each of its nodes, at least."""
+    details = _call(["scontrol", "--details", "show", "job", job_id])
+    # Each group of like nodes has a line that ends like GRES=gpu:a100:4(IDX:0-3).
+    groups = re.findall(r"^\s*Nodes=.* GRES=(\S*)", details, re.MULTILINE)
+    counts = (re.findall(r"(?:^|,)gpu(?::[^:,(]+)?:(\d+)\(", gres) for gres in groups)
+    return min((sum(map(int, of_each_type)) for of_each_type in counts), default=0)
 
 
 def accounted_state(job_id: str, job_name: str) -> JobState | None:

@@ -112,7 +112,7 @@ class HeadNode:
         shared = [self.scratch, self.request.output_folder, *self.request.input_folders]
         python = config.python or ("python3" if config.image else sys.executable)
         return [
-            *container_prefix(config, shared),
+            *container_prefix(config, shared, self.request.uses_gpus),
             *(python, "-P", "-m", _WORKER_MODULE, address),
             *(f"--{key}={value}" for key, value in options.items() if value is not None),
         ]

@@ -6,6 +6,7 @@ replaces, and the watchdog cancels at the end.
 
 import asyncio
 import logging
+import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -16,9 +17,9 @@ from distributed import Client
 from distributed.deploy.spec import ProcessInterface
 
 from intershot.cluster import ClusterRequest
-from intershot.cluster.dashboard.history import backlog_of
 from intershot.cluster.slurm import commands
 from intershot.cluster.slurm.autoscaler import Autoscaler
+from intershot.cluster.slurm.backlog import BacklogCounter
 from intershot.cluster.slurm.commands import SlurmError, cancel_command, require
 from intershot.cluster.slurm.head import HeadNode, await_first_worker
 from intershot.cluster.slurm.script import JobShape, job_script
@@ -63,13 +64,13 @@ def connect(config: ClusterConfig, request: ClusterRequest, listener: Listener) 
             with explaining_failed_start("The scheduler"):
                 pool = JobPool(head, shape, watchdog_pipe)
             client = stack.enter_context(owning_client(pool.cluster))
-        address, scheduler = pool.cluster.scheduler_address, pool.cluster.scheduler
+        address = pool.cluster.scheduler_address
         head.write_scheduler_file(address)
 
         autoscaler = Autoscaler(
             pool,
             head,
-            lambda: backlog_of(scheduler),
+            pool.backlog.count,
             listener,
             workers_per_job=shape.n_processes,
             min_workers=config.min_workers if config.adaptive else n_workers,
@@ -80,6 +81,12 @@ def connect(config: ClusterConfig, request: ClusterRequest, listener: Listener) 
         def explain() -> str:
             return f"{autoscaler.describe()} {where}"
 
+        def has_failed() -> bool:
+            if autoscaler.refusal:
+                raise InputError(f"{autoscaler.refusal} The run's jobs are cancelled.")
+            return autoscaler.has_given_up
+
+        listener.say(_describe_size(shape, n_workers, config.adaptive))
         try:
             autoscaler.submit_missing_jobs()
         except SlurmError as error:
@@ -88,7 +95,7 @@ def connect(config: ClusterConfig, request: ClusterRequest, listener: Listener) 
         listener.say(f"Scheduler file: {head.scheduler_file}")
         update = partial(_update, autoscaler, listener)
         stack.enter_context(calling_repeatedly("intershot-autoscaler", _TICK_S, update))
-        await_first_worker(client, config, lambda: autoscaler.has_given_up, explain, listener)
+        await_first_worker(client, config, has_failed, explain, listener)
         try:
             yield client
         finally:
@@ -108,6 +115,15 @@ def _size(config: ClusterConfig, request: ClusterRequest) -> tuple[JobShape, int
     """Return what a full job books, and the most workers that the cluster may have."""
     shape = JobShape.of(config, default_processes=1)
     return shape, config.workers or min(shape.n_processes, request.n_chunks)
+
+
+def _describe_size(shape: JobShape, n_workers: int, is_adaptive: bool) -> str:
+    n_jobs = math.ceil(n_workers / shape.n_processes)
+    jobs = "1 job with" if n_jobs == 1 else f"{n_jobs} jobs, each on a node with up to"
+    return (
+        f"Asking Slurm for {'up to ' if is_adaptive else ''}{jobs} "
+        f"{shape.scaled_to(n_workers).describe()}."
+    )
 
 
 def _worker_script(head: HeadNode, shape: JobShape, address: str, label: str) -> str:
@@ -130,7 +146,8 @@ class JobPool:
 
     def __init__(self, head: HeadNode, shape: JobShape, watchdog_pipe: int) -> None:
         self._head, self._shape = head, shape
-        options = head.scheduler_options()
+        self.backlog = BacklogCounter()
+        options = head.scheduler_options() | {"plugins": [self.backlog]}
         self.cluster = SLURMCluster(
             job_cls=_WorkerJob,
             name=head.name,

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from intershot.cluster.slurm import commands
 from intershot.cluster.slurm.commands import JobState, SlurmError, describe_log
+from intershot.cluster.slurm.obstacles import find_obstacle
 from intershot.pipelines.core.errors import InputError, RunStoppedError, describe
 from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.system.durable import write_durably
@@ -34,14 +35,16 @@ class JobRecord:
         return state is not None and not state.has_ended
 
     def describe(self) -> str:
-        """Return the job's id, state and log for `status`, with the log's end if the job failed."""
+        """Return the job's id, state and log for `status`, and why it failed or cannot start."""
         try:
             state = commands.queued_states(self.name).get(self.id) or self._accounted_state()
         except SlurmError as error:
             return f"{self.id} in an unknown state ({error}), log {self.log}"
         if state.has_ended and state.name not in ("COMPLETED", "CANCELLED"):
             return f"{self.id} {state}. {describe_log(self.log)}"
-        return f"{self.id} {state}, log {self.log}"
+        line = f"{self.id} {state}, log {self.log}"
+        obstacle = find_obstacle(state)
+        return f"{line}. {obstacle.describe(self.id, state)}" if obstacle else line
 
     def _accounted_state(self) -> JobState:
         try:
@@ -75,12 +78,16 @@ def read_record(store: Path) -> JobRecord | None:
         raise InputError(f"Cannot read {path}: {describe(error)}. It is safe to delete.") from error
 
 
+def remove_record(store: Path) -> None:
+    _record_path(store).unlink(missing_ok=True)
+
+
 def forget_ended_job(store: Path, listener: Listener) -> None:
     """Delete the record of a job that has ended, when another run takes its store over."""
     try:
         record = read_record(store)
         if record and record.id != os.environ.get("SLURM_JOB_ID") and not record.is_active():
-            _record_path(store).unlink(missing_ok=True)
+            remove_record(store)
     except (InputError, OSError) as error:
         listener.warn(f"`status` may go on showing an earlier job: {describe(error)}")
 

@@ -24,12 +24,13 @@ _GPU_FLAGS = {"podman-hpc": "--gpu", "podman": "--device=nvidia.com/gpu=all"}
 
 @dataclass(frozen=True)
 class JobShape:
-    """The worker processes of a job on one node, and the cores and memory that it books there."""
+    """The worker processes of a job on one node, and what it books there."""
 
     n_processes: int
     n_cores: int
     memory_mb: int
     """The memory to book, or 0 for all that the node has."""
+    n_gpus: int
 
     @classmethod
     def of(cls, config: ClusterConfig, default_processes: int) -> "JobShape":
@@ -42,7 +43,7 @@ class JobShape:
             if size[-1] in "MGTmgt":  # To Slurm 64G means 64 GiB, and to Dask 64 GB.
                 size += "iB"
             memory_mb = math.ceil(parse_bytes(size) / 2**20)
-        return cls(n_processes, n_cores, memory_mb)
+        return cls(n_processes, n_cores, memory_mb, config.gpus)
 
     @property
     def n_threads(self) -> int:
@@ -50,11 +51,17 @@ class JobShape:
         return self.n_cores // self.n_processes
 
     def scaled_to(self, n_processes: int) -> "JobShape":
-        """Return a job of at most so many processes, with their share of cores and memory."""
+        """Return a job of at most so many processes, with their share of what it books."""
         if n_processes >= self.n_processes:
             return self
         memory_mb = math.ceil(self.memory_mb * n_processes / self.n_processes)
-        return JobShape(n_processes, n_processes * self.n_threads, memory_mb)
+        n_gpus = math.ceil(self.n_gpus * n_processes / self.n_processes)
+        return JobShape(n_processes, n_processes * self.n_threads, memory_mb, n_gpus)
+
+    def describe(self) -> str:
+        """Return words such as "4 workers, 128 CPUs, 4 GPUs"."""
+        counts = {"worker": self.n_processes, "CPU": self.n_cores, "GPU": self.n_gpus}
+        return ", ".join(f"{n} {noun}{'s' * (n > 1)}" for noun, n in counts.items() if n)
 
 
 def job_script(
@@ -82,7 +89,7 @@ def job_script(
         "ntasks-per-node": 1,
         "cpus-per-task": shape.n_cores,
         "mem": f"{shape.memory_mb}M" if shape.memory_mb else 0,
-        "gpus-per-node": config.gpus or None,
+        "gpus-per-node": shape.n_gpus or None,
     }
     directives = [
         f"--{key}={_quote_for_sbatch(str(value))}"
@@ -145,7 +152,7 @@ def _wrapped(words: Sequence[str]) -> str:
     return " \\\n".join(lines)
 
 
-def container_prefix(config: ClusterConfig, shared: Sequence[Path]) -> list[str]:
+def container_prefix(config: ClusterConfig, shared: Sequence[Path], uses_gpus: bool) -> list[str]:
     """Return the words that run a command in `cluster.image`, or none if there is no image.
 
     The folders `shared` have the same paths inside the container as outside.
@@ -158,7 +165,10 @@ def container_prefix(config: ClusterConfig, shared: Sequence[Path]) -> list[str]
     if unmountable := [folder for folder in folders if ":" in str(folder)]:
         raise InputError(f"{config.container_runtime} cannot mount {unmountable[0]}: it has a ':'.")
     words = [config.container_runtime, "run", "--rm", "--network=host", "--env=SLURM_*"]
-    if config.gpus:
-        words.append(_GPU_FLAGS[config.container_runtime])
+    # Podman would drop the user's other groups, through which a project's folders are shared.
+    words.append("--group-add=keep-groups")
+    if uses_gpus or config.gpus:
+        # Without the variable, a job with a part of a node could take another job's GPUs.
+        words += [_GPU_FLAGS[config.container_runtime], "--env=CUDA_VISIBLE_DEVICES"]
     words += [f"--volume={folder}:{folder}" for folder in folders]
     return [*words, "--", config.image]

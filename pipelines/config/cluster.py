@@ -132,7 +132,9 @@ class ClusterConfig(Section):
         examples=["64GB"],
     )
     gpus: Annotated[Integer, Field(ge=0)] = Field(
-        0, description="Book this many GPUs on each node (--gpus-per-node)."
+        0,
+        description="Book this many GPUs on each node (--gpus-per-node), or fewer in proportion "
+        "for a job with fewer workers than cluster.processes.",
     )
     job_extra_directives: Annotated[tuple[Line, ...], BeforeValidator(_as_lines)] = Field(
         (), description='Give sbatch these options too, one in each item: ["--exclusive"].'
@@ -196,6 +198,11 @@ class ClusterConfig(Section):
     container_runtime: Annotated[Literal["shifter", "podman-hpc", "podman"], ANY_CASE] = Field(
         "shifter", description="The image is run by shifter, podman-hpc or podman."
     )
+
+    @property
+    def gpu_processes(self) -> int | None:
+        """The `processes` of a job that computes on GPUs: by default, one for each GPU."""
+        return self.processes or min(self.gpus, self.cores or self.gpus) or None
 
     @property
     def max_queue_wait(self) -> float:

@@ -212,16 +212,11 @@ def _site_preset(site: str) -> dict[str, Any]:
 def _with_one_process_per_gpu(config: Config) -> Config:
     """Give a Slurm job one worker for each of its GPUs, unless `cluster.processes` is set."""
     cluster = config.cluster
-    if cluster.kind == "existing":
+    if cluster.kind != "slurm":
         return config
-    n_gpus = cluster.gpus
-    if cluster.kind == "allocation":
-        n_gpus = n_gpus or int(os.environ.get("SLURM_GPUS_ON_NODE", 0))
-    elif cluster.kind == "slurm" and not (n_gpus or "gpu" in str(cluster.job_extra_directives)):
+    if not (cluster.gpus or "gpu" in str(cluster.job_extra_directives)):
         raise InputError(
             'analysis.backend is "cuda", but the jobs book no GPU. Set cluster.gpus, or '
             "cluster.site=perlmutter-gpu."
         )
-    if cluster.processes or not n_gpus:
-        return config
-    return config.changed("cluster", processes=min(n_gpus, cluster.cores or n_gpus))
+    return config.changed("cluster", processes=cluster.gpu_processes)

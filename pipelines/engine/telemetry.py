@@ -18,6 +18,8 @@ from intershot.pipelines.core.stages import STAGES, Lap
 from intershot.pipelines.store.timings import TimingsWriter
 
 TOPIC = "intershot"
+SILENCE_S = 10.0
+"""A run that has sent no event for this long has lost its actor."""
 
 _MAX_BINS = 300
 _TIMINGS_INTERVAL_S = 5.0

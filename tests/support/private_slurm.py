@@ -38,12 +38,16 @@ SelectTypeParameters=CR_Core_Memory
 ReturnToService=2
 KillWait=5
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
-NodeName=DEFAULT CPUs=8 RealMemory=16000 Features=cpu
+GresTypes=gpu
+NodeName=DEFAULT CPUs=8 RealMemory=16000 Features=cpu,gpu Gres=gpu:4
 NodeName=near NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[1]}
 NodeName=far NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[2]}
 PartitionName=debug Nodes=ALL Default=YES State=UP
 PartitionName=stopped Nodes=ALL State=DOWN
+PartitionName=small Nodes=ALL State=UP MaxTime=5 MaxNodes=1
 """
+# Slurm hands out any device files as GPUs, and tells a task of its own in CUDA_VISIBLE_DEVICES.
+GPUS = "".join(f"Name=gpu File=/dev/{name}\n" for name in ("null", "zero", "full", "random"))
 
 
 class Slurm:
@@ -112,6 +116,7 @@ def private_slurm():
         slurm.conf.write_text(
             SETTINGS.format(host=host, user=user, folder=folder, ports=free_ports(3))
         )
+        (folder / "gres.conf").write_text(GPUS)
         for name in ("state", "spool-near", "spool-far", "hidden"):
             (folder / name).mkdir()
         (folder / "munge.key").touch(0o600)

@@ -16,7 +16,10 @@ import pytest
 from distributed import Client
 
 import intershot
+from intershot._api.progress import LineDisplay
+from intershot.cluster import ClusterRequest, connect
 from intershot.cluster.network import security_from
+from intershot.pipelines.config.cluster import ClusterConfig
 from support.inputs import assert_same_files, ecei_counts, write_kstar
 from support.private_slurm import private_slurm
 from support.processes import (
@@ -201,6 +204,95 @@ def test_workers_that_never_join_end_the_wait_with_the_reason(
     assert "tls://127.0.0.1:" in str(failure.value)
     assert str(tmp_path / "intershot-jobs") in str(failure.value)
     assert_nothing_is_left(slurm, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("cluster", "phrase"),
+    [
+        (
+            {"queue": "small"},
+            "is 30:00, and the partition small allows 00:05:00. Change cluster.wal",
+        ),
+        ({"cores": 100, "memory": "1G"}, "offers what it books. Change cluster.cores"),
+    ],
+    ids=["too long", "too large"],
+)
+def test_a_job_that_can_never_start_is_refused_with_its_setting(
+    slurm, shot, tmp_path, cluster, phrase
+):
+    with pytest.raises(intershot.InputError, match=f"can never start.*{phrase}"):
+        run_here(shot, "out.zarr", queue_timeout=60, **cluster)
+    result = submit_here("run", shot, "-o", "batch.zarr", "--batch", *options(**cluster))
+    assert_refused(result, "can never start", phrase)
+    assert not result.stdout
+    assert not list(tmp_path.glob("*batch.zarr*"))
+    assert_nothing_is_left(slurm, tmp_path)
+
+
+def test_a_batch_watch_on_too_many_nodes_is_refused(slurm, tmp_path):
+    (tmp_path / "in").mkdir()
+    cluster = options(workers=3, processes=1)
+    result = submit_here("watch", "in", "-o", "out", "--batch", *cluster)
+    assert_refused(result, "3 nodes", "debug allows at most 2. Change cluster.workers")
+    assert_nothing_is_left(slurm, tmp_path)
+
+
+@pytest.mark.parametrize("queue", ["stopped", "small,stopped"])
+def test_a_job_that_may_start_later_stays_queued_and_says_why(slurm, shot, queue):
+    result = submit_here("run", shot, "-o", "out.zarr", "--batch", *options(queue=queue))
+    assert slurm.jobs() == result.stdout.split()
+    for text in (result.stderr, submit_here("status", "out.zarr").stdout):
+        assert re.search(r"(?s)cannot start for now.*cluster\.queue", text), text
+
+
+def test_a_cluster_grows_with_its_backlog_without_a_dashboard(slurm, shot, local_result, tmp_path):
+    config = ClusterConfig(**SLURM, workers=2, adaptive=True)
+    with (
+        connect(config, ClusterRequest(N_CHUNKS, tmp_path), LineDisplay()) as client,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.setattr("intershot._api.clusters.offer_dashboard", lambda *_: None)
+        assert len(slurm.jobs()) == 1
+        intershot.run(shot, "out.zarr", settings=ANALYSIS, client=client, progress=False)
+        wait_until(lambda: len(slurm.jobs()) == 2, timeout=30)
+
+
+# Prints the device that each worker would use. Slurm's GPUs are stand-ins, so nothing is computed.
+LIST_GPUS = """
+import os, pathlib
+from intershot._api.progress import LineDisplay
+from intershot.cluster import ClusterRequest, connect
+from intershot.pipelines.config.loading import load_config
+
+def gpu():
+    visible = os.environ["CUDA_VISIBLE_DEVICES"].split(",")
+    return visible[int(os.environ["INTERSHOT_GPU"]) % len(visible)]
+
+cluster = {"kind": "allocation", "interface": "lo", "dashboard_address": "127.0.0.1:0", **MORE}
+config = load_config({"analysis.backend": "cuda", "cluster": cluster}).cluster
+request = ClusterRequest(99, pathlib.Path.cwd(), uses_gpus=True)
+with connect(config, request, LineDisplay()) as client:
+    client.wait_for_workers(N_WORKERS, timeout=120)
+    print(*sorted(client.run(gpu).values()))
+"""
+
+
+@pytest.mark.parametrize(
+    ("booking", "cluster", "gpus"),
+    [
+        ("--nodes=1 --ntasks-per-node=2 --cpus-per-task=2 --gpus-per-task=1", {}, "0 1"),
+        ("--nodes=1 --gpus=2 --ntasks-per-gpu=1", {"gpus": 4, "cores": 4}, "0 1"),
+        ("--nodes=1 --cpus-per-task=2 --gpus=1", {"processes": 2}, "0 0"),
+    ],
+    ids=["a task for each GPU", "a part of a node", "shared on purpose"],
+)
+def test_the_workers_of_an_allocation_have_a_gpu_each_or_a_warning(slurm, booking, cluster, gpus):
+    script = f"MORE, N_WORKERS = {cluster}, {len(gpus.split())}\n{LIST_GPUS}"
+    command = ["salloc", "--mem=4G", *booking.split(), sys.executable, "-c", script]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=180)
+    assert result.stdout.strip() == gpus, result.stderr
+    assert "Starting 2 workers" in result.stderr
+    assert ("must share GPUs" in result.stderr) == (gpus == "0 0")
 
 
 def test_a_store_that_the_workers_cannot_see_is_reported_as_that(slurm, shot, tmp_path):

@@ -33,7 +33,7 @@ class FakePool:
         return {label: False for label, (_, state, _) in self.jobs.items() if state == "RUNNING"}
 
     def states(self, _):
-        return {job_id: JobState(state) for job_id, state, _ in self.jobs.values()}
+        return {job_id: JobState(*state.split()) for job_id, state, _ in self.jobs.values()}
 
     def monotonic(self):
         return self.now
@@ -79,6 +79,20 @@ def test_it_gives_up_on_jobs_that_have_never_worked(pool):
     assert pool.working_after(600) == []
     assert pool.autoscaler.has_given_up
     assert next(pool.ids) == "4"
+
+
+def test_it_refuses_a_job_that_can_never_start(pool):
+    pool.outcome = "PENDING InvalidQOS"
+    pool.working_after(5)
+    assert "Job 1 can never start (InvalidQOS)" in pool.autoscaler.refusal
+
+
+def test_once_it_has_worked_such_a_job_gets_one_warning(pool, capsys):
+    assert pool.working_after(5) == [4]
+    pool.outcome, pool.jobs["job0"][1] = "PENDING ReservationDeleted", "TIMEOUT"
+    assert pool.working_after(600) == []
+    assert pool.autoscaler.refusal is None
+    assert capsys.readouterr().err.count("Job 2 can never start") == 1
 
 
 def test_it_goes_on_replacing_through_an_outage_without_flooding_slurm(pool):

@@ -107,6 +107,37 @@ def test_the_gpu_preset_gives_each_gpu_a_worker(dry_run):
         dry_run(site="perlmutter-gpu", gpus=0)
 
 
+@pytest.mark.parametrize("flags", [[], ["--batch"]])
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_part_of_a_node_books_the_32_cpus_for_each_gpu_that_the_shared_qos_wants(
+    dry_run, flags, workers
+):
+    found = directives(dry_run(*flags, site="perlmutter-gpu", qos="shared", workers=workers))
+    assert (found["gpus-per-node"], found["cpus-per-task"]) == (str(workers), str(32 * workers))
+    # NERSC counts each 1,760 MB as a CPU too.
+    assert int(found["mem"].removesuffix("M")) <= 32 * workers * 1760
+
+
+@pytest.mark.parametrize("site", ["perlmutter-cpu", "perlmutter-gpu"])
+def test_the_file_of_the_nersc_page_books_one_node_with_either_preset(dry_run, tmp_path, site):
+    page = (SITES.parents[1] / "docs/nersc.md").read_text()
+    (tmp_path / "nersc.toml").write_text(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
+    assert directives(dry_run("--batch", "-c", "nersc.toml", site=site))["nodes"] == "1"
+
+
+def test_a_batch_job_without_a_preset_has_a_worker_for_each_gpu(dry_run):
+    job = dry_run("--batch", "--set=analysis.backend=cuda", gpus=2, cores=16)
+    assert {"--set=cluster.workers=2", "--set=cluster.processes=2"} <= set(command_of(job))
+
+
+def test_a_container_keeps_the_users_groups_and_gets_the_jobs_gpus(dry_run):
+    cluster = {"kind": "slurm", "image": "it", "container_runtime": "podman-hpc"}
+    on_cpus = command_of(dry_run(**cluster))
+    assert "--group-add=keep-groups" in on_cpus[: on_cpus.index("it")]
+    on_gpus = dry_run("--set=analysis.backend=cuda", job_extra_directives="--gpus=1", **cluster)
+    assert {"--gpu", "--env=CUDA_VISIBLE_DEVICES"} <= set(command_of(on_gpus)) - set(on_cpus)
+
+
 def test_a_copy_of_a_preset_serves_another_site(dry_run, tmp_path, monkeypatch):
     monkeypatch.setenv("SCRATCH", str(tmp_path / "scratch"))
     shutil.copy(SITES / "perlmutter-cpu.toml", "ours.toml")

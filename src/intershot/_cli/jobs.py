@@ -117,7 +117,7 @@ def _verbosity() -> list[str]:
 
 
 def _submit(job: Batch, output: Path, display: LineDisplay, echo: Echo) -> None:
-    record = submit_batch(job, output)
+    record = submit_batch(job, output, display)
     display.say(f"Submitted job {record.id}. Its log will be {record.log}")
     echo(record.id)
 
