@@ -6,7 +6,8 @@ FOR_USERS := .venv/.installed
 FOR_DEVELOPERS := .venv/.installed-dev
 PYTEST_ON_TWO_CORES := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: demo install install-dev test test-unit test-system test-gpu kafka minio lint compile benchmark
+.PHONY: demo install install-dev test test-unit test-system test-gpu test-lowest test-newest
+.PHONY: kafka minio lint compile benchmark
 
 demo: $(FOR_USERS)
 	$(BIN)/submit-workflow demo
@@ -30,6 +31,9 @@ test-system: $(FOR_DEVELOPERS) kafka minio
 test-gpu: $(FOR_DEVELOPERS)
 	$(call install_editable,.[cuda])
 	$(BIN)/pytest tests/gpu
+
+test-lowest test-newest: test-%: | $(BIN)/uv
+	.ci/versions $*
 
 lint: $(FOR_DEVELOPERS)
 	$(BIN)/ruff check .
@@ -67,6 +71,9 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 		{ echo "Intershot needs Python 3.11 or newer. Name one: make PYTHON=python3.12 $(MAKECMDGOALS)"; exit 1; }
 	$(PYTHON) -m venv .venv
+
+$(BIN)/uv: | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet uv$(if $(UV_VERSION),==$(UV_VERSION))
 
 # Python compiles the modules that are used. Compiling all of them would take 180 MB more.
 define install_editable
