@@ -17,6 +17,7 @@ import numpy as np
 from intershot.pipelines.config.model import Expected, SourceConfig, select_rows
 from intershot.pipelines.core.diagnostic import Calibration, Diagnostic
 from intershot.pipelines.core.errors import InputError, describe
+from intershot.pipelines.core.slips import time_slips
 from intershot.pipelines.core.source import Chunk, Gap, Samples
 from intershot.pipelines.core.status import ChunkStatus
 from intershot.pipelines.core.timeline import (
@@ -145,11 +146,14 @@ class RecordedSource:
                 recording.counts, uncalibrated, format_name, check_unchanged
             )
 
+        extent = time_extent(recording.spans, self._sample_rate)
+        slips = time_slips("source.time_range", config.time_range, extent)
+        slips += time_slips("source.dark_window", config.dark_window, extent)
         description = dict(selected.description)
         description.setdefault("layout", format_name)
         self.diagnostic = replace(
             selected, dtype=self._dtype, calibration=calibration, description=description
-        ).with_notes(*self._notes(config, is_cut_short=self.windows != wanted))
+        ).with_notes(*self._notes(config, is_cut_short=self.windows != wanted), *slips)
 
     @property
     def as_stored(self) -> "RecordedSource":

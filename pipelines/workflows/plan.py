@@ -12,10 +12,12 @@ from intershot.pipelines.analysis.plan import plan_analysis
 from intershot.pipelines.analysis.power_scale import probe_power_scale
 from intershot.pipelines.analysis.window import MIN_SEGMENTS, make_window
 from intershot.pipelines.config.model import Config, StftConfig, select_rows
+from intershot.pipelines.config.preprocess import PreprocessConfig
 from intershot.pipelines.core.diagnostic import Diagnostic
 from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.core.slips import band_slips, time_slips
 from intershot.pipelines.core.source import Gap, Source
-from intershot.pipelines.core.timeline import Span, within
+from intershot.pipelines.core.timeline import Span, time_extent, within
 from intershot.pipelines.readers.channel_tables import with_tables
 from intershot.pipelines.readers.names import some_of
 from intershot.pipelines.store.creation import root_attributes
@@ -57,7 +59,20 @@ def plan_shot(config: Config, source: Source) -> ShotPlan:
     plan_analysis(config, source.diagnostic, make_window(config.stft), 1.0)
     record = source_record(source, str(config.source.path))
     plan = _plan_store(config, source.diagnostic, source.spans, probe_power_scale(source), record)
-    return replace(plan, notes=(*plan.notes, *_notes_on_ramps(source)))
+    extent = time_extent(source.windows, source.diagnostic.sample_rate)
+    slips = time_slips("frames.time_range", config.frames.time_range, extent)
+    return replace(plan, notes=(*plan.notes, *slips, *_notes_on_ramps(source)))
+
+
+def _filter_slips(config: PreprocessConfig, sample_rate: float) -> list[str]:
+    """Warn of filters that seem not to be in Hz. A notch or a high-pass may well be that low."""
+    slips = []
+    butterworth, iir = config.butterworth, config.iir
+    if butterworth and butterworth.units == "hz" and butterworth.type in ("bandpass", "lowpass"):
+        slips += band_slips("preprocess.butterworth.cutoff", butterworth.cutoff[-1], sample_rate)
+    if iir and iir.units == "hz" and iir.passband[-1] < iir.stopband[-1]:
+        slips += band_slips("preprocess.iir.passband", iir.passband[-1], sample_rate)
+    return slips
 
 
 def _notes_on_ramps(source: Source) -> list[str]:
@@ -122,7 +137,7 @@ def plan_stream(config: Config, announcement: Announcement) -> ShotPlan:
         calibration = replace(diagnostic.calibration, dark_level=unknown, dark_noise=unknown)
         diagnostic = replace(diagnostic, calibration=calibration)
     n_chunks = 1 if announcement.is_open_ended else timeline.n_chunks
-    return _plan_store(
+    plan = _plan_store(
         config,
         diagnostic,
         [timeline.span(index) for index in range(n_chunks)],
@@ -130,6 +145,12 @@ def plan_stream(config: Config, announcement: Announcement) -> ShotPlan:
         stream_record(str(source.path), announcement, Length.announced(announcement)),
         growing_to=timeline.longest if announcement.is_open_ended else None,
     )
+    if announcement.is_open_ended:
+        return plan
+    extent = time_extent(timeline.windows(), timeline.sample_rate)
+    slips = time_slips("source.time_range", source.time_range, extent)
+    slips += time_slips("frames.time_range", config.frames.time_range, extent)
+    return replace(plan, notes=(*plan.notes, *slips))
 
 
 def _plan_store(
@@ -149,7 +170,8 @@ def _plan_store(
     specs = array_specs(analysis, spans, growing_to, config.store.inner_pairs)
     attributes = root_attributes(config, analysis, source)
     is_analysed, is_adaptive = config.analysis.enabled, bool(config.analysis.adaptive)
-    return ShotPlan(specs, attributes, len(spans), is_analysed, is_adaptive, diagnostic.notes)
+    notes = (*diagnostic.notes, *_filter_slips(config.preprocess, diagnostic.sample_rate))
+    return ShotPlan(specs, attributes, len(spans), is_analysed, is_adaptive, notes)
 
 
 def _check_chunk_size(diagnostic: Diagnostic, longest: int, stft: StftConfig) -> None:

@@ -158,7 +158,9 @@ def test_a_pair_is_scipys_in_either_order_whatever_was_stored(store, store_of, s
         (B, A, (0.025, 0.07), [1, 2, 3]),
         (A, FLAT, slice(None, 0.06), [0, 2]),
         (CLIPPED, B, (0.02, None), [2, 3]),
-        (A, B, (0.041, 0.042), [2]),
+        pytest.param(
+            A, B, (0.041, 0.042), [2], marks=pytest.mark.filterwarnings("ignore:time spans")
+        ),
     ],
 )
 def test_an_average_is_the_mean_over_the_chunks_segments(store, ref, cmp, time, chunks):

@@ -46,6 +46,8 @@ def export_store(
     with refusing_unwritable(path):
         _check_target(path, selection, overwrite=overwrite)
         path.parent.mkdir(parents=True, exist_ok=True)
+    for slip in selection.slips:
+        listener.warn(slip)
     if selection.left_out:
         listener.warn(f"Chunks {selection.left_out} have no results, and are left out.")
 

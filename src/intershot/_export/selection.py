@@ -10,6 +10,7 @@ import xarray as xr
 
 from intershot._reader.dataset import make_dataset, pair_variables
 from intershot._reader.shot import Shot
+from intershot._reader.slips import span_slips, widening_slips
 from intershot._reader.view import View
 from intershot.kernels.spec.arrays import Indices
 from intershot.kernels.statistics import load_statistic
@@ -44,6 +45,8 @@ class Selection:
     """These are the times of the first sample and of the end of the last, in s."""
     left_out: ChunkSet
     """These chunks lie in the selected time, but have no results."""
+    slips: list[str]
+    """These are warnings that the selection may not be what was meant."""
 
     @property
     def n_bytes(self) -> int:
@@ -104,7 +107,8 @@ def select(
     left_out = ChunkSet.of(np.setdiff1d(wanted, chunks).tolist())
     span = float(shot.t_start[chunks[0]]), float(shot.t_end[chunks[-1]])
     slow_values = _slow_values_during(shot, span if time else (-math.inf, math.inf))
-    return Selection(shot, coordinates, results, dtypes, slow_values, span, left_out)
+    slips = [*span_slips(view, "--time"), *widening_slips(view, "--time")]
+    return Selection(shot, coordinates, results, dtypes, slow_values, span, left_out, slips)
 
 
 def _find_pairs(shot: Shot, pairs: Sequence[tuple[str, str]]) -> tuple[Indices, Indices]:

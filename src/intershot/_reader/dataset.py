@@ -1,4 +1,4 @@
-"""A shot as a lazy xarray Dataset, and the way back from a selection of that Dataset to a View."""
+"""A shot as a lazy xarray Dataset."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from intershot._reader.chunk_spectra import chunk_spectra, read_statistic
 from intershot._reader.lazy import lazy_variable
+from intershot._reader.origin import bins_of, remember_origin
 from intershot._reader.shot import Shot
 from intershot._reader.view import View
 from intershot.kernels.reference import concatenate
@@ -18,8 +19,6 @@ from intershot.kernels.statistics import DEFAULT_STATISTICS, load_statistic
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.store.schema import GAIN, OFFSET, SKETCH
 
-# The key in `Dataset.encoding` under which a Dataset knows its shot.
-_SHOT = "intershot"
 _COORDINATES = ("time", "frequency", "lag", "channel", "ref", "cmp", "R", "z")
 _MASKED = {"long_name": "whether the channel's results are hidden", "units": "1"}
 _CHUNK = {"long_name": "index of the chunk in the store", "units": "1"}
@@ -37,28 +36,8 @@ def make_dataset(shot: Shot) -> xr.Dataset:
     coordinates = {name: variables.pop(name) for name in labels if name in variables}
     coordinates["chunk_index"] = xr.Variable("time", chunks, _CHUNK)
     dataset = xr.Dataset(variables, coordinates, shot.flat_attributes)
-    dataset.encoding = {"source": str(shot.store.path), _SHOT: _Origin(shot)}
+    remember_origin(dataset, shot)
     return dataset
-
-
-def view_of(dataset: xr.Dataset) -> View:
-    """Find the chunks, channels and band that are left in a Dataset after `sel` or `isel`."""
-    origin = dataset.encoding.get(_SHOT)
-    if origin is None or "chunk_index" not in dataset.coords:
-        raise InputError(
-            "The intershot accessor needs the Dataset that intershot.open or intershot.analyse "
-            "gave, or a part of it taken with sel or isel."
-        )
-    shot = origin.shot
-    view = View(shot, np.unique(dataset["chunk_index"]), np.arange(len(shot.channels)))
-    if "channel" in dataset.coords:
-        view = view.narrowed(channels=dataset["channel"].to_numpy().tolist())
-    if "frequency" in dataset.coords and dataset["frequency"].size < len(shot.stored_bins):
-        frequencies = dataset["frequency"].to_numpy()
-        if frequencies.size == 0:
-            raise InputError("This selection holds no frequency.")
-        view = view.narrowed(band=(frequencies.min(), frequencies.max()))
-    return view
 
 
 def select(
@@ -69,7 +48,9 @@ def select(
     if time is not None:
         wanted["time"] = np.isin(dataset["chunk_index"], view.chunks)
     if band is not None:
-        wanted["frequency"] = np.isin(np.rint(dataset["frequency"] / view.bin_width), view.bins)
+        if (bins := bins_of(dataset, view)) is None:
+            bins = np.rint(dataset["frequency"].to_numpy() / view.bin_width)
+        wanted["frequency"] = np.isin(bins, view.bins)
         if not wanted["frequency"].any():
             raise InputError(f"The Dataset has no frequency in the band {band}.")
     if channels is not None:
@@ -111,19 +92,6 @@ def _describe_statistic(shot: Shot, name: str) -> tuple[tuple[str, ...], dict[st
     dimensions = ("time", "pair", statistic.axis) if statistic.axis else ("time", "pair")
     units = statistic.units.replace("{power}", shot.about("auto_power")["units"])
     return dimensions, {"long_name": statistic.long_name, "units": units}
-
-
-class _Origin:
-    """Holds the shot in `Dataset.encoding`, which selections keep and arithmetic drops.
-
-    A deep copy of the Dataset shares the shot.
-    """
-
-    def __init__(self, shot: Shot) -> None:
-        self.shot = shot
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "_Origin":
-        return self
 
 
 def _stored_variable(shot: Shot, name: str) -> xr.Variable:

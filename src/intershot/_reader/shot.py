@@ -86,6 +86,11 @@ class Shot:
         return np.asarray(self.t_start + self.n_samples / self.sample_rate)
 
     @cached_property
+    def extent(self) -> tuple[float, float]:
+        """The times at which the shot starts and ends, whichever of its chunks are finished."""
+        return float(np.nanmin(self.t_start)), float(np.nanmax(self.t_end))
+
+    @cached_property
     def steps(self) -> tuple[Step, ...]:
         """The run's preprocessing steps."""
         return plan_steps(self.store.config.preprocess, self.sample_rate)

@@ -15,6 +15,7 @@ from intershot.pipelines.analysis.window import BIN_TOLERANCE, make_window
 from intershot.pipelines.config.model import MAX_NFFT, SourceConfig
 from intershot.pipelines.core.channels import find_channels
 from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.core.slips import likely_time_unit
 from intershot.pipelines.core.timeline import SAMPLE_TOLERANCE
 from intershot.pipelines.store.reading import Store
 from intershot.pipelines.system.credentials import options_with_url, with_inherited_options
@@ -106,6 +107,16 @@ class View:
     @property
     def chunks(self) -> Indices:
         """The chunks whose centres lie in the interval or, failing that, those that it touches."""
+        if not self.has_chunks:
+            raise self.no_chunk_error()
+        return self._chunks
+
+    @property
+    def has_chunks(self) -> bool:
+        return len(self._chunks) > 0
+
+    @property
+    def _chunks(self) -> Indices:
         shot, chunks, (start, end) = self.shot, self.available, self.interval
         slack = SAMPLE_TOLERANCE / shot.sample_rate
         centres = shot.times[chunks]
@@ -113,8 +124,6 @@ class View:
         if not chosen.any():
             begins_in_time = shot.t_start[chunks] <= max(start + slack, end - slack)
             chosen = begins_in_time & (shot.t_end[chunks] > start + slack)
-        if not chosen.any():
-            raise self.no_chunk_error()
         return np.asarray(chunks[chosen])
 
     @property
@@ -193,9 +202,11 @@ class View:
             where = f"this selection of {path}" if len(shot.finished) else path
             return InputError(f"There is no finished chunk in {where}.")
         start, end = self.interval
+        unit = likely_time_unit(self.interval, shot.extent)
+        hint = f" Was the time meant in {unit}?" if unit else ""
         return InputError(
             f"No finished chunk lies between {start:g} and {end:g} s. "
-            f"They run from {shot.t_start[chunks[0]]:g} to {shot.t_end[chunks[-1]]:g} s."
+            f"They run from {shot.t_start[chunks[0]]:g} to {shot.t_end[chunks[-1]]:g} s.{hint}"
         )
 
 

@@ -19,6 +19,7 @@ from intershot._api.accessor.spectra import SpectraMethods
 from intershot._api.docstrings import fill_docstrings
 from intershot._physics.health import health
 from intershot._reader.dataset import select
+from intershot._reader.origin import PLACES
 from intershot._reader.view import Channels, Limits
 
 if TYPE_CHECKING:
@@ -31,8 +32,9 @@ class Accessor(SpectraMethods, AmplitudeMethods, PropagationMethods, ModeMethods
     """Computes labelled results from a shot. It is `shot.intershot`.
 
     It works on the Dataset of `intershot.open` or `intershot.analyse`, and on a part that was taken
-    with `sel` or `isel`, but not on the result of arithmetic. Most results have a figure of the
-    same name in `shot.intershot.plot`.
+    with `sel` or `isel`, but not on the result of arithmetic. It computes from the store, and warns
+    if the Dataset's coordinates were changed, or if `time` or `band` seems to be in another unit.
+    Most results have a figure of the same name in `shot.intershot.plot`.
 
     Results leave out a channel in the chunks in which it is masked. Their attributes `shot`,
     `t_start`, `t_end` and `band` say what they come from, and each variable has `units`. Below, the
@@ -82,7 +84,10 @@ class Accessor(SpectraMethods, AmplitudeMethods, PropagationMethods, ModeMethods
         >>> part.coherence.shape  # time, pair, frequency
         (2, 10, 4)
         """
-        return select(self._dataset, self._view(time, band, None, channels), time, band, channels)
+        # The part keeps the Dataset's own labels and values, so only the arguments can mislead.
+        used = [axis for axis, given in (("time", time), ("frequency", band)) if given is not None]
+        view = self._view(time, band, None, channels, uses=used, remedy="")
+        return select(self._dataset, view, time, band, channels)
 
     def health(self, *, time: Limits = None, channels: Channels | None = None) -> xr.Dataset:
         """Count how often each channel is flagged and masked.
@@ -111,4 +116,6 @@ class Accessor(SpectraMethods, AmplitudeMethods, PropagationMethods, ModeMethods
         >>> health.channel[health.bad].values.tolist()
         ['GT1205']
         """
-        return health(self._view(time, channels=channels))
+        return health(
+            self._view(time, channels=channels, uses=("time", "masked", *PLACES), remedy="")
+        )

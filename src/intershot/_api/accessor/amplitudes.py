@@ -59,7 +59,8 @@ class AmplitudeMethods(Selection):
         >>> frames.sizes
         Frozen({'time': 100, 'channel': 16})
         """
-        return images(self._view(time, band, None, channels), step, denoise, rank)
+        view = self._view(time, band, None, channels, step=step, by_sample=True, by_bin=False)
+        return images(view, step, denoise, rank)
 
     def band_rms(
         self, *, time: Limits = None, band: Limits = None, channels: Channels | None = None
@@ -88,7 +89,8 @@ class AmplitudeMethods(Selection):
         >>> print(f"The mode is there from {rms.t_start[rms[:, 0] > rms.max() / 2][0]:.2f} s.")
         The mode is there from 0.04 s.
         """
-        return maps.band_rms(self._view(time, band, None, channels))
+        remedy = "rms_map with nfft uses exactly the span's samples."
+        return maps.band_rms(self._view(time, band, None, channels, remedy=remedy))
 
     def rms_map(
         self,
@@ -137,4 +139,4 @@ class AmplitudeMethods(Selection):
             skewness, kurtosis : (channel)
                 The skewness and the excess kurtosis. Both are 0 for Gaussian noise.
         """
-        return moments(self._view(time, band, None, channels))
+        return moments(self._view(time, band, None, channels, by_sample=True, by_bin=False))

@@ -90,8 +90,9 @@ class ModeMethods(Selection):
         from intershot._physics.compiling import compiling_search_on_all_cores
         from intershot._physics.modes import modes
 
+        view = self._view(time, band, None, channels, by_sample=True, by_bin=False)
         with compiling_search_on_all_cores():
-            return modes(self._view(time, band, None, channels))
+            return modes(view)
 
     def mode_number(
         self,
@@ -140,7 +141,9 @@ class ModeMethods(Selection):
         """
         from intershot._physics.array_spectra import mode_number  # SciPy is slow to import
 
-        return mode_number(self._view(time, band, nfft, channels))
+        # Without nfft, the segments are made long enough for the band.
+        view = self._view(time, band, nfft, channels, by_sample=True, by_bin=bool(nfft))
+        return mode_number(view)
 
     def mode_number_spectrogram(
         self,
@@ -176,4 +179,5 @@ class ModeMethods(Selection):
         """
         from intershot._physics.array_spectra import mode_number_spectrogram
 
-        return mode_number_spectrogram(self._view(time, band, nfft, channels), step)
+        view = self._view(time, band, nfft, channels, step=step, by_sample=True, by_bin=bool(nfft))
+        return mode_number_spectrogram(view, step)

@@ -6,7 +6,7 @@ from __future__ import annotations
 import numpy as np
 import xarray as xr
 
-from intershot._api.accessor.base import Selection
+from intershot._api.accessor.base import FOR_CHANNELS, Selection
 from intershot._api.docstrings import fill_docstrings
 from intershot._physics import maps
 from intershot._physics.correlation import correlation
@@ -147,7 +147,7 @@ class PropagationMethods(Selection):
         >>> print(f"{found.sel(channel='GT1303').idxmax() * 1e6:.0f} microseconds")
         2 microseconds
         """
-        view = self._view(time, band, nfft, channels)
+        view = self._view(time, band, nfft, channels, uses=(*FOR_CHANNELS, "lag"))
         return correlation(view, view.find(ref, "ref"))
 
     def wavenumber_spectrum(
@@ -192,7 +192,7 @@ class PropagationMethods(Selection):
         >>> print(f"{spectrum.mean_wavenumber.sel(frequency=12e3, method='nearest'):.0f} rad/m")
         15 rad/m
         """
-        view = self._view(time, band, nfft, channels)
+        view = self._view(time, band, nfft, channels, by_sample=True)
         if ref is None and cmp is None:
             lower, upper = view.vertical_neighbours()
             return wavenumber_spectrum(view, lower, upper, is_vertical=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import xarray as xr
 
-from intershot._api.accessor.base import Selection
+from intershot._api.accessor.base import FOR_PAIR, Selection
 from intershot._api.docstrings import fill_docstrings
 from intershot._physics import pairs
 from intershot._physics.bicoherence import bicoherence
@@ -72,7 +72,7 @@ class SpectraMethods(Selection):
         >>> pair.coherence.sizes
         Frozen({'time': 16, 'frequency': 65})
         """
-        view = self._view(time, band, nfft)
+        view = self._view(time, band, nfft, step=step, uses=(*FOR_PAIR, "lag"))
         return pairs.pair(view, view.find(ref, "ref"), view.find(cmp, "cmp"), step)
 
     def average(
@@ -125,7 +125,7 @@ class SpectraMethods(Selection):
         >>> print(f"{mode.coherence:.2f}, against a level of {mean.significance_level:.2f}")
         1.00, against a level of 0.14
         """
-        view = self._view(time, band, nfft)
+        view = self._view(time, band, nfft, uses=FOR_PAIR)
         return pairs.average(view, view.find(ref, "ref"), view.find(cmp, "cmp"), confidence)
 
     def spectrogram(
@@ -162,7 +162,7 @@ class SpectraMethods(Selection):
         >>> print(f"{peak / 1e3:.0f} kHz")
         12 kHz
         """
-        view = self._view(time, band, nfft)
+        view = self._view(time, band, nfft, step=step, uses=FOR_PAIR)
         if ref is None and cmp is not None:
             raise InputError("cmp needs a ref.")
         ref_row = None if ref is None else view.find(ref, "ref")
@@ -200,6 +200,6 @@ class SpectraMethods(Selection):
             significance_level : scalar
                 The squared bicoherence that noise stays below with a probability of 95 %.
         """
-        view = self._view(time, band, nfft)
+        view = self._view(time, band, nfft, by_sample=True, uses=FOR_PAIR)
         ref_row = view.find(ref, "ref")
         return bicoherence(view, ref_row, ref_row if cmp is None else view.find(cmp, "cmp"))

@@ -17,7 +17,7 @@ from intershot._api.plot.base import Figures, check_show, draw_map, one_or_all
 from intershot._plots import canvas, curves, frames, text
 from intershot._plots.canvas import SomeAxes, get_axes, make_style
 from intershot._plots.maps import panel_size, places_of
-from intershot._reader.dataset import view_of
+from intershot._reader.origin import view_of
 from intershot._reader.view import Channels, Limits
 from intershot.pipelines.core.errors import InputError
 

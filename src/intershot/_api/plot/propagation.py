@@ -3,10 +3,13 @@
 # With this, help() shows short type names such as Limits, and not the unions behind them.
 from __future__ import annotations
 
+import math
+
 from matplotlib.axes import Axes
 from matplotlib.colors import Colormap
 from matplotlib.typing import ColorType
 
+from intershot._api.accessor.base import warn
 from intershot._api.docstrings import fill_docstrings
 from intershot._api.plot.base import Figures, check_show, draw_map
 from intershot._plots import canvas, curves, planes, text
@@ -149,6 +152,11 @@ class PropagationPlots(Figures):
         style = make_style(vmin, vmax, cmap, label, color)
         result = self._results.correlation(ref, time=time, band=band, channels=channels, nfft=nfft)
         if max_lag is not None:
+            if not max_lag >= 0:
+                raise InputError(f"max_lag must be a positive number of seconds, not {max_lag!r}.")
+            # As for analysis.max_lag, this is taken to be in samples or in µs.
+            if max(1, 2 * (longest := float(abs(result["lag"]).max()))) <= max_lag < math.inf:
+                warn(f"max_lag is in seconds, and the lags reach only {longest:g}.")
             result = result.sel(lag=slice(-max_lag, max_lag))
         (ax,) = get_axes(ax, canvas.WIDE)
         title = text.joined(text.subject(result), text.time_text(result), text.band_text(result))

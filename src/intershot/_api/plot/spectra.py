@@ -15,7 +15,7 @@ from intershot._api.plot.base import Figures, check_show, one_or_all
 from intershot._physics.pairs import check_stored_statistic
 from intershot._plots import canvas, curves, planes, text
 from intershot._plots.canvas import SomeAxes, get_axes, make_style
-from intershot._reader.dataset import view_of
+from intershot._reader.origin import view_of
 from intershot._reader.view import Channel, Limits
 
 

@@ -1,0 +1,51 @@
+"""Notices where a view is probably not what its user had in mind, and words a warning."""
+
+import numpy as np
+
+from intershot._reader.view import View
+from intershot.pipelines.core.slips import time_slips
+
+# A span is far shorter than its chunks if they last this many times as long.
+_FAR_LONGER = 4
+
+
+def span_slips(view: View, name: str) -> list[str]:
+    """Warn of a time in the wrong unit. `name` is the argument that gave it."""
+    # A stream that is still open may yet grow to any length.
+    if view.shot.store.is_open or not view.has_chunks:
+        return []
+    return time_slips(name, view.interval, view.shot.extent)
+
+
+def widening_slips(view: View, name: str, remedy: str = "") -> list[str]:
+    """Warn if a result that is made of whole chunks covers far more than the view's span."""
+    start, end = view.interval
+    if start == end or not view.has_chunks:
+        return []
+    times = view.shot.chunk_times(view.chunks)
+    if _FAR_LONGER * (end - start) > np.ptp(times, axis=1).sum():
+        return []
+    return [
+        f"{name} spans {end - start:.3g} s, but whole chunks are used, from {times.min():g} to "
+        f"{times.max():g} s. {remedy}".strip()
+    ]
+
+
+def bin_slips(view: View) -> list[str]:
+    """Warn if a band above 0 Hz comes down to the bin at 0 Hz, as most do that are in kHz."""
+    if view.band is None or view.band[1] <= 0 or view.bins != range(1):
+        return []
+    return [
+        f"band is in Hz, and {view.band[0]:g} to {view.band[1]:g} Hz selects only the bin at 0 Hz, "
+        f"since the bins are {view.bin_width:g} Hz apart. Was it meant in kHz? If not, raise nfft."
+    ]
+
+
+def step_slips(view: View, step: object) -> list[str]:
+    """Warn of a step that outlasts the shot, as most do that are in ms or in samples."""
+    if not (isinstance(step, int | float | np.number) and view.has_chunks):
+        return []
+    start, end = view.shot.extent
+    if view.shot.store.is_open or not 2 * (end - start) < float(step) < np.inf:
+        return []
+    return [f"step is in s, and {step:g} s is longer than the whole shot, of {end - start:g} s."]
