@@ -143,6 +143,12 @@ def test_a_selection_in_another_unit_of_frequency_is_the_same_bins(shot, hertz):
     np.testing.assert_array_equal(same_part.frequency, part.frequency)
 
 
+def test_swapped_names_are_noticed_without_positions(plasma):
+    shot = intershot.analyse(plasma.signal[:2], FS)
+    with pytest.warns(UserWarning, match="channel was changed"):
+        shot.assign_coords(channel=["1", "0"]).intershot.average("0", "1")
+
+
 def test_a_selection_from_a_shifted_time_is_the_same_chunks(shot):
     part = shot.assign_coords(time=1e3 * shot.time - 40).sel(time=slice(0, None))
     with pytest.warns(UserWarning, match="time was changed"):
@@ -156,7 +162,7 @@ def test_a_selection_from_a_shifted_time_is_the_same_chunks(shot):
         (lambda it: it.assign_coords(lag=1e6 * it.lag), "lag was changed"),
         (lambda it: it.assign(signal=2 * it.signal), "changed signal"),
         (lambda it: it.assign(masked=it.masked | (it.channel == "r0c0")), "changed masked"),
-        (lambda it: it.assign_coords(channel=it.channel.values[::-1]), "changed R and z"),
+        (lambda it: it.assign_coords(channel=it.channel.values[::-1]), "channel was changed"),
         (lambda it: it.drop_isel(frequency=[12, 13]), "2 that the selection left out"),
         (lambda it: it.isel(frequency=12, drop=True), "frequency was dropped or renamed"),
         (lambda it: it.rename(channel="coil").isel(coil=[0, 1]), "channel was dropped or renamed"),
@@ -223,7 +229,8 @@ def test_a_setting_in_the_wrong_unit(plasma, key, value, unit):
 
 def test_a_short_part_of_a_generous_time_range_gets_no_warning(plasma):
     settings = {"source.time_range": [0, 0.5], "source.max_chunks": 1, "source.chunk_size": 1000}
-    assert analysed(plasma, **settings).sizes["time"] == 1
+    with pytest.warns(UserWarning, match="source.max_chunks is 1"):  # any other is raised again
+        assert analysed(plasma, **settings).sizes["time"] == 1
 
 
 def test_a_notch_at_the_mains_frequency_gets_no_warning(plasma):

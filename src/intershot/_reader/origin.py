@@ -39,6 +39,7 @@ class _Origin:
         }
         self.dimensions = {name: variable.dims for name, variable in dataset.variables.items()}
         self.sizes = dict(dataset.sizes)
+        self.variance = dataset.variables["variance"].copy(deep=False)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "_Origin":
         return self
@@ -116,6 +117,11 @@ def changes(dataset: xr.Dataset, view: View) -> list[str]:
     if "channel" in dataset.coords and dataset["channel"].size == len(view.rows):
         at["channel"] = view.rows
     changed = []
+    # Names in a new order were either sorted with their values, or swapped without them.
+    if "channel" in at and "variance" in dataset.variables and (np.diff(view.rows) < 0).any():
+        first = origin.variance[np.ravel(at["time"]), view.rows]
+        if not _are_same(dataset["variance"].transpose(..., *dataset["channel"].dims), first):
+            return ["channel"]
     for name in ("time", *PLACES):
         rows = at.get("time" if name == "time" else "channel")
         if name in dataset.variables and rows is not None:

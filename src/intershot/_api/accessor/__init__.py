@@ -117,5 +117,7 @@ class Accessor(SpectraMethods, AmplitudeMethods, PropagationMethods, ModeMethods
         ['GT1205']
         """
         return health(
-            self._view(time, channels=channels, uses=("time", "masked", *PLACES), remedy="")
+            self._view(
+                time, channels=channels, uses=("time", "channel", "masked", *PLACES), remedy=""
+            )
         )

@@ -17,9 +17,14 @@ from intershot._reader.view import Channels, Limits, View
 from intershot.pipelines.core.slips import band_slips
 
 # What the results for one pair depend on, and what those across the channels do.
-FOR_PAIR = ("time", "frequency", "masked", *origin.SIGNALS)
+FOR_PAIR = ("time", "frequency", "channel", "masked", *origin.SIGNALS)
 FOR_CHANNELS = (*FOR_PAIR, *origin.PLACES)
-_UNITS = {"time": "s", "frequency": "Hz", "lag": "s"}
+_AXES = {
+    "time": "time, in s",
+    "frequency": "frequency, in Hz",
+    "lag": "lag, in s",
+    "channel": "names",
+}
 
 
 class Selection:
@@ -80,16 +85,16 @@ class Selection:
 def _describe_changes(changed: list[str]) -> list[str]:
     messages = [
         f"The Dataset's {name} was changed, which the accessor ignores. Its arguments and its "
-        f"results have the store's {name}, in {_UNITS[name]}."
+        f"results have the store's {_AXES[name]}."
         for name in changed
-        if name in _UNITS
+        if name in _AXES
     ]
     if places := [name for name in changed if name in origin.PLACES]:
         messages.append(
             f"The accessor ignores the Dataset's changed {' and '.join(places)}, and uses the "
             "store's. To move the channels, analyse again with source.geometry."
         )
-    if values := [name for name in changed if name not in (*_UNITS, *places)]:
+    if values := [name for name in changed if name not in (*_AXES, *places)]:
         messages.append(
             f"The accessor ignores the Dataset's changed {' and '.join(values)}, and computes "
             "from the store. Give changed samples to intershot.analyse, and channels to mask "
