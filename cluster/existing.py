@@ -50,7 +50,8 @@ def _read_scheduler_file(
         listener.say(f"Waiting up to {timeout:g} s for the scheduler file {path}.")
     while True:
         try:
-            content = json.loads(path.read_bytes())
+            with path.open("rb") as file:  # a mistyped path may be that of a large file
+                content = json.loads(file.read(2**20))
             address, key_file = str(content["address"]), content.get(KEY_FILE_ENTRY)
         except (OSError, ValueError, KeyError, TypeError) as error:
             is_unwritten = isinstance(error, FileNotFoundError | json.JSONDecodeError)

@@ -126,18 +126,19 @@ def _listed_pairs(tables: Sequence[PairLists], channels: Sequence[str]) -> tuple
     Unless a table has `both_orders`, (b, a) counts as a repeat of (a, b).
     """
     # A pair's key is ref * n_channels + cmp.
-    n_channels, keys = len(channels), np.empty(0, np.int64)
+    n_channels, n_listed, listed = len(channels), 0, []
+    tables = list(dict.fromkeys(tables))
     for table in tables:
         refs = find_channels(table.ref, channels, "analysis.pairs.ref")
         cmps = find_channels(table.cmp, channels, "analysis.pairs.cmp")
-        _check_count(len(keys) + len(refs) * len(cmps))
-        n_before = len(keys)
-        keys = np.append(keys, np.add.outer(np.multiply(refs, n_channels), cmps))
-        ref, cmp = np.divmod(keys, n_channels)
-        identities = keys if table.both_orders else np.minimum(keys, cmp * n_channels + ref)
-        _, firsts = np.unique(identities, return_index=True)
-        # The pairs of earlier tables all stay, since those may have allowed both orders.
-        keys = keys[np.union1d(np.arange(n_before), firsts)]
+        _check_count(n_listed := n_listed + len(refs) * len(cmps))
+        listed.append(np.add.outer(np.multiply(refs, n_channels), cmps).ravel())
+    keys = np.concatenate(listed)
+    ref, cmp = np.divmod(keys, n_channels)
+    is_wanted = np.repeat([table.both_orders for table in tables], list(map(len, listed)))
+    is_wanted[np.unique(np.minimum(keys, cmp * n_channels + ref), return_index=True)[1]] = True
+    keys = keys[is_wanted]
+    keys = keys[np.sort(np.unique(keys, return_index=True)[1])]
     return keys // n_channels, keys % n_channels
 
 

@@ -18,9 +18,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from intershot.kernels.spec.arrays import Float64
+from intershot.pipelines.core.diagnostic import MAX_CHANNELS
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.readers.attributes import as_text
 from intershot.pipelines.readers.containers.hdf5 import is_hdf5, open_file
+from intershot.pipelines.readers.containers.variable import check_text_size
 from intershot.pipelines.readers.revision import revision_of, watching_for_change
 
 _MASTER = "master.h5"
@@ -82,6 +84,10 @@ class Series:
     def __init__(self, dataset: Any, shapes: Any | None, *, is_time_last: bool) -> None:
         self._dataset, self._time_axis = dataset, -1 if is_time_last else 1
         self.ndim: int = dataset.ndim - 1
+        if len(dataset) > MAX_CHANNELS:
+            raise InputError(
+                f"{dataset.name} has {len(dataset):,} channels, over the limit of {MAX_CHANNELS:,}."
+            )
         full = np.tile(dataset.shape[1:], (len(dataset), 1))
         stated = full if shapes is None else np.clip(shapes[()], 0, full)
         self.lengths: list[int] = stated[:, -1 if is_time_last else 0].tolist()
@@ -129,6 +135,8 @@ class Ids:
         self._is_netcdf = _is_netcdf(group.file)
         stated = self.dataset("ids_properties/version_put/data_dictionary")
         fallback = group.file.attrs.get("data_dictionary_version", "")
+        if stated is not None:
+            check_text_size(stated.name, stated.nbytes)
         self.version = as_text(fallback if stated is None else stated[()])
         mode = self.dataset(_TIME_MODE)
         self.is_homogeneous = mode is not None and bool(mode[()] == 1)
@@ -164,6 +172,8 @@ class Ids:
 
     def texts(self, path: str, array: str, n_channels: int) -> list[str]:
         dataset = self.dataset(path, array)
+        if dataset is not None:
+            check_text_size(dataset.name, dataset.nbytes)
         found = [] if dataset is None else [as_text(item) for item in dataset[:n_channels]]
         return found + [""] * (n_channels - len(found))
 

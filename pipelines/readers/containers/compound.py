@@ -1,5 +1,6 @@
 """Arrays of records, such as HDF5's compound tables, and complex numbers that are kept as pairs."""
 
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -8,12 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from intershot.pipelines.readers.containers.variable import Variable
+from intershot.pipelines.readers.containers.variable import Variable, check_text_size
 
 _PAIRS = ({"real": 0, "imag": 1}, {"re": 0, "im": 1}, {"r": 0, "i": 1}, {"i": 0, "q": 1})
 # The most of a table that is in memory at once. A column cannot be read without the others.
 _PIECE_BYTES = 2**26
 _TIME_PIECE_BYTES = 2**21
+# A long table may have a remark of this many bytes in every row.
+_MAX_TEXT_IN_ROW = 2**16
 
 
 def unpack(variables: Mapping[str, Variable], *, wants_complex: bool) -> dict[str, Variable]:
@@ -111,6 +114,8 @@ def _columns(table: Variable) -> Iterator[Variable]:
 
     def records(index: tuple[slice, ...]) -> NDArray[Any]:
         """Keep the latest piece, since every column asks for the same rows in turn."""
+        if (text_bytes := _text_bytes(table.stored_dtype)) > _MAX_TEXT_IN_ROW:
+            check_text_size(table.label, table.size * text_bytes)
         if not (latest and latest[0][0] == index):
             latest.clear()
             latest.append((index, np.asarray(table.read_stored(index))))
@@ -148,6 +153,13 @@ def _columns(table: Variable) -> Iterator[Variable]:
         )
 
     return (column(*item) for item in enumerate(table.stored_dtype.names or ()))
+
+
+def _text_bytes(dtype: np.dtype[Any]) -> int:
+    """Count the bytes of a record that are not numbers, which are read along with any column."""
+    if dtype.base.names:
+        return math.prod(dtype.shape) * sum(_text_bytes(dtype.base[it]) for it in dtype.base.names)
+    return dtype.itemsize if dtype.base.kind in "SUV" else 0
 
 
 def _joined(name: str, real: Variable, imag: Variable) -> Variable:

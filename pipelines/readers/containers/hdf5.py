@@ -3,6 +3,7 @@
 import importlib
 import math
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -27,6 +28,8 @@ _CHUNK_CACHE_BYTES = 2**17
 # HDF5's own fill value marks missing samples only if it is this far from zero. A smaller one, such
 # as -1, is as likely to be a measurement.
 _MIN_FLOAT_FILL, _MIN_INTEGER_FILL = 999, 2**15 - 1
+# Each level of linked groups can double the names, so only so many lead on to a group's subgroups.
+_MAX_NAMES_OF_GROUP = 64
 _FILTERS = {307: "bzip2", 32001: "Blosc", 32004: "LZ4", 32008: "Bitshuffle", 32015: "Zstd"}
 
 
@@ -57,16 +60,19 @@ def open_file(path: Path | RawIOBase) -> Any:
 
 
 def datasets_in(
-    group: Any, prefix: str = "", ancestors: Sequence[Any] = ()
+    group: Any, prefix: str = "", ancestors: Sequence[Any] = (), visits: Counter[Any] | None = None
 ) -> Iterator[tuple[str, Any]]:
     """Yield the datasets below `group`, under every name that links give them.
 
     h5py's own `visititems` would give each only one name.
     """
     ancestors = [*ancestors, group]
+    visits = Counter() if visits is None else visits
+    visits[group.id] += 1
     for name, item in group.items():
         if isinstance(item, h5py.Group) and item not in ancestors:
-            yield from datasets_in(item, f"{prefix}{name}/", ancestors)
+            if visits[group.id] <= _MAX_NAMES_OF_GROUP:
+                yield from datasets_in(item, f"{prefix}{name}/", ancestors, visits)
         elif isinstance(item, h5py.Dataset) and item.shape is not None:
             # NetCDF-4 keeps a dimension without coordinates as a dataset, and marks it so.
             is_bare_dimension = "not a netCDF variable" in as_text(item.attrs.get("NAME", ""))

@@ -67,7 +67,13 @@ def open_matlab(path: Path) -> Iterator[dict[str, Variable]]:
             for name, shape, matlab_class in listing
             if is_version_5 and _is_large_matrix(name, shape, matlab_class)
         }
-        others = [name for name in names if name not in variables]
+        # `_flatten` would drop these, but only after SciPy had made room for every element.
+        too_long = {
+            name
+            for name, shape, matlab_class in listing
+            if matlab_class in ("cell", "struct", "object") and math.prod(shape) > MAX_CHANNELS
+        }
+        others = [name for name in names if name not in variables and name not in too_long]
         values = loadmat(file, variable_names=others) if others else {}
         for name in others:
             variables |= {member.name: member for member in _flatten(name, values.get(name))}

@@ -48,6 +48,8 @@ def _flatten(name: str, item: Any, depth: int = 0) -> Iterator[Variable]:
     elif _is_references(item):
         cells = _elements(item)
         if all(_class_of(cell) == "char" for cell in cells):
+            if sum(cell.size for cell in cells) >= _MAX_TEXT_SIZE:
+                return
             yield in_memory(name, np.array(["".join(_lines(cell)) for cell in cells], str))
         else:
             for number, cell in enumerate(cells, 1):

@@ -10,8 +10,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.readers.attributes import SYNTHETIC_ATTRIBUTE, as_text
 from intershot.pipelines.readers.containers.encoding import ENCODING_ATTRIBUTES, Encoding
+from intershot.pipelines.system.paths import format_size
 
 ReadPart: TypeAlias = Callable[[tuple[slice, ...]], NDArray[Any]]
 """A function that reads part of an array, given one slice for each axis."""
@@ -56,6 +58,10 @@ _USED_NAMES = {
     "axes",
 }
 _VALUES_AT_ONCE = 2**22
+# Only names and units are read that are not numbers, and a header may declare any size for them.
+_MAX_TEXT_BYTES = 2**26
+# A search for missing values would take minutes in an array that is this large.
+_MAX_SEARCHED_WITH_HOLES = 2**34
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,6 +174,8 @@ class Variable:
 
     def read(self, *index: slice) -> NDArray[Any]:
         """Read a part, or all. CF packing is undone, and missing values become NaN."""
+        if self.stored_dtype.kind in "SUV":
+            check_text_size(self.label, self.size * self.stored_dtype.itemsize)
         index = index or (slice(None),) * len(self.shape)
         stored = np.asarray(self.read_stored(index))
         if self.encoding is None or stored.dtype.kind not in "iuf":
@@ -212,6 +220,8 @@ class Variable:
             return False
         if self.has_missing is not None:
             return self.has_missing
+        if self.size > _MAX_SEARCHED_WITH_HOLES and self.has_holes():
+            return True  # a small file may declare any size, and floats suit either answer
         pieces = (np.asarray(self.read_stored(index)) for index in self._pieces())
         return any(encoding.missing(piece) is not None for piece in pieces)
 
@@ -229,6 +239,15 @@ class Variable:
                 [slice(start, start + step) for start in range(0, length, step)]
                 for length, step in zip(self.shape, steps, strict=True)
             )
+        )
+
+
+def check_text_size(name: str, n_bytes: int) -> None:
+    """Refuse to read text whose declared size is beyond that of any names or units."""
+    if n_bytes > _MAX_TEXT_BYTES:
+        raise InputError(
+            f"'{name}' declares {format_size(n_bytes)} of text, over the limit of "
+            f"{format_size(_MAX_TEXT_BYTES)}. Save it with a narrower type."
         )
 
 

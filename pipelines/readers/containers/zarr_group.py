@@ -14,6 +14,8 @@ from zarr.errors import ContainsArrayError, GroupNotFoundError
 
 from intershot.pipelines.readers.containers.variable import Variable, used_attributes
 
+_MANY_CHUNKS = 10**5
+
 
 def is_zarr(path: Path) -> bool:
     return any((path / name).is_file() for name in ("zarr.json", ".zgroup", ".zarray"))
@@ -60,5 +62,12 @@ def _as_variable(name: str, members: dict[str, Any]) -> Variable:
         attributes=attributes,
         inherited=tuple(used_attributes(group.attrs) for group in groups),
         block_shape=array.chunks,
-        has_holes=lambda: bool(array.nchunks_initialized < array.nchunks),
+        has_holes=lambda: _has_holes(array),
     )
+
+
+def _has_holes(array: Any) -> bool:
+    # Zarr counts by listing every declared chunk, and a chunk that is stored takes a byte at least.
+    if array.nchunks > _MANY_CHUNKS and array.nbytes_stored() < array.nchunks:
+        return True
+    return bool(array.nchunks_initialized < array.nchunks)
