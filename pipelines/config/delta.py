@@ -8,14 +8,16 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
 from types import UnionType
 from typing import Any
 
 from intershot.kernels.statistics import DEFAULT_STATISTICS
+from intershot.pipelines.config.types import DeltaRemarks
 from intershot.pipelines.core.channels import N_COLUMNS, N_ROWS, rectangle
 from intershot.pipelines.core.errors import InputError
-from intershot.pipelines.system.paths import expand_path
+from intershot.pipelines.system.paths import escape_path, expand_path
 
 _Number = int | float
 # As the default of `_Table.get`, this makes an absent key an error.
@@ -54,6 +56,38 @@ _TASKS = {
     "spectral_gap": ["cross_power", "coherence", "cross_phase"],
 }
 
+# For each of our settings, the keys of Delta's that it may come from, in lower case.
+_SOURCES = {
+    "source.expect.shot": "diagnostic.shotnr",
+    "source.expect.device": "diagnostic.dev",
+    "source.expect.sample_rate": "preprocess.stft.fs",
+    "source.chunk_size": "*.datasource.chunk_size",
+    "source.max_chunks": "*.datasource.num_chunks",
+    "source.channels": "*.datasource.channel_range",
+    "source.dark_window": "*.datasource.t_norm",
+    "source.path": "*.datasource.source_file",
+    "stream.expected_chunks": "*.datasource.num_chunks",
+    "stream.timeout": "transport_rx.params.timeout",
+    "stream.parameters": "transport_rx.params",
+    "store.path": "storage.*dir",
+    "preprocess.butterworth": "preprocess.bandpass_fir",
+    "preprocess.butterworth.cutoff": "preprocess.bandpass_fir.wn",
+    "preprocess.butterworth.type": "preprocess.bandpass_fir.btype",
+    "preprocess.butterworth.order": "preprocess.bandpass_fir.n",
+    "preprocess.iir": "preprocess.bandpass_iir",
+    "preprocess.iir.passband": "preprocess.bandpass_iir.wp",
+    "preprocess.iir.stopband": "preprocess.bandpass_iir.ws",
+    "preprocess.iir.ripple_db": "preprocess.bandpass_iir.gpass",
+    "preprocess.iir.attenuation_db": "preprocess.bandpass_iir.gstop",
+    "preprocess.iir.family": "preprocess.bandpass_iir.ftype",
+    **{f"preprocess.wavelet.{ours}": f"*.wavelet.{key}" for key, ours in _WAVELET_KEYS.items()},
+    "frames.time_range": "preprocess.plot.time_range",
+    "frames.folder": "preprocess.plot.plot_dir",
+    **{f"stft.{key}": f"preprocess.stft.{key}" for key in ("nfft", "overlap", "window", "detrend")},
+    "analysis.pairs.ref": "analysis.*.ref_channels",
+    "analysis.pairs.cmp": "analysis.*.cmp_channels",
+}
+
 # Whoever asks for one of these statistics is told that its numbers differ from Delta's.
 _DIFFERENCES = {
     "coherence": (
@@ -73,8 +107,8 @@ def is_delta(content: Mapping[str, Any]) -> bool:
 
 def translate(
     content: Mapping[str, Any], folder: Path, source: Mapping[str, Any], *, is_watch: bool
-) -> tuple[dict[str, Any], list[str]]:
-    """Return our settings by dotted key, and notes for the user on what differs from Delta.
+) -> tuple[dict[str, Any], DeltaRemarks]:
+    """Return our settings by dotted key, and remarks for the user on how they came about.
 
     Relative paths start from `folder`. `source` has the user's overrides of our section `source`,
     since an input that is given there replaces Delta's and names the store.
@@ -102,7 +136,13 @@ def translate(
             "These keys are ignored, as they are switched off or are no settings of Delta's: "
             f"{', '.join(unread)}."
         )
-    return result.settings, result.notes
+    read = root.read()
+    keys = {
+        ours: " or ".join(found)
+        for ours, pattern in _SOURCES.items()
+        if (found := [key for key in read if fnmatchcase(key.lower(), pattern)])
+    }
+    return result.settings, DeltaRemarks(tuple(result.notes), keys)
 
 
 @dataclass
@@ -163,6 +203,11 @@ class _Table:
             f"In the Delta configuration, {self._prefix}{key} is {value}, and should be {wanted}."
         )
 
+    def read(self) -> list[str]:
+        """Return the dotted keys that are there and were read, here and in the tables within."""
+        keys = [f"{self._prefix}{key}" for key in self._read if key in self._content]
+        return keys + [key for table in self._read.values() if table for key in table.read()]
+
     def unread(self) -> list[str]:
         """Return the dotted keys that nobody has read, here and in the tables within."""
         keys = [f"{self._prefix}{key}" for key in self._content if key not in self._read]
@@ -212,6 +257,8 @@ def _channel_ranges(source: _Table) -> list[str] | None:
         return None
     texts = [given] if isinstance(given, str) else given
     is_list = isinstance(texts, list) and len(texts) > 0
+    if is_list and len(texts) > N_ROWS * N_COLUMNS:
+        raise source.bad_value("channel_range", "no longer than the camera has channels")
     if not (is_list and all(rectangle(str(text).upper()) for text in texts)):
         raise source.bad_value("channel_range", f'rectangles such as ["{_WHOLE_CAMERA}"]')
     return ["".join(sign for sign in str(text) if not sign.isalpha()) for text in texts]
@@ -244,7 +291,7 @@ def _translate_storage(storage: _Table, store_name: str, result: _Translation) -
     storage.skip("datastore")
     datadir, basedir = storage.get("datadir", str), storage.get("basedir", str)
     folder = (basedir or datadir) if backend == "numpy" else (datadir or basedir)
-    result.set("store", path=str(Path(folder or Path.cwd(), store_name)))
+    result.set("store", path=str(Path(folder or escape_path(Path.cwd()), store_name)))
     kind = {"mongo": "Mongo", "numpy": "NumPy"}.get(backend, backend)
     result.notes.append(f"Delta's {kind} storage becomes a Zarr store.")
 

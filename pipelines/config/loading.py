@@ -4,6 +4,7 @@ import enum
 import json
 import logging
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,10 +14,12 @@ import numpy as np
 
 from intershot.pipelines.config.delta import is_delta, translate
 from intershot.pipelines.config.model import TABLE_SETTINGS, Config
+from intershot.pipelines.config.types import DeltaRemarks
 from intershot.pipelines.config.validation import validate_settings
+from intershot.pipelines.core.diagnostic import MAX_CHANNELS
 from intershot.pipelines.core.errors import InputError, suggest
 from intershot.pipelines.system.locations import absolute_location
-from intershot.pipelines.system.paths import expand_path, read_settings_file
+from intershot.pipelines.system.paths import escape_path, expand_path, read_settings_file
 
 ConfigLike = Mapping[str, Any] | str | os.PathLike[str] | None
 
@@ -27,6 +30,17 @@ _PATH_KEYS = (
     "path", "folder", "secret_file", "client_file", "scheduler_file", "scratch", "log_directory",
     *TABLE_SETTINGS,
 )  # fmt: skip
+_EXPANDED_KEYS = (*_PATH_KEYS, "site", "python")
+# No setting is nested half as deeply, and no list is longer than twice the most channels.
+_MAX_KEY_PARTS, _MAX_LIST_LENGTH = 16, 2 * MAX_CHANNELS
+# TOML's four kinds of string, and a comment. Its end is optional, so no text is scanned twice.
+_TEXT_OR_COMMENT = re.compile(
+    r'''"""(?:[^"\\]|\\.|"(?!""))*+"{0,5}|"(?:[^"\\\n]|\\.)*+"?|'''
+    r"""'''(?:[^']|'(?!''))*+'{0,5}|'[^'\n]*+'?|#[^\n]*+""",
+    re.DOTALL,
+)
+# The rest of a key that has three parts or more. A number has only one dot.
+_DOTTED_TAIL = re.compile(r"(?:\.[ \t]*+[\w-]++[ \t]*+){2,}+")
 # Whoever sets one of these `cluster` keys means that kind of cluster.
 _KEYS_OF_KIND = {
     "slurm": (
@@ -57,21 +71,21 @@ def load_config(
 
     `base` is a TOML or JSON file, which may be one of Delta's, or its content. The later wins.
     """
-    settings, notes = gather_settings(base, *overrides, purpose=purpose)
+    settings, remarks = gather_settings(base, *overrides, purpose=purpose)
     if purpose in (Purpose.READ_FILE, Purpose.TRANSPORT):  # a site says only where a cluster runs
-        return validate_settings(settings).with_notes(notes)
+        return validate_settings(settings, remarks)
     site = _section(settings, "cluster").get("site")
     preset = _site_preset(str(site)) if site else {}
-    config = validate_settings(merge_settings(preset, settings)).with_notes(notes)
+    config = validate_settings(merge_settings(preset, settings), remarks)
     return _with_one_process_per_gpu(config) if config.analysis.uses_gpus else config
 
 
 def gather_settings(
     base: ConfigLike, *overrides: Mapping[str, Any], purpose: Purpose = Purpose.RUN
-) -> tuple[dict[str, Any], list[str]]:
-    """Lay the overrides over `base`, unchecked. Also return the notes on a Delta configuration."""
+) -> tuple[dict[str, Any], DeltaRemarks]:
+    """Lay the overrides over `base`, unchecked. Also return the remarks on a Delta file."""
     overriding = merge_settings(*overrides)
-    notes: list[str] = []
+    remarks = DeltaRemarks()
     folder = None
     if isinstance(base, str | os.PathLike):
         path = Path(expand_path(base)).absolute()
@@ -81,14 +95,15 @@ def gather_settings(
         if purpose is Purpose.READ_FILE:
             content.pop("transport_rx", None)
         source = _section(overriding, "source")
-        base, notes = translate(
+        base, remarks = translate(
             content, folder or Path(), source, is_watch=purpose is Purpose.WATCH
         )
     settings = merge_settings(base or {})
     if folder is not None:
         _anchor_paths(settings, folder, overriding)
     _merge_into(settings, overriding)
-    return settings, notes
+    kept = {key: theirs for key, theirs in remarks.keys.items() if not _has(overriding, key)}
+    return settings, DeltaRemarks(remarks.notes, kept)
 
 
 def merge_settings(*layers: Mapping[str, Any]) -> dict[str, Any]:
@@ -104,14 +119,27 @@ def merge_settings(*layers: Mapping[str, Any]) -> dict[str, Any]:
     return merged
 
 
+def with_escaped_paths(settings: dict[str, Any]) -> dict[str, Any]:
+    """Make the dump of a Config fit to be loaded again, which expands its paths once more."""
+    return {
+        name: {
+            key: escape_path(value) if key in _EXPANDED_KEYS and isinstance(value, str) else value
+            for key, value in section.items()
+        }
+        for name, section in settings.items()
+    }
+
+
 def parse_assignment(text: str) -> tuple[str, Any]:
     """Split `section.key=value`. The value is TOML, or else a plain string."""
     key, equals, value = (part.strip() for part in text.partition("="))
     if not equals or not key:
         raise InputError(f"--set takes section.key=value, such as stft.nfft=1024, not '{text}'.")
     try:
-        return key, tomllib.loads(f"value = {value}")["value"]
-    except (tomllib.TOMLDecodeError, RecursionError):
+        return key, _parse_toml(f"value = {value}", "A value of --set")["value"]
+    except InputError:
+        raise
+    except (ValueError, RecursionError):
         return key, value
 
 
@@ -141,7 +169,9 @@ def _read_file(path: Path) -> dict[str, Any]:
         text = content.decode(json.detect_encoding(content))
         if text.lstrip().startswith("{"):
             form = "JSON"
-        settings = json.loads(text) if form == "JSON" else tomllib.loads(text)
+        settings = json.loads(text) if form == "JSON" else _parse_toml(text, str(path))
+    except InputError:
+        raise
     except (ValueError, RecursionError) as error:
         raise InputError(
             f"The configuration {path} is not valid {form} in UTF-8: {error}."
@@ -149,6 +179,14 @@ def _read_file(path: Path) -> dict[str, Any]:
     if not isinstance(settings, dict):
         raise InputError(f"The configuration {path} must be a JSON object, in braces.")
     return settings
+
+
+def _parse_toml(text: str, name: str) -> dict[str, Any]:
+    """Parse TOML, but refuse long dotted keys first: they cost tomllib their length squared."""
+    depths = [key.count(".") for key in _DOTTED_TAIL.findall(_TEXT_OR_COMMENT.sub("x", text))]
+    if max(depths, default=0) >= _MAX_KEY_PARTS or sum(depths) > _MAX_LIST_LENGTH:
+        raise InputError(f"{name} has keys with far more dotted parts than any setting has.")
+    return tomllib.loads(text)
 
 
 def _anchor_paths(settings: dict[str, Any], folder: Path, overriding: dict[str, Any]) -> None:
@@ -163,7 +201,9 @@ def _anchor_paths(settings: dict[str, Any], folder: Path, overriding: dict[str, 
                 continue
             is_path = key in _PATH_KEYS or (key == "site" and value.endswith(".toml"))
             if is_path and (location := expand_path(value)):
-                section[key] = absolute_location(location, folder)
+                # The model expands it again. A URL is left as typed, since it may hold a password.
+                is_url = "://" in location
+                section[key] = value if is_url else escape_path(absolute_location(location, folder))
 
 
 def _section(settings: dict[str, Any], name: str) -> dict[str, Any]:
@@ -172,9 +212,16 @@ def _section(settings: dict[str, Any], name: str) -> dict[str, Any]:
     return section if isinstance(section, dict) else {}
 
 
+def _has(settings: dict[str, Any], dotted: str) -> bool:
+    name, _, rest = dotted.partition(".")
+    return _has(_section(settings, name), rest) if rest else name in settings
+
+
 def _merge_into(target: dict[str, Any], layer: Mapping[str, Any]) -> None:
     for dotted, value in layer.items():
         key, _, rest = str(dotted).partition(".")
+        if rest.count(".") >= _MAX_KEY_PARTS:
+            raise InputError("The settings are nested too deeply.")
         nested = {rest: value} if rest else value
         if isinstance(nested, Mapping):
             if not isinstance(target.get(key), dict):
@@ -187,6 +234,10 @@ def _merge_into(target: dict[str, Any], layer: Mapping[str, Any]) -> None:
 def _as_builtin(value: Any) -> Any:
     """Turn NumPy's and xarray's values into Python's own numbers and lists."""
     if isinstance(value, list | tuple | range):
+        if len(value) > _MAX_LIST_LENGTH:
+            raise InputError(
+                f"A setting lists {len(value):,} values, over the limit of {_MAX_LIST_LENGTH:,}."
+            )
         return [_as_builtin(item) for item in value]
     return np.asarray(value).tolist() if hasattr(value, "__array__") else value
 

@@ -6,7 +6,8 @@ record settings, so the fields keep their names, their order and their defaults.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -29,6 +30,7 @@ from intershot.pipelines.config.types import (
     ANY_CASE,
     Choice,
     Count,
+    DeltaRemarks,
     Expressions,
     Integer,
     Interval,
@@ -43,7 +45,7 @@ from intershot.pipelines.config.types import (
     as_names,
     lower,
 )
-from intershot.pipelines.core.channels import find_channels, match_channels
+from intershot.pipelines.core.channels import find_channels, match_channels, rejoin_names
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.timeline import MAX_CHUNKS
 from intershot.pipelines.system.credentials import (
@@ -52,7 +54,7 @@ from intershot.pipelines.system.credentials import (
     with_inherited_options,
 )
 from intershot.pipelines.system.locations import absolute_location, is_remote
-from intershot.pipelines.system.paths import expand_path
+from intershot.pipelines.system.paths import escape_path, expand_path
 
 MAX_STREAMS = 32
 MAX_NFFT = 2**22
@@ -228,7 +230,7 @@ class SourceConfig(Section):
         if not (is_remote(location) and isinstance(given, dict)):
             return values
         path, options = options_with_url(location, with_inherited_options(given))
-        return values | {"path": path, "storage_options": options}
+        return values | {"path": escape_path(path), "storage_options": options}
 
     @field_serializer("storage_options")
     def _leave_out_credentials(self, options: dict[str, Any]) -> dict[str, Any]:
@@ -565,17 +567,27 @@ class Config(Section):
     cluster: ClusterConfig = Field(
         ClusterConfig(), description="These settings choose where the analysis runs."
     )
-    _notes: tuple[str, ...] = ()
+    _remarks: DeltaRemarks = DeltaRemarks()
 
     @property
     def notes(self) -> tuple[str, ...]:
         """Remarks on how a Delta configuration was translated, to be shown to the user once."""
-        return self._notes
+        return self._remarks.notes
 
-    def with_notes(self, notes: Sequence[str]) -> Self:
+    def with_remarks(self, remarks: DeltaRemarks) -> Self:
         changed = self.model_copy()
-        changed._notes = tuple(notes)
+        changed._remarks = remarks
         return changed
+
+    @contextmanager
+    def naming_delta_keys(self) -> Iterator[None]:
+        """Add to an InputError what a Delta configuration calls the settings that it names."""
+        try:
+            yield
+        except InputError as error:
+            if glossary := self._remarks.glossary(str(error)):
+                error.add_note(glossary)
+            raise
 
     def changed(self, section: str, **values: Any) -> Self:
         """Return a copy with some of one section's settings replaced. They are not checked."""
@@ -644,4 +656,5 @@ def select_rows(config: SourceConfig, channels: Sequence[str]) -> list[int]:
 
 def bad_rows(config: SourceConfig, channels: Sequence[str]) -> list[int]:
     """Return the indices in `channels` of those that `source.bad_channels` names."""
-    return [row for name in config.bad_channels for row in match_channels(name, channels)]
+    names = dict.fromkeys(rejoin_names(config.bad_channels, channels))
+    return [row for name in names for row in match_channels(name, channels)]

@@ -7,8 +7,10 @@ from typing import Any
 
 from pydantic.fields import FieldInfo
 
+from intershot.pipelines.config.loading import with_escaped_paths
 from intershot.pipelines.config.model import Config
 from intershot.pipelines.config.types import nested_fields
+from intershot.pipelines.core.errors import printable
 
 # The defaults of these sections are not commented out, since they say what a run computes.
 _SECTIONS_IN_FULL = ("source", "stft", "analysis")
@@ -24,7 +26,7 @@ def format_config(config: Config) -> str:
     # A file that is made from this one then says on purpose that it runs locally.
     given.setdefault("cluster", {"kind": config.cluster.kind})
     lines = [line for note in config.notes for line in _comment(note)]
-    for section, values in config.model_dump(mode="json").items():
+    for section, values in with_escaped_paths(config.model_dump(mode="json")).items():
         section_field = Config.model_fields[section]
         lines += ["", *_comment(str(section_field.description)), f"[{section}]"]
         for key, field in nested_fields(section_field).items():
@@ -35,7 +37,8 @@ def format_config(config: Config) -> str:
 
 def format_assignments(config: Config) -> Iterator[str]:
     """Yield `section.key=value`, as `parse_assignment` reads it, for each given setting."""
-    for section, values in config.model_dump(mode="json", exclude_unset=True).items():
+    given = with_escaped_paths(config.model_dump(mode="json", exclude_unset=True))
+    for section, values in given.items():
         for key, value in values.items():
             if value is not None:
                 yield f"{section}.{key}={_as_toml(value)}"
@@ -61,9 +64,9 @@ def _assignment(key: str, value: Any, field: FieldInfo, *, is_active: bool) -> s
 
 
 def _comment(text: str, indent: str = "") -> list[str]:
-    printable = "".join(character if character.isprintable() else " " for character in text)
+    plain = "".join(character if character.isprintable() else " " for character in text)
     first, later = f"# {indent}", f"# {indent}{indent}"
-    return textwrap.wrap(printable, _WIDTH, initial_indent=first, subsequent_indent=later)
+    return textwrap.wrap(plain, _WIDTH, initial_indent=first, subsequent_indent=later)
 
 
 def _as_toml(value: Any) -> str:
@@ -75,8 +78,8 @@ def _as_toml(value: Any) -> str:
         return "{" + ", ".join(items) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(map(_as_toml, value)) + "]"
-    # DEL is the one character that JSON allows in a string and TOML does not.
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")
+    # JSON leaves some control characters as they are, among them DEL, which TOML does not allow.
+    return printable(json.dumps(value, ensure_ascii=False))
 
 
 def _as_key(key: str) -> str:

@@ -1,5 +1,6 @@
 """The types of the settings' values, which accept the forms in which people type them."""
 
+import dataclasses
 import re
 import typing
 from pathlib import Path
@@ -17,6 +18,22 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
+@dataclasses.dataclass(frozen=True)
+class DeltaRemarks:
+    """How settings came from a configuration of Delta's. It is empty for any other."""
+
+    notes: tuple[str, ...] = ()
+    """What differs from Delta, to be shown to the user once."""
+    keys: dict[str, str] = dataclasses.field(default_factory=dict)
+    """Delta's key for each of our dotted keys whose value is from that file."""
+
+    def glossary(self, message: str) -> str:
+        """Say what Delta calls the settings that a message names, or return ""."""
+        named = dict.fromkeys(re.findall(r"\w+(?:\.\w+)+", message))
+        terms = [f"{key} is {self.keys[key]}" for key in named if key in self.keys]
+        return f"In the Delta configuration, {' and '.join(terms)}." if terms else ""
+
+
 def nested_fields(field: FieldInfo) -> dict[str, FieldInfo]:
     """Return the fields of the table that a setting takes, or none if it takes no table."""
     for kind in (field.annotation, *typing.get_args(field.annotation)):
@@ -31,7 +48,9 @@ def as_names(value: Any) -> Any:
     These forms are needed because a shell strips the quotes from a TOML list.
     """
     if isinstance(value, str):
-        return [name.strip() for name in value.strip("[]").split(",") if name.strip()]
+        is_bracketed = value.startswith("[")  # a name such as Te[3] keeps its own brackets
+        text = value[1:].removesuffix("]") if is_bracketed else value
+        return [name.strip() for name in text.split(",") if name.strip()]
     if isinstance(value, int):
         value = [value]
     if isinstance(value, list | tuple):
@@ -46,13 +65,15 @@ def _as_expressions(value: Any) -> Any:
     text = value.strip()
     if text.startswith("[") and text.endswith("]"):
         text = text[1:-1]
-    items, depth = [""], 0
-    for token in re.findall(r""""[^"]*"|'[^']*'|.""", text, re.DOTALL):
+    tokens: list[list[str]] = [[]]
+    depth = 0
+    for token in re.findall(r""""[^"]*"|'[^']*'|\w+|.""", text, re.DOTALL):
         depth += (token in ("(", "[", "{")) - (token in (")", "]", "}"))
         if token == "," and depth == 0:
-            items.append("")
+            tokens.append([])
         else:
-            items[-1] += token
+            tokens[-1].append(token)
+    items = map("".join, tokens)
     # A list with a backslash in double quotes is not TOML, so it arrives here with its quotes.
     return [re.sub(r"""^(["'])(.*)\1$""", r"\2", item.strip()) for item in items if item.strip()]
 

@@ -9,22 +9,29 @@ from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from intershot.pipelines.config.model import Config
-from intershot.pipelines.config.types import nested_fields
+from intershot.pipelines.config.types import DeltaRemarks, nested_fields
 from intershot.pipelines.core.errors import InputError, suggest
 from intershot.pipelines.system.credentials import without_credentials
 
+# A message names at most this many mistakes, and shows this many characters of a key or a value.
+_MAX_PROBLEMS, _MAX_SHOWN = 10, 200
 
-def validate_settings(settings: Mapping[str, Any]) -> Config:
-    """Build a Config from nested settings, or raise an InputError that names every mistake."""
+
+def validate_settings(settings: Mapping[str, Any], remarks: DeltaRemarks) -> Config:
+    """Build a Config from nested settings, or raise an InputError that names the mistakes."""
     try:
-        return Config.model_validate(settings)
+        return Config.model_validate(settings).with_remarks(remarks)
     except ValidationError as error:
         # Pydantic may report several problems within one value, of which the last is kept.
         problems = {problem["loc"][:3]: problem for problem in error.errors()}
-        raise InputError(" ".join(map(_explain, problems.values()))) from None
+    sentences = [_explain(it, remarks) for it in list(problems.values())[:_MAX_PROBLEMS]]
+    if len(problems) > _MAX_PROBLEMS:
+        sentences.append(f"There are {len(problems) - _MAX_PROBLEMS:,} more mistakes.")
+    message = " ".join(dict.fromkeys(sentences))
+    raise InputError(f"{message} {remarks.glossary(message)}".strip())
 
 
-def _explain(problem: ErrorDetails) -> str:
+def _explain(problem: ErrorDetails, remarks: DeltaRemarks) -> str:
     known = list(_dotted_keys(Config.model_fields))
     parts = [str(part) for part in problem["loc"]]
     if problem["type"] == "extra_forbidden":
@@ -32,6 +39,10 @@ def _explain(problem: ErrorDetails) -> str:
     while parts and ".".join(parts) not in known:  # drop list positions and union members
         parts.pop()
     key = ".".join(parts)
+    if key in remarks.keys:
+        is_table = isinstance(problem["input"], dict)
+        value = "" if is_table else f" = {_shortened(json.dumps(problem['input'], default=str))}"
+        return f"In the Delta configuration, {remarks.keys[key]}{value} is bad: {_reason(problem)}"
     if problem["type"] == "missing":
         return f"The setting {key} is missing."
     if problem["type"] == "model_type":
@@ -44,9 +55,13 @@ def _explain(problem: ErrorDetails) -> str:
         return f"The setting {key} must be a table. Set each of its keys, as {key}.anon=true."
     if key in Config.model_fields or isinstance(problem["input"], dict):
         return f"Bad settings in [{key}]: {_reason(problem)}"
-    value = problem["input"]
-    shown = without_credentials(value) if isinstance(value, str) else value
-    return f"Bad setting {key} = {json.dumps(shown, default=str)}: {_reason(problem)}"
+    given = problem["input"]
+    shown = without_credentials(given) if isinstance(given, str) else given
+    return f"Bad setting {key} = {_shortened(json.dumps(shown, default=str))}: {_reason(problem)}"
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _MAX_SHOWN else f"{text[:_MAX_SHOWN]}..."
 
 
 def _reason(problem: ErrorDetails) -> str:
@@ -60,7 +75,7 @@ def _reason(problem: ErrorDetails) -> str:
 
 
 def _explain_unknown(parts: list[str], value: Any, known: list[str]) -> str:
-    key = ".".join(parts)
+    key = _shortened(".".join(parts))
     if isinstance(value, dict) and len(parts) == 1:
         sections = list(Config.model_fields)
         hint = suggest(key, sections) or f" There are: {', '.join(sections)}."

@@ -1,5 +1,6 @@
 """Channel names: their place on an ECEI grid, and the forms in which users type them."""
 
+import functools
 import itertools
 import re
 import string
@@ -59,12 +60,20 @@ def device_of(name: str) -> str:
 
 def rectangle(text: str) -> tuple[str, list[Cell]] | None:
     """Parse `1203`, `0101-2408` or `GT0101-2408` into its device, if any, and its cells by row."""
+    if (parsed := _sides(text)) is None:
+        return None
+    device, rows, columns = parsed
+    return device, list(itertools.product(rows, columns))
+
+
+def _sides(text: str) -> tuple[str, range, range] | None:
+    """Parse a rectangle into its device, its rows and its columns."""
     match = re.fullmatch(r"([A-Z]*)(\d?\d)(\d\d)(?:-(?:\1)?(\d\d)(\d\d))?", text)
     if not match:
         return None
     v1, h1 = int(match[2]), int(match[3])
     v2, h2 = (int(match[4]), int(match[5])) if match[4] else (v1, h1)
-    return match[1], [(v, h) for v in range(v1, v2 + 1) for h in range(h1, h2 + 1)]
+    return match[1], range(v1, v2 + 1), range(h1, h2 + 1)
 
 
 def match_channels(name: str, channels: Sequence[str]) -> list[int]:
@@ -76,16 +85,29 @@ def match_channels(name: str, channels: Sequence[str]) -> list[int]:
         return [channels.index(name)]
     folded = _folded(name)
     plain = folded.replace("ecei_", "")
-    same = [row for row, other in enumerate(channels) if _folded(other) in (folded, plain)]
+    by_name, cells = _index(tuple(channels))
+    same = [row for key in {folded, plain} for row in by_name.get(key, ())]
     if same:
         return same if len(same) == 1 else []
-    device, cells = rectangle(plain.upper()) or ("", [])
-    wanted = set(cells)
+    if (sides := _sides(plain.upper())) is None:
+        return []
+    device, heights, columns = sides
     return [
         row
-        for row, other in enumerate(channels)
-        if grid_cell(other) in wanted and device in ("", device_of(other))
+        for row, (height, column) in cells.items()
+        if height in heights
+        and column in columns
+        and (not device or device == device_of(channels[row]))
     ]
+
+
+@functools.lru_cache(maxsize=4)
+def _index(channels: tuple[str, ...]) -> tuple[dict[str, list[int]], dict[int, Cell]]:
+    """Return the rows of each folded name and the cell of each row, once for a long list."""
+    by_name: dict[str, list[int]] = {}
+    for row, name in enumerate(channels):
+        by_name.setdefault(_folded(name), []).append(row)
+    return by_name, {row: cell for row, name in enumerate(channels) if (cell := grid_cell(name))}
 
 
 def _folded(name: str) -> str:
@@ -93,15 +115,35 @@ def _folded(name: str) -> str:
     return unicodedata.normalize("NFKC", name.strip()).casefold()
 
 
+def rejoin_names(names: Sequence[str], channels: Sequence[str]) -> list[str]:
+    """Put names such as "Te, core" together again, after a typed list was split at its commas.
+
+    Parts that are all channels themselves stay apart.
+    """
+    by_parts = {tuple(map(_folded, name.split(","))): name for name in channels if "," in name}
+    lengths = sorted(set(map(len, by_parts)), reverse=True)
+    joined, start = [], 0
+    while start < len(names):
+        name, length = names[start], 1
+        for parts in (names[start : start + count] for count in lengths):
+            whole = by_parts.get(tuple(map(_folded, parts)))
+            if whole and not all(match_channels(part, channels) for part in parts):
+                name, length = whole, len(parts)
+                break
+        joined.append(name)
+        start += length
+    return joined
+
+
 def find_channels(names: Sequence[str], channels: Sequence[str], setting: str) -> list[int]:
     """Find the rows that `names` mean, in the order given and each once, or refuse a name."""
-    rows: list[int] = []
-    for name in names:
+    rows: dict[int, None] = {}
+    for name in dict.fromkeys(rejoin_names(names, channels)):
         found = match_channels(name, channels)
         if not found:
             raise InputError(
                 f"{setting} names '{name}', which is not among the {len(channels)} channels "
                 f"({channels[0]} to {channels[-1]}).{suggest(name, list(channels))}"
             )
-        rows += found
-    return list(dict.fromkeys(rows))
+        rows |= dict.fromkeys(found)
+    return list(rows)

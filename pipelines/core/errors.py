@@ -1,6 +1,16 @@
 """The errors that users are meant to see, as one paragraph and with no traceback."""
 
 import difflib
+import re
+
+# A terminal obeys these: the control characters but for tab and line feed, and those that reverse
+# the direction of text.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """Spell out the control characters that a name may bring along, in TOML's and JSON's way."""
+    return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 class IntershotError(Exception):
@@ -8,6 +18,9 @@ class IntershotError(Exception):
 
     Its message is written for the user, and names the cause and usually a remedy.
     """
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class InputError(IntershotError, ValueError):

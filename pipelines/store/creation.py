@@ -46,9 +46,9 @@ class Found(enum.Enum):
     STORE = enum.auto()
 
 
-def inspect_destination(path: Path, source: Path) -> Found:
+def inspect_destination(path: Path, source: Path | None) -> Found:
     """Say what is at `path`, or raise an InputError if that is not ours to write to."""
-    if path.is_relative_to(source) or source.is_relative_to(path):
+    if source and (path.is_relative_to(source) or source.is_relative_to(path)):
         relation = "the same" if path == source else "one inside the other"
         raise InputError(f"The input and the output {path} are {relation}. Choose another output.")
     if is_store(path):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from intershot.pipelines.core.chunk_set import ChunkSet
-from intershot.pipelines.core.errors import IntershotError
+from intershot.pipelines.core.errors import IntershotError, printable
 from intershot.pipelines.core.status import ChannelFlag, ChunkStatus, is_dark
 from intershot.pipelines.core.timeline import describe_times
 from intershot.pipelines.store.content import StoreContent
@@ -213,7 +213,7 @@ def describe_input(facts: dict[str, Any]) -> str:
 
 
 def table_row(label: str, text: str) -> str:
-    return f"{label:<13} {text}".rstrip()
+    return printable(f"{label:<13} {text}".rstrip())
 
 
 def some_names(names: Sequence[str]) -> str:

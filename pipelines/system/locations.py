@@ -7,7 +7,7 @@ from pathlib import Path
 
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.system.credentials import without_credentials
-from intershot.pipelines.system.paths import expand_path
+from intershot.pipelines.system.paths import escape_path, expand_path
 
 # A URI of IMAS that names no host may have a relative path: imas:hdf5?path=entry.
 _IMAS_PATH = re.compile(r"^(imas:\w+\?(?:[^#]*[;&])?path=)([^;&#]+)")
@@ -46,4 +46,4 @@ def input_settings(inputs: Sequence[str | os.PathLike[str]]) -> dict[str, str | 
         paths.append(Path(location).absolute())
     folder = Path(os.path.commonpath([path.parent for path in paths]))
     names = [str(path.relative_to(folder)) for path in paths]
-    return {"source.path": str(folder), "source.files": names}
+    return {"source.path": escape_path(folder), "source.files": names}

@@ -10,6 +10,12 @@ from intershot.pipelines.core.errors import InputError, RunStoppedError
 from intershot.pipelines.system.credentials import without_credentials
 
 _MAX_SETTINGS_BYTES = 2**20
+_MAX_PATH_LENGTH = 2**14
+# An escaped dollar sign with what follows it, or a variable.
+_VARIABLE = re.compile(
+    r"\$\$(?:\{|[A-Za-z_]\w*)|\$\{(?P<braced>[A-Za-z_][^}$/]*)\}|\$(?P<name>\{?[A-Za-z_]\w*)",
+    re.ASCII,
+)
 
 
 class PathNotVisibleError(RunStoppedError):
@@ -17,13 +23,37 @@ class PathNotVisibleError(RunStoppedError):
 
 
 def expand_path(path: str | os.PathLike[str]) -> str:
-    """Expand `~` and `$NAME`. Refuse an unset name, which would put a store in the wrong place."""
-    expanded = os.path.expandvars(os.path.expanduser(path))  # noqa: PTH111  (Path spoils a URL)
-    unset = re.search(r"\$\{?[A-Za-z_]\w*\}?", without_credentials(expanded))
-    if unset and not os.path.lexists(expanded):
-        shown = without_credentials(os.fspath(path))
-        raise InputError(f"{unset[0]} in the path {shown} is not set.")
-    return expanded
+    """Expand `~` and `$NAME`, and turn `$$NAME` into a literal `$NAME`.
+
+    A name that is not set is refused, as it would put a store in the wrong place, unless a file or
+    a folder is really called so, or it is part of a URL's password. Expand a path only once, or
+    call `escape_path` in between.
+    """
+    typed = os.path.expanduser(path)  # noqa: PTH111  (Path spoils a URL)
+    if len(typed) > _MAX_PATH_LENGTH:
+        raise InputError(f"A path or URL has {len(typed):,} characters, which is too many.")
+    public = without_credentials(typed)
+    expanded, end = "", 0
+    for match in _VARIABLE.finditer(typed):
+        expanded, end = expanded + typed[end : match.start()], match.end()
+        text, name = match[0], match["name"] or match["braced"]
+        rest_of_name = typed[end:].partition("/")[0]
+        if name and name in os.environ:
+            text = os.environ[name]
+        elif text in public and not os.path.lexists(expanded + text + rest_of_name):
+            if name:
+                raise InputError(
+                    f"{text} in the path {without_credentials(os.fspath(path))} is not set. If "
+                    f"the name really has a dollar sign, write ${text}."
+                )
+            text = text[1:]
+        expanded += text
+    return expanded + typed[end:]
+
+
+def escape_path(path: str | os.PathLike[str]) -> str:
+    """Write a path that needs no expansion so that `expand_path` gives it back."""
+    return re.sub(r"\$(?=[A-Za-z_{])", "$$", os.fspath(path))
 
 
 def resolve_path(path: str | os.PathLike[str]) -> Path:

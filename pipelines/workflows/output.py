@@ -36,6 +36,7 @@ from intershot.pipelines.streams.feed import Handshake
 from intershot.pipelines.streams.stored import recorded_stream
 from intershot.pipelines.system.credentials import without_credentials
 from intershot.pipelines.system.durable import check_writable, refusing_unwritable, write_failure
+from intershot.pipelines.system.locations import is_url
 from intershot.pipelines.system.paths import folder_size
 from intershot.pipelines.workflows.earlier_reading import as_first_read, with_channel_numbers
 from intershot.pipelines.workflows.plan import (
@@ -206,6 +207,8 @@ class Output:
 
     def _inspect(self) -> Found:
         source = self.config.source
+        if is_url(str(source.path)):
+            return inspect_destination(self.path, None)
         # The store may lie beside the files that source.files names, in their folder.
         inputs = [Path(str(source.path), name).resolve() for name in source.files or [""]]
         overlapping = (

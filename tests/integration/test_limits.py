@@ -1,5 +1,8 @@
 """An input beyond a limit is refused at once, and below the limits memory is bounded."""
 
+import itertools
+import json
+import struct
 import subprocess
 import sys
 import tracemalloc
@@ -7,11 +10,15 @@ import tracemalloc
 import h5py
 import numpy as np
 import pytest
+import scipy.io
+from hypothesis import given
+from hypothesis import strategies as st
 
 from intershot.pipelines.analysis.chunk import ChunkAnalyser
-from intershot.pipelines.analysis.plan import plan_analysis
+from intershot.pipelines.analysis.plan import plan_analysis, select_pairs
 from intershot.pipelines.analysis.window import make_window
-from intershot.pipelines.config.model import Config
+from intershot.pipelines.config.loading import load_config
+from intershot.pipelines.config.model import Config, PairLists
 from intershot.pipelines.core.diagnostic import Diagnostic
 from intershot.pipelines.core.timeline import Span
 from intershot.pipelines.store.schema import array_specs
@@ -57,12 +64,119 @@ def test_an_input_beyond_a_limit(tmp_path, shape, settings, cause):
         (b"#" * 2**21, "over 1 MiB"),
         (b'{"a":' * 10**5, "not valid JSON"),
         (b"a=" + b"[" * 10**5, ""),
+        (b"a." * 10**5 + b"a=1", "dotted parts"),
+        (b"[" + b"'a' . \"b\" ." * 10**4 + b"a]", "dotted parts"),
+        (b"a={" + b"a." * 10**5 + b"a=1}", "dotted parts"),
+        (b"".join(b"k%d.a.a.a.a=1\n" % number for number in range(10**4)), "dotted parts"),
     ],
-    ids=["large", "deep JSON", "deep TOML"],
+    ids=["large", "deep JSON", "deep TOML", "key", "quoted header", "inline key", "many keys"],
 )
 def test_a_configuration_beyond_a_limit(tmp_path, content, cause):
     (tmp_path / "run.cfg").write_bytes(content)
     assert_refused(submit_here("config", tmp_path / "run.cfg"), cause, "run.cfg")
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"a." * 10**5: 1}, "nested too deeply"),
+        ({f"stft.k{number}": 1 for number in range(1000)}, "990 more mistakes"),
+        ({"a" * 10**5: 1}, "Unknown setting"),
+        ({"stft.nfft": "a" * 10**5}, "stft.nfft"),
+        ({"source.channels": ["0101-9999"] * 40_000}, "over the limit of 32,768"),
+        ({"source.geometry": "${" * 10**5}, "too many"),
+        ({"diagnostic": {"datasource": {"channel_range": ["0101-9999"] * 200}}}, "no longer"),
+    ],
+)
+def test_outsize_settings_get_a_short_refusal(tmp_path, settings, cause):
+    (tmp_path / "run.json").write_text(json.dumps(settings))
+    result = submit_here("config", tmp_path / "run.json")
+    assert_refused(result, cause)
+    assert len(result.stderr) < 1000
+
+
+def test_outsize_values_of_set():
+    assert_refused(submit_here("config", "--set", "a={" + "a." * 10**4 + "a=1}"), "dotted parts")
+    assert_refused(submit_here("config", "--set", "stft.nfft=" + "1" * 5000), "stft.nfft")
+
+
+@pytest.mark.parametrize("quote", ['"', "'", '"""', "'''"])
+def test_dots_in_text_and_comments_are_no_keys(tmp_path, quote):
+    dotted = "a." * 50
+    (tmp_path / "run.toml").write_text(f"# it's {dotted}\nwatch.pattern = {quote}#{dotted}{quote}")
+    assert load_config(tmp_path / "run.toml").watch.pattern == f"#{dotted}"
+
+
+def inspect_in_little_memory(path, *arguments):
+    submit_here("inspect", path, *arguments)  # this first call does the imports
+    tracemalloc.start()
+    try:
+        result = submit_here("inspect", path, *arguments)
+        assert tracemalloc.get_traced_memory()[1] < 20e6
+    finally:
+        tracemalloc.stop()
+    return result
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "dtype"),
+    [
+        ("channel", (2,), "S1000000000"),
+        ("channel", (2, 10**9), "S1"),
+        ("channel", (2,), ("f8", 10**8)),
+        ("t_start", (1,), "S1000000000"),
+        ("signal", (2000,), [("time", "f8"), ("Te", "f8"), ("remark", "S1000000000")]),
+    ],
+)
+def test_a_header_that_declares_gigabytes_of_text(tmp_path, name, shape, dtype):
+    with h5py.File(tmp_path / "in.h5", "w") as file:
+        file.create_dataset(name, shape, np.dtype(dtype))
+        if name != "signal":
+            file["signal"], file.attrs["fs"] = correlated_noise(2, 2000), FS
+    assert_refused(inspect_in_little_memory(tmp_path / "in.h5"), f"'{name}' declares")
+    if name == "channel":
+        remedy = "--set=source.channel_names=numbered"
+        assert inspect_in_little_memory(tmp_path / "in.h5", remedy).returncode == 0
+
+
+def test_integers_that_were_never_written_are_not_searched(tmp_path):
+    with h5py.File(tmp_path / "in.h5", "w") as file:
+        signal = file.create_dataset("signal", (2, 10**12), "i2", chunks=(1, 10_000))
+        signal.attrs.update(fs=1e6, valid_min=-5)
+    assert_refused(inspect_in_little_memory(tmp_path / "in.h5"), "over 1,000,000 chunks")
+
+
+def test_linked_groups_do_not_multiply_without_end(tmp_path):
+    with h5py.File(tmp_path / "in.h5", "w") as file:
+        file["signal"], file.attrs["fs"] = correlated_noise(2, 2000), FS
+        for level in range(30):  # the last group has 2**30 names
+            below = file.create_group(str(level + 1))
+            file.require_group(str(level)).update(left=below, right=below)
+    assert "(2, 2000)" in submit_here("inspect", tmp_path / "in.h5").stdout
+
+
+@pytest.mark.parametrize("value", [{"a": 1}, np.array([["a", "b"]], object)])
+def test_a_matlab_struct_or_cell_that_declares_millions_of_elements(tmp_path, value):
+    path = tmp_path / "in.mat"
+    scipy.io.savemat(path, {"notes": value, "signal": correlated_noise(2, 2000), "fs": FS})
+    with path.open("r+b") as file:
+        file.seek(160)  # the first variable's dimensions
+        file.write(struct.pack("=2i", 10_000, 10_000))
+    assert "(2, 2000)" in inspect_in_little_memory(path).stdout
+
+
+_SOME = st.lists(st.sampled_from("abcd"), min_size=1, max_size=3)
+
+
+@given(st.lists(st.builds(PairLists, ref=_SOME, cmp=_SOME, both_orders=st.booleans()), min_size=1))
+def test_lists_of_pairs_keep_the_first_of_each_repeat(tables):
+    expected = []
+    for table in tables:
+        for pair in itertools.product(table.ref, table.cmp):
+            if pair not in expected and (table.both_orders or pair[::-1] not in expected):
+                expected.append(pair)
+    ref, cmp = select_pairs(tuple(tables), Diagnostic(tuple("abcd"), np.dtype(float), FS))
+    assert [("abcd"[i], "abcd"[j]) for i, j in zip(ref, cmp, strict=True)] == expected
 
 
 def test_1920_channels_are_worked_through_in_blocks():

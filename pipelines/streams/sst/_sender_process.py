@@ -39,6 +39,7 @@ from intershot.pipelines.core.errors import (
     PeerLostError,
     RunStoppedError,
     describe,
+    printable,
 )
 from intershot.pipelines.core.observer import Progress
 from intershot.pipelines.core.source import Samples
@@ -288,7 +289,13 @@ class _StderrObserver:
     def _print(self, message: str) -> None:
         # The pipe may have gone with the program, which must not stop the buffer being saved.
         with suppress(OSError):
-            print(time.strftime("%H:%M:%S"), "intershot:", message, file=sys.stderr, flush=True)
+            print(
+                time.strftime("%H:%M:%S"),
+                "intershot:",
+                printable(message),
+                file=sys.stderr,
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

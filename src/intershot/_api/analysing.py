@@ -17,7 +17,7 @@ from intershot._reader.dataset import make_dataset
 from intershot._reader.shot import Shot
 from intershot.pipelines.config.loading import Purpose, load_config, merge_settings
 from intershot.pipelines.config.model import Config
-from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.core.errors import InputError, printable
 from intershot.pipelines.readers.arrays import DATA_NAME, LAYOUT, Data, recording_of
 from intershot.pipelines.readers.recording import RecordedSource
 from intershot.pipelines.system.compiling import before_compiling, compiling_notice
@@ -92,7 +92,7 @@ def analyse(
     with _announcing_compilation():
         plan = plan_shot(config, source)
         for note in plan.notes:
-            warnings.warn(note, stacklevel=2)
+            warnings.warn(printable(note), stacklevel=2)
         store = analyse_source(config, source, plan)
     return make_dataset(Shot(store))
 

@@ -19,7 +19,7 @@ from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.observer import Listener, Progress
 from intershot.pipelines.store.reading import Store
 from intershot.pipelines.store.summary import Summary
-from intershot.pipelines.system.paths import store_name
+from intershot.pipelines.system.paths import escape_path, store_name
 
 if TYPE_CHECKING:
     from intershot._physics.modes.incremental import IncrementalSearch
@@ -113,7 +113,7 @@ class Extras:
 
         assert self._search is not None
         with _DRAWING:
-            view = View.whole(open_for_report(self._store, mask=True, bad_channels=()))
+            view = View.whole(open_for_report(escape_path(self._store), mask=True, bad_channels=()))
             self._n_chunks_for_search = self._search.advance(view)
 
     def _report_early(self) -> None:
@@ -126,7 +126,9 @@ class Extras:
 
         page, json = report_paths(self._store)
         searched = self._search.searched if self._search else None
-        facts = write_report(self._store, page, json, searched=searched)
+        facts = write_report(
+            escape_path(self._store), escape_path(page), escape_path(json), searched=searched
+        )
         for line in digest(facts).splitlines():
             self._listener.say(line)
         self._listener.say(f"Report: {page}")

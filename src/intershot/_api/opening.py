@@ -17,7 +17,7 @@ from intershot._reader.view import Channels, open_shot
 from intershot.pipelines.core.errors import RunStoppedError
 from intershot.pipelines.store.lease import lease_holder
 from intershot.pipelines.store.reading import Store, is_store
-from intershot.pipelines.system.paths import resolve_path
+from intershot.pipelines.system.paths import escape_path, resolve_path
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -150,7 +150,7 @@ def follow(
         if is_store(path):
             # The lease is read first. If the run had ended by then, the shot has all that it wrote.
             is_running = lease_holder(path) is not None
-            shot = open_shot(path, mask=mask, bad_channels=bad_channels)
+            shot = open_shot(escape_path(path), mask=mask, bad_channels=bad_channels)
             if len(shot.finished) != n_shown:
                 n_shown = len(shot.finished)
                 yield make_dataset(shot)

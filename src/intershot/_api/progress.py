@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from rich import progress as bars
 from rich.console import Console
 
+from intershot.pipelines.core.errors import printable
 from intershot.pipelines.core.observer import Progress, Reporter, is_verbose
 
 if TYPE_CHECKING:
@@ -64,7 +65,7 @@ class LineDisplay:
 
     def _print(self, message: str) -> None:
         # It is written in one piece, since several shots' threads may print at once.
-        sys.stderr.write(f"{time.strftime('%H:%M:%S')} {self._prefix}{message}\n")
+        sys.stderr.write(printable(f"{time.strftime('%H:%M:%S')} {self._prefix}{message}\n"))
         sys.stderr.flush()
 
     def _describe(self, now: float, progress: Progress) -> str:
@@ -144,4 +145,4 @@ class BarDisplay(LineDisplay):
             self._bar.stop()
 
     def _print(self, message: str) -> None:
-        self._bar.console.print(message)
+        self._bar.console.print(printable(message))

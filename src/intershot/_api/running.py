@@ -32,7 +32,7 @@ from intershot.pipelines.readers.formats import given_data
 from intershot.pipelines.store.reading import Store, is_store
 from intershot.pipelines.store.summary import IncompleteRunError, Summary, describe_store, summarise
 from intershot.pipelines.system.locations import input_settings, is_remote
-from intershot.pipelines.system.paths import expand_path, resolve_path
+from intershot.pipelines.system.paths import escape_path, expand_path, resolve_path
 from intershot.pipelines.workflows.output import output_path
 from intershot.pipelines.workflows.run import Run, execute
 
@@ -189,7 +189,7 @@ def fill(
     adaptive = merge_settings(settings or {}).get("analysis", {}).get("adaptive", False)
     fixed = {
         "source.path": None,
-        "store.path": str(path),
+        "store.path": escape_path(path),
         "analysis.enabled": True,
         "analysis.adaptive": adaptive,
     }
@@ -262,6 +262,7 @@ def _run(
     elif not isinstance(client, Client) or client.asynchronous or client.status != "running":
         raise InputError("The client must be running, and a synchronous distributed.Client.")
     with closing(make_display(show_progress=progress)) as display, ExitStack() as stack:
+        stack.enter_context(config.naming_delta_keys())
         for note in config.notes:
             display.say(note)
         if config.store.report:

@@ -19,7 +19,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from intershot._api.progress import LineDisplay, QuietDisplay
-from intershot.pipelines.config.loading import Purpose, load_config
+from intershot.pipelines.config.loading import Purpose, load_config, with_escaped_paths
 from intershot.pipelines.core.errors import InputError, IntershotError, PeerLostError
 from intershot.pipelines.streams.announcement import Announcement
 from intershot.pipelines.streams.sst.program_shot import ProgramShot
@@ -201,7 +201,7 @@ class Sender:
                 "job",
                 listen=str(listen),
                 spill=os.path.abspath(expand_path(spill)),  # noqa: PTH100
-                stream=config.stream.model_dump(mode="json"),
+                stream=with_escaped_paths(config.model_dump(mode="json"))["stream"],
                 close_timeout=float(close_timeout),
                 verbose=bool(progress),
             )

@@ -3,6 +3,7 @@
 import atexit
 import functools
 import gc
+import logging
 import signal
 import sys
 from types import FrameType
@@ -12,6 +13,7 @@ import click
 
 import intershot
 from intershot._cli import inspection, running, speed, streaming, synthetic
+from intershot._cli.terminal import LogFormatter, echo
 
 _BAD_INPUT, _INCOMPLETE, _INTERRUPTED = 2, 3, 130
 _RESUMING = ("run", "watch", "fill", "send", "relay", "synth", "demo")
@@ -25,12 +27,10 @@ _OWN_PROCESS = object()
 def _log_steps(_context: click.Context, _option: click.Parameter, is_verbose: bool) -> None:
     if not is_verbose:
         return
-    import logging
-
     logger = logging.getLogger("intershot")
     if not logger.handlers:  # the flag may stand both before and after the command's name
         handler = logging.StreamHandler()
-        handler.setFormatter(logging.Formatter("%(asctime)s %(name)s: %(message)s", "%H:%M:%S"))
+        handler.setFormatter(LogFormatter("%(asctime)s %(name)s: %(message)s", "%H:%M:%S"))
         logger.addHandler(handler)
         logger.setLevel(logging.DEBUG)
 
@@ -88,7 +88,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except intershot.InputError as error:
-            _fail(f"Error: {error}", _BAD_INPUT)
+            _fail(" ".join([f"Error: {error}", *getattr(error, "__notes__", ())]), _BAD_INPUT)
         except intershot.IntershotError as error:
             _fail(f"Error: {error}", _INCOMPLETE)
         except KeyboardInterrupt:
@@ -127,5 +127,5 @@ def _interrupt(_number: int, _frame: FrameType | None) -> NoReturn:
 
 
 def _fail(message: str, exit_status: int) -> NoReturn:
-    click.echo(message, err=True)
+    echo(message, err=True)
     sys.exit(exit_status)

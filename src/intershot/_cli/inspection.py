@@ -6,6 +6,7 @@ import click
 
 import intershot
 from intershot._cli.options import config_option, parse_settings, set_option
+from intershot._cli.terminal import echo
 
 
 @click.command()
@@ -22,8 +23,9 @@ def inspect(input: str | None, config: str | None, assignments: tuple[str, ...])
     from intershot.pipelines.workflows.inspect import inspect_input
 
     settings = load_config(config, parse_settings(assignments, input), purpose=Purpose.READ_FILE)
-    for line in inspect_input(settings, LineDisplay()):
-        click.echo(line)
+    with settings.naming_delta_keys():
+        for line in inspect_input(settings, LineDisplay()):
+            echo(line)
 
 
 @click.command()
@@ -41,7 +43,7 @@ def config(file: str | None, config: str | None, assignments: tuple[str, ...]) -
 
     if file and config:
         raise intershot.InputError("Give one configuration: FILE, or -c FILE.")
-    click.echo(format_config(load_config(file or config, parse_settings(assignments))))
+    echo(format_config(load_config(file or config, parse_settings(assignments))))
 
 
 @click.command()
@@ -54,14 +56,14 @@ def status(store: str) -> None:
     from intershot.pipelines.store.summary import summarise
 
     try:
-        click.echo(intershot.status(store))
+        echo(intershot.status(store))
     except NoStoreYetError as absence:
         path, job = absence.path, absence.job
         # The output of a watch session is a folder, which may already hold stores.
         summaries = [one_line_summary(summarise(found)) for found in stores_in(path)]
-        click.echo(f"Output        {path}")
-        click.echo(f"Job           {job}")
-        click.echo("\n".join(summaries) or "no store yet")
+        echo(f"Output        {path}")
+        echo(f"Job           {job}")
+        echo("\n".join(summaries) or "no store yet")
 
 
 @click.command()
@@ -90,18 +92,18 @@ def report(store: str, output: str | None, json: str | None, bad_channels: str) 
     from intershot.pipelines.config.types import as_names
     from intershot.pipelines.system.credentials import without_credentials
     from intershot.pipelines.system.locations import is_remote
-    from intershot.pipelines.system.paths import resolve_path
+    from intershot.pipelines.system.paths import escape_path, expand_path, resolve_path
 
     if output is None and json is None:
         # For a store at a URL, the page goes into the working folder.
         local = Path(without_credentials(store)).name if is_remote(store) else store
         page, _ = report_paths(resolve_path(local))
-        output = str(page)
+        output = escape_path(page)
     facts = intershot.report(store, output, json=json, bad_channels=as_names(bad_channels))
-    click.echo(digest(facts))
+    echo(digest(facts))
     for path in (json, output):
         if path:
-            click.echo(f"Wrote {path}")
+            echo(f"Wrote {expand_path(path)}")
 
 
 @click.command()
@@ -157,4 +159,4 @@ def export(
         statistics=statistics,
         overwrite=overwrite,
     )
-    click.echo(outcome)
+    echo(outcome)

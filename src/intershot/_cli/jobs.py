@@ -17,6 +17,7 @@ from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.observer import is_verbose
 from intershot.pipelines.core.timeline import MAX_CHUNKS
 from intershot.pipelines.store.summary import Summary, summarise
+from intershot.pipelines.system.paths import escape_path
 from intershot.pipelines.workflows.output import output_path
 from intershot.pipelines.workflows.run import Run, checked_in_advance, with_pinned_input
 from intershot.pipelines.workflows.watch import plan_watch, watch
@@ -51,7 +52,7 @@ def submit_run(
     check_no_job(store)
     # A mistake should show now, and not after a wait in the queue.
     run = Run.for_input(config, display, overwrite=overwrite)
-    with checked_in_advance(run, display) as has_work:
+    with config.naming_delta_keys(), checked_in_advance(run, display) as has_work:
         if not has_work:
             Extras(config, store, display).finish(summarise(store))
             return display.say(f"No job was submitted.\n{summarise(store)}")
@@ -75,10 +76,13 @@ def run_watch(
     display = _ReportingDisplay(config, echo)
     for note in config.notes:
         display.say(note)
-    plan = plan_watch(config, inputs, display)
+    with config.naming_delta_keys():
+        plan = plan_watch(config, inputs, display)
     request = ClusterRequest(MAX_CHUNKS, plan.output, plan.folders, config.analysis.uses_gpus)
     if batch:
-        job = plan_batch(config, request, ["watch", *_verbosity(), "--", *plan.inputs])
+        job = plan_batch(
+            config, request, ["watch", *_verbosity(), "--", *map(escape_path, plan.inputs)]
+        )
         if dry_run:
             return echo(job.script)
         require("sbatch")

@@ -17,6 +17,7 @@ from intershot._cli.options import (
     streams_option,
     without_unset,
 )
+from intershot._cli.terminal import echo
 
 
 @click.command()
@@ -61,13 +62,11 @@ def run(
     settings = parse_settings(assignments, **options) | input_settings(inputs)
     if not (batch or dry_run):
         summary = intershot.run(None, output, config=config, settings=settings, overwrite=overwrite)
-        return click.echo(summary)
+        return echo(summary)
     from intershot._cli.jobs import submit_run
 
     settings |= without_unset({"store.path": output})
-    return submit_run(
-        config, settings, click.echo, batch=batch, dry_run=dry_run, overwrite=overwrite
-    )
+    return submit_run(config, settings, echo, batch=batch, dry_run=dry_run, overwrite=overwrite)
 
 
 @click.command()
@@ -100,7 +99,7 @@ def watch(
     from intershot._cli.jobs import run_watch
 
     settings = parse_settings(**options) | without_unset({"store.path": output})
-    run_watch(inputs, config, settings, click.echo, batch=batch, dry_run=dry_run)
+    run_watch(inputs, config, settings, echo, batch=batch, dry_run=dry_run)
 
 
 @click.command()
@@ -109,4 +108,4 @@ def watch(
 @set_option
 def fill(store: str, config: str | None, assignments: tuple[str, ...]) -> None:
     """Analyse the chunks that an adaptive run skipped, from the store's own samples."""
-    click.echo(intershot.fill(store, config=config, settings=parse_settings(assignments)))
+    echo(intershot.fill(store, config=config, settings=parse_settings(assignments)))

@@ -10,6 +10,7 @@ import click
 
 import intershot
 from intershot._cli.options import config_option, parse_settings, set_option
+from intershot._cli.terminal import echo
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -51,13 +52,13 @@ def profile(store: str, output: str | None, json_file: str | None) -> None:
     run_profile = profile_store(store_path)
     figure_path = _figure_path(store_path, output)
     facts = run_profile.facts()
-    click.echo(profile_text(facts))
+    echo(profile_text(facts))
     if json_path := check_targets(store_path, json_file)[0]:
         write_file(json_path, json.dumps(facts, indent=1))
     with refusing_unwritable(figure_path):
         figure_path.parent.mkdir(parents=True, exist_ok=True)
         draw_profile(run_profile, store_path.name).savefig(figure_path)
-    click.echo(f"Wrote {figure_path}")
+    echo(f"Wrote {figure_path}")
 
 
 def _figure_path(store: Path, output: str | None) -> Path:
@@ -133,13 +134,13 @@ def bench(
     trials = []
     with closing(run_bench(request, partial(_start_cluster, display), display)) as results:
         for trial in results:
-            click.echo(trial_text(trial))
+            echo(trial_text(trial))
             trials.append(trial)
             facts = {"intershot": intershot.__version__} | summarise_bench(request, trials)
             # Writing after every trial keeps the findings of a sweep that is cut short.
             if json_path:
                 write_file(json_path, json.dumps(facts, indent=1))
-    click.echo(verdict_text(facts))
+    echo(verdict_text(facts))
     if facts["accurate"] is False:
         raise RunStoppedError(
             "An error is over its limit. Do not trust this installation's results."

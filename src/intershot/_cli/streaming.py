@@ -14,6 +14,7 @@ from intershot._cli.options import (
     set_option,
     streams_option,
 )
+from intershot._cli.terminal import echo
 from intershot.pipelines.core.errors import InputError
 
 
@@ -64,9 +65,9 @@ def send(
         assignments, input, streams=streams, data_ports=data_ports, secret_file=secret_file
     )
     settings = load_config(config, overrides, purpose=Purpose.READ_FILE)
-    with closing(make_display(show_progress=True)) as display:
+    with closing(make_display(show_progress=True)) as display, settings.naming_delta_keys():
         outcome = deliver(settings, listen or to or "", display, is_paced=realtime)
-    click.echo(outcome)
+    echo(outcome)
 
 
 @click.command()
@@ -107,9 +108,9 @@ def relay(
         assignments, input, streams=streams, data_ports=data_ports, secret_file=secret_file
     )
     settings = load_config(config, overrides, purpose=Purpose.TRANSPORT)
-    with closing(make_display(show_progress=True)) as display:
+    with closing(make_display(show_progress=True)) as display, settings.naming_delta_keys():
         outcome = relay_stream(settings, listen, Path(expand_path(spool)).absolute(), display)
-    click.echo(outcome)
+    echo(outcome)
 
 
 @click.command()

@@ -6,6 +6,7 @@ import click
 
 import intershot
 from intershot._cli.options import parse_settings, set_option
+from intershot._cli.terminal import echo
 
 _DEMO_DURATION_S = 0.3
 
@@ -45,8 +46,8 @@ def synth(output: str, diagnostic: str, duration: float, seed: int, overwrite: b
     path = Path(expand_path(output))
     write = write_coil_shot if diagnostic == "coils" else write_shot
     write(path, duration, seed, overwrite=overwrite)
-    click.echo(f"Wrote {path}: {duration:g} s of a synthetic shot, seed {seed}.")
-    click.echo(_describe_coils(duration) if diagnostic == "coils" else _describe_physics())
+    echo(f"Wrote {path}: {duration:g} s of a synthetic shot, seed {seed}.")
+    echo(_describe_coils(duration) if diagnostic == "coils" else _describe_physics())
 
 
 @click.command()
@@ -66,7 +67,7 @@ def demo(output: str, assignments: tuple[str, ...]) -> None:
     """
     from intershot._api.extras import report_paths
     from intershot._report.wording import digest
-    from intershot.pipelines.system.paths import expand_path
+    from intershot.pipelines.system.paths import escape_path, expand_path
     from intershot.pipelines.tools.synth.files import write_shot
 
     folder, settings = Path(expand_path(output)).absolute(), parse_settings(assignments)
@@ -75,15 +76,16 @@ def demo(output: str, assignments: tuple[str, ...]) -> None:
         raise intershot.InputError(f"The demo takes only cluster settings, not {others[0]}.")
     shot, store = folder / "shot.bp", folder / "shot.zarr"
     if not shot.exists():
-        click.echo(f"Writing {_DEMO_DURATION_S:g} s of a synthetic KSTAR shot to {shot}")
+        echo(f"Writing {_DEMO_DURATION_S:g} s of a synthetic KSTAR shot to {shot}")
         write_shot(shot, _DEMO_DURATION_S, seed=0)
-    click.echo(_describe_physics())
-    click.echo(intershot.run(shot, store, settings=settings))
+    echo(_describe_physics())
+    echo(intershot.run(escape_path(shot), escape_path(store), settings=settings))
     page, facts = report_paths(store)
-    click.echo(f"\n{digest(intershot.report(store, page, json=facts))}")
-    click.echo(f"\nThe store:  {store}")
-    click.echo("            open it with intershot.open or xarray.open_zarr")
-    click.echo(f"The report: {page}")
+    findings = intershot.report(escape_path(store), escape_path(page), json=escape_path(facts))
+    echo(f"\n{digest(findings)}")
+    echo(f"\nThe store:  {store}")
+    echo("            open it with intershot.open or xarray.open_zarr")
+    echo(f"The report: {page}")
 
 
 def _describe_physics() -> str:

@@ -117,9 +117,12 @@ def _find_pairs(shot: Shot, pairs: Sequence[tuple[str, str]]) -> tuple[Indices, 
     Either side of a --pair may name several channels, and each is paired with all of the other's.
     """
     found: list[tuple[int, int]] = []
-    for ref_names, cmp_names in pairs:
-        refs = find_channels(as_names(ref_names), shot.diagnostic.channels, "--pair")
-        cmps = find_channels(as_names(cmp_names), shot.diagnostic.channels, "--pair")
+    channels = shot.diagnostic.channels
+    for pair in pairs:
+        refs, cmps = (
+            find_channels([text] if text in channels else as_names(text), channels, "--pair")
+            for text in pair
+        )
         if not (refs and cmps):
             raise InputError("--pair takes two channels, such as --pair GT1203 GT1303.")
         found += [(ref, cmp) for ref in refs for cmp in cmps]

@@ -12,7 +12,7 @@ from intershot._reader.view import View, open_shot
 from intershot.pipelines.config.model import FramesConfig
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.system.durable import refusing_unwritable
-from intershot.pipelines.system.paths import store_name
+from intershot.pipelines.system.paths import escape_path, store_name
 
 _MAX_FRAMES = 10_000
 _DPI = 110
@@ -22,7 +22,7 @@ def write_frames(store: Path, config: FramesConfig) -> tuple[Path, int]:
     """Write a PNG file for each frame, and return their folder and their number."""
     name = store_name(store)
     folder = Path(config.folder or store.with_name(f"{name}.frames")).absolute()
-    shot = open_shot(store, mask=True, bad_channels=())
+    shot = open_shot(escape_path(store), mask=True, bad_channels=())
     # Any band, even that of all frequencies, gives the signal without the run's preprocessing.
     band = None if config.preprocessed else (0, None)
     view = View.whole(shot).narrowed(config.time_range, band)
