@@ -62,7 +62,15 @@ MAX_NFFT = 2**22
 TABLE_SETTINGS = ("geometry", "transfer_functions")
 # The first release lacks these `source` settings. A store records them only if they are used, so
 # that it otherwise opens in that release too.
-_ADDED_SETTINGS = (*TABLE_SETTINGS, "t_start", "signals", "files", "normalise")
+_ADDED_SETTINGS = (
+    *TABLE_SETTINGS,
+    "t_start",
+    "signals",
+    "files",
+    "normalise",
+    "gain_variable",
+    "volts_per_unit",
+)
 # These `source` settings say only how the input is reached.
 _ACCESS = ("timeout", "storage_options")
 
@@ -212,6 +220,20 @@ class SourceConfig(Section):
         description="These are fsspec's options for an s3:// or https:// input. Those that may be "
         "credentials are never printed or recorded.",
         examples=[{"anon": True, "endpoint_url": "https://s3.example.org"}],
+    )
+
+    gain_variable: str | None = Field(
+        None,
+        description="Multiply a generic file's samples by the attribute or variable of this name. "
+        'The default is Keysight\'s YInc, and "none" turns that off.',
+        examples=["gain"],
+    )
+    volts_per_unit: Number | None = Field(
+        None,
+        gt=0,
+        description="With normalise and dark_window, ECEI's limits take one unit of the samples "
+        "for this many volts.",
+        examples=[1000],
     )
 
     _has_missing: bool | None = PrivateAttr(None)

@@ -21,7 +21,7 @@ _MAX_DARK_VALUES = 2**26
 _LOW_SIGNAL_VOLTS = 0.01
 _MAX_NOISE_TO_SIGNAL = 0.3
 # A channel that varies less than this is stuck at the end of its digitiser's range.
-_SATURATED_VOLTS = 1e-3
+SATURATED_VOLTS = 1e-3
 
 
 def usual_dark_window(spans: Sequence[Span], sample_rate: float) -> tuple[float, float]:
@@ -78,4 +78,4 @@ def is_saturated(levels: Levels, calibration: Calibration) -> NDArray[np.bool_]:
     if not calibration.has_dark_level:
         return np.zeros(len(levels.mean), np.bool_)
     deviation = levels.deviation * calibration.volts_per_count
-    return (calibration.dark_noise < _SATURATED_VOLTS) | (deviation < _SATURATED_VOLTS)
+    return (calibration.dark_noise < SATURATED_VOLTS) | (deviation < SATURATED_VOLTS)

@@ -5,9 +5,10 @@ This only lists the data as `Variable`s. Their roles follow from the rules for g
 
 import fnmatch
 import logging
+import math
 import os
 import secrets
-from collections.abc import Mapping, Sized
+from collections.abc import Iterator, Mapping, Sized
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -24,9 +25,10 @@ from intershot.pipelines.readers.containers.variable import (
     in_memory,
     used_attributes,
 )
+from intershot.pipelines.readers.contents import Contents
 from intershot.pipelines.readers.layouts import recording_from_variables
 from intershot.pipelines.readers.recording import Recording
-from intershot.pipelines.readers.time_variables import is_time_name
+from intershot.pipelines.readers.time_variables import TimeVariables, is_time_name
 from intershot.pipelines.store.reading import FORMAT
 
 Data: TypeAlias = ArrayLike | Mapping[Any, Any] | xr.DataArray | xr.Dataset
@@ -39,6 +41,8 @@ _KINDS = "an array of numbers, a dict of such arrays, a DataArray or a Dataset"
 _ONLY_FOR_FILES = ("files", "signals")
 # In a dict, these have a value for each channel. With more values, they are channels themselves.
 _PER_CHANNEL = (*PLACE_NAMES, "channel")
+_MIN_SAMPLES = 64
+_LIMITS = {"valid_range", "valid_min", "valid_max"}
 _LOG = logging.getLogger(__name__)
 
 
@@ -54,6 +58,8 @@ def recording_of(data: Any, config: SourceConfig) -> Recording:
         if getattr(config, name):
             raise InputError(f"source.{name} has no meaning for data in memory. Leave it out.")
     try:
+        data, notes = _on_one_index(data)
+        notes += _notes_on_limits(data)
         variables, config = _list(data, config)
         by_name = {variable.name: variable for variable in variables}
         recording = recording_from_variables(DATA_NAME, by_name, LAYOUT, config)
@@ -63,7 +69,73 @@ def recording_of(data: Any, config: SourceConfig) -> Recording:
         _LOG.debug("Reading the data failed.", exc_info=True)
         raise InputError(f"Cannot read {DATA_NAME}: {describe(error)}.") from error
     # Nothing but the samples can tell whether this is the data of an earlier run.
-    return replace(recording, revision=secrets.token_hex(16))
+    diagnostic = recording.diagnostic.with_notes(*notes)
+    return replace(recording, diagnostic=diagnostic, revision=secrets.token_hex(16))
+
+
+def _on_one_index(data: Any) -> tuple[Any, list[str]]:
+    """Align pandas' data by an index that numbers the samples. Rows that it skips are missing."""
+    entries = dict(data.items()) if isinstance(data, Mapping | pd.DataFrame) else {}
+    is_list = isinstance(data, list | tuple) and bool(data) and isinstance(data[0], pd.Series)
+    if isinstance(data, pd.Series) or is_list:
+        entries = dict(enumerate(data if is_list else [data]))
+    indexes = {key: it.index for key, it in entries.items() if isinstance(it, pd.Series)}
+    if not indexes or any(is_time_name(str(key)) or "time" in str(key) for key in entries):
+        return data, []
+    if not all(
+        _numbers_rows(it) and len(it) > 1 and it.is_monotonic_increasing and it.is_unique
+        for it in indexes.values()
+    ):
+        return data, []
+    first, last = min(it[0] for it in indexes.values()), max(it[-1] for it in indexes.values())
+    step = np.gcd.reduce([_common_step(it, first) for it in indexes.values()])
+    whole = pd.RangeIndex(first, last + 1, step)
+    if all(it.equals(whole[: len(it)]) for it in indexes.values()):
+        return data, []
+    remedy = "To take the rows as they come, use reset_index(drop=True)."
+    if any(it[-1] - it[0] >= 2 * step * (len(it) - 1) for it in indexes.values()):
+        raise InputError(
+            f"The index of {DATA_NAME} lacks over half of its numbers. If it holds times, name it "
+            f"time_us or the like. {remedy}"
+        )
+    aligned = entries | {key: entries[key].reindex(whole) for key in indexes}
+    note = f"The samples are placed by their index, and those that it lacks are missing. {remedy}"
+    if isinstance(data, pd.Series):
+        return aligned[0], [note]
+    return list(aligned.values()) if is_list else aligned, [note]
+
+
+def _common_step(index: pd.Index, first: int) -> int:
+    if isinstance(index, pd.RangeIndex):
+        return math.gcd(index.start - first, index.step)
+    return int(np.gcd.reduce(index.to_numpy() - first))
+
+
+def _numbers_rows(index: pd.Index) -> bool:
+    return index.dtype.kind in "iu" and index.name in (None, "index", "sample")
+
+
+def _notes_on_limits(data: Any) -> Iterator[str]:
+    """Warn of samples outside a valid range that `_lazy` does not apply."""
+    entries = data.items() if isinstance(data, Mapping) else [("signal", data)]
+    for name, array in entries:
+        if not (isinstance(array, xr.DataArray) and _has_stale_limits(array.variable)):
+            continue
+        ends = [array.attrs.get("valid_min", -np.inf), array.attrs.get("valid_max", np.inf)]
+        ends = np.ravel(array.attrs.get("valid_range", ends)).tolist()
+        if n_outside := int(((array < ends[0]) | (array > ends[-1])).sum()):
+            yield (
+                f"{n_outside:,} samples of '{name}' lie outside its valid range. They are kept, as "
+                "xarray keeps them, since arithmetic leaves that range as it was. To make them "
+                "missing, use DataArray.where."
+            )
+
+
+def _has_stale_limits(array: xr.Variable) -> bool:
+    """Recognise a valid range that may be another array's: xarray's arithmetic drops `encoding`."""
+    has_limits = not _LIMITS.isdisjoint(array.attrs)
+    is_packed = "scale_factor" in array.attrs or "add_offset" in array.attrs
+    return has_limits and not (array.encoding or is_packed) and array.dtype.kind in "iuf"
 
 
 def _list(data: Any, config: SourceConfig) -> _Listing:
@@ -81,6 +153,8 @@ def _list(data: Any, config: SourceConfig) -> _Listing:
             )
         inherited = (_attributes(data),)
         return _Listing([_lazy(str(k), v, inherited) for k, v in data.variables.items()], config)
+    if isinstance(data, Mapping) and any(map(_is_group, data.values())):
+        return _Listing(list(_nested(data, "")), config)
     if isinstance(data, Mapping | pd.DataFrame):
         return _list_dict(data, config)
     if _is_list_of_channels(data):
@@ -90,6 +164,25 @@ def _list(data: Any, config: SourceConfig) -> _Listing:
             dict(zip(names, data, strict=True) if are_named else enumerate(data)), config
         )
     return _list_array(data, config)
+
+
+def _is_group(value: Any) -> bool:
+    """Tell a dict that holds samples from one of settings or other notes."""
+    return isinstance(value, Mapping) and any(
+        _is_group(item) or (getattr(item, "ndim", 0) and item.size >= _MIN_SAMPLES)
+        for item in value.values()
+    )
+
+
+def _nested(data: Mapping[Any, Any], prefix: str) -> Iterator[Variable]:
+    """List dicts within dicts as a file's groups are listed."""
+    for key, value in data.items():
+        if isinstance(value, Mapping):
+            yield from _nested(value, f"{prefix}{key}/")
+        else:
+            yield from (
+                replace(it, name=prefix + it.name) for it in _with_coordinates(str(key), value)
+            )
 
 
 def _is_list_of_channels(data: Any) -> bool:
@@ -129,6 +222,12 @@ def _list_dict(data: Mapping[Any, Any] | pd.DataFrame, config: SourceConfig) -> 
         return _Listing(_side_by_side(entries, config), config)
 
     channels = [head.name for head in heads if _is_channel(head, config, len(heads))]
+    # Such times as `time_a` are no channels, unless the user says so or nothing else is left.
+    times = TimeVariables(Contents(DATA_NAME, {head.name: head for head in heads}))
+    clocks = {name for name, it in times.named.items() if times.is_clock(it)}
+    channels = [
+        it for it in channels if it not in clocks or it in config.variable_names
+    ] or channels
     if not (names := _chosen(channels, config)):
         raise InputError(f"{DATA_NAME} holds no array of samples.")
     others = [head for head in heads if head.name not in channels]
@@ -237,6 +336,8 @@ def _plain(name: str, value: Any) -> Variable:
 def _lazy(name: str, array: xr.Variable, inherited: tuple[dict[str, Any], ...] = ()) -> Variable:
     """Wrap a variable of xarray. One that lies in a file, or in Dask, is read a part at a time."""
     dimensions, attributes = tuple(map(str, array.dims)), _attributes(array)
+    if _has_stale_limits(array):
+        attributes = {key: value for key, value in attributes.items() if key not in _LIMITS}
     if array.dtype.kind == "f" and {"scale_factor", "add_offset"} & array.encoding.keys():
         attributes = _with_unpacked_limits(attributes, array)
     if not isinstance(array.dtype, np.dtype):  # one of pandas' own types

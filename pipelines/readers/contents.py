@@ -20,7 +20,7 @@ from intershot.pipelines.core.diagnostic import MAX_CHANNELS
 from intershot.pipelines.core.errors import InputError, suggest
 from intershot.pipelines.readers.attributes import as_numbers, as_text
 from intershot.pipelines.readers.containers.variable import Variable
-from intershot.pipelines.readers.names import MAX_LISTED
+from intershot.pipelines.readers.names import MAX_LISTED, squashed
 
 # Where channel names may be, besides in `channel` and the channel dimension's coordinate.
 _CHANNEL_VARIABLES = ("channels", "channel_names", "channel_name", "names", "labels", "ch")
@@ -51,6 +51,8 @@ class Stated(NamedTuple):
     units: str
     distance: int = 0
     """0 for the variable's own attribute, 1 if it is in the variable's group, and so on."""
+    key: str = ""
+    """The name under which it was looked for."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,9 @@ class Contents:
     def get(self, name: str) -> Variable | None:
         """Look up a name as the user typed it. A dot may stand for a slash, as in `ece.Te`."""
         return self.variables.get(name.strip("/")) or self.variables.get(name.replace(".", "/"))
+
+    def members(self, group: str) -> list[Variable]:
+        return [it for called in self._index.get(group, {}).values() for it in called]
 
     def absence(self, name: str, setting: str) -> InputError:
         """Make the error for a name that the file lacks."""
@@ -84,27 +89,27 @@ class Contents:
     def nearest_value(
         self, variable: Variable, names: Sequence[str], n_channels: int = 1
     ) -> Stated | None:
-        """Find the nearest attribute or variable with one of these lower-case names.
+        """Find the nearest attribute or variable with one of these names, however it is spelt.
 
         The variable's own attributes come first. Then come the members and attributes of each
         group around it. A member must have one value, or one for each channel.
         """
         groups = zip_longest(groups_around(variable), variable.inherited)
         for distance, (group, attributes) in enumerate([(None, variable.attributes), *groups]):
-            keys = {key.casefold(): key for key in attributes or ()}
-            members = self._index.get(group, {})
+            keys = {squashed(key): key for key in attributes or ()}
+            members = self._small.get(group, {})
             for name in names if keys or members else ():
-                for member in members.get(name, ()):
-                    if member.size in (1, n_channels) and _is_number_or_text(member):
-                        return Stated(member.name, member.read(), member.units, distance)
-                if name in keys:
-                    return Stated(keys[name], attributes[keys[name]], "", distance)
+                for member in members.get(squashed(name), ()):
+                    if member.size in (1, n_channels):
+                        return Stated(member.name, member.read(), member.units, distance, name)
+                if key := keys.get(squashed(name)):
+                    return Stated(key, attributes[key], "", distance, name)
         return None
 
-    def units_beside(self, variable: Variable, name: str) -> str:
-        """Return the units of `name` from a value such as `time_units` near `variable`, or ""."""
-        name = name.casefold()
-        stated = self.nearest_value(variable, (f"{name}_units", f"{name}_unit"))
+    def units_beside(self, variable: Variable, *names: str) -> str:
+        """Return the units of a name from a value such as `time_units` near `variable`, or ""."""
+        keys = [name + ending for name in names for ending in ("_units", "_unit")]
+        stated = self.nearest_value(variable, keys)
         return as_text(stated.value).casefold() if stated else ""
 
     def imas_member(self, signal: Variable, name: str) -> Variable | None:
@@ -114,6 +119,16 @@ class Contents:
 
     def _called(self, group: str | None, name: str) -> list[Variable]:
         return self._index.get(group, {}).get(name.casefold(), [])
+
+    @cached_property
+    def _small(self) -> dict[str | None, dict[str, list[Variable]]]:
+        """Those that may state a value, by their group and then by their squashed name."""
+        index: dict[str | None, dict[str, list[Variable]]] = {}
+        for variable in self.variables.values():
+            if variable.size <= MAX_CHANNELS and _is_number_or_text(variable):
+                members = index.setdefault(variable.group, {})
+                members.setdefault(squashed(variable.base_name), []).append(variable)
+        return index
 
     @cached_property
     def _index(self) -> dict[str | None, dict[str, list[Variable]]]:
@@ -196,17 +211,19 @@ def count_names(variable: Variable) -> int:
 
 
 def places(
-    contents: Contents, signal: Variable, grid: Sequence[int]
+    contents: Contents, signal: Variable, grid: Sequence[int], axes: Sequence[str | None] = ()
 ) -> tuple[dict[str, Float64], list[str]]:
     """Read R and z in m, and phi and theta in rad, and return them with notes for the user.
 
-    `grid` is the signal's shape without its time axis. A value that is unknown is NaN.
+    `grid` is the signal's shape without its time axis, and `axes` has the names of those
+    dimensions. A value that is unknown is NaN.
     """
     found, notes = {}, []
     for name in ("R", "z", "phi", "theta"):
         found[name] = np.full(math.prod(grid), np.nan)
         if stated := _find_place(contents, signal, name, math.prod(grid)):
             convert = _as_lengths if name in ("R", "z") else _as_angles
+            stated = _along_dimensions(stated, contents.variables.get(stated.name), grid, axes)
             values, note = convert(stated, _for_each_channel(stated, name, grid))
             found[name][:] = np.where(np.abs(values) < _MAX_PLACE, values, np.nan)
             notes += [note] if note else []
@@ -224,6 +241,20 @@ def _find_place(contents: Contents, signal: Variable, name: str, n_channels: int
         return None
     is_usable = variable.size <= n_channels and variable.dtype.kind in "iuf"
     return Stated(variable.name, variable.read() if is_usable else None, variable.units)
+
+
+def _along_dimensions(
+    stated: Stated, variable: Variable | None, grid: Sequence[int], axes: Sequence[str | None]
+) -> Stated:
+    """Give each of a camera's pixels its value, if the dimensions' names say how they lie."""
+    own = variable.dimensions if variable and stated.value is not None else ()
+    if len(set(axes) - {None}) != 2 or not own or not set(own) <= set(axes):
+        return stated
+    values = np.transpose(stated.value, np.argsort([axes.index(name) for name in own]))
+    shape = [length if name in own else 1 for name, length in zip(axes, grid, strict=True)]
+    if values.size != math.prod(shape):
+        return stated
+    return stated._replace(value=np.broadcast_to(values.reshape(shape), grid))
 
 
 def _for_each_channel(stated: Stated, name: str, grid: Sequence[int]) -> Float64 | None:

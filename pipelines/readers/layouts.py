@@ -8,7 +8,9 @@ A format whose content is a set of named arrays need only list them as `Variable
 
 import logging
 import math
-from collections.abc import Sequence
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,9 +21,9 @@ from intershot.kernels.spec.arrays import Float64
 from intershot.pipelines.config.model import SourceConfig
 from intershot.pipelines.core.diagnostic import MAX_CHANNELS, Diagnostic
 from intershot.pipelines.core.errors import InputError
-from intershot.pipelines.readers.attributes import SYNTHETIC_ATTRIBUTE, as_numbers
-from intershot.pipelines.readers.containers.compound import read_as_matrix, unpack
-from intershot.pipelines.readers.containers.variable import DELAY_NAMES, GAIN_NAMES, Variable
+from intershot.pipelines.readers.attributes import SYNTHETIC_ATTRIBUTE
+from intershot.pipelines.readers.containers.compound import read_as_matrix, split_off_column, unpack
+from intershot.pipelines.readers.containers.variable import Variable
 from intershot.pipelines.readers.contents import (
     Contents,
     channel_names,
@@ -29,6 +31,7 @@ from intershot.pipelines.readers.contents import (
     own_label,
     places,
 )
+from intershot.pipelines.readers.gains import in_one_unit, notes_on_unapplied, with_gain
 from intershot.pipelines.readers.names import some_of
 from intershot.pipelines.readers.per_channel import (
     Channel,
@@ -66,6 +69,8 @@ def recording_from_variables(
     times = SignalTimes(contents, config)
     choice = SignalChoice(contents, times, config, keeps_order=keeps_order)
     chosen = choice.signals()
+    if parted := _with_time_column(contents, chosen, config.time_variable):
+        return recording_from_variables(path, parted, layout, config, keeps_order=keeps_order)
     if len(chosen) > MAX_CHANNELS:
         raise InputError(
             f"{path} has {len(chosen):,} channels, over the limit of {MAX_CHANNELS:,}."
@@ -74,7 +79,7 @@ def recording_from_variables(
     n_bytes = sum(variable.size * variable.stored_dtype.itemsize for variable in chosen)
     if has_missing is None and is_url(str(path)) and n_bytes > _MAX_REMOTE_SEARCH_BYTES:
         has_missing = True
-    chosen = [replace(variable, has_missing=has_missing) for variable in chosen]
+    chosen = [with_gain(contents, replace(it, has_missing=has_missing), config) for it in chosen]
     is_one = len(chosen) == 1
     signals = {
         variable.name: describe_signal(contents, times, variable, config, is_one=is_one)
@@ -84,6 +89,8 @@ def recording_from_variables(
     # A vector that turned out to be the others' time is no channel.
     used_times = {signal.time.name for signal in signals.values() if signal.time}
     chosen = [variable for variable in chosen if variable.name not in used_times] or chosen
+    if config.t_start is None:
+        signals |= _with_own_starts(times, signals)
     present = [signals[variable.name] for variable in chosen if variable.name in signals]
     if not present:
         raise NoSamplesError(f"{path} holds no samples.")
@@ -113,7 +120,11 @@ def recording_from_variables(
     choices = (
         _choices(present, [other.name for other in others], config) | recording.diagnostic.choices
     )
-    diagnostic = replace(recording.diagnostic, choices=choices)
+    diagnostic = replace(recording.diagnostic, choices=choices).with_notes(
+        *notes_on_unapplied(contents, [signal.variable for signal in present], config)
+    )
+    if len(present) > 1 and config.time_variable is None:
+        diagnostic = diagnostic.with_notes(*_notes_on_unused_times(times, present))
     longer = [other.name for other in others if max(other.shape) > recording.spans[-1].stop]
     if longer and config.variable is None and chosen[0].base_name.casefold() != "signal":
         diagnostic = diagnostic.with_notes(
@@ -130,6 +141,61 @@ def recording_from_variables(
     )
 
 
+def _with_time_column(
+    contents: Contents, chosen: Sequence[Variable], name: str | None
+) -> dict[str, Variable] | None:
+    """List the variables anew if `source.time_variable` names a column of the signal's matrix."""
+    if not name or contents.get(name) or not (match := re.fullmatch(r"column (\d+)", name)):
+        return None
+    matrix = chosen[0].squeezed()
+    if len(chosen) > 1 or len(matrix.shape) != 2 or not 0 < int(match[1]) <= min(matrix.shape):
+        return None
+    time, rest = split_off_column(matrix, int(match[1]) - 1)
+    return contents.variables | {rest.name: rest, name: replace(time, name=name)}
+
+
+def _with_own_starts(times: SignalTimes, signals: dict[str, Signal]) -> dict[str, Signal]:
+    """Date channels by their own stated starts, if those differ where their times do not."""
+    timed = {name: it for name, it in signals.items() if it.time and len(it.timings) == 1}
+    if len({(it.timings[0][0].t_start, it.timings[0][0].epoch) for it in timed.values()}) != 1:
+        return {}
+    if len(timed) < 2 or len({times.stated_start(it.variable) for it in timed.values()}) < 2:
+        return {}
+    dated = {}
+    for name, signal in timed.items():
+        timing, n_samples = signal.timings[0]
+        if not (signal.time and (own := times.own_start(signal.variable, signal.time))):
+            continue
+        shift = own.t_start - timing.t_start
+        note = (
+            f"The channels start at their own '{own.origin.rpartition('/')[2]}', though their "
+            "times start together. If that is wrong, set source.t_start."
+        )
+        timing = replace(
+            timing,
+            t_start=own.t_start,
+            restarts=tuple((index, start + shift) for index, start in timing.restarts),
+            epoch=own.epoch or timing.epoch,
+            notes=(*timing.notes, note),
+            remainder=None,
+        )
+        dated[name] = replace(signal, timings=[(timing, n_samples)])
+    return dated
+
+
+def _notes_on_unused_times(times: SignalTimes, signals: Sequence[Signal]) -> Iterator[str]:
+    """Warn of a time that may be one channel's own, though nothing says whose."""
+    used = Counter(signal.time.name for signal in signals if signal.time)
+    shared = {it.time.name: it.time for it in signals if it.time and used[it.time.name] > 1}
+    for time in shared.values():
+        if unused := [it.name for it in times.variables.shifted_from(time) if it.name not in used]:
+            yield (
+                f"The channels are dated by '{time.name}', but '{unused[0]}' starts elsewhere. If "
+                "that is a channel's own time, name it after the channel, as in time_b for b. If "
+                "not, set source.time_variable."
+            )
+
+
 def _from_one(
     contents: Contents, signal: Signal, description: dict[str, Any], config: SourceConfig
 ) -> Recording:
@@ -137,8 +203,8 @@ def _from_one(
     variable = signal.variable
     names, origin = channel_names(contents, variable, signal.channel_axes, config.channel_names)
     choices = {"Names": origin}
-    found, notes = places(contents, variable, signal.grid)
-    notes += [*signal.notes, *_notes_on_unapplied(contents, variable, len(names))]
+    found, notes = places(contents, variable, signal.grid, signal.grid_dimensions)
+    notes += signal.notes
     if len(signal.timings) > 1:
         channels = _placed([signal.channel(*item) for item in enumerate(names)], found)
         return combine_channels(
@@ -147,7 +213,7 @@ def _from_one(
     timing, n_samples = signal.timings[0]
     if not n_samples:
         raise NoSamplesError(f"'{variable.label}' in {contents.path} has only missing times.")
-    if n_left := variable.shape[signal.time_axis] - n_samples:
+    if (n_left := variable.shape[signal.time_axis] - n_samples) and not config.time_range:
         notes.append(f"The last {n_left:,} samples are left out, as their times are missing.")
     diagnostic = Diagnostic(
         channels=names,
@@ -195,10 +261,9 @@ def _from_several(
             own = [signal.channel(row, prefix + label) for row, label in enumerate(inner)]
         else:
             own = [signal.channel(0, name)]
-        found, more = places(contents, variable, grid)
+        found, more = places(contents, variable, grid, signal.grid_dimensions if signal else ())
         channels += _placed(own, found)
         notes += [*more, *(signal.notes if signal else ())]
-        notes += _notes_on_unapplied(contents, variable, len(own))
     if any("is not stored" in note for note in notes):
         if listed := listed_places(contents, chosen[0], [channel.name for channel in channels]):
             channels = _placed(channels, listed)
@@ -211,6 +276,7 @@ def _from_several(
     choices = {"Names": "from source.channel_names" if config.channel_names else origin}
     # Every channel may have the like, so only a few are kept.
     notes = list(dict.fromkeys(notes))[:5]
+    channels = in_one_unit(channels)
     recording = combine_channels(
         contents.path, channels, config, description=description, notes=notes, choices=choices
     )
@@ -240,25 +306,6 @@ def _check_one_rate(choice: SignalChoice, signals: Sequence[Signal]) -> None:
     if len(groups) > 1:
         rates = "; ".join(f"{some_of(names)} at {rate:g} Hz" for rate, names in groups.items())
         raise choice.ambiguity([signal.variable for signal in signals], f" ({rates})")
-
-
-def _notes_on_unapplied(contents: Contents, signal: Variable, n_channels: int) -> list[str]:
-    """Warn of gains and delays, for which no convention says which way they apply."""
-    notes = []
-    gains = contents.nearest_value(signal, GAIN_NAMES, n_channels)
-    if "scale_factor" not in signal.attributes:
-        gains = gains or contents.nearest_value(signal, ["scale_factor"], n_channels)
-        if gains and set(as_numbers(gains.value)) - {1}:
-            notes.append(
-                f"'{gains.name}' is not applied. Only a signal's attribute scale_factor scales it."
-            )
-    delays = contents.nearest_value(signal, DELAY_NAMES, n_channels)
-    if delays and len(values := set(as_numbers(delays.value))) > (n_channels > 1) and values != {0}:
-        notes.append(
-            f"'{delays.name}' is not applied, so phases may be off. Give each channel its start "
-            "as t0, or its phase shift in source.transfer_functions."
-        )
-    return notes
 
 
 def _choices(

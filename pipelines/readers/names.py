@@ -3,6 +3,7 @@
 import fnmatch
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 
 from intershot.pipelines.core.errors import InputError, suggest
@@ -39,6 +40,12 @@ def choose_by_name(
             )
         chosen += [index for index, is_match in enumerate(matches) if is_match]
     return list(dict.fromkeys(chosen))
+
+
+@lru_cache(maxsize=2**16)
+def squashed(name: str) -> str:
+    """Spell `SampleRate`, `Sample Rate` and `sample_rate` alike."""
+    return re.sub(r"[ _]", "", name.casefold())
 
 
 def natural_key(name: str) -> list[tuple[str, int]]:

@@ -109,8 +109,9 @@ def normalised(recording: Recording, config: SourceConfig) -> Recording:
     if not config.normalise or diagnostic.is_calibrated:
         return recording
     calibration = Calibration.without_dark_level(len(diagnostic.channels))
-    if config.dark_window is not None and diagnostic.units in _VOLTS:
-        scale = _VOLTS[diagnostic.units] * calibration.volts_per_count
+    if config.dark_window is not None:
+        volts = config.volts_per_unit or _VOLTS.get(diagnostic.units, 1.0)
+        scale = volts * calibration.volts_per_count
         calibration = replace(calibration, volts_per_count=scale)
     return replace(recording, diagnostic=replace(diagnostic, calibration=calibration))
 
@@ -163,7 +164,14 @@ def combine_channels(
     units = list(dict.fromkeys(channel.units or "1" for channel in used))
     wanted = within(spans, config.time_range, rate) if config.time_range else spans
     lacking = [names[row] for row, its in pieces.items() if not _covers(its, wanted)]
-    all_notes += _notes(empty, lacking, units)
+    # One whose length is a whole fraction of the record may be slower, and not shorter.
+    slower = [
+        names[row]
+        for row, length in lengths.items()
+        if names[row] in lacking and 2 * length <= n_samples + 1 and not pieces[row][0].position
+        if abs(n_samples / round(n_samples / length) - length) < 1
+    ]
+    all_notes += _notes(empty, lacking, slower, units)
     positions = np.array([channel.position for channel in channels], np.float64).T
     diagnostic = Diagnostic(
         channels=names,
@@ -199,6 +207,7 @@ def combine_channels(
             rate,
             jitter=max(timing.jitter for timing in timings.values()),
             epoch=max(timing.epoch for timing in timings.values()),
+            remainder=timings[selected[0]].remainder if [*timings] == [*selected[:1]] else None,
         ),
     )
     return normalised(recording, config)
@@ -299,16 +308,22 @@ def _align(
     pieces: dict[int, list[_Piece]] = {row: [] for row in timings}
     accompanied: set[int] = set()
     leader = furthest = 0  # the channels that start the current stretch and that end it
-    for span, row in sorted(own, key=lambda item: item[0].t_start):
+    lacks: float | None = None  # what the current stretch's start lacks of the exact time
+    for span, row in sorted(own, key=lambda it: (it[0].t_start, timings[it[1]].remainder or 0)):
         current = spans[-1] if spans else Span(0, 0, -math.inf)
         late = (span.t_start - current.t_start) * rate
+        remainder = None if span.start else timings[row].remainder
         if late > current.n_samples - 0.5:
             spans.append(Span(current.stop, current.stop + span.n_samples, span.t_start))
             pieces[row].append(_Piece(current.stop, span))
             leader = furthest = row
+            lacks = remainder
             continue
-        # A time's own last digit matters too, for seconds since 1970.
-        rounding = timings[row].jitter + timings[leader].jitter + math.ulp(span.t_start)
+        rounding = timings[row].jitter + timings[leader].jitter
+        if remainder is None or lacks is None:  # seconds since 1970 have a coarse last digit
+            rounding += math.ulp(span.t_start)
+        else:
+            late += (remainder - lacks) * rate
         _check_offset(path, names[row], names[leader], late, rounding * rate, rate)
         position = current.start + round(late)
         if pieces[row] and position < pieces[row][-1].position + pieces[row][-1].span.n_samples:
@@ -386,14 +401,19 @@ def _first_notes(timings: Mapping[int, Timing]) -> list[str]:
     return list(dict.fromkeys(note for timing in timings.values() for note in timing.notes))[:2]
 
 
-def _notes(empty: Sequence[str], padded: Sequence[str], units: Sequence[str]) -> Iterator[str]:
+def _notes(
+    empty: Sequence[str], padded: Sequence[str], slower: Sequence[str], units: Sequence[str]
+) -> Iterator[str]:
     if empty:
         yield f"These channels hold no samples, and read as missing: {some_of(empty)}."
     if padded:
         yield (
             "These channels cover only part of the time, and are padded as missing: "
             f"{some_of(padded)}."
-        )
+        ) + (
+            f" If {some_of(slower)} did not stop early but had a lower sample rate, its "
+            "frequencies are wrong: choose the others with source.channels."
+        ) * bool(slower)
     if len(units) > 1:
         yield f"The channels' units differ ({some_of(units)}), so none are stored."
 

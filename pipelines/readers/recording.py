@@ -28,7 +28,7 @@ from intershot.pipelines.core.timeline import (
     time_extent,
     within,
 )
-from intershot.pipelines.ecei.calibration import check_dark_size, measure_dark
+from intershot.pipelines.ecei.calibration import SATURATED_VOLTS, check_dark_size, measure_dark
 from intershot.pipelines.readers.channel_tables import with_tables
 from intershot.pipelines.readers.revision import revision_of
 from intershot.pipelines.readers.timing import Timing
@@ -154,6 +154,8 @@ class RecordedSource:
         self.diagnostic = replace(
             selected, dtype=self._dtype, calibration=calibration, description=description
         ).with_notes(*self._notes(config, is_cut_short=self.windows != wanted), *slips)
+        if config.normalise and self.dark_spans and recording.volts_per_count is None:
+            self.diagnostic = self.diagnostic.with_notes(*_notes_on_quiet(calibration))
 
     @property
     def as_stored(self) -> "RecordedSource":
@@ -260,6 +262,11 @@ class RecordedSource:
             end = round(time_extent(self.windows, self._sample_rate)[1], 12)
             cause = f"source.max_chunks is {config.max_chunks}"
             yield f"What follows {end:z.15g} s is left out: {cause}."
+        if config.sample_rate and config.sample_rate < 1:
+            yield (
+                f"The sample rate is set to only {config.sample_rate:g} Hz. If that is the step in "
+                f"s, set source.sample_rate to {1 / config.sample_rate:g}."
+            )
         if config.dark_window is not None or not self.dark_spans:
             return
         end = time_extent(self.dark_spans, self._sample_rate)[1]
@@ -331,6 +338,21 @@ class ReadAhead:
         self._slab, self._slab_range = None, range(start, end)
         if end > stop:
             self.load(start, end)
+
+
+def _notes_on_quiet(calibration: Calibration | None) -> Iterator[str]:
+    """Warn if ECEI's limits in volts would mask most channels of some other signal."""
+    noise = np.sort(calibration.dark_noise)[len(calibration.dark_noise) // 2] if calibration else 1
+    if calibration is None or not noise < SATURATED_VOLTS:
+        return
+    remedy = "unset source.dark_window"
+    if noise > 0:
+        enough = 3 * SATURATED_VOLTS / noise * calibration.volts_per_count[0]
+        remedy = f"set source.volts_per_unit={10.0 ** math.ceil(math.log10(enough)):g}"
+    yield (
+        f"The dark noise counts as {noise:.2g} V, so ECEI's limit of {SATURATED_VOLTS:g} V flags "
+        f"most channels as saturated. If they are sound, {remedy}."
+    )
 
 
 def contradictions(expected: Expected, diagnostic: Diagnostic) -> tuple[str, ...]:

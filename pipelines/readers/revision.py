@@ -14,7 +14,9 @@ def revision_of(path: Path, names: Sequence[str] | None = None) -> str:
     of a folder's files are the input, `names` lists them.
     """
     if names:
-        files = [path / name for name in names]
+        files = [
+            file for name in names for file in (path / name, *sorted((path / name).rglob("*")))
+        ]
     else:
         files = sorted(path.rglob("*")) if path.is_dir() else [path]
     digest = hashlib.sha256()

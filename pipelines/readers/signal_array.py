@@ -56,6 +56,11 @@ class Signal:
         return [self.variable.shape[axis] for axis in self.channel_axes]
 
     @property
+    def grid_dimensions(self) -> list[str | None]:
+        dimensions = self.variable.dimensions
+        return [dimensions[axis] for axis in self.channel_axes] if dimensions else []
+
+    @cached_property
     def dtype(self) -> np.dtype[Any]:
         return np.asarray(_COMPLEX_PARTS[self.complex_part](np.zeros(1, self.variable.dtype))).dtype
 

@@ -24,7 +24,7 @@ from intershot.pipelines.readers.time_variables import has_time_units
 
 # Beside a larger array, these describe its channels.
 _DESCRIPTIONS = {*PLACE_NAMES, *RATE_NAMES, *START_NAMES, *STEP_NAMES, *GAIN_NAMES, *DELAY_NAMES}
-_DESCRIPTIONS |= {"channel", "scale_factor"}
+_DESCRIPTIONS |= {"channel"}
 _TIME_BOUNDS = ("bnds", "_bounds")
 _COUNTERS = ("index", "sample", "sample_number", "sample_index")
 # Beside a longer array, one of fewer values is no signal, unless a time is just as short.
@@ -180,6 +180,11 @@ class SignalChoice:
         if lengths & set(array.shape):
             return True
         is_longest = max(array.shape) > max(lengths, default=0)
+        if is_longest and (rate := self._config.sample_rate):
+            # A rate that none of the file's times has is meant for the array that lacks one.
+            variables = self._times.variables
+            if not any(variables.has_step(time, rate) for time in variables.named.values()):
+                return True
         return self._times.has_rate(array, own_only=not is_longest)
 
     def _check_alike(self, channels: list[Variable], lengths: set[int]) -> None:

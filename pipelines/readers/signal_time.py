@@ -1,6 +1,7 @@
 """Find when a generic signal's samples were taken: from a time variable, or a rate and a start."""
 
 import math
+import re
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -16,21 +17,20 @@ from intershot.pipelines.readers.containers.variable import (
     STEP_NAMES,
     Variable,
 )
-from intershot.pipelines.readers.contents import Contents, groups_around
+from intershot.pipelines.readers.contents import Contents, Stated, groups_around
 from intershot.pipelines.readers.names import MAX_LISTED
+from intershot.pipelines.readers.time_units import UNITS_PER_SECOND, plain_unit, stated_units
 from intershot.pipelines.readers.time_variables import (
     TimeVariables,
     fits,
     has_usual_name,
+    is_change_of_units,
     is_foreign,
 )
 from intershot.pipelines.readers.timing import (
-    UNITS_PER_SECOND,
     Timing,
-    plain_unit,
-    read_times,
+    read_even_part,
     simplest_rate,
-    stated_units,
     without_padding,
 )
 
@@ -43,6 +43,8 @@ _RATE_TOLERANCE = 0.01
 _MIN_PLAUSIBLE_HZ = 999
 _MAX_PLAUSIBLE_S = 1000
 _REMEDY = "source.time_units, source.time_variable or source.sample_rate"
+_NUMBER_AND_UNITS = re.compile(r"([+-]?[\d.]+(?:[eE][+-]?\d+)?) ?([^\W\d]+)")
+_DATE = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d\S*")
 
 
 class UnclearTimeError(InputError):
@@ -61,13 +63,13 @@ class _Quantity(NamedTuple):
 
     name: str
     values: tuple[float, ...]
-    has_units: bool
+    units: str
+    """As the file or the settings give them, or ""."""
     distance: int
     """As in `Stated`."""
-
-    @property
-    def is_step(self) -> bool:
-        return self.name.rpartition("/")[2].casefold() in STEP_NAMES
+    is_step: bool = False
+    date: str = ""
+    """Its text, if that is a date in ISO 8601."""
 
 
 class SignalTimes:
@@ -84,7 +86,7 @@ class SignalTimes:
             return rate is not None
         times = (time for times in self.variables.around(signal) for time in times)
         return not own_only and not any(
-            _is_change_of_units(self.variables.extent(time) * rate.values[0] / (time.size - 1))
+            is_change_of_units(self.variables.extent(time) * rate.values[0] / (time.size - 1))
             for time in times
         )
 
@@ -93,31 +95,58 @@ class SignalTimes:
         contents, config = self._contents, self._config
         if name := config.time_variable:
             # Each channel's group may have a time of this name.
-            if time := contents.get(name) or contents.nearest(signal, [name]):
-                return FoundTime(time.squeezed())
-            raise contents.absence(name, "source.time_variable")
+            if not (time := contents.get(name) or contents.nearest(signal, [name])):
+                raise contents.absence(name, "source.time_variable")
+            notes = self._notes_on_overruling(signal, time) if may_be_short else ()
+            return FoundTime(time.squeezed(), notes)
         if own := self.variables.own(signal):
             return self._in_seconds(signal, FoundTime(self._only(own)))
         stated = self._stated_rate(signal)
-        # With a rate at hand, a variable of an unusual name is not taken for the time.
-        may_guess = not config.sample_rate and (stated is None or stated.is_step)
-        if may_guess and (axes := self._plain_coordinates(signal)):
+        axes = self._plain_coordinates(signal)
+        if axes := axes if config.sample_rate else self._credible(axes, stated):
             return FoundTime(self._only(axes))
-        if shared := self._shared(signal, may_guess=may_guess):
-            return self._in_seconds(signal, shared)
+        if shared := self._shared(signal, stated):
+            return self._unless_nearer(signal, self._in_seconds(signal, shared), stated)
         if time := self._mismatched(signal, stated, may_be_short=may_be_short):
             return FoundTime(time.squeezed())
-        if may_guess and (guesses := self.variables.unnamed(signal)):
-            if stated is None:
-                ramps = [time for time in guesses if self.variables.is_ramp(time)]
+        guesses = self.variables.unnamed(signal)
+        if not (rate := config.sample_rate or (stated and stated.values[0])):
+            ramps = [time for time in guesses if self.variables.is_ramp(time)]
+            if guesses:
                 return FoundTime(self._only(ramps or guesses))
-            length = (max(signal.shape) - 1) / stated.values[0]
-            for time in guesses:
-                if math.isclose(self.variables.extent(time), length, rel_tol=1e-4):
-                    return FoundTime(time.squeezed())
-        if config.sample_rate or stated:
-            return FoundTime(None)
-        return self._from_another_dimension(signal)
+            return self._from_another_dimension(signal)
+        # With a rate at hand, a variable of any name is the time only if it rises at that rate.
+        clocks = [
+            time
+            for time in guesses
+            if self.variables.is_clock(time) and not self.variables.is_anothers(time, signal)
+            if math.isclose(self.variables.extent(time) * rate, time.size - 1, rel_tol=1e-3)
+        ]
+        if clocks and all(self.variables.are_alike(clocks[0], time) for time in clocks):
+            clocks = clocks[:1]
+        return FoundTime(self._only(clocks) if clocks else None)
+
+    def own_start(self, signal: Variable, time: Variable) -> Timing | None:
+        """Return the start that is stated for one channel beside its time, if there is one."""
+        if (start := self._start(signal, 1)) is None:
+            return None
+        if start.date:
+            return Timing(0.0, math.nan, start.name, epoch=start.date)
+        if not start.units and UNITS_PER_SECOND.get(self._units(time)) != 1 and start.values[0]:
+            raise InputError(
+                f"In {self._contents.path}, '{start.name}' has no units, and '{time.name}' is not "
+                "in seconds. Set source.time_units if they share theirs, or else source.t_start."
+            )
+        return (
+            Timing(start.values[0], math.nan, start.name)
+            if math.isfinite(start.values[0])
+            else None
+        )
+
+    def stated_start(self, signal: Variable) -> object:
+        """Return a value that differs between channels whose stated starts differ."""
+        stated = self._contents.nearest_value(signal, START_NAMES)
+        return stated and as_text(stated.value)
 
     def read(
         self, signal: Variable, time: Variable | None, time_axis: int
@@ -140,6 +169,55 @@ class SignalTimes:
         ]
         return found[:1] if len(set(found)) == 1 else found
 
+    def _notes_on_overruling(self, signal: Variable, time: Variable) -> tuple[str, ...]:
+        """Warn if `source.time_variable` replaces the time that one of several channels has."""
+        variables = self.variables
+        beside = next(variables.around(signal)) if time.group != signal.group else []
+        own = variables.own(signal) or [it for it in beside if fits(it, signal)]
+        if not own or any(variables.are_alike(it, time) for it in own):
+            return ()
+        return (
+            f"'{signal.label}' has its own time '{own[0].name}', which differs from '{time.name}' "
+            "and is ignored, so phases may be off. Unset source.time_variable to align them.",
+        )
+
+    def _credible(self, times: list[Variable], stated: _Quantity | None) -> list[Variable]:
+        """Of some times with unusual names, keep those that no sample rate speaks against."""
+        if not self._config.sample_rate and (stated is None or stated.is_step):
+            return times
+        rate = self._config.sample_rate or (stated.values[0] if stated else math.nan)
+        return [time for time in times if self.variables.has_step(time, rate)]
+
+    def _unless_nearer(
+        self, signal: Variable, found: FoundTime, stated: _Quantity | None
+    ) -> FoundTime:
+        """Let what the signal's own group says of its time overrule a time from further out."""
+        time, variables = found.variable, self.variables
+        if time is None or not time.is_vector or (distance := _distance(time, signal)) == 1:
+            return found
+        rivals = [
+            other
+            for other in variables.unnamed(signal)
+            if _distance(other, signal) < distance and variables.is_clock(other)
+            if not variables.are_alike(other, time) and not variables.is_anothers(other, signal)
+        ]
+        if rivals and not found.notes:
+            raise self._ambiguity([time, *rivals])
+        if stated is None or stated.distance >= distance or variables.counts(time):
+            return found
+        if variables.has_step(time, stated.values[0]):
+            start = self._start(signal, 1)
+            if start is None or start.distance >= distance:
+                return found
+            timing = self._read_vector(time)[0]
+            if not abs(start.values[0] - timing.t_start) * timing.sample_rate > _RATE_TOLERANCE:
+                return found
+        note = (
+            f"The time is taken from '{stated.name}', which is nearer to '{signal.label}' than "
+            f"'{time.name}' and gives other times. If that is wrong, set source.time_variable."
+        )
+        return FoundTime(None, (note,))
+
     def _only(self, times: list[Variable]) -> Variable:
         if len(times) > 1:
             raise self._ambiguity(times)
@@ -155,7 +233,7 @@ class SignalTimes:
             return found
         extent, stated = variables.extent(near), variables.extent(time)
         is_slow = 0 < stated < extent and near.size < _MIN_PLAUSIBLE_HZ * extent
-        if not (is_slow and (variables.counts(near) or _is_change_of_units(extent / stated))):
+        if not (is_slow and (variables.counts(near) or is_change_of_units(extent / stated))):
             return found
         note = (
             f"The time is taken from '{time.name}', since '{near.name}' seems to be the same in "
@@ -178,7 +256,7 @@ class SignalTimes:
             if time.size == max(signal.shape) and not (time.units or self.variables.counts(time))
         ]
 
-    def _shared(self, signal: Variable, *, may_guess: bool) -> FoundTime | None:
+    def _shared(self, signal: Variable, stated: _Quantity | None) -> FoundTime | None:
         """Find a time of the right length in the nearest group that has one."""
         for times in self.variables.around(signal):
             fitting = [
@@ -192,7 +270,11 @@ class SignalTimes:
             ]
             usual = [time for time in fitting if has_usual_name(time)]
             exact = [time for time in usual if time.base_name.casefold() == "time"]
-            if not (found := exact[:1] or usual or (free if may_guess else [])):
+            # In the signal's own struct or group, a time is its own even if the rate is overruled.
+            is_own = self._config.sample_rate and all(it.group == signal.group != "" for it in free)
+            if not (
+                found := exact[:1] or usual or (free if is_own else self._credible(free, stated))
+            ):
                 continue
             time = self._only(found)
             rivals = [other for other in (*usual, *free) if self._contradicts(other, time)]
@@ -214,7 +296,7 @@ class SignalTimes:
             return False
         if variables.counts(other) or not variables.is_ramp(other):
             return False
-        return not _is_change_of_units(variables.extent(time) / variables.extent(other))
+        return not is_change_of_units(variables.extent(time) / variables.extent(other))
 
     def _mismatched(
         self, signal: Variable, stated: _Quantity | None, *, may_be_short: bool
@@ -255,20 +337,32 @@ class SignalTimes:
         which = f" for '{signal.label}'"
         if foreign:
             which += f" ('{foreign[0].name}' lies along another dimension)"
+        column = ' If its first column is the time, name "column 1".' * (len(signal.shape) == 2)
         raise UnclearTimeError(
             f"{self._contents.path} has no 'time' variable and no sample rate{which}: name one "
-            "with source.time_variable, or set source.sample_rate (Hz)."
+            f"with source.time_variable, or set source.sample_rate (Hz).{column}"
         )
 
     def _units(self, time: Variable) -> str:
         stated = self._config.time_units or stated_units(time)
-        return stated or self._contents.units_beside(time, time.base_name)
+        stated = stated or self._contents.units_beside(time, time.base_name)
+        return plain_unit(stated or self._usual_units(time))
+
+    def _usual_units(self, near: Variable) -> str:
+        """Return the units that the file states for its times at large, or ""."""
+        if units := self._contents.units_beside(near, "time"):
+            return units
+        # These may as well be those of a temperature or a length.
+        found = (
+            self._contents.units_beside(near, name) for name in ("t", "x", "dim", "horizontal")
+        )
+        return next((it for it in found if it and plain_unit(it) in UNITS_PER_SECOND), "")
 
     def _read_vector(self, time: Variable) -> tuple[Timing, int]:
         valid = time if self._config.sample_rate else without_padding(time)
         if not valid.size:
             return Timing(math.nan, math.nan, time.name), 0
-        return read_times(valid, self._contents.path, self._config, self._units(time)), valid.size
+        return read_even_part(valid, self._contents.path, self._config, self._units(time))
 
     def _reconcile(self, signal: Variable, time: Variable, timing: Timing) -> Timing:
         """Check a time variable against the sample rate that the file states."""
@@ -281,16 +375,14 @@ class SignalTimes:
             restarts = tuple((index, zero + count / rate) for index, count in timing.restarts)
             return replace(base, t_start=zero + timing.t_start / rate, restarts=restarts)
         # A step that is no nearer to the signal than the time may be a simulation's, for example.
-        groups = groups_around(signal)
-        distance = 1 + (groups.index(time.group) if time.group in groups else 0)
-        if stated is None or (stated.is_step and stated.distance >= distance):
+        if stated is None or (stated.is_step and stated.distance >= _distance(time, signal)):
             notes = () if units else self._notes_on_assuming_seconds(signal, time, timing)
             return replace(timing, notes=timing.notes + notes)
         if math.isclose(stated.values[0], rate, rel_tol=_RATE_TOLERANCE):
             return timing
         # A step without units that would give an unlikely rate is the time's, in ms or us.
-        is_unlikely = stated.values[0] < _MIN_PLAUSIBLE_HZ <= rate and not stated.has_units
-        if stated.is_step and is_unlikely and _is_change_of_units(rate / stated.values[0]):
+        is_unlikely = stated.values[0] < _MIN_PLAUSIBLE_HZ <= rate and not stated.units
+        if stated.is_step and is_unlikely and is_change_of_units(rate / stated.values[0]):
             return timing
         conflict = (
             f"{timing.origin} gives {rate:g} Hz, and '{stated.name}' says {stated.values[0]:g} Hz"
@@ -300,7 +392,8 @@ class SignalTimes:
                 f"In {self._contents.path}, {conflict}. Set source.time_units, or "
                 "source.sample_rate (Hz)."
             )
-        return replace(timing, notes=(*timing.notes, f"The first is used: {conflict}."))
+        note = f"The first is used: {conflict}. If that is wrong, set source.sample_rate."
+        return replace(timing, notes=(*timing.notes, note))
 
     def _notes_on_assuming_seconds(
         self, signal: Variable, time: Variable, timing: Timing
@@ -324,7 +417,7 @@ class SignalTimes:
     def _check_no_own_starts(self, signal: Variable, time: Variable, n_channels: int) -> None:
         if len(time.shape) > 1 or n_channels == 1 or self._config.t_start is not None:
             return
-        starts = self._quantity(signal, START_NAMES, _SECONDS_PER_UNIT, n_channels)
+        starts = self._start(signal, n_channels)
         if starts and len(starts.values) > 1:
             raise InputError(
                 f"In {self._contents.path}, '{starts.name}' gives each channel its own start, but "
@@ -335,22 +428,28 @@ class SignalTimes:
         """Make the timing from a rate or a step, and a start. Each may differ between channels."""
         config, notes = self._config, []
         stated = self._stated_rate(signal, n_channels)
-        is_step = stated is not None and stated.is_step
+        step_units = stated.units if stated and stated.is_step else ""
         if config.sample_rate or stated is None:
-            stated = _Quantity("source.sample_rate", (config.sample_rate or 0.0,), True, 0)
+            stated = _Quantity("source.sample_rate", (config.sample_rate or 0.0,), "hz", 0)
         origin, rates = stated.name, stated.values
-        if stated.is_step and not stated.has_units and rates[0] < _MIN_PLAUSIBLE_HZ:
+        if stated.is_step and not stated.units and rates[0] < _MIN_PLAUSIBLE_HZ:
             notes.append(
                 f"The step '{origin}' is taken as seconds, which gives {rates[0]:g} Hz. If that is "
                 f"wrong, set {_REMEDY}."
             )
         starts: tuple[float, ...] = (0.0,)
-        start_origin = ""
-        if start := self._quantity(
-            signal, START_NAMES, _SECONDS_PER_UNIT, n_channels, is_step=is_step
-        ):
-            if all(map(math.isfinite, start.values)):
+        start_origin = epoch = ""
+        if start := self._start(signal, n_channels):
+            if start.date:
+                start_origin, epoch = start.name, start.date
+            elif all(map(math.isfinite, start.values)):
                 starts, start_origin = start.values, start.name
+                is_in_doubt = not start.units and UNITS_PER_SECOND.get(step_units) != 1
+                if is_in_doubt and any(starts) and config.t_start is None:
+                    notes.append(
+                        f"'{start.name}' has no units and is taken as seconds, though the step is "
+                        f"in {step_units}. If that is wrong, set source.time_units={step_units}."
+                    )
             elif config.t_start is None:
                 notes.append(
                     f"'{start.name}' is not a number in known units, so the record starts at 0 s. "
@@ -358,7 +457,7 @@ class SignalTimes:
                 )
         pairs = np.transpose(np.broadcast_arrays(starts, rates)).tolist()
         return [
-            Timing(t_start, rate, origin, tuple(notes), start_origin=start_origin)
+            Timing(t_start, rate, origin, tuple(notes), start_origin=start_origin, epoch=epoch)
             for t_start, rate in pairs
         ]
 
@@ -368,48 +467,42 @@ class SignalTimes:
         nearest = self._contents.nearest_value(signal, RATE_NAMES + STEP_NAMES, n_channels)
         if nearest is None:
             return None
-        name = nearest.name.rpartition("/")[2].casefold()
-        is_step = name in STEP_NAMES
-        factors = _SECONDS_PER_UNIT if is_step else _HZ_PER_UNIT
-        found = self._quantity(signal, (name,), factors, n_channels, is_step=is_step)
-        if not (found and 0 < found.values[0] < math.inf):
+        found = self._quantity(signal, nearest, n_channels)
+        if not 0 < found.values[0] < math.inf:
             return None
         if not all(0 < value < math.inf for value in found.values):  # a list with unused entries
             found = found._replace(values=found.values[:1])
-        return found._replace(values=tuple(map(_rate_of, found.values))) if is_step else found
+        return found._replace(values=tuple(map(_rate_of, found.values))) if found.is_step else found
 
-    def _quantity(
-        self,
-        signal: Variable,
-        names: tuple[str, ...],
-        factors: dict[str, float],
-        n_channels: int,
-        *,
-        is_step: bool = False,
-    ) -> _Quantity | None:
-        """Find the nearest value with one of these names. In unknown units, it is NaN.
+    def _start(self, signal: Variable, n_channels: int) -> _Quantity | None:
+        stated = self._contents.nearest_value(signal, START_NAMES, n_channels)
+        return stated and self._quantity(signal, stated, n_channels)
 
-        A step, and the start that goes with one (`is_step`), have the units of the file's times.
+    def _quantity(self, signal: Variable, stated: Stated, n_channels: int) -> _Quantity:
+        """Convert a rate, a step or a start to Hz or s. In unknown units, it is NaN.
+
+        A step or a start without units of its own has those of the file's times.
         """
-        contents = self._contents
-        if (stated := contents.nearest_value(signal, names, n_channels)) is None:
-            return None
-        name = stated.name.rpartition("/")[2].casefold()
-        suffix = name.rpartition("_")[2]
-        chosen = self._config.time_units if is_step else None
-        units = chosen or stated.units or contents.units_beside(signal, name)
-        if not units and suffix in factors:
-            units = suffix
-        if not units and name.startswith("x"):
-            axis = contents.nearest_value(signal, ("xunits", "x_units", "x_unit"))
-            units = as_text(axis.value) if axis else ""
-        if not units and is_step:
-            units = contents.units_beside(signal, "time")
-        factor = factors.get(plain_unit(units), math.nan)
-        values = [number * factor for number in as_numbers(stated.value)] or [math.nan]
+        is_rate, is_step = stated.key in RATE_NAMES, stated.key in STEP_NAMES
+        factors = _HZ_PER_UNIT if is_rate else _SECONDS_PER_UNIT
+        value, units, text = stated.value, stated.units, as_text(stated.value)
+        if match := _NUMBER_AND_UNITS.fullmatch(text):
+            value, units = match.groups()
+        suffix = stated.key.rpartition("_")[2]
+        units = units or self._contents.units_beside(signal, stated.key)
+        units = units or (suffix if suffix in factors else "")
+        if not units and stated.key.startswith("x"):
+            units = self._contents.units_beside(signal, "x")
+        if is_step:
+            units = self._config.time_units or units
+        if not is_rate:
+            units = units or self._config.time_units or self._usual_units(signal)
+        factor = factors.get(units := plain_unit(units), math.nan)
+        values = [number * factor for number in as_numbers(value)] or [math.nan]
         if len(values) != n_channels or np.allclose(values, values[0], 0, 0, equal_nan=True):
             values = values[:1]
-        return _Quantity(stated.name, tuple(values), bool(units), stated.distance)
+        date = text if _DATE.fullmatch(text) else ""
+        return _Quantity(stated.name, tuple(values), units, stated.distance, is_step, date)
 
 
 def _are_standard(signal: Variable, time: Variable) -> bool:
@@ -417,8 +510,10 @@ def _are_standard(signal: Variable, time: Variable) -> bool:
     return (signal.base_name.casefold(), time.base_name.casefold()) == ("signal", "time")
 
 
-def _is_change_of_units(ratio: float) -> bool:
-    return bool(np.isclose(ratio, 1000.0 ** np.arange(-3, 4), _RATE_TOLERANCE, 0).any())
+def _distance(time: Variable, signal: Variable) -> int:
+    """Say how far a time is from the signal, as `Stated.distance` does."""
+    groups = groups_around(signal)
+    return 1 + (groups.index(time.group) if time.group in groups else 0)
 
 
 def _rate_of(step: float) -> float:

@@ -1,28 +1,33 @@
 """Tell which variables of a generic file are times, and which of them is a given signal's."""
 
+import math
 import re
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from intershot.kernels.spec.arrays import Float64
 from intershot.pipelines.readers.attributes import as_text
 from intershot.pipelines.readers.containers.variable import START_NAMES, STEP_NAMES, Variable
 from intershot.pipelines.readers.contents import Contents, groups_around
-from intershot.pipelines.readers.timing import UNITS_PER_SECOND, stated_units
+from intershot.pipelines.readers.time_units import UNITS_PER_SECOND, split_unit, stated_units
 
 # Names that mean a time, in lower case. Others, such as `t_e` or `time_fast`, only suggest one.
-_USUAL_NAME = re.compile(
-    r"(t|tt|times?|time_?(base|axis|stamps?)|t_?vec)(_(s|ms|us|ns)|\s*[(\[].?s[)\]])?"
-)
+_USUAL_NAME = re.compile(r"t|tt|times?|time_?(base|axis|stamps?)|t_?vec")
+# What MDSplus and xarray call an axis, as in `dim`, `dim_0` or `b_dim0`.
+_AXIS_NAME = re.compile(r"(?:(.+)_)?dim(?:s|_?of)?(?:_?\d+)?(?:_(.+))?")
+_GLUED_NAME = re.compile(r"t(?:ime)?(.+)|(.+?)t(?:ime)?")
+_MIN_AXIS_LENGTH = 64
 _TIME_WORDS = {"t", "time", "times", "timebase"}
 _UNIT_WORDS = {"s", "ms", "us", "ns"}
 _N_PROBES = 9
 
 
 def is_time_name(name: str) -> bool:
-    return _USUAL_NAME.fullmatch(name.casefold()) is not None
+    return _USUAL_NAME.fullmatch(split_unit(name)[0]) is not None
 
 
 def has_usual_name(time: Variable) -> bool:
@@ -32,6 +37,10 @@ def has_usual_name(time: Variable) -> bool:
 def has_time_units(time: Variable) -> bool:
     units = stated_units(time)
     return units != "" and units in UNITS_PER_SECOND
+
+
+def is_change_of_units(ratio: float) -> bool:
+    return bool(np.isclose(ratio, 1000.0 ** np.arange(-3, 4), 0.01, 0).any())
 
 
 def fits(time: Variable, signal: Variable) -> bool:
@@ -53,6 +62,7 @@ class TimeVariables:
     def __init__(self, contents: Contents) -> None:
         self._contents = contents
         self._own: dict[str, list[Variable]] = {}
+        self._rising: dict[tuple[str, int], list[Variable]] = {}
         self._probes: dict[str, Float64] = {}
 
     @cached_property
@@ -123,16 +133,26 @@ class TimeVariables:
 
     def unnamed(self, signal: Variable) -> list[Variable]:
         """List the other vectors that are as long as the signal, and steadily rise or fall."""
-        groups = groups_around(signal)
         return [
             variable
-            for variable in self._contents.variables.values()
-            if variable.size == max(signal.shape) and variable.group in groups
-            if variable.name != signal.name and variable.could_be_time
-            if not is_foreign(variable, signal) and self.is_monotonic(variable)
-            # Whole numbers without units count samples, and tell no time.
-            if variable.dtype.kind not in "iu" or variable.units
+            for group in groups_around(signal)
+            for variable in self._monotonic(group, max(signal.shape))
+            if variable.name != signal.name and not is_foreign(variable, signal)
         ]
+
+    def _monotonic(self, group: str, size: int) -> list[Variable]:
+        if (group, size) not in self._rising:
+            self._rising[group, size] = [
+                variable
+                for variable in self._contents.members(group)
+                if variable.size == size and variable.could_be_time
+                # A few neighbours rule out most channels with one read.
+                if _is_sorted(variable.squeezed().read(slice(0, _N_PROBES)))
+                if self.is_monotonic(variable)
+                # Whole numbers without units count samples, and tell no time.
+                if variable.dtype.kind not in "iu" or variable.units
+            ]
+        return self._rising[group, size]
 
     def is_anothers(self, time: Variable, signal: Variable) -> bool:
         """Tell whether some other signal has this time by its dimension or by its name."""
@@ -140,7 +160,8 @@ class TimeVariables:
         return any(
             along & set(other.dimensions) or self._namesakes(other, [time])
             for other in self._contents.variables.values()
-            if time.size in other.shape and other.name not in (signal.name, *self.named)
+            if time.size in other.shape and other.name not in self.named
+            if other.name not in (signal.name, time.name)
         )
 
     def counts(self, time: Variable) -> bool:
@@ -163,6 +184,60 @@ class TimeVariables:
         steps = np.diff(self._probe(time))
         return self.extent(time) > 0 and bool(np.allclose(steps, np.median(steps), 0.05, 0))
 
+    def is_clock(self, variable: Variable) -> bool:
+        """Tell whether its values alone suggest a time: many, evenly rising, and not a count."""
+        is_long = variable.size >= _MIN_AXIS_LENGTH and variable.could_be_time
+        return is_long and not self.counts(variable) and self.is_ramp(variable)
+
+    def has_step(self, time: Variable, rate: float) -> bool:
+        """Tell whether a vector rises at this sample rate, if it is in s, ms, us or ns."""
+        steps = np.diff(self._probe(time))
+        if not (time.is_vector and len(steps)):
+            return False
+        # The median allows for a gap.
+        return is_change_of_units(np.median(steps) * rate * len(steps) / (time.size - 1))
+
+    def are_alike(self, one: Variable, other: Variable) -> bool:
+        """Tell whether two times are the same, as far as a few of their values show."""
+        ours, theirs = self._probe(one), self._probe(other)
+        limit = 0.01 * abs(self.extent(one)) / one.size
+        return ours.shape == theirs.shape and bool(np.allclose(ours, theirs, 0, limit))
+
+    def shifted_from(self, time: Variable) -> list[Variable]:
+        """List the times beside this one that have its length and its step, but start elsewhere."""
+        return [
+            other
+            for other in self._by_group.get(time.group, [])
+            if other.is_vector and other.size == time.size and not self.are_alike(other, time)
+            if math.isclose(self.extent(other), self.extent(time), rel_tol=1e-3)
+        ]
+
+    def _may_be_axis(self, variable: Variable) -> bool:
+        """Recognise the names that are a time's only if the values rise evenly."""
+        name = variable.base_name.casefold()
+        if name == "x":  # beside a time, that is a position
+            return not any(map(has_usual_name, self._contents.members(variable.group)))
+        if name.isdigit():  # an element of a cell array
+            name = variable.group.rpartition("/")[2].casefold()
+        return bool(_AXIS_NAME.fullmatch(name) or self._glued_to(variable))
+
+    def _glued_to(self, time: Variable) -> str:
+        """Return the other variable's name in a name such as `ta` or `bt`, or ""."""
+        match = _GLUED_NAME.fullmatch(time.base_name.casefold())
+        name = (match[1] or match[2]) if match else ""
+        return name if name in self._names else ""
+
+    @cached_property
+    def _names(self) -> set[str]:
+        return {part for name in self._contents.variables for part in name.casefold().split("/")}
+
+    def _telling_words(self, time: Variable) -> frozenset[str]:
+        """Return the words in a time's name that may say whose it is."""
+        if axis := _AXIS_NAME.fullmatch(time.base_name.casefold()):
+            return _words(axis[1] or axis[2] or "")
+        name = "" if has_usual_name(time) else self._glued_to(time)
+        return _words(name or time.base_name) - _TIME_WORDS - _UNIT_WORDS
+
     def _is_time(self, variable: Variable) -> bool:
         name = variable.base_name.casefold()
         if variable.size < 2 or variable.stored_dtype.kind not in "iufMm":
@@ -175,7 +250,7 @@ class TimeVariables:
         if variable.is_datetime or name.endswith("&time") or name in ("time", "times"):
             return True
         if not (has_usual_name(variable) or "time" in name or _words(variable.base_name) & {"t"}):
-            return False
+            return self._may_be_axis(variable) and self.is_clock(variable)
         if not variable.is_vector:
             return len(variable.squeezed().shape) == 2 and self.is_ramp(variable)
         # `T` may be a temperature, and `t_e` may well rise throughout.
@@ -196,7 +271,7 @@ class TimeVariables:
         """The times by their group and by one telling word of their names, a number if any."""
         index: dict[tuple[str, str], list[Variable]] = {}
         for time in self.named.values():
-            if words := _words(time.base_name) - _TIME_WORDS - _UNIT_WORDS:
+            if words := self._telling_words(time):
                 word = max(words, key=lambda word: (word.isdigit(), word))
                 index.setdefault((time.group, word), []).append(time)
         return index
@@ -246,11 +321,15 @@ class TimeVariables:
         words, best = _words(signal.name), 1
         found: list[Variable] = []
         for time in times:
-            own = _words(time.base_name) - _TIME_WORDS - _UNIT_WORDS
+            own = self._telling_words(time)
             if len(own) >= best and own <= words and time.size >= max(signal.shape):
                 found = [*found, time] if len(own) == best else [time]
                 best = len(own)
         return found
+
+
+def _is_sorted(values: NDArray[Any]) -> bool:
+    return not ((values[1:] > values[:-1]).any() and (values[1:] < values[:-1]).any())
 
 
 @lru_cache(maxsize=2**16)

@@ -5,9 +5,10 @@
 
 import bisect
 import math
-import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -19,17 +20,7 @@ from intershot.pipelines.config.model import SourceConfig
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.timeline import Span
 from intershot.pipelines.readers.containers.variable import Variable, in_memory
-
-# Units are matched in lower case, and no units at all mean seconds.
-UNITS_PER_SECOND = {
-    **dict.fromkeys(("", "s", "sec", "secs", "second", "seconds"), 1.0),
-    **dict.fromkeys(("ms", "msec", "millisecond", "milliseconds"), 1e3),
-    **dict.fromkeys(("us", "\u03bcs", "usec", "microsecond", "microseconds"), 1e6),
-    **dict.fromkeys(("ns", "nsec", "nanosecond", "nanoseconds"), 1e9),
-    **dict.fromkeys(("min", "minute", "minutes"), 1 / 60),
-    **dict.fromkeys(("h", "hour", "hours"), 1 / 3600),
-    **dict.fromkeys(("d", "day", "days"), 1 / 86400),
-}
+from intershot.pipelines.readers.time_units import UNITS_PER_SECOND, stated_units
 
 SAME_RATE = 0.01
 """Rates that differ by more than this share are those of different signals."""
@@ -65,6 +56,8 @@ class Timing:
     """The date at which t is 0, if known from NumPy's dates or from CF's units."""
     overruled_rate: float | None = None
     """The rate that the times give, if `source.sample_rate` stands in its place."""
+    remainder: float | None = None
+    """What `t_start` lacks of an exact time, in s: a float cannot hold nanoseconds since 1970."""
 
     def spans(self, n_samples: int) -> list[Span]:
         """Divide this many samples into stretches without a gap."""
@@ -100,7 +93,8 @@ def on_one_clock(timings: Mapping[int, Timing], path: Path | str) -> dict[int, T
     def shifted(timing: Timing) -> Timing:
         late = (dates[timing.epoch] - dates[zero]) / pd.Timedelta(1, "s")
         restarts = tuple((index, time + late) for index, time in timing.restarts)
-        return replace(timing, t_start=timing.t_start + late, restarts=restarts, epoch=zero)
+        t_start = timing.t_start + late
+        return replace(timing, t_start=t_start, restarts=restarts, epoch=zero, remainder=None)
 
     return {row: shifted(timing) if timing.epoch else timing for row, timing in timings.items()}
 
@@ -123,7 +117,8 @@ def read_times(time: Variable, path: Path | str, config: SourceConfig, units: st
     origin = f"{time.name} in {units or 's'}"
     if config.sample_rate is None or not math.isfinite(clock.t_start):
         timing = _measure(clock)
-        return replace(timing, origin=origin, notes=_notes_on_gaps(time, timing), epoch=clock.epoch)
+        notes = list(_notes_on_gaps(time, timing))
+        return replace(timing, origin=origin, notes=tuple(notes), epoch=clock.epoch)
 
     rate, notes = config.sample_rate, []
     own_rate = (clock.n_samples - 1) / clock.duration if 0 < clock.duration < math.inf else None
@@ -134,52 +129,89 @@ def read_times(time: Variable, path: Path | str, config: SourceConfig, units: st
             f"'{time.name}' jumps by {late:g} s at sample {gaps[0]}, but source.sample_rate closes "
             "every gap, so later samples are dated too early. Unset it to keep the gaps."
         )
-    # Times without units may count samples or milliseconds, and then the setting is their remedy.
-    meant = [rate] if units else [rate, 1, rate / 1e3, rate / 1e6, rate / 1e9]
-    if own_rate and not any(math.isclose(own_rate, it, rel_tol=SAME_RATE) for it in meant):
+    # Times without units may count samples or milliseconds, and then the setting tells which.
+    scales = [1] if units else [1, rate, 1e3, 1e6, 1e9]
+    scale = next((it for it in scales if abs((own_rate or rate) * it / rate - 1) <= SAME_RATE), 0)
+    if not scale:
         notes.append(
             f"The sample rate is set to {rate:g} Hz, though '{time.name}' gives {own_rate:g} Hz."
         )
+    elif scale != 1:
+        origin = f"{time.name} in units of {1 / scale:g} s"
     t_start = clock.t_start + (clock.duration if clock.duration < 0 else 0)
-    origin += " and source.sample_rate"
-    return Timing(t_start, rate, origin, tuple(notes), epoch=clock.epoch, overruled_rate=own_rate)
+    return Timing(
+        t_start / (scale or 1),
+        rate,
+        f"{origin} and source.sample_rate",
+        tuple(notes),
+        epoch=clock.epoch,
+        overruled_rate=own_rate and own_rate * (scale or 1),
+        remainder=clock.remainder if scale == 1 else None,
+    )
+
+
+def read_even_part(
+    time: Variable, path: Path | str, config: SourceConfig, units: str = ""
+) -> tuple[Timing, int]:
+    """Apply `read_times`, and return the number of samples that the timing dates.
+
+    A time that is uneven as a whole need only be even in `source.time_range` and the dark window.
+    """
+    try:
+        return read_times(time, path, config, units), time.size
+    except UnevenError as error:
+        if config.time_range is None or config.t_start is not None:
+            remedy = "If only a part is, select that with source.time_range, and no source.t_start."
+            raise UnevenError(f"{error} {remedy}") from None
+        ends = [*config.time_range, *(config.dark_window or ())]
+        clock = _Clock(time, time.name, config.time_units or stated_units(time) or units)
+        if len(part := clock.covering(min(ends), max(ends))) < 2:
+            raise
+    timing = read_times(_part_of(time, part), path, config, units)
+    if part.start:
+        # The earlier samples are never read, and need only be dated before all that are.
+        later = tuple((part.start + index, start) for index, start in timing.restarts)
+        timing = replace(
+            timing,
+            t_start=min(ends) - (part.start + 1) / timing.sample_rate,
+            restarts=((part.start, timing.t_start), *later),
+            remainder=None,
+        )
+    return timing, part.stop
 
 
 def without_padding(time: Variable) -> Variable:
-    """Cut off the missing values with which a vector of times ends."""
+    """Cut off the missing values, or the repeated zeros, with which a vector of times ends."""
 
     def is_missing(index: int) -> bool:
         return bool(np.isnan(time.read(slice(index, index + 1))[0]))
 
-    if time.dtype.kind not in "fMm" or not time.size or not is_missing(time.size - 1):
-        return time
-    length = bisect.bisect_left(range(time.size), True, key=is_missing)
+    def is_zero(index: int) -> bool:
+        return not time.read(slice(index, index + 2)).any()
 
+    if time.dtype.kind in "fMm" and time.size and is_missing(time.size - 1):
+        return _part_of(time, range(bisect.bisect_left(range(time.size), True, key=is_missing)))
+    # Times that come from below may really end at zero.
+    if time.dtype.kind in "iuf" and time.size > 2 and is_zero(time.size - 2):
+        length = bisect.bisect_left(range(time.size), True, key=is_zero)
+        if length > 1 and time.read(slice(length - 1, length))[0] > 0:
+            return _part_of(time, range(length))
+    return time
+
+
+def _part_of(time: Variable, part: range) -> Variable:
     def read(index: tuple[slice, ...]) -> NDArray[Any]:
-        return time.read_stored((slice(*index[0].indices(length)),))
+        wanted = part[index[0]]
+        return time.read_stored((slice(wanted.start, wanted.stop, wanted.step),))
 
-    return replace(time, shape=(length,), read_stored=read)
+    return replace(time, shape=(len(part),), read_stored=read)
 
 
-def simplest_rate(rate: float, uncertainty: float) -> float:
+def simplest_rate(rate: float, uncertainty: float, most: float = 1e-4) -> float:
     """Round a rate to the fewest digits within its relative uncertainty: 31,249.96 to 31,250."""
-    limit = rate * min(max(uncertainty, 1e-14), 1e-4)
+    limit = rate * min(max(uncertainty, 1e-14), most)
     rounded = (float(f"{rate:.{digits}g}") for digits in range(1, 18))
     return next(value for value in rounded if abs(value - rate) <= limit)
-
-
-def stated_units(time: Variable) -> str:
-    """Return the units in a time's attribute, or in a name such as `time_ms`, or else ""."""
-    if time.is_datetime:
-        return "s"
-    if unit := plain_unit(time.units.partition(" since ")[0]):
-        return unit
-    suffix = re.search(r"(?:_|\s*[(\[])(s|ms|us|\u03bcs|ns)[)\]]?$", time.name.casefold())
-    return suffix[1] if suffix else ""
-
-
-def plain_unit(text: str) -> str:
-    return text.strip("[]() ").casefold()
 
 
 class _Clock:
@@ -208,6 +240,10 @@ class _Clock:
             self.t_start = float(self._first[0] / np.timedelta64(1, "s"))
         else:
             self.t_start = float(self._first[0]) / self._per_second
+        self.remainder = None
+        if kind in "iu":
+            exact = int(self._first[0]) / Fraction(self._per_second)
+            self.remainder = float(exact - Fraction(self.t_start))
         self.duration = self.at(self.n_samples - 1)
         self.precision = float(np.finfo(self._first.dtype).eps) if kind == "f" else 0.0
         self._rounded_per_second = self._per_second
@@ -236,6 +272,23 @@ class _Clock:
         for first in range(start, stop, _TIMES_AT_ONCE):
             yield first, self.elapsed(first, min(first + _TIMES_AT_ONCE, stop))
 
+    def covering(self, start: float, end: float) -> range:
+        """Return the samples from the first to the last with start <= t < end."""
+        found = []
+        for first, times in self.pieces(0, self.n_samples):
+            times += self.t_start
+            if len(inside := np.flatnonzero((start <= times) & (times < end))):
+                found += [first + int(inside[0]), first + int(inside[-1])]
+        return range(found[0], found[-1] + 1) if found else range(0)
+
+    def spread(self, step: float, start: int, stop: int) -> float:
+        """Return the width of the band in which the times lie about a line with this step."""
+        low, high = math.inf, -math.inf
+        for first, times in self.pieces(start, stop):
+            times -= step * np.arange(first, first + len(times))
+            low, high = np.minimum(low, times.min()), np.maximum(high, times.max())
+        return float(high - low)
+
     def allow_for_widening(self) -> None:
         """Lower the precision to float32's if the times were that once, perhaps in other units."""
         if self._first.dtype.kind != "f":
@@ -256,12 +309,15 @@ class _Clock:
                 self._rounded_per_second = self._per_second * factor
                 return
 
-    def gaps(self) -> list[int]:
-        """List the first samples after each pause, or none if the time is simply uneven."""
+    def gaps(self, n_digits: float = 2) -> list[int]:
+        """List the first samples after each pause, or none if the time is simply uneven.
+
+        Rounding is taken to change a step by `n_digits` times the last digit at most.
+        """
         steps = np.diff(self.elapsed(0, min(self.n_samples, _TIMES_AT_ONCE)))
         if not (math.isfinite(self.duration) and np.isfinite(steps).all()):
             return []
-        rounding = 2 * self.last_digit
+        rounding = n_digits * self.last_digit
         usual = steps[steps <= 1.5 * max(np.median(steps), 0) + rounding].mean()
         longest = usual + max(2 * _MAX_JITTER * usual, rounding)
         gaps: list[int] = []
@@ -274,7 +330,7 @@ class _Clock:
         return gaps
 
 
-class _UnevenError(InputError):
+class UnevenError(InputError):
     """The times are not evenly spaced between the gaps that were assumed."""
 
 
@@ -297,10 +353,17 @@ def _measure(clock: _Clock) -> Timing:
     if not 0 < clock.duration < math.inf:
         raise InputError(f"{clock.subject} does not advance, or is not finite. {_SPACING_REMEDY}")
     try:
-        return _fit(clock, [])
-    except _UnevenError:
+        timing = _fit(clock, [])
+    except UnevenError:
         clock.allow_for_widening()
-        return _fit(clock, clock.gaps())
+        timing = _fit(clock, clock.gaps())
+    # Coarse times pass for even though a sample is missing. A gap must explain them fully.
+    digit = clock.last_digit
+    if 2 * digit * timing.sample_rate > _MAX_JITTER and timing.jitter > digit:
+        with suppress(UnevenError):
+            if (finer := _fit(clock, clock.gaps(1))).jitter <= digit:
+                return finer
+    return timing
 
 
 def _fit(clock: _Clock, gaps: list[int]) -> Timing:
@@ -322,7 +385,7 @@ def _fit(clock: _Clock, gaps: list[int]) -> Timing:
             expected = begin + step * (first - start)
             error = max(float(times.max()) - expected, expected - float(times.min()))
             if not error <= tolerance:
-                raise _UnevenError(
+                raise UnevenError(
                     f"{clock.subject} is not evenly spaced: sample "
                     f"{first + np.argmax(np.abs(times - expected))} is {error / step:.3g} samples "
                     f"away from its place. {_SPACING_REMEDY}"
@@ -331,4 +394,18 @@ def _fit(clock: _Clock, gaps: list[int]) -> Timing:
     rounding = clock.precision * (abs(clock.t_start) + clock.duration) * len(starts)
     restarts = [(gap, clock.t_start + begin) for gap, begin in zip(gaps, begins[1:], strict=True)]
     rate = simplest_rate(1 / step, rounding / duration)
-    return Timing(clock.t_start, rate, restarts=tuple(restarts), jitter=jitter)
+    # A short record leaves the rate less certain. A rounder one must then give these very times.
+    rounder = simplest_rate(1 / step, rounding / duration, SAME_RATE)
+    if rounder != rate and all(
+        clock.spread(1 / rounder, start, stop) <= clock.last_digit * 1.001
+        for start, stop in zip(starts, stops, strict=True)
+    ):
+        rate = rounder
+    return Timing(
+        clock.t_start, rate, restarts=tuple(restarts), jitter=jitter, remainder=clock.remainder
+    )
+
+
+def spread_about(time: Variable, step: float) -> float:
+    """Return the width of the band in which times lie about a line, in their own units."""
+    return _Clock(time, time.name, "s").spread(step, 0, time.size)

@@ -71,7 +71,10 @@ def detected_settings(store: Store) -> dict[str, Any]:
     if not has_earlier_reading(store):
         return {}
     description = store.attributes["source"]["description"]
-    found: dict[str, Any] = {"variable": description["variable"]}
+    found: dict[str, Any] = {"variable": description["variable"], "gain_variable": "none"}
+    found["sample_rate"] = store.attributes["sample_rate"]
+    # With a range, the store has not kept the record's start. Without times, that was 0.
+    found["t_start"] = 0.0 if store.config.source.time_range else float(store.read("t_start")[0])
     if time := re.match(r"(.+) in ", description.get("time", "")):
         found["time_variable"] = time[1]
     if all(map(str.isdigit, store.read("channel").tolist())):

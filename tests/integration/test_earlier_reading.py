@@ -85,6 +85,24 @@ def test_a_store_that_was_read_rightly_resumes(analyse, old_store, tmp_path, cap
         analyse(path, SETTINGS | {"stft.nfft": 256})
 
 
+@pytest.mark.parametrize(
+    ("arrays", "attributes", "samples"),
+    [
+        ({"b": WAVE, "time": TIME}, {"b": {"YInc": 0.5}}, WAVE.astype("i2")),
+        ({"b": WAVE}, {"b": {"fs": 500e3, "t0": 1.5, "time_units": "ms"}}, WAVE),
+        ({"b": WAVE, "time": 1.5 + (TIME - 1.5) * 1.0002}, {}, WAVE),
+    ],
+    ids=["gain", "start", "rate"],
+)
+def test_a_store_keeps_its_counts_its_start_and_its_rounding_of_the_rate(
+    analyse, old_store, tmp_path, arrays, attributes, samples
+):
+    path = write_hdf5(tmp_path / "in", arrays | {"b": samples}, attributes)
+    store, whole = old_store(path, "b", samples=samples)
+    analyse(path, SETTINGS)
+    xr.testing.assert_identical(load_store(store), whole)
+
+
 def test_the_setting_that_settles_an_ambiguity_must_be_the_stores(analyse, old_store, tmp_path):
     path = write_fast_and_slow(tmp_path / "in")
     store, whole = old_store(path, "b")

@@ -189,8 +189,9 @@ def test_the_variable_names_the_array(put):
     assert_right(result, "V", 2 * SAMPLES)
 
 
-def test_another_occurrence(put):
-    path = put(magnetics(), occurrence=2)
+@pytest.mark.parametrize("is_homogeneous", [False, True])
+def test_another_occurrence(put, is_homogeneous):
+    path = put(magnetics(is_homogeneous=is_homogeneous), occurrence=2)
     assert assert_right(read_source(path), "T").description["variable"].startswith("magnetics:2/")
     assert_right(read_source(path, variable="magnetics:2/b_field_pol_probe"), "T")
 

@@ -276,10 +276,10 @@ def test_own_rates_are_refused(path):
     assert_reads(path, WAVE[:3], t_start=0, channels=["0", "1", "2"])
 
 
-def test_a_step_in_the_signals_group_contradicts_a_time_further_away(path):
+def test_a_step_in_the_signals_group_overrules_a_time_further_away(path):
     write_hdf5(path, {"fast/b": WAVE, "time": SLOW, "ip": FLAT}, {"fast": {"dt": 2e-6}})
-    with pytest.raises(InputError, match="gives 50000 Hz, and 'dt' says 500000 Hz"):
-        read_source(path)
+    assert_reads(path, t_start=0, note="'dt', which is nearer")
+    assert_reads(path, t_start=15, rate=FS / 10, time_variable="time", sample_rate=FS / 10)
 
 
 def test_a_longer_array_without_a_time_is_not_passed_over_in_silence(path):
@@ -295,8 +295,8 @@ def test_a_time_in_seconds_beats_a_coordinate_that_counts(path):
     assert_reads(write_netcdf(path, variables, {"time": np.arange(N)}))
 
 
-def test_a_list_of_rates_with_unused_entries_and_a_start_in_seconds(path):
-    attributes = {"SampleRate": [FS, 0, 0, 0], "t0": 1.5, "time_units": "ms", "dt": 2e-3}
+def test_a_list_of_rates_with_unused_entries_and_a_start_in_the_files_units(path):
+    attributes = {"SampleRate": [FS, 0, 0, 0], "t0": 1500, "time_units": "ms", "dt": 2e-3}
     assert_reads(write_hdf5(path, {"signal": WAVE}, {"signal": attributes}))
 
 

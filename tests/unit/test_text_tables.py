@@ -1,5 +1,7 @@
 """Text tables, written after the layouts of oscilloscopes and spreadsheets. All are synthetic."""
 
+import gzip
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -376,3 +378,87 @@ def test_units_in_another_encoding_name_the_cause(read):
     with pytest.raises(InputError, match=r"not in UTF-8.* source\.time_units"):
         read(lines, "cp1252")
     assert_right(read(lines, "cp1252", time_units="us"))
+
+
+@pytest.mark.parametrize(
+    "heading",
+    [
+        *("Time ms", '"Time, ms"', "Time, ms", "TimeMs", "time.ms", "Time - ms", "time<ms>"),
+        *("t {ms}", "Time \uff08ms\uff09", "Zeit in msec"),
+        '"\u0412\u0440\u0435\u043c\u044f, \u043c\u0441"',
+    ],
+)
+def test_a_unit_anywhere_in_the_times_heading(read, heading):
+    result = read([f"{heading},A,B", *rows(1e3 * TIME, *SAMPLES)])
+    assert_right(result)
+    assert result[0].notes == ()
+
+
+def test_columns_that_are_listed_above_the_table(read):
+    lhd = ["# DimName = 'Time'", "# DimUnit = 'ms'", "# ValName = 'A','B'", "# ValUnit = 'V','V'"]
+    assert_right(read([*lhd, "# [data]", *rows(1e3 * TIME, *SAMPLES)]), units="V")
+    assert_right(read(["Source,A,B", "Second,Value,Value", *rows()]))
+
+
+def test_volts_and_millivolts_become_volts(read):
+    lines = ["Time,A,B", "(s),(V),(mV)", *rows(TIME, SAMPLES[0], 1e3 * SAMPLES[1])]
+    assert_right(read(lines), units="V")
+
+
+def test_one_named_time_warns_of_another_channels(read):
+    lines = ["t,A,t,B", *rows(TIME, SAMPLES[0], TIME + 4 / RATE, SAMPLES[1])]
+    assert "Unset source.time_variable" in read(lines, time_variable="column 1")[0].notes[0]
+
+
+@pytest.mark.parametrize("empty", ["", '""'])
+def test_an_empty_cell_in_one_column_is_missing(read, empty):
+    lines, expected = rows(SAMPLES[0]), SAMPLES[:1].copy()
+    for at in (50, 1200):
+        lines[at], expected[0, at] = empty, np.nan
+    assert_right(read(["A", *lines, "", ""], sample_rate=RATE), ("A",), samples=expected, start=0)
+    spaced = read(["A", *rows(SAMPLES[0])], newline="\r\n", sample_rate=RATE)
+    assert_right(spaced, ("A",), samples=SAMPLES[:1], start=0)
+
+
+def test_a_line_that_was_cut_off_is_left_out(read):
+    lines = ["time,A,B", *rows(form=".6e")]
+    result = read([*lines[:-1], lines[-1][:-4]])
+    assert_right(result, samples=SAMPLES[:, :-1])
+    assert "seems to be cut off" in result[0].notes[0]
+
+
+def test_one_column_below_a_preamble_with_commas(read):
+    lines = ["Start,0", "XInc,2e-6", "XOrg,-1e-3", "A", *rows(SAMPLES[0])]
+    assert_right(read(lines), ("A",), samples=SAMPLES[:1])
+
+
+@pytest.mark.parametrize("length", [100, 750])
+def test_labview_with_a_header_for_each_segment(read, length):
+    lines = ["LabVIEW Measurement\t", "***End_of_Header***\t"]
+    for at in range(0, N, length):
+        lines += ["\t", "Channels\t2\t", f"Samples\t{length}\t{length}", "Delta_X\t2e-6\t2e-6"]
+        lines += ["***End_of_Header***\t\t", "X_Value\tA\tB\tComment"]
+        lines += rows(separator="\t")[at : at + length]
+    assert_right(read(lines))
+
+
+def test_a_summary_below_durations_and_gzip(read, tmp_path):
+    assert_right(read(["time,A,B", *rows(), "Mean,0.1,0.2"]))
+    index = pd.to_timedelta(2 * COUNT - 1000, "us").rename("time")
+    text = pd.DataFrame(SAMPLES.T, index, ["A", "B"]).to_csv()
+    (tmp_path / "in").write_bytes(gzip.compress(text.encode()))
+    assert_right(read_source(tmp_path / "in"))
+
+
+def test_a_missing_first_time_is_refused_with_its_line(read):
+    with pytest.raises(InputError, match="line 2: the first time in 'time' is missing"):
+        read(["time,A,B", ",1.5,2.5", *rows()[1:]])
+
+
+def test_the_stated_step_stands_in_for_times_with_too_few_digits(read):
+    def table(times):
+        return ["Sample Interval,4e-7", "time,A,B", *rows(times.round(6), *SAMPLES)]
+
+    assert read(table(COUNT * 4e-7))[0].sample_rate == 2.5e6
+    with pytest.raises(InputError, match="not evenly spaced"):
+        read(table((COUNT + 2 * (COUNT > 900)) * 4e-7))

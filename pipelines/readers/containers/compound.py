@@ -55,6 +55,21 @@ def complex_from_last_axis(variable: Variable) -> Variable:
     )
 
 
+def split_off_column(matrix: Variable, number: int) -> tuple[Variable, Variable]:
+    """Part a matrix into the line with this index on its shorter axis, and all the others."""
+    axis = int(np.argmin(matrix.shape))
+    others = np.delete(np.arange(matrix.shape[axis]), number)
+
+    def read(index: tuple[slice, ...]) -> NDArray[Any]:
+        whole = matrix.read(*(slice(None) if at == axis else it for at, it in enumerate(index)))
+        return whole.take(others[index[axis]], axis)
+
+    shape = tuple(length - (at == axis) for at, length in enumerate(matrix.shape))
+    units = {"units": matrix.units}
+    rest = Variable(matrix.name, shape, matrix.dtype, read, (), units, matrix.inherited)
+    return replace(matrix.row(axis, number), attributes={}), replace(rest, is_seekable=False)
+
+
 def read_as_matrix(
     columns: Sequence[Variable],
 ) -> Callable[[Sequence[int], int, int], NDArray[Any]] | None:

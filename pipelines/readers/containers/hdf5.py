@@ -81,7 +81,8 @@ def datasets_in(
 
 
 def as_variable(name: str, dataset: Any) -> Variable:
-    return _File(dataset.file).variable(name, dataset)
+    """Wrap a single dataset. `name` need not be its path in the file."""
+    return replace(_File(dataset.file).variable(dataset.name.lstrip("/"), dataset), name=name)
 
 
 class _File:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.readers.attributes import SYNTHETIC_ATTRIBUTE, as_text
 from intershot.pipelines.readers.containers.encoding import ENCODING_ATTRIBUTES, Encoding
+from intershot.pipelines.readers.names import squashed
 from intershot.pipelines.system.paths import format_size
 
 ReadPart: TypeAlias = Callable[[tuple[slice, ...]], NDArray[Any]]
@@ -42,9 +43,17 @@ STEP_NAMES = (
     *("xspacing", "x_spacing", "xinc", "xincr", "xincrement", "x_increment", "xdelta"),
 )
 PLACE_NAMES = ("r", "z", "phi", "theta", "phi_deg", "theta_deg")
-# No convention says how these apply to the samples, so the user is only told of them.
-GAIN_NAMES = ("gain", "gains", "scale", "calibration", "yinc", "vertical_gain")
-DELAY_NAMES = ("delay", "delays", "time_offset", "time_delay", "skew")
+# No convention says how these apply to the samples, so the user is told of them.
+GAIN_NAMES = (
+    *("gain", "gains", "scale", "calibration", "yinc", "vertical_gain", "scale_factor"),
+    *("scaling", "scaling_factor", "calibration_factor", "slope", "conversion", "sensitivity"),
+    *("conversion_factor", "volts_per_count", "volts_per_bit", "y_increment", "y_mult"),
+)
+DELAY_NAMES = (
+    *("delay", "delays", "time_offset", "time_delay", "skew", "t_offset", "t_delay", "x_offset"),
+    *("trigger_time", "trigger_delay", "t_trigger", "t_trig", "start", "x0"),
+)
+CAPTION_NAMES = ("long_name", "description", "title")
 _UNITS = ("units", "unit", "Units", "Unit", "UNITS")
 _USED_NAMES = {
     *RATE_NAMES,
@@ -53,10 +62,12 @@ _USED_NAMES = {
     *PLACE_NAMES,
     *GAIN_NAMES,
     *DELAY_NAMES,
-    "xunits",
+    *CAPTION_NAMES,
+    "yorg",
     "coordinates",
     "axes",
 }
+_USED_KEYS = set(map(squashed, _USED_NAMES))
 _VALUES_AT_ONCE = 2**22
 # Only names and units are read that are not numbers, and a header may declare any size for them.
 _MAX_TEXT_BYTES = 2**26
@@ -278,6 +289,6 @@ def used_attributes(attributes: Mapping[str, Any]) -> dict[str, Any]:
         key: attributes[key]
         for key in attributes
         if key in (*_UNITS, *ENCODING_ATTRIBUTES, SYNTHETIC_ATTRIBUTE)
-        or key.casefold() in _USED_NAMES
-        or key.casefold().endswith(("_units", "_unit"))
+        or squashed(key) in _USED_KEYS
+        or key.casefold().endswith(("units", "unit"))
     }

@@ -4,18 +4,26 @@ Each file is opened by its own format's reader, and `per_channel` then aligns th
 """
 
 import errno
+import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from intershot.pipelines.config.model import SourceConfig
 from intershot.pipelines.core.diagnostic import MAX_CHANNELS
 from intershot.pipelines.core.errors import InputError, IntershotError, describe
 from intershot.pipelines.core.source import Samples
-from intershot.pipelines.readers.formats import all_readers
+from intershot.pipelines.readers.containers.variable import Variable
+from intershot.pipelines.readers.containers.zarr_group import is_zarr
+from intershot.pipelines.readers.formats import all_readers, earlier_store
+from intershot.pipelines.readers.gains import in_one_unit
 from intershot.pipelines.readers.names import natural_key, some_of
 from intershot.pipelines.readers.per_channel import (
     Channel,
@@ -25,6 +33,9 @@ from intershot.pipelines.readers.per_channel import (
 )
 from intershot.pipelines.readers.recording import Recording
 from intershot.pipelines.readers.revision import revision_of, watching_for_change
+from intershot.pipelines.readers.time_units import stated_units
+from intershot.pipelines.readers.time_variables import is_time_name
+from intershot.pipelines.readers.timing import Timing, read_times
 
 NAME = "a file for each channel"
 # These settings apply to the combined channels, and not to each file.
@@ -35,6 +46,7 @@ _OF_THE_WHOLE = {
 }
 # Every file may have the same fault, so only this many files' notes are passed on.
 _MAX_NOTED_FILES = 2
+_LOG = logging.getLogger(__name__)
 
 
 def recognises(location: str) -> bool:
@@ -55,7 +67,15 @@ def open_recording(location: str, config: SourceConfig) -> Iterator[Recording]:
         check_unchanged = stack.enter_context(watching_for_change(folder, names))
         # Recognising opens and closes a file, which takes HDF5 longer the more files are open.
         readers = {name: _reader_for(folder / name) for name in names}
-        opened = {name: _open(folder / name, it, config, stack) for name, it in readers.items()}
+        each, timing = config, None
+        if clock := _file_of_times(folder, readers, config, stack):
+            del readers[clock.label]
+            timing = read_times(clock, folder, config)
+            each = config.model_copy(
+                update={"sample_rate": timing.sample_rate, "time_variable": None}
+            )
+            notes += _notes_on_clock(clock, timing, config)
+        opened = {name: _open(folder / name, it, each, stack) for name, it in readers.items()}
         parts = {name: part for name, part in opened.items() if part}
         if not parts:
             raise NoSamplesError(f"The files in {folder} hold no samples.")
@@ -64,11 +84,15 @@ def open_recording(location: str, config: SourceConfig) -> Iterator[Recording]:
             notes += [f"{name}: {note}" for note in part.diagnostic.notes]
         if len(noted) > _MAX_NOTED_FILES:
             notes.append(f"{len(noted) - _MAX_NOTED_FILES} more of the files have such warnings.")
+        channels, description = _channels(opened), _describe(list(parts.values()))
+        if clock and timing:
+            channels = [_dated(channel, clock, timing, folder) for channel in channels]
+            description["time"] = timing.origin
         whole = combine_channels(
             folder,
-            _channels(opened),
+            in_one_unit(channels),
             config,
-            description=_describe(list(parts.values())),
+            description=description,
             choices={"Files": f"{len(names)}: {some_of(names)}"},
             notes=notes,
             is_seekable=all(part.is_seekable for part in parts.values()),
@@ -96,12 +120,65 @@ def _reader_of(path: Path) -> ModuleType | None:
 
 def _files_in(folder: Path) -> list[Path]:
     """List the files, but for hidden ones and for the reports that a run puts beside its store."""
-    return [
+    paths = [
         path
         for path in sorted(folder.iterdir())
-        if path.is_file() and not path.name.startswith(".") and ".report." not in path.name
-        if not _is_index(path)
+        if not path.name.startswith(".") and ".report." not in path.name and not _is_index(path)
     ]
+    files = [path for path in paths if path.is_file()]
+    # A Zarr store is a folder. Among files, it is more likely the output.
+    stores = [it for it in paths if is_zarr(it) and not earlier_store.recognises(str(it))]
+    return stores if stores and not any(map(_reader_of, files)) else files
+
+
+def _file_of_times(
+    folder: Path, readers: dict[str, ModuleType], config: SourceConfig, stack: ExitStack
+) -> Variable | None:
+    """Find a file such as `time.npy`, which holds nothing but the times of all the others."""
+    wanted = config.time_variable
+    found = [
+        name
+        for name in readers
+        if (wanted in (name, Path(name).stem) if wanted else is_time_name(Path(name).stem))
+    ]
+    if len(found) != 1 or len(readers) < 2:
+        return None
+    name, bare = found[0], SourceConfig(path=str(folder), sample_rate=1.0)
+    try:
+        recording = _open(folder / name, readers[name], bare, stack)
+    except InputError:  # it is then opened as a channel, with the user's settings
+        _LOG.debug("%s is no bare array of times.", name, exc_info=True)
+        return None
+    if recording is None:
+        return None
+    length = recording.spans[-1].stop
+
+    def read(index: tuple[slice, ...]) -> NDArray[Any]:
+        return np.asarray(recording.read([0], *index[0].indices(length)[:2])[0])
+
+    dtype, units = recording.diagnostic.dtype, recording.diagnostic.units.removesuffix("1")
+    time = Variable(Path(name).stem, (length,), dtype, read, (), {"units": units}, alias=name)
+    first = time.read(slice(0, 1000))
+    # T may well be a temperature.
+    return time if wanted or ((first[1:] >= first[:-1]).all() and first[-1] > first[0]) else None
+
+
+def _notes_on_clock(clock: Variable, timing: Timing, config: SourceConfig) -> list[str]:
+    if config.time_units or config.sample_rate or stated_units(clock) or config.time_variable:
+        return []
+    return [
+        f"The time is taken from {clock.label}, as seconds, which gives {timing.sample_rate:g} Hz. "
+        "If that is wrong, set source.time_units."
+    ]
+
+
+def _dated(channel: Channel, clock: Variable, timing: Timing, folder: Path) -> Channel:
+    if channel.n_samples > clock.size:
+        raise InputError(
+            f"In {folder}, {channel.name} has {channel.n_samples:,} samples, but {clock.label} has "
+            f"only {clock.size:,} times. Name the files that belong together."
+        )
+    return replace(channel, timing=timing)
 
 
 def _is_index(path: Path) -> bool:

@@ -23,13 +23,15 @@ from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.readers.attributes import as_number, as_text
 from intershot.pipelines.readers.containers import starts_with
 from intershot.pipelines.readers.containers.variable import Variable, used_attributes
+from intershot.pipelines.readers.gains import in_one_unit
 from intershot.pipelines.readers.layouts import recording_from_variables
 from intershot.pipelines.readers.names import MAX_LISTED, choose_by_name, some_of
 from intershot.pipelines.readers.per_channel import Channel, NoSamplesError, combine_channels
 from intershot.pipelines.readers.recording import Recording
 from intershot.pipelines.readers.tdms_segments import Start, is_interleaved, stated_starts
 from intershot.pipelines.readers.text.layout import as_heading
-from intershot.pipelines.readers.timing import UNITS_PER_SECOND, Timing, plain_unit, simplest_rate
+from intershot.pipelines.readers.time_units import UNITS_PER_SECOND, plain_unit
+from intershot.pipelines.readers.timing import Timing, simplest_rate
 from intershot.pipelines.system.extras import require_extra
 
 NAME = "TDMS"
@@ -328,7 +330,7 @@ def _from_waveforms(
         "time": f"{time}, and each waveform's start, with {gaps}",
     }
     return combine_channels(
-        path, channels, config, description=description, is_seekable=not is_in_one_pass
+        path, in_one_unit(channels), config, description=description, is_seekable=not is_in_one_pass
     )
 
 

@@ -15,10 +15,12 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from intershot.pipelines.config.model import SourceConfig
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.readers.containers.variable import Variable
+from intershot.pipelines.readers.gains import in_one_unit
 from intershot.pipelines.readers.names import choose_by_name, some_of
 from intershot.pipelines.readers.per_channel import Channel, combine_channels
 from intershot.pipelines.readers.recording import Recording
@@ -33,12 +35,13 @@ from intershot.pipelines.readers.text.layout import (
 )
 from intershot.pipelines.readers.text.numbers import Numbers, parse_numbers
 from intershot.pipelines.readers.text.preamble import RATE_TOLERANCE, Preamble, Stated, is_statement
+from intershot.pipelines.readers.time_units import UNITS_PER_SECOND, split_unit, stated_units
 from intershot.pipelines.readers.timing import (
-    UNITS_PER_SECOND,
     Timing,
-    read_times,
+    UnevenError,
+    read_even_part,
     simplest_rate,
-    stated_units,
+    spread_about,
 )
 
 NAME = "CSV or text table"
@@ -49,6 +52,7 @@ _LIKE_A_TIME = re.compile(r"[xt][ _]?\d+|(x|t)[ _].+|.+[ _](x|t)|.*time.*")
 # A time without units that gives a lower rate is more likely in ms or us.
 _MIN_PLAUSIBLE_HZ = 999
 _N_PROBED_ROWS = 12
+_N_ROUNDED_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -100,9 +104,9 @@ def open_recording(location: str, config: SourceConfig) -> Iterator[Recording]:
             else:
                 if own not in measured:
                     time = _time(path, layout, numbers, own, preamble, config)
-                    timing = _measured(path, time, preamble.rate_if_clear(place), config)
+                    timing, length = _measured(path, time, preamble.rate_if_clear(place), config)
                     epoch = numbers.first_date if layout.kinds[own] == "date" else ""
-                    measured[own] = replace(timing, epoch=epoch), time.size
+                    measured[own] = replace(timing, epoch=epoch), length
                 timing, length = measured[own]
             timings[at] = replace(timing, epoch=timing.epoch or preamble.waveform_date(place))
             units = layout.headings[at].units
@@ -111,6 +115,11 @@ def open_recording(location: str, config: SourceConfig) -> Iterator[Recording]:
                 Channel(name, partial(numbers.read, at), length, timings[at], units=units)
             )
         notes = list(roles.notes)
+        if numbers.stump:
+            notes.append(
+                f"The last line, which ends in '{numbers.stump[-20:]}', seems to be cut off and is "
+                "left out. If it is whole, end it with a line break."
+            )
         if numbers.n_overrange:
             notes.append(
                 "An instrument's mark for a value out of range, 9.9E+37, is taken as missing in "
@@ -129,7 +138,12 @@ def open_recording(location: str, config: SourceConfig) -> Iterator[Recording]:
         counters = [_label(layout, at) for at in roles.counters]
         choices = {"Row numbers": some_of(counters)} if counters else {}
         yield combine_channels(
-            path, channels, config, description=description, choices=choices, notes=notes
+            path,
+            in_one_unit(channels),
+            config,
+            description=description,
+            choices=choices,
+            notes=notes,
         )
 
 
@@ -155,10 +169,11 @@ def _find_roles(path: Path, layout: Layout, config: SourceConfig) -> _Roles:
     guessed = [
         at for at in rest if at in ramps and _LIKE_A_TIME.fullmatch(headings[at].name.casefold())
     ]
-    notes = []
+    notes: list[str] = []
     if config.time_variable is not None:
         rest = [at for at in rest if at not in guessed]
-        times = _named_times(path, layout, config.time_variable)
+        found, times = [*times, *guessed], _named_times(path, layout, config.time_variable)
+        notes += _notes_on_ignored_times(layout, times[0], [at for at in found if at not in times])
         counters = [at for at in counters if at not in times]
     else:
         if not times and len(rest) > 1 and _rises(layout, rest[0]):
@@ -175,6 +190,8 @@ def _find_roles(path: Path, layout: Layout, config: SourceConfig) -> _Roles:
                 f"The time is taken from {which}, since {'each' if guessed[1:] else 'it'} rises. "
                 "If that is wrong, set source.time_variable."
             )
+            if not (config.time_units or all(_units_of(layout, at) for at in guessed)):
+                notes[-1] += " If no units are stated and it is not in s, set source.time_units."
         times = sorted([*times, *guessed])
     # A channel may be empty in the first rows, or throughout.
     unfilled = [at for at, kind in enumerate(layout.kinds) if kind == "empty"]
@@ -198,6 +215,28 @@ def _find_roles(path: Path, layout: Layout, config: SourceConfig) -> _Roles:
         notes.append(f"These columns hold text, and are left out: {some_of(texts)}.")
     places = {at: place for place, at in enumerate(columns)}
     return _Roles(channels, places, _own_times(path, labels, columns, times), counters, notes)
+
+
+def _notes_on_ignored_times(layout: Layout, chosen: int, others: Sequence[int]) -> Iterator[str]:
+    """Warn of a column that has the chosen time's step but other values: another channel's time."""
+    if not (step := _even_step(layout, chosen)):
+        return
+    for at in others:
+        if math.isclose(_even_step(layout, at), step, rel_tol=RATE_TOLERANCE):
+            late = _first_values(layout, at)[0] - _first_values(layout, chosen)[0]
+            if abs(late) > 0.01 * step:
+                yield (
+                    f"The times in '{_label(layout, at)}' differ from those in "
+                    f"'{_label(layout, chosen)}' and are ignored, so phases may be off. Unset "
+                    "source.time_variable to align the channels."
+                )
+                return
+
+
+def _units_of(layout: Layout, column: int) -> str:
+    """Return the units in a column's heading, or else the unit of time in its name."""
+    name, units = layout.headings[column]
+    return units or split_unit(name)[1]
 
 
 def _named_times(path: Path, layout: Layout, wanted: str) -> list[int]:
@@ -279,7 +318,7 @@ def _is_time(layout: Layout, column: int) -> bool:
     heading = layout.headings[column]
     if layout.kinds[column] == "date":
         return True
-    has_time_units = bool(heading.units) and heading.units.casefold() in UNITS_PER_SECOND
+    has_time_units = (_units_of(layout, column).casefold() or "?") in UNITS_PER_SECOND
     if heading.name == "T":  # that may be a temperature
         return has_time_units or (not heading.units and _rises(layout, column))
     return heading.names_a_time or (has_time_units and _rises(layout, column))
@@ -314,12 +353,17 @@ def _time(
     name, units = layout.headings[column]
     if layout.kinds[column] == "date":
         units = "s"
-    elif not (units or re.search(r"[ _][mun]?s$", name.casefold())):
+    elif not _units_of(layout, column):
         units = preamble.time_units
     if UNDECODED in units and not config.time_units:
         raise InputError(
             f"The units of '{_label(layout, column)}' in {path} are garbled. {NOT_UTF8}, or set "
             "source.time_units to s, ms, us or ns."
+        )
+    if np.isnan(numbers.read(column, 0, 1)[0]) and _first_values(layout, column):
+        raise InputError(
+            f"{path}, line {layout.rows[0].line}: the first time in '{_label(layout, column)}' is "
+            "missing. Fill it in, or delete that row."
         )
     length = numbers.n_rows
     # With a time for each channel, a short channel's time ends early.
@@ -336,11 +380,39 @@ def _time(
     )
 
 
-def _measured(path: Path, time: Variable, said: Stated | None, config: SourceConfig) -> Timing:
-    """Read a column of times, and check one without units against the preamble."""
-    timing = read_times(time, path, config)
-    if config.sample_rate:
-        return timing
+def _measured(
+    path: Path, time: Variable, said: Stated | None, config: SourceConfig
+) -> tuple[Timing, int]:
+    """Read a column of times, and return the number of rows that it dates."""
+    try:
+        timing, length = read_even_part(time, path, config)
+    except UnevenError:
+        per_second = UNITS_PER_SECOND[config.time_units or stated_units(time)]
+        if said is None or not _is_rounded_from(time, per_second / said.value):
+            raise
+        t_start = float(time.read(slice(0, 1))[0]) / per_second
+        return Timing(t_start, said.value, f"{time.name} and {said.key}"), time.size
+    return timing if config.sample_rate else _checked(path, time, timing, said, config), length
+
+
+def _is_rounded_from(time: Variable, step: float) -> bool:
+    """Tell whether times with this step, printed with too few digits, would be these."""
+    ends = [time.read(slice(0, _N_ROUNDED_ROWS)), time.read(slice(-_N_ROUNDED_ROWS, None))]
+    largest = max(ends, key=lambda values: np.abs(values).max())
+    digits = 10.0 ** (math.floor(math.log10(step)) + np.arange(3, -2, -1))
+    digit = next((it for it in digits if _are_whole(largest / it)), 0.0)
+    # A step that those digits can hold is not rounded, so the times are uneven indeed.
+    return digit > 0 and not _are_whole(step / digit) and spread_about(time, step) <= 1.001 * digit
+
+
+def _are_whole(values: ArrayLike) -> bool:
+    return bool(np.allclose(values, np.rint(values), 0, 1e-4))
+
+
+def _checked(
+    path: Path, time: Variable, timing: Timing, said: Stated | None, config: SourceConfig
+) -> Timing:
+    """Round the rate of a column of times, and check one without units against the preamble."""
     # The times were rounded when they were printed.
     rate = simplest_rate(timing.sample_rate, 2 * timing.jitter * timing.sample_rate / time.size)
     timing = replace(timing, sample_rate=rate)

@@ -5,18 +5,21 @@ lines above them are then the headings, a row of units and an instrument's pream
 """
 
 import csv
+import gzip
 import json
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import Any, NamedTuple, TextIO
 
 from intershot.pipelines.core.diagnostic import MAX_CHANNELS
 from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.readers.containers import starts_with
 from intershot.pipelines.readers.text.csv_table import MISSING_CELLS
+from intershot.pipelines.readers.time_units import split_unit
 
 # A space stands for any run of white space. Of two that fit equally well, the first is taken.
 SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
@@ -40,15 +43,24 @@ _ODD_NUMBER = re.compile(
     r"(?!\d\d?\.\d\d?\.\d{4})[(+-]?\d[\d.,'\s]*[)%-]?|[+-]?\d+[.,]\d+ ?[^\W\d]{1,3}"
 )
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
-_DATE = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d\S*")
+# pandas writes a duration like `0 days 00:00:00.000002`.
+_DATE = re.compile(r"(\d{4}-\d\d-\d\d[T ]|-?\d+ days \+?)\d\d:\d\d:\d\d\S*")
 _UNITS = re.compile(
     r"[(\[].*[)\]]|[-1%]|[pnu\u00b5\u03bc\ufffdmkM]?(s|V|A|T|W|eV|Hz|Pa|Wb|T/s)|"
     r"(?i:(milli|micro|nano)?(sec|second|volt|amp|ampere|watt|tesla)s?|counts?|a\.?u\.?|sequence)"
 )
 _NAME_AND_UNITS = re.compile(r"(.*?)\s*(?:\(([^()]*)\)|\[([^\[\]]*)\])|(.*?)(?: in | ?/ ?)(\w+)")
 _TIME_HEADING = re.compile(
-    r"(t|tt|(relative |elapsed )?times?|time[ _]?(base|axis|stamps?)|date[ _]?time|x-axis|x_value"
-    r"|seconds?)([ _](s|ms|us|ns))?"
+    r"t|tt|((relative|elapsed)[ _])?times?|time[ _]?(base|axis|stamps?)|date[ _]?time|x[-_]axis"
+    r"|x_value|seconds?"
+)
+_BRACKETS = str.maketrans("\uff08\uff09\uff3b\uff3d", "()[]")
+# LHD's data files list their columns in comments, such as `# ValName = 'A','B'`.
+_LISTED = re.compile(r"#\s*(Dim|Val)(Name|Unit)\s*=(.*)")
+# LabVIEW may repeat this header before each segment of rows.
+END_OF_HEADER = "***End_of_Header***"
+_SEGMENT_HEADER = re.compile(
+    r"^Channels[\t,].*\n(?:[^\d\s+-].*\n|\s*\n)*?X_Value.*\n", re.MULTILINE
 )
 
 # Yokogawa starts each line of its header with a key, and leaves that column empty below.
@@ -66,7 +78,7 @@ class Heading(NamedTuple):
 
     @property
     def names_a_time(self) -> bool:
-        return _TIME_HEADING.fullmatch(self.name.casefold()) is not None
+        return _TIME_HEADING.fullmatch(split_unit(self.name)[0]) is not None
 
 
 @dataclass(frozen=True)
@@ -88,9 +100,20 @@ class Layout:
 
 
 def open_text(path: Path) -> TextIO:
-    with path.open("rb") as file:
+    opener: Callable[..., Any] = gzip.open if starts_with(path, b"\x1f\x8b") else open
+    with opener(path, "rb") as file:
         encoding = json.detect_encoding(file.read(4))
-    return path.open(encoding=encoding, errors="replace")
+    text: TextIO = opener(path, "rt", encoding=encoding, errors="replace")
+    return text
+
+
+def without_segment_headers(lines: str, more: TextIO) -> str:
+    """Blank out LabVIEW's headers among these lines. One that they cut is finished from `more`."""
+    for _ in range(MAX_HEAD_LINES):
+        if lines.rfind("Channels") <= lines.rfind("X_Value"):
+            break
+        lines += more.readline(_MAX_HEAD_CHARACTERS)
+    return _SEGMENT_HEADER.sub(lambda header: "\n" * header[0].count("\n"), lines)
 
 
 def split(line: str, separator: str) -> list[str]:
@@ -136,6 +159,9 @@ def find_layout(path: Path) -> Layout | None:
                 head += "\n"
                 break
             head += more
+        if END_OF_HEADER in head and (first := _SEGMENT_HEADER.search(head)):
+            rest = head[first.end() :] + file.readline(_MAX_HEAD_CHARACTERS)
+            head = head[: first.end()] + without_segment_headers(rest, file)
     lines = head.split("\n")[:-1][:MAX_HEAD_LINES]
     try:
         return _layout_of(path, lines)
@@ -262,7 +288,16 @@ def _with_headings(lines: list[str], layout: Layout) -> Layout:
         start += 1
     above = rows[:start]
     keyed = {row.cells[0]: ["", *row.cells[1:]] for row in above if row.cells[0] in _HEADER_KEYS}
-    if "TraceName" in keyed:
+    listed = {
+        match[1] + match[2]: [it.strip(" '\"") for it in match[3].split(",")]
+        for row in above
+        if (match := _LISTED.match(lines[row.line - 1]))
+    }
+    if "ValName" in listed:
+        blank = [""] * (len(layout.kinds) - len(listed["ValName"]))
+        names = listed.get("DimName", blank) + listed["ValName"]
+        headings = _paired(names, listed.get("DimUnit", blank) + listed.get("ValUnit", []), layout)
+    elif "TraceName" in keyed:
         headings = _paired(keyed["TraceName"], keyed.get("VUnit", []), layout)
     else:
         last = [row for row in above[-_MAX_HEADING_LINES:] if row.cells[0] not in keyed]
@@ -294,6 +329,9 @@ def _heading_in(line: str, layout: Layout) -> list[str] | None:
         cells = next((cells for cells in ways if len(cells) == n_columns), [])
     else:
         cells = split(line, layout.separator)
+        # The comma in `Time, ms` separates no columns.
+        if len(cells) == n_columns + 1 and split_unit(f"t {cells[1]}")[0] == "t":
+            cells[:2] = [f"{cells[0]} ({cells[1]})"]
         if len(cells) == 1 and len(words := split(line, " ")) == n_columns:
             cells = words if Heading(words[0], "").names_a_time else cells
     filled = [cells[at] for at in columns if at < len(cells) and cells[at]]
@@ -304,12 +342,12 @@ def _heading_in(line: str, layout: Layout) -> list[str] | None:
     return None if has_fraction and not as_heading(cells[0]).names_a_time else cells
 
 
-def _headings(lines: Iterable[str], layout: Layout) -> tuple[Heading, ...]:
+def _headings(lines: Sequence[str], layout: Layout) -> tuple[Heading, ...]:
     """Find the names and the units among the last lines above the numbers."""
     first = layout.value_columns[0]
     names: list[str] = []
     units: list[str] = []
-    for line in reversed(list(lines)):
+    for line in reversed(lines):
         if (cells := _heading_in(line, layout)) is None:
             continue
         filled = [cells[at] for at in layout.value_columns if at < len(cells) and cells[at]]
@@ -320,7 +358,12 @@ def _headings(lines: Iterable[str], layout: Layout) -> tuple[Heading, ...]:
             break
         elif not names:
             names = cells
-    if not names and units == ["A"]:  # alone, that is more likely a name than amperes
+    # Siglent calls every column `Value`, and names the channels in a line `Source`.
+    for cells in (split(line, layout.separator) for line in lines):
+        if cells[:1] == ["Source"] and len(cells) == len(names) and set(names[1:]) == {"Value"}:
+            names = [names[0], *cells[1:]]
+    # Alone, or below a line of the preamble, that is more likely a name than amperes.
+    if units == ["A"] and (not names or "," in names[0]):
         names, units = units, []
     return _paired(names, units, layout)
 
@@ -336,7 +379,7 @@ def _paired(names: Sequence[str], units: Sequence[str], layout: Layout) -> tuple
 
 def as_heading(text: str) -> Heading:
     """Split `Time (ms)`, `Time [ms]`, `Time/ms` or `Time in ms`."""
-    text = " ".join(text.split())
+    text = " ".join(text.translate(_BRACKETS).split())
     if match := _NAME_AND_UNITS.fullmatch(f" {text}"):
         if match[1] is not None:
             return Heading(match[1].strip(), (match[2] or match[3] or "").strip(" -"))

@@ -10,6 +10,7 @@ import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -19,18 +20,21 @@ from intershot.kernels.spec.arrays import Float64
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.timeline import overlaps
 from intershot.pipelines.readers.text.layout import (
+    END_OF_HEADER,
     Layout,
     is_comment,
     is_date,
     open_text,
     split,
     to_number,
+    without_segment_headers,
 )
 
 # A block of a very wide table is longer, since pandas has a cost for each column.
 _BLOCK_CHARACTERS = 2**22
 _MIN_BLOCK_CHARACTERS_PER_COLUMN = 2**11
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_SUMMARY = re.compile(r"(?i)(mean|average|median|sum|total|min|max|std|stdev|rms)[a-z]*\W*")
 # SCPI instruments write 9.9E+37 for a value that is out of range, and 9.91E+37 for none at all.
 _OVERRANGE = (9.89e37, 9.92e37)
 
@@ -48,6 +52,8 @@ class Numbers:
         """The number of cells that held an instrument's mark for a value out of range."""
         self.first_date = ""
         """The date from which any dates are counted."""
+        self.stump = ""
+        """The last line, if it was left out because it seems to be cut off."""
 
     def append(self, block: Float64) -> None:
         """Add rows, given as (column, row)."""
@@ -89,7 +95,13 @@ def parse_numbers(
         for _ in range(layout.rows[0].line - 1):
             text.readline()
         size = max(_BLOCK_CHARACTERS, _MIN_BLOCK_CHARACTERS_PER_COLUMN * len(layout.kinds))
+        # Without a clock, nothing would show a pause between LabVIEW's segments.
+        has_segments = has_clock and any(row.cells[0] == END_OF_HEADER for row in layout.above)
         while lines := text.read(size) + text.readline(size):
+            if has_segments:
+                lines = without_segment_headers(lines, text)
+            if _is_cut_off(last := lines[lines.rfind("\n") + 1 :], layout):
+                lines, numbers.stump = lines.removesuffix(last), last
             block = parser.parse(lines)
             if has_clock and np.isnan(block[0]).any():
                 block = block[:, ~np.isnan(block).all(axis=0)]
@@ -97,6 +109,19 @@ def parse_numbers(
         if parser.first_date is not None:
             numbers.first_date = parser.first_date.isoformat()
         yield numbers
+
+
+def _is_cut_off(line: str, layout: Layout) -> bool:
+    """Tell whether a line without a line end stops sooner than any of the first rows does."""
+    cells = split(line, layout.separator)
+    if not (cells and line.endswith(cells[-1]) and re.fullmatch(r"[\d.,eEdD+-]+", cells[-1])):
+        return False
+
+    def length(cells: list[str]) -> tuple[int, int]:
+        return len(cells), len(cells[-1].lstrip("+-"))
+
+    others = [length(row.cells) for row in layout.rows if row.cells != cells]
+    return bool(others) and not is_comment(line) and length(cells) < min(others)
 
 
 def _check_decimal_mark(path: Path, layout: Layout, columns: Sequence[int]) -> None:
@@ -131,6 +156,10 @@ class _Parser:
         """The first line of words below the numbers, after which no number may come."""
         seen = {at for row in layout.rows for at, cell in enumerate(row.cells) if cell}
         self._width = len(layout.kinds)
+        self._keeps_blanks = self._width == 1 and any(
+            below.line == row.line + 1 for row, below in pairwise(layout.rows)
+        )
+        """Whether an empty line is an empty cell: in one column that is not double-spaced."""
         self._skipped = {
             at
             for at, heading in enumerate(layout.headings)
@@ -170,6 +199,7 @@ class _Parser:
             dtype=types if texts else np.float64,
             skipinitialspace=not self._is_full,
             na_filter=not self._is_full,
+            skip_blank_lines=not self._keeps_blanks,
             low_memory=False,
         )
         others = set(frame.columns) - {*self._columns, *self._skipped}
@@ -177,6 +207,9 @@ class _Parser:
             raise ValueError("a value is in no column")
         frame = frame.reindex(columns=self._columns)
         for at in self._dates:
+            if any("days" in cell for cell in self._layout.rows[1].cells[at : at + 1]):
+                frame[at] = pd.to_timedelta(frame[at]) / pd.Timedelta(seconds=1)
+                continue
             dates = pd.to_datetime(frame[at], format="ISO8601", utc=True)
             if self.first_date is None:
                 self.first_date = dates.iloc[0]
@@ -185,13 +218,17 @@ class _Parser:
 
     def _cleaned(self, lines: str) -> Iterator[str]:
         """Yield the rows with tabs and plain numbers, or raise an InputError for a bad cell."""
-        for line, text in enumerate(lines.split("\n"), self._line):
-            if not text.strip("\0\x1a \t") or is_comment(text):
+        for line, text in enumerate(lines.removesuffix("\n").split("\n"), self._line):
+            is_blank = not text.strip("\0\x1a \t")
+            if is_blank and self._keeps_blanks:
+                yield "nan"
+            if is_blank or is_comment(text):
                 continue
             cells = split(text, self._layout.separator)
             padded = cells + [""] * (self._width - len(cells))
             values = {at: self._value(at, padded[at]) for at in self._columns}
-            if cells and all(to_number(it) is None for it in cells if it):
+            is_summary = cells and 0 in values and _SUMMARY.fullmatch(cells[0])
+            if is_summary or (cells and all(to_number(it) is None for it in cells if it)):
                 self._footer = self._footer or (line, text)
                 continue
             if cells and self._footer is not None:

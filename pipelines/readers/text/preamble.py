@@ -14,7 +14,8 @@ from intershot.pipelines.config.model import SourceConfig
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.timeline import EPOCH_SECONDS
 from intershot.pipelines.readers.text.layout import NOT_UTF8, UNDECODED, Layout, is_date, to_number
-from intershot.pipelines.readers.timing import UNITS_PER_SECOND, simplest_rate
+from intershot.pipelines.readers.time_units import UNITS_PER_SECOND, plain_unit
+from intershot.pipelines.readers.timing import simplest_rate
 
 # A stated rate is often rounded, so it need only agree with another to this share.
 RATE_TOLERANCE = 0.01
@@ -25,7 +26,7 @@ _KEYS = {
     r"|hresolution|xspacing",
     "rate": r"(sample|sampling)(rate|frequency)|fs",
     "start": r"[xt]?start|starttime|[xt]0|xorg|xorigin|xzero|hoffset",
-    "units": r"(h|horizontal|x|time)units?",
+    "units": r"(h|horizontal|x|time|dim)units?",
 }
 _HZ = {
     prefix + unit: factor
@@ -77,13 +78,18 @@ class Preamble:
         self._path, self._layout, self._config = path, layout, config
         self._n_channels = n_channels
         self._statements = list(_statements(layout))
+        # Beside its XOrg, Keysight's `Start` is the number of the first sample.
+        if any(said.key == "XOrg" for said in self._statements):
+            self._statements = [said for said in self._statements if said.key != "Start"]
         # LabVIEW dates the file first, and then each waveform.
         self._rows = {row.cells[0]: [it for it in row.cells[1:] if it] for row in layout.above}
 
     @property
     def time_units(self) -> str:
         """The units of any step, start or column of times that has none of its own."""
-        found = {it for said in self._statements if said.kind == "units" for it in said.texts}
+        found = {
+            plain_unit(it) for said in self._statements if said.kind == "units" for it in said.texts
+        }
         if len(found) > 1 and not self._config.time_units:
             raise InputError(
                 f"{self._path} states several units of time: {', '.join(sorted(found))}. Set "
@@ -212,6 +218,9 @@ def _statements(layout: Layout) -> Iterator[_Statement]:
     rows = [row.cells for row in (*layout.above, *layout.rows[:_MAX_ROWS_BESIDE])]
     if layout.separator == " ":
         rows = [re.split(r"[,;] ", " ".join(cells)) for cells in rows]
+    elif len(layout.kinds) == 1:  # the numbers did not show what separates the preamble's cells
+        marks = r";|,(?!\d)|(?<!\d),|(?<=[tTxX]0),"  # a comma between digits is part of a number
+        rows = [[it.strip() for cell in cells for it in re.split(marks, cell)] for cells in rows]
     for cells, below in pairwise([*rows, []]):
         for at, cell in enumerate(cells):
             if (said := _parse(cell)) is None:

@@ -16,7 +16,8 @@ from intershot.kernels.spec.arrays import Float64
 from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.core.source import Samples
 from intershot.pipelines.readers.attributes import as_number
-from intershot.pipelines.readers.timing import UNITS_PER_SECOND, simplest_rate
+from intershot.pipelines.readers.time_units import UNITS_PER_SECOND
+from intershot.pipelines.readers.timing import simplest_rate
 from intershot.pipelines.streams.announcement import Announcement
 from intershot.pipelines.streams.kafka.reader import Record
 
