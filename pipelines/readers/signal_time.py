@@ -109,8 +109,10 @@ class SignalTimes:
             return self._unless_nearer(signal, self._in_seconds(signal, shared), stated)
         if time := self._mismatched(signal, stated, may_be_short=may_be_short):
             return FoundTime(time.squeezed())
-        guesses = self.variables.unnamed(signal)
-        if not (rate := config.sample_rate or (stated and stated.values[0])):
+        rate = config.sample_rate or (stated and stated.values[0])
+        may_load = not config.sample_rate and (stated is None or stated.is_step)
+        guesses = self.variables.unnamed(signal, may_load=may_load)
+        if not rate:
             ramps = [time for time in guesses if self.variables.is_ramp(time)]
             if guesses:
                 return FoundTime(self._only(ramps or guesses))
@@ -197,7 +199,7 @@ class SignalTimes:
             return found
         rivals = [
             other
-            for other in variables.unnamed(signal)
+            for other in variables.unnamed(signal, may_load=False)
             if _distance(other, signal) < distance and variables.is_clock(other)
             if not variables.are_alike(other, time) and not variables.is_anothers(other, signal)
         ]

@@ -62,7 +62,7 @@ class TimeVariables:
     def __init__(self, contents: Contents) -> None:
         self._contents = contents
         self._own: dict[str, list[Variable]] = {}
-        self._rising: dict[tuple[str, int], list[Variable]] = {}
+        self._rising: dict[tuple[str, int, bool], list[Variable]] = {}
         self._probes: dict[str, Float64] = {}
 
     @cached_property
@@ -131,28 +131,32 @@ class TimeVariables:
                 found += [] if variable.name == signal.name else [variable]
         return found
 
-    def unnamed(self, signal: Variable) -> list[Variable]:
-        """List the other vectors that are as long as the signal, and steadily rise or fall."""
+    def unnamed(self, signal: Variable, *, may_load: bool) -> list[Variable]:
+        """List the other vectors that are as long as the signal, and steadily rise or fall.
+
+        Those that can only be loaded whole are looked at only if one `may_load` them.
+        """
         return [
             variable
             for group in groups_around(signal)
-            for variable in self._monotonic(group, max(signal.shape))
+            for variable in self._monotonic(group, max(signal.shape), may_load)
             if variable.name != signal.name and not is_foreign(variable, signal)
         ]
 
-    def _monotonic(self, group: str, size: int) -> list[Variable]:
-        if (group, size) not in self._rising:
-            self._rising[group, size] = [
+    def _monotonic(self, group: str, size: int, may_load: bool) -> list[Variable]:
+        if (key := (group, size, may_load)) not in self._rising:
+            self._rising[key] = [
                 variable
                 for variable in self._contents.members(group)
-                if variable.size == size and variable.could_be_time
+                if variable.size == size and (may_load or variable.load_dtype is None)
+                if variable.could_be_time
                 # A few neighbours rule out most channels with one read.
                 if _is_sorted(variable.squeezed().read(slice(0, _N_PROBES)))
                 if self.is_monotonic(variable)
                 # Whole numbers without units count samples, and tell no time.
                 if variable.dtype.kind not in "iu" or variable.units
             ]
-        return self._rising[group, size]
+        return self._rising[key]
 
     def is_anothers(self, time: Variable, signal: Variable) -> bool:
         """Tell whether some other signal has this time by its dimension or by its name."""
