@@ -209,7 +209,7 @@ def test_the_advice_for_a_quiet_camera_works():
     time = TIME - 1.502
     current = 1e-6 * (0.5 + (time > 0) * (2 + 0.02 * WAVE) + 1e-3 * WAVE[::-1])
     settings = {"source.normalise": True, "source.dark_window": [-0.002, -0.001]}
-    settings["source.time_range"] = [0.001, 1]
+    settings["source.time_range"] = [0.001, 0.006]
     with pytest.warns(UserWarning, match="volts_per_unit") as caught:
         assert intershot.analyse(
             {"signal": current, "time": time}, None, settings
