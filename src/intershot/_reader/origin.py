@@ -124,7 +124,8 @@ def changes(dataset: xr.Dataset, view: View) -> list[str]:
             return ["channel"]
     for name in ("time", *PLACES):
         rows = at.get("time" if name == "time" else "channel")
-        if name in dataset.variables and rows is not None:
+        is_statistic = name in origin.dimensions and name not in origin.labels  # one may be `phi`
+        if name in dataset.variables and rows is not None and not is_statistic:
             first = origin.labels.get(name)
             if first is None or not _are_same(dataset[name], first[rows]):
                 changed.append(name)
