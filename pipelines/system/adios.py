@@ -1,4 +1,4 @@
-"""Keep ADIOS2 on the given addresses and ports, and make its messages readable.
+"""Keep ADIOS2 on the given addresses and ports, keep it from spinning, and tidy its messages.
 
 This module does not import ADIOS2, so a parent process can use it as well as its child.
 """
@@ -7,6 +7,7 @@ import os
 import re
 import socket
 import struct
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -51,19 +52,54 @@ def seal_sockets() -> None:
     SST listens on every interface, so this process's listening sockets are tied to loopback. SST
     also cannot bind a port on which a closed connection lingers, so connections do not linger.
     """
+    for found in _tcp_sockets():
+        with suppress(OSError):  # Before Linux 5.7, only root may choose a device.
+            if _is_listening(found):
+                found.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
+            else:
+                found.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+
+class BlockingReads:
+    """Lets an SST reader sleep, and not spin, while the rest of a step is on its way.
+
+    EVPath, which is SST's transport, retries a non-blocking read until a message is whole. That
+    takes a whole core for as long as the link is the bottleneck. So its connections are made to
+    block. Make this object before the engine opens, and call `enforce` before each step.
+    """
+
+    def __init__(self) -> None:
+        # EVPath otherwise looks for a further message after each, which would block for ever.
+        os.environ["CMReadAheadMsgLimit"] = "0"  # noqa: SIM112  (EVPath's spelling)
+        self._connections: list[int] = []
+
+    def enforce(self) -> None:
+        """Make the connections block. EVPath undoes that whenever it has learnt a new format."""
+        if not self._connections:
+            self._connections = [it.fileno() for it in _tcp_sockets() if not _is_listening(it)]
+        for descriptor in self._connections:
+            with suppress(OSError):  # SST has closed it, and the next step reports that.
+                os.set_blocking(descriptor, True)
+
+
+def _tcp_sockets() -> Iterator[socket.socket]:
+    """Lend out each of this process's TCP sockets in turn. They stay their library's to close."""
     for entry in Path("/proc/self/fd").iterdir():
-        # Most descriptors are not sockets, and before Linux 5.7 only root may choose a device.
-        with suppress(OSError):
+        try:
             found = socket.socket(fileno=int(entry.name))
-            try:
-                if (found.family, found.type) != (socket.AF_INET, socket.SOCK_STREAM):
-                    continue
-                if found.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
-                    found.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
-                else:
-                    found.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-            finally:
-                found.detach()
+        except OSError:  # Most descriptors are not sockets.
+            continue
+        try:
+            if (found.family, found.type) == (socket.AF_INET, socket.SOCK_STREAM):
+                yield found
+        finally:
+            found.detach()
+
+
+def _is_listening(found: socket.socket) -> bool:
+    with suppress(OSError):  # Its library may close it at any moment.
+        return bool(found.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN))
+    return False
 
 
 def plain_message(message: str) -> str:

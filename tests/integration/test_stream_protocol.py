@@ -1,7 +1,10 @@
 """A real server and receiver, with faults that a sound sender would never make."""
 
+import asyncio
 import threading
 import time
+from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -10,8 +13,11 @@ import xarray as xr
 
 import intershot
 from intershot import InputError
+from intershot.pipelines.config.model import StreamConfig
 from intershot.pipelines.core.chunk_set import ChunkSet
+from intershot.pipelines.streams.announcement import Announcement
 from intershot.pipelines.streams.sst import server as server_module
+from intershot.pipelines.streams.sst.lanes import ReaderLane, WriterLane
 from intershot.pipelines.streams.sst.spool import open_spool
 from support.inputs import correlated_noise, write_npz
 from support.processes import command_of, wait_until
@@ -179,3 +185,57 @@ def test_only_the_same_secret_is_admitted_and_it_is_kept_nowhere(
         assert SECRET not in sender.log + capsys.readouterr().err
     files = [path for path in store.rglob("*") if path.is_file()]
     assert not any(SECRET.encode() in file.read_bytes() for file in files)
+
+
+def test_a_reader_sleeps_while_the_rest_of_a_chunk_is_on_its_way():
+    n_samples = 2**24  # No socket's buffer holds such a chunk.
+    shot = Announcement(
+        shot_id="large", channels=("0",), dtype="int16", sample_rate=1, chunk_size=n_samples,
+        windows=((0, 9 * n_samples),), is_open_ended=False, description={"layout": "test"},
+    )  # fmt: skip
+
+    async def send_and_freeze(writer, reader):
+        reader.connect(StreamConfig(), await writer.await_contact())
+        writing, reading = (psutil.Process(it._child.process.pid) for it in (writer, reader))
+        writer.slots.chunk(0, n_samples)[:] = 7
+
+        def n_reads():
+            return reading.io_counters().read_count
+
+        async def pass_on(n_steps):
+            for _ in range(n_steps):
+                reader.submit(0)
+                await writer.await_slot()
+                await reader.await_slot()
+
+        for _ in range(3):  # The first steps also carry SST's formats.
+            writer.submit(0, n_samples=1, stamp=[0, 0, 0])
+            await pass_on(1)
+        reading.suspend()
+        n_written = writing.io_counters().write_chars
+        for length in (1, n_samples):
+            writer.submit(0, n_samples=length, stamp=[0, 0, 0])
+        wait_until(lambda: max(unread_bytes(reading)) > 10_000)
+        writing.suspend()
+        assert writing.io_counters().write_chars - n_written < 2 * n_samples
+        reading.resume()
+        wait_until(lambda: not any(unread_bytes(reading)))
+        before = n_reads()
+        await asyncio.sleep(0.3)
+        assert n_reads() - before < 1000
+        writing.resume()
+        await pass_on(2)
+        assert (reader.slots.chunk(0, n_samples) == 7).all()
+
+    with (
+        closing(WriterLane(shot, StreamConfig(), "127.0.0.1", None)) as writer,
+        closing(ReaderLane(shot)) as reader,
+    ):
+        asyncio.run(asyncio.wait_for(send_and_freeze(writer, reader), 60))
+
+
+def unread_bytes(process):
+    """List the number of bytes that wait in each of a process's TCP sockets."""
+    ports = {f"{it.laddr.port:04X}" for it in process.net_connections("tcp4")}
+    rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
+    return [int(row[4].partition(":")[2], 16) for row in rows if row[1][-4:] in ports]

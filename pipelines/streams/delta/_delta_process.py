@@ -11,7 +11,7 @@ import adios2
 import numpy as np
 from adios2 import bindings as adios
 
-from intershot.pipelines.system.adios import plain_message, seal_sockets
+from intershot.pipelines.system.adios import BlockingReads, plain_message, seal_sockets
 from intershot.pipelines.system.child import Link, attach
 
 
@@ -21,24 +21,27 @@ def _serve(link: Link) -> None:
     io = library.DeclareIO("delta")
     io.SetEngine(job["engine"])
     io.SetParameters(job["parameters"])
+    reads = BlockingReads() if job["engine"] == "SST" else None
     is_open = False
     try:
         engine = io.Open(job["name"], adios.Mode.Read)
         is_open = True
         seal_sockets()
-        _read_steps(io, engine, link)
+        _read_steps(io, engine, link, reads)
     except (RuntimeError, ValueError, MemoryError) as error:
         link.send(error=plain_message(str(error)), was_open=is_open)
     link.await_parent()  # no message comes: the parent kills this process
 
 
-def _read_steps(io: Any, engine: Any, link: Link) -> None:
+def _read_steps(io: Any, engine: Any, link: Link, reads: BlockingReads | None) -> None:
     slots = None
     while (status := engine.BeginStep(adios.StepMode.Read, 60.0)) != adios.StepStatus.EndOfStream:
         if status == adios.StepStatus.NotReady:
             continue  # the parent decides when to give up
         if status != adios.StepStatus.OK:
             raise RuntimeError("the writer has failed")
+        if reads is not None:
+            reads.enforce()
         link.send(step=engine.CurrentStep(), **_describe_step(io))
         request = link.await_parent()
         if request["variable"] is not None:

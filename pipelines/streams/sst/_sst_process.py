@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from adios2 import bindings as adios
 
-from intershot.pipelines.system.adios import plain_message, seal_sockets
+from intershot.pipelines.system.adios import BlockingReads, plain_message, seal_sockets
 from intershot.pipelines.system.child import Link, Slots, attach
 
 _STAMP_LENGTH = 3
@@ -27,14 +27,15 @@ def _main(link: Link) -> None:
     io = library.DeclareIO("lane")
     io.SetEngine("SST")
     io.SetParameters(job["parameters"])
+    reads = None if job["is_writer"] else BlockingReads()
     try:
         engine = io.Open(job["name"], adios.Mode.Write if job["is_writer"] else adios.Mode.Read)
         seal_sockets()
         link.send(is_open=True)
-        if job["is_writer"]:
+        if reads is None:
             _write_steps(io, engine, link, slots)
         else:
-            _read_steps(io, engine, link, slots, *job["shape"])
+            _read_steps(io, engine, link, slots, reads, *job["shape"])
     except (RuntimeError, ValueError, MemoryError) as error:
         link.send(error=plain_message(str(error)))
         link.await_parent()  # The parent now kills this process.
@@ -59,12 +60,19 @@ def _write_steps(io: Any, engine: Any, link: Link, slots: Slots) -> None:
 
 
 def _read_steps(
-    io: Any, engine: Any, link: Link, slots: Slots, n_channels: int, max_samples: int
+    io: Any,
+    engine: Any,
+    link: Link,
+    slots: Slots,
+    reads: BlockingReads,
+    n_channels: int,
+    max_samples: int,
 ) -> None:
     """Read one step into each slot that the parent submits, and then give the slot back."""
     stamp_values = np.zeros(_STAMP_LENGTH, np.uint64)
     while True:
         slot = link.await_parent()["slot"]
+        reads.enforce()
         while (status := engine.BeginStep(adios.StepMode.Read, 60.0)) == adios.StepStatus.NotReady:
             pass
         if status != adios.StepStatus.OK:
