@@ -70,10 +70,12 @@ class SlowValueWriter:
 
     def __init__(self, store: Path, staging: Path, time_zero: str) -> None:
         """Read what the store already has. `time_zero` is the date of time 0, in ISO 8601."""
-        self._folder, self._staging, self._time_zero = store / SLOW_VALUES, staging, time_zero
+        self._folder, self._staging, self.time_zero = store / SLOW_VALUES, staging, time_zero
         root, sources, self._table = _read_table(self._folder)
         self._editor = GroupEditor(self._folder, root, staging) if root else None
         self._positions = {name: position for position, name in enumerate(sources)}
+        self.n_readings = len(self._table["time"])
+        """This many readings are durable."""
         # A resumed stream repeats readings, which are recognised by their source and their time.
         self._known = set(
             zip(self._table["source"].tolist(), self._table["time"].tolist(), strict=True)
@@ -95,6 +97,13 @@ class SlowValueWriter:
             self._append(rows)
         return n_refused
 
+    def readings(self, start: int, stop: int) -> list[Reading]:
+        """Return some durable readings, in the order of arrival. Another thread may be adding."""
+        rows = slice(start, min(stop, self.n_readings))
+        names = list(self._positions)
+        columns = (self._table[column.name][rows].tolist() for column in _COLUMNS)
+        return [Reading(names[at], time, value) for at, time, value in zip(*columns, strict=True)]
+
     def _append(self, rows: list[tuple[int, float, float]]) -> None:
         if self._editor is None:
             self._editor = self._create_group()
@@ -110,10 +119,11 @@ class SlowValueWriter:
             self._editor.lengthen_array(column.name, len(values))
         self._editor.attributes["sources"] = list(self._positions)
         self._editor.publish()
+        self.n_readings = len(self._table["time"])
 
     def _create_group(self) -> GroupEditor:
         specs = [column.spec(("reading",), (0,), (_ROWS_PER_FILE,)) for column in _COLUMNS]
-        add_group(self._folder, specs, {"sources": [], "time_zero": self._time_zero}, self._staging)
+        add_group(self._folder, specs, {"sources": [], "time_zero": self.time_zero}, self._staging)
         sync(self._folder.parent)
         return GroupEditor(self._folder, read_metadata(self._folder), self._staging)
 
@@ -130,6 +140,8 @@ def _read_table(folder: Path) -> tuple[dict[str, Any], list[str], dict[str, NDAr
         for column in _COLUMNS:
             array = zarr.open_array(folder / column.name, mode="r", zarr_format=3)
             table[column.name] = np.asarray(array[:length])
+        if (table["source"] < 0).any() or np.isnan(table["time"]).any():  # Zarr's fill values
+            raise ValueError("some of its readings are lost")
         return root, root["attributes"]["sources"], table
     except (OSError, ValueError, KeyError) as error:
         raise InputError(f"{folder} is damaged: {describe(error)}.") from error

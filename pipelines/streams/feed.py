@@ -13,8 +13,12 @@ import numpy as np
 from intershot.pipelines.core.chunk_set import ChunkSet
 from intershot.pipelines.core.source import Chunk, Samples
 from intershot.pipelines.store.shards import checksum
-from intershot.pipelines.store.slow_values import SlowValueWriter
+from intershot.pipelines.store.slow_values import MAX_READINGS, SlowValueWriter
 from intershot.pipelines.streams.announcement import Announcement, Length
+
+NO_ROOM_FOR_READINGS = (
+    f"Slow values are left out from here on, since a store keeps {MAX_READINGS:,}."
+)
 
 
 @dataclass(frozen=True)
@@ -72,9 +76,15 @@ class Sink(Protocol):
 
 @runtime_checkable
 class SlowValueSink(Protocol):
-    """A sink that also keeps slow values, such as coil currents. A store does, and a spool not."""
+    """A sink that also keeps slow values, such as coil currents."""
 
-    def slow_values(self, time_zero: str) -> SlowValueWriter: ...
+    def slow_values(self, time_zero: str) -> SlowValueWriter:
+        """Open the table anew. After a failed write, an earlier writer must not be used again."""
+
+
+def may_have_slow_values(announcement: Announcement) -> bool:
+    """Return whether the shot began in Kafka, which is the only input that has slow values."""
+    return "kafka_job_id" in announcement.description
 
 
 def is_whole(sink: Sink) -> bool:

@@ -76,6 +76,12 @@ def await_delivery(server: Server, peer_timeout: PeerTimeout) -> str:
             server.wait(peer_timeout)
     except PeerLostError as error:
         return str(error)
+    assert server.outbox is not None
+    if n_left := server.outbox.inventory().n_readings - server.n_readings_stored:
+        peer_timeout.listener.warn(
+            f"{n_left:,} readings of slow values are left out, since the receiver's release of "
+            "Intershot does not take them from a stream."
+        )
     return ""
 
 
@@ -97,12 +103,16 @@ def summarise_delivery(server: Server, *causes: str) -> str:
         sentences.append(
             f"{len(lacking)} of {n_chunks} chunks are not known to be delivered ({lacking})."
         )
+    lacks_readings = not server.is_delivered and server.n_readings_stored < inventory.n_readings
+    if lacks_readings:
+        sentences.append("Some slow values are not known to be delivered.")
     if not inventory.length.is_final:
         sentences.append("The stream's end never came, so later chunks may be missing.")
     recoverable = lacking if inventory.can_replay else lacking & inventory.ready
-    if recoverable and isinstance(outbox, Spool):
+    if (recoverable or lacks_readings) and isinstance(outbox, Spool):
         command = f"submit-workflow send {shlex.quote(str(outbox.path))}"
-        sentences.append(f"The spool keeps chunks {inventory.ready}, which `{command}` delivers.")
+        kept = f"chunks {inventory.ready}" if recoverable else "the slow values"
+        sentences.append(f"The spool keeps {kept}, which `{command}` delivers.")
     elif recoverable:
         sentences.append("The same command offers them again.")
     raise RunStoppedError(" ".join(sentences))

@@ -114,6 +114,11 @@ class Receiver:
         senders_note = asyncio.run(
             first_of(self._with_reconnects(subscribe), self._delivery_watchdog(inbox))
         )
+        if self._subscriber and self._subscriber.lacks_slow_values:
+            self._peer_timeout.listener.warn(
+                f"{self._location} was lost before it had passed on all slow values. Once it is "
+                "back, the same command gets the rest."
+            )
         if is_whole(sink):
             return
         if inbox.declined:
@@ -224,7 +229,7 @@ class Receiver:
         If the shot is whole and the sender cannot be told so, return in its place, with no note.
         """
         peer_timeout, stall_s = self._peer_timeout, self._config.stall_timeout
-        n_written, was_whole = 0, False
+        n_written, n_batches, was_whole = 0, 0, False
         while True:
             if inbox.error is not None:
                 raise inbox.error
@@ -236,8 +241,8 @@ class Receiver:
             if not is_whole(inbox.sink):
                 was_whole = False
                 peer_timeout.check(self._waiting_for())
-            elif not was_whole:
-                was_whole = True
+            elif not was_whole or inbox.n_batches > n_batches:
+                was_whole, n_batches = True, inbox.n_batches
                 peer_timeout.renew()
             else:
                 was_seen = n_written or self._subscriber

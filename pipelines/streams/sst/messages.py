@@ -9,13 +9,16 @@ A conversation goes like this:
    receiver sends a `Receipt` after each change, and a `Resend` for a damaged chunk.
 5. The receiver sends its last `Receipt`, and the sender says `Goodbye`.
 
-The two ends may be of different releases, so no `kind` and no field may be renamed.
+In step 4, a relay also sends its `SlowValues`, one batch for each receipt of the one before.
+
+The two ends may be of different releases, so no `kind` and no field may be renamed. An end ignores
+a field that it does not know, but refuses such a kind. So it is sent a later kind only if it asks.
 """
 
 import asyncio
 import logging
-from collections.abc import Coroutine
-from typing import Annotated, Any, Literal, TypeVar
+from collections.abc import Coroutine, Iterable
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -23,8 +26,10 @@ from pydantic import (
     Field,
     PlainSerializer,
     PlainValidator,
+    SerializerFunctionWrapHandler,
     TypeAdapter,
     ValidationError,
+    model_serializer,
 )
 from websockets.asyncio.connection import Connection
 
@@ -36,7 +41,11 @@ from intershot.pipelines.streams.announcement import Announcement, Length, Text,
 
 PROTOCOL = "intershot.1"
 MAX_MESSAGE_BYTES = 2**22
+MAX_BATCH_READINGS = 20_000
 _MAX_RANGES = 100_000
+_MAX_SOURCE_LENGTH = 1000
+# These fields came after the first release, and are left out while they say nothing.
+_LATER_FIELDS = ("n_readings", "takes_slow_values")
 
 # The library logs every broken link with a traceback. We report those ourselves, in one line.
 _WEBSOCKETS_LOG = logging.getLogger(f"{__name__}.websockets")
@@ -67,7 +76,12 @@ _Contact = Annotated[str, Field(max_length=1000, pattern=r"^#ADIOS2-SST v\d+\n[\
 class Message(BaseModel):
     """The base of all messages. Their `kind` tells them apart on the wire."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
+
+    @model_serializer(mode="wrap")
+    def _without_unused_fields(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        fields = serialise(self)
+        return {name: it for name, it in fields.items() if it or name not in _LATER_FIELDS}
 
 
 class Waiting(Message):
@@ -90,6 +104,8 @@ class Inventory(Message):
     """The sender also keeps the chunks that were acknowledged, as a file does."""
     note: _Note = ""
     """If chunks are lacking, this says why."""
+    n_readings: int = Field(default=0, ge=0)
+    """The sender has this many readings of slow values."""
 
 
 class Offer(Message):
@@ -111,6 +127,8 @@ class Receipt(Message):
     length: Length
     is_last: bool = False
     """The receiver has all that the sender can give."""
+    n_readings: int = Field(default=0, ge=0)
+    """This many of the readings that came on this connection are durable at the receiver."""
 
 
 class Subscription(Message):
@@ -124,6 +142,8 @@ class Subscription(Message):
     streams: int = Field(ge=1, le=MAX_STREAMS)
     """The receiver wants at least this many lanes."""
     receipt: Receipt
+    takes_slow_values: bool = False
+    """The receiver also wants every slow value, and drops those that it already has."""
 
 
 class Lanes(Message):
@@ -138,6 +158,28 @@ class NotNow(Message):
 
     kind: Literal["not_now"] = "not_now"
     note: _Note
+
+
+class SlowValues(Message):
+    """The sender passes on its next readings. On each connection it begins with the first."""
+
+    kind: Literal["slow_values"] = "slow_values"
+    time_zero: Text
+    """The date at which the shot's time is 0, in ISO 8601."""
+    readings: list[tuple[str, float, float]]
+    """Each is a source's name, a time in s and a value."""
+
+    @classmethod
+    def from_first(cls, readings: Iterable[tuple[str, float, float]], time_zero: str) -> Self:
+        """Take as many of the readings as are sure to fit into one message."""
+        batch, n_bytes = [], 0
+        for source, time, value in readings:
+            name = source[:_MAX_SOURCE_LENGTH]
+            n_bytes += 6 * len(name) + 60  # JSON takes up to 6 bytes for a character.
+            if n_bytes > MAX_MESSAGE_BYTES // 2:
+                break
+            batch.append((name, time, value))
+        return cls(time_zero=time_zero, readings=batch)
 
 
 class Resend(Message):
@@ -155,7 +197,16 @@ class Goodbye(Message):
 
 _ANY_MESSAGE: TypeAdapter[Message] = TypeAdapter(
     Annotated[
-        Waiting | Inventory | Offer | Receipt | Subscription | Lanes | NotNow | Resend | Goodbye,
+        Waiting
+        | Inventory
+        | Offer
+        | Receipt
+        | Subscription
+        | Lanes
+        | NotNow
+        | SlowValues
+        | Resend
+        | Goodbye,
         Field(discriminator="kind"),
     ]
 )

@@ -9,7 +9,7 @@ import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from intershot.pipelines.analysis.power_scale import probe_power_scale
 from intershot.pipelines.config.model import Config, bad_rows
@@ -20,7 +20,7 @@ from intershot.pipelines.core.source import Chunk, Gap, Samples, Source
 from intershot.pipelines.core.timeline import within
 from intershot.pipelines.store.shards import checksum
 from intershot.pipelines.streams.announcement import Announcement, Length, announce, per_channel
-from intershot.pipelines.streams.sst.messages import Inventory
+from intershot.pipelines.streams.sst.messages import Inventory, SlowValues
 from intershot.pipelines.streams.sst.spool import Spool
 
 # A buffered chunk is spilled at this age. If the disk keeps up, a power cut loses no more.
@@ -40,6 +40,14 @@ class Outbox(Protocol):
 
     def acknowledge(self, stored: ChunkSet) -> None:
         """Take note of all that the present receiver has durably. A later one may have less."""
+
+
+@runtime_checkable
+class SlowValueOutbox(Protocol):
+    """An outbox that also has the slow values which its inventory counts. A spool is one."""
+
+    def read_slow_values(self, start: int) -> SlowValues:
+        """Return a batch of readings, of which the first has this number."""
 
 
 class RecordedOutbox:

@@ -45,12 +45,13 @@ from intershot.pipelines.streams.sst.messages import (
     receive,
     send,
 )
-from intershot.pipelines.streams.sst.outbox import Outbox
+from intershot.pipelines.streams.sst.outbox import Outbox, SlowValueOutbox
 from intershot.pipelines.streams.timeout import TICK_S, PeerTimeout
 
 _LOG = logging.getLogger(__name__)
 
 _WAITING_INTERVAL_S = 0.1
+_SLOW_VALUES_INTERVAL_S = 0.1
 # A receiver that keeps failing tries several times a second, so a warning repeats only this often.
 _WARNING_INTERVAL_S = 10.0
 _SHUTDOWN_TIMEOUT_S = 10
@@ -91,7 +92,8 @@ class Server:
         """The server's thread leaves an error here, for `check` to raise."""
         self._peer: _Peer | None = None
         self._session_lock = asyncio.Lock()
-        self._stored_at_last_wait = self.stored
+        self._session: Session | None = None
+        self._progress_at_last_wait = self.stored, 0
         self._warned_at: dict[str, float] = {}
         self._is_closing = False
         self._thread = threading.Thread(target=self._run, name="intershot-server", daemon=True)
@@ -110,6 +112,11 @@ class Server:
     def has_receiver(self) -> bool:
         return self._peer is not None
 
+    @property
+    def n_readings_stored(self) -> int:
+        """The number of readings of slow values that are durable at the latest receiver."""
+        return self._session.n_readings_stored if self._session else 0
+
     def check(self) -> None:
         """Raise a RunStoppedError if the server's thread has failed."""
         if self.error is not None:
@@ -122,8 +129,9 @@ class Server:
         inventory, stored, peer = self.outbox.inventory(), self.stored, self._peer
         # A receiver that has all that is ready is waiting for us, so it is not the one that lags.
         is_peer_waiting = peer and not inventory.is_closed and not inventory.ready - stored
-        if stored != self._stored_at_last_wait or is_peer_waiting:
-            self._stored_at_last_wait = stored
+        progress = stored, self.n_readings_stored
+        if progress != self._progress_at_last_wait or is_peer_waiting:
+            self._progress_at_last_wait = progress
             peer_timeout.renew()
         if peer is None:
             peer_timeout.sleep(f"a receiver to connect to {self.address}", seconds)
@@ -185,6 +193,7 @@ class Server:
         self._peer = _Peer(subscription.receiver, host, connection)
         self._observer.say(f"Sending shot {outbox.announcement.shot_id} to {host}.")
         session = Session(connection, subscription, outbox, self._config, self._on_stored)
+        self._session = session
         try:
             await session.run()
         except (ConnectionClosed, ConnectionError, TimeoutError) as error:
@@ -247,6 +256,10 @@ class Session:
         self._last_acknowledged: tuple[ChunkSet, ChunkSet] | None = None
         """These were the stored and the ready chunks when the outbox was last told."""
 
+    @property
+    def n_readings_stored(self) -> int:
+        return self._receipt.n_readings
+
     async def run(self) -> None:
         """Open the lanes, and send until the receiver has all that it can get."""
         await self._acknowledge()
@@ -263,6 +276,8 @@ class Session:
             senders = [
                 self._send_chunks(lane, slot) for slot in range(lanes[0].n_slots) for lane in lanes
             ]
+            if self._subscription.takes_slow_values and isinstance(self._outbox, SlowValueOutbox):
+                senders.append(self._send_slow_values(self._outbox))
             await first_of(self._receive_receipts(), self._send_inventories(), *senders)
         await self._acknowledge()
 
@@ -272,6 +287,8 @@ class Session:
         inventory, timeline = self._inventory, self._outbox.announcement.timeline
         has_ended = inventory.is_closed and inventory.length.is_final
         lacking = timeline.chunks(inventory.length.n_samples) - self._stored()
+        if self._subscription.takes_slow_values and self.n_readings_stored < inventory.n_readings:
+            return False
         return has_ended and self._receipt.length == inventory.length and not lacking
 
     async def _choose_ports(self) -> list[int | None]:
@@ -313,6 +330,16 @@ class Session:
             # The chunk has left the outbox since the inventory was taken.
             self._inventory = self._outbox.inventory()
             self._in_flight = self._in_flight.minus(index)
+
+    async def _send_slow_values(self, outbox: SlowValueOutbox) -> None:
+        """Send a batch once the one before is durable, so that none delays the other messages."""
+        n_sent = 0
+        while True:
+            if self.n_readings_stored == n_sent < self._inventory.n_readings:
+                batch = await asyncio.to_thread(outbox.read_slow_values, n_sent)
+                n_sent += len(batch.readings)
+                await send(self._connection, batch)
+            await asyncio.sleep(_SLOW_VALUES_INTERVAL_S)
 
     async def _receive_receipts(self) -> None:
         while not self._receipt.is_last:

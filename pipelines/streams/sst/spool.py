@@ -1,7 +1,8 @@
 """The spool: a folder that keeps one shot's chunks until the next hop has them.
 
 A relay's `--spool` and a Sender's `spill` folder hold one spool for each shot, so that no shot is
-in another's way. A spool has the file `spool.json`, and an `INDEX-CRC32C.npy` for each chunk.
+in another's way. A spool has the file `spool.json`, and an `INDEX-CRC32C.npy` for each chunk. A
+relay's may also have the folder `slow_values`, which is laid out like a store's.
 """
 
 import errno
@@ -25,10 +26,12 @@ from intershot.pipelines.core.errors import InputError, describe, newer_format_e
 from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.core.source import Chunk, Samples
 from intershot.pipelines.store.lease import lease_folder
+from intershot.pipelines.store.schema import SLOW_VALUES
 from intershot.pipelines.store.shards import checksum
+from intershot.pipelines.store.slow_values import SlowValueWriter, time_zero_of
 from intershot.pipelines.streams.announcement import Announcement, Length
-from intershot.pipelines.streams.feed import is_whole
-from intershot.pipelines.streams.sst.messages import Inventory
+from intershot.pipelines.streams.feed import is_whole, may_have_slow_values
+from intershot.pipelines.streams.sst.messages import MAX_BATCH_READINGS, Inventory, SlowValues
 from intershot.pipelines.system.durable import sync, write_durably
 
 _LOG = logging.getLogger(__name__)
@@ -117,6 +120,8 @@ class Spool:
         """A relay sets this until its receiver has finished."""
         self.remove_if_empty = False
         """The owner sets this when no receiver still needs to learn of the stream's end."""
+        self._slow_values: SlowValueWriter | None = None
+        self._open_slow_values()
         if self.held:
             # The length is saved before a short chunk is, so a chunk beyond it is a full one.
             last = self.announcement.timeline.span(self.held.stop - 1)
@@ -154,12 +159,30 @@ class Spool:
             self.checksums[chunk.index] = checksum
             self.held = self.held.plus(chunk.index)
 
+    def slow_values(self, time_zero: str) -> SlowValueWriter:
+        """Open the table of slow values, which stays here until the whole shot is delivered."""
+        self._slow_values = SlowValueWriter(self.path, self._staging, time_zero)
+        return self._slow_values
+
+    def read_slow_values(self, start: int) -> SlowValues:
+        table = self._slow_values
+        assert table is not None
+        readings = table.readings(start, start + MAX_BATCH_READINGS)
+        return SlowValues.from_first(readings, table.time_zero)
+
     def inventory(self) -> Inventory:
         # This comes first: if it is true, all that is read after it is final.
-        is_closed = self.is_closed or (self.is_relaying and is_whole(self))
+        is_closed = self.is_closed or (
+            self.is_relaying and is_whole(self) and not may_have_slow_values(self.announcement)
+        )
+        n_readings = self._slow_values.n_readings if self._slow_values else 0
         with self._lock:
             return Inventory(
-                ready=self.held, length=self.length, is_closed=is_closed, note=self.note
+                ready=self.held,
+                length=self.length,
+                is_closed=is_closed,
+                note=self.note,
+                n_readings=n_readings,
             )
 
     def read(self, index: int, into: Samples) -> int | None:
@@ -196,13 +219,25 @@ class Spool:
             self._acknowledged = stored
             delivered = self.held & stored
             # A relay that starts again ignores a spool without chunks, and would lose the
-            # stream's end with it. So one chunk stays until the end has been passed on.
-            if self.is_relaying and self.announcement.is_open_ended and self.held:
+            # stream's end and its slow values with it. So one chunk stays until those have gone.
+            has_more = self.announcement.is_open_ended or may_have_slow_values(self.announcement)
+            if self.is_relaying and has_more and self.held:
                 delivered = delivered.minus(self.held.stop - 1)
             files = {index: self._chunk_file(index, self.checksums[index]) for index in delivered}
         for index, file in files.items():
             if self._forget(index):
                 file.unlink(missing_ok=True)
+
+    def _open_slow_values(self) -> None:
+        """Open the slow values that are here. If they are damaged, the chunks must still go on."""
+        folder = self.path / SLOW_VALUES
+        if not folder.exists():
+            return
+        try:
+            self.slow_values(time_zero_of(self.path))
+        except (OSError, ValueError, KeyError) as error:
+            self._listener.warn(f"{folder} is set aside as damaged ({describe(error)}).")
+            folder.rename(folder.with_suffix(f".{secrets.token_hex(4)}.damaged"))
 
     def _forget(self, index: int) -> bool:
         """Take a chunk out of the inventory, and return whether it was still there."""

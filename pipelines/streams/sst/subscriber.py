@@ -17,7 +17,8 @@ from intershot.pipelines.core.chunk_set import ChunkSet
 from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.core.source import Chunk, Samples
 from intershot.pipelines.store.shards import checksum
-from intershot.pipelines.streams.feed import Sink
+from intershot.pipelines.store.slow_values import Reading, SlowValueWriter
+from intershot.pipelines.streams.feed import NO_ROOM_FOR_READINGS, Sink, SlowValueSink
 from intershot.pipelines.streams.sst.lanes import LaneError, ReaderLane, make_stamp
 from intershot.pipelines.streams.sst.messages import (
     Goodbye,
@@ -26,6 +27,7 @@ from intershot.pipelines.streams.sst.messages import (
     NotNow,
     Receipt,
     Resend,
+    SlowValues,
     Subscription,
     first_of,
     receive,
@@ -56,8 +58,15 @@ class Subscriber:
         """This is the latest inventory that the sender sent."""
         self.is_accepted = False
         """The sender has answered the subscription with its lanes."""
+        self.n_readings = 0
+        """This many readings of slow values have come on this connection, and are durable."""
+        self._takes_slow_values = isinstance(inbox.sink, SlowValueSink)
         self._has_sent_last_receipt = False
         self._last_arrival = time.monotonic()
+
+    @property
+    def lacks_slow_values(self) -> bool:
+        return self._takes_slow_values and self.n_readings < self.inventory.n_readings
 
     async def run(self, stall_s: float) -> None:
         """Receive until the sender knows that we have all that it can give.
@@ -70,6 +79,7 @@ class Subscriber:
             host=connection.remote_address[0],
             streams=self._config.streams,
             receipt=self._inbox.receipt(),
+            takes_slow_values=self._takes_slow_values,
         )
         await send(connection, subscription)
         with ExitStack() as stack:
@@ -113,9 +123,13 @@ class Subscriber:
         raise ConnectionError("it did not say goodbye")
 
     async def _receive_inventories(self) -> None:
-        """Follow the sender's inventory until it says goodbye."""
+        """Follow the sender's inventory, and store its slow values, until it says goodbye."""
         while True:
-            message = await receive(self._connection, Inventory, Goodbye)
+            message = await receive(self._connection, Inventory, SlowValues, Goodbye)
+            if isinstance(message, SlowValues):
+                await asyncio.to_thread(self._inbox.take_slow_values, message)
+                self.n_readings += len(message.readings)
+                continue
             if not isinstance(message, Inventory):
                 break
             await asyncio.to_thread(self._inbox.sink.extend_to, message.length)
@@ -128,7 +142,8 @@ class Subscriber:
         last_sent: Receipt | None = None
         while True:
             if not self._has_sent_last_receipt:
-                receipt = self._inbox.receipt(is_last=self._inbox.has_all(self.inventory))
+                is_last = not self.lacks_slow_values and self._inbox.has_all(self.inventory)
+                receipt = self._inbox.receipt(is_last=is_last, n_readings=self.n_readings)
                 if receipt != last_sent:
                     last_sent = receipt
                     self._has_sent_last_receipt = receipt.is_last
@@ -165,6 +180,11 @@ class Inbox:
         self.n_written = 0
         self.error: Exception | None = None
         """A failure of the sink is left here, so that it is not taken for a fault of the link."""
+        self.n_batches = 0
+        """This many batches of slow values have been stored."""
+        self._slow_values: SlowValueWriter | None = None
+        self._slow_values_lock = threading.Lock()
+        self._has_room_for_readings = True
 
     def take(self, samples: Samples, stamp: list[int]) -> bool:
         """Store a chunk unless it is a duplicate. Return False if it should be sent again."""
@@ -196,10 +216,29 @@ class Inbox:
                 self.n_writing -= 1
         return True
 
-    def receipt(self, *, is_last: bool = False) -> Receipt:
+    def take_slow_values(self, batch: SlowValues) -> None:
+        """Make those readings durable that the sink does not have yet."""
+        assert isinstance(self.sink, SlowValueSink)
+        with self._slow_values_lock:  # A lost connection's last write may still be under way.
+            self._slow_values = self._slow_values or self.sink.slow_values(batch.time_zero)
+            try:
+                n_refused = self._slow_values.add(map(Reading._make, batch.readings))
+            except Exception:
+                self._slow_values = None
+                raise
+            self.n_batches += 1
+            if n_refused and self._has_room_for_readings:
+                self._has_room_for_readings = False
+                self._listener.warn(NO_ROOM_FOR_READINGS)
+
+    def receipt(self, *, is_last: bool = False, n_readings: int = 0) -> Receipt:
         stored = self.sink.stored  # This is read before the length, so that the length covers it.
         return Receipt(
-            stored=stored, declined=self.declined, length=self.sink.length, is_last=is_last
+            stored=stored,
+            declined=self.declined,
+            length=self.sink.length,
+            is_last=is_last,
+            n_readings=n_readings,
         )
 
     def lacking(self, inventory: Inventory) -> ChunkSet:
