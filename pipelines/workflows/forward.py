@@ -21,7 +21,7 @@ from intershot.pipelines.config.model import Config
 from intershot.pipelines.core.errors import InputError, IntershotError, describe
 from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.streams.kafka import epics
-from intershot.pipelines.streams.kafka.messages import NS_PER_MS
+from intershot.pipelines.streams.kafka.messages import NS_PER_MS, describe_duration
 from intershot.pipelines.streams.kafka.publisher import Publisher
 from intershot.pipelines.streams.timeout import TICK_S
 
@@ -43,6 +43,8 @@ class Counters:
     dropped_by_epics: int = 0
     undelivered: int = 0
     unsupported: int = 0
+    restamped: int = 0
+    """The number of updates whose `dataTimeStamp` was from a wrong clock, and was not used."""
 
 
 class Forwarder:
@@ -65,8 +67,8 @@ class Forwarder:
         self._shot_variable, self._shot = shot_variable, ""
         self._counters = {name: Counters() for name in (*names, *filter(None, [shot_variable]))}
         self._updates: queue.Queue[tuple[str, Value | Exception]] = queue.Queue(_QUEUE_LENGTH)
-        self._last_frames: dict[str, tuple[int, int]] = {}
-        """The ID and time of each variable's latest frame."""
+        self._last_frames: dict[str, tuple[int, epics.Times]] = {}
+        """The ID and own times of each variable's latest frame."""
         self._last_numbers: dict[str, bytes] = {}
         """The latest `f144` message of each variable."""
         self._warned_at: dict[tuple[str, str], float] = {}
@@ -117,7 +119,9 @@ class Forwarder:
             self._listener.say(f"{name} is connected.")
         counters.received += 1
         try:
-            time_ns = epics.time_ns_of(update)
+            time_ns, clock_error_s = epics.stamp_of(update, time.time_ns())
+            if clock_error_s is not None:
+                self._note_wrong_clock(name, clock_error_s)
             if name == self._shot_variable:
                 self._change_shot(name, str(epics.plain_value(update) or "").strip(), time_ns)
             elif epics.is_frame(update):
@@ -129,13 +133,23 @@ class Forwarder:
             counters.unsupported += 1
             self._warn(name, "unsupported", f"{name} is not forwarded: {describe(error)}.")
 
+    def _note_wrong_clock(self, name: str, error_s: float) -> None:
+        self._counters[name].restamped += 1
+        if self._counters[name].restamped == 1:
+            self._listener.warn(
+                f"The dataTimeStamp of {name} is {describe_duration(abs(error_s))} "
+                f"{'ahead' if error_s > 0 else 'behind'}, so its frames get the time at which they "
+                "were posted. That time jitters: analyse them with --set kafka.place_by=id."
+            )
+
     def _forward_frame(self, name: str, frame: Value, time_ns: int) -> None:
         number, last = frame["uniqueId"], self._last_frames.get(name)
-        if (number, time_ns) == last:  # A new connection repeats the latest frame.
+        identity = number, epics.times_of(frame)
+        if identity == last and any(identity[1]):  # A new connection repeats the latest frame.
             return
         if (message := epics.encode_frame(name, frame, time_ns)) is None:
             return
-        self._last_frames[name] = number, time_ns
+        self._last_frames[name] = identity
         if last is not None and (n_dropped := number - last[0] - 1) > 0:
             self._counters[name].dropped_by_epics += n_dropped
             total = self._counters[name].dropped_by_epics

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import signal
 import socket
 import threading
@@ -30,9 +31,9 @@ from intershot.pipelines.streams.timeout import PeerTimeout
 from intershot.pipelines.workflows.watch import StreamWatch, WatchSession
 from support.broker import running_broker
 from support.inputs import FS, ecei_counts, write_kstar, write_npz
-from support.kafka_shot import FRAME, N_FRAMES, RATE, SAMPLES, Shot, frame_of
+from support.kafka_shot import FRAME, FRAME_NS, N_FRAMES, RATE, SAMPLES, Shot, frame_of
 from support.processes import assert_refused, submit_here, wait_until
-from support.streams import Role, assert_same_bits, in_background, statuses
+from support.streams import Role, assert_same_bits, free_address, in_background, statuses
 
 pytestmark = pytest.mark.loopback_only
 
@@ -208,6 +209,40 @@ def test_an_empty_shot_is_passed_over_and_a_whole_store_needs_no_topic(
     assert_same_bits(receive(f"kafka://{broker.address}/gone", RATE).store, from_file)
 
 
+def test_arrays_that_are_dated_outside_the_shot_are_told(topic, receive, from_file, capfd):
+    since_power_on = Shot(start_ms=5000)
+    empty = Shot("empty")
+    topic.publish(empty.start, *since_power_on.frames(range(3)))
+    topic.publish(empty.stop)
+    shot = Shot(start_ms=max(empty.start_ms + 200, Shot().start_ms + 1))
+    wait_until(lambda: Shot().start_ms > shot.start_ms)
+    topic.publish(shot.start, *shot.frames(range(-1, N_FRAMES + 1)), *since_power_on.frames([1, 2]))
+    topic.publish(shot.stop)
+    assert_same_bits(receive(topic.url, RATE | {"stream.stall_timeout": 1}).store, from_file)
+    said = " ".join(capfd.readouterr().err.split())
+    assert re.search(r"empty has no array.* outside it: 3\. .* \d\d[.\d]* years before", said)
+    assert "2 in all (published during the shot, but dated outside it: 2)" in said
+
+
+def test_a_relay_passes_slow_values_on(topic, receive, from_file, tmp_path):
+    shot, address = Shot(), free_address()
+    currents = [ess.serialise_f144("PF1:I", 1.5 * it, shot.time_of(it)) for it in (0, 2, 18)]
+    flags = ["--listen", address, "--spool", tmp_path / "spool", "--set=source.sample_rate=500e3"]
+    topic.publish(shot.start, *currents[:2], *shot.frames(range(10)))
+    with Role("relay", topic.url, *flags) as relay:
+        with in_background(receive, f"stream://{address}") as run:
+            store = tmp_path / "streamed.zarr"
+            wait_until(lambda: read_slow_values(store) and sum(topic.committed()) > 3)
+            relay.kill()
+            topic.publish(*shot.frames(range(10, N_FRAMES)), currents[2], shot.stop)
+            relay.start()
+            assert run.result().complete
+        assert relay.wait() == 0
+    assert_same_bits(store, from_file)
+    found = read_slow_values(store)["PF1:I"]
+    assert (found.time.tolist(), found.value.tolist()) == ([0, 0.012, 0.108], [0, 3, 27])
+
+
 def test_a_partition_that_is_far_ahead_waits_and_loses_nothing(broker, monkeypatch):
     monkeypatch.setattr(reader, "_BUFFER_BYTES", 0)
     monkeypatch.setattr(reader, "_MIN_BUFFER_BYTES", 100_000)
@@ -347,11 +382,13 @@ def pva_server(shot_number=0, since=0.0):
         name: SharedPV(initial=types[name].wrap(first[name], timestamp=since)) for name in types
     }
 
-    def post(name, content, time_ns, number=None):
+    def post(name, content, time_ns, number=None, camera_ns=0):
         value = types[name].wrap(content)
         value["timeStamp.secondsPastEpoch"], value["timeStamp.nanoseconds"] = divmod(time_ns, 10**9)
         if number is not None:
             value["uniqueId"] = number
+            stamp = divmod(camera_ns, 10**9)
+            value["dataTimeStamp.secondsPastEpoch"], value["dataTimeStamp.nanoseconds"] = stamp
         variables[name].post(value)
 
     with Server(providers=[variables]):
@@ -430,3 +467,20 @@ def test_the_forwarder_reconnects_to_epics_and_counts_what_it_missed(topic, monk
             assert forward.wait() == 130
         assert "NOTE is not forwarded" in forward.log
         assert "3 published, 3 dropped by epics, 0 undelivered" in forward.log
+
+
+def test_a_camera_whose_clock_began_at_power_on_is_forwarded_into_its_shot(
+    topic, receive, from_file, monkeypatch
+):
+    with forwarding(topic, monkeypatch) as forward, pva_server() as post:
+        for name in ("CAM", "SHOT"):
+            forward.wait_for(f"{name} is connected")
+        shot = Shot()
+        post("SHOT", 22289, shot.time_of(0))
+        forward.wait_for("has started")
+        for number in range(N_FRAMES):
+            camera_ns = 5000 * 10**9 + number * FRAME_NS
+            post("CAM", frame_of(number), shot.time_of(number), 700 + number, camera_ns)
+        post("SHOT", 0, shot.time_of(N_FRAMES))
+        assert_same_bits(receive(topic.url, RATE | {"stream.timeout": 20}).store, from_file)
+        assert len(re.findall(r"dataTimeStamp of CAM is [\d.]+ years behind", forward.log)) == 1

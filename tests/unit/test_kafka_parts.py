@@ -104,6 +104,32 @@ def test_ids_that_begin_again_leave_the_rest_missing(numbers, n_kept):
     assert found == ({time: time for time in range(n_kept)}, 6)
 
 
+NOW, EPICS_EPOCH = 1_800_000_000, 631_152_000
+
+
+@pytest.mark.parametrize(
+    ("taken", "posted", "expected"),
+    [
+        (NOW - 3, NOW - 1, NOW - 3),
+        (NOW - 903, NOW - 900, NOW - 903),  # the last frame, which a new connection gets
+        (0, NOW - 1, NOW - 1),
+        (5000, NOW - 1, NOW - 1),  # since power-on
+        (EPICS_EPOCH + 5000, NOW - 1, NOW - 1),
+        (NOW + 37, NOW - 1, NOW - 1),  # TAI
+        (NOW - 2, EPICS_EPOCH + 5000, NOW - 2),  # The server's clock is the wrong one.
+        (NOW - 900, 0, NOW - 900),
+        (5000, EPICS_EPOCH, NOW),
+        (0, 0, NOW),
+    ],
+)
+def test_a_frame_gets_the_best_time_that_another_clock_bears_out(taken, posted, expected):
+    frame = NTNDArray().wrap(np.ones(4, np.int16))
+    for name, seconds in (("dataTimeStamp", taken), ("timeStamp", posted)):
+        frame[f"{name}.secondsPastEpoch"], frame[f"{name}.nanoseconds"] = seconds, 0
+    error_s = None if taken in (0, expected) else taken - expected
+    assert epics.stamp_of(frame, NOW * 10**9) == (expected * 10**9, error_s)
+
+
 def test_a_frame_is_forwarded_without_an_attribute_that_ad00_cannot_hold():
     frame = NTNDArray().wrap(np.ones((2, 4), np.int16))
     frame["attribute"] = [{"name": "huge", "value": ("L", 2**63)}, {"name": "gain", "value": 2.0}]

@@ -14,8 +14,14 @@ from intershot.pipelines.core.errors import PeerLostError, RunStoppedError
 from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.core.source import Chunk
 from intershot.pipelines.store.shards import checksum
-from intershot.pipelines.store.slow_values import MAX_READINGS, Reading
-from intershot.pipelines.streams.feed import Handshake, Sink, SlowValueSink, is_whole
+from intershot.pipelines.store.slow_values import Reading
+from intershot.pipelines.streams.feed import (
+    NO_ROOM_FOR_READINGS,
+    Handshake,
+    Sink,
+    SlowValueSink,
+    is_whole,
+)
 from intershot.pipelines.streams.kafka.assembly import ChunkAssembler, FramePlacer
 from intershot.pipelines.streams.kafka.connection import Connection
 from intershot.pipelines.streams.kafka.finding import ShotFinder
@@ -30,7 +36,7 @@ from intershot.pipelines.streams.kafka.messages import (
     decode,
 )
 from intershot.pipelines.streams.kafka.reader import Offsets, Record, TopicReader
-from intershot.pipelines.streams.kafka.shot import SKEW_MS, KafkaShot
+from intershot.pipelines.streams.kafka.shot import CLOCK_ADVICE, SKEW_MS, KafkaShot
 from intershot.pipelines.streams.timeout import PeerTimeout
 
 _COMMIT_INTERVAL_S = 0.5
@@ -244,6 +250,11 @@ class _Delivery:
         if shot.includes(frame, record, self._stop_ns):
             if self._placer.add(frame, record):
                 self._note_activity()
+        elif shot.is_left_out(frame, record, self._stop_ns, self._stop_ms):
+            if shot.is_misdated(frame, record):
+                miss = shot.describe_miss(frame.time_ns, self._stop_ns)
+                advice = f"It is stamped {miss}. {CLOCK_ADVICE}"
+                self._skipped.add("published during the shot, but dated outside it", record, advice)
         elif not self._config.source.variable and shot.is_during(frame, record, self._stop_ns):
             advice = f"The shot began with '{shot.source}'. Name a source in source.variable."
             self._skipped.add(f"from another source, '{frame.source}'", record, advice)
@@ -318,7 +329,7 @@ class _DelayBuffer:
 
 
 class _SlowValueBuffer:
-    """Collects slow values, and writes them in batches if the sink is a store."""
+    """Collects slow values, and writes them in batches."""
 
     def __init__(self, sink: Sink, shot: KafkaShot, listener: Listener) -> None:
         self._zero_ns, self._listener = shot.zero_ns, listener
@@ -338,11 +349,10 @@ class _SlowValueBuffer:
 
     def flush(self) -> None:
         readings, self._waiting = self._waiting, []
-        n_refused = self._writer.add(readings) if self._writer else len(readings)
+        n_refused = self._writer.add(readings) if self._writer else 0
         if n_refused and not self._has_warned:
             self._has_warned = True
-            reason = f"a store keeps {MAX_READINGS:,}" if self._writer else "a relay carries none"
-            self._listener.warn(f"Slow values are left out from here on, since {reason}.")
+            self._listener.warn(NO_ROOM_FOR_READINGS)
 
 
 class _WriterPool:

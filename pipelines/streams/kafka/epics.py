@@ -1,7 +1,6 @@
 """Encode PVAccess values as ESS's FlatBuffers: an NTNDArray as `ad00`, and numbers as `f144`."""
 
-import time
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import streaming_data_types as ess
@@ -9,6 +8,15 @@ from p4p import Value
 from streaming_data_types.area_detector_ad00 import Attribute
 
 from intershot.pipelines.core.errors import IntershotError
+
+# This exceeds a frame's readout, and is less than the 18 and 37 s by which GPS and TAI lead UTC.
+_MAX_CLOCK_ERROR_NS = 10 * 10**9
+_EPICS_EPOCH_NS = 631_152_000 * 10**9
+# A clock that began at power-on, in 1970 or at EPICS's epoch of 1990, has not reached 2000.
+_EARLIEST_DATE_NS = 946_684_800 * 10**9
+
+Times: TypeAlias = tuple[int | None, int | None]
+"""An update's `dataTimeStamp` and `timeStamp` in ns, of which either may be lacking."""
 
 
 class UnsupportedError(IntershotError):
@@ -19,12 +27,39 @@ def is_frame(value: Value) -> bool:
     return bool(value.getID().startswith("epics:nt/NTNDArray"))
 
 
-def time_ns_of(value: Value) -> int:
-    """Return when the data was taken, or else when it was posted, or else the present time."""
-    for name in ("dataTimeStamp", "timeStamp"):
-        if seconds := value.get(f"{name}.secondsPastEpoch"):
-            return int(seconds) * 10**9 + int(value.get(f"{name}.nanoseconds", 0))
-    return time.time_ns()
+class Stamp(NamedTuple):
+    """The time of an update, in ns since the Unix epoch."""
+
+    time_ns: int
+    data_clock_error_s: float | None = None
+    """How far off the `dataTimeStamp` is, if it was passed over for that reason."""
+
+
+def stamp_of(value: Value, now_ns: int) -> Stamp:
+    """Return when the data was taken, or else when it was posted, or else the present time.
+
+    Many cameras fill `dataTimeStamp` from a clock of their own, which began at power-on. So it
+    counts only if the server's `timeStamp` or this host's clock bears it out.
+    """
+    taken, posted = times_of(value)
+    fallback = posted or now_ns
+    if taken is None:
+        return Stamp(fallback)
+    is_borne_out = min(abs(taken - fallback), abs(taken - now_ns)) <= _MAX_CLOCK_ERROR_NS
+    if is_borne_out or (posted is None and taken > _EARLIEST_DATE_NS):
+        return Stamp(taken)
+    return Stamp(fallback, (taken - fallback) / 1e9)
+
+
+def times_of(value: Value) -> Times:
+    return _read_time(value, "dataTimeStamp"), _read_time(value, "timeStamp")
+
+
+def _read_time(value: Value, name: str) -> int | None:
+    """Return a time stamp in ns, or None if it is absent or was never set."""
+    seconds = int(value.get(f"{name}.secondsPastEpoch") or 0)
+    time_ns = seconds * 10**9 + int(value.get(f"{name}.nanoseconds") or 0)
+    return None if time_ns in (0, _EPICS_EPOCH_NS) else time_ns
 
 
 def plain_value(value: Value) -> Any:

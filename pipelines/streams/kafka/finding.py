@@ -27,7 +27,7 @@ from intershot.pipelines.streams.kafka.messages import (
     schema_of,
 )
 from intershot.pipelines.streams.kafka.reader import Offsets, Record, TopicReader
-from intershot.pipelines.streams.kafka.shot import KafkaShot
+from intershot.pipelines.streams.kafka.shot import CLOCK_ADVICE, KafkaShot
 from intershot.pipelines.streams.timeout import PeerTimeout
 
 # A shot's earliest frame may arrive after others, so this much is searched for it.
@@ -53,6 +53,8 @@ class ShotFinder:
         self._wanted_id = config.stream.shot_id
         self._other_sources: set[str] = set()
         """The sources that the current shot has besides the wanted one, to name in a warning."""
+        self._outside = ""
+        """A sentence on the arrays that were read with the current shot, and lie outside it."""
 
     def find(self, at_most_s: float) -> Announcement:
         """Announce the shot in `stream.shot_id`, or else the group's oldest unfinished shot.
@@ -72,6 +74,7 @@ class ShotFinder:
             offsets, shot = dict(reader.positions), KafkaShot.from_start(start, record)
             data_from = reader.offsets_at(shot.since_ms)
             self._other_sources.clear()
+            self._outside = ""
             try:
                 announcement = self._announce(start, shot, data_from)
             except InputError as error:
@@ -109,7 +112,7 @@ class ShotFinder:
         warning = f"Shot {job_id} has no {lacking}, and is passed over."
         if self._other_sources:
             warning += f" It has arrays from {', '.join(sorted(self._other_sources))}."
-        self._peer_timeout.listener.warn(warning)
+        self._peer_timeout.listener.warn(f"{warning} {self._outside}".rstrip())
 
     def _next_start(
         self,
@@ -174,7 +177,9 @@ class ShotFinder:
         frames = _FirstFrameVote(self._config.source.time_axis)
         stop_ns, n_bytes, seen_at = shot.stop_ns, 0, time.monotonic()
         lateness_ms = 1000 * self._config.stream.stall_timeout
-        deadline_ms = stop_ns / NS_PER_MS + lateness_ms if stop_ns else math.inf
+        stop_ms = stop_ns / NS_PER_MS if stop_ns else math.inf
+        misdated = ""
+        times: list[int] = []  # These are of the frames that a wrong clock may have kept out.
         reader.seek(data_from)
         self._peer_timeout.renew()
         while n_bytes < _FIRST_FRAME_BYTES:
@@ -183,24 +188,36 @@ class ShotFinder:
             if record and isinstance(message, Start | Stop) and shot.is_ended_by(message, record):
                 stop_ns = min(message.time_ns, stop_ns or message.time_ns)
                 frames.end_at(stop_ns)
-                stopped_ms = max(record.time_ms, stop_ns / NS_PER_MS)
-                deadline_ms = min(deadline_ms, stopped_ms + lateness_ms)
+                stop_ms = min(stop_ms, max(record.time_ms, stop_ns / NS_PER_MS))
             elif record and isinstance(message, Frame) and shot.is_during(message, record, stop_ns):
                 if shot.includes(message, record, stop_ns):
                     if frames.first is None:
                         seen_at, n_bytes = time.monotonic(), 0
                     frames.add(message)
+                    times.append(message.time_ns)
                 elif len(self._other_sources) < _MAX_NAMED_SOURCES:
                     self._other_sources.add(message.source)
+            elif record and isinstance(message, Frame):
+                is_left_out = shot.is_left_out(message, record, stop_ns, stop_ms)
+                if is_left_out:
+                    times.append(message.time_ns)
+                if is_left_out and shot.is_misdated(message, record) and not misdated:
+                    miss = shot.describe_miss(message.time_ns, stop_ns)
+                    misdated = f" (those that come are stamped {miss})"
             if frames.first is not None:
                 n_bytes += len(record.value) if record else 0
                 if reader.is_at_end and time.monotonic() - seen_at > _FIRST_FRAME_S:
                     break
             elif record or reader.is_at_end:
                 now_ms = record.time_ms if record else 1000 * time.time()
-                if now_ms > deadline_ms:
+                if now_ms > stop_ms + lateness_ms:
                     break
-            reader.check_timeout(f"an array of shot {shot.job_id}")
+            reader.check_timeout(f"an array of shot {shot.job_id}{misdated}")
+        if frames.first is None and times:
+            self._outside = (
+                f"Arrays that were published during it, but are dated outside it: {len(times):,}. "
+                f"The first is stamped {shot.describe_miss(times[0], stop_ns)}. {CLOCK_ADVICE}"
+            )
         return frames.first
 
 

@@ -114,6 +114,14 @@ class SkippedMessages:
             self._listener.warn(f"Messages skipped: {self._counts.total():,} in all ({reasons}).")
 
 
+def describe_duration(seconds: float) -> str:
+    """Put a clock's error into words, in a unit that shows what kind of error it is."""
+    for unit, length_s in (("years", 365.25 * 86400), ("days", 86400), ("h", 3600)):
+        if seconds >= (length_s if unit == "h" else 2 * length_s):
+            return f"{seconds / length_s:.3g} {unit}"
+    return f"{seconds:.4g} s"
+
+
 def schema_of(record: Record) -> bytes:
     """Return the four characters with which a FlatBuffer names its schema."""
     return record.value[4:8]

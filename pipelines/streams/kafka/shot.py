@@ -1,16 +1,25 @@
 """Tell one shot's messages from the others in a topic, and place each of its frames."""
 
+import math
 from dataclasses import asdict, dataclass, fields
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.streams.announcement import Announcement
-from intershot.pipelines.streams.kafka.messages import NS_PER_MS, Frame, Start, Stop
+from intershot.pipelines.streams.kafka.messages import (
+    NS_PER_MS,
+    Frame,
+    Start,
+    Stop,
+    describe_duration,
+)
 from intershot.pipelines.streams.kafka.reader import Record
 
 SKEW_MS = 2000
 """How far reading goes beyond a shot's ends, for clock skew and for messages out of order."""
+
+CLOCK_ADVICE = "The arrays and the run start must be stamped by clocks that agree."
 
 _PREFIX = "kafka_"
 
@@ -94,6 +103,28 @@ class KafkaShot:
             return False
         is_before_stop = stop_ns is None or frame.time_ns < stop_ns
         return bool(self.tag) or (frame.time_ns >= self.start_ns and is_before_stop)
+
+    def is_left_out(
+        self, frame: Frame, record: Record, stop_ns: int | None, stop_ms: float | None
+    ) -> bool:
+        """Return whether the frame was published during the shot, but is dated outside it.
+
+        `stop_ms` is the shot's stop on the clock of Kafka's timestamps.
+        """
+        is_wanted = not (self.tag or record.tag) and self.source in ("", frame.source)
+        is_published_during = self.start_ns // NS_PER_MS <= record.time_ms <= (stop_ms or math.inf)
+        return is_wanted and is_published_during and not self.is_during(frame, record, stop_ns)
+
+    @staticmethod
+    def is_misdated(frame: Frame, record: Record) -> bool:
+        """Tell a wrong clock from a camera that merely also runs before and after the shot."""
+        return abs(frame.time_ns / NS_PER_MS - record.time_ms) > SKEW_MS
+
+    def describe_miss(self, time_ns: int, stop_ns: int | None) -> str:
+        """Say how far outside the shot a time lies."""
+        if time_ns < self.start_ns or stop_ns is None:
+            return f"{describe_duration((self.start_ns - time_ns) / 1e9)} before the shot's start"
+        return f"{describe_duration((time_ns - stop_ns) / 1e9)} after the shot's stop"
 
     def place(self, frame: Frame, sample_rate: float) -> int | None:
         """Return the index in the shot of the frame's first sample, or None if it is unknown."""
