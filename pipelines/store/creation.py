@@ -5,7 +5,6 @@ import errno
 import functools
 import importlib.metadata
 import logging
-import secrets
 import shutil
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -16,7 +15,7 @@ from intershot.pipelines.analysis.custom import trial_results
 from intershot.pipelines.analysis.plan import Analysis
 from intershot.pipelines.config.model import Config, stored_settings
 from intershot.pipelines.core.errors import InputError
-from intershot.pipelines.store.lease import LEASES
+from intershot.pipelines.store.lease import LEASES, draft_beside
 from intershot.pipelines.store.metadata import create_group, remove_root
 from intershot.pipelines.store.reading import FORMAT, FORMAT_VERSION, Store, is_store
 from intershot.pipelines.store.schema import COIL_ARRAYS, ArraySpec, optional_array_names
@@ -74,7 +73,7 @@ def create_new(path: Path, specs: Sequence[ArraySpec], attributes: dict[str, Any
     Return False if another run made it first.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".intershot-{secrets.token_hex(6)}")
+    draft = draft_beside(path)
     draft.mkdir()
     try:
         create_group(draft, specs, attributes, staging=draft)
@@ -115,6 +114,11 @@ def rebuild(
             shutil.rmtree(array)
     create_group(path, specs, attributes, staging)
     _LOG.debug("Rebuilt the store %s, with %d arrays.", path, len(specs))
+
+
+def time_of_making(store: Path) -> int:
+    """Return when a store was made or last overwritten, in ns on its file system's clock."""
+    return (store / "frequency" / "zarr.json").stat().st_mtime_ns  # No run changes this file.
 
 
 def root_attributes(config: Config, analysis: Analysis, source: dict[str, Any]) -> dict[str, Any]:

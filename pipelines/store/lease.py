@@ -35,6 +35,11 @@ _HEARTBEAT_S = 1.0
 # A lease on another host expires after this long without a heartbeat.
 _LEASE_S = 15.0
 _N_ATTEMPTS = 3
+_DRAFT_PREFIX = ".intershot-"
+# The first release's drafts do not name their owner.
+_NAMELESS_DRAFT = re.compile(r"[0-9a-f]{12}")
+# If a draft's owner cannot be looked up, it counts as dead once the draft has lain still this long.
+_DRAFT_S = 3600.0
 # `_new_lease_name` makes such names.
 _LEASE_NAME = re.compile(r"(?P<pid>\d+)_(?P<start>\d+)_(?P<table>[0-9a-f]+)_[0-9a-f]+@(?P<host>.*)")
 
@@ -101,6 +106,32 @@ def lease_holder(store: Path) -> str | None:
         if is_alive:
             return str(owner)
     return None
+
+
+def draft_beside(path: Path) -> Path:
+    """Name a hidden file or folder beside `path`, in which to build what is then renamed to it.
+
+    A draft is named after its process, as a lease is. Those that killed processes have left in
+    the same folder are removed first.
+    """
+    for draft in list(path.parent.glob(f"{_DRAFT_PREFIX}*")):
+        try:
+            if _is_abandoned(draft):
+                # Renaming shuts out a stalled owner, which could else publish half a store.
+                ours = draft.rename(draft.with_name(_DRAFT_PREFIX + _new_lease_name()))
+                (shutil.rmtree if ours.is_dir() else os.unlink)(ours)
+        except OSError as error:  # it is another user's, or another run has just removed it
+            _LOG.debug("The draft %s is left: %s", draft, error)
+    return path.with_name(_DRAFT_PREFIX + _new_lease_name())
+
+
+def _is_abandoned(draft: Path) -> bool:
+    name = draft.name.removeprefix(_DRAFT_PREFIX)
+    owner = _owner_of(Path(name))
+    if owner is not None and owner.is_local():
+        return not owner.is_running()
+    is_ours = owner is not None or _NAMELESS_DRAFT.fullmatch(name) is not None
+    return is_ours and time.time() - draft.lstat().st_mtime > _DRAFT_S
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from intershot.pipelines.analysis.window import make_window
 from intershot.pipelines.config.model import Config, with_absolute_input
@@ -18,6 +19,7 @@ from intershot.pipelines.core.status import ChunkStatus
 from intershot.pipelines.engine.assignment import RunMode
 from intershot.pipelines.engine.supervisor import Connect, Supervisor
 from intershot.pipelines.readers import pinned_location
+from intershot.pipelines.store.creation import time_of_making
 from intershot.pipelines.store.lease import acquire_lease, lease_holder
 from intershot.pipelines.store.reading import Store, is_store
 from intershot.pipelines.store.summary import (
@@ -81,8 +83,8 @@ def execute(
             try:
                 supervisor.connect(output.n_to_do)
             except IntershotError:
-                if output.is_new:  # it is empty, and would only stand in the next attempt's way
-                    shutil.rmtree(output.path)
+                if output.is_new:
+                    _remove_if_unused(output.path)
                 raise
             if output.needs_handshake:
                 assert run.stream_key is not None
@@ -113,15 +115,28 @@ def checked_in_advance(run: Run, listener: Listener) -> Iterator[bool]:
     """
     with _open_output(run, listener) as output:
         path = output.path
+        made_ns = time_of_making(path) if output.is_new else None
     try:
         yield output.n_to_do > 0
     except InputError:
         # This needs the lease, since another run may have resumed the store meanwhile.
-        if output.is_new and lease_holder(path) is None:
-            with acquire_lease(path, listener.say):
-                if set(Store(path).statuses()) == {ChunkStatus.PENDING}:
-                    shutil.rmtree(path)
+        if output.is_new and is_store(path) and lease_holder(path) is None:
+            try:
+                with acquire_lease(path, listener.say):
+                    if time_of_making(path) == made_ns:  # or else another run has made it anew
+                        _remove_if_unused(path)
+            except InputError as error:
+                _LOG.debug("%s is left to another run: %s", path, error)
         raise
+
+
+def _remove_if_unused(store: Path) -> None:
+    """Remove a store that would only stand in the next attempt's way. Hold its lease for this.
+
+    Another run may have filled it before the lease was ours, and it is then kept.
+    """
+    if set(Store(store).statuses()) <= {ChunkStatus.PENDING}:
+        shutil.rmtree(store)
 
 
 def check_stream(config: Config, listener: Listener) -> StreamKey:

@@ -2,11 +2,14 @@
 
 import atexit
 import ctypes
+import hashlib
 import importlib
+import json
 import logging
 import math
+import stat
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,10 +18,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from intershot.pipelines.config.model import Config
-from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.core.errors import IntershotError, describe
 from intershot.pipelines.core.observer import Listener, Progress
+from intershot.pipelines.store.creation import time_of_making
 from intershot.pipelines.store.reading import Store
-from intershot.pipelines.store.summary import Summary
+from intershot.pipelines.store.summary import Summary, summarise
+from intershot.pipelines.system.durable import refusing_unwritable
 from intershot.pipelines.system.paths import escape_path, store_name
 
 if TYPE_CHECKING:
@@ -51,6 +56,12 @@ def prepare_report(sample_types: Sequence[DTypeLike]) -> None:
             _PREPARED.add(dtype)
 
 
+def prepare_reports_of_watch(listener: Listener) -> None:
+    """Prepare for shots of any usual type. If that fails, each shot's report says why too."""
+    with _only_warning(listener, "The reports could not be prepared."):
+        prepare_report(["int16", "float32", "float64"])
+
+
 class Extras:
     """Writes one run's report, as soon as only pairs are left to do, and then its frames."""
 
@@ -60,7 +71,9 @@ class Extras:
         self._reporting: threading.Thread | None = None
         self._search: IncrementalSearch | None = None
         self._n_chunks_for_search = math.inf
-        self._early_facts: dict[str, Any] | None = None
+        self._page, self._json = report_paths(store)
+        self._earlier_page_ns = _time_of(self._page)
+        self._has_reported = False
 
     def on_progress(self, progress: Progress) -> None:
         """Use the run's time to prepare the report, and to write it. This does not block."""
@@ -81,25 +94,15 @@ class Extras:
         return self._config.store.report and (self._reporting is None or self._reporting.is_alive())
 
     def finish(self, summary: Summary) -> None:
-        """Write what is left. If the report or the frames are refused, only warn."""
+        """Write what is left. If the report or the frames fail, for any reason, only warn."""
         for thread in filter(None, [self._preparing, self._reporting]):
             thread.join()
         if self._config.store.report:
-            from intershot._report import update_state
-            from intershot._report.findings import covers_whole_shot
-
-            with _drawing(self._listener, "There is no report."):
-                facts = self._early_facts
-                if facts and covers_whole_shot(facts) and summary.complete:
-                    update_state(report_paths(self._store)[1], facts, summary)
-                else:
-                    self._report()
+            with _only_warning(self._listener, "There is no report."):
+                self._finish_report(summary)
         if self._config.frames.time_range is not None:
-            from intershot._plots.frame_files import write_frames
-
-            with _drawing(self._listener, "There are no frames."):
-                folder, count = write_frames(self._store, self._config.frames)
-                self._listener.say(f"Frames: {count} in {folder}")
+            with _only_warning(self._listener, "There are no frames."):
+                self._write_frames(summary)
 
     def _prepare(self) -> None:
         prepare_report([Store(self._store).dtype("signal")])
@@ -117,22 +120,113 @@ class Extras:
             self._n_chunks_for_search = self._search.advance(view)
 
     def _report_early(self) -> None:
-        with _DRAWING:
-            self._early_facts = self._report()
+        facts = _read_facts(self._store)
+        is_current = facts is not None and _has_every_chunk(facts, summarise(self._store))
+        if not (is_current and _is_of_this_store(self._page, self._store)):
+            self._report()
 
-    def _report(self) -> dict[str, Any]:
+    def _finish_report(self, summary: Summary) -> None:
+        """Keep a report that shows all that the store has, since a user may have redrawn it."""
+        facts = _read_facts(self._store)
+        if facts is None or not _is_of_this_store(self._page, self._store):
+            return self._report()
+        if not _has_same_state(facts, summary):
+            if not (summary.complete and _has_every_chunk(facts, summary)):
+                return self._report()
+            from intershot._report import update_state
+
+            update_state(self._json, facts, summary)
+        if not self._has_reported:
+            self._listener.say(f"Report: {self._page} (kept from before)")
+        return None
+
+    def _report(self) -> None:
         from intershot._report import write_report
         from intershot._report.wording import digest
 
-        page, json = report_paths(self._store)
-        searched = self._search.searched if self._search else None
-        facts = write_report(
-            escape_path(self._store), escape_path(page), escape_path(json), searched=searched
-        )
+        # `submit-workflow report` writes only the page, and may have been given bad channels.
+        keeps_page = self._earlier_page_ns > _time_of_last_result(self._store)
+        keeps_page = keeps_page and _is_of_this_store(self._page, self._store)
+        # If this attempt fails half way, nothing outdated must be left to pass for its result.
+        for file in [self._json] if keeps_page else [self._json, self._page]:
+            with refusing_unwritable(file):
+                if file.is_file():
+                    file.resolve().unlink()
+        with _DRAWING:
+            searched = self._search.searched if self._search else None
+            page = None if keeps_page else escape_path(self._page)
+            facts = write_report(
+                escape_path(self._store), page, escape_path(self._json), searched=searched
+            )
+        self._has_reported = True
         for line in digest(facts).splitlines():
             self._listener.say(line)
-        self._listener.say(f"Report: {page}")
-        return facts
+        self._listener.say(f"Report: {self._page}{' (kept from before)' if keeps_page else ''}")
+
+    def _write_frames(self, summary: Summary) -> None:
+        from intershot._plots.frame_files import find_frames, write_frames
+
+        config = self._config.frames
+        made_from = config.model_dump_json(), time_of_making(self._store), summary.chunks
+        stamp = hashlib.sha256(repr(made_from).encode()).hexdigest()
+        found = find_frames(self._store, config, stamp)
+        if found is None:
+            with _DRAWING:
+                folder, count = write_frames(self._store, config, stamp)
+            self._listener.say(f"Frames: {count} in {folder}")
+        else:
+            self._listener.say(f"Frames: {found[1]} in {found[0]} (kept from before)")
+
+
+def _read_facts(store: Path) -> dict[str, Any] | None:
+    """Return the JSON of an earlier report on this store, or None if there is no usable one."""
+    _, file = report_paths(store)
+    if not _is_of_this_store(file, store):
+        return None
+    try:
+        facts = json.loads(file.read_bytes())
+    except (OSError, ValueError) as error:
+        _LOG.debug("%s is written again, since it cannot be read: %s", file, error)
+        return None
+    is_report = isinstance(facts, dict) and isinstance(facts.get("chunks"), dict)
+    is_report = is_report and {"running", "length_known"} <= facts.keys()
+    return {"n_awaiting_pairs": 0} | facts if is_report else None  # The first release had none.
+
+
+def _has_same_state(facts: dict[str, Any], summary: Summary) -> bool:
+    if facts["running"] or facts["length_known"] != summary.length_known:
+        return False
+    return _chunks_of(facts["chunks"]) == _chunks_of(summary.chunks)
+
+
+def _has_every_chunk(facts: dict[str, Any], summary: Summary) -> bool:
+    """Tell whether a report covers the whole shot, and at most pairs have been stored since."""
+    from intershot._report.findings import covers_whole_shot
+
+    before, now = (_chunks_of(it, "done", "received") for it in (facts["chunks"], summary.chunks))
+    return covers_whole_shot(facts) and before == now
+
+
+def _chunks_of(chunks: Mapping[str, Sequence[int]], *left_out: str) -> dict[str, list[int]]:
+    return {name: list(found) for name, found in chunks.items() if found and name not in left_out}
+
+
+def _is_of_this_store(file: Path, store: Path) -> bool:
+    """Tell whether a file exists, and is not left from a store that this one has replaced."""
+    return _time_of(file) > time_of_making(store)
+
+
+def _time_of_last_result(store: Path) -> int:
+    return max(map(_time_of, (store / "chunk_status").iterdir()))
+
+
+def _time_of(file: Path) -> int:
+    """Return when a file was last written, in ns, or 0 if there is none."""
+    try:
+        found = file.stat()
+    except OSError:
+        return 0
+    return found.st_mtime_ns if stat.S_ISREG(found.st_mode) and found.st_size else 0
 
 
 def _in_background(job: Callable[[], None]) -> threading.Thread:
@@ -161,9 +255,15 @@ def _interrupt_background_jobs() -> None:
 
 
 @contextmanager
-def _drawing(listener: Listener, failure: str) -> Iterator[None]:
+def _only_warning(listener: Listener, failure: str) -> Iterator[None]:
+    """Keep a failure from ending a watch, and from hiding how the run itself has ended."""
     try:
-        with _DRAWING:
-            yield
-    except InputError as error:
+        yield
+    except IntershotError as error:
         listener.warn(f"{failure} {error}")
+    except Exception as error:  # noqa: BLE001  (see the docstring)
+        _LOG.debug(failure, exc_info=True)
+        listener.warn(
+            f"{failure} {describe(error).rstrip('.')}. The store is not affected. To try again and "
+            "see where this fails, repeat the command with --verbose."
+        )

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from intershot._api.clusters import cluster_request, connected
-from intershot._api.extras import Extras, prepare_report
+from intershot._api.extras import Extras, prepare_reports_of_watch
 from intershot._api.progress import LineDisplay, WatchDisplay
 from intershot.cluster import ClusterRequest
 from intershot.cluster.slurm.batch import Batch, check_no_job, plan_batch, submit_batch
@@ -93,7 +93,7 @@ def run_watch(
     check_kind_is_chosen(config)
     with connected(config, request, display) as client:
         if config.store.report:
-            prepare_report(["int16", "float32", "float64"])
+            prepare_reports_of_watch(display)
         n_shots = watch(plan, client, display)
     return display.say(f"The watch has ended (watch.idle_timeout). Shots: {n_shots}, all complete.")
 

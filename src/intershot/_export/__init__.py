@@ -1,6 +1,5 @@
 """`submit-workflow export`, which writes a selection of a store as one NeXus or NetCDF file."""
 
-import secrets
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from intershot._reader.shot import Shot
 from intershot._reader.view import open_store
 from intershot.pipelines.core.errors import InputError, describe
 from intershot.pipelines.core.observer import Listener
+from intershot.pipelines.store.lease import draft_beside
 from intershot.pipelines.store.schema import SLOW_VALUES
 from intershot.pipelines.system.durable import check_writable, refusing_unwritable, sync
 from intershot.pipelines.system.locations import is_remote
@@ -51,7 +51,7 @@ def export_store(
     if selection.left_out:
         listener.warn(f"Chunks {selection.left_out} have no results, and are left out.")
 
-    draft = path.with_name(f".intershot-{secrets.token_hex(6)}")
+    draft = draft_beside(path)
     try:
         with h5py.File(draft, "x", track_order=True, locking=False) as file:
             _WRITERS[suffix](file, selection)

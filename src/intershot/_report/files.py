@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.store.lease import draft_beside
 from intershot.pipelines.system.durable import check_writable, refusing_unwritable, write_durably
 from intershot.pipelines.system.paths import expand_path
 
@@ -41,7 +42,12 @@ def write_file(path: Path, text: str) -> None:
         else:
             path = path.resolve()
             path.parent.mkdir(parents=True, exist_ok=True)
-            write_durably(path, [content], staging=path.parent)
+            staging = draft_beside(path)
+            staging.mkdir()
+            try:
+                write_durably(path, [content], staging)
+            finally:
+                staging.rmdir()
 
 
 def _is_device(path: Path) -> bool:
