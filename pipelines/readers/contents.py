@@ -94,6 +94,8 @@ class Contents:
         The variable's own attributes come first. Then come the members and attributes of each
         group around it. A member must have one value, or one for each channel.
         """
+        if not (self._small or variable.attributes or any(variable.inherited)):
+            return None
         groups = zip_longest(groups_around(variable), variable.inherited)
         for distance, (group, attributes) in enumerate([(None, variable.attributes), *groups]):
             keys = {squashed(key): key for key in attributes or ()}

@@ -11,7 +11,8 @@ import numpy as np
 
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.source import Samples
-from intershot.pipelines.readers.containers.hdf5 import contiguous_offset, load_filters
+from intershot.pipelines.readers.containers.hdf5 import contiguous_offset, is_local, load_filters
+from intershot.pipelines.readers.containers.plain import Place, PlainChannels
 
 # The groups are the device, the row and the column, as in ECEI_GT1203.
 CHANNEL_NAME = re.compile(r"(?:ECEI_)?([A-Z]+)(\d\d)(\d\d)")
@@ -66,6 +67,10 @@ class ChannelDatasets:
             for dataset in datasets
         ]
         self._read_each = read_each
+        self.plain: PlainChannels | None = None
+        if is_local(file) and None not in self._offsets:
+            places = [Place(file.id.get_vfd_handle, offset or 0) for offset in self._offsets]
+            self.plain = PlainChannels(self.dtype, places)
 
     def read(self, rows: Sequence[int], start: int, stop: int) -> Samples:
         samples = np.empty((len(rows), stop - start), self.dtype)

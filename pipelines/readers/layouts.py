@@ -234,6 +234,7 @@ def _from_one(
         signal.read,
         block_size=signal.block_size,
         timing=timing,
+        plain=signal.plain,
     )
     return normalised(recording, config)
 

@@ -22,6 +22,7 @@ from intershot.pipelines.core.diagnostic import MAX_CHANNELS, Calibration, Diagn
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.source import Samples
 from intershot.pipelines.core.timeline import Span, within
+from intershot.pipelines.readers.containers.plain import PlainChannels
 from intershot.pipelines.readers.names import MAX_LISTED, some_of
 from intershot.pipelines.readers.recording import Recording
 from intershot.pipelines.readers.timing import SAME_RATE, Timing, on_one_clock, starting_at
@@ -58,6 +59,8 @@ class Channel:
     """The poloidal angle in rad."""
     block_size: int = 1
     """The samples in one block of the file, if blocks are decompressed whole."""
+    plain: PlainChannels | None = None
+    """Where the samples that `read` gives lie, if that is as plain bytes."""
 
 
 class NoSamplesError(InputError):
@@ -98,6 +101,7 @@ def channels_of(recording: Recording) -> list[Channel]:
             phi=diagnostic.angles.get("phi", unknown)[row],
             theta=diagnostic.angles.get("theta", unknown)[row],
             block_size=recording.block_size,
+            plain=recording.plain and recording.plain.row(row),
         )
         for row, name in enumerate(diagnostic.channels)
     ]
@@ -194,6 +198,7 @@ def combine_channels(
             _read_into(target, channels[row], pieces.get(row, []), start)
         return samples
 
+    is_as_stored = all(it.n_samples == n_samples and not _is_scaled(it) for it in channels)
     recording = Recording(
         path,
         diagnostic,
@@ -202,6 +207,7 @@ def combine_channels(
         block_size=max(channel.block_size for channel in used),
         is_by_channel=True,
         is_seekable=is_seekable,
+        plain=PlainChannels.joined([it.plain for it in channels]) if is_as_stored else None,
         timing=Timing(
             spans[0].t_start,
             rate,

@@ -2,14 +2,17 @@
 
 A reader describes a file as a `Recording`. `RecordedSource` applies the `source` settings to
 that, and reads each chunk through `ReadAhead`, which calls the reader's `Recording.read`.
+Samples that lie in a local file as plain bytes go through `PlainReadAhead` instead.
 """
 
+import bisect
 import logging
 import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +33,7 @@ from intershot.pipelines.core.timeline import (
 )
 from intershot.pipelines.ecei.calibration import SATURATED_VOLTS, check_dark_size, measure_dark
 from intershot.pipelines.readers.channel_tables import with_tables
+from intershot.pipelines.readers.containers.plain import PlainChannels
 from intershot.pipelines.readers.revision import revision_of
 from intershot.pipelines.readers.timing import Timing
 
@@ -37,6 +41,8 @@ from intershot.pipelines.readers.timing import Timing
 # usual size. A slab is longer than that only to reach the end of one of the file's blocks.
 _USUAL_SLAB_BYTES = 2**25
 _MAX_SLAB_BYTES = 2**27
+# A longer read of one channel gains little, and its chunks would leave the CPU's cache unused.
+_USUAL_PLAIN_READ_BYTES = 2**19
 # With blocks of more chunks than this, workers would mostly decompress each other's samples.
 _MAX_SEEKABLE_BLOCK_CHUNKS = 2
 
@@ -81,6 +87,10 @@ class Recording:
     """How exact its times are and from which date they count, for aligning it with other files."""
     counts: "Recording | None" = None
     """The same samples as integers, if the diagnostic has a `digitiser`. It needs `is_fetched`."""
+    plain: PlainChannels | None = None
+    """Where the samples lie as plain bytes, if they do. They are then read without `read`."""
+    check_unchanged: Callable[[], None] = lambda: None
+    """Raises OSError if files other than `path` have changed since they were opened."""
 
 
 _LOG = logging.getLogger(__name__)
@@ -179,23 +189,37 @@ class RecordedSource:
     def skip_verification(self) -> None:
         self._recording.skip_verification()
 
-    def _read_ahead_to(self, end: int) -> "ReadAhead":
+    def _read_ahead_to(self, end: int) -> "ReadAhead | PlainReadAhead":
         def read(start: int, stop: int) -> Samples:
             with self._lock:
                 samples = self._recording.read(self._rows, start, stop)
-            self._check_unchanged()
+            check_unchanged()
             return samples
 
+        def check_unchanged() -> None:
+            self._check_unchanged()
+            self._recording.check_unchanged()
+
+        sample_bytes = len(self._rows) * self._dtype.itemsize
+        if (plain := self._recording.plain) is not None:
+
+            def read_chunks(edges: Sequence[int]) -> list[Samples]:
+                chunks = plain.read(self._rows, edges)
+                check_unchanged()
+                return chunks
+
+            usual = min(_USUAL_SLAB_BYTES, _USUAL_PLAIN_READ_BYTES * len(self._rows))
+            return PlainReadAhead(read_chunks, self.spans, usual // sample_bytes, end)
         return ReadAhead(
             read,
             block_size=self._recording.block_size,
-            sample_bytes=len(self._rows) * self._dtype.itemsize,
+            sample_bytes=sample_bytes,
             end=end,
             is_by_channel=self._recording.is_by_channel,
             is_remote=self._recording.is_remote,
         )
 
-    def _chunk(self, index: int, read_ahead: "ReadAhead") -> Chunk | Gap:
+    def _chunk(self, index: int, read_ahead: "ReadAhead | PlainReadAhead") -> Chunk | Gap:
         try:
             return Chunk(index, self._read(self.spans[index], read_ahead))
         except SamplesAbsentError as error:
@@ -205,7 +229,7 @@ class RecordedSource:
             reason = f"cannot be read from {self._recording.path}: {describe(error)}"
             return Gap(index, ChunkStatus.FAILED, reason)
 
-    def _read(self, span: Span, read_ahead: "ReadAhead") -> Samples:
+    def _read(self, span: Span, read_ahead: "ReadAhead | PlainReadAhead") -> Samples:
         samples = read_ahead.read(span.start, span.stop)
         if samples.shape != (shape := (len(self._rows), span.n_samples)):
             raise OSError(f"the reader gave {samples.shape} for the (channels, samples) {shape}")
@@ -338,6 +362,45 @@ class ReadAhead:
         self._slab, self._slab_range = None, range(start, end)
         if end > stop:
             self.load(start, end)
+
+
+class PlainReadAhead:
+    """Does what `ReadAhead` does, but reads a slab straight into an array for each chunk."""
+
+    def __init__(
+        self,
+        read: Callable[[Sequence[int]], list[Samples]],
+        spans: Sequence[Span],
+        usual_samples: int,
+        end: int,
+    ) -> None:
+        """`read(edges)` returns the samples between each two edges. No slab goes past `end`."""
+        self._read, self._spans, self._usual_samples, self._end = read, spans, usual_samples, end
+        self._chunks: dict[tuple[int, int], Samples] = {}
+        self._slab_range = range(0)
+        self._in_order = range(0)
+
+    def read(self, start: int, stop: int) -> Samples:
+        first = self._in_order.start if start == self._in_order.stop else start
+        self._in_order = range(first, stop)
+        if start not in self._slab_range:
+            # Slabs start at one chunk and grow, so that the first chunk does not wait.
+            self.load(start, min(start + min(stop - first, self._usual_samples), self._end))
+        samples = self._chunks.pop((start, stop), None)
+        return self._read([start, stop])[0] if samples is None else samples
+
+    def load(self, start: int, stop: int) -> None:
+        """Read the whole chunks among these samples, from which the next reads are served."""
+        at, edges = bisect.bisect_left(self._spans, start, key=lambda span: span.start), [start]
+        for span in map(self._spans.__getitem__, range(at, len(self._spans))):
+            if span.start != edges[-1] or span.stop > stop:
+                break
+            edges.append(span.stop)
+        self._chunks, self._slab_range = {}, range(start, edges[-1])
+        if len(edges) > 2:
+            # After an error these chunks are read one by one, and only the damaged ones fail.
+            with suppress(OSError):
+                self._chunks = dict(zip(pairwise(edges), self._read(edges), strict=True))
 
 
 def _notes_on_quiet(calibration: Calibration | None) -> Iterator[str]:

@@ -15,6 +15,7 @@ from intershot.pipelines.core.diagnostic import MAX_CHANNELS
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.source import Samples
 from intershot.pipelines.readers.containers.compound import complex_from_last_axis
+from intershot.pipelines.readers.containers.plain import PlainChannels
 from intershot.pipelines.readers.containers.variable import Variable
 from intershot.pipelines.readers.contents import (
     Contents,
@@ -72,6 +73,11 @@ class Signal:
     def block_size(self) -> int:
         return self.variable.block_shape[self.time_axis] if self.variable.block_shape else 1
 
+    @cached_property
+    def plain(self) -> PlainChannels | None:
+        is_time_last = self.time_axis == len(self.variable.shape) - 1
+        return PlainChannels.of(self.variable) if is_time_last else None
+
     def read(self, rows: Sequence[int], start: int, stop: int) -> Samples:
         """Read as `Recording.read` does. A camera's channels are counted row by row."""
         index, width = [slice(None)] * len(self.variable.shape), math.prod(self.grid[1:])
@@ -92,7 +98,14 @@ class Signal:
 
         timing, n_samples = self.timings[row if len(self.timings) > 1 else 0]
         return Channel(
-            name, read, n_samples, timing, self.dtype, self.units, block_size=self.block_size
+            name,
+            read,
+            n_samples,
+            timing,
+            self.dtype,
+            self.units,
+            block_size=self.block_size,
+            plain=self.plain and self.plain.row(row),
         )
 
 

@@ -78,6 +78,7 @@ class SignalTimes:
     def __init__(self, contents: Contents, config: SourceConfig) -> None:
         self._contents, self._config = contents, config
         self.variables = TimeVariables(contents)
+        self._known_units: dict[str, str] = {}
         self._timings: dict[str, tuple[Timing, int]] = {}
 
     def has_rate(self, signal: Variable, *, own_only: bool = False) -> bool:
@@ -346,6 +347,11 @@ class SignalTimes:
         )
 
     def _units(self, time: Variable) -> str:
+        if time.name not in self._known_units:
+            self._known_units[time.name] = self._find_units(time)
+        return self._known_units[time.name]
+
+    def _find_units(self, time: Variable) -> str:
         stated = self._config.time_units or stated_units(time)
         stated = stated or self._contents.units_beside(time, time.base_name)
         return plain_unit(stated or self._usual_units(time))

@@ -212,7 +212,8 @@ class TimeVariables:
         return [
             other
             for other in self._by_group.get(time.group, [])
-            if other.is_vector and other.size == time.size and not self.are_alike(other, time)
+            if other.name != time.name and other.is_vector and other.size == time.size
+            if not self.are_alike(other, time)
             if math.isclose(self.extent(other), self.extent(time), rel_tol=1e-3)
         ]
 

@@ -19,6 +19,7 @@ from intershot.kernels.spec.arrays import Float64
 from intershot.pipelines.config.model import SourceConfig
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.timeline import Span
+from intershot.pipelines.readers.containers.plain import PlainChannels
 from intershot.pipelines.readers.containers.variable import Variable, in_memory
 from intershot.pipelines.readers.time_units import UNITS_PER_SECOND, stated_units
 
@@ -32,6 +33,8 @@ _MAX_JITTER = 0.25
 _MIN_MEAN_STRETCH = 200
 # The spacing is checked for this many times at once, which bounds memory.
 _TIMES_AT_ONCE = 2**18
+# Where short reads are cheap, this many are checked sooner, since they stay in the CPU's cache.
+_TIMES_IN_CACHE = 2**16
 _SPACING_REMEDY = "If the samples are evenly spaced all the same, set source.sample_rate (Hz)."
 
 
@@ -189,14 +192,23 @@ def without_padding(time: Variable) -> Variable:
     def is_zero(index: int) -> bool:
         return not time.read(slice(index, index + 2)).any()
 
-    if time.dtype.kind in "fMm" and time.size and is_missing(time.size - 1):
+    if time.dtype.kind not in "iufMm" or not time.size:
+        return time
+    last = _read(time, PlainChannels.of(time), max(0, time.size - 2), time.size)
+    if np.isnan(last[-1]):
         return _part_of(time, range(bisect.bisect_left(range(time.size), True, key=is_missing)))
     # Times that come from below may really end at zero.
-    if time.dtype.kind in "iuf" and time.size > 2 and is_zero(time.size - 2):
+    if time.dtype.kind in "iuf" and time.size > 2 and not last.any():
         length = bisect.bisect_left(range(time.size), True, key=is_zero)
         if length > 1 and time.read(slice(length - 1, length))[0] > 0:
             return _part_of(time, range(length))
     return time
+
+
+def _read(time: Variable, plain: PlainChannels | None, start: int, stop: int) -> NDArray[Any]:
+    if plain is None:
+        return time.read(slice(start, stop))
+    return np.asarray(plain.read([0], [start, stop])[0][0])
 
 
 def _part_of(time: Variable, part: range) -> Variable:
@@ -228,7 +240,9 @@ class _Clock:
                 "source.time_units to s, ms, us or ns."
             )
         self.subject, self.n_samples = subject, time.size
-        self._time, self._first = time, time.read(slice(0, 1))
+        self._time, self._plain = time, PlainChannels.of(time)
+        self._first = _read(time, self._plain, 0, 1)
+        self.fastest_piece = _TIMES_IN_CACHE if self._plain else _TIMES_AT_ONCE
         self._per_second = 1.0 if time.is_datetime else UNITS_PER_SECOND[units]
         kind = self._first.dtype.kind
         self.epoch = (
@@ -260,17 +274,20 @@ class _Clock:
         return float(self.elapsed(index, index + 1)[0])
 
     def elapsed(self, start: int, stop: int) -> Float64:
-        values = self._time.read(slice(start, stop))
+        values = _read(self._time, self._plain, start, stop)
         if self._time.is_datetime:
             return np.asarray((values - self._first) / np.timedelta64(1, "s"))
         # Subtract first: nanoseconds since 1970 do not fit a float64.
         wide = np.float64 if values.dtype.kind == "f" else np.int64
-        ticks = values.astype(wide, copy=False) - self._first.astype(wide)
+        ticks = values.astype(wide, copy=False)
+        # Plain values are a copy of our own, and others may be the user's array.
+        ticks = np.subtract(ticks, self._first.astype(wide), out=ticks if self._plain else None)
         return np.asarray(ticks if self._per_second == 1 else ticks / self._per_second, np.float64)
 
-    def pieces(self, start: int, stop: int) -> Iterator[tuple[int, Float64]]:
-        for first in range(start, stop, _TIMES_AT_ONCE):
-            yield first, self.elapsed(first, min(first + _TIMES_AT_ONCE, stop))
+    def pieces(self, start: int, stop: int, length: int = 0) -> Iterator[tuple[int, Float64]]:
+        length = length or _TIMES_AT_ONCE
+        for first in range(start, stop, length):
+            yield first, self.elapsed(first, min(first + length, stop))
 
     def covering(self, start: float, end: float) -> range:
         """Return the samples from the first to the last with start <= t < end."""
@@ -377,10 +394,10 @@ def _fit(clock: _Clock, gaps: list[int]) -> Timing:
     step = duration / (clock.n_samples - len(starts))
     # Far from zero, a float's last digit may be coarser than the jitter that is allowed.
     tolerance, jitter = max(_MAX_JITTER * step, 2 * clock.last_digit), 0.0
-    even = np.arange(min(clock.n_samples, _TIMES_AT_ONCE), dtype=np.float64)
+    even = np.arange(min(clock.n_samples, clock.fastest_piece), dtype=np.float64)
     even *= step
     for start, stop, begin in zip(starts, stops, begins, strict=True):
-        for first, times in clock.pieces(start, stop):
+        for first, times in clock.pieces(start, stop, len(even)):
             times -= even[: len(times)]  # in place, since this is most of the time of opening
             expected = begin + step * (first - start)
             error = max(float(times.max()) - expected, expected - float(times.min()))

@@ -91,7 +91,7 @@ class Encoding:
             highest = None if highest == np.iinfo(dtype).max else highest
         return cls(
             dtype,
-            tuple(value for key in _FILLS for value in held(attributes.get(key, []))),
+            tuple(value for key in _FILLS if key in attributes for value in held(attributes[key])),
             tuple(dict.fromkeys(defaults)),
             lowest,
             highest,

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
 from io import RawIOBase
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import h5py
@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.readers.attributes import as_text
 from intershot.pipelines.readers.containers.encoding import netcdf_default_fill
+from intershot.pipelines.readers.containers.plain import Place, PlainArray
 from intershot.pipelines.readers.containers.variable import ReadPart, Variable, used_attributes
 from intershot.pipelines.system.extras import require_extra
 
@@ -89,8 +90,13 @@ class _File:
     """Makes variables of a file's datasets, and looks up only once what they have in common."""
 
     def __init__(self, file: Any) -> None:
+        self._file, self._is_local = file, is_local(file)
         self.is_netcdf = "_NCProperties" in file.attrs
         self._attributes_of = cache(lambda group: used_attributes(file[group].attrs))
+
+    def _place_of(self, dataset: Any) -> Place | None:
+        offset = contiguous_offset(dataset, self._file) if self._is_local else None
+        return None if offset is None else Place(self._file.id.get_vfd_handle, offset)
 
     def variable(self, name: str, dataset: Any) -> Variable:
         attributes = dataset.attrs
@@ -106,12 +112,13 @@ class _File:
             ]
         is_netcdf = self.is_netcdf or bool(stated & {"_Netcdf4Dimid", "_Netcdf4Coordinates"})
         reader = cache(partial(_reader_of, dataset))
-        groups = map(str, PurePosixPath("/", name).parents)
+        parts = name.split("/")
+        groups = ("/" + "/".join(parts[:depth]) for depth in reversed(range(len(parts))))
         return Variable(
             name,
             dataset.shape,
             dataset.dtype,
-            lambda index: reader()(index),
+            PlainArray(lambda index: reader()(index), cache(partial(self._place_of, dataset))),
             dimensions=tuple(dimensions),
             attributes=used_attributes(attributes) if stated else {},
             inherited=tuple(map(self._attributes_of, groups)),
@@ -176,6 +183,11 @@ def _forget_netcdf4s_plugins() -> None:
     for index in reversed(range(h5py.h5pl.size())):
         if Path(os.fsdecode(h5py.h5pl.get(index))).match("netCDF4/plugins"):
             h5py.h5pl.remove(index)
+
+
+def is_local(file: Any) -> bool:
+    """Tell whether HDF5 reads a file through a descriptor, and not through a Python object."""
+    return bool(file.driver == "sec2")
 
 
 def contiguous_offset(dataset: Any, file: Any) -> int | None:

@@ -38,12 +38,20 @@ If it sets `is_seekable`, every worker opens the file and reads its own chunks.
 import importlib
 import pkgutil
 from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
 from types import ModuleType
 
 
 def all_readers() -> Iterator[ModuleType]:
     """Import the readers one at a time, in the order in which they are asked about an input."""
+    folders = tuple((it, it.stat().st_mtime_ns) for it in map(Path, __path__) if it.is_dir())
+    return map(importlib.import_module, _names_in(folders))
+
+
+@lru_cache(maxsize=1)
+def _names_in(folders: tuple[tuple[Path, int], ...]) -> list[str]:
+    """List the modules anew only if their folders have changed, as a folder's files each ask."""
     names = [module.name for module in pkgutil.iter_modules(__path__, f"{__name__}.")]
     # `generic` comes last: it takes any HDF5 file or Zarr group, a KSTAR file or a store too.
-    names.sort(key=lambda name: name == f"{__name__}.generic")
-    return map(importlib.import_module, names)
+    return sorted(names, key=lambda name: name == f"{__name__}.generic")

@@ -6,7 +6,7 @@ Each file is opened by its own format's reader, and `per_channel` then aligns th
 import errno
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +19,6 @@ from numpy.typing import NDArray
 from intershot.pipelines.config.model import SourceConfig
 from intershot.pipelines.core.diagnostic import MAX_CHANNELS
 from intershot.pipelines.core.errors import InputError, IntershotError, describe
-from intershot.pipelines.core.source import Samples
 from intershot.pipelines.readers.containers.variable import Variable
 from intershot.pipelines.readers.containers.zarr_group import is_zarr
 from intershot.pipelines.readers.formats import all_readers, earlier_store
@@ -98,18 +97,18 @@ def open_recording(location: str, config: SourceConfig) -> Iterator[Recording]:
             is_seekable=all(part.is_seekable for part in parts.values()),
         )
 
-        def read(rows: Sequence[int], start: int, stop: int) -> Samples:
-            samples = whole.read(rows, start, stop)
-            check_unchanged()
-            return samples
-
         def skip_verification() -> None:
             for part in parts.values():
                 part.skip_verification()
 
         # The folder's other files, such as the store that is being written, may change.
         revision = revision_of(folder, names)
-        yield replace(whole, read=read, skip_verification=skip_verification, revision=revision)
+        yield replace(
+            whole,
+            check_unchanged=check_unchanged,
+            skip_verification=skip_verification,
+            revision=revision,
+        )
 
 
 def _reader_of(path: Path) -> ModuleType | None:

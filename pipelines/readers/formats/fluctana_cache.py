@@ -96,6 +96,7 @@ def recording_of(path: Path, file: Any, read_each: ReadEach, config: SourceConfi
         dark_window=_dark_window(preferred, spans, rate),
         block_size=channels.block_size,
         is_by_channel=True,
+        plain=channels.plain,
         is_seekable=True,
     )
 

@@ -61,6 +61,7 @@ def recording_of(path: Path, file: Any, read_each: ReadEach, config: SourceConfi
         diagnostic=recording.diagnostic.with_notes(*channels.notes),
         block_size=channels.block_size,
         is_by_channel=True,
+        plain=channels.plain,
         is_seekable=True,
     )
 
