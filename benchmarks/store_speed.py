@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -229,6 +230,53 @@ def reading(chunks, turns, folder, store):
 def read_once(job, store, folder):
     command = [sys.executable, "-c", READ_ONCE, job, store, folder]
     return json.loads(subprocess.check_output(command, timeout=TIMEOUT_S))
+
+
+@main.command()
+@chunks_option(60)
+@turns_option(5)
+@folder_option()
+def verify(chunks, turns, folder):
+    """Compare the rate of `verify` with that of a plain read, of files not in the page cache."""
+    with Report() as report, scratch_folder(folder) as scratch:
+        store = scratch / "shot.zarr"
+        run = [*COMMAND, "run", write_reference_shot(scratch, chunks), "-o", store]
+        subprocess.run(run, check=True, capture_output=True, timeout=TIMEOUT_S)
+        files = sorted(filter(Path.is_file, store.rglob("*")))
+        megabytes = sum(file.stat().st_size for file in files) / 1e6
+
+        def rate(read):
+            drop_from_cache(store)
+            start = time.perf_counter()
+            read()
+            return megabytes / (time.perf_counter() - start)
+
+        def check():
+            assert intershot.verify(store).sound
+
+        check()  # This does the imports.
+        readers = {
+            "A plain read": partial(read_files, files, n_threads=1),
+            "A plain read with eight threads": partial(read_files, files, n_threads=8),
+            "Verifying": check,
+        }
+        rates = in_turns({name: partial(rate, read) for name, read in readers.items()}, turns)
+        for name, values in rates.items():
+            report.figure(name, values, "MB/s")
+        *plain, verifying = rates.values()
+        share = 100 * verifying / max(plain, key=np.median)
+        report.figure("Verifying, against the faster plain read", share, "%", at_least=80)
+
+
+def read_files(files, n_threads):
+    def read(file):
+        buffer = bytearray(2**20)
+        with file.open("rb", buffering=0) as opened:
+            while opened.readinto(buffer):
+                pass
+
+    with ThreadPoolExecutor(n_threads) as pool:
+        list(pool.map(read, files))
 
 
 @main.command()

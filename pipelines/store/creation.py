@@ -17,7 +17,13 @@ from intershot.pipelines.config.model import Config, stored_settings
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.store.lease import LEASES, draft_beside
 from intershot.pipelines.store.metadata import create_group, remove_root
-from intershot.pipelines.store.reading import FORMAT, FORMAT_VERSION, Store, is_store
+from intershot.pipelines.store.reading import (
+    FORMAT,
+    FORMAT_VERSION,
+    Store,
+    has_damaged_root,
+    is_store,
+)
 from intershot.pipelines.store.schema import COIL_ARRAYS, ArraySpec, optional_array_names
 from intershot.pipelines.system.durable import sync
 from intershot.pipelines.system.paths import nearest_existing
@@ -52,6 +58,8 @@ def inspect_destination(path: Path, source: Path | None) -> Found:
         raise InputError(f"The input and the output {path} are {relation}. Choose another output.")
     if is_store(path):
         return Found.STORE
+    if has_damaged_root(path):
+        Store(path)  # raises the error that says what is wrong, and how to repair it
     if not path.exists():
         existing = nearest_existing(path)
         if not existing.is_dir():

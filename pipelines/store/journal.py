@@ -25,7 +25,7 @@ from intershot.pipelines.core.status import ChannelFlag, ChunkStatus
 from intershot.pipelines.core.timeline import Span
 from intershot.pipelines.store.metadata import GroupEditor
 from intershot.pipelines.store.reading import Store
-from intershot.pipelines.store.schema import time_rows
+from intershot.pipelines.store.schema import JOURNAL_ARRAYS, time_rows
 from intershot.pipelines.store.shards import BlockWriter
 
 _LOG = logging.getLogger(__name__)
@@ -57,7 +57,8 @@ class Journal:
     def __init__(self, store: Store, staging: Path) -> None:
         self.store = store
         """The store as the last commit left it."""
-        self.statuses = store.statuses()
+        losses = store.losses()
+        self.statuses = store.statuses(losses)
         """Each chunk's status, including the changes that are not yet committed."""
         self._staging = staging
 
@@ -72,16 +73,26 @@ class Journal:
         self._last_blocks: dict[str, dict[int, NDArray[Any]]] = {}
         self._has_failed = False
 
-        # Chunks whose files are gone are marked unfinished before anything is added to them.
-        for index, stored in enumerate(store.read(_STATUS).tolist()):
+        # A chunk that has lost shards is done again, but keeps its status on disk meanwhile, so
+        # that its other results stay visible however the run ends. One that has lost rows of the
+        # journal cannot: the file that a commit writes for its neighbour would hide that loss.
+        has_lost_rows = np.zeros(len(self.statuses), bool)
+        for name in losses.keys() & JOURNAL_ARRAYS:
+            has_lost_rows |= losses[name]
+        self._kept: dict[int, ChunkStatus] = {}
+        for index, stored in enumerate(store.recorded_statuses()):
             if stored != self.statuses[index]:
                 _LOG.debug("Chunk %d of %s has lost files, and is done again.", index, store.path)
-                self.record(index, self.statuses[index])
+                if has_lost_rows[index]:
+                    self.record(index, self.statuses[index])
+                else:
+                    self._kept[index] = stored
         # Old flags would vouch for per-channel results that may be gone. A received chunk loses
         # them now, and any other with the next commit, before it can count as received.
         is_received = np.array(self.statuses) == ChunkStatus.RECEIVED
         is_settled = np.array([status.is_settled for status in self.statuses])
         is_stale = store.has_flags() & ~is_settled & ~store.awaiting_pairs(self.statuses)
+        is_stale[[index for index, kept in self._kept.items() if kept.is_settled]] = False
         self._clear_flags(is_stale & is_received)
         commit = self.take_commit()
         commit()
@@ -92,7 +103,10 @@ class Journal:
     ) -> None:
         """Note a chunk's new status, and its `rows` of the other small arrays, by their names."""
         with self._lock:
-            for name, row in {**(rows or {}), _STATUS: status.value}.items():
+            kept = self._kept.get(index)
+            is_setback = kept and not (status.is_settled if kept.is_settled else status.has_signal)
+            on_disk = kept if kept and is_setback else status
+            for name, row in {**(rows or {}), _STATUS: on_disk.value}.items():
                 self._changes.rows[name][index] = row
             self._counts[self.statuses[index]] -= 1
             self._counts[status] += 1
@@ -182,7 +196,7 @@ class Journal:
         self._last_blocks.clear()
         for name in _TIME_ARRAYS:
             self._write_rows(longer, name, rows.pop(name))
-        editor.publish()
+        editor.publish(only_grew=not growth.source["stream"]["has_ended"])
         self.store = longer
 
     def _write_rows(self, store: Store, name: str, rows: dict[int, Any]) -> None:

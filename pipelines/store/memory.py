@@ -69,8 +69,11 @@ class MemoryStore(StoreContent):
     def opener(self) -> Callable[[], "MemoryStore"]:
         return lambda: self
 
-    def _has_files(self, names: Sequence[str]) -> NDArray[np.bool_]:
+    def has_files(self, name: str, *, check_sizes: bool = False) -> NDArray[np.bool_]:
         return np.ones(self.n_chunks, bool)
+
+    def check_small_arrays(self) -> None:
+        return
 
 
 def _allocate(spec: ArraySpec) -> NDArray[Any]:

@@ -3,25 +3,31 @@
 A group is a store, or its `timings` or `slow_values`. Each of its arrays has a `zarr.json`, and the
 group's own one, its root, has the attributes and a consolidated copy of the arrays' metadata.
 Readers go by the root, so it is always written last: they see a group as it was before a change or
-as it is after it.
+as it is after it. Every `zarr.json` is sealed with a checksum, and a root has a spare.
 """
 
 import copy
-import json
 import secrets
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import zarr
+from numpy.typing import NDArray
 from zarr.codecs import Crc32cCodec
+from zarr.storage import MemoryStore, StorePath
 
-from intershot.pipelines.store.reading import Store
-from intershot.pipelines.store.schema import ArraySpec
+from intershot.pipelines.store.reading import FIRST_CHECKSUMS, Store
+from intershot.pipelines.store.schema import NUMERIC_LABELS, ArraySpec
+from intershot.pipelines.store.seal import sealed, unsealed
+from intershot.pipelines.store.spare import STORE_SPARE, write_spare
 from intershot.pipelines.system.durable import sync, write_durably
 
 # These arrays label a dimension but have another name, so xarray must be told what they are.
 _COORDINATES = ("ref", "cmp", "R", "z", "phi", "theta")
+# A run need not write to these arrays. They get their first file at once, so that a store without
+# it is known to have lost it.
+_BEGUN_AT_ONCE = ("chunk_status", "activity")
 
 
 def create_group(
@@ -30,13 +36,19 @@ def create_group(
     """Write every array's metadata and known values into `folder`, and then the root."""
     coordinates = [spec for spec in specs if spec.name in _COORDINATES and spec.values is not None]
     arrays = {spec.name: _create_array(folder / spec.name, spec, coordinates) for spec in specs}
-    root = {
+    root = make_root(attributes | _coordinates_attribute(coordinates), arrays)
+    _publish_root(folder, root, staging)
+    write_spare(folder, root, staging)
+
+
+def make_root(attributes: dict[str, Any], arrays: dict[str, Any]) -> dict[str, Any]:
+    """Return the root of a group with these attributes, and these arrays' metadata by name."""
+    return {
         "zarr_format": 3,
         "node_type": "group",
-        "attributes": attributes | _coordinates_attribute(coordinates),
+        "attributes": attributes,
         "consolidated_metadata": {"kind": "inline", "must_understand": False, "metadata": arrays},
     }
-    _publish_root(folder, root, staging)
 
 
 def add_group(
@@ -70,7 +82,7 @@ class GroupEditor:
     def lengthen_dimension(self, dimension: str, length: int) -> None:
         """Lengthen every array whose first dimension has this name."""
         for name, metadata in self._arrays.items():
-            if metadata["dimension_names"][0] == dimension:
+            if (metadata.get("dimension_names") or [None])[0] == dimension:
                 self.lengthen_array(name, length)
 
     def lengthen_array(self, name: str, length: int) -> None:
@@ -78,27 +90,50 @@ class GroupEditor:
         metadata = self._arrays[name]
         if metadata["shape"][0] < length:
             metadata["shape"][0] = length
-            encoded = json.dumps(metadata).encode()
-            write_durably(self._folder / name / "zarr.json", [encoded], self._staging)
+            self.write_array(name)
 
-    def publish(self) -> None:
+    def write_array(self, name: str) -> None:
+        """Make an array's own metadata equal to the root's copy of it."""
+        content = sealed(self._arrays[name])
+        write_durably(self._folder / name / "zarr.json", [content], self._staging)
+
+    def publish(self, *, only_grew: bool = False) -> None:
+        """Replace the root. Mere growth leaves the spare as it is, since the arrays record it."""
         _publish_root(self._folder, self.root, self._staging)
+        if not only_grew:
+            write_spare(self._folder, self.root, self._staging)
 
 
 def read_metadata(folder: Path) -> dict[str, Any]:
-    """Read the `zarr.json` of a group or an array."""
-    metadata: dict[str, Any] = json.loads((folder / "zarr.json").read_bytes())
-    return metadata
+    """Read the `zarr.json` of a group or an array. A damaged one raises a ValueError."""
+    try:
+        return unsealed((folder / "zarr.json").read_bytes())
+    except ValueError as error:
+        raise ValueError(f"{folder / 'zarr.json'} {error}") from None
+
+
+def encode_array(metadata: dict[str, Any], values: NDArray[Any]) -> dict[str, bytes]:
+    """Return the content of the files of a small array with these values, by their names."""
+    files: dict[str, Any] = {}
+    array = zarr.Array.from_dict(StorePath(MemoryStore(files)), copy.deepcopy(metadata))
+    array.with_config({"write_empty_chunks": True})[...] = values
+    return {name: content.to_bytes() for name, content in files.items()}
 
 
 def _publish_root(folder: Path, root: dict[str, Any], staging: Path) -> None:
     """Replace a group's root in one step, durably."""
-    text = json.dumps(root, indent=1, allow_nan=False)
-    write_durably(folder / "zarr.json", [text.encode()], staging)
+    write_durably(folder / "zarr.json", [sealed(root, indent=1)], staging)
 
 
 def remove_root(folder: Path) -> None:
-    """Remove a group's root durably, so that no reader trusts arrays that are being replaced."""
+    """Remove a store's root durably, so that no reader trusts arrays that are being replaced.
+
+    The spare and the checksums go first. With either, the store would look like one to repair.
+    """
+    for file in (folder / STORE_SPARE, folder / FIRST_CHECKSUMS):
+        if file.exists():
+            file.unlink()
+            sync(file.parent)
     (folder / "zarr.json").unlink(missing_ok=True)
     sync(folder)
 
@@ -111,6 +146,8 @@ def _create_array(
     if spec.values is None:
         labels = [other for other in coordinates if other.dimensions[0] in spec.dimensions]
         attributes = attributes | _coordinates_attribute(labels)
+    elif spec.name in NUMERIC_LABELS:  # so that a loop over xarray's data variables never meets it
+        attributes = attributes | _coordinates_attribute([spec])
     array = zarr.create_array(
         folder,
         shape=spec.shape,
@@ -124,12 +161,17 @@ def _create_array(
         dimension_names=spec.dimensions,
         attributes=attributes,
         zarr_format=3,
+        config={"write_empty_chunks": True},
     )
     if spec.values is not None:
         array[...] = spec.values
+    elif spec.name in _BEGUN_AT_ONCE:
+        array[0] = spec.fill_value
+    metadata = read_metadata(folder)
+    (folder / "zarr.json").write_bytes(sealed(metadata))
     for path in [*folder.glob("c.*"), folder / "zarr.json", folder]:
         sync(path)
-    return read_metadata(folder)
+    return metadata
 
 
 def _coordinates_attribute(coordinates: Sequence[ArraySpec]) -> dict[str, str]:

@@ -1,9 +1,12 @@
 """A store at an S3 or HTTP URL, of which only the byte ranges that are needed are fetched."""
 
+import errno
+import io
 import math
 import re
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -15,8 +18,9 @@ from zarr.storage import StorePath
 
 from intershot.kernels.spec.arrays import Indices
 from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.store.content import damage_error
 from intershot.pipelines.store.reading import Store, parse_root
-from intershot.pipelines.store.shards import ArrayLayout, layout_of
+from intershot.pipelines.store.seal import is_sealed
 from intershot.pipelines.system.remote.objects import RemoteObjects, UrlPath
 from intershot.pipelines.system.remote.protocols import AbsentError, RemoteError
 from intershot.pipelines.system.remote.zarr_store import ZarrObjects
@@ -29,7 +33,9 @@ class RemoteStore(Store):
     """It goes by the root's copy of the arrays' metadata, which saves a request for each."""
 
     def __init__(self, objects: RemoteObjects, root: dict[str, Any] | None = None) -> None:
-        if (root := root or parse_root(objects.read("zarr.json"))) is None:
+        if root is None and (root := parse_root(content := objects.read("zarr.json"))) is None:
+            if is_sealed(content) or b'"format": "intershot"' in content:
+                raise damage_error(UrlPath(objects.url), "its zarr.json is cut short or garbled")
             raise InputError(f"{objects.url} is not an Intershot store.")
         super().__init__(UrlPath(objects.url), root)
         self._objects = objects
@@ -52,8 +58,8 @@ class RemoteStore(Store):
     def opener(self) -> Callable[[], "RemoteStore"]:
         return partial(RemoteStore, self._objects, self.root)
 
-    def layout(self, name: str) -> ArrayLayout:
-        return layout_of(self.description(name))
+    def metadata(self, name: str) -> dict[str, Any]:
+        return self.description(name)
 
     def array(self, name: str) -> Any:
         if name not in self._arrays:
@@ -69,7 +75,7 @@ class RemoteStore(Store):
             try:
                 return np.asarray(array.oindex[chunk, wanted])
             except (OSError, ValueError) as error:
-                raise self._damage_error(name, error) from error
+                raise self._damage_error(name, error, chunk) from error
 
         return read
 
@@ -78,32 +84,41 @@ class RemoteStore(Store):
         return sum(it.size or 0 for key, it in listing.items() if re.match(r"[^/]+/c\.", key))
 
     def has_group(self, name: str) -> bool:
-        return self._has_object(f"{name}/zarr.json")
+        return self.exists(f"{name}/zarr.json")
 
-    def has_file(self, name: str, chunk: int) -> bool:
-        return name in self and self._has_object(f"{name}/{self.layout(name).file_name(chunk)}")
-
-    def _has_object(self, key: str) -> bool:
+    def exists(self, key: str) -> bool:
         if self._objects.listing is not None:
             return key in self._objects.listing
         with suppress(AbsentError):
             return bool(self._objects.probe(key))
         return False
 
-    def _has_files(self, names: Sequence[str]) -> NDArray[np.bool_]:
-        if self._objects.listing is None:  # a lost file then shows only when it is read
-            return np.full(self.n_chunks, all(name in self for name in names))
-        return super()._has_files(names)
+    def open_file(self, key: str) -> io.BytesIO:
+        try:
+            return io.BytesIO(self._objects.read(key))
+        except AbsentError as error:
+            raise FileNotFoundError(errno.ENOENT, str(error)) from None
 
-    def _file_names(self, name: str) -> Iterable[str]:
-        keys = (key.partition("/") for key in self._objects.listing or ())
-        return (file for folder, _, file in keys if folder == name)
+    def list_files(self, name: str, *, with_sizes: bool = False) -> dict[str, int | None] | None:
+        if (listing := self._objects.listing) is None:
+            return None
+        keys = (
+            (*key.partition("/"), it.size if with_sizes else None) for key, it in listing.items()
+        )
+        return {file: size for folder, _, file, size in keys if folder == name}
+
+    def check_small_arrays(self) -> None:
+        """Check the fixed arrays side by side. The journal's many files are checked when read."""
+        with ThreadPoolExecutor(self.n_readers, "intershot-read") as pool:
+            list(pool.map(self._check_small_array, self.fixed_arrays))
 
     def _open_array(self, name: str, *, may_lack_objects: bool) -> Any:
         store = ZarrObjects(self._objects, may_lack_objects=may_lack_objects)
         return zarr.Array.from_dict(StorePath(store, name), self.description(name))
 
-    def _damage_error(self, name: str, error: Exception) -> InputError:
-        if isinstance(error, RemoteError) and not isinstance(error, AbsentError):
+    def _damage_error(self, name: str, error: Exception, chunk: int | None = None) -> InputError:
+        if isinstance(error, AbsentError):
+            error = FileNotFoundError(errno.ENOENT, str(error))
+        elif isinstance(error, RemoteError):
             return type(error)(str(error))
-        return super()._damage_error(name, error)
+        return super()._damage_error(name, error, chunk)

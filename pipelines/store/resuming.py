@@ -92,6 +92,7 @@ def is_same_input(store: Store, source: Source) -> bool:
 
 def settings_changes(store: Store, config: Config) -> str:
     """Say how the settings differ from the store's, or return "" if they give the same numbers."""
+    store.check_settings_are_known()
     detected = detected_settings(store).items()
     spelt_out = {name: it for name, it in detected if getattr(config.source, name) == it}
     before = defining_settings(store.config.changed("source", **spelt_out))
@@ -103,13 +104,19 @@ def settings_changes(store: Store, config: Config) -> str:
     ]
     if changes or not config.analysis.custom:
         return "; ".join(changes)
-    results = trial_results(config.analysis.custom, store.read("frequency"))
-    return "; ".join(
-        f"the function {custom.name} has changed"
-        for custom in config.analysis.custom
+    changed = changed_functions(store, config.analysis.custom)
+    return "; ".join(f"the function {name} has changed" for name in changed)
+
+
+def changed_functions(store: Store, functions: Sequence[CustomStatistic]) -> list[str]:
+    """Name those of a store's custom statistics whose functions are not as they were in its run."""
+    results = trial_results(functions, store.read("frequency"))
+    return [
+        custom.name
+        for custom in functions
         if not same_results(store.custom_statistics[custom.name], results[custom.name])
         or _differ(custom.source, store.attributes["conventions"][custom.name])
-    )
+    ]
 
 
 def check_same_settings(store: Store, config: Config) -> None:
@@ -155,9 +162,10 @@ def check_same_run(
         doubt = "was read by an earlier release"
     else:
         return
-    stored = [index for index, status in enumerate(store.statuses()) if status.has_signal]
+    # A chunk whose samples were deleted still has their checksum, and results to be kept.
+    checksums, statuses = store.read("signal_crc32c"), enumerate(store.recorded_statuses())
+    stored = [index for index, status in statuses if status.has_signal and checksums[index]]
     say(f"The input {doubt}: comparing it with the {len(stored)} chunks in the store.")
-    checksums = store.read("signal_crc32c")
     for item in source.as_stored.chunks(stored):
         if isinstance(item, Gap):
             raise StoreConflictError(f"{origin}: chunk {item.index} {item.reason}.")
@@ -226,6 +234,7 @@ def analysis_of(store: Store, custom: Sequence[CustomStatistic] = ()) -> Analysi
 
     A store holds no code, so its custom statistics are left out unless they are in `custom`.
     """
+    store.check_settings_are_known()
     config = store.config
     config = config.model_copy(update={"analysis": config.analysis.with_custom(custom)})
     window = store.read("stft_window")

@@ -30,6 +30,25 @@ SKETCH = "search-sketch"
 COIL_ARRAYS = ("phi", "theta", "channel_gain", "transfer_frequency", "transfer_function_phase")
 # With these, `signal` holds a digitiser's counts. No statistic's name can have a hyphen.
 GAIN, OFFSET = "signal-gain", "signal-offset"
+# These repeat `channel`, `ref` and `cmp` as numbers, for readers that know no Zarr strings, such as
+# TensorStore. Stores of the first release lack them.
+CHANNEL_BYTES, REF_INDEX, CMP_INDEX = NUMERIC_LABELS = ("channel-utf8", "ref-index", "cmp-index")
+
+# An array is of one of three kinds. The fixed ones have their values before any chunk is analysed.
+# Some of those come from the input, and the others follow from these and the settings.
+CHANNEL_FACTS = (
+    "channel", "R", "z", "volts_per_count", "dark_level", "dark_noise", GAIN, OFFSET, *COIL_ARRAYS,
+)  # fmt: skip
+CHUNK_FACTS = ("t_start", "n_samples")
+FIXED_ARRAYS = (
+    *CHANNEL_FACTS, *CHUNK_FACTS, "time", "frequency", "lag", "stft_window", "ref", "cmp",
+    *NUMERIC_LABELS,
+)  # fmt: skip
+# The journal's arrays have a short row for each chunk. All other arrays have shards.
+JOURNAL_ARRAYS = (
+    "chunk_status", "signal_crc32c", "n_segments", "channel_flags", "variance", "mean_level",
+    "activity",
+)  # fmt: skip
 
 _MAX_SHARD_PAIRS = 32_768
 # One shard of every statistic is in a worker's memory at a time.
@@ -219,6 +238,18 @@ def _coordinates(analysis: Analysis, spans: Sequence[Span]) -> list[ArraySpec]:
         known_array("cmp", "pair", names[analysis.cmp], "compared channel"),
         known_array("stft_window", "stft_sample", analysis.segmenting.window, "STFT window"),
         *_positions(diagnostic),
+        *_numeric_labels(analysis),
+    ]
+
+
+def _numeric_labels(analysis: Analysis) -> list[ArraySpec]:
+    encoded = np.array([name.encode() for name in analysis.diagnostic.channels])
+    letters = encoded.view(np.uint8).reshape(len(encoded), -1)
+    names = known_array(CHANNEL_BYTES, "channel", letters, "name in UTF-8, padded with zeros")
+    return [
+        replace(names, dimensions=("channel", "name-byte")),
+        known_array(REF_INDEX, "pair", analysis.ref.astype("i4"), "index of the reference channel"),
+        known_array(CMP_INDEX, "pair", analysis.cmp.astype("i4"), "index of the compared channel"),
     ]
 
 

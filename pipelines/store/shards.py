@@ -18,11 +18,13 @@ The index has the offset and the size in bytes of each inner chunk, as two uint6
 little-endian, and in C order.
 """
 
-import json
+import io
+import itertools
 import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -32,10 +34,10 @@ from numpy.typing import NDArray
 
 from intershot.kernels.spec.arrays import Indices
 from intershot.pipelines.core.errors import RunStoppedError
+from intershot.pipelines.store.seal import unsealed
 from intershot.pipelines.system.durable import is_in_memory, write_durably
 
 # An array's metadata describes the files above in these terms.
-_KEY_ENCODING = {"name": "default", "configuration": {"separator": "."}}
 _CODECS = ["bytes", "crc32c"]
 
 _CHECKSUM_BYTES = 4
@@ -56,7 +58,10 @@ class BlockWriter:
         Without `cached`, large files bypass the page cache. With `is_open_ended`, blocks may lie
         beyond the end of the first axis, which the caller lengthens afterwards.
         """
-        layout = read_layout(array)
+        try:
+            layout = read_layout(array)
+        except ValueError as error:
+            raise RunStoppedError(f"{array} is damaged: its zarr.json {error}.") from error
         if not layout.is_supported:
             raise RunStoppedError(
                 f"{array} was rewritten in a layout that Intershot cannot add to."
@@ -80,7 +85,7 @@ class BlockWriter:
             pieces = _with_checksum(_as_bytes(self._padded(values, self.block_shape)))
         file = self._array / self._layout.file_name(*position)
         cached = self._cached or values.nbytes < _MIN_UNCACHED_BYTES
-        write_durably(file, pieces, self._staging, cached=cached)
+        write_durably(file, pieces, self._staging, cached=cached, is_new=self._layout.is_sharded)
 
     def read_back(self, block: int) -> NDArray[Any]:
         """Return a block of an array that is not sharded, for changing and writing again.
@@ -95,7 +100,7 @@ class BlockWriter:
                 try:
                     _read_checked(opened.fileno(), 0, values.nbytes + _CHECKSUM_BYTES, values)
                 except ValueError as error:
-                    raise RunStoppedError(f"{file} is damaged: {error}.") from error
+                    raise RunStoppedError(f"{file} is damaged: it {error}.") from error
         return values[: layout.shape[0] - block * len(values)]
 
     def _encode_shard(self, values: NDArray[Any]) -> Iterator[Any]:
@@ -134,6 +139,13 @@ def checksum(values: NDArray[Any]) -> int:
     return int(google_crc32c.value(_as_bytes(values)))
 
 
+def has_good_checksum(content: bytes) -> bool:
+    """Say whether the file of a small array ends in the checksum of the rest."""
+    stored = int.from_bytes(content[-_CHECKSUM_BYTES:], "little")
+    values = content[:-_CHECKSUM_BYTES]
+    return len(values) > 0 and bool(google_crc32c.value(values) == stored)
+
+
 def _with_checksum(encoded: NDArray[np.uint8]) -> Iterator[Any]:
     yield encoded
     yield google_crc32c.value(encoded).to_bytes(_CHECKSUM_BYTES, "little")
@@ -156,6 +168,10 @@ class ArrayLayout:
     """The number of rows in an inner chunk of a shard, or 0 if the array is not sharded."""
     is_supported: bool
     """Whether the files have the form above, which they may not if another program wrote them."""
+    ends_in_checksum: bool
+    """Whether each file ends in the checksum of all the rest, as ours of text do too."""
+    key_prefix: str
+    separator: str
 
     @property
     def is_sharded(self) -> bool:
@@ -166,32 +182,82 @@ class ArrayLayout:
         """The number of inner chunks in one shard."""
         return self.block_shape[1] // self.inner_rows
 
+    @cached_property
+    def inner_bytes(self) -> int:
+        """The size of an inner chunk with its checksum."""
+        n_values = self.inner_rows * math.prod(self.block_shape[2:])
+        return n_values * self.dtype.itemsize + _CHECKSUM_BYTES
+
+    @cached_property
+    def index_bytes(self) -> int:
+        """The size of a shard's index with its checksum."""
+        return 16 * self.n_inner_chunks + _CHECKSUM_BYTES
+
     def file_name(self, *position: int) -> str:
         """Name the file of the block at `position` on the leading axes, such as `c.7.0.0`."""
         position += (0,) * (len(self.shape) - len(position))
-        return "c." + ".".join(map(str, position))
+        return self.key_prefix + self.separator.join(map(str, position))
+
+    def files_of(self, block: int) -> list[str]:
+        """Name all the files at one position on the first axis, which is mostly that of time."""
+        return [f"{self.key_prefix}{block}{ending}" for ending in self._endings]
+
+    def blocks(self, n_rows: int) -> range:
+        """Give the positions on the first axis that hold its first `n_rows`."""
+        return range(math.ceil(n_rows / self.block_shape[0]))
+
+    def may_have_size(self, n_bytes: int) -> bool:
+        """Say whether a whole file can be this long. That shows most cuts without reading."""
+        if not self.is_supported:
+            return n_bytes > 0
+        if not self.is_sharded:
+            return n_bytes == math.prod(self.block_shape) * self.dtype.itemsize + _CHECKSUM_BYTES
+        return n_bytes > self.index_bytes and (n_bytes - self.index_bytes) % self.inner_bytes == 0
+
+    @cached_property
+    def _endings(self) -> list[str]:
+        sizes = zip(self.shape[1:], self.block_shape[1:], strict=True)
+        grid = itertools.product(*(range(math.ceil(size / block)) for size, block in sizes))
+        return ["".join(f"{self.separator}{it}" for it in position) for position in grid]
 
 
 def read_layout(array: Path) -> ArrayLayout:
     """Read the layout from the metadata of the array in the folder `array`."""
-    return layout_of(json.loads((array / "zarr.json").read_bytes()))
+    return layout_of(unsealed((array / "zarr.json").read_bytes()))
 
 
 def layout_of(metadata: dict[str, Any]) -> ArrayLayout:
-    dtype = np.dtype(metadata["data_type"])
+    """Work out an array's layout, or raise a ValueError if its metadata makes no sense."""
+    try:
+        return _layout_of(metadata)
+    except (LookupError, TypeError, ValueError, OverflowError) as error:
+        raise ValueError("does not describe an array") from error
+
+
+def _layout_of(metadata: dict[str, Any]) -> ArrayLayout:
+    is_text = metadata["data_type"] == "string" or isinstance(metadata["data_type"], dict)
+    dtype = np.dtype(object if is_text else metadata["data_type"])
+    shape = tuple(metadata["shape"])
     block_shape = tuple(metadata["chunk_grid"]["configuration"]["chunk_shape"])
-    codecs, inner_rows = metadata["codecs"], 0
-    is_supported = metadata["chunk_key_encoding"] == _KEY_ENCODING
-    if codecs[0]["name"] == "sharding_indexed":
+    if len(block_shape) != len(shape) or not all(block_shape):
+        raise ValueError("the blocks do not fit the array")
+    keys = metadata["chunk_key_encoding"]
+    has_prefix = {"default": True, "v2": False}[keys["name"]]
+    separator = keys.get("configuration", {}).get("separator", "/" if has_prefix else ".")
+    prefix = f"c{separator}" if has_prefix else ""
+    codecs, inner_rows, is_supported = metadata["codecs"], 0, prefix == "c." and not is_text
+    ends_in_checksum = codecs[-1]["name"] == "crc32c"
+    if codecs[0]["name"] == "sharding_indexed" and len(shape) > 1:
         sharding = codecs[0]["configuration"]
+        is_supported &= len(codecs) == 1 and _is_supported_sharding(sharding, block_shape)
         codecs, inner_rows = sharding["codecs"], sharding["chunk_shape"][1]
-        is_supported &= _is_supported_sharding(sharding, block_shape)
     is_supported &= [codec["name"] for codec in codecs] == _CODECS
     is_supported &= codecs[0].get("configuration", {}).get("endian", "little") == "little"
-    fill_value = dtype.type(metadata["fill_value"])
+    fill_value = metadata["fill_value"] if is_text else dtype.type(metadata["fill_value"])
     return ArrayLayout(
-        tuple(metadata["shape"]), dtype, fill_value, block_shape, inner_rows, is_supported
-    )
+        shape, dtype, fill_value, block_shape, inner_rows, is_supported, ends_in_checksum, prefix,
+        separator,
+    )  # fmt: skip
 
 
 def _is_supported_sharding(sharding: dict[str, Any], block_shape: tuple[int, ...]) -> bool:
@@ -200,6 +266,36 @@ def _is_supported_sharding(sharding: dict[str, Any], block_shape: tuple[int, ...
     has_index_at_end = sharding.get("index_location", "end") == "end"
     has_plain_index = [codec["name"] for codec in sharding["index_codecs"]] == _CODECS
     return has_one_time_chunk and has_whole_rows and has_index_at_end and has_plain_index
+
+
+def check_shard(file: io.RawIOBase | io.BytesIO, layout: ArrayLayout, n_valid: int = 0) -> int:
+    """Read all of a shard, and raise a ValueError unless every checksum in it holds.
+
+    Return the `checksum` of the first `n_valid` values of each of its rows.
+    """
+    if not layout.may_have_size(size := file.seek(0, os.SEEK_END)):
+        raise ValueError("is cut short" if size else "is empty")
+    # One inner chunk at a time stays in the processor's cache until it has been checked.
+    buffer = np.empty(layout.inner_bytes, np.uint8)
+    values = buffer[:-_CHECKSUM_BYTES].view(layout.dtype).reshape(layout.inner_rows, -1)
+    n_inner_chunks, total = (size - layout.index_bytes) // len(buffer), 0
+    file.seek(0)
+    for first_row in range(0, n_inner_chunks * layout.inner_rows, layout.inner_rows):
+        _read_next(file, buffer)
+        if n_valid:
+            valid = values[: layout.shape[1] - first_row, :n_valid]
+            total = google_crc32c.extend(total, _as_bytes(valid))
+    _read_next(file, np.empty(layout.index_bytes, np.uint8))
+    return int(total)
+
+
+def _read_next(file: io.RawIOBase | io.BytesIO, buffer: NDArray[np.uint8]) -> None:
+    """Fill a buffer from a file with bytes that end in their checksum."""
+    if file.readinto(buffer.data) != len(buffer):
+        raise ValueError("is cut short")
+    stored = int.from_bytes(buffer[-_CHECKSUM_BYTES:].tobytes(), "little")
+    if google_crc32c.value(buffer[:-_CHECKSUM_BYTES]) != stored:
+        raise ValueError("fails its checksum")
 
 
 class _WantedRows(NamedTuple):
@@ -265,8 +361,8 @@ def _read_checked(descriptor: int, offset: int, n_bytes: int, out: NDArray[Any])
     """Fill a contiguous array from `n_bytes` of a file, which end in their checksum."""
     content, stored = out.reshape(-1).view(np.uint8), bytearray(_CHECKSUM_BYTES)
     if n_bytes != len(content) + _CHECKSUM_BYTES:
-        raise ValueError("a part of a file has the wrong size")
+        raise ValueError("has a part of the wrong size")
     if offset < 0 or os.preadv(descriptor, [content.data, stored], offset) < n_bytes:
-        raise ValueError("a file is cut short")
+        raise ValueError("is cut short")
     if google_crc32c.value(content) != int.from_bytes(stored, "little"):
-        raise ValueError("a checksum does not match")
+        raise ValueError("fails its checksum")

@@ -15,7 +15,8 @@ import zarr
 from numpy.typing import NDArray
 
 from intershot.kernels.spec.arrays import Float64
-from intershot.pipelines.core.errors import InputError, describe
+from intershot.pipelines.core.errors import describe
+from intershot.pipelines.store.content import damage_error
 from intershot.pipelines.store.metadata import GroupEditor, add_group, read_metadata
 from intershot.pipelines.store.schema import SLOW_VALUES, Column
 from intershot.pipelines.store.shards import BlockWriter
@@ -117,8 +118,9 @@ class SlowValueWriter:
                 start = file * _ROWS_PER_FILE
                 writer.write((file,), values[start : start + _ROWS_PER_FILE])
             self._editor.lengthen_array(column.name, len(values))
+        has_same_sources = self._editor.attributes["sources"] == list(self._positions)
         self._editor.attributes["sources"] = list(self._positions)
-        self._editor.publish()
+        self._editor.publish(only_grew=has_same_sources)
         self.n_readings = len(self._table["time"])
 
     def _create_group(self) -> GroupEditor:
@@ -138,10 +140,14 @@ def _read_table(folder: Path) -> tuple[dict[str, Any], list[str], dict[str, NDAr
         length = root["consolidated_metadata"]["metadata"]["time"]["shape"][0]
         table = {}
         for column in _COLUMNS:
+            read_metadata(folder / column.name)  # Zarr does not check the seal
+            for file in range(math.ceil(length / _ROWS_PER_FILE)):
+                (folder / column.name / f"c.{file}").stat()  # nor that a file is there
             array = zarr.open_array(folder / column.name, mode="r", zarr_format=3)
             table[column.name] = np.asarray(array[:length])
         if (table["source"] < 0).any() or np.isnan(table["time"]).any():  # Zarr's fill values
             raise ValueError("some of its readings are lost")
         return root, root["attributes"]["sources"], table
     except (OSError, ValueError, KeyError) as error:
-        raise InputError(f"{folder} is damaged: {describe(error)}.") from error
+        problem = f"its {SLOW_VALUES} cannot be read ({describe(error)})"
+        raise damage_error(folder.parent, problem) from error

@@ -1,7 +1,7 @@
 """What a store holds and how far it is."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from intershot.pipelines.core.chunk_set import ChunkSet
 from intershot.pipelines.core.errors import IntershotError, printable
 from intershot.pipelines.core.status import ChannelFlag, ChunkStatus, is_dark
 from intershot.pipelines.core.timeline import describe_times
-from intershot.pipelines.store.content import StoreContent
+from intershot.pipelines.store.content import StoreContent, name_chunks
 from intershot.pipelines.store.lease import lease_holder
 from intershot.pipelines.store.reading import Store
 from intershot.pipelines.system.paths import format_size
@@ -45,7 +45,8 @@ class Summary:
         The size of the store's files, or 0 on a server that does not list them.
     chunks : dict of str to tuple of int
         The indices of the chunks with each status: "pending", "done", "missing", "failed",
-        "skipped", "received" and "too_short".
+        "skipped", "received" and "too_short". A chunk that has lost results counts as received, and
+        one that has lost its raw samples as pending, since a run would do that much again.
     flagged_channels : dict of str to tuple of str
         For each flag that occurs, the channels that have it in some chunk with plasma.
     writer : str or None
@@ -55,6 +56,9 @@ class Summary:
     job : str or None
         The id, state and log of the batch job that was last submitted for the store. Only `status`
         sets it, and it is None if there was no such job.
+    lost : dict of str to tuple of int
+        The arrays whose files have been deleted or cut since their run, each with the chunks that
+        it lacks. Only `verify` reads the large files, and so finds a changed byte in one.
 
     Examples
     --------
@@ -77,6 +81,7 @@ class Summary:
     writer: str | None
     length_known: bool = True
     job: str | None = None
+    lost: dict[str, tuple[int, ...]] = field(default_factory=dict)
 
     @property
     def n_chunks(self) -> int:
@@ -85,8 +90,8 @@ class Summary:
 
     @property
     def complete(self) -> bool:
-        """Whether every chunk is accounted for, and none is missing or failed."""
-        return self.length_known and not unfinished_chunks(self)
+        """Whether every chunk is accounted for, and none is missing, failed or has lost files."""
+        return self.length_known and not unfinished_chunks(self) and not self.lost
 
     def __str__(self) -> str:
         state = "complete" if self.complete else "incomplete"
@@ -109,6 +114,12 @@ class Summary:
                 (f"  {name}", str(ChunkSet.of(found)))
                 for name, found in unfinished_chunks(self).items()
             ),
+            *(
+                [("Lost files", "`submit-workflow verify --repair` restores what it can")]
+                if self.lost
+                else []
+            ),
+            *((f"  {name}", name_chunks(found)) for name, found in self.lost.items()),
             ("Flags", "" if self.flagged_channels else "none"),
             *((f"  {flag}", some_names(names)) for flag, names in self.flagged_channels.items()),
         ]
@@ -163,11 +174,14 @@ def unfinished_chunks(summary: Summary) -> dict[str, tuple[int, ...]]:
 
 
 def summarise(path: Path) -> Summary:
-    store = Store(path)
-    return describe_store(store, store.statuses())
+    return describe_store(Store(path))
 
 
-def describe_store(store: StoreContent, statuses: Sequence[ChunkStatus]) -> Summary:
+def describe_store(store: StoreContent, statuses: Sequence[ChunkStatus] | None = None) -> Summary:
+    """Summarise a store, with the chunks' `statuses` as they were earlier or else as they are."""
+    store.check_small_arrays()
+    losses = store.losses()
+    statuses = statuses or store.statuses(losses)
     path, channels = store.path, store.read("channel").tolist()
     t_start, n_samples = store.read("t_start"), store.read("n_samples")
     sample_rate, source = store.attributes["sample_rate"], store.attributes["source"]
@@ -177,7 +191,7 @@ def describe_store(store: StoreContent, statuses: Sequence[ChunkStatus]) -> Summ
         input_description=describe_input(source["description"]),
         n_channels=len(channels),
         n_pairs=store.description("ref")["shape"][0],
-        statistics=tuple(store.attributes["configuration"]["analysis"]["statistics"]),
+        statistics=tuple(store.statistics),
         sample_rate=sample_rate,
         time_range=(float(t_start[0]), float(t_start[-1] + n_samples[-1] / sample_rate)),
         size_bytes=store.size_bytes(),
@@ -188,6 +202,7 @@ def describe_store(store: StoreContent, statuses: Sequence[ChunkStatus]) -> Summ
         flagged_channels=_flagged_channels(store, channels),
         writer=lease_holder(path),
         length_known=not store.is_open,
+        lost={name: tuple(np.flatnonzero(it).tolist()) for name, it in losses.items() if it.any()},
     )
 
 

@@ -7,7 +7,7 @@ be equal as a whole.
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from intershot.pipelines.core.errors import InputError, describe
 from intershot.pipelines.core.stages import STAGES, Lap
+from intershot.pipelines.store.lease import lease_holder
 from intershot.pipelines.store.metadata import GroupEditor, add_group, read_metadata
 from intershot.pipelines.store.schema import TIMINGS, ArraySpec, Column, known_array
 from intershot.pipelines.store.shards import BlockWriter
@@ -73,12 +74,27 @@ def read_timings(store: Path) -> Timings:
             arrays[column.name] = np.asarray(group[column.name][...]) if is_there else arrays[whole]
         # A running job lists a worker before it writes its rows, so the list is read last.
         workers = read_metadata(folder)["attributes"]["workers"]
+        if lease_holder(store) is None:  # or else the columns are being written, one by one
+            for key in expected_files(lambda name: [it.name for it in (folder / name).glob("c.*")]):
+                (folder / key).stat()
     except (OSError, ValueError, KeyError) as error:
         raise InputError(f"The timings of {store} are damaged: {describe(error)}.") from error
     # A stream's arrays may have grown between two of those reads.
     n_chunks = min(map(len, arrays.values()))
     arrays = {name: array[:n_chunks] for name, array in arrays.items()}
     return Timings(**arrays, workers=workers)
+
+
+def expected_files(list_files: Callable[[str], Iterable[str]]) -> list[str]:
+    """Name the files that the columns must have, from those that `list_files` finds for each.
+
+    Columns that are written together have the same files.
+    """
+    keys = []
+    for columns in (_COLUMNS, _FIRST_COLUMNS):
+        files = {file for it in columns for file in list_files(it.name) if file.startswith("c.")}
+        keys += [f"{column.name}/{file}" for column in columns for file in sorted(files)]
+    return keys
 
 
 class TimingsWriter:

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from intershot.pipelines.config.model import SourceConfig
 from intershot.pipelines.core.chunk_set import ChunkSet
+from intershot.pipelines.core.diagnostic import Calibration
 from intershot.pipelines.core.errors import (
     InputError,
 )
@@ -15,6 +16,7 @@ from intershot.pipelines.core.timeline import Span, within
 from intershot.pipelines.ecei.calibration import check_dark_size, measure_dark, usual_dark_window
 from intershot.pipelines.store.reading import Store
 from intershot.pipelines.store.shards import BlockWriter
+from intershot.pipelines.store.spare import write_spare
 from intershot.pipelines.streams.announcement import Announcement, Length, first_problem
 
 
@@ -57,6 +59,13 @@ class DarkWindow:
 
     def measure(self, store: Store, length: Length, staging: Path) -> None:
         """Measure the dark level and noise from the stored samples, and store both."""
+        dark = self.calibration(store, length)
+        # The level goes last, since it is what shows that this was done.
+        for name, values in (("dark_noise", dark.dark_noise), ("dark_level", dark.dark_level)):
+            BlockWriter(store.path / name, staging).write((0,), values)
+        write_spare(store.path, store.root, staging)
+
+    def calibration(self, store: Store, length: Length) -> Calibration:
         lengths, checksums = store.read("n_samples").tolist(), store.read("signal_crc32c").tolist()
         pieces = []
         for index in self.chunks(length):
@@ -67,10 +76,7 @@ class DarkWindow:
                 for span in self._spans(length)
                 if span.stop > start
             ]
-        dark = measure_dark(np.hstack(pieces), store.read("volts_per_count"))
-        # The level goes last, since it is what shows that this was done.
-        for name, values in (("dark_noise", dark.dark_noise), ("dark_level", dark.dark_level)):
-            BlockWriter(store.path / name, staging).write((0,), values)
+        return measure_dark(np.hstack(pieces), store.read("volts_per_count"))
 
     def _spans(self, length: Length) -> list[Span]:
         windows = self._timeline.windows(length.n_samples if length.is_final else None)

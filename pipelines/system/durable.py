@@ -28,7 +28,7 @@ _THREAD = threading.local()
 
 
 def write_durably(
-    target: Path, pieces: Iterable[Any], staging: Path, *, cached: bool = True
+    target: Path, pieces: Iterable[Any], staging: Path, *, cached: bool = True, is_new: bool = False
 ) -> None:
     """Write the buffers `pieces` to a file in `staging`, flush it, and rename it to `target`.
 
@@ -36,7 +36,7 @@ def write_durably(
     lost its lease, or a replaced actor, is kept out of the store.
 
     With `cached=False`, the file bypasses the page cache, which takes a fraction of the CPU time
-    and leaves the cache to the input.
+    and leaves the cache to the input. `is_new` says that `target` is unlikely to exist.
     """
     draft = staging / secrets.token_hex(8)
     try:
@@ -47,11 +47,24 @@ def write_durably(
             else:
                 _write_directly(file.fileno(), pieces)
             os.fdatasync(file.fileno())
-        draft.replace(target)
-    except BaseException:
+        if not (is_new and _link(draft, target)):
+            draft.replace(target)
+    finally:
         draft.unlink(missing_ok=True)
-        raise
     sync(target.parent)
+
+
+def _link(draft: Path, target: Path) -> bool:
+    """Give a file a second name, and return whether that worked.
+
+    Lustre may let only one rename between folders take place at a time. A link needs no such lock,
+    and it also fails once the draft has been taken away.
+    """
+    try:
+        target.hardlink_to(draft)
+    except OSError:  # the target exists, or there are no links; the rename reports anything else
+        return False
+    return True
 
 
 def _bypass_cache(descriptor: int) -> bool:

@@ -4,6 +4,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from intershot.pipelines.config.model import Config
 from intershot.pipelines.core.chunk_set import ChunkSet
 from intershot.pipelines.core.errors import InputError
@@ -15,11 +18,12 @@ from intershot.pipelines.engine.raw_write import store_samples
 from intershot.pipelines.readers import is_on_server, open_source
 from intershot.pipelines.readers.channel_tables import check_tables
 from intershot.pipelines.readers.recording import contradictions
+from intershot.pipelines.store.content import damage_error
 from intershot.pipelines.store.creation import Found, create_new, inspect_destination, rebuild
 from intershot.pipelines.store.journal import Journal
 from intershot.pipelines.store.lease import Lease, acquire_lease
 from intershot.pipelines.store.metadata import update_attributes
-from intershot.pipelines.store.reading import Store, is_store
+from intershot.pipelines.store.reading import FIRST_CHECKSUMS, Store, is_store
 from intershot.pipelines.store.resuming import (
     StoreConflictError,
     check_same_geometry,
@@ -28,7 +32,7 @@ from intershot.pipelines.store.resuming import (
     chunks_to_fill,
     settings_changes,
 )
-from intershot.pipelines.store.schema import COIL_ARRAYS
+from intershot.pipelines.store.schema import COIL_ARRAYS, JOURNAL_ARRAYS, NUMERIC_LABELS
 from intershot.pipelines.store.space import bytes_needed, check_space, total_bytes
 from intershot.pipelines.store.summary import summarise
 from intershot.pipelines.streams import has_shot_id
@@ -252,11 +256,12 @@ class Output:
     def _resume(self, store: Store, plan: ShotPlan, source: dict[str, Any]) -> int:
         """Give a store, new or not, its `source` attribute, and count the chunks left to do."""
         needed = [spec.name for spec in plan.specs if spec.name != "activity" or plan.is_adaptive]
-        never_had = {"R", "z", *COIL_ARRAYS} - set(store.array_names)
+        never_had = {"R", "z", *COIL_ARRAYS, *NUMERIC_LABELS} - set(store.array_names)
         if lost := [name for name in needed if name not in store and name not in never_had]:
-            raise InputError(f"{self.path} has lost its {lost[0]}. Make it again with --overwrite.")
+            raise damage_error(self.path, f"it has lost its {lost[0]}")
+        losses = {} if self.is_new else self._check_for_damage(store)
         check_same_geometry(store, self.config, plan.specs)
-        statuses = store.statuses()
+        statuses = store.statuses(losses)
         for index in chunks_to_fill(store, self.config):
             statuses[index] = ChunkStatus.RECEIVED
         check_space(self.path, bytes_needed(plan.written, statuses))
@@ -271,6 +276,25 @@ class Output:
         elif n_to_do < n_chunks:
             self._listener.say(f"Resuming: {n_to_do} of {n_chunks} chunks are left.")
         return n_to_do
+
+    def _check_for_damage(self, store: Store) -> dict[str, NDArray[np.bool_]]:
+        """Return the store's losses, and refuse it if a run would make any of them worse."""
+        store.check_small_arrays()
+        losses = {name: is_lost for name, is_lost in store.losses().items() if is_lost.any()}
+        # Without its rows, a chunk starts again from nothing, which takes the input.
+        has_input = self.config.source.path is not None and not store.is_from_stream
+        if (
+            not has_input
+            and store.exists(FIRST_CHECKSUMS)
+            and not store.has_file("chunk_status", 0)
+        ):
+            raise damage_error(self.path, "its chunk_status has lost a file")
+        for name in losses:
+            if name in JOURNAL_ARRAYS and not has_input:
+                raise damage_error(self.path, f"its {name} has lost a file")
+            if not store.layout(name).is_supported:
+                raise damage_error(self.path, f"its {name}, which was rewritten, has lost files")
+        return losses
 
 
 def output_path(config: Config) -> Path:

@@ -23,9 +23,11 @@ if TYPE_CHECKING:
     from intershot._api.opening import follow, open
     from intershot._api.running import fill, run, status
     from intershot._api.sender import Sender
+    from intershot._api.verifying import verify
     from intershot._report import report
     from intershot.pipelines.config.custom_statistics import statistic
     from intershot.pipelines.store.summary import IncompleteRunError, Summary
+    from intershot.pipelines.workflows.verify import Verification
 
 __all__ = [
     "IncompleteRunError",
@@ -33,6 +35,7 @@ __all__ = [
     "IntershotError",
     "Sender",
     "Summary",
+    "Verification",
     "analyse",
     "fill",
     "follow",
@@ -41,6 +44,7 @@ __all__ = [
     "run",
     "statistic",
     "status",
+    "verify",
 ]
 
 # Imported on first use: Dask and Numba take a second, which `--help` should not wait for.
@@ -53,9 +57,11 @@ _HOMES = {
     "run": "intershot._api.running",
     "statistic": "intershot.pipelines.config.custom_statistics",
     "status": "intershot._api.running",
+    "verify": "intershot._api.verifying",
     "IncompleteRunError": "intershot.pipelines.store.summary",
     "Sender": "intershot._api.sender",
     "Summary": "intershot.pipelines.store.summary",
+    "Verification": "intershot.pipelines.workflows.verify",
 }
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import scippnexus as snx
 import xarray as xr
+import zarr
 from scipy import signal
 
 import intershot
@@ -116,7 +117,7 @@ def test_memory_does_not_grow_with_the_export(client, tmp_path):
 
 def test_unfinished_chunks_are_named_and_damage_leaves_no_file(store, tmp_path):
     copy = shutil.copytree(store, tmp_path / "copy.zarr")
-    (copy / "coherence/c.1.0.0").unlink()
+    zarr.open_array(copy / "chunk_status")[1] = 5
     assert "Chunks 1 have no results" in export(copy, "-o", tmp_path / "some.nc").stderr
     before = (tmp_path / "some.nc").read_bytes()
     with (copy / "cross_phase/c.3.0.0").open("r+b") as shard:

@@ -109,6 +109,10 @@ def test_a_run_resumes_unless_the_tree_has_changed(analyse, tmp_path):
         assert not intershot.status(store).complete
         analyse(location, SETTINGS | {"source.timeout": 30})
         assert_same_files(store, tmp_path / "whole.zarr")
+        for name in ("signal/c.1.0.0", "coherence/c.1.0.0", "signal-gain/c.0", "signal_crc32c/c.0"):
+            (store / name).unlink()
+        assert intershot.verify(store, repair=True).sound
+        assert_same_files(store, tmp_path / "whole.zarr")
 
         server.shots[7]["\\MP0"].value = lambda raw: raw * np.float32(5e-4)
         with pytest.raises(intershot.InputError, match="calibration or positions differ"):

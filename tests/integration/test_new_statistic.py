@@ -228,6 +228,8 @@ def test_a_mistake_in_the_file_is_refused_before_a_cluster_starts(
     assert not (tmp_path / "out.zarr").exists()
 
 
-def test_an_installation_without_the_file_names_the_statistic(store, tmp_path):
+def test_an_installation_without_the_file_reads_the_statistic_as_it_is_stored(store, tmp_path):
     result = submit("export", store, "-o", tmp_path / "out.nc")
-    assert_refused(result, "holds the statistic quadrature, which this Intershot does not know")
+    assert result.returncode == 0, result.stderr
+    exported, stored = xr.load_dataset(tmp_path / "out.nc"), xr.open_zarr(store)
+    np.testing.assert_allclose(exported.quadrature, stored.quadrature, rtol=1e-6)

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 
 import intershot
 from intershot.kernels.statistics import DEFAULT_STATISTICS
+from intershot.pipelines.store.schema import NUMERIC_LABELS
 from support.inputs import FS, correlated_noise, ecei_counts, write_kstar, write_npz
 from support.physics import CHUNK, Plasma
 from support.reference import assert_accurate, pair_statistics
@@ -61,7 +62,7 @@ def store(store_of):
 def test_without_the_mask_it_is_what_plain_xarray_reads(store):
     plain, shot = xr.open_zarr(store, chunks=None), intershot.open(store, mask=False)
     assert set(shot.variables) - set(plain.variables) == {"chunk_index", "masked"}
-    for name, variable in plain.variables.items():
+    for name, variable in plain.drop_vars(NUMERIC_LABELS).variables.items():
         np.testing.assert_array_equal(shot[name].values.tolist(), variable.values.tolist(), name)
         assert (shot[name].dims, shot[name].units) == (variable.dims, variable.attrs["units"])
     assert shot.attrs.keys() == plain.attrs.keys()
@@ -216,13 +217,14 @@ def copy(store, tmp_path):
 
 def test_only_finished_chunks_are_shown(copy):
     zarr.open_array(copy / "chunk_status")[1] = 5
-    (copy / "coherence/c.3.0.0").unlink()
+    zarr.open_array(copy / "chunk_status")[3] = 3
+    (copy / "coherence/c.2.0.0").unlink()  # a finished chunk stays so, whatever it has lost since
     shot = intershot.open(copy)
     assert shot.chunk_index.values.tolist() == [0, 2]
     assert (
         shot.intershot.average(A, B).n_segments == shot.intershot.average(A, B, nfft=512).n_segments
     )
-    zarr.open_array(copy / "chunk_status")[:] = 0
+    zarr.open_array(copy / "chunk_status")[:] = 5
     assert intershot.open(copy).load().sizes["time"] == 0
     with pytest.raises(intershot.InputError, match="no finished chunk"):
         intershot.open(copy).intershot.spectrogram()
@@ -231,6 +233,7 @@ def test_only_finished_chunks_are_shown(copy):
 @pytest.mark.parametrize("harm", ["flip", "cut", "remove"])
 def test_nothing_is_read_before_it_is_used_and_damage_is_an_error(copy, harm):
     shot, file = intershot.open(copy), copy / "coherence/c.2.0.0"
+    assert shot.coherence[1, 0].notnull().all()  # a file that is gone by now would be computed
     content = bytearray(file.read_bytes())
     content[100] ^= 1
     file.unlink()

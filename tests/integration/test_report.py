@@ -29,7 +29,7 @@ def test_an_unfinished_store_says_so_and_a_mode_goes_on_through_a_lost_chunk(sto
     times = [(mode["t_start"], mode["t_end"]) for mode in facts["modes"]]
     np.testing.assert_allclose(times, [(0, 0.1), (0.04, 0.1)], atol=1 / 20e3)
 
-    zarr.open_array(copy / "chunk_status")[:] = 0
+    zarr.open_array(copy / "chunk_status").with_config({"write_empty_chunks": True})[:] = 0
     assert submit_here("report", copy).returncode == 0
     assert "Incomplete: 6 chunks (6 pending)" in (tmp_path / "shot.report.html").read_text()
 

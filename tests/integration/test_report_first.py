@@ -167,7 +167,7 @@ def test_a_run_that_stops_among_the_pairs_still_has_its_whole_report(shot, in_on
     facts = intershot.report(store, tmp_path / "page.html")
     assert (facts["complete"], facts["running"], facts["n_awaiting_pairs"]) == (False, False, 70)
     assert facts["modes"] == intershot.report(in_one_pass)["modes"]
-    assert "stopped without the pairs of 70 chunks" in (tmp_path / "page.html").read_text()
+    assert "lacks the pairs of 70 chunks" in (tmp_path / "page.html").read_text()
 
 
 @pytest.mark.parametrize(
@@ -219,7 +219,7 @@ def test_an_adaptive_run_with_preprocessing_ends_the_same(analyse, tmp_path):
 def test_old_flags_do_not_vouch_for_results_that_were_lost(analyse, tmp_path, status):
     path, store = write_npz(tmp_path / "in.npz", correlated_noise(2, 9000)), tmp_path / "out.zarr"
     whole = analyse(path, SETTINGS).load()
-    zarr.open_array(store / "chunk_status")[:] = status
+    zarr.open_array(store / "chunk_status").with_config({"write_empty_chunks": True})[:] = status
     (store / "variance/c.0.0").unlink()
     analyse(path, SETTINGS | {"analysis.enabled": False})
     zarr.open_array(store / "variance")[0] = 1.0  # as the first chunk's commit would

@@ -11,6 +11,7 @@ import intershot
 from intershot.pipelines.core.status import ChunkStatus
 from intershot.pipelines.engine.supervisor import Supervisor
 from intershot.pipelines.store.journal import Journal
+from intershot.pipelines.store.metadata import remove_root
 from intershot.pipelines.store.reading import Store
 from support.inputs import (
     correlated_noise,
@@ -142,7 +143,7 @@ def test_an_empty_folder_is_used_in_place(analyse, shot, tmp_path):
 def test_a_store_that_was_killed_while_being_replaced_is_built_again(analyse, shot, store):
     whole = load_store(store)
     (store / "chunk_status/.runs").mkdir()
-    (store / "zarr.json").unlink()
+    remove_root(store)
     shutil.rmtree(store / "coherence")
     analyse(shot)
     xr.testing.assert_identical(load_store(store), whole)

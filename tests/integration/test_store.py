@@ -41,7 +41,8 @@ def test_names_shapes_and_types_are_the_contract(analyse, shot, tmp_path):
         "channel_flags": (("time", "channel"), "uint16"),
     }
     assert {name: (raw[name].dims, raw[name].dtype.name) for name in contract} == contract
-    assert set(store.coords) == {"time", "frequency", "lag", "channel", "ref", "cmp", "R", "z"}
+    labels = {"channel", "ref", "cmp", "channel-utf8", "ref-index", "cmp-index"}
+    assert set(store.coords) == {"time", "frequency", "lag", "R", "z", *labels}
     assert all({"units", "long_name"} <= set(store[name].attrs) for name in store.variables)
     assert store.attrs["format_version"] == 1
     assert store.attrs["configuration"]["stft"]["nfft"] == 512

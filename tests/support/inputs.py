@@ -90,7 +90,8 @@ def assert_same_files(store, expected):
 
 
 def _array_files(store):
-    files = Path(store).glob("*/*")
+    # The spare is a copy of the root, which says when and from where the store was made.
+    files = (file for file in Path(store).glob("*/*") if file.name != "spare.json")
     return {file.relative_to(store): file for file in files if file.parent.name != "timings"}
 
 

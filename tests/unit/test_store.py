@@ -1,5 +1,7 @@
 """The store's metadata and files, written without a run."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import zarr
@@ -12,6 +14,7 @@ from intershot.pipelines.store.metadata import (
 )
 from intershot.pipelines.store.reading import FORMAT, FORMAT_VERSION, Store
 from intershot.pipelines.store.schema import ArraySpec, known_array
+from intershot.pipelines.store.seal import sealed, unsealed
 from intershot.pipelines.store.shards import BlockWriter
 from intershot.pipelines.system.durable import write_durably
 
@@ -70,3 +73,38 @@ def test_a_file_that_bypasses_the_page_cache_has_its_exact_bytes(tmp_path, sizes
     pieces = [np.random.default_rng(size).bytes(size) for size in sizes]
     write_durably(tmp_path / "file", pieces, tmp_path, cached=False)
     assert (tmp_path / "file").read_bytes() == b"".join(pieces)
+
+
+def test_a_new_shard_takes_no_rename_and_is_still_fenced_by_its_staging_folder(
+    tmp_path, monkeypatch
+):
+    def write(name, content, lose_lease=False):
+        def pieces():
+            yield content
+            if lose_lease:
+                staging.rename(tmp_path / "discarded")
+
+        write_durably(tmp_path / name, pieces(), staging, is_new=True)
+
+    (staging := tmp_path / "staging").mkdir()
+    with monkeypatch.context() as patch:
+        patch.delattr(Path, "replace")
+        write("shard", b"first")
+    write("shard", b"second")
+    assert ((tmp_path / "shard").read_bytes(), list(staging.iterdir())) == (b"second", [])
+    with pytest.raises(FileNotFoundError):
+        write("other", b"late", lose_lease=True)
+    assert not (tmp_path / "other").exists()
+
+
+def test_no_flipped_bit_of_a_sealed_file_changes_what_it_says():
+    document = {"sample_rate": 500000.0, "shape": [8, 21]}
+    content, n_refused = sealed(document), 0
+    for place, bit in np.ndindex(len(content), 8):
+        flipped = bytearray(content)
+        flipped[place] ^= 1 << bit
+        try:
+            assert unsealed(bytes(flipped)) == document
+        except ValueError:
+            n_refused += 1
+    assert n_refused > 7 * len(content)

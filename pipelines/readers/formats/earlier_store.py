@@ -15,13 +15,13 @@ from intershot.pipelines.core.status import ChunkStatus
 from intershot.pipelines.core.timeline import join_chunks, overlaps
 from intershot.pipelines.readers.per_channel import normalised
 from intershot.pipelines.readers.recording import Recording, SamplesAbsentError
-from intershot.pipelines.store.reading import Store, is_store
+from intershot.pipelines.store.reading import Store, has_damaged_root, is_store
 
 NAME = "Intershot store"
 
 
 def recognises(location: str) -> bool:
-    return is_store(Path(location))
+    return is_store(Path(location)) or has_damaged_root(Path(location))
 
 
 @contextmanager

@@ -134,7 +134,7 @@ def catch_up(session: WatchSession, stores: list[Store]) -> None:
 
 
 def _is_complete(store: Store) -> bool:
-    return not store.is_open and all(status.is_settled for status in store.statuses())
+    return not store.is_open and all(status.is_settled for status in store.recorded_statuses())
 
 
 def _catch_up_on(session: WatchSession, store: Store) -> None:

@@ -223,8 +223,7 @@ def status(store: str | os.PathLike[str]) -> Summary:
     if is_remote(expand_path(store)):
         from intershot._reader.view import open_store  # slow to import
 
-        opened = open_store(store)
-        return describe_store(opened, opened.statuses())
+        return describe_store(open_store(store))
     path = resolve_path(store)
     record = read_record(path)
     job = record.describe() if record else None

@@ -106,7 +106,7 @@ class _Commands(click.Group):
 def commands() -> None:
     """Between-shot spectral analysis for fusion experiments.
 
-    Exit status: 0 complete, 2 bad input or settings, 3 chunks unfinished, 130 interrupted.
+    Exit status: 0 complete, 2 bad input or settings, 3 unfinished or damaged, 130 interrupted.
     """
 
 

@@ -1,4 +1,4 @@
-"""Commands that describe an input, a configuration or a store, and that export a store."""
+"""Commands that describe an input or a configuration, and describe, verify or export a store."""
 
 from pathlib import Path
 
@@ -64,6 +64,26 @@ def status(store: str) -> None:
         echo(f"Output        {path}")
         echo(f"Job           {job}")
         echo("\n".join(summaries) or "no store yet")
+
+
+@click.command()
+@click.argument("store")
+@click.option(
+    "--repair",
+    is_flag=True,
+    help="Restore what is lost or damaged: results from the raw signal, and that from the input.",
+)
+@click.option("--input", metavar="PATH", help="Tell a repair where the input is, if it has moved.")
+def verify(store: str, repair: bool, input: str | None) -> None:
+    """Read every file of a store, and name those that are lost or damaged.
+
+    The exit status is 0 if STORE is sound in the end, and otherwise 3.
+    """
+    found = intershot.verify(store, repair=repair, input=input)
+    click.echo(found)
+    if not found.sound:
+        advice = "Its intact files are as they were." if repair else "--repair mends what it can."
+        raise intershot.IntershotError(f"{found.store} is damaged. {advice}")
 
 
 @click.command()

@@ -6,6 +6,7 @@ known here by name are those from which the complex cross-spectrum is restored.
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,7 +31,9 @@ def read_statistic(view: View, name: str, chunks: Indices, ref: Indices, cmp: In
         values = _read_custom(view, name, chunks, ref, cmp)
     else:
         statistic = load_statistic(name)
-        is_stored = shot.is_done[chunks] & _is_stored(view, statistic, ref, cmp)
+        is_stored = np.full(len(chunks), _is_stored(view, statistic, ref, cmp))
+        if is_stored.any():
+            is_stored &= shot.holds(name, chunks)
         if is_stored.all():
             values = _read_stored(shot, statistic, chunks, ref, cmp, view.bins)
         elif not is_stored.any():
@@ -58,10 +61,10 @@ def chunk_spectra(
 ) -> Iterator[CrossSpectra]:
     """Yield the pairs' spectra in each chunk, a few chunks at a time and in order."""
     shot = view.shot
-    is_stored = np.full(len(chunks), _has_bins(view))
+    is_stored = shot.holds("auto_power", chunks) & _has_bins(view)
     if (ref != cmp).any():  # a channel with itself needs only its auto-power
         is_listed = (shot.find_pairs(ref, cmp) >= 0) | (shot.find_pairs(cmp, ref) >= 0)
-        is_stored &= shot.is_done[chunks] & _has_cross_spectra(shot) & all(is_listed | (ref == cmp))
+        is_stored &= _has_cross_spectra(shot, chunks) & all(is_listed | (ref == cmp))
     # Each run is a stretch of chunks that are all stored, or all not.
     for run in np.split(np.arange(len(chunks)), np.flatnonzero(np.diff(is_stored)) + 1):
         if is_stored[run[0]]:
@@ -125,8 +128,9 @@ def _read_custom(view: View, name: str, chunks: Indices, ref: Indices, cmp: Indi
     A reader never runs a user's function, and does not know how it changes with the order.
     """
     shot, pairs = view.shot, view.shot.find_pairs(ref, cmp)
-    has_frequency = len(shot.store.description(name)["shape"]) == 3
-    row_shape = (len(view.bins),) if has_frequency else ()
+    description = shot.store.description(name)
+    has_frequency = "frequency" in description["dimension_names"]
+    row_shape = (len(view.bins),) if has_frequency else description["shape"][2:]
     values = np.full((len(chunks), len(ref), *row_shape), np.nan)
     is_stored = shot.is_done[chunks] & (_has_bins(view) and all(pairs >= 0))
     if is_stored.any():
@@ -146,13 +150,18 @@ def _restore_spectra(
     cross = (np.sqrt(ref_power) * np.sqrt(cmp_power)).astype(complex)
     if (is_cross := ref != cmp).any():
 
-        def read(name: str) -> Float64:
+        def read(name: str, some: Any = ...) -> Float64:
             statistic = load_statistic(name)
-            return _read_stored(shot, statistic, chunks, ref[is_cross], cmp[is_cross], bins)
+            return _read_stored(shot, statistic, chunks[some], ref[is_cross], cmp[is_cross], bins)
 
         scale = cross[:, is_cross].real
-        has_coherence = "coherence" in shot.statistics
-        magnitude = read("coherence") * scale if has_coherence else read("cross_power")
+        if (has_coherence := _holds(shot, "coherence", chunks)).all():
+            magnitude = read("coherence") * scale
+        else:
+            magnitude = np.empty_like(scale)
+            magnitude[~has_coherence] = read("cross_power", ~has_coherence)
+            if has_coherence.any():
+                magnitude[has_coherence] = read("coherence", has_coherence) * scale[has_coherence]
         cross[:, is_cross] = np.where(
             scale > 0, magnitude * np.exp(1j * read("cross_phase")), scale
         )
@@ -164,10 +173,18 @@ def _restore_spectra(
     return CrossSpectra(cross, ref_power, cmp_power, counts, n_independent, times)
 
 
-def _has_cross_spectra(shot: Shot) -> bool:
-    """Tell whether the stored statistics are enough for `_restore_spectra`."""
-    has_power = "cross_power" in shot.statistics and not _is_out_of_range(shot.flags).any()
-    return "cross_phase" in shot.statistics and ("coherence" in shot.statistics or has_power)
+def _has_cross_spectra(shot: Shot, chunks: Indices) -> NDArray[np.bool_]:
+    """Tell for each chunk whether the stored statistics are enough for `_restore_spectra`."""
+    has_magnitude = _holds(shot, "coherence", chunks)
+    if not (has_magnitude.all() or _is_out_of_range(shot.flags).any()):
+        has_magnitude |= _holds(shot, "cross_power", chunks)
+    return has_magnitude & _holds(shot, "cross_phase", chunks)
+
+
+def _holds(shot: Shot, statistic: str, chunks: Indices) -> NDArray[np.bool_]:
+    if statistic not in shot.statistics:
+        return np.zeros(len(chunks), bool)
+    return shot.holds(statistic, chunks)
 
 
 def _has_bins(view: View) -> bool:

@@ -17,7 +17,7 @@ from intershot.kernels.reference import concatenate
 from intershot.kernels.spec.arrays import Float64, Indices
 from intershot.kernels.statistics import DEFAULT_STATISTICS, load_statistic
 from intershot.pipelines.core.errors import InputError
-from intershot.pipelines.store.schema import GAIN, OFFSET, SKETCH
+from intershot.pipelines.store.schema import GAIN, NUMERIC_LABELS, OFFSET, SKETCH
 
 _COORDINATES = ("time", "frequency", "lag", "channel", "ref", "cmp", "R", "z")
 _MASKED = {"long_name": "whether the channel's results are hidden", "units": "1"}
@@ -29,7 +29,7 @@ def make_dataset(shot: Shot) -> xr.Dataset:
     chunks = shot.finished
     variables = pair_variables(View.whole(shot), chunks, *shot.pairs)
     for name in shot.store.array_names:
-        if name not in (*variables, SKETCH, GAIN, OFFSET):
+        if name not in (*variables, SKETCH, GAIN, OFFSET, *NUMERIC_LABELS):
             variables[name] = _stored_variable(shot, name)
     variables["masked"] = xr.Variable(("time", "channel"), shot.is_masked[chunks], _MASKED)
     labels = (*_COORDINATES, *shot.diagnostic.angles)
@@ -108,6 +108,8 @@ def _stored_variable(shot: Shot, name: str) -> xr.Variable:
     if name in in_memory or len(dimensions) == 1 or dimensions[0] != "time":
         values = in_memory[name]() if name in in_memory else shot.store.read(name)
         values = values[chunks] if dimensions[0] == "time" else values
+        if name == "signal_crc32c":
+            shot.check_rows(name, values, chunks)
         return xr.Variable(dimensions, values, shot.about(name))
     sizes = dict(zip(dimensions, description["shape"], strict=True)) | {"time": len(chunks)}
     read = partial(_read_channels, shot, name)
@@ -139,12 +141,16 @@ def _read_power(
 def _read_channels(shot: Shot, name: str, times: Indices, rows: Indices) -> NDArray[Any]:
     """Read (time, channel, ...) of an array. Results are NaN where a channel is masked."""
     chunks = shot.finished[times]
+    if name == "auto_power" and not shot.holds(name, chunks).all():
+        return concatenate(chunk_spectra(View.whole(shot), chunks, rows, rows)).ref_power
     if name in ("signal", "preprocessed", "auto_power"):
         values = shot.read(name, chunks, rows)
     else:
         shot.check_unchanged()
         values = shot.store.read(name, slice(chunks.min(), chunks.max() + 1))
-        values = values[np.ix_(chunks - chunks.min(), rows)]
+        values = values[chunks - chunks.min()]
+        shot.check_rows(name, values, chunks)
+        values = values[:, rows]
     if name in ("preprocessed", "auto_power", "variance"):
         values[shot.is_masked[np.ix_(chunks, rows)]] = np.nan
     return np.asarray(values)

@@ -70,7 +70,8 @@ def use_client(shot: Shot, client: "Client") -> None:
 def are_many_pairs(shot: Shot, chunks: Indices, ref: Indices, cmp: Indices) -> bool:
     """Tell whether `statistic` is faster than a formula on spectra that are stored or kept."""
     n_rows = len(distinct_rows(ref, cmp)[0])
-    return len(ref) > 2 * n_rows and _is_large(_work(shot, n_rows, len(ref)), len(chunks))
+    are_many = len(ref) > 2 * n_rows and _is_large(_work(shot, n_rows, len(ref)), len(chunks))
+    return are_many and bool(shot.holds("signal", chunks).all())
 
 
 def spectra(
@@ -134,6 +135,7 @@ class _Request:
     """
 
     def __init__(self, shot: Shot, chunks: Indices, ref: Indices, cmp: Indices) -> None:
+        shot.store.check_settings_are_known("preprocess", "stft")
         self._shot, self._chunks = shot, chunks
         self._reader = _READERS.setdefault(shot, _Reader())
         self.rows, (ref, cmp) = distinct_rows(ref, cmp)

@@ -15,7 +15,7 @@ from intershot.pipelines.analysis.preprocessing import Step, plan_steps
 from intershot.pipelines.core.channels import find_channels
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.status import ChannelFlag, ChunkStatus, is_dark
-from intershot.pipelines.store.content import StoreContent
+from intershot.pipelines.store.content import StoreContent, damage_error, name_chunks
 
 # A channel with one of these flags has no results, so it is masked even with mask=False.
 _NO_SPECTRUM = ChannelFlag.FLAT | ChannelFlag.NON_FINITE | ChannelFlag.NOT_EVALUATED
@@ -30,7 +30,7 @@ class Shot:
     Attributes
     ----------
     is_done
-        For each chunk, whether all of its results are stored.
+        For each chunk, whether its run stored all of its results. `holds` says which are left.
     finished
         The chunks that users see: those that are analysed, and those that an adaptive run skipped.
     is_dark
@@ -49,7 +49,7 @@ class Shot:
         self.store = store
         self._creation_stamp = store.creation_stamp()
         # A chunk's status is written last. Reading it first means that the rest is there too.
-        self.statuses = np.array(store.statuses())
+        self.statuses = np.array(store.recorded_statuses())
         self.diagnostic = store.diagnostic()
         self.channels = np.array(self.diagnostic.channels)
         self.t_start, self.n_samples, self.n_segments, self.flags = map(
@@ -59,7 +59,10 @@ class Shot:
         self.is_done = is_analysed & store.holds_pairs
         is_quiet = (self.statuses == ChunkStatus.SKIPPED) & store.quiet_chunks()
         self.finished: Indices = np.flatnonzero(is_analysed | is_quiet)
+        self.check_rows("channel_flags", self.flags[self.finished], self.finished)
+        self.check_rows("n_segments", self.n_segments[self.finished], self.finished)
         self.is_dark = is_dark(self.flags)
+        self._has_files: dict[str, NDArray[np.bool_]] = {}
 
         marked = find_channels(bad_channels, self.diagnostic.channels, "bad_channels")
         self.flags[:, marked] |= ChannelFlag.MARKED_BAD.value
@@ -71,10 +74,10 @@ class Shot:
         self.sample_rate = rate = self.diagnostic.sample_rate
         stft = store.config.stft
         self.segmenting = Segmenting(store.read("stft_window"), stft.hop, stft.detrend, rate)
-        bins = np.rint(store.read("frequency") * stft.nfft / rate).astype(int)
+        bins = np.rint(store.read("frequency") * self.segmenting.nfft / rate).astype(int)
         self.stored_bins = range(bins[0], bins[-1] + 1)
         self.lags: Indices = np.rint(store.read("lag") * rate).astype(int)
-        self.statistics = store.config.analysis.statistics
+        self.statistics = tuple(it for it in store.statistics if it in store.array_names)
 
     @cached_property
     def times(self) -> Float64:
@@ -93,11 +96,14 @@ class Shot:
     @cached_property
     def steps(self) -> tuple[Step, ...]:
         """The run's preprocessing steps."""
+        self.store.check_settings_are_known("preprocess")
         return plan_steps(self.store.config.preprocess, self.sample_rate)
 
     @cached_property
     def mean_level(self) -> Float64:
-        return self.store.read("mean_level")
+        levels = self.store.read("mean_level")
+        self.check_rows("mean_level", levels[self.finished], self.finished)
+        return levels
 
     @cached_property
     def pairs(self) -> tuple[Indices, Indices]:
@@ -123,15 +129,38 @@ class Shot:
             if key != "coordinates"
         }
 
-    def count_chunks_awaiting_pairs(self) -> None:
-        """Count the chunks that lack only their pairs as done, for a reader that needs no pairs.
+    def holds(self, name: str, chunks: Indices) -> NDArray[np.bool_]:
+        """Tell for each chunk whether an array's files are there, since any may have been deleted.
 
-        Call this before anything is read. `is_done` stays as it is, so no absent pair is read.
+        An array's folder is listed only when it is first used, which keeps opening quick.
         """
+        if name not in self._has_files:
+            self._has_files[name] = self.store.has_files(name)
+        is_written = self.is_done[chunks] if name in self.statistics else True
+        return np.asarray(self._has_files[name][chunks] & is_written)
+
+    def count_chunks_awaiting_pairs(self) -> None:
+        """Take just the chunks that have all but their pairs, for a reader that needs no pairs.
+
+        Call this before anything is read. Such a chunk counts as done, but `is_done` is false for
+        it, so no absent pair is read. One that has lost anything else is no longer finished.
+        """
+        losses = self.store.losses()
+        has_lost = np.zeros(len(self.statuses), bool)
+        for is_lost in losses.values():
+            has_lost |= is_lost
+        if has_lost.any():
+            self.statuses[has_lost] = np.array(self.store.statuses(losses))[has_lost]
+            self.is_done &= ~has_lost
         is_awaiting = self.store.awaiting_pairs(self.statuses.tolist())
         is_awaiting &= self.flags[:, 0] & ChannelFlag.NOT_EVALUATED.value == 0
         self.statuses[is_awaiting] = ChunkStatus.DONE
-        self.finished = np.union1d(self.finished, np.flatnonzero(is_awaiting))
+        intact = self.finished[~has_lost[self.finished]]
+        self.finished = np.union1d(intact, np.flatnonzero(is_awaiting))
+        if has_lost.any() and not len(self.finished):
+            name = next(name for name, is_lost in losses.items() if is_lost.any())
+            chunks = name_chunks(np.flatnonzero(losses[name]).tolist())
+            raise damage_error(self.store.path, f"this needs its {name}, which has lost {chunks}")
 
     def about(self, name: str) -> dict[str, Any]:
         """Return a stored variable's attributes, without those that say how it is packed."""
@@ -175,6 +204,12 @@ class Shot:
         power = self.read("auto_power", chunks, rows)
         power[self.is_masked[np.ix_(chunks, rows)]] = np.nan
         return power
+
+    def check_rows(self, name: str, values: NDArray[Any], chunks: Indices) -> None:
+        """Raise an error if finished chunks' rows of a small array are blank for lack of a file."""
+        blank = self.store.blank_rows(name, values, chunks, self.flags).tolist()
+        if lost := [chunk for chunk in blank if not self.store.has_file(name, chunk)]:
+            raise damage_error(self.store.path, f"its {name} has lost {name_chunks(lost)}")
 
     def check_unchanged(self) -> None:
         """Raise an error if the store was replaced, so that two shots are never mixed."""

@@ -234,7 +234,7 @@ def _describe_chunks(facts: Facts) -> str:
         if facts["running"]:
             return "The whole shot was searched, while the run was still storing its pairs."
         lacking = counted(facts["n_awaiting_pairs"], "chunk")
-        return f"The whole shot was searched, but the run stopped without the pairs of {lacking}."
+        return f"The whole shot was searched, but the store lacks the pairs of {lacking}."
     state = "Complete" if facts["complete"] else "Running" if facts["running"] else "Incomplete"
     counts = [
         f"{len(indices)} {status.replace('_', ' ')}"
