@@ -19,7 +19,7 @@ dependencies:
   - google-crc32c>=1.6
   - h5py>=3.11
   - jinja2>=3.1
-  - matplotlib-base>=3.10
+  - matplotlib-base>=3.10.7
   - numba>=0.62
   - numpy>=2.0
   - pandas>=2.2.2

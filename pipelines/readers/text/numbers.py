@@ -191,6 +191,8 @@ class _Parser:
 
         texts = {*self._skipped, *self._dates}
         types = {at: object if at in texts else np.float64 for at in range(self._width)}
+        # Before 3.1, pandas gets a number's last bit wrong unless it is asked not to.
+        is_exact = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
         frame = pd.read_csv(
             io.BytesIO(lines),
             sep=r"\s+" if separator == " " else separator,
@@ -201,6 +203,7 @@ class _Parser:
             na_filter=not self._is_full,
             skip_blank_lines=not self._keeps_blanks,
             low_memory=False,
+            **({} if is_exact else {"float_precision": "round_trip"}),
         )
         others = set(frame.columns) - {*self._columns, *self._skipped}
         if any(frame[at].notna().any() for at in others):
