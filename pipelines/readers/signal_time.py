@@ -127,7 +127,13 @@ class SignalTimes:
         ]
         if clocks and all(self.variables.are_alike(clocks[0], time) for time in clocks):
             clocks = clocks[:1]
-        return FoundTime(self._only(clocks) if clocks else None)
+        if clocks or config.sample_rate or stated is None or self.has_rate(signal):
+            return FoundTime(self._only(clocks) if clocks else None)
+        note = (
+            f"The rate of '{signal.label}' is taken from '{stated.name}', though that may be meant "
+            "for another signal, whose time has it. If that is wrong, set source.sample_rate."
+        )
+        return FoundTime(None, (note,))
 
     def own_start(self, signal: Variable, time: Variable) -> Timing | None:
         """Return the start that is stated for one channel beside its time, if there is one."""

@@ -308,6 +308,8 @@ class TimeVariables:
             mode = self._contents.nearest_value(signal, ["ids_properties&homogeneous_time"])
             if not (mode and mode.value == 1):
                 found.append(variables.get(signal.name.removesuffix("data") + "time"))
+        # MDSplus gives MATLAB a struct with `data`, and a cell `dim` with an element for each axis.
+        found += self._contents.members(f"{signal.group}/dim".lstrip("/"))
         if signal.base_name.isdigit():
             parent = signal.group.rpartition("/")[0]
             found += [

@@ -71,6 +71,9 @@ def test_the_rate_tells_the_units_of_own_times(path):
 def test_a_nearer_statement_of_time_wins_or_is_ambiguous(path):
     write_hdf5(path, {"time": 10 * TIME, "g/data": WAVE, "g/dim": TIME})
     assert_reads(path, note="taken from 'g/dim'")
+    cell = np.empty(1, object)
+    cell[0] = TIME
+    assert_reads(write_matlab(path, {"time": 10 * TIME, "g": {"data": WAVE.T, "dim": cell}}))
     for far in (10 * TIME, TIME - 1):
         write_hdf5(path, {"time": far, "g/data": WAVE}, {"g/data": {"dt": 2e-6, "t0": 1.5}})
         assert_reads(path, note="nearer")
@@ -175,6 +178,9 @@ def test_a_matrix_whose_first_column_is_the_time(path, arrange):
 def test_fast_signals_are_not_taken_for_slow_ones_in_silence(path):
     write_hdf5(path, {"b": WAVE, "ip": A[:1000], "time": 4 * TIME[:1000]})
     assert_reads(path, t_start=0, sample_rate=FS)
+    variables = {"b": (("coil", "n"), WAVE), "ip": ("time", A[:1000])}
+    write_netcdf(path, variables, {"time": 4 * TIME[:1000]}, {"dt": 4 / FS})
+    assert_reads(path, t_start=0, rate=FS / 4, note="meant for another signal", variable="b")
     write_hdf5(path, {"ch1": A, "ch2": B[::2], "time": TIME})
     assert "ch2 did not stop early but had a lower sample rate" in read_source(path)[0].notes[0]
     assert_reads(path, [A], channels=["ch1"])

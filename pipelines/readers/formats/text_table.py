@@ -360,10 +360,10 @@ def _time(
             f"The units of '{_label(layout, column)}' in {path} are garbled. {NOT_UTF8}, or set "
             "source.time_units to s, ms, us or ns."
         )
-    if np.isnan(numbers.read(column, 0, 1)[0]) and _first_values(layout, column):
+    if not np.isfinite(numbers.read(column, 0, 1)[0]) and _first_values(layout, column):
         raise InputError(
             f"{path}, line {layout.rows[0].line}: the first time in '{_label(layout, column)}' is "
-            "missing. Fill it in, or delete that row."
+            "missing or infinite. Fill it in, or delete that row."
         )
     length = numbers.n_rows
     # With a time for each channel, a short channel's time ends early.
