@@ -80,7 +80,7 @@ def verify(store: str, repair: bool, input: str | None) -> None:
     The exit status is 0 if STORE is sound in the end, and otherwise 3.
     """
     found = intershot.verify(store, repair=repair, input=input)
-    click.echo(found)
+    echo(found)
     if not found.sound:
         advice = "Its intact files are as they were." if repair else "--repair mends what it can."
         raise intershot.IntershotError(f"{found.store} is damaged. {advice}")
