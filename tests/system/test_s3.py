@@ -127,7 +127,8 @@ def test_a_store_opens_in_a_bucket(options, upload, client, tmp_path, monkeypatc
     next(store.glob("auto_power/c.3.*")).unlink()
     far = intershot.open(upload(store), storage_options=options, client=client)
     near = intershot.open(store)
-    assert far.chunk_index.to_numpy().tolist() == [0, 1, 2, 4]
+    assert far.chunk_index.to_numpy().tolist() == [0, 1, 2, 3, 4]
+    assert far.auto_power[3].notnull().all()  # the listing shows that it must be computed
     xr.testing.assert_identical(far, near)
     xr.testing.assert_identical(
         far.intershot.average("GT0101", "GT0201", nfft=256),
