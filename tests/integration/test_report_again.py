@@ -10,6 +10,7 @@ import pytest
 import intershot
 from intershot import _report
 from intershot._api import extras
+from intershot._api.report_files import report_paths
 from intershot._plots import frame_files
 from intershot._report import page as page_module
 from intershot.pipelines.store.lease import draft_beside
@@ -86,14 +87,14 @@ def test_a_watch_outlives_failed_reports_and_draws_each_only_once(watch, tmp_pat
     assert intershot.status(out / "2.zarr").complete
 
     watch(f"stream://{address}")
-    drawn = written(*extras.report_paths(out / "1.zarr"))
+    drawn = written(*report_paths(out / "1.zarr"))
     assert "kept from before" in watch(f"stream://{address}").stderr
-    assert written(*extras.report_paths(out / "1.zarr")) == drawn
+    assert written(*report_paths(out / "1.zarr")) == drawn
 
 
 def test_a_restarted_watch_keeps_a_users_page_and_draws_what_is_lacking(watch, shot, tmp_path):
     store = tmp_path / "out" / "shot.zarr"
-    page, facts = extras.report_paths(store)
+    page, facts = report_paths(store)
     assert watch(shot.parent).returncode == 0
     plain = page.read_bytes()
     assert submit_here("report", store, "--bad-channels", "1").returncode == 0
@@ -112,7 +113,7 @@ def test_a_restarted_watch_keeps_a_users_page_and_draws_what_is_lacking(watch, s
 
 def test_a_report_follows_its_store_and_no_outdated_page_stays(client, shot, tmp_path, monkeypatch):
     store = tmp_path / "shot.zarr"
-    page, facts = extras.report_paths(store)
+    page, facts = report_paths(store)
     options = {"client": client, "progress": False}
     intershot.run(shot, store, settings=REPORT | {"analysis.enabled": False}, **options)
     unfinished = page.read_bytes()
@@ -129,6 +130,15 @@ def test_a_report_follows_its_store_and_no_outdated_page_stays(client, shot, tmp
     assert not page.exists()
     intershot.run(other, store, settings=REPORT, **options)
     assert (json.loads(facts.read_text())["n_channels"], page.exists()) == (2, True)
+
+
+def test_a_run_that_is_asked_for_a_report_again_draws_it_again(client, shot, tmp_path):
+    store = tmp_path / "shot.zarr"
+    page, _ = report_paths(store)
+    intershot.run(shot, store, settings=REPORT, client=client)
+    page.write_text("<html>an earlier release's findings</html>")
+    intershot.run(shot, store, settings=REPORT, client=client)
+    assert page.stat().st_size > 1000
 
 
 def test_frames_are_drawn_again_only_if_they_would_differ(client, tmp_path, monkeypatch, capfd):

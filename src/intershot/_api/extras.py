@@ -4,12 +4,10 @@ import atexit
 import ctypes
 import hashlib
 import importlib
-import json
 import logging
 import math
-import stat
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,6 +15,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from intershot._api.report_files import (
+    has_every_chunk,
+    has_same_state,
+    read_facts,
+    report_paths,
+    time_of,
+    time_of_last_result,
+)
 from intershot.pipelines.config.model import Config
 from intershot.pipelines.core.errors import IntershotError, describe
 from intershot.pipelines.core.observer import Listener, Progress
@@ -24,7 +30,7 @@ from intershot.pipelines.store.creation import time_of_making
 from intershot.pipelines.store.reading import Store
 from intershot.pipelines.store.summary import Summary, summarise
 from intershot.pipelines.system.durable import refusing_unwritable
-from intershot.pipelines.system.paths import escape_path, store_name
+from intershot.pipelines.system.paths import escape_path
 
 if TYPE_CHECKING:
     from intershot._physics.modes.incremental import IncrementalSearch
@@ -37,12 +43,6 @@ _THREAD_NAME = "intershot-report"
 _EXIT_S = 10
 
 _LOG = logging.getLogger(__name__)
-
-
-def report_paths(store: Path) -> tuple[Path, Path]:
-    """Name the report's page and its JSON, which lie beside the store."""
-    name = store_name(store)
-    return store.with_name(f"{name}.report.html"), store.with_name(f"{name}.report.json")
 
 
 def prepare_report(sample_types: Sequence[DTypeLike]) -> None:
@@ -63,16 +63,22 @@ def prepare_reports_of_watch(listener: Listener) -> None:
 
 
 class Extras:
-    """Writes one run's report, as soon as only pairs are left to do, and then its frames."""
+    """Writes one run's report, as soon as only pairs are left to do, and then its frames.
 
-    def __init__(self, config: Config, store: Path, listener: Listener) -> None:
+    With `keeps_report`, an earlier report stays if it is up to date. A user may have redrawn it.
+    """
+
+    def __init__(
+        self, config: Config, store: Path, listener: Listener, *, keeps_report: bool = False
+    ) -> None:
         self._config, self._store, self._listener = config, store, listener
         self._preparing: threading.Thread | None = None
         self._reporting: threading.Thread | None = None
         self._search: IncrementalSearch | None = None
         self._n_chunks_for_search = math.inf
         self._page, self._json = report_paths(store)
-        self._earlier_page_ns = _time_of(self._page)
+        self._keeps_report = keeps_report
+        self._earlier_page_ns = time_of(self._page) if keeps_report else 0
         self._has_reported = False
 
     def on_progress(self, progress: Progress) -> None:
@@ -119,19 +125,19 @@ class Extras:
             view = View.whole(open_for_report(escape_path(self._store), mask=True, bad_channels=()))
             self._n_chunks_for_search = self._search.advance(view)
 
+    def _existing_facts(self) -> dict[str, Any] | None:
+        return read_facts(self._store) if self._has_reported or self._keeps_report else None
+
     def _report_early(self) -> None:
-        facts = _read_facts(self._store)
-        is_current = facts is not None and _has_every_chunk(facts, summarise(self._store))
-        if not (is_current and _is_of_this_store(self._page, self._store)):
+        facts = self._existing_facts()
+        if facts is None or not has_every_chunk(facts, summarise(self._store)):
             self._report()
 
     def _finish_report(self, summary: Summary) -> None:
-        """Keep a report that shows all that the store has, since a user may have redrawn it."""
-        facts = _read_facts(self._store)
-        if facts is None or not _is_of_this_store(self._page, self._store):
+        if (facts := self._existing_facts()) is None:
             return self._report()
-        if not _has_same_state(facts, summary):
-            if not (summary.complete and _has_every_chunk(facts, summary)):
+        if not has_same_state(facts, summary):
+            if not (summary.complete and has_every_chunk(facts, summary)):
                 return self._report()
             from intershot._report import update_state
 
@@ -145,8 +151,7 @@ class Extras:
         from intershot._report.wording import digest
 
         # `submit-workflow report` writes only the page, and may have been given bad channels.
-        keeps_page = self._earlier_page_ns > _time_of_last_result(self._store)
-        keeps_page = keeps_page and _is_of_this_store(self._page, self._store)
+        keeps_page = self._earlier_page_ns > time_of_last_result(self._store)
         # If this attempt fails half way, nothing outdated must be left to pass for its result.
         for file in [self._json] if keeps_page else [self._json, self._page]:
             with refusing_unwritable(file):
@@ -176,57 +181,6 @@ class Extras:
             self._listener.say(f"Frames: {count} in {folder}")
         else:
             self._listener.say(f"Frames: {found[1]} in {found[0]} (kept from before)")
-
-
-def _read_facts(store: Path) -> dict[str, Any] | None:
-    """Return the JSON of an earlier report on this store, or None if there is no usable one."""
-    _, file = report_paths(store)
-    if not _is_of_this_store(file, store):
-        return None
-    try:
-        facts = json.loads(file.read_bytes())
-    except (OSError, ValueError) as error:
-        _LOG.debug("%s is written again, since it cannot be read: %s", file, error)
-        return None
-    is_report = isinstance(facts, dict) and isinstance(facts.get("chunks"), dict)
-    is_report = is_report and {"running", "length_known"} <= facts.keys()
-    return {"n_awaiting_pairs": 0} | facts if is_report else None  # The first release had none.
-
-
-def _has_same_state(facts: dict[str, Any], summary: Summary) -> bool:
-    if facts["running"] or facts["length_known"] != summary.length_known:
-        return False
-    return _chunks_of(facts["chunks"]) == _chunks_of(summary.chunks)
-
-
-def _has_every_chunk(facts: dict[str, Any], summary: Summary) -> bool:
-    """Tell whether a report covers the whole shot, and at most pairs have been stored since."""
-    from intershot._report.findings import covers_whole_shot
-
-    before, now = (_chunks_of(it, "done", "received") for it in (facts["chunks"], summary.chunks))
-    return covers_whole_shot(facts) and before == now
-
-
-def _chunks_of(chunks: Mapping[str, Sequence[int]], *left_out: str) -> dict[str, list[int]]:
-    return {name: list(found) for name, found in chunks.items() if found and name not in left_out}
-
-
-def _is_of_this_store(file: Path, store: Path) -> bool:
-    """Tell whether a file exists, and is not left from a store that this one has replaced."""
-    return _time_of(file) > time_of_making(store)
-
-
-def _time_of_last_result(store: Path) -> int:
-    return max(map(_time_of, (store / "chunk_status").iterdir()))
-
-
-def _time_of(file: Path) -> int:
-    """Return when a file was last written, in ns, or 0 if there is none."""
-    try:
-        found = file.stat()
-    except OSError:
-        return 0
-    return found.st_mtime_ns if stat.S_ISREG(found.st_mode) and found.st_size else 0
 
 
 def _in_background(job: Callable[[], None]) -> threading.Thread:

@@ -107,7 +107,7 @@ def report(store: str, output: str | None, json: str | None, bad_channels: str) 
 
     It shows how complete STORE is, the channels' health, a spectrogram and the modes.
     """
-    from intershot._api.extras import report_paths
+    from intershot._api.report_files import report_paths
     from intershot._report.wording import digest
     from intershot.pipelines.config.types import as_names
     from intershot.pipelines.system.credentials import without_credentials

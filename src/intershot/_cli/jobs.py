@@ -107,7 +107,8 @@ class _ReportingDisplay(WatchDisplay):
         self._shot = threading.local()  # each shot starts and ends on a thread of its own
 
     def started(self, store: Path) -> Extras:
-        self._shot.extras = extras = Extras(self._config, store, self.for_shot(store.stem))
+        listener = self.for_shot(store.stem)
+        self._shot.extras = extras = Extras(self._config, store, listener, keeps_report=True)
         return extras
 
     def finished(self, summary: Summary) -> None:

@@ -65,7 +65,7 @@ def demo(output: str, assignments: tuple[str, ...]) -> None:
 
     The shot is written and read as an ADIOS2 file. Here, --set takes only cluster settings.
     """
-    from intershot._api.extras import report_paths
+    from intershot._api.report_files import report_paths
     from intershot._report.wording import digest
     from intershot.pipelines.system.paths import escape_path, expand_path
     from intershot.pipelines.tools.synth.files import write_shot
