@@ -41,3 +41,14 @@ def band_slips(name: str, highest: float, sample_rate: float) -> list[str]:
         f"{name} is in Hz, and keeps nothing above {highest:g} Hz of a signal that reaches "
         f"{sample_rate / 2:g} Hz. Was it meant in kHz?"
     ]
+
+
+def lower_edge_slips(name: str, lowest: float, duration: float, sample_rate: float) -> list[str]:
+    """Warn if a high-pass edge in Hz is too low for pieces of this duration, and suits in kHz."""
+    # An edge of 1 Hz or less is the usual way to leave out only the mean.
+    if not (1 < lowest < 1 / duration and 1000 * lowest < sample_rate / 2):
+        return []
+    return [
+        f"{name} is in Hz, and {lowest:g} Hz is less than one period in the {duration:.3g} s that "
+        "are analysed at a time, so it removes little but the mean. Was it meant in kHz?"
+    ]

@@ -15,7 +15,7 @@ from intershot.pipelines.config.model import Config, StftConfig, select_rows
 from intershot.pipelines.config.preprocess import PreprocessConfig
 from intershot.pipelines.core.diagnostic import Diagnostic
 from intershot.pipelines.core.errors import InputError
-from intershot.pipelines.core.slips import band_slips, time_slips
+from intershot.pipelines.core.slips import band_slips, lower_edge_slips, time_slips
 from intershot.pipelines.core.source import Gap, Source
 from intershot.pipelines.core.timeline import Span, time_extent, within
 from intershot.pipelines.readers.channel_tables import with_tables
@@ -64,14 +64,21 @@ def plan_shot(config: Config, source: Source) -> ShotPlan:
     return replace(plan, notes=(*plan.notes, *slips, *_notes_on_ramps(source)))
 
 
-def _filter_slips(config: PreprocessConfig, sample_rate: float) -> list[str]:
-    """Warn of filters that seem not to be in Hz. A notch or a high-pass may well be that low."""
+def _filter_slips(config: PreprocessConfig, n_samples: int, sample_rate: float) -> list[str]:
+    """Warn of filters that seem not to be in Hz. A notch may well be that low."""
     slips = []
     butterworth, iir = config.butterworth, config.iir
     if butterworth and butterworth.units == "hz" and butterworth.type in ("bandpass", "lowpass"):
         slips += band_slips("preprocess.butterworth.cutoff", butterworth.cutoff[-1], sample_rate)
     if iir and iir.units == "hz" and iir.passband[-1] < iir.stopband[-1]:
         slips += band_slips("preprocess.iir.passband", iir.passband[-1], sample_rate)
+    edges = {}
+    if butterworth and butterworth.units == "hz" and butterworth.type == "highpass":
+        edges["preprocess.butterworth.cutoff"] = butterworth.cutoff[0]
+    if iir and iir.units == "hz" and len(iir.passband) == 1 and iir.passband[0] > iir.stopband[0]:
+        edges["preprocess.iir.passband"] = iir.passband[0]
+    for name, edge in edges.items():
+        slips += lower_edge_slips(name, edge, n_samples / sample_rate, sample_rate)
     return slips
 
 
@@ -161,7 +168,8 @@ def _plan_store(
     source: dict[str, Any],
     growing_to: int | None = None,
 ) -> ShotPlan:
-    _check_chunk_size(diagnostic, growing_to or max(span.n_samples for span in spans), config.stft)
+    longest = growing_to or max(span.n_samples for span in spans)
+    _check_chunk_size(diagnostic, longest, config.stft)
     analysis = plan_analysis(config, diagnostic, make_window(config.stft), power_scale)
     for statistic in analysis.statistics:
         # Custom statistics have their own trial, and the tests compare kernels with formulas.
@@ -170,7 +178,7 @@ def _plan_store(
     specs = array_specs(analysis, spans, growing_to, config.store.inner_pairs)
     attributes = root_attributes(config, analysis, source)
     is_analysed, is_adaptive = config.analysis.enabled, bool(config.analysis.adaptive)
-    notes = (*diagnostic.notes, *_filter_slips(config.preprocess, diagnostic.sample_rate))
+    notes = (*diagnostic.notes, *_filter_slips(config.preprocess, longest, diagnostic.sample_rate))
     return ShotPlan(specs, attributes, len(spans), is_analysed, is_adaptive, notes)
 
 

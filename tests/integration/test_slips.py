@@ -61,9 +61,10 @@ def shot(plasma):
 
 # pytest turns the warning into an error, which also spares these tests the computation.
 @pytest.mark.parametrize("name", every_call_with("band"))
-def test_a_band_in_kilohertz(shot, name):
+@pytest.mark.parametrize("band", [(5, 30), (5, None)])
+def test_a_band_in_kilohertz(shot, name, band):
     with pytest.raises(UserWarning, match=r"band is in Hz.*meant in kHz"):
-        call(shot, name, band=(5, 30))
+        call(shot, name, band=band)
 
 
 @pytest.mark.parametrize("name", every_call_with("time"))
@@ -105,6 +106,9 @@ def test_other_slips_of_time(shot, figures):
         ({"band": 0}, (0, 0.08), 1),
         ({"band": (12.1e3, 12.2e3)}, (0, 0.08), 1),
         ({"band": (30, 100), "nfft": 20_000}, (0, 0.08), 3),
+        ({"band": (1, None)}, (0, 0.08), 256),
+        ({"band": (100, None)}, (0, 0.08), 256),
+        ({"band": (25, None), "nfft": 20_000}, (0, 0.08), 10_000),
         ({"time": 0.025}, (0.02, 0.04), 257),
         ({"time": (0.022, 0.026), "nfft": 128}, (0.022, 0.026), 65),
         ({"time": (-0.5, 0.5)}, (0, 0.08), 257),
@@ -220,6 +224,8 @@ def test_one_chunk_channel_and_bin_get_no_warning(shot):
         ("source.time_range", [0, 60], "ms"),
         ("preprocess.butterworth", {"cutoff": [5, 30]}, "kHz"),
         ("preprocess.iir", {"passband": 30, "stopband": 60}, "kHz"),
+        ("preprocess.butterworth", {"cutoff": 5, "type": "highpass", "order": 1}, "kHz"),
+        ("preprocess.iir", {"passband": 30, "stopband": 10}, "kHz"),
     ],
 )
 def test_a_setting_in_the_wrong_unit(plasma, key, value, unit):
@@ -233,9 +239,10 @@ def test_a_short_part_of_a_generous_time_range_gets_no_warning(plasma):
         assert analysed(plasma, **settings).sizes["time"] == 1
 
 
-def test_a_notch_at_the_mains_frequency_gets_no_warning(plasma):
-    notch = {"cutoff": [45, 55], "type": "bandstop", "order": 1}
-    assert analysed(plasma, **{"preprocess.butterworth": notch}).sizes["time"] == 4
+@pytest.mark.parametrize(("kind", "cutoff"), [("bandstop", [45, 55]), ("highpass", 100)])
+def test_a_filter_against_the_mains_frequency_gets_no_warning(plasma, kind, cutoff):
+    hum = {"cutoff": cutoff, "type": kind, "order": 1}
+    assert analysed(plasma, **{"preprocess.butterworth": hum}).sizes["time"] == 4
 
 
 def test_export_warns_too(plasma, store_of, tmp_path):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from intershot._reader.view import View
-from intershot.pipelines.core.slips import time_slips
+from intershot.pipelines.core.slips import lower_edge_slips, time_slips
 
 # A span is far shorter than its chunks if they last this many times as long.
 _FAR_LONGER = 4
@@ -39,6 +39,15 @@ def bin_slips(view: View) -> list[str]:
         f"band is in Hz, and {view.band[0]:g} to {view.band[1]:g} Hz selects only the bin at 0 Hz, "
         f"since the bins are {view.bin_width:g} Hz apart. Was it meant in kHz? If not, raise nfft."
     ]
+
+
+def open_band_slips(view: View, *, by_chunk: bool) -> list[str]:
+    """Warn of a band without an upper end, whose lower one lets next to everything pass."""
+    if view.band is None or view.band[1] < np.inf or not view.has_chunks:
+        return []
+    durations = np.ptp(view.shot.chunk_times(view.chunks), axis=1)
+    duration = float(durations.max() if by_chunk else durations.sum())
+    return lower_edge_slips("band", view.band[0], duration, view.shot.sample_rate)
 
 
 def step_slips(view: View, step: object) -> list[str]:

@@ -64,6 +64,7 @@ class Selection:
         if band is not None and view.band is not None:
             rate = view.shot.sample_rate
             messages += slips.bin_slips(view) if by_bin else band_slips("band", view.band[1], rate)
+            messages += slips.open_band_slips(view, by_chunk=by_bin and not nfft)
         for message in [*messages, *slips.step_slips(view, step)]:
             warn(message)
         return view
