@@ -31,6 +31,8 @@ _RAW_ARRAYS = ("signal", "signal_crc32c", "n_segments")
 # The analysis fills these for each channel, even in a chunk whose pairs it skips.
 _CHANNEL_ARRAYS = ("auto_power", "variance", "channel_flags")
 _OPTIONAL_CHANNEL_ARRAYS = ("mean_level", "preprocessed")
+# Every store has these arrays, which are filled chunk by chunk.
+CHUNK_ARRAYS = ("chunk_status", *_RAW_ARRAYS, *_CHANNEL_ARRAYS)
 _NO_SPECTRUM = ChannelFlag.FLAT | ChannelFlag.NON_FINITE
 
 

@@ -82,7 +82,7 @@ class Checker:
         faults = []
         for name in self.store.fixed_arrays:
             layout = self.store.layout(name)
-            for file in sorted({*self.store.vital_files(name), *self._files_in(name)}):
+            for file in sorted({*self.store.vital_files(name), *self.store.found_files(name)}):
                 if problem := self._check(f"{name}/{file}", layout):
                     faults.append(Fault(f"{name}/{file}", problem))
         # A stream that was killed while it grew may have lengthened these without filling them.
@@ -196,11 +196,6 @@ class Checker:
             if checksums.any() or (block == 0 and store.exists(FIRST_CHECKSUMS)):
                 return True
         return name in ("chunk_status", "activity") and block == 0 and store.has_every_file
-
-    def _files_in(self, name: str) -> set[str]:
-        layout, found = self.store.layout(name), self.store.list_files(name) or {}
-        blocks = layout.blocks(layout.shape[0])
-        return {file for block in blocks for file in layout.files_of(block) if file in found}
 
     def _blocks_of(self, name: str) -> Sequence[int]:
         return self.store.layout(name).blocks(self.store.description(name)["shape"][0])

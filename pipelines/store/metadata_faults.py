@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import zarr
 from zarr.storage import MemoryStore, StorePath
 
-from intershot.pipelines.store.content import listed_arrays
+from intershot.pipelines.store.content import CHUNK_ARRAYS, listed_arrays
 from intershot.pipelines.store.metadata import make_root
 from intershot.pipelines.store.reading import (
     FORMAT,
@@ -24,9 +24,10 @@ from intershot.pipelines.store.reading import (
     NOT_OURS,
     OpenFile,
     check_file,
+    listing_of,
     problem_of,
 )
-from intershot.pipelines.store.schema import REF_INDEX, SLOW_VALUES
+from intershot.pipelines.store.schema import COMMON_FIXED_ARRAYS, PACKING, REF_INDEX, SLOW_VALUES
 from intershot.pipelines.store.seal import is_sealed, unsealed
 from intershot.pipelines.store.shards import layout_of
 from intershot.pipelines.store.spare import SLOW_VALUES_SPARE, STORE_SPARE, parse_spare
@@ -67,6 +68,8 @@ class GroupMetadata:
     has_spare: bool = False
     undecided: list[str] = field(default_factory=list)
     """The arrays whose two copies differ, with nothing to show which is right."""
+    unlisted: list[str] = field(default_factory=list)
+    """The arrays that the store must have had, but that neither its root nor a spare describes."""
 
     def key(self, file: str) -> str:
         """Turn a path in the group into one in the store."""
@@ -89,8 +92,11 @@ def check_metadata(open_file: OpenFile, name: str, folder: Path | None) -> Group
         _, spare = _load(group, open_file, _SPARES[name], parse_spare)
         group.has_spare, spare_root = spare is not None, spare.root if spare else None
     if root is not None and not _is_whole(root, name):
-        group.add_fault("zarr.json", NOT_OURS)
-    if group.is_faulty("zarr.json"):
+        is_ours = not name and (root.get("attributes") or {}).get("format") == FORMAT
+        group.add_fault("zarr.json", "does not list the arrays" if is_ours else NOT_OURS)
+        if is_ours and folder:  # its attributes are then newer than the spare's
+            root["consolidated_metadata"] = listing_of(folder)
+    if root is None or not _is_whole(root, name):
         group.is_rebuilt = True
         root = _rebuilt_root(group, root, content, spare_root, folder and folder / name)
     if root is None:
@@ -100,6 +106,12 @@ def check_metadata(open_file: OpenFile, name: str, folder: Path | None) -> Group
         if array not in listed:
             group.add_fault("zarr.json", f"does not list {array}")
             listed[array] = _with_length_of_others(metadata, listed_arrays(root))
+    group.unlisted = [] if name else _unlisted_arrays(root)
+    if group.unlisted:
+        group.add_fault("zarr.json", f"does not list {', '.join(group.unlisted)}")
+    if {*group.unlisted} & {*CHUNK_ARRAYS, *COMMON_FIXED_ARRAYS} - {"signal", "auto_power"}:
+        group.root = None  # the rest is checked against these
+        return group
     if group.is_rebuilt:
         _take_length_from_arrays(group, open_file)
     is_trusted = spare_root is not None if group.is_rebuilt else is_sealed(content)
@@ -131,6 +143,12 @@ def _is_whole(root: dict[str, Any], group: str) -> bool:
     if not (isinstance(attributes, dict) and isinstance(listing, dict) and "metadata" in listing):
         return False
     return bool(group) or attributes.get("format") == FORMAT
+
+
+def _unlisted_arrays(root: dict[str, Any]) -> list[str]:
+    analysis = root["attributes"].get("configuration", {}).get("analysis", {})
+    wanted = (*CHUNK_ARRAYS, *COMMON_FIXED_ARRAYS, *analysis.get("statistics", ()))
+    return [name for name in wanted if name not in root["consolidated_metadata"]["metadata"]]
 
 
 def _rebuilt_root(
@@ -222,7 +240,7 @@ def _check_array(
     is_growing = listed["dimension_names"][0] == _growing_dimension(group)
     if is_growing and own["shape"][0] > listed["shape"][0]:
         own["shape"][0] = listed["shape"][0]
-    if _agrees(own, listed):
+    if _agrees(own, listed, may_be_edited=not (is_root_trusted and is_sealed(content))):
         return
     is_stored_otherwise = any(own.get(key) != listed.get(key) for key in _STORAGE)
     follows_root = is_stored_otherwise and _has_sound_file(group, open_file, name, listed)
@@ -246,13 +264,14 @@ def _check_array(
         group.undecided.append(name)
 
 
-def _agrees(own: dict[str, Any], listed: dict[str, Any]) -> bool:
-    """Compare two copies. A user may have added attributes, and a rewriter dropped some."""
+def _agrees(own: dict[str, Any], listed: dict[str, Any], *, may_be_edited: bool) -> bool:
+    """Compare two copies. A user may have edited attributes, and a rewriter dropped some."""
     ours, theirs = listed.get("attributes", {}), own.get("attributes", {})
     labels = {"attributes", "dimension_names"}
     if any(own.get(key) != listed.get(key) for key in (own.keys() | listed.keys()) - labels):
         return False
-    if any(theirs[key] != ours[key] for key in theirs.keys() & ours.keys()):
+    fixed = ours.keys() & {*PACKING, "_FillValue"} if may_be_edited else ours.keys()
+    if any(theirs[key] != ours[key] for key in theirs.keys() & fixed):
         return False
     has_labels = own.get("dimension_names") == listed["dimension_names"] and ours.keys() <= {
         *theirs

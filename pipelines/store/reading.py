@@ -2,6 +2,7 @@
 
 import errno
 import io
+import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -20,13 +21,21 @@ from intershot.pipelines.core.errors import InputError, describe, newer_format_e
 from intershot.pipelines.core.source import Samples
 from intershot.pipelines.core.status import ChunkStatus
 from intershot.pipelines.store.content import (
+    CHUNK_ARRAYS,
     StoreContent,
     damage_error,
     lacks_spectrum,
     listed_arrays,
 )
 from intershot.pipelines.store.lease import LEASES
-from intershot.pipelines.store.schema import GAIN, JOURNAL_ARRAYS, OFFSET, REF_INDEX
+from intershot.pipelines.store.schema import (
+    COMMON_FIXED_ARRAYS,
+    GAIN,
+    JOURNAL_ARRAYS,
+    OFFSET,
+    PACKING,
+    REF_INDEX,
+)
 from intershot.pipelines.store.seal import unsealed
 from intershot.pipelines.store.shards import (
     ArrayLayout,
@@ -37,6 +46,8 @@ from intershot.pipelines.store.shards import (
     layout_of,
 )
 from intershot.pipelines.store.spare import STORE_SPARE, read_spare
+
+_LOG = logging.getLogger(__name__)
 
 FORMAT = "intershot"
 FORMAT_VERSION = 1
@@ -97,6 +108,8 @@ class Store(StoreContent):
         version = root["attributes"].get("format_version")
         if type(version) is not int or version > FORMAT_VERSION:
             raise newer_format_error(path, version, FORMAT_VERSION)
+        if not root.get("consolidated_metadata"):  # zarr-python may save attributes without it
+            root = root | {"consolidated_metadata": listing_of(path)}
         try:
             super().__init__(path, root)
         except (KeyError, TypeError, AttributeError) as error:
@@ -105,7 +118,7 @@ class Store(StoreContent):
         self._metadata: dict[str, dict[str, Any]] = {}
         self._layouts: dict[str, ArrayLayout] = {}
         # Whoever deletes an array may consolidate the metadata, which then no longer lists it.
-        wanted = {"signal", "auto_power", *self.statistics}
+        wanted = {*CHUNK_ARRAYS, *self.statistics}
         if wanted - self._descriptions.keys() and (spare := read_spare(path / STORE_SPARE)):
             n_chunks = self.n_chunks
             for name, it in listed_arrays(spare.root).items():
@@ -287,6 +300,8 @@ class Store(StoreContent):
         for name in (*self.fixed_arrays, *JOURNAL_ARRAYS):
             if name in self.array_names:
                 self._check_small_array(name)
+        for name in COMMON_FIXED_ARRAYS:
+            self.description(name)  # raises an error if the root does not list it
 
     def exists(self, key: str) -> bool:
         """Say whether the store has a file, such as `time/c.0`."""
@@ -311,6 +326,12 @@ class Store(StoreContent):
                     elif entry.name.isalnum():  # keys with slashes make folders
                         folders.append(f"{folder}{entry.name}/")
         return files
+
+    def found_files(self, name: str) -> set[str]:
+        """Name an array's files that are there, without strays such as `.DS_Store`."""
+        layout, found = self.layout(name), self.list_files(name) or {}
+        blocks = layout.blocks(layout.shape[0])
+        return {file for block in blocks for file in layout.files_of(block) if file in found}
 
     def read_stored_signal(self, index: int, n_samples: int) -> Samples:
         """Return a chunk of `signal` as (channel, sample), unscaled and without its padding."""
@@ -360,9 +381,7 @@ class Store(StoreContent):
             length >= listed_length if may_be_longer else length == listed_length
         )
         ours, theirs = listed.get("attributes", {}), own.get("attributes", {})
-        has_packing = all(
-            theirs[key] == ours.get(key) for key in ("scale_factor", "add_offset") if key in theirs
-        )
+        has_packing = all(theirs[key] == ours.get(key) for key in PACKING if key in theirs)
         return has_shape and has_packing and own["data_type"] == listed.get("data_type")
 
     def _check_small_array(self, name: str) -> None:
@@ -375,7 +394,7 @@ class Store(StoreContent):
         if chunk is not None:
             files = layout.files_of(chunk // layout.block_shape[0])
         else:
-            found = [it for it in self.list_files(name) or () if not it.endswith(".json")]
+            found = self.found_files(name)
             is_optional = name in _MAY_BE_UNKNOWN and not self.has_every_file
             files = sorted({*found, *(() if is_optional else self.vital_files(name))})
         for file in files:
@@ -391,6 +410,20 @@ class Store(StoreContent):
         where = "" if chunk is None else f" in chunk {chunk}"
         cause = self._first_bad_file(name, chunk) or describe(error)
         return damage_error(self.path, f"its {name} cannot be read{where} ({cause})")
+
+
+def listing_of(folder: Path) -> dict[str, Any]:
+    """Consolidate the metadata of a group's arrays, leaving out any that cannot be read."""
+    arrays = {}
+    for file in sorted(folder.glob("*/zarr.json")):
+        try:
+            metadata = unsealed(file.read_bytes())
+        except (OSError, ValueError) as error:
+            _LOG.debug("%s %s.", file, problem_of(error))
+            continue
+        if metadata.get("node_type") == "array":
+            arrays[file.parent.name] = metadata
+    return {"kind": "inline", "must_understand": False, "metadata": arrays}
 
 
 def open_local(store: Path, key: str) -> io.RawIOBase:

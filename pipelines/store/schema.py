@@ -40,15 +40,16 @@ CHANNEL_FACTS = (
     "channel", "R", "z", "volts_per_count", "dark_level", "dark_noise", GAIN, OFFSET, *COIL_ARRAYS,
 )  # fmt: skip
 CHUNK_FACTS = ("t_start", "n_samples")
-FIXED_ARRAYS = (
-    *CHANNEL_FACTS, *CHUNK_FACTS, "time", "frequency", "lag", "stft_window", "ref", "cmp",
-    *NUMERIC_LABELS,
-)  # fmt: skip
+# Every store has these, whatever its diagnostic, its settings and its release.
+COMMON_FIXED_ARRAYS = ("channel", *CHUNK_FACTS, "time", "frequency", "stft_window", "ref", "cmp")
+FIXED_ARRAYS = tuple(dict.fromkeys((*CHANNEL_FACTS, *COMMON_FIXED_ARRAYS, "lag", *NUMERIC_LABELS)))
 # The journal's arrays have a short row for each chunk. All other arrays have shards.
 JOURNAL_ARRAYS = (
     "chunk_status", "signal_crc32c", "n_segments", "channel_flags", "variance", "mean_level",
     "activity",
 )  # fmt: skip
+# These attributes of an array say what its stored numbers mean.
+PACKING = ("scale_factor", "add_offset")
 
 _MAX_SHARD_PAIRS = 32_768
 # One shard of every statistic is in a worker's memory at a time.

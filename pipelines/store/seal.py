@@ -1,9 +1,10 @@
 """JSON files that carry their own checksum, so that a changed digit is an error and not a number.
 
-Zarr has no checksum for metadata, and JSON has no comments. So the seal is a last line of 32 blanks
-and tabs, which spell the CRC-32C of the text before it. Every JSON parser ignores that line, and a
-program that rewrites the file drops it. A deliberate change therefore never looks like damage,
-as it would if the checksum were one of the keys. The first release wrote no seals.
+Zarr has no checksum for metadata, and JSON has no comments. So the seal is a last line of 64 blanks
+and tabs, which spell the length and the CRC-32C of the text before it. Every JSON parser ignores
+that line, and a program that rewrites the file drops it. A text editor keeps it, but then the
+length shows the edit: a fault changes bytes in place, or cuts the seal off. So a deliberate change
+seldom looks like damage, as it would if the checksum were a key. The first release wrote no seals.
 """
 
 import json
@@ -12,8 +13,9 @@ from typing import Any
 
 import google_crc32c
 
-_SEAL = re.compile(rb"\n[ \t]{32}\n")
-_SEAL_BYTES = 34
+_BROKEN = "fails its checksum (if you edited it by hand, delete its blank last line)"
+_SEAL = re.compile(rb"\n[ \t]{64}\n")
+_SEAL_BYTES = 66
 
 
 def sealed(document: dict[str, Any], indent: int | None = None) -> bytes:
@@ -23,7 +25,9 @@ def sealed(document: dict[str, Any], indent: int | None = None) -> bytes:
 
 
 def is_sealed(content: bytes) -> bool:
-    return _SEAL.fullmatch(content[-_SEAL_BYTES:]) is not None
+    """Say whether a file ends in a seal for a text of its length."""
+    seal, length = content[-_SEAL_BYTES:], len(content) - _SEAL_BYTES
+    return _SEAL.fullmatch(seal) is not None and seal.startswith(_spelled(length), 1)
 
 
 def unsealed(content: bytes) -> dict[str, Any]:
@@ -31,7 +35,7 @@ def unsealed(content: bytes) -> dict[str, Any]:
     if not content:
         raise ValueError("is empty")
     if is_sealed(content) and content[-_SEAL_BYTES:] != _seal_of(content[:-_SEAL_BYTES]):
-        raise ValueError("fails its checksum")
+        raise ValueError(_BROKEN)
     try:
         document = json.loads(content)
     except ValueError:
@@ -42,5 +46,8 @@ def unsealed(content: bytes) -> dict[str, Any]:
 
 
 def _seal_of(text: bytes) -> bytes:
-    bits = f"{google_crc32c.value(text):032b}"
-    return f"\n{bits}\n".replace("0", " ").replace("1", "\t").encode()
+    return b"\n" + _spelled(len(text)) + _spelled(google_crc32c.value(text)) + b"\n"
+
+
+def _spelled(number: int) -> bytes:
+    return f"{number:032b}".replace("0", " ").replace("1", "\t").encode()

@@ -8,6 +8,7 @@ import itertools
 import json
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -528,6 +529,76 @@ def test_a_later_releases_setting_stops_only_what_it_may_change(
     else:
         with pytest.raises(intershot.InputError, match=r"stft\.detrend"):
             intershot.open(store).cross_phase.load()
+
+
+def edit_as_text(file, old, new):
+    assert old in file.read_text()
+    file.write_text(file.read_text().replace(old, new, 1))
+
+
+EDITS = {
+    "root by hand": lambda it: edit_as_text(it / "zarr.json", '"format":', '"by": "me", "format":'),
+    "root's copy by hand": lambda it: edit_as_text(
+        it / "zarr.json", '"long_name": "', '"long_name": "my '
+    ),
+    "array by hand": lambda it: edit_as_text(
+        it / "time/zarr.json", '"long_name": "', '"long_name": "my '
+    ),
+    "array": lambda it: zarr.open_array(it / "coherence").attrs.update(long_name="mine"),
+    "root": lambda it: zarr.open_group(it).attrs.update(by="me"),
+    "stray files": lambda it: [
+        (it / name).write_bytes(b"x" * 50) for name in ("time/.DS_Store", "variance/._c.0.0")
+    ],
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_a_users_edit_is_no_damage_and_outlasts_a_repair(store, edit):
+    expected = intershot.open(store).load()
+    EDITS[edit](store)
+    edited = contents(store)
+    xr.testing.assert_equal(intershot.open(store).load(), expected)
+    assert intershot.status(store).complete
+    assert intershot.verify(store).sound
+    delete(store, "coherence/c.1.0.0")
+    assert_repaired(store, edited)
+
+
+def test_an_edit_that_looks_like_damage_is_told_its_remedy(store):
+    file = store / "time/zarr.json"
+    edit_as_text(file, '"units": "s"', '"units": "S"')
+    with pytest.raises(intershot.InputError, match="delete its blank last line"):
+        intershot.open(store)
+    file.write_text(file.read_text().rstrip())
+    assert intershot.verify(store).sound
+
+
+def test_a_root_that_was_saved_without_its_listing_is_read_and_keeps_its_edit(store):
+    expected, group = intershot.open(store).load(), zarr.open_group(store, use_consolidated=False)
+    group.attrs["source"] = group.attrs["source"] | {"path": "moved.npz"}
+    xr.testing.assert_equal(intershot.open(store).load(), expected)
+    found = repair(store)
+    assert (found.repaired, found.damaged) == ({"zarr.json": "does not list the arrays"}, {})
+    assert intershot.status(store).input == "moved.npz"
+    assert xr.open_zarr(store, consolidated=True).sizes["time"] == 4
+
+
+@pytest.mark.parametrize("has_spare", [True, False])
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+def test_any_array_may_be_deleted_before_consolidating(store, tmp_path, has_spare):
+    if not has_spare:
+        delete(store, SPARE)
+    common = ["chunk_status", "variance", "time", "stft_window", "signal", "coherence"]
+    for name in Store(store).array_names if has_spare else common:
+        copy = shutil.copytree(store, tmp_path / name)
+        shutil.rmtree(copy / name)
+        zarr.consolidate_metadata(copy)
+        with suppress(intershot.InputError):  # any other error fails the test
+            intershot.open(copy).load()
+        with suppress(intershot.InputError):
+            assert not (intershot.status(copy).complete and name in common), name
+        can_be_repaired = has_spare and name != "chunk_status"  # whose folder held the spare
+        assert repair(copy).sound == can_be_repaired, name
 
 
 def test_tensorstore_reads_the_channels_and_the_pairs(store):

@@ -33,7 +33,8 @@ from intershot.pipelines.system.paths import format_size
 
 _NO_ROOT = (
     "The store's settings cannot be had back, since it has no sound spare of its zarr.json. Run "
-    "the input again into another store. Its arrays are untouched, and zarr.open_array reads each."
+    "the input again into another store. Its arrays are untouched, and zarr.open_array reads each "
+    "that still has its own zarr.json."
 )
 _NOT_RECOMPUTED = {
     TIMINGS: "The timings cannot be had back. Only `profile` needs them, so you may delete the "

@@ -47,6 +47,12 @@ def restore_metadata(checker: Checker, group: GroupMetadata, staging: Path) -> l
             "Correct the wrong one, or delete the first to have it restored from the root."
             for name in group.undecided
         ]
+    if group.unlisted:
+        return [
+            f"{name} cannot be had back, since neither the root nor a spare describes it. Run the "
+            "input again into another store."
+            for name in group.unlisted
+        ]
     if group.is_faulty("zarr.json"):
         editor.publish()
     elif any(not fault.file.endswith("zarr.json") for fault in group.faults):

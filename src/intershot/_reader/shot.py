@@ -50,6 +50,7 @@ class Shot:
         self._creation_stamp = store.creation_stamp()
         # A chunk's status is written last. Reading it first means that the rest is there too.
         self.statuses = np.array(store.recorded_statuses())
+        store.description("variance")  # every Dataset has it, so a root without it is an error
         self.diagnostic = store.diagnostic()
         self.channels = np.array(self.diagnostic.channels)
         self.t_start, self.n_samples, self.n_segments, self.flags = map(
