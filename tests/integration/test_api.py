@@ -30,6 +30,7 @@ def test_the_public_names():
         "IntershotError",
         "Sender",
         "Summary",
+        "Verification",
         "analyse",
         "fill",
         "follow",
@@ -38,6 +39,7 @@ def test_the_public_names():
         "run",
         "statistic",
         "status",
+        "verify",
     ]
     assert intershot.__all__ == expected
     assert all(getattr(intershot, name).__doc__ for name in expected)
