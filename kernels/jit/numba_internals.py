@@ -21,6 +21,7 @@ from numba.core.cgutils import (
     unpack_tuple,
     voidptr_t,
 )
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numpy.typing import NDArray
 
@@ -35,6 +36,7 @@ __all__ = [
     "flatten_array",
     "for_range_slice",
     "get_or_insert_function",
+    "global_compiler_lock",
     "int32_t",
     "intp_t",
     "replace_cache_files",

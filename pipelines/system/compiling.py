@@ -4,7 +4,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from intershot.kernels.jit.numba_internals import cache_folder, cpu_target, event
+from intershot.kernels.jit.numba_internals import (
+    cache_folder,
+    cpu_target,
+    event,
+    global_compiler_lock,
+)
 
 _EVENT = "numba:compile"
 
@@ -21,7 +26,8 @@ def before_compiling(callback: Callable[[str], None]) -> Iterator[None]:
 
 def load_compiler() -> None:
     """Import Numba's implementations, which it needs even to load a kernel from the cache."""
-    cpu_target.target_context.refresh()
+    with global_compiler_lock:  # Another thread may be doing the same, or loading a kernel.
+        cpu_target.target_context.refresh()
 
 
 def has_cache() -> bool:

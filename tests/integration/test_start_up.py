@@ -126,3 +126,15 @@ def test_the_listed_kernels_and_types_are_those_that_a_search_uses(store_of):
     for group in GROUPS:
         for name, types in group.items():
             assert types in find_kernel(name).signatures, f"update {name} in GROUPS"
+
+
+def test_several_threads_may_load_the_compiler_at_once():
+    program = """
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from intershot.pipelines.system.compiling import load_compiler
+sys.setswitchinterval(1e-6)
+list(ThreadPoolExecutor(8).map(lambda _: load_compiler(), range(64)))
+"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=120)
+    assert result.returncode == 0, result.stderr.decode()

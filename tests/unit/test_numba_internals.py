@@ -27,6 +27,7 @@ INTERFACES = {
     "numba.core.cgutils:int32_t": "",
     "numba.core.cgutils:intp_t": "",
     "numba.core.cgutils:voidptr_t": "",
+    "numba.core.compiler_lock:global_compiler_lock": "",
     "numba.core.config:CPU_FEATURES": "",
     "numba.core.config:DISABLE_JIT": "",
     "numba.core.serialize:dumps": "obj",
