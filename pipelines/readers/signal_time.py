@@ -191,7 +191,11 @@ class SignalTimes:
         )
 
     def _credible(self, times: list[Variable], stated: _Quantity | None) -> list[Variable]:
-        """Of some times with unusual names, keep those that no sample rate speaks against."""
+        """Keep the candidates for the time whose step matches the sample rate.
+
+        That is the rate in the settings, or else the one that the file has `stated`. Without
+        either, all candidates are kept.
+        """
         if not self._config.sample_rate and (stated is None or stated.is_step):
             return times
         rate = self._config.sample_rate or (stated.values[0] if stated else math.nan)
