@@ -16,6 +16,7 @@ dependencies:
   - dask-core>=2026.1.1
   - dask-jobqueue>=0.9
   - distributed>=2026.1.1
+  - freeqdsk>=0.5
   - google-crc32c>=1.6
   - h5py>=3.11
   - jinja2>=3.1
