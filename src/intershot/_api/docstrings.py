@@ -137,6 +137,10 @@ _PARAMETERS = {
         ax : matplotlib.axes.Axes or None
             Where to draw. None makes a new figure.
     """,
+    "colorbar": """
+        colorbar : bool
+            False leaves out the colour bar, if the figure has one.
+    """,
     "colour_style": """
         vmin, vmax : float or None
             The limits of the colours, in the units of the colour bar. None chooses them.
