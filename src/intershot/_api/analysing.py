@@ -14,6 +14,7 @@ import xarray as xr
 
 import intershot._api.accessor  # noqa: F401  (importing it registers `Dataset.intershot`)
 from intershot._reader.dataset import make_dataset
+from intershot._reader.flux import EquilibriumSource, equilibrium_slips, load_equilibria
 from intershot._reader.shot import Shot
 from intershot.pipelines.config.loading import Purpose, load_config, merge_settings
 from intershot.pipelines.config.model import Config
@@ -29,7 +30,11 @@ _ONLY_FOR_RUNS = ("source.path", "analysis.enabled", "analysis.backend")
 
 
 def analyse(
-    data: Data, sample_rate: float | None = None, settings: Mapping[str, Any] | None = None
+    data: Data,
+    sample_rate: float | None = None,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    equilibrium: EquilibriumSource = None,
 ) -> xr.Dataset:
     """Analyse data in memory, and return the Dataset that `open` gives for a run on it.
 
@@ -49,6 +54,11 @@ def analyse(
     settings : mapping or None
         Settings of the sections `source`, `preprocess`, `stft` and `analysis`, with dotted or
         nested keys: `{"stft.nfft": 1024, "source.chunk_size": 20_000}`.
+    equilibrium : path, list or dict of paths, or None
+        A G-EQDSK file, an IMAS entry with an equilibrium, or several G-EQDSK files: a list, or a
+        dict by time in s. Channels then have the coordinates `rho_pol`, `rho_tor` and `q`, maps
+        show the flux surfaces, and m is fitted to straight-field-line angles. Each result takes
+        the equilibrium nearest to the middle of its time.
 
     Returns
     -------
@@ -88,13 +98,18 @@ def analyse(
     >>> ax = shot.intershot.plot.spectrogram("A")
     """
     config = _load_config(sample_rate, {} if settings is None else settings)
+    equilibria = load_equilibria(equilibrium)
     source = RecordedSource(recording_of(data, config.source), config.source, LAYOUT, lambda: None)
     with _announcing_compilation():
         plan = plan_shot(config, source)
         for note in plan.notes:
             warnings.warn(printable(note), stacklevel=2)
         store = analyse_source(config, source, plan)
-    return make_dataset(Shot(store))
+    shot = Shot(store)
+    shot.equilibria = equilibria
+    for message in equilibrium_slips(shot):
+        warnings.warn(message, stacklevel=2)
+    return make_dataset(shot)
 
 
 def _load_config(sample_rate: float | None, settings: Mapping[str, Any]) -> Config:

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import xarray as xr
 
-import intershot._api.accessor  # noqa: F401  (importing it registers `Dataset.intershot`)
+from intershot._api.accessor.base import warn  # this also registers `Dataset.intershot`
 from intershot._reader.dataset import make_dataset
 from intershot._reader.derived import use_client
+from intershot._reader.flux import EquilibriumSource, equilibrium_slips, load_equilibria
 from intershot._reader.view import Channels, open_shot
 from intershot.pipelines.core.errors import RunStoppedError
 from intershot.pipelines.store.lease import lease_holder
@@ -30,6 +31,7 @@ def open(
     *,
     mask: bool = True,
     bad_channels: Channels = (),
+    equilibrium: EquilibriumSource = None,
     client: Client | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> xr.Dataset:
@@ -47,6 +49,11 @@ def open(
     bad_channels : str, int or list of those
         More channels to mask throughout, even if `mask` is False: names such as "GT1203" or "1203",
         or ECEI rectangles such as "0101-0208".
+    equilibrium : path, list or dict of paths, or None
+        A G-EQDSK file, an IMAS entry with an equilibrium, or several G-EQDSK files: a list, or a
+        dict by time in s. Channels then have the coordinates `rho_pol`, `rho_tor` and `q`, maps
+        show the flux surfaces, and m is fitted to straight-field-line angles. Each result takes
+        the equilibrium nearest to the middle of its time.
     client : distributed.Client or None
         Its workers compute the large results that the store does not hold, and must see the store
         at the same path. With None, the cores of this machine compute them.
@@ -77,8 +84,8 @@ def open(
     Raises
     ------
     InputError
-        If the path is not a store, if a name in `bad_channels` is unknown, or if `client` is not
-        a Dask client.
+        If the path is not a store, if a name in `bad_channels` is unknown, if the equilibrium
+        cannot be read, or if `client` is not a Dask client.
 
     See Also
     --------
@@ -94,6 +101,9 @@ def open(
     >>> ax = shot.intershot.plot.spectrogram("GT1203")
     """
     shot = open_shot(store, mask=mask, bad_channels=bad_channels, storage_options=storage_options)
+    shot.equilibria = load_equilibria(equilibrium)
+    for message in equilibrium_slips(shot):
+        warn(message)
     if client is not None:
         use_client(shot, client)
     return make_dataset(shot)
@@ -104,6 +114,7 @@ def follow(
     *,
     mask: bool = True,
     bad_channels: Channels = (),
+    equilibrium: EquilibriumSource = None,
     timeout: float = 600.0,
 ) -> Iterator[xr.Dataset]:
     """Open a store each time that more of it is finished, until its run has ended.
@@ -118,6 +129,11 @@ def follow(
     bad_channels : str, int or list of those
         More channels to mask throughout, even if `mask` is False: names such as "GT1203" or "1203",
         or ECEI rectangles such as "0101-0208".
+    equilibrium : path, list or dict of paths, or None
+        A G-EQDSK file, an IMAS entry with an equilibrium, or several G-EQDSK files: a list, or a
+        dict by time in s. Channels then have the coordinates `rho_pol`, `rho_tor` and `q`, maps
+        show the flux surfaces, and m is fitted to straight-field-line angles. Each result takes
+        the equilibrium nearest to the middle of its time.
     timeout : float
         How long to wait for the store to appear or to grow, in s.
 
@@ -144,7 +160,7 @@ def follow(
     ...     print(shot.sizes["time"], "chunks")
     8 chunks
     """
-    path = resolve_path(store)
+    path, equilibria = resolve_path(store), load_equilibria(equilibrium)
     n_shown, was_running, deadline = 0, False, time.monotonic() + timeout
     while time.monotonic() < deadline:
         if is_store(path):
@@ -152,6 +168,9 @@ def follow(
             is_running = lease_holder(path) is not None
             shot = open_shot(escape_path(path), mask=mask, bad_channels=bad_channels)
             if len(shot.finished) != n_shown:
+                shot.equilibria = equilibria
+                for message in [] if n_shown else equilibrium_slips(shot):
+                    warn(message)
                 n_shown = len(shot.finished)
                 yield make_dataset(shot)
                 deadline = time.monotonic() + timeout
