@@ -158,10 +158,8 @@ class Ids:
     def series(self, path: str, array: str) -> Series | None:
         if (dataset := self.dataset(path, array)) is None or dataset.ndim < 2 or not dataset.size:
             return None
-        suffix = ":shape" if self._is_netcdf else "_SHAPE"
-        shapes = self._group.get(self._stored_name(path, array) + suffix)
         # The HDF5 back end keeps each channel's axes in Fortran's order.
-        return Series(dataset, shapes, is_time_last=self._is_netcdf)
+        return Series(dataset, self._shapes(path, array), is_time_last=self._is_netcdf)
 
     def count(self, array: str) -> int:
         """Return the number of elements, of which the last may have no samples."""
@@ -185,9 +183,37 @@ class Ids:
             values[: len(stored)] = np.where(np.isin(stored, _EMPTY), np.nan, stored)
         return values
 
+    def values(self, path: str, *indices: int) -> Float64:
+        """Read a node such as `time_slice[]/profiles_1d/q`, with NaN for what is missing.
+
+        With an index for each `[]`, that element's values come in their true shape. Without any,
+        all elements' do, padded. The result is empty if the node is absent.
+        """
+        if (dataset := self.dataset(path)) is None:
+            return np.empty(0)
+        stored = np.asarray(dataset[indices])
+        values = np.where(np.isin(stored, _EMPTY), np.nan, stored)
+        if not indices:
+            return values
+        if (shapes := self._shapes(path)) is not None:
+            values = values[tuple(map(slice, shapes[indices]))]
+        return values if self._is_netcdf else values.T
+
+    def is_filled(self, path: str, depth: int) -> NDArray[np.bool_]:
+        """Tell which elements have values in a node that lies in `depth` arrays of structures."""
+        if (dataset := self.dataset(path)) is None:
+            return np.zeros((0,) * depth, bool)
+        if (shapes := self._shapes(path)) is None:
+            return np.ones(dataset.shape[:depth], bool)
+        return np.asarray((shapes[()] > 0).all(axis=-1))
+
+    def _shapes(self, path: str, array: str = "") -> Any | None:
+        suffix = ":shape" if self._is_netcdf else "_SHAPE"
+        return self._group.get(self._stored_name(path, array) + suffix)
+
     def _stored_name(self, path: str, array: str) -> str:
         if self._is_netcdf:
-            return f"{array}/{path}".strip("/").replace("/", ".")
+            return f"{array}/{path}".strip("/").replace("[]", "").replace("/", ".")
         return (f"{array}[]/{path}" if array else path).replace("/", "&")
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from intershot._reader.flux import flux_coordinates
 from intershot._reader.shot import Shot
 from intershot._reader.view import View
 from intershot.kernels.spec.arrays import Float64, Indices
@@ -27,25 +28,31 @@ def about_rms(shot: Shot) -> dict[str, str]:
     return about(f"RMS of {quantity(shot)}", shot.units)
 
 
-def channel_coordinates(shot: Shot, rows: Indices) -> dict[str, Any]:
+def channel_coordinates(shot: Shot, rows: Indices, times: Float64 | None = None) -> dict[str, Any]:
+    """Return the channels' names and places. The result's `times` choose the equilibrium."""
     coordinates = {"channel": ("channel", shot.channels[rows], about("channel"))}
     if (positions := shot.diagnostic.positions) is not None:
         coordinates["R"] = ("channel", positions[0, rows], shot.about("R"))
         coordinates["z"] = ("channel", positions[1, rows], shot.about("z"))
+        coordinates |= flux_coordinates(shot, "channel", positions[:, rows], times)
     for name, angles in shot.diagnostic.angles.items():
         coordinates[name] = ("channel", angles[rows], shot.about(name))
     return coordinates
 
 
-def pair_coordinates(shot: Shot, ref: Indices, cmp: Indices) -> dict[str, Any]:
+def pair_coordinates(
+    shot: Shot, ref: Indices, cmp: Indices, times: Float64 | None = None
+) -> dict[str, Any]:
     """Return the names of each pair's channels and, if it is known, the pair's midpoint."""
     coordinates = {
         "ref": ("pair", shot.channels[ref], shot.about("ref")),
         "cmp": ("pair", shot.channels[cmp], shot.about("cmp")),
     }
     if (positions := shot.diagnostic.positions) is not None:
-        for name, row in zip(("R", "z"), positions, strict=True):
-            coordinates[name] = ("pair", (row[ref] + row[cmp]) / 2, shot.about(name))
+        midpoints = (positions[:, ref] + positions[:, cmp]) / 2
+        for name, row in zip(("R", "z"), midpoints, strict=True):
+            coordinates[name] = ("pair", row, shot.about(name))
+        coordinates |= flux_coordinates(shot, "pair", midpoints, times)
     return coordinates
 
 

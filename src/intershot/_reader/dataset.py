@@ -9,6 +9,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from intershot._reader.chunk_spectra import chunk_spectra, read_statistic
+from intershot._reader.flux import flux_coordinates
 from intershot._reader.lazy import lazy_variable
 from intershot._reader.origin import bins_of, remember_origin
 from intershot._reader.shot import Shot
@@ -35,6 +36,9 @@ def make_dataset(shot: Shot) -> xr.Dataset:
     labels = (*_COORDINATES, *shot.diagnostic.angles)
     coordinates = {name: variables.pop(name) for name in labels if name in variables}
     coordinates["chunk_index"] = xr.Variable("time", chunks, _CHUNK)
+    if (positions := shot.diagnostic.positions) is not None:
+        flux = flux_coordinates(shot, "channel", positions)
+        coordinates |= {name: flux[name] for name in flux if name not in variables}
     dataset = xr.Dataset(variables, coordinates, shot.flat_attributes)
     remember_origin(dataset, shot)
     return dataset

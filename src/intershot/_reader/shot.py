@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,9 @@ from intershot.pipelines.core.channels import find_channels
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.status import ChannelFlag, ChunkStatus, is_dark
 from intershot.pipelines.store.content import StoreContent, damage_error, name_chunks
+
+if TYPE_CHECKING:
+    from intershot.pipelines.core.equilibrium import Equilibria
 
 # A channel with one of these flags has no results, so it is masked even with mask=False.
 _NO_SPECTRUM = ChannelFlag.FLAT | ChannelFlag.NON_FINITE | ChannelFlag.NOT_EVALUATED
@@ -41,12 +44,15 @@ class Shot:
         The FFT bins that the run stored.
     lags
         The lags of the cross-correlation, in samples.
+    equilibria
+        The magnetic equilibria that the user gave with the shot, or None.
     """
 
     def __init__(
         self, store: StoreContent, *, mask: bool = True, bad_channels: Sequence[str] = ()
     ) -> None:
         self.store = store
+        self.equilibria: Equilibria | None = None
         self._creation_stamp = store.creation_stamp()
         # A chunk's status is written last. Reading it first means that the rest is there too.
         self.statuses = np.array(store.recorded_statuses())
