@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from intershot.pipelines.analysis.window import make_window
+from intershot.pipelines.catalogue.record import check_record_version
+from intershot.pipelines.catalogue.recording import Recorder
 from intershot.pipelines.config.model import Config, with_absolute_input
 from intershot.pipelines.core.errors import InputError, IntershotError, RunStoppedError
 from intershot.pipelines.core.observer import Listener, Observer, Reporter
@@ -32,7 +34,7 @@ from intershot.pipelines.store.summary import (
 from intershot.pipelines.streams import is_live, open_feed
 from intershot.pipelines.streams.security import StreamKey, load_key
 from intershot.pipelines.streams.timeout import PeerTimeout
-from intershot.pipelines.workflows.output import Output
+from intershot.pipelines.workflows.output import Output, output_path
 
 _LOG = logging.getLogger(__name__)
 
@@ -64,9 +66,9 @@ def with_pinned_input(config: Config) -> Config:
 
 
 def run_shot(config: Config, connect: Connect, observer: Observer, *, overwrite: bool) -> Summary:
-    """Analyse `source.path` into `store.path`, on the cluster that `connect` gives."""
+    """Analyse `source.path` into `store.path` on the cluster that `connect` gives, unrecorded."""
     run = Run.for_input(config, observer, overwrite=overwrite)
-    return execute(run, Supervisor(connect, observer), observer)
+    return _execute(run, Supervisor(connect, observer), observer, None, None)
 
 
 def execute(
@@ -74,8 +76,29 @@ def execute(
     supervisor: Supervisor,
     observer: Observer,
     reporter: Reporter | None = None,
+    recorder: Recorder | None = None,
 ) -> Summary:
-    """Take a run through its life cycle, and close its supervisor."""
+    """Take a run through its life cycle, keep its record, and close its supervisor.
+
+    The record is first written when the store is about to be filled, so a refusal leaves none.
+    """
+    recorder = recorder or Recorder(output_path(run.config), observer)
+    try:
+        summary = _execute(run, supervisor, observer, reporter, recorder)
+    except BaseException as error:
+        recorder.end(error)
+        raise
+    recorder.end()
+    return summary
+
+
+def _execute(
+    run: Run,
+    supervisor: Supervisor,
+    observer: Observer,
+    reporter: Reporter | None,
+    recorder: Recorder | None,
+) -> Summary:
     cause: IntershotError | None = None
     with _open_output(run, observer) as output, closing(supervisor):
         _LOG.debug("A %s run has opened %s.", run.mode.name.lower(), output.path)
@@ -91,6 +114,8 @@ def execute(
                 output.accept_handshake(supervisor.await_handshake(output.config, run.stream_key))
             # An old store is deleted only once the cluster is up, so a failed start loses nothing.
             output.replace_if_due()
+            if recorder is not None and not output.was_complete:
+                recorder.begin(is_new=output.is_new or run.overwrite)
             try:
                 supervisor.fill_store(
                     RunMode.FILL if output.store_fetched() else run.mode,
@@ -155,6 +180,7 @@ def check_stream(config: Config, listener: Listener) -> StreamKey:
 @contextmanager
 def _open_output(run: Run, listener: Listener) -> Iterator[Output]:
     with closing(Output(run.config, listener, overwrite=run.overwrite)) as output:
+        check_record_version(output.path)
         match run.mode:
             case RunMode.FILE:
                 output.open_for_file()

@@ -15,7 +15,7 @@ from intershot.pipelines.config.model import WatchConfig
 from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.readers.formats import all_readers
 from intershot.pipelines.store.summary import Summary
-from intershot.pipelines.workflows.watch.session import WatchSession
+from intershot.pipelines.workflows.watch.session import Origin, WatchSession
 
 # Copying tools write under these names, or they are of files that travel beside the data.
 _NOT_SHOTS = (
@@ -54,18 +54,21 @@ class FolderWatch:
         for arrivals in self._arrivals:
             # With several folders, each one's stores go into a folder of the same name.
             base = arrivals.folder if len(self._arrivals) == 1 else arrivals.folder.parent
+            campaign = self._session.output / arrivals.folder.relative_to(base)
             for path in arrivals.ready():
                 if path not in self.running and len(self.running) < max_running:
                     _LOG.debug("Starting on %s.", path)
-                    arrivals.take(path)
+                    origin = Origin(campaign, arrivals.take(path))
                     self.running[path] = threading.Thread(
-                        target=self._attempt, args=(path, path.relative_to(base)), daemon=True
+                        target=self._attempt,
+                        args=(path, path.relative_to(base), origin),
+                        daemon=True,
                     )
                     self.running[path].start()
             if arrivals.has_untaken or self.running:
                 self._session.note_activity()
 
-    def _attempt(self, path: Path, relative: Path) -> None:
+    def _attempt(self, path: Path, relative: Path, origin: Origin) -> None:
         observer = self._session.observer.for_shot(str(relative))
         if self._session.config.watch.pattern == "*" and _is_stray(path):
             observer.warn("It is in no format that Intershot reads, and is skipped.")
@@ -75,7 +78,11 @@ class FolderWatch:
 
         def run() -> Summary:
             summary = self._session.run_recorded(
-                str(path), name, observer, lambda source: Path(source["path"]).name == path.name
+                str(path),
+                name,
+                observer,
+                lambda source: Path(source["path"]).name == path.name,
+                origin,
             )
             if summary.n_channels == 1 and len(relative.parts) > 1 and not self._has_advised:
                 self._has_advised = True
@@ -145,8 +152,10 @@ class Arrivals:
         whole = [path for path in settled if self._seen[path].since != now]
         return sorted(whole, key=lambda path: self._seen[path].signature[2], reverse=True)
 
-    def take(self, path: Path) -> None:
+    def take(self, path: Path) -> float | None:
+        """Mark a shot as taken in its present state, and return when that came about."""
         self._seen[path].is_taken = True
+        return self._seen[path].signature[2] / 1e9 or None
 
     def _announce(self, path: Path, sighting: _Sighting) -> None:
         if not sighting.was_announced:

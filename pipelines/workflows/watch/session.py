@@ -8,24 +8,40 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from distributed import Client
 
+from intershot.pipelines.catalogue.record import RECORD_SUFFIX, beside, read_record
+from intershot.pipelines.catalogue.recording import Recorder
 from intershot.pipelines.config.model import Config
-from intershot.pipelines.core.errors import IntershotError, RunCancelledError, describe
+from intershot.pipelines.core.errors import InputError, IntershotError, RunCancelledError, describe
 from intershot.pipelines.core.observer import Listener, Observer, Reporter
 from intershot.pipelines.engine.assignment import RunMode
 from intershot.pipelines.engine.supervisor import Supervisor
+from intershot.pipelines.store.lease import lease_holder
 from intershot.pipelines.store.reading import Store, is_store
 from intershot.pipelines.store.resuming import OtherInputError, StoreConflictError
 from intershot.pipelines.store.summary import IncompleteRunError, Summary, describe_unfinished
 from intershot.pipelines.streams.timeout import Wait
+from intershot.pipelines.system.credentials import without_credentials
 from intershot.pipelines.system.locations import is_url
 from intershot.pipelines.workflows.output import output_path
 from intershot.pipelines.workflows.run import Run, execute
 
 _TICK_S = 0.1
+
+
+class Origin(NamedTuple):
+    """What a shot's record should say of where it came from."""
+
+    campaign: Path | None = None
+    """The folder of the shots from the same source, if that is not the whole output."""
+    came: float | None = None
+    """When its file arrived, in s since 1970."""
+
+
+_UNKNOWN = Origin()
 
 
 class WatchObserver(Listener, Protocol):
@@ -72,8 +88,20 @@ class WatchSession:
             lambda _: nullcontext(self.client), observer, ending=self.ending, on_wait=on_wait
         )
 
-    def execute(self, run: Run, supervisor: Supervisor, observer: Observer) -> Summary:
-        return execute(run, supervisor, observer, self.observer.started(output_path(run.config)))
+    def execute(
+        self, run: Run, supervisor: Supervisor, observer: Observer, origin: Origin = _UNKNOWN
+    ) -> Summary:
+        """Run a shot whose store is held. If it gets no store, its record says why."""
+        store = output_path(run.config)
+        recorder = Recorder(store, observer, origin.campaign or self.output, origin.came)
+        try:
+            return execute(run, supervisor, observer, self.observer.started(store), recorder)
+        except RunCancelledError:
+            raise
+        except Exception as error:
+            if not os.path.lexists(store):
+                recorder.turn_away(str(run.config.source.path), error)
+            raise
 
     def run_recorded(
         self,
@@ -81,6 +109,7 @@ class WatchSession:
         name: str,
         observer: Observer,
         is_same_input: Callable[[dict[str, Any]], bool],
+        origin: Origin = _UNKNOWN,
     ) -> Summary:
         """Resume an input's store. If the input has changed since, keep that and make another.
 
@@ -92,7 +121,7 @@ class WatchSession:
             return store not in outdated and is_same_input(source)
 
         while True:
-            with self.reserve(name, is_same_shot) as store:
+            with self.reserve(name, is_same_shot, location) as store:
                 if outdated and not store.exists():
                     kind = "shot" if is_url(location) else "file"
                     observer.warn(
@@ -101,29 +130,56 @@ class WatchSession:
                     )
                 run = Run(RunMode.FILE, self.config_for(location, store))
                 try:
-                    return self.execute(run, self.supervisor(observer), observer)
+                    summary = self.execute(run, self.supervisor(observer), observer, origin)
                 except OtherInputError:
                     outdated.append(store)
+                    continue
+                except InputError as error:
+                    is_conflict = isinstance(error, StoreConflictError) or lease_holder(store)
+                    if os.path.lexists(store) and not is_conflict:
+                        # The store's record stays true, so the file as it is now gets its own.
+                        with self.reserve(name, lambda *_: False, location) as free:
+                            campaign = origin.campaign or self.output
+                            recorder = Recorder(free, observer, campaign, origin.came)
+                            recorder.turn_away(location, error)
+                    raise
+                self._forget_refusal(name, location)
+                return summary
 
     @contextmanager
     def reserve(
-        self, name: str, is_same_shot: Callable[[Path, dict[str, Any]], bool]
+        self, name: str, is_same_shot: Callable[[Path, dict[str, Any]], bool], location: str
     ) -> Iterator[Path]:
         """Hold the first of NAME.zarr, NAME-2.zarr and so on that no other shot has.
 
-        `is_same_shot` judges an existing store by its path and its `source` attribute.
+        `is_same_shot` judges an existing store by its path and its `source` attribute. A name
+        without a store is taken if it has the record of another input than `location`.
         """
         with ExitStack() as stack:
             with self._changes:
-                for number in itertools.count(1):
-                    suffix = f"-{number}.zarr" if number > 1 else ".zarr"
-                    store = self.output / f"{name}{suffix}"
+                for store in self._stores_called(name):
                     if store not in self._held and not os.path.lexists(store):
-                        break
-                    if is_store(store) and is_same_shot(store, Store(store).attributes["source"]):
+                        if _refused_input(store) in (None, without_credentials(location)):
+                            break
+                    elif is_store(store) and is_same_shot(store, Store(store).attributes["source"]):
                         break
                 stack.enter_context(self.hold(store))
             yield store
+
+    def _stores_called(self, name: str) -> Iterator[Path]:
+        yield self.output / f"{name}.zarr"
+        yield from (self.output / f"{name}-{number}.zarr" for number in itertools.count(2))
+
+    def _forget_refusal(self, name: str, location: str) -> None:
+        """Remove the refusal of an input that has since been put back as its store has it."""
+        with self._changes:
+            for store in self._stores_called(name):
+                if store in self._held or os.path.lexists(store):
+                    continue
+                if (refused := _refused_input(store)) is None:
+                    return
+                if refused == without_credentials(location):
+                    beside(store, RECORD_SUFFIX).unlink(missing_ok=True)
 
     @contextmanager
     def hold(self, store: Path) -> Iterator[None]:
@@ -166,3 +222,9 @@ class WatchSession:
         except Exception as error:  # noqa: BLE001  (it is shown in full, and the watch goes on)
             listener.warn(f"{describe(error)}. {next_step}\n{traceback.format_exc()}")
         self.outcomes[shot] = went_well
+
+
+def _refused_input(store: Path) -> str | None:
+    """Name the input whose record says that it did not get this store, if there is one."""
+    record = read_record(store)
+    return str(record["input"]) if record and not record["store"] else None

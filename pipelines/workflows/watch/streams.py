@@ -75,7 +75,9 @@ class StreamWatch:
         name = re.sub(r"[^\w.+-]|^[.-]", "_", announcement.shot_id, flags=re.ASCII)
         observer = between.shot = session.observer.for_shot(name)
         self._said.clear()
-        with session.reserve(name, lambda _, source: source["identity"] == identity) as store:
+        with session.reserve(
+            name, lambda _, it: it["identity"] == identity, self._location
+        ) as store:
             config = session.config_for(self._location, store)
             run = Run(RunMode.STREAM, config, stream_key=self._key)
             session.attempt(

@@ -23,6 +23,7 @@ from intershot._api.report_files import (
     time_of,
     time_of_last_result,
 )
+from intershot.pipelines.catalogue.recording import Recorder
 from intershot.pipelines.config.model import Config
 from intershot.pipelines.core.errors import IntershotError, describe
 from intershot.pipelines.core.observer import Listener, Progress
@@ -164,6 +165,7 @@ class Extras:
                 escape_path(self._store), page, escape_path(self._json), searched=searched
             )
         self._has_reported = True
+        Recorder(self._store, self._listener).enter_report()
         for line in digest(facts).splitlines():
             self._listener.say(line)
         self._listener.say(f"Report: {self._page}{' (kept from before)' if keeps_page else ''}")
