@@ -21,6 +21,7 @@ dependencies:
   - h5py>=3.11
   - jinja2>=3.1
   - matplotlib-base>=3.10.7
+  - msgpack-python>=1.0.2
   - numba>=0.62
   - numpy>=2.0
   - pandas>=2.2.2

@@ -114,7 +114,11 @@ def draft_beside(path: Path) -> Path:
     A draft is named after its process, as a lease is. Those that killed processes have left in
     the same folder are removed first.
     """
-    for draft in list(path.parent.glob(f"{_DRAFT_PREFIX}*")):
+    try:
+        names = os.listdir(path.parent)  # noqa: PTH208  (Path is slow in a campaign's folder)
+    except OSError:  # the write itself says what is wrong
+        names = []
+    for draft in (path.with_name(name) for name in names if name.startswith(_DRAFT_PREFIX)):
         try:
             if _is_abandoned(draft):
                 # Renaming shuts out a stalled owner, which could else publish half a store.

@@ -122,7 +122,7 @@ def test_a_run_on_data_leaves_only_its_store_and_its_report(run, tmp_path):
     summary = run({"a": SIGNAL[0], "b": SIGNAL[1]}, RATE | {"store.report": True})
     assert (summary.complete, summary.input_description) == (True, "arrays in memory")
     names = sorted(path.name for path in tmp_path.iterdir())
-    assert names == ["out.report.html", "out.report.json", "out.zarr"]
+    assert names == ["out.outcome.json", "out.report.html", "out.report.json", "out.zarr"]
     assert json.loads((tmp_path / "out.report.json").read_text())["complete"]
     assert_store_accurate(intershot.open(summary.store), 4, SIGNAL[:2, 40_000:], FS)
 
@@ -157,7 +157,7 @@ def test_an_interrupted_run_keeps_its_chunks_and_resumes_only_with_the_same_data
 
     assert run(other, overwrite=True).complete
     assert_same_shot(intershot.open(state.store), intershot.analyse(other, FS))
-    assert [path.name for path in tmp_path.iterdir()] == ["out.zarr"]
+    assert {path.name for path in tmp_path.iterdir()} == {"out.outcome.json", "out.zarr"}
 
 
 def test_the_store_can_be_filled_and_analysed_again_without_the_data(run, client):
