@@ -10,6 +10,8 @@ from matplotlib.colorbar import Colorbar
 from matplotlib.colors import Colormap
 from matplotlib.typing import ColorType
 
+from intershot._plots import fonts
+from intershot._plots.panels import Panel, thin_ticks
 from intershot.kernels.spec.arrays import Float64
 from intershot.pipelines.core.errors import InputError
 
@@ -36,9 +38,13 @@ def make_style(
     cmap: str | Colormap | None,
     label: str | None,
     color: ColorType | None,
+    colorbar: bool = True,
 ) -> Style:
     """Collect what the user has set, which overrides a figure's own choices."""
+    if not isinstance(colorbar, bool | np.bool_ | None):
+        raise InputError(f"colorbar must be True or False, not {colorbar!r}.")
     given = {"vmin": vmin, "vmax": vmax, "cmap": cmap, "label": label, "color": color}
+    given["colorbar"] = colorbar
     return {key: value for key, value in given.items() if value is not None}
 
 
@@ -50,25 +56,47 @@ def get_axes(
         axes = list(np.ravel(np.asarray(ax, object)))
         if len(axes) != n_panels or not all(isinstance(panel, Axes) for panel in axes):
             raise InputError(f"ax must be {n_panels} Matplotlib Axes, one for each panel.")
-        return axes
-    import matplotlib.pyplot as plt
+    else:
+        import matplotlib.pyplot as plt
 
-    n_rows, n_columns = (n_panels, 1) if is_stacked else (1, n_panels)
-    figure = plt.figure(figsize=(size[0] * n_columns, size[1] * n_rows), layout="compressed")
-    return list(figure.subplots(n_rows, n_columns, sharex=is_stacked, squeeze=False).flat)
+        n_rows, n_columns = (n_panels, 1) if is_stacked else (1, n_panels)
+        figure = plt.figure(figsize=(size[0] * n_columns, size[1] * n_rows), layout="compressed")
+        axes = list(figure.subplots(n_rows, n_columns, sharex=is_stacked, squeeze=False).flat)
+    for panel in axes:
+        fonts.watch(panel)
+    return axes
 
 
 def set_title(ax: Axes, title: str) -> None:
-    ax.set_title(title, fontsize="medium")
+    """Set the title. Call this last, since it also finds fonts for all the texts of the axes."""
+    if panel := Panel.of(ax):
+        # A title that is wider than its map has to clear the labels of the highest ticks.
+        ax.set_title(panel.wrap_title(title), fontsize=panel.font_size, pad=0.9 * panel.font_size)
+    else:
+        ax.set_title(title, fontsize="medium")
+    fonts.cover(ax)
 
 
 def add_colour_bar(ax: SomeAxes, image: ScalarMappable, label: str) -> Colorbar:
-    """Add a colour bar beside the axes. That of a phase is marked in multiples of π."""
+    """Add a colour bar to the axes. That of a phase is marked in multiples of π."""
     axes = list(np.ravel(np.asarray(ax, object)))
-    bar: Colorbar = axes[0].figure.colorbar(image, ax=axes, label=label, aspect=25, pad=0.03)
+    panel = Panel.of(axes[-1])
+    if panel and panel.is_map:
+        bar = panel.add_colour_bar(axes, image, label)
+    else:
+        # Only a bar that was given one Axes, and not a list, works with tight_layout.
+        owner = axes if len(axes) > 1 else axes[0]
+        bar = axes[0].figure.colorbar(image, ax=owner, label=label, aspect=25, pad=0.03)
     if image.norm.vmin == -np.pi:
         bar.set_ticks(list(PHASE_TICKS), labels=list(PHASE_TICKS.values()))
+    if panel and panel.is_map:
+        thin_ticks(bar.long_axis)
+    fonts.cover(axes[-1], bar.long_axis.label)
     return bar
+
+
+def wants_colour_bar(style: Style) -> bool:
+    return bool(style.get("colorbar", True))
 
 
 def colour_style(style: Style, cmap: str, low: float, high: float) -> Style:

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from intershot._plots import canvas, text
+from intershot._plots import canvas, cursor, fonts, text
 from intershot._plots.canvas import Style
 from intershot.kernels.spec.arrays import Float64
 
@@ -45,6 +45,8 @@ def draw_average(
         if ax.xaxis.get_tick_params().get("labelbottom", True):
             ax.set_xlabel(label)
     axes[0].legend(fontsize="small", frameon=False)
+    for ax in axes:
+        fonts.cover(ax)
 
 
 def draw_channels(ax: Axes, array: xr.DataArray, along: str, title: str, style: Style) -> None:
@@ -54,11 +56,14 @@ def draw_channels(ax: Axes, array: xr.DataArray, along: str, title: str, style: 
     if along == "time":
         x, values = _broken_at_gaps(array, values)
     is_few = array.sizes["channel"] <= _MAX_LEGEND
+    names = {}
     for name, curve in zip(array["channel"].to_numpy(), values.T, strict=True):
         look = {"linewidth": 1.2} if is_few else {"linewidth": 0.5, "color": "C0", "alpha": 0.3}
         if len(x) < 50:
             look |= {"marker": "o", "markersize": 2.5}
-        ax.plot(x, curve, **canvas.line_style(style, label=text.short(name), **look))
+        (line,) = ax.plot(x, curve, **canvas.line_style(style, label=text.short(name), **look))
+        names[line] = str(name)
+    cursor.name_curves(ax, names)
     ax.set(xlabel=x_label, ylabel=y_label)
     ax.margins(x=0)
     if is_few:

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from intershot._plots import canvas, text
 from intershot._plots.canvas import Style
-from intershot._plots.maps import places_of, set_up_map_axes
+from intershot._plots.maps import places_of, set_up_axes
 from intershot.kernels.spec.arrays import Float64
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.geometry import Places
@@ -65,16 +65,18 @@ def prepare_frames(
         norm = Normalize(look["vmin"], look["vmax"])
         image = ax.imshow([[0]], look["cmap"], norm, origin="lower", extent=extent)
         ax.plot(places.x[~is_filled], places.y[~is_filled], ".", color="0.3", markersize=1.2)
-        ax.plot(places.x[is_filled], places.y[is_filled], "kx", markersize=5, clip_on=False)
-        set_up_map_axes(ax, places)
-        if ax is row[-1]:
-            canvas.add_colour_bar(row, image, label)
+        # A layout would take an empty line that is not clipped to lie in the figure's corner.
+        crosses: Style = {"markersize": 5, "clip_on": False, "in_layout": False}
+        ax.plot(places.x[is_filled], places.y[is_filled], "kx", **crosses)
     else:
         position, name = places.line
         order = np.argsort(position)
         (line,) = ax.plot(position[order], values[0, order], **canvas.line_style(style, marker="."))
         (marks,) = ax.plot(position[is_filled], values[0, is_filled], "kx")
         ax.set(xlabel=name, ylabel=label, ylim=(1.1 * look["vmin"], 1.1 * look["vmax"]))
+    set_up_axes(ax, frames)
+    if places.is_plane and ax is row[-1] and canvas.wants_colour_bar(style):
+        canvas.add_colour_bar(row, image, label)
     if ax is not row[0]:
         ax.set_ylabel("")
         ax.tick_params(labelleft=False)

@@ -4,8 +4,8 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from intershot._plots import canvas, text
-from intershot._plots.maps import places_of, set_up_map_axes
+from intershot._plots import canvas, cursor, text
+from intershot._plots.maps import places_of, set_up_axes
 
 # The markers are hollow and differ in shape, since a channel may have several flags.
 _MARKERS = {
@@ -38,11 +38,12 @@ def draw_health(ax: Axes, health: xr.Dataset) -> None:
             look: canvas.Style = {"textcoords": "offset points", "ha": "center", "bbox": box}
             ax.annotate(name, (x[row], y[row]), (0, 6), fontsize="x-small", **look)
     if places.is_plane:
-        set_up_map_axes(ax, places)
+        set_up_axes(ax, health)
         ax.margins(0.2, 0.04)
     else:
         ax.set(xlabel=places.labels[0], ylabel=places.labels[1])
         ax.yaxis.set_visible(bool(places.labels[1]))
         ax.margins(0.04, 0.2)
+        cursor.name_points(ax, cursor.names_of(health), x, y)
     ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
     canvas.set_title(ax, text.map_title(health))

@@ -1,5 +1,6 @@
 """Draws one value for each channel as a map on (R, z), or as a profile if they form a line."""
 
+from functools import partial
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -9,8 +10,9 @@ from matplotlib.collections import PolyCollection
 from matplotlib.colors import Normalize
 from matplotlib.ticker import MaxNLocator
 
-from intershot._plots import canvas, text
+from intershot._plots import canvas, cursor, text
 from intershot._plots.canvas import Style
+from intershot._plots.panels import Panel, thin_ticks
 from intershot.kernels.spec.arrays import Float64
 from intershot.pipelines.core.geometry import Places
 
@@ -37,9 +39,13 @@ def draw_variable(ax: Axes, result: xr.DataArray, scale: ColourScale, style: Sty
         colours = canvas.colour_style(style, canvas.DIVERGING, -largest, largest)
     places = places_of(result)
     if places.is_plane:
-        _draw_cells(ax, places, values, label, colours)
+        cells = _draw_cells(ax, places, values, colours)
+        set_up_axes(ax, result)
+        if canvas.wants_colour_bar(style):
+            canvas.add_colour_bar(ax, cells, label)
     else:
         _draw_profile(ax, places, values, label, style, is_phase=colours["vmin"] == -np.pi)
+        set_up_axes(ax, result)
 
 
 def mark_reference(ax: Axes, result: xr.Dataset | xr.DataArray, name: str) -> None:
@@ -66,13 +72,29 @@ def panel_size(places: Places) -> tuple[float, float]:
     return canvas.MAP if height > 1.5 * width else canvas.SQUARE
 
 
+def set_up_axes(ax: Axes, result: xr.Dataset | xr.DataArray) -> None:
+    """Fit a map or a profile of a result into its panel, and have the cursor name its channels."""
+    places, names = places_of(result), cursor.names_of(result)
+    if places.is_plane:
+        set_up_map_axes(ax, places)
+        known = [names[index] for index in np.flatnonzero(places.is_known)]
+        cursor.name_cells(ax, known, partial(_voronoi_cells, places))
+    else:
+        if not Panel.of(ax):
+            Panel(ax, None)
+        cursor.name_points(ax, names, places.line[0])
+
+
 def set_up_map_axes(ax: Axes, places: Places) -> None:
+    if not Panel.of(ax):
+        Panel(ax, np.ptp(places.y[places.is_known]) / np.ptp(places.x[places.is_known]))
     ax.set(xlabel=places.labels[0], ylabel=places.labels[1], aspect="equal")
     is_by_column = places.labels[0] == "column"  # ECEI without positions
     ax.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10], integer=is_by_column))
+    ax.yaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=is_by_column))
     if is_by_column:  # ECEI's columns are counted from the outside
-        ax.yaxis.set_major_locator(MaxNLocator(integer=True))
         ax.xaxis.set_inverted(True)
+    thin_ticks(ax.xaxis)
 
 
 def _draw_profile(
@@ -89,7 +111,7 @@ def _draw_profile(
         ax.set_yticks(list(canvas.PHASE_TICKS), list(canvas.PHASE_TICKS.values()))
 
 
-def _draw_cells(ax: Axes, places: Places, values: Float64, label: str, colours: Style) -> None:
+def _draw_cells(ax: Axes, places: Places, values: Float64, colours: Style) -> PolyCollection:
     """Colour a cell around each channel. One without a value is grey, with a cross."""
     known = places.is_known
     cells = PolyCollection(
@@ -106,8 +128,7 @@ def _draw_cells(ax: Axes, places: Places, values: Float64, label: str, colours: 
     ax.plot(places.x[is_blank], places.y[is_blank], "x", color="0.45", markersize=3.5, mew=0.8)
     ax.margins(0)
     ax.autoscale_view()
-    set_up_map_axes(ax, places)
-    canvas.add_colour_bar(ax, cells, label)
+    return cells
 
 
 def _voronoi_cells(places: Places) -> list[Float64]:

@@ -31,7 +31,9 @@ def draw_structure(axes: Sequence[Axes], mode: xr.Dataset, style: Style) -> None
         # The axis includes zero, so that the noise on a flat profile does not look like structure.
         axes[0].update_datalim([(0, 0)], updatex=False)
         axes[0].autoscale_view()
-    draw_variable(axes[1], mode["cross_phase"], "phase", {})
+    draw_variable(
+        axes[1], mode["cross_phase"], "phase", {"colorbar": canvas.wants_colour_bar(style)}
+    )
     for ax in axes:
         mark_reference(ax, mode, reference)
     # A mode's ends are known to a few hundredths of its life at best.
@@ -57,8 +59,9 @@ def draw_lags(
         line[np.abs(np.diff(line, prepend=0)) > np.pi] = np.nan
         ax.plot(np.rad2deg(circle), line, color="0.55", linewidth=1)
     degrees, wrapped = np.rad2deg(angles) % 360, np.angle(np.exp(1j * lags))
-    ax.plot(degrees[~is_reversed], wrapped[~is_reversed], "o", clip_on=False)
-    ax.plot(degrees[is_reversed], wrapped[is_reversed], "s", color="tab:red", clip_on=False)
+    whole: Style = {"clip_on": False, "in_layout": False}
+    ax.plot(degrees[~is_reversed], wrapped[~is_reversed], "o", **whole)
+    ax.plot(degrees[is_reversed], wrapped[is_reversed], "s", color="tab:red", **whole)
     ax.set(xlabel=f"{_ANGLES[angle_name]} (degrees)", ylabel="phase lag (rad)")
     ax.set(xlim=(0, 360), ylim=(-np.pi, np.pi), xticks=range(0, 361, 90))
     ax.set_yticks(list(canvas.PHASE_TICKS), labels=list(canvas.PHASE_TICKS.values()))

@@ -25,7 +25,8 @@ def draw_against_time(ax: Axes, array: xr.DataArray, title: str, style: Style) -
     # A phase or a correlation has no narrow lines to lose.
     has_lines = array.name not in ("cross_phase", "cross_correlation")
     mesh = draw_cells(ax, array, values, _colours_for(array, values, style), widen_peaks=has_lines)
-    canvas.add_colour_bar(ax, mesh, label)
+    if canvas.wants_colour_bar(style):
+        canvas.add_colour_bar(ax, mesh, label)
     canvas.set_title(ax, title)
 
 
@@ -61,7 +62,8 @@ def draw_wavenumbers(ax: Axes, result: xr.Dataset, style: Style) -> None:
     mesh = ax.pcolormesh(_edges(wavenumbers), _edges(frequencies), power.T, rasterized=True, **look)
     ax.set(xlabel=x_label, ylabel=y_label)
     _trim_y_axis(ax, frequencies)
-    canvas.add_colour_bar(ax, mesh, label)
+    if canvas.wants_colour_bar(style):
+        canvas.add_colour_bar(ax, mesh, label)
     canvas.set_title(ax, text.joined(text.subject(result), text.time_text(result)))
 
 
@@ -75,8 +77,9 @@ def draw_bicoherence(ax: Axes, result: xr.Dataset, style: Style) -> None:
     mesh = ax.pcolormesh(_edges(f1), _edges(f2), squared.T, rasterized=True, **look)
     ax.set(xlabel=f"$f_1$ ({units})", ylabel=f"$f_2$ ({units})")
     _trim_y_axis(ax, f2[np.isfinite(squared).any(axis=0)])
-    bar = canvas.add_colour_bar(ax, mesh, "squared bicoherence")
-    bar.ax.axhline(float(result["significance_level"]), color="white", linewidth=1)
+    if canvas.wants_colour_bar(style):
+        bar = canvas.add_colour_bar(ax, mesh, "squared bicoherence")
+        bar.ax.axhline(float(result["significance_level"]), color="white", linewidth=1)
     canvas.set_title(ax, text.joined(text.subject(result), text.time_text(result)))
 
 

@@ -45,6 +45,7 @@ class AmplitudePlots(Figures):
         cmap: str | Colormap | None = None,
         label: str | None = None,
         color: ColorType | None = None,
+        colorbar: bool = True,
     ) -> Any:
         """Draw the band-passed signal across the channels, at one moment or at several.
 
@@ -67,6 +68,7 @@ class AmplitudePlots(Figures):
             Where to draw, with one Axes for each moment. None makes a new figure.
         $map_limits
         $map_colours
+        $colorbar
 
         Returns
         -------
@@ -88,7 +90,7 @@ class AmplitudePlots(Figures):
         >>> len(axes)
         4
         """
-        style = make_style(vmin, vmax, cmap, label, color)
+        style = make_style(vmin, vmax, cmap, label, color, colorbar)
         if at is None and isinstance(time, int | float):
             at = time
         elif at is not None and time is None:
@@ -118,6 +120,7 @@ class AmplitudePlots(Figures):
         cmap: str | Colormap | None = None,
         label: str | None = None,
         color: ColorType | None = None,
+        colorbar: bool = True,
     ) -> FuncAnimation:
         """Animate the band-passed signal across the channels, in up to 2,000 frames.
 
@@ -133,6 +136,7 @@ class AmplitudePlots(Figures):
         $ax
         $map_limits
         $map_colours
+        $colorbar
 
         Returns
         -------
@@ -150,7 +154,7 @@ class AmplitudePlots(Figures):
         >>> movie = shot.intershot.plot.movie(time=(0.1, 0.1001), band=(6e3, 30e3), step=2e-5)
         >>> movie.save("mode.gif", writer="pillow")
         """
-        style = make_style(vmin, vmax, cmap, label, color)
+        style = make_style(vmin, vmax, cmap, label, color, colorbar)
         limits = view_of(self._dataset).narrowed(band=band).band
         if step is None and limits is not None and 0 < limits[1] < np.inf:
             step = 1 / (_FRAMES_PER_PERIOD * limits[1])
@@ -184,6 +188,7 @@ class AmplitudePlots(Figures):
         cmap: str | Colormap | None = None,
         label: str | None = None,
         color: ColorType | None = None,
+        colorbar: bool = True,
     ) -> Axes:
         """Draw each channel's RMS in a band against time.
 
@@ -194,6 +199,7 @@ class AmplitudePlots(Figures):
         $channels
         $ax
         $curve_style
+        $colorbar
 
         Returns
         -------
@@ -203,7 +209,7 @@ class AmplitudePlots(Figures):
         --------
         shot.intershot.band_rms : The numbers.
         """
-        style = make_style(vmin, vmax, cmap, label, color)
+        style = make_style(vmin, vmax, cmap, label, color, colorbar)
         rms = self._results.band_rms(time=time, band=band, channels=channels)
         (ax,) = get_axes(ax, canvas.WIDE)
         title = text.joined(text.subject(rms), text.band_text(rms))
@@ -224,6 +230,7 @@ class AmplitudePlots(Figures):
         cmap: str | Colormap | None = None,
         label: str | None = None,
         color: ColorType | None = None,
+        colorbar: bool = True,
     ) -> Axes:
         """Draw a map of the RMS in a band.
 
@@ -236,6 +243,7 @@ class AmplitudePlots(Figures):
         $ax
         $map_limits
         $map_colours
+        $colorbar
 
         Returns
         -------
@@ -252,7 +260,7 @@ class AmplitudePlots(Figures):
         >>> ax.get_xlabel(), ax.get_ylabel()
         ('R (m)', 'z (m)')
         """
-        style = make_style(vmin, vmax, cmap, label, color)
+        style = make_style(vmin, vmax, cmap, label, color, colorbar)
         rms = self._results.rms_map(time=time, band=band, channels=channels, nfft=nfft)
         return draw_map(ax, rms, rms, "size", style)
 
@@ -269,6 +277,7 @@ class AmplitudePlots(Figures):
         cmap: str | Colormap | None = None,
         label: str | None = None,
         color: ColorType | None = None,
+        colorbar: bool = True,
     ) -> Axes:
         """Draw a map of the signal's skewness, excess kurtosis or standard deviation.
 
@@ -282,6 +291,7 @@ class AmplitudePlots(Figures):
         $ax
         $map_limits
         $map_colours
+        $colorbar
 
         Returns
         -------
@@ -291,7 +301,7 @@ class AmplitudePlots(Figures):
         --------
         shot.intershot.moments : The numbers.
         """
-        style = make_style(vmin, vmax, cmap, label, color)
+        style = make_style(vmin, vmax, cmap, label, color, colorbar)
         check_show([show], ["skewness", "kurtosis", "deviation"])
         result = self._results.moments(time=time, band=band, channels=channels)
         return draw_map(

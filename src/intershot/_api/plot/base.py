@@ -18,6 +18,13 @@ from intershot.pipelines.core.errors import InputError
 if TYPE_CHECKING:
     from intershot._api.accessor import Accessor
 
+# Wherever `show` takes one word of a pair, it takes the other.
+_SYNONYMS = (
+    ("power", "cross_power"),
+    ("phase", "cross_phase"),
+    ("correlation", "cross_correlation"),
+)
+
 
 class Figures:
     """Holds the accessor that computes the results, and its Dataset."""
@@ -43,9 +50,21 @@ def draw_map(
     return ax
 
 
-def check_show(chosen: list[str], choices: Sequence[str]) -> None:
-    if not chosen or set(chosen) - set(choices):
-        raise InputError(f"show must be among {', '.join(choices)}, not {', '.join(chosen)}.")
+def check_show(chosen: list[str], choices: Sequence[str]) -> list[str]:
+    """Return the `choices` that a user's words for `show` mean, or refuse them."""
+    meant = [meaning_of(word, choices) for word in chosen]
+    if not meant or not all(word in choices for word in meant):
+        given = ", ".join(map(str, chosen)) or "nothing"
+        raise InputError(f"show must be among {', '.join(choices)}, not {given}.")
+    return meant
+
+
+def meaning_of(word: str, choices: Sequence[str]) -> str:
+    """Return a word for `show` as it is, unless only its synonym is among the choices."""
+    for synonyms in _SYNONYMS:
+        if word in synonyms and word not in choices:
+            return next((other for other in synonyms if other in choices), word)
+    return word
 
 
 def one_or_all(axes: list[Axes]) -> Any:

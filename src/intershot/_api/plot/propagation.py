@@ -37,6 +37,7 @@ class PropagationPlots(Figures):
         cmap: str | Colormap | None = None,
         label: str | None = None,
         color: ColorType | None = None,
+        colorbar: bool = True,
     ) -> Axes:
         """Draw a map of the coherence or the phase in a band. A star marks `ref`.
 
@@ -48,10 +49,12 @@ class PropagationPlots(Figures):
         $channels
         $nfft
         show : "coherence" or "phase"
-            What to draw. The phase is in rad, and positive where a channel lags `ref`.
+            What to draw. The phase, also called "cross_phase", is in rad, and positive where a
+            channel lags `ref`.
         $ax
         $map_limits
         $map_colours
+        $colorbar
 
         Returns
         -------
@@ -61,8 +64,8 @@ class PropagationPlots(Figures):
         --------
         shot.intershot.coherence_map : The numbers.
         """
-        style = make_style(vmin, vmax, cmap, label, color)
-        check_show([show], ["coherence", "phase"])
+        style = make_style(vmin, vmax, cmap, label, color, colorbar)
+        (show,) = check_show([show], ["coherence", "phase"])
         result = self._results.coherence_map(
             ref, time=time, band=band, channels=channels, nfft=nfft
         )
@@ -83,6 +86,7 @@ class PropagationPlots(Figures):
         cmap: str | Colormap | None = None,
         label: str | None = None,
         color: ColorType | None = None,
+        colorbar: bool = True,
     ) -> Axes:
         """Draw a map of the upward phase velocity between vertical neighbours.
 
@@ -95,6 +99,7 @@ class PropagationPlots(Figures):
         $ax
         $map_limits
         $map_colours
+        $colorbar
 
         Returns
         -------
@@ -104,7 +109,7 @@ class PropagationPlots(Figures):
         --------
         shot.intershot.phase_velocity : The numbers, and the method.
         """
-        style = make_style(vmin, vmax, cmap, label, color)
+        style = make_style(vmin, vmax, cmap, label, color, colorbar)
         result = self._results.phase_velocity(time=time, band=band, channels=channels, nfft=nfft)
         return draw_map(ax, result, result["velocity"], "signed with outliers", style)
 
@@ -123,6 +128,7 @@ class PropagationPlots(Figures):
         cmap: str | Colormap | None = None,
         label: str | None = None,
         color: ColorType | None = None,
+        colorbar: bool = True,
     ) -> Axes:
         """Draw each channel's cross-correlation with a reference channel, against the lag.
 
@@ -139,6 +145,7 @@ class PropagationPlots(Figures):
             The largest lag to draw on either side, in s. None draws half a segment.
         $ax
         $curve_style
+        $colorbar
 
         Returns
         -------
@@ -149,7 +156,7 @@ class PropagationPlots(Figures):
         shot.intershot.correlation : The numbers.
         correlation_image : A map at one lag.
         """
-        style = make_style(vmin, vmax, cmap, label, color)
+        style = make_style(vmin, vmax, cmap, label, color, colorbar)
         result = self._results.correlation(ref, time=time, band=band, channels=channels, nfft=nfft)
         if max_lag is not None:
             if not max_lag >= 0:
@@ -178,6 +185,7 @@ class PropagationPlots(Figures):
         cmap: str | Colormap | None = None,
         label: str | None = None,
         color: ColorType | None = None,
+        colorbar: bool = True,
     ) -> Axes:
         """Draw a map of the cross-correlation with a reference channel, at one lag.
 
@@ -195,6 +203,7 @@ class PropagationPlots(Figures):
         vmin, vmax : float or None
             The limits of the colours, or of a profile's y axis. None fits them to the values.
         $map_colours
+        $colorbar
 
         Returns
         -------
@@ -205,7 +214,7 @@ class PropagationPlots(Figures):
         shot.intershot.correlation : The numbers.
         correlation : Curves against the lag.
         """
-        style = make_style(vmin, vmax, cmap, label, color)
+        style = make_style(vmin, vmax, cmap, label, color, colorbar)
         result = self._results.correlation(ref, time=time, band=band, channels=channels, nfft=nfft)
         if abs(lag) > (longest := float(abs(result["lag"]).max())):
             raise InputError(f"lag is in seconds, and reaches only {longest:g}.")
@@ -229,6 +238,7 @@ class PropagationPlots(Figures):
         cmap: str | Colormap | None = None,
         label: str | None = None,
         color: ColorType | None = None,
+        colorbar: bool = True,
     ) -> Axes:
         """Draw S(k, f), the power against wavenumber and frequency, in logarithmic colours.
 
@@ -241,6 +251,7 @@ class PropagationPlots(Figures):
         $raw_nfft
         $ax
         $colour_style
+        $colorbar
 
         Returns
         -------
@@ -250,7 +261,7 @@ class PropagationPlots(Figures):
         --------
         shot.intershot.wavenumber_spectrum : The numbers, and the method.
         """
-        style = make_style(vmin, vmax, cmap, label, color)
+        style = make_style(vmin, vmax, cmap, label, color, colorbar)
         result = self._results.wavenumber_spectrum(
             ref, cmp, time=time, band=band, channels=channels, nfft=nfft
         )

@@ -11,12 +11,12 @@ from matplotlib.colors import Colormap
 from matplotlib.typing import ColorType
 
 from intershot._api.docstrings import fill_docstrings
-from intershot._api.plot.base import Figures, check_show, one_or_all
+from intershot._api.plot.base import Figures, check_show, meaning_of, one_or_all
 from intershot._physics.pairs import check_stored_statistic
 from intershot._plots import canvas, curves, planes, text
 from intershot._plots.canvas import SomeAxes, get_axes, make_style
 from intershot._reader.origin import view_of
-from intershot._reader.view import Channel, Limits
+from intershot._reader.view import Channel, Limits, as_names
 
 
 @fill_docstrings
@@ -38,6 +38,7 @@ class SpectraPlots(Figures):
         cmap: str | Colormap | None = None,
         label: str | None = None,
         color: ColorType | None = None,
+        colorbar: bool = True,
     ) -> Axes:
         """Draw the power against time and frequency, in logarithmic colours.
 
@@ -53,6 +54,7 @@ class SpectraPlots(Figures):
         $spectrum_step
         $ax
         $colour_style
+        $colorbar
 
         Returns
         -------
@@ -70,7 +72,7 @@ class SpectraPlots(Figures):
         'frequency (kHz)'
         >>> ax.figure.savefig("spectrogram.png")
         """
-        style = make_style(vmin, vmax, cmap, label, color)
+        style = make_style(vmin, vmax, cmap, label, color, colorbar)
         power = self._results.spectrogram(ref, cmp, time=time, band=band, nfft=nfft, step=step)
         (ax,) = get_axes(ax, canvas.WIDE)
         title = text.subject(power)
@@ -95,6 +97,7 @@ class SpectraPlots(Figures):
         cmap: str | Colormap | None = None,
         label: str | None = None,
         color: ColorType | None = None,
+        colorbar: bool = True,
     ) -> Axes:
         """Draw one of a pair's statistics against time.
 
@@ -108,8 +111,9 @@ class SpectraPlots(Figures):
         $nfft
         $spectrum_step
         show : str
-            The variable to draw: "coherence", "cross_phase", "cross_power", "cross_correlation",
-            "ref_power", "cmp_power", "n_segments", or another statistic that the run stored.
+            What to draw: "coherence", "phase", "power", "correlation", "ref_power", "cmp_power",
+            "n_segments", or another statistic that the run stored. "cross_phase", "cross_power"
+            and "cross_correlation" are the same as the words without "cross_".
         $ax
         vmin, vmax : float or None
             The limits of the colours, in the units of the colour bar. None chooses them.
@@ -119,6 +123,7 @@ class SpectraPlots(Figures):
             A curve's name for a legend. None gives it no name.
         color : Matplotlib colour or None
             A curve's colour. None takes the next colour of the axes.
+        $colorbar
 
         Returns
         -------
@@ -133,10 +138,12 @@ class SpectraPlots(Figures):
         >>> shot = intershot.open("shot.zarr")
         >>> ax = shot.intershot.plot.pair("GT1203", "GT1303", show="cross_phase")
         """
-        style = make_style(vmin, vmax, cmap, label, color)
+        style = make_style(vmin, vmax, cmap, label, color, colorbar)
         pair = self._results.pair(ref, cmp, time=time, band=band, nfft=nfft, step=step)
+        choices = [str(name) for name in pair.data_vars]
+        show = meaning_of(show, choices)
         check_stored_statistic(view_of(self._dataset), pair, show)
-        check_show([show], [str(name) for name in pair.data_vars])
+        check_show([show], choices)
         (ax,) = get_axes(ax, canvas.WIDE)
         draw = curves.draw_series if pair[show].ndim == 1 else planes.draw_against_time
         draw(ax, pair[show], text.subject(pair), style)
@@ -158,6 +165,7 @@ class SpectraPlots(Figures):
         cmap: str | Colormap | None = None,
         label: str | None = None,
         color: ColorType | None = None,
+        colorbar: bool = True,
     ) -> Any:
         """Draw a pair's mean cross-power, coherence and phase against frequency.
 
@@ -173,9 +181,11 @@ class SpectraPlots(Figures):
         $confidence
         show : str or list of str
             The panels to draw, from the top down: any of "power", "coherence" and "phase".
+            "cross_power" and "cross_phase" are the same as "power" and "phase".
         ax : matplotlib.axes.Axes, list of Axes, or None
             Where to draw, with one Axes for each panel. None makes a new figure.
         $curve_style
+        $colorbar
 
         Returns
         -------
@@ -197,9 +207,8 @@ class SpectraPlots(Figures):
         >>> len(axes)
         3
         """
-        style = make_style(vmin, vmax, cmap, label, color)
-        panels = [show] if isinstance(show, str) else list(show)
-        check_show(panels, curves.PANELS)
+        style = make_style(vmin, vmax, cmap, label, color, colorbar)
+        panels = check_show(as_names(show), curves.PANELS)
         mean = self._results.average(
             ref, cmp, time=time, band=band, nfft=nfft, confidence=confidence
         )
@@ -221,6 +230,7 @@ class SpectraPlots(Figures):
         cmap: str | Colormap | None = None,
         label: str | None = None,
         color: ColorType | None = None,
+        colorbar: bool = True,
     ) -> Axes:
         """Draw the squared bicoherence against f1 and f2.
 
@@ -234,6 +244,7 @@ class SpectraPlots(Figures):
         $raw_nfft
         $ax
         $colour_style
+        $colorbar
 
         Returns
         -------
@@ -243,7 +254,7 @@ class SpectraPlots(Figures):
         --------
         shot.intershot.bicoherence : The numbers.
         """
-        style = make_style(vmin, vmax, cmap, label, color)
+        style = make_style(vmin, vmax, cmap, label, color, colorbar)
         result = self._results.bicoherence(ref, cmp, time=time, band=band, nfft=nfft)
         (ax,) = get_axes(ax, canvas.SQUARE)
         planes.draw_bicoherence(ax, result, style)
