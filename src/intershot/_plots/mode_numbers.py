@@ -82,8 +82,9 @@ def draw_spectrogram(ax: Axes, numbers: xr.DataArray, style: Style) -> None:
         ]
         look["cmap"] = ListedColormap(colours).with_extremes(under="black", over="black")
     mesh = planes.draw_cells(ax, numbers, values, look)
-    bar = canvas.add_colour_bar(ax, mesh, numbers.attrs["long_name"])
-    bar.set_ticks(integers[integers % (1 + len(integers) // 16) == 0].tolist())
+    if canvas.wants_colour_bar(style):
+        bar = canvas.add_colour_bar(ax, mesh, numbers.attrs["long_name"])
+        bar.set_ticks(integers[integers % (1 + len(integers) // 16) == 0].tolist())
     title = text.subject(numbers)
     if names := numbers.attrs["reversed_channels"]:
         title = text.joined(title, f"allowing for the reversed {', '.join(map(text.short, names))}")

@@ -16,6 +16,7 @@ from intershot._api.accessor.amplitudes import AmplitudeMethods
 from intershot._api.accessor.modes import ModeMethods
 from intershot._api.accessor.propagation import PropagationMethods
 from intershot._api.accessor.spectra import SpectraMethods
+from intershot._api.completion import complete_channel_names
 from intershot._api.docstrings import fill_docstrings
 from intershot._physics.health import health
 from intershot._reader.dataset import select
@@ -24,6 +25,8 @@ from intershot._reader.view import Channels, Limits
 
 if TYPE_CHECKING:
     from intershot._api.plot import Plots
+
+complete_channel_names()
 
 
 @xr.register_dataset_accessor("intershot")

@@ -37,6 +37,7 @@ class ModePlots(Figures):
         cmap: str | Colormap | None = None,
         label: str | None = None,
         color: ColorType | None = None,
+        colorbar: bool = True,
     ) -> Any:
         """Draw maps of a coherent mode's amplitude and phase, in two panels.
 
@@ -53,6 +54,7 @@ class ModePlots(Figures):
             Where to draw. None makes a new figure.
         $map_limits
         $map_colours
+        $colorbar
 
         Returns
         -------
@@ -71,7 +73,7 @@ class ModePlots(Figures):
         12 kHz
         0.042 to 0.14 s
         """
-        style = make_style(vmin, vmax, cmap, label, color)
+        style = make_style(vmin, vmax, cmap, label, color, colorbar)
         modes = self._results.modes(time=time, band=band, channels=channels)
         if check_count(index, "index", 0) >= modes.sizes["mode"]:
             raise InputError(f"There is no mode {index}: {modes.sizes['mode']} were found.")
@@ -93,6 +95,7 @@ class ModePlots(Figures):
         cmap: str | Colormap | None = None,
         label: str | None = None,
         color: ColorType | None = None,
+        colorbar: bool = True,
     ) -> Axes:
         """Draw each channel's phase lag against its angle, with the line of the best mode number.
 
@@ -109,6 +112,7 @@ class ModePlots(Figures):
             The angle to draw against. None takes phi, unless the channels differ only in theta.
         $ax
         $curve_style
+        $colorbar
 
         Returns
         -------
@@ -118,7 +122,7 @@ class ModePlots(Figures):
         --------
         shot.intershot.mode_number : The numbers.
         """
-        style = make_style(vmin, vmax, cmap, label, color)
+        style = make_style(vmin, vmax, cmap, label, color, colorbar)
         result = self._results.mode_number(time=time, band=band, channels=channels, nfft=nfft)
         angle = show or mode_numbers.usual_angle(result)
         check_show([angle], [name for name in ("phi", "theta") if name in result.coords])
@@ -140,6 +144,7 @@ class ModePlots(Figures):
         cmap: str | Colormap | None = None,
         label: str | None = None,
         color: ColorType | None = None,
+        colorbar: bool = True,
     ) -> Axes:
         """Draw a spectrogram coloured by the toroidal number n, blank where it cannot be told.
 
@@ -154,6 +159,7 @@ class ModePlots(Figures):
         $array_step
         $ax
         $colour_style
+        $colorbar
 
         Returns
         -------
@@ -163,7 +169,7 @@ class ModePlots(Figures):
         --------
         shot.intershot.mode_number_spectrogram : The numbers.
         """
-        style = make_style(vmin, vmax, cmap, label, color)
+        style = make_style(vmin, vmax, cmap, label, color, colorbar)
         numbers = self._results.mode_number_spectrogram(
             time=time, band=band, channels=channels, nfft=nfft, step=step
         )
