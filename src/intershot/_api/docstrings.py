@@ -53,11 +53,27 @@ _PARAMETERS = {
             (start, end) in s, with None for an open end. It selects exactly the samples with
             start <= t < end. One time selects its whole chunk, and None selects all.
     """,
+    "times": """
+        time : (float, float), float, list of (float, float), or None
+            (start, end) in s, with None for an open end, or one time. It selects the chunks whose
+            centres lie in it or, if there are none, those that it touches. None selects all.
+            A list or an (n, 2) array of spans, as from `phase_windows`, selects exactly their
+            samples. The segments lie wholly within the spans, and are shortened to fit unless
+            `nfft` is given. The attributes `n_spans` and `n_too_short` say how many were used.
+    """,
+    "sample_times": """
+        time : (float, float), float, list of (float, float), or None
+            (start, end) in s, with None for an open end. It selects exactly the samples with
+            start <= t < end. One time selects its whole chunk, and None selects all.
+            With a list or an (n, 2) array of spans, as from `phase_windows`, the segments lie
+            wholly within the spans, and are shortened to fit unless `nfft` is given.
+    """,
     "moments_time": """
-        time : (float, float), float or None
+        time : (float, float), float, list of (float, float), or None
             (start, end) in s, with None for an open end. It selects exactly the samples with
             start <= t < end, and one time selects its whole chunk. None selects the chunks with
             plasma, except those next to a dark one, in which the plasma rises or falls.
+            A list or an (n, 2) array of spans selects their samples, after the filter has run.
     """,
     "band": """
         band : (float, float), float or None
@@ -128,6 +144,59 @@ _PARAMETERS = {
             The number of patterns that "svd" keeps. None keeps those above the noise, by the
             threshold of Gavish and Donoho (2014).
     """,
+    "phase_windows": """
+        ref : str or int
+            The channel that gives the mode's phase, such as a coil.
+        band : (float, float)
+            (low, high) in Hz. It must hold the mode throughout `time`, and none of its harmonics.
+        phase : float
+            The phase at the middle of each span, in rad: 0 at a crest of `ref`, and pi at a trough.
+        width : float
+            The range of phases in each span, in rad and up to 2 pi.
+        time : (float, float), list of those, or None
+            When the mode is there, in s. At other times the phase is the noise's. None takes all.
+    """,
+    "events": """
+        events : list of float, dict, path, xarray.Dataset or None
+            The events' times in s. The findings of `intershot.report`, the path of their JSON and
+            the result of `modes` do too, also those of another diagnostic. None searches this shot.
+        window : (float, float) or None
+            (start, end) in s from each event, such as (-1e-3, 2e-3). None takes from a quarter of
+            the usual time between the events before each, to half of that time after it.
+        kind : "burst", "crash" or None
+            Which of a report's events to take. An ELM is a burst. None needs all to be alike.
+    """,
+    "event_time": """
+        time : (float, float), list of those, or None
+            Only the events within this time are taken, in s. None takes all.
+    """,
+    "conditional_average": """
+        ref : str, int or None
+            The channel that gives the mode's phase, such as a coil. It may be outside `channels`.
+        $events
+        time : (float, float), list of those, or None
+            The samples over which the mode is averaged, or the time within which the events must
+            lie, in s. None takes all.
+        band : (float, float) or None
+            (low, high) in Hz. With `ref` it is the mode's band, and only finds the phase: the mean
+            keeps the harmonics. Round events, the signal is filtered to it first.
+        $channels
+        step : float or None
+            The time over which each lag is averaged, in s. None gives a lag for each sample.
+        n_phases : int or None
+            The number of phases in the cycle. None takes 32, or fewer for a cycle of fewer samples.
+    """,
+    "mode_profile": """
+        ref : str, int or None
+            The channel in which the mode is followed and which the phases refer to, such as a coil.
+            None follows it in all channels, and refers to the one in which it is largest.
+        $sample_times
+        band : (float, float), float or None
+            (low, high) in Hz, which holds the mode throughout `time`. None takes the band and the
+            time of the strongest mode that `modes` finds.
+        $channels
+        $array_nfft
+    """,
     "confidence": """
         confidence : float
             The probability, between 0 and 1, that the coherence of unrelated signals stays below
@@ -176,6 +245,8 @@ _PARAMETERS = {
     """,
 }
 _ENTRIES = {name: inspect.cleandoc(text).rstrip() for name, text in _PARAMETERS.items()}
+# An entry may be made of others.
+_ENTRIES = {name: Template(text).substitute(_ENTRIES) for name, text in _ENTRIES.items()}
 
 
 def fill_docstrings(cls: _Class) -> _Class:

@@ -7,6 +7,7 @@ from intershot._physics import labels
 from intershot._physics.labels import about
 from intershot._reader.raw_spectra import transforms
 from intershot._reader.samples import selected_spans, span_times
+from intershot._reader.segments import n_independent
 from intershot._reader.view import View
 from intershot.kernels.spec.significance import coherence_level
 from intershot.pipelines.core.errors import InputError
@@ -30,7 +31,7 @@ def bicoherence(view: View, ref: int, cmp: int) -> xr.Dataset:
     bispectrum = np.zeros((len(f1), len(f2)), complex)
     pair_power = np.zeros((len(f1), len(f2)))
     cmp_power = np.zeros(len(whole.bins))
-    n_segments, scale = 0, 0.0
+    is_used, scale = [], 0.0
     for _, spectra in transforms(whole, np.array([ref, cmp])):
         is_unmasked = np.isfinite(spectra[..., 0]).all(axis=0)
         spectra = spectra[:, is_unmasked]
@@ -39,7 +40,7 @@ def bicoherence(view: View, ref: int, cmp: int) -> xr.Dataset:
         x, y = np.ascontiguousarray(spectra / (scale or 1))
         add_triples(x, y, bins.start, bispectrum, pair_power)
         cmp_power += np.sum(np.abs(y) ** 2, axis=0)
-        n_segments += len(y)
+        is_used.append(is_unmasked)
 
     bound = pair_power * cmp_power[np.clip(f1[:, None] + f2, 0, len(cmp_power) - 1)]
     bound[:, f2 == 0] = 0
@@ -47,7 +48,7 @@ def bicoherence(view: View, ref: int, cmp: int) -> xr.Dataset:
     biphase = np.where(bound > 0, np.angle(bispectrum), np.nan)
     # The overlap of segments correlates triple products less than it does powers, so a level
     # that is meant for powers errs on the safe side.
-    level = coherence_level(view.segmenting.n_independent(n_segments), 0.05) ** 2
+    level = coherence_level(n_independent(view, np.concatenate(is_used)), 0.05) ** 2
     plane = ("f1", "f2")
     return xr.Dataset(
         {

@@ -1,5 +1,7 @@
 """Band-passes the raw signal. The filter runs across chunk edges, so they leave no trace."""
 
+import bisect
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -27,21 +29,39 @@ def filtered(view: View, spans: list[Span]) -> Iterator[tuple[slice, Float64]]:
     shot, level_chunks = view.shot, chunks_of(view.shot, spans)
     sections, margin = _design_filter(view)
     is_raw = view.band is not None  # the run's own filters restart in each chunk, and leave seams
-    recorded = list(gapless_spans(shot, shot.finished))
-    padded = []
-    for span in spans:
-        whole = next(other for other in recorded if other.start <= span.start < other.stop)
-        start, stop = max(whole.start, span.start - margin), min(whole.stop, span.stop + margin)
-        padded.append(span.part(start - span.start, stop - span.start, shot.sample_rate))
-    for batch in batches(len(view.rows), sum(span.n_samples for span in padded), _BATCH_VALUES):
-        parts = []
-        for span, longer in zip(spans, padded, strict=True):
-            level = mean_level(shot, level_chunks, view.rows[batch])
-            signal = read_signal(shot, view.rows[batch], longer, level, raw=is_raw)
+    stretches = stretches_round(view, spans, margin)
+    n_read = sum(stretch.n_samples for stretch, _ in stretches)
+    n_kept = sum(span.n_samples for span in spans)
+    for batch in batches(len(view.rows), max(n_read, n_kept), _BATCH_VALUES):
+        level, parts = mean_level(shot, level_chunks, view.rows[batch]), []
+        for stretch, inside in stretches:
+            signal = read_signal(shot, view.rows[batch], stretch, level, raw=is_raw)
             if sections is not None:
                 _filter(signal, sections, margin)
-            parts.append(signal[:, span.start - longer.start : span.stop - longer.start])
+            parts += [
+                signal[:, it.start - stretch.start : it.stop - stretch.start] for it in inside
+            ]
         yield batch, np.hstack(parts)
+
+
+def stretches_round(view: View, spans: list[Span], margin: int) -> list[tuple[Span, list[Span]]]:
+    """Return the stretches to read and filter, each with the spans that lie in it.
+
+    A stretch has a margin round its spans. Those less than a chunk apart share one, so that no
+    chunk is read twice.
+    """
+    shot, stretches = view.shot, []
+    recorded, near = list(gapless_spans(shot, shot.finished)), int(shot.n_samples.max())
+    starts = [whole.start for whole in recorded]
+    for index, group in itertools.groupby(spans, lambda it: bisect.bisect(starts, it.start) - 1):
+        whole, inside = recorded[index], list(group)
+        limits = np.array([(it.start - margin, it.stop + margin) for it in inside]) - whole.start
+        firsts, lasts = np.clip(limits, 0, whole.n_samples).T
+        breaks = np.flatnonzero(firsts[1:] - lasts[:-1] >= near) + 1
+        for a, b in itertools.pairwise([0, *breaks, len(inside)]):
+            stretch = whole.part(int(firsts[a:b].min()), int(lasts[a:b].max()), shot.sample_rate)
+            stretches.append((stretch, inside[a:b]))
+    return stretches
 
 
 def _design_filter(view: View) -> tuple[Float64 | None, int]:

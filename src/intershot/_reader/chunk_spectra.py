@@ -50,7 +50,9 @@ def read_statistic(view: View, name: str, chunks: Indices, ref: Indices, cmp: In
 
 
 def mean_spectra(view: View, ref: Indices, cmp: Indices) -> CrossSpectra:
-    """Average the spectra over the view's chunks or, if it sets nfft, over exactly its interval."""
+    """Average the spectra over the view's chunks or, if it sets nfft, over exactly its time."""
+    if view.spans is not None:
+        return raw_spectra.over_span_list(view, ref, cmp)
     if view.nfft:
         return average(raw_spectra.over_interval(view, ref, cmp))
     return average(chunk_spectra(view, view.chunks, ref, cmp))

@@ -4,19 +4,22 @@ This file chooses and reads the samples. The arithmetic is that of `kernels/refe
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
+from intershot._reader import segments
 from intershot._reader.samples import (
     chunks_of,
     mean_level,
     read_signal,
+    read_windows,
     seconds_to_samples,
     selected_spans,
     span_times,
 )
 from intershot._reader.view import View
-from intershot.kernels.reference import CrossSpectra, cross_spectra, transform
+from intershot.kernels.reference import CrossSpectra, average, cross_spectra, transform
 from intershot.kernels.spec.arrays import Complex128, Indices, batches
 from intershot.kernels.spec.segmenting import Segmenting
 from intershot.pipelines.analysis.window import MIN_SEGMENTS
@@ -25,6 +28,8 @@ from intershot.pipelines.core.timeline import Span
 
 # A long interval is transformed in pieces of about this many values, to bound memory.
 _PIECE_VALUES = 2**22
+# The segments of a list of spans are gathered into smaller pieces, which stay in the cache.
+_GATHERED_VALUES = 2**19
 _MAX_COLUMNS = 10**5
 
 
@@ -44,18 +49,53 @@ def over_interval(view: View, ref: Indices, cmp: Indices) -> Iterator[CrossSpect
         yield multiply(stft, ref, cmp, view.segmenting, span)
 
 
+def over_span_list(view: View, ref: Indices, cmp: Indices) -> CrossSpectra:
+    """Average the pairs' spectra over all segments that lie wholly within one of the spans."""
+    rows, (ref, cmp) = distinct_rows(ref, cmp)
+    segmenting, is_unmasked = view.segmenting, []
+
+    def parts() -> Iterator[CrossSpectra]:
+        for _, stft in transforms(view, rows):
+            is_unmasked.append(np.isfinite(stft[..., 0]))
+            yield cross_spectra(stft, ref, cmp, segmenting)
+
+    mean = average(parts())
+    is_used = np.hstack(is_unmasked)
+    n_independent = [
+        segments.n_independent(view, is_used[ref[pairs]] & is_used[cmp[pairs]])
+        for pairs in batches(len(ref), is_used.shape[1], _PIECE_VALUES)
+    ]
+    times = span_times(selected_spans(view), view.shot.sample_rate)
+    limits = np.array([[times.min(), times.max()]])
+    return replace(mean, n_independent=np.concatenate(n_independent)[None], times=limits)
+
+
 def transforms(view: View, rows: Indices) -> Iterator[tuple[Span, Complex128]]:
-    """Yield the STFT of the view's interval in pieces, each with the unbroken span it lies in."""
+    """Yield the STFT of the view's time in pieces of (row, segment, bin).
+
+    Each comes with the unbroken span that it lies in or, for a list, with one that covers them all.
+    """
+    if view.spans is not None:
+        yield from _listed_transforms(view, rows)
+        return
     shot, segmenting, spans = view.shot, view.segmenting, selected_spans(view)
     nfft, hop = segmenting.nfft, segmenting.hop
     _check_length(max(span.n_samples for span in spans), segmenting, "The time span")
     level = mean_level(shot, chunks_of(shot, spans), rows)
     for span in spans:
-        segments = range(segmenting.n_segments(span.n_samples))
-        for batch in batches(len(segments), len(rows) * nfft, _PIECE_VALUES):
-            first, last = segments[batch][0], segments[batch][-1]
+        numbers = range(segmenting.n_segments(span.n_samples))
+        for batch in batches(len(numbers), len(rows) * nfft, _PIECE_VALUES):
+            first, last = numbers[batch][0], numbers[batch][-1]
             piece = span.part(first * hop, last * hop + nfft, shot.sample_rate)
             yield span, transform(read_signal(shot, rows, piece, level), segmenting, view.bins)
+
+
+def _listed_transforms(view: View, rows: Indices) -> Iterator[tuple[Span, Complex128]]:
+    segmenting, bins, spans = view.segmenting, view.bins, selected_spans(view)
+    cover, starts = replace(spans[0], stop=spans[-1].stop), segments.segment_starts(view)
+    for windows in read_windows(view.shot, rows, starts, segmenting.nfft, _GATHERED_VALUES):
+        stft = transform(windows.reshape(-1, segmenting.nfft), segmenting, bins)
+        yield cover, stft.reshape(len(rows), -1, len(bins))
 
 
 def columns(view: View, step: float | None) -> list[Span]:

@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from intershot._reader.shot import Shot
 from intershot._reader.view import View
-from intershot.kernels.spec.arrays import Float64, Indices
+from intershot.kernels.spec.arrays import Float64, Indices, batches
 from intershot.pipelines.analysis.preprocessing import preprocess
 from intershot.pipelines.core.errors import InputError
-from intershot.pipelines.core.timeline import Span, join_chunks, overlaps, within
+from intershot.pipelines.core.timeline import SAMPLE_TOLERANCE, Span, join_chunks, overlaps, within
 
 _EDGES: WeakKeyDictionary[Shot, list[int]] = WeakKeyDictionary()
 
@@ -48,6 +49,39 @@ def read_signal(
     return values
 
 
+def read_windows(
+    shot: Shot, rows: Indices, starts: Indices, length: int, max_values: int
+) -> Iterator[Float64]:
+    """Yield the signal in windows that begin at ascending samples, as (row, window, sample).
+
+    Each chunk is read once, however many windows it holds. It is calibrated and masked as by
+    `read_signal`, and an item has at most `max_values` values unless it is a single window.
+    """
+    edges = np.array(chunk_edges(shot))
+    # These count, for each edge of a chunk, the windows that have begun and ended by then.
+    n_begun, n_ended = (
+        np.searchsorted(starts, edges),
+        np.searchsorted(starts + length, edges, "right"),
+    )
+    chunks = np.flatnonzero(n_begun[1:] > n_ended[:-1])
+    level, kept = mean_level(shot, chunks, rows), np.empty((len(rows), 0))
+    for chunk in chunks.tolist():
+        first, n_done, n_open = n_ended[chunk], n_ended[chunk + 1], n_begun[chunk + 1]
+        begin = max(edges[chunk], starts[first])
+        end = min(edges[chunk + 1], starts[n_open - 1] + length)
+        part = chunk_span(shot, chunk).part(
+            begin - edges[chunk], end - edges[chunk], shot.sample_rate
+        )
+        values = read_signal(shot, rows, part, level)
+        if kept.size:
+            values = np.hstack([kept, values])
+        offsets = starts[first:n_open] - starts[first]
+        ended, unfinished = np.split(offsets, [n_done - first])
+        for batch in batches(len(ended), len(rows) * length, max_values):
+            yield sliding_window_view(values, length, axis=1)[:, ended[batch]]
+        kept = values[:, unfinished[0] :] if len(unfinished) else values[:, :0]
+
+
 def read_chunks(shot: Shot, rows: Indices, chunks: Indices) -> Iterator[Float64]:
     """Yield each chunk as (row, sample), just as the run analysed it. Nothing is masked."""
     shot.check_unchanged()
@@ -62,13 +96,41 @@ def read_chunks(shot: Shot, rows: Indices, chunks: Indices) -> Iterator[Float64]
 
 
 def selected_spans(view: View) -> list[Span]:
-    """Return exactly the samples of the view's interval. A single time stands for its chunk."""
+    """Return exactly the samples of the view's interval, or of its list of spans, in order.
+
+    A single time stands for its chunk.
+    """
     shot, (start, end) = view.shot, view.interval
+    if view.spans is not None:
+        return _listed_spans(view, view.spans)
     if start == end:
         return list(gapless_spans(shot, view.chunks))
     found = within(list(gapless_spans(shot, view.available)), view.interval, shot.sample_rate)
     if not found:
         raise view.no_chunk_error()
+    return found
+
+
+def _listed_spans(view: View, times: Float64) -> list[Span]:
+    """Find the samples of (span, 2) in s. Spans that share a sample become one."""
+    rate, found = view.shot.sample_rate, []
+    times = times[np.argsort(times[:, 0])]
+    for whole in gapless_spans(view.shot, view.available):
+        offsets = (times - whole.t_start) * rate - SAMPLE_TOLERANCE
+        limits = np.ceil(np.clip(offsets, 0, whole.n_samples)).astype(int)
+        firsts, lasts = limits[limits[:, 0] < limits[:, 1]].T
+        reach = np.maximum.accumulate(lasts)
+        is_new = firsts >= np.append(0, reach)[:-1]
+        joined = zip(firsts[is_new].tolist(), reach[np.roll(is_new, -1)].tolist(), strict=True)
+        found += [whole.part(first, last, rate) for first, last in joined]
+    if not view.has_chunks:
+        raise view.no_chunk_error()
+    if not found:
+        start, end = view.shot.extent
+        raise InputError(
+            f"No span holds a sample of the Dataset. The shot has one every {1 / rate:g} s, "
+            f"from {start:g} to {end:g} s."
+        )
     return found
 
 

@@ -2,11 +2,12 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from intershot._reader.shot import Shot
 from intershot.kernels.spec.arrays import Float64, Indices
@@ -24,6 +25,8 @@ from intershot.pipelines.system.paths import expand_path, resolve_path
 
 Limits: TypeAlias = tuple[float | None, float | None] | slice | float | None
 """A range as users give it: (start, end) with None for an open end, or one value."""
+Times: TypeAlias = Limits | Sequence[Limits] | ArrayLike
+"""The time of an average: one range, or a list or an (n, 2) array of them."""
 Channel: TypeAlias = str | int
 Channels: TypeAlias = Channel | Sequence[Channel]
 
@@ -83,6 +86,11 @@ class View:
     """The selected frequencies in Hz, if the user chose any."""
     nfft: int | None = None
     """The segment length, if spectra are to be computed anew from the raw signal."""
+    spans: Float64 | None = None
+    """The starts and ends of a list of spans as (span, 2), if the user gave one.
+
+    `interval` then reaches from the first start to the last end.
+    """
 
     @classmethod
     def whole(cls, shot: Shot) -> "View":
@@ -96,13 +104,26 @@ class View:
         channels: Channels | None = None,
     ) -> "View":
         """Check a user's arguments, and return a view in which they replace this one's."""
+        if is_span_list(time):
+            raise InputError(
+                "time must be one span (start, end) here. Only averages and maps take a list of "
+                "spans, such as average, coherence_map and conditional_average."
+            )
         return replace(
             self,
             rows=self.rows if channels is None else self.find_all(channels, "channels"),
             interval=_limits(time, "time", "s") or self.interval,
             band=_limits(band, "band", "Hz") or self.band,
             nfft=self.nfft if nfft is None else check_count(nfft, "nfft", 2, MAX_NFFT),
+            spans=self.spans if time is None else None,
         )
+
+    def during(self, time: Any) -> "View":
+        """Check a user's `Times`, and return a view in which they replace this one's."""
+        if not is_span_list(time):
+            return self.narrowed(time)
+        spans = _span_list(time)
+        return replace(self, interval=(float(spans.min()), float(spans.max())), spans=spans)
 
     @property
     def chunks(self) -> Indices:
@@ -222,6 +243,31 @@ def check_count(value: Any, argument: str, least: int, most: float = math.inf) -
         allowed = f"from {least} to {most:,}" if most < math.inf else f"of at least {least}"
         raise InputError(f"{argument} must be a whole number {allowed}, not {value!r}.")
     return int(value)
+
+
+def is_span_list(time: Any) -> bool:
+    """Tell a list of spans, even a faulty one, from one span such as [start, end]."""
+    if isinstance(time, list | tuple):
+        return not time or any(
+            isinstance(it, list | tuple | slice) or np.size(it) > 1 for it in time
+        )
+    return isinstance(time, Iterator) or (np.ndim(time) > 1 and np.shape(time) != (2, 1))
+
+
+def _span_list(time: Any) -> Float64:
+    """Return a user's list of spans as (span, 2), with infinite numbers at open ends."""
+    items = list(time) if isinstance(time, list | tuple | Iterator) else np.asarray(time).tolist()
+    if not items:
+        raise InputError("time is an empty list of spans, so there is nothing to average.")
+    spans = np.empty((len(items), 2))
+    for index, item in enumerate(items):
+        if not (isinstance(item, slice) or (hasattr(item, "__len__") and np.size(item) == 2)):
+            raise InputError(
+                "A list of spans must be [(start, end), ...] in s, or an array of the shape "
+                f"(n, 2). Span {index} of time is {item!r:.60}."
+            )
+        spans[index] = _limits(item, f"Span {index} of time", "s")
+    return spans
 
 
 def _limits(value: Limits, argument: str, units: str) -> tuple[float, float] | None:

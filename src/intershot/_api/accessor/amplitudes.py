@@ -12,7 +12,7 @@ from intershot._api.docstrings import fill_docstrings
 from intershot._physics import maps
 from intershot._physics.images import images
 from intershot._physics.moments import moments
-from intershot._reader.view import Channels, Limits
+from intershot._reader.view import Channels, Limits, Times
 
 
 @fill_docstrings
@@ -95,7 +95,7 @@ class AmplitudeMethods(Selection):
     def rms_map(
         self,
         *,
-        time: Limits = None,
+        time: Times = None,
         band: Limits = None,
         channels: Channels | None = None,
         nfft: int | None = None,
@@ -104,7 +104,7 @@ class AmplitudeMethods(Selection):
 
         Parameters
         ----------
-        $time
+        $times
         $band
         $channels
         $nfft
@@ -118,10 +118,10 @@ class AmplitudeMethods(Selection):
         --------
         band_rms : The same for each chunk.
         """
-        return maps.rms_map(self._view(time, band, nfft, channels))
+        return maps.rms_map(self._view(time, band, nfft, channels, averages="segments"))
 
     def moments(
-        self, *, time: Limits = None, band: Limits = None, channels: Channels | None = None
+        self, *, time: Times = None, band: Limits = None, channels: Channels | None = None
     ) -> xr.Dataset:
         """Return each channel's standard deviation, skewness and kurtosis.
 
@@ -139,4 +139,6 @@ class AmplitudeMethods(Selection):
             skewness, kurtosis : (channel)
                 The skewness and the excess kurtosis. Both are 0 for Gaussian noise.
         """
-        return moments(self._view(time, band, None, channels, by_sample=True, by_bin=False))
+        return moments(
+            self._view(time, band, None, channels, by_sample=True, by_bin=False, averages="samples")
+        )

@@ -9,11 +9,12 @@ from __future__ import annotations
 import inspect
 import warnings
 from collections.abc import Sequence
+from typing import Literal, cast
 
 import xarray as xr
 
-from intershot._reader import origin, slips
-from intershot._reader.view import Channels, Limits, View
+from intershot._reader import origin, segments, slips
+from intershot._reader.view import Channels, Limits, Times, View
 from intershot.pipelines.core.slips import band_slips
 
 # What the results for one pair depend on, and what those across the channels do.
@@ -35,7 +36,7 @@ class Selection:
 
     def _view(
         self,
-        time: Limits = None,
+        time: Times = None,
         band: Limits = None,
         nfft: int | None = None,
         channels: Channels | None = None,
@@ -43,6 +44,7 @@ class Selection:
         step: float | None = None,
         by_sample: bool = False,
         by_bin: bool = True,
+        averages: Literal["segments", "samples"] | None = None,
         uses: Sequence[str] = FOR_CHANNELS,
         remedy: str = "Give nfft to use exactly the span's samples.",
     ) -> View:
@@ -51,20 +53,31 @@ class Selection:
         The keywords describe the method. It works `by_sample` if it always takes exactly the
         samples of `time`, and `by_bin` if it rounds `band` to the FFT bins. Only a change to
         the coordinates and variables that it `uses` is worth a warning. `remedy` says how to avoid
-        the widening of a short span.
+        the widening of a short span. Only a method that `averages` takes a list of spans. If it
+        averages segments, they are fitted into the spans unless the user gave `nfft`.
         """
         whole = origin.view_of(self._dataset)
-        view = whole.narrowed(time, band, nfft, channels)
+        view = whole.during(time) if averages else whole.narrowed(cast(Limits, time))
+        view = view.narrowed(None, band, nfft, channels)
         changed = [name for name in origin.changes(self._dataset, whole) if name in uses]
         messages = [*_describe_changes(changed), *slips.span_slips(view, "time")]
         if "signal" in uses:
             messages += self._describe_ignored_selections(view)
-        if not (by_sample or nfft or step is not None):
+        too_coarse = []
+        if view.spans is not None and averages == "segments":
+            if nfft is None:
+                longest = view.segmenting.nfft if by_bin else segments.resolving_length(view)
+                view = segments.with_fitting_segments(view, longest)
+                too_coarse = segments.coarse_bin_slips(view) if view.nfft != longest else []
+            messages += segments.short_span_slips(view)
+        elif not (by_sample or nfft or step is not None):
             messages += slips.widening_slips(view, "time", remedy)
-        if band is not None and view.band is not None:
+        if too_coarse:
+            messages += too_coarse
+        elif band is not None and view.band is not None:
             rate = view.shot.sample_rate
             messages += slips.bin_slips(view) if by_bin else band_slips("band", view.band[1], rate)
-            messages += slips.open_band_slips(view, by_chunk=by_bin and not nfft)
+            messages += slips.open_band_slips(view, by_chunk=by_bin and not view.nfft)
         for message in [*messages, *slips.step_slips(view, step)]:
             warn(message)
         return view

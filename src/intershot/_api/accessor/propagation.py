@@ -12,7 +12,7 @@ from intershot._physics import maps
 from intershot._physics.correlation import correlation
 from intershot._physics.velocity import phase_velocity
 from intershot._physics.wavenumbers import wavenumber_spectrum
-from intershot._reader.view import Channel, Channels, Limits, as_names
+from intershot._reader.view import Channel, Channels, Limits, Times, as_names
 from intershot.pipelines.core.errors import InputError
 
 
@@ -24,7 +24,7 @@ class PropagationMethods(Selection):
         self,
         ref: Channel | None = None,
         *,
-        time: Limits = None,
+        time: Times = None,
         band: Limits = None,
         channels: Channels | None = None,
         nfft: int | None = None,
@@ -37,7 +37,7 @@ class PropagationMethods(Selection):
         Parameters
         ----------
         $optional_reference
-        $time
+        $times
         $band
         $channels
         $nfft
@@ -62,13 +62,13 @@ class PropagationMethods(Selection):
         >>> print(f"{found.coherence.sel(channel='GT1303'):.2f}")
         1.00
         """
-        view = self._view(time, band, nfft, channels)
+        view = self._view(time, band, nfft, channels, averages="segments")
         return maps.coherence_map(view, None if ref is None else view.find(ref, "ref"))
 
     def phase_velocity(
         self,
         *,
-        time: Limits = None,
+        time: Times = None,
         band: Limits = None,
         channels: Channels | None = None,
         nfft: int | None = None,
@@ -81,7 +81,7 @@ class PropagationMethods(Selection):
 
         Parameters
         ----------
-        $time
+        $times
         $band
         $channels
         $nfft
@@ -108,13 +108,13 @@ class PropagationMethods(Selection):
         >>> print(f"{found.velocity.median() / 1e3:.1f} km/s")
         -6.0 km/s
         """
-        return phase_velocity(self._view(time, band, nfft, channels))
+        return phase_velocity(self._view(time, band, nfft, channels, averages="segments"))
 
     def correlation(
         self,
         ref: Channel,
         *,
-        time: Limits = None,
+        time: Times = None,
         band: Limits = None,
         channels: Channels | None = None,
         nfft: int | None = None,
@@ -127,7 +127,7 @@ class PropagationMethods(Selection):
         Parameters
         ----------
         $reference
-        $time
+        $times
         $correlation_band
         $channels
         $nfft
@@ -147,7 +147,9 @@ class PropagationMethods(Selection):
         >>> print(f"{found.sel(channel='GT1303').idxmax() * 1e6:.0f} microseconds")
         2 microseconds
         """
-        view = self._view(time, band, nfft, channels, uses=(*FOR_CHANNELS, "lag"))
+        view = self._view(
+            time, band, nfft, channels, uses=(*FOR_CHANNELS, "lag"), averages="segments"
+        )
         return correlation(view, view.find(ref, "ref"))
 
     def wavenumber_spectrum(
@@ -155,7 +157,7 @@ class PropagationMethods(Selection):
         ref: Channels | None = None,
         cmp: Channels | None = None,
         *,
-        time: Limits = None,
+        time: Times = None,
         band: Limits = None,
         channels: Channels | None = None,
         nfft: int | None = None,
@@ -168,7 +170,7 @@ class PropagationMethods(Selection):
         Parameters
         ----------
         $wavenumber_pairs
-        $sample_time
+        $sample_times
         $band
         $channels
         $raw_nfft
@@ -192,7 +194,7 @@ class PropagationMethods(Selection):
         >>> print(f"{spectrum.mean_wavenumber.sel(frequency=12e3, method='nearest'):.0f} rad/m")
         15 rad/m
         """
-        view = self._view(time, band, nfft, channels, by_sample=True)
+        view = self._view(time, band, nfft, channels, by_sample=True, averages="segments")
         if ref is None and cmp is None:
             lower, upper = view.vertical_neighbours()
             return wavenumber_spectrum(view, lower, upper, is_vertical=True)

@@ -9,7 +9,7 @@ from intershot._api.accessor.base import FOR_PAIR, Selection
 from intershot._api.docstrings import fill_docstrings
 from intershot._physics import pairs
 from intershot._physics.bicoherence import bicoherence
-from intershot._reader.view import Channel, Limits
+from intershot._reader.view import Channel, Limits, Times
 from intershot.pipelines.core.errors import InputError
 
 
@@ -80,7 +80,7 @@ class SpectraMethods(Selection):
         ref: Channel,
         cmp: Channel,
         *,
-        time: Limits = None,
+        time: Times = None,
         band: Limits = None,
         nfft: int | None = None,
         confidence: float = 0.95,
@@ -92,7 +92,7 @@ class SpectraMethods(Selection):
         Parameters
         ----------
         $pair
-        $time
+        $times
         $band
         $nfft
         $confidence
@@ -125,7 +125,7 @@ class SpectraMethods(Selection):
         >>> print(f"{mode.coherence:.2f}, against a level of {mean.significance_level:.2f}")
         1.00, against a level of 0.14
         """
-        view = self._view(time, band, nfft, uses=FOR_PAIR)
+        view = self._view(time, band, nfft, uses=FOR_PAIR, averages="segments")
         return pairs.average(view, view.find(ref, "ref"), view.find(cmp, "cmp"), confidence)
 
     def spectrogram(
@@ -174,7 +174,7 @@ class SpectraMethods(Selection):
         ref: Channel,
         cmp: Channel | None = None,
         *,
-        time: Limits = None,
+        time: Times = None,
         band: Limits = None,
         nfft: int | None = None,
     ) -> xr.Dataset:
@@ -185,7 +185,7 @@ class SpectraMethods(Selection):
         Parameters
         ----------
         $bicoherence_channels
-        $sample_time
+        $sample_times
         $bicoherence_band
         $raw_nfft
 
@@ -200,6 +200,6 @@ class SpectraMethods(Selection):
             significance_level : scalar
                 The squared bicoherence that noise stays below with a probability of 95 %.
         """
-        view = self._view(time, band, nfft, by_sample=True, uses=FOR_PAIR)
+        view = self._view(time, band, nfft, by_sample=True, uses=FOR_PAIR, averages="segments")
         ref_row = view.find(ref, "ref")
         return bicoherence(view, ref_row, ref_row if cmp is None else view.find(cmp, "cmp"))
