@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import xarray as xr
 
 from intershot._api.accessor.amplitudes import AmplitudeMethods
+from intershot._api.accessor.conditional import ConditionalMethods
 from intershot._api.accessor.modes import ModeMethods
 from intershot._api.accessor.propagation import PropagationMethods
 from intershot._api.accessor.spectra import SpectraMethods
@@ -31,7 +32,9 @@ complete_channel_names()
 
 @xr.register_dataset_accessor("intershot")
 @fill_docstrings
-class Accessor(SpectraMethods, AmplitudeMethods, PropagationMethods, ModeMethods):
+class Accessor(
+    SpectraMethods, AmplitudeMethods, PropagationMethods, ModeMethods, ConditionalMethods
+):
     """Computes labelled results from a shot. It is `shot.intershot`.
 
     It works on the Dataset of `intershot.open` or `intershot.analyse`, and on a part that was taken
