@@ -15,6 +15,13 @@ from support.physics import Plasma, flat_band
 from support.processes import submit_here
 
 VELOCITY, BAND = 4000, (20e3, 60e3)
+# These methods cannot do without some arguments.
+NEEDED = {
+    "phase_windows": {"band": BAND},
+    "conditional_average": {"band": BAND},
+    "mode_profile": {"band": BAND},
+    "event_windows": {"events": [0.024], "window": (-1e-3, 1e-3)},
+}
 
 
 def methods_with(argument, cls):
@@ -38,7 +45,7 @@ def call(shot, name, **arguments):
     method = getattr(owner, name.removeprefix("plot."))
     parameters = inspect.signature(method).parameters
     pair = {key: value for key, value in (("ref", "r0c0"), ("cmp", "r1c0")) if key in parameters}
-    return method(**pair, **arguments)
+    return method(**pair | NEEDED.get(name.removeprefix("plot."), {}) | arguments)
 
 
 def analysed(plasma, **settings):
