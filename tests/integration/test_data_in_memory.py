@@ -91,6 +91,8 @@ def arguments_for(method):
     known = {"ref": "r0c0", "cmp": "r1c0", "band": (8e3, 16e3), "lag": 0.0}
     if method.__name__ in ("images", "movie"):
         known["time"] = (0.05, 0.0501)
+    if method.__name__ == "event_windows":
+        known["events"] = [0.03, 0.06]
     return {key: known[key] for key in inspect.signature(method).parameters if key in known}
 
 

@@ -16,6 +16,7 @@ from intershot._physics import labels
 from intershot._physics.labels import about
 from intershot._physics.mode_numbers import best_fit, fit_mode_numbers, toroidal_numbers
 from intershot._physics.phase_fit import MAX_NUMBER, PhaseFit, Phases, layouts
+from intershot._reader import segments
 from intershot._reader.raw_spectra import columns, transforms
 from intershot._reader.samples import read_signal, selected_spans, span_times
 from intershot._reader.view import View
@@ -64,7 +65,8 @@ def mode_number(view: View) -> xr.Dataset:
     # A band whose power lies in a few of its bins averages no better than those few.
     n_bins = spectrum.sum() ** 2 / _nonzero(np.sum(spectrum**2))
     n_bins = max(1.0, float(n_bins) / view.segmenting.bins_per_independent)
-    found = _patterns(matrix[np.newaxis], n_bins * float(view.segmenting.n_independent(n_segments)))
+    n_independent = float(segments.n_independent(view, np.ones(n_segments, bool)))
+    found = _patterns(matrix[np.newaxis], n_bins * n_independent)
     amplitudes, errors = found.amplitudes, found.errors
     if not len(found.indices):
         amplitudes, errors = np.zeros((1, len(rows)), complex), np.ones((1, len(rows)))

@@ -3,6 +3,7 @@
 from typing import Any
 
 from intershot._reader.flux import flux_coordinates
+from intershot._reader.segments import span_attributes
 from intershot._reader.shot import Shot
 from intershot._reader.view import View
 from intershot.kernels.spec.arrays import Float64, Indices
@@ -86,7 +87,7 @@ def provenance(view: View, limits: Float64) -> dict[str, Any]:
     }
     if view.band is not None:
         attributes["band"] = [max(view.band[0], 0.0), min(view.band[1], view.shot.sample_rate / 2)]
-    return attributes
+    return attributes | span_attributes(view)
 
 
 def shot_name(shot: Shot) -> str:

@@ -7,7 +7,7 @@ import xarray as xr
 
 from intershot._api.accessor.base import Selection
 from intershot._api.docstrings import fill_docstrings
-from intershot._reader.view import Channels, Limits
+from intershot._reader.view import Channels, Limits, Times
 
 
 @fill_docstrings
@@ -97,7 +97,7 @@ class ModeMethods(Selection):
     def mode_number(
         self,
         *,
-        time: Limits = None,
+        time: Times = None,
         band: Limits = None,
         channels: Channels | None = None,
         nfft: int | None = None,
@@ -110,7 +110,7 @@ class ModeMethods(Selection):
 
         Parameters
         ----------
-        $sample_time
+        $sample_times
         $band
         $channels
         $array_nfft
@@ -142,7 +142,9 @@ class ModeMethods(Selection):
         from intershot._physics.array_spectra import mode_number  # SciPy is slow to import
 
         # Without nfft, the segments are made long enough for the band.
-        view = self._view(time, band, nfft, channels, by_sample=True, by_bin=bool(nfft))
+        view = self._view(
+            time, band, nfft, channels, by_sample=True, by_bin=bool(nfft), averages="segments"
+        )
         return mode_number(view)
 
     def mode_number_spectrogram(
