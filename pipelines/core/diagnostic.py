@@ -124,6 +124,12 @@ class Diagnostic:
         return is_camera(self.channels) or (is_ecei and all(map(grid_cell, self.channels)))
 
     @property
+    def has_places(self) -> bool:
+        """Whether positions or a camera's grid say where any channel lies."""
+        is_placed = self.positions is not None and np.isfinite(self.positions).all(axis=0).any()
+        return bool(is_placed or self.has_grid)
+
+    @property
     def analysed_units(self) -> str:
         """The units of the signal whose spectra are computed."""
         return "1" if self.is_calibrated else self.units

@@ -16,7 +16,8 @@ from intershot.pipelines.store.schema import ArraySpec
 class MemoryStore(StoreContent):
     """Has the arrays that `specs` describe. Whoever makes it fills `arrays` before it is read.
 
-    Without `holds_pairs`, the pair statistics are described but take no memory.
+    Without `holds_pairs`, the pair statistics are described but take no memory. Nor do the arrays
+    that are named in `absent`.
     """
 
     n_readers = 1
@@ -28,6 +29,7 @@ class MemoryStore(StoreContent):
         attributes: dict[str, Any],
         *,
         holds_pairs: bool,
+        absent: Sequence[str] = (),
     ) -> None:
         metadata = {
             spec.name: {
@@ -45,7 +47,7 @@ class MemoryStore(StoreContent):
         self.arrays: dict[str, NDArray[Any]] = {
             spec.name: _allocate(spec)
             for spec in specs
-            if holds_pairs or not spec.is_pair_statistic
+            if (holds_pairs or not spec.is_pair_statistic) and spec.name not in absent
         }
 
     def __contains__(self, name: str) -> bool:

@@ -178,10 +178,27 @@ def _with_angles(view: View) -> View:
             "it again with the angles in source.geometry. `run` takes a store as its input."
         )
     is_known = np.asarray(np.isfinite(list(diagnostic.angles.values())).any(axis=0))
-    rows = view.rows[is_known[view.rows]]
+    rows = _of_one_kind(view, view.rows[is_known[view.rows]])
     if not layouts(diagnostic, rows):
         raise InputError("This needs at least two channels at different, known angles.")
     return replace(view, rows=rows)
+
+
+def _of_one_kind(view: View, rows: Indices) -> Indices:
+    """Keep the diagnostics that are alike and cover the most angles.
+
+    A coil and a radiometer see one mode with different phases, even at the same angle.
+    """
+    shot, kinds = view.shot, dict[tuple[str, bool], list[int]]()
+    angles = np.nan_to_num(list(shot.diagnostic.angles.values()))
+
+    def count_angles(some: Indices | list[int]) -> int:
+        return int(np.unique(angles[:, some], axis=1).shape[1])
+
+    for own in (rows[places] for places in shot.by_diagnostic(rows) if len(places)):
+        is_at_one_port = count_angles(own) == 1 < len(own)
+        kinds.setdefault((shot.units_of(own), is_at_one_port), []).extend(own.tolist())
+    return rows[np.isin(rows, max(kinds.values(), key=count_angles, default=[]))]
 
 
 def _with_segment_length(view: View) -> View:

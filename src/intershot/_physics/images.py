@@ -2,6 +2,7 @@
 
 import itertools
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
@@ -49,31 +50,47 @@ def images(view: View, step: float | None, denoise: str | None, rank: int | None
     for batch, signal in filtered(view, spans):
         frames[:, batch] = signal[:, ::stride].T
 
-    # A frame in which every channel is masked, as before the plasma, stays NaN.
-    has_data = np.isfinite(frames).any(axis=1)
-    is_bad = np.asarray(~np.isfinite(frames[has_data]).all(axis=0))
-    if is_bad.all() or not has_data.any():
+    groups, is_bad = shot.by_diagnostic(view.rows), np.ones(len(view.rows), bool)
+    for group in groups:
+        columns = slice(None) if len(groups) == 1 else group
+        # A lone coil beside a camera has no neighbours to tell its noise by.
+        method = None if len(group) == 1 < len(groups) else denoise
+        own = replace(view, rows=view.rows[group])
+        frames[:, columns], is_bad[group] = _cleaned(own, frames[:, columns], stride, method, rank)
+    if is_bad.all():
         raise InputError(
             "Every channel is masked at some moment of this time. Choose another, or open the "
             "store with mask=False."
         )
-    places = shot.diagnostic.places(view.rows)
-    usable = frames if has_data.all() else frames[has_data]
-    _fill_in(usable, is_bad, places)
-    if denoise is not None:
-        # A band of width B has 2 B independent samples a second.
-        low, high = np.clip(view.band or (0, np.inf), 0, shot.sample_rate / 2)
-        n_independent = round(2 * (high - low) * len(usable) * stride / shot.sample_rate)
-        usable = _denoise(usable, denoise, places, rank, min(len(usable), n_independent))
-    frames[has_data] = usable
 
     coordinates = labels.channel_coordinates(shot, view.rows) | {
         "time": ("time", times[::stride], about("time", "s")),
         "filled": ("channel", is_bad, about("masked, and filled in from the others")),
     }
-    attributes = about(labels.quantity(shot), shot.units)
+    attributes = labels.about_signal(shot, view.rows)
     attributes |= labels.provenance(view, span_times(spans, shot.sample_rate))
     return xr.DataArray(frames, coordinates, ("time", "channel"), "signal", attributes)
+
+
+def _cleaned(
+    view: View, frames: Float64, stride: int, denoise: str | None, rank: int | None
+) -> tuple[Float64, NDArray[np.bool_]]:
+    """Fill in and denoise the frames of one diagnostic, and tell which channels were masked."""
+    # A frame in which every channel is masked, as before the plasma, stays NaN.
+    has_data = np.isfinite(frames).any(axis=1)
+    is_bad = np.asarray(~np.isfinite(frames[has_data]).all(axis=0) | ~has_data.any())
+    if is_bad.all():
+        return frames, is_bad
+    places, rate = view.shot.diagnostic.places(view.rows), view.shot.sample_rate
+    usable = frames if has_data.all() else frames[has_data]
+    _fill_in(usable, is_bad, places)
+    if denoise is not None:
+        # A band of width B has 2 B independent samples a second.
+        low, high = np.clip(view.band or (0, np.inf), 0, rate / 2)
+        n_independent = round(2 * (high - low) * len(usable) * stride / rate)
+        usable = _denoise(usable, denoise, places, rank, min(len(usable), n_independent))
+    frames[has_data] = usable
+    return frames, is_bad
 
 
 def _fill_in(frames: Float64, is_bad: NDArray[np.bool_], places: Places) -> None:

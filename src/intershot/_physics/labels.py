@@ -2,6 +2,9 @@
 
 from typing import Any
 
+import numpy as np
+
+from intershot._reader.combined import CombinedShot
 from intershot._reader.flux import flux_coordinates
 from intershot._reader.segments import span_attributes
 from intershot._reader.shot import Shot
@@ -15,18 +18,34 @@ def about(long_name: str, units: str = "1") -> dict[str, str]:
     return {"long_name": long_name, "units": units}
 
 
-def quantity(shot: Shot) -> str:
-    """Return the name of what the shot's channels measure."""
-    return "δT/T" if shot.diagnostic.is_calibrated else "signal"
+def quantity(shot: Shot, rows: Indices | None = None) -> str:
+    """Return the name of what these channels measure, by default all."""
+    diagnostics = shot.diagnostics_of(_or_all(shot, rows))
+    return "δT/T" if all(it.is_calibrated for it in diagnostics) else "signal"
 
 
-def about_power(shot: Shot, kind: str = "power") -> dict[str, str]:
-    """Return the attributes of a spectral density."""
-    return about(f"{kind} of {quantity(shot)}", shot.about("auto_power")["units"])
+def about_signal(shot: Shot, rows: Indices | None, kind: str = "") -> dict[str, str]:
+    """Return the attributes of these channels' signal, or of a `kind` of value in its units."""
+    name = quantity(shot, rows)
+    return about(f"{kind} of {name}" if kind else name, shot.units_of(_or_all(shot, rows)))
 
 
-def about_rms(shot: Shot) -> dict[str, str]:
-    return about(f"RMS of {quantity(shot)}", shot.units)
+def about_power(
+    shot: Shot, kind: str = "power", ref: Indices | None = None, cmp: Indices | None = None
+) -> dict[str, str]:
+    """Return the attributes of the spectral density of the channels `ref`, or of pairs."""
+    ref = _or_all(shot, ref)
+    cmp = ref if cmp is None else cmp
+    names = dict.fromkeys(quantity(shot, side) for side in (ref, cmp))
+    return about(f"{kind} of {' and '.join(names)}", shot.power_units(ref, cmp))
+
+
+def about_rms(shot: Shot, rows: Indices | None = None) -> dict[str, str]:
+    return about_signal(shot, rows, "RMS")
+
+
+def _or_all(shot: Shot, rows: Indices | None) -> Indices:
+    return np.arange(len(shot.channels)) if rows is None else rows
 
 
 def channel_coordinates(shot: Shot, rows: Indices, times: Float64 | None = None) -> dict[str, Any]:
@@ -38,7 +57,7 @@ def channel_coordinates(shot: Shot, rows: Indices, times: Float64 | None = None)
         coordinates |= flux_coordinates(shot, "channel", positions[:, rows], times)
     for name, angles in shot.diagnostic.angles.items():
         coordinates[name] = ("channel", angles[rows], shot.about(name))
-    return coordinates
+    return coordinates | shot.channel_labels(rows)
 
 
 def pair_coordinates(
@@ -90,8 +109,16 @@ def provenance(view: View, limits: Float64) -> dict[str, Any]:
     return attributes | span_attributes(view)
 
 
+def joined_name(shots: list[Shot]) -> str:
+    """Return one name for several diagnostics of a shot: its number, if any of them states it."""
+    numbered = [shot for shot in shots if shot.diagnostic.description.get("shot")]
+    return " + ".join(dict.fromkeys(map(shot_name, numbered or shots)))
+
+
 def shot_name(shot: Shot) -> str:
     """Return a name for titles: the shot's number and device, or else the store's name."""
+    if isinstance(shot, CombinedShot):
+        return joined_name([part.view.shot for part in shot.parts])
     facts = shot.diagnostic.description
     if facts.get("shot"):
         name = f"#{facts['shot']} {facts.get('device') or ''}".strip()

@@ -27,7 +27,7 @@ def moments(view: View) -> xr.Dataset:
                 deviation[channel] = spread
                 skewness[channel] = np.mean(square * standard)
                 kurtosis[channel] = np.mean(square * square) - 3
-    about_deviation = about(f"standard deviation of {labels.quantity(shot)}", shot.units)
+    about_deviation = labels.about_signal(shot, view.rows, "standard deviation")
     return xr.Dataset(
         {
             "deviation": ("channel", deviation, about_deviation),

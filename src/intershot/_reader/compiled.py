@@ -12,6 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from intershot._reader.cache import CACHE
+from intershot._reader.combined import CombinedShot
+from intershot._reader.samples import read_chunks
 from intershot._reader.shot import Shot
 from intershot.kernels.backend import Kernels, make_kernels
 from intershot.kernels.reference import Products
@@ -50,8 +52,11 @@ class Job:
     ) -> None:
         self._open_store, self._rows = shot.store.opener(), rows
         self._steps, self._token = shot.steps, token
-        self._voltage = None
-        if (calibration := shot.diagnostic.calibration) is not None:
+        self._voltage = self._combined = None
+        if isinstance(shot, CombinedShot):
+            # The kernels calibrate all channels or none, so the reader does it for them.
+            self._combined = shot
+        elif (calibration := shot.diagnostic.calibration) is not None:
             volts_per_count, dark_level = calibration.volts_per_count, calibration.dark_level
             self._voltage = VoltageScale(volts_per_count[rows], dark_level[rows])
         lags = range(int(shot.lags[0]), int(shot.lags[-1]) + 1)
@@ -101,6 +106,10 @@ class Job:
         return spectra
 
     def _transform(self, kernels: Kernels, chunk: int, n_samples: int) -> Spectra:
+        if self._combined is not None:
+            with np.errstate(invalid="ignore", over="ignore"):  # such channels are masked
+                (signal,) = read_chunks(self._combined, self._rows, np.array([chunk]))
+            return kernels.transform(np.ascontiguousarray(signal))[1]
         samples = np.ascontiguousarray(self._read(chunk)[:, :n_samples])
         steps = (lambda _, signal: preprocess(signal, self._steps)) if self._steps else None
         return kernels.transform(samples, self._voltage, steps)[1]

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from intershot._reader.chunk_spectra import chunk_spectra, read_statistic
 from intershot._reader.flux import flux_coordinates
 from intershot._reader.lazy import lazy_variable
-from intershot._reader.origin import bins_of, remember_origin
-from intershot._reader.shot import Shot
+from intershot._reader.origin import bins_of, remember_origin, view_of
+from intershot._reader.shot import MIXED_UNITS, Shot
 from intershot._reader.view import View
 from intershot.kernels.reference import concatenate
 from intershot.kernels.spec.arrays import Float64, Indices
@@ -39,7 +39,8 @@ def make_dataset(shot: Shot) -> xr.Dataset:
     if (positions := shot.diagnostic.positions) is not None:
         flux = flux_coordinates(shot, "channel", positions)
         coordinates |= {name: flux[name] for name in flux if name not in variables}
-    dataset = xr.Dataset(variables, coordinates, shot.flat_attributes)
+    labelled = coordinates | shot.channel_labels(np.arange(len(shot.channels)))
+    dataset = xr.Dataset(variables, labelled, shot.flat_attributes)
     remember_origin(dataset, shot)
     return dataset
 
@@ -64,6 +65,14 @@ def select(
     return dataset.isel({key: mask for key, mask in wanted.items() if key in dataset.dims})
 
 
+def main_diagnostic_of(dataset: xr.Dataset) -> xr.Dataset:
+    """Select the channels of one diagnostic, if the Dataset has several."""
+    if "diagnostic" not in dataset.coords or "channel" not in dataset.dims:
+        return dataset
+    view = view_of(dataset).of_main_diagnostic()
+    return dataset.isel(channel=np.isin(dataset["channel"], view.shot.channels[view.rows]))
+
+
 def power_variable(
     view: View, chunks: Indices, rows: Indices, attributes: dict[str, Any]
 ) -> xr.Variable:
@@ -82,6 +91,8 @@ def pair_variables(
     variables = {}
     for name in dict.fromkeys([*DEFAULT_STATISTICS, *shot.statistics]):
         dimensions, attributes = _describe_statistic(shot, name)
+        if attributes["units"] == MIXED_UNITS:
+            attributes["units"] = shot.power_units(ref, cmp)
         read = partial(_read_statistic, view, name, chunks, ref, cmp)
         shape = {dimension: sizes[dimension] for dimension in dimensions}
         variables[name] = lazy_variable(shape, float, read, attributes)

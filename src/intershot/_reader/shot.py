@@ -1,5 +1,6 @@
 """A snapshot of a store, which reads its results as plain arrays."""
 
+import copy
 import json
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,11 +12,15 @@ from numpy.typing import NDArray
 
 from intershot.kernels.spec.arrays import Float64, Indices
 from intershot.kernels.spec.segmenting import Segmenting
-from intershot.pipelines.analysis.preprocessing import Step, plan_steps
+from intershot.pipelines.analysis.preprocessing import Step, plan_steps, preprocess
 from intershot.pipelines.core.channels import find_channels
+from intershot.pipelines.core.diagnostic import Diagnostic
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.status import ChannelFlag, ChunkStatus, is_dark
 from intershot.pipelines.store.content import StoreContent, damage_error, name_chunks
+
+MIXED_UNITS = "mixed"
+"""The units of a result whose channels, being of several diagnostics, have different ones."""
 
 if TYPE_CHECKING:
     from intershot.pipelines.core.equilibrium import Equilibria
@@ -127,6 +132,39 @@ class Shot:
     def units(self) -> str:
         return self.diagnostic.analysed_units
 
+    # A combination of diagnostics answers the following for each channel on its own.
+
+    def diagnostics_of(self, rows: Indices) -> list[Diagnostic]:
+        """List the diagnostics that these channels belong to."""
+        return [self.diagnostic]
+
+    def by_diagnostic(self, rows: Indices) -> list[Indices]:
+        """Give the places in `rows` of each diagnostic's channels, the best one for a map first."""
+        return [np.arange(len(rows))]
+
+    def channel_labels(self, rows: Indices) -> dict[str, Any]:
+        """Return the coordinates that tell the channels of several diagnostics apart."""
+        return {}
+
+    def find_channels(self, names: Sequence[str], argument: str) -> list[int]:
+        """Find the rows that a user's names mean. `argument` names them in an error."""
+        return find_channels(names, self.diagnostic.channels, argument)
+
+    def is_preprocessed(self, rows: Indices) -> bool:
+        return bool(self.steps)
+
+    def preprocess(self, values: Float64, chunk: int, rows: Indices) -> None:
+        """Do to a calibrated chunk, as (row, sample) and in place, what its run did to it."""
+        preprocess(values, self.steps)
+
+    def units_of(self, rows: Indices) -> str:
+        """Return the units of these channels' signal, or MIXED_UNITS."""
+        return shared_units(self.diagnostics_of(rows))
+
+    def power_units(self, ref: Indices, cmp: Indices) -> str:
+        """Return the units of these pairs' cross-spectral density, or MIXED_UNITS."""
+        return str(self.about("auto_power")["units"])
+
     @property
     def flat_attributes(self) -> dict[str, Any]:
         """The store's attributes, with the nested ones as JSON, since NetCDF cannot nest them."""
@@ -135,6 +173,16 @@ class Shot:
             for key, value in self.store.attributes.items()
             if key != "coordinates"
         }
+
+    def shifted(self, offset: float) -> "Shot":
+        """Return the same shot with `offset` seconds added to its times."""
+        other = copy.copy(self)
+        other.t_start, other.t_end = self.t_start + offset, self.t_end + offset
+        other.times, other.extent = (
+            self.times + offset,
+            (self.extent[0] + offset, self.extent[1] + offset),
+        )
+        return other
 
     def holds(self, name: str, chunks: Indices) -> NDArray[np.bool_]:
         """Tell for each chunk whether an array's files are there, since any may have been deleted.
@@ -231,6 +279,14 @@ class Shot:
         keys = self.pairs[0] * len(self.channels) + self.pairs[1]
         order = np.argsort(keys)
         return keys[order], order
+
+
+def shared_units(diagnostics: Sequence[Diagnostic]) -> str:
+    """Return the units that all the diagnostics are known to have, or MIXED_UNITS."""
+    units = {diagnostic.analysed_units for diagnostic in diagnostics}
+    # An input that states no units gets "1", which says nothing of its size.
+    is_unknown = any(it.units == "1" and not it.is_calibrated for it in diagnostics)
+    return MIXED_UNITS if len(units) > 1 or (is_unknown and len(diagnostics) > 1) else units.pop()
 
 
 def _share_among_threads(work: Callable[[range], None], indices: range, n_threads: int) -> None:

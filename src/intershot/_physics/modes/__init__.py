@@ -1,7 +1,8 @@
 """Finds the modes of a shot, and its pick-up and events, as a Dataset.
 
 `signals` reads the view for `_physics.search`. `survey` sorts out what that finds, with the help
-of `behaviour` and `structure`. With `incremental`, a run searches a long shot while it arrives.
+of `behaviour` and `structure`, and `surfaces` finds where a mode lies. With `incremental`, a run
+searches a long shot while it arrives. `matching` and `merging` join several diagnostics' modes.
 """
 
 from dataclasses import replace
@@ -15,6 +16,7 @@ from intershot._physics import labels
 from intershot._physics.labels import about
 from intershot._physics.modes import structure
 from intershot._physics.modes.signals import RawSignal, plasma_time
+from intershot._physics.modes.surfaces import locate_surface, with_m_from_q
 from intershot._physics.modes.survey import Mode, Survey, survey
 from intershot._physics.search import FEWEST_CYCLES, Searched
 from intershot._physics.search.reduction import Signal
@@ -54,7 +56,7 @@ def modes(view: View, searched: Searched | None = None) -> xr.Dataset:
     }
     attributes = labels.provenance(view, span_times(spans, shot.sample_rate))
     attributes |= {"n_untested": found.n_untested} | _searched(signals)
-    return xr.Dataset(variables, coordinates, attributes)
+    return with_m_from_q(xr.Dataset(variables, coordinates, attributes))
 
 
 def _ends_of_shot(view: View, spans: list[Span]) -> list[Span]:
@@ -113,6 +115,10 @@ def _mode_variables(view: View, found: Survey, chunk_times: Float64) -> dict[str
         "centre_R": about("major radius of the centre of its power", "m"),
         "centre_z": about("height of the centre of its power", "m"),
         "k_z": about("upward wavenumber", "rad/m"),
+        "phase_inversion_radius": about("major radius at which its phase inverts", "m"),
+        "surface_q": about("safety factor where it lies"),
+        "surface_q_error": about("uncertainty of that safety factor, from its place"),
+        "m_from_q": about("whether m is named from the safety factor"),
     }
     along = {
         "amplitude": ("channel", len(view.rows), about_rms),
@@ -124,7 +130,7 @@ def _mode_variables(view: View, found: Survey, chunk_times: Float64) -> dict[str
         "path_rms": ("point", _N_PATH_POINTS, about_rms),
     }
     rows = [_describe(view, found, mode, chunk_times) for mode in found.modes]
-    types = {"behaviour": str, "reference": str, "group": int}
+    types = {"behaviour": str, "reference": str, "group": int, "m_from_q": bool}
     variables: dict[str, Any] = {
         name: ("mode", np.array([row[name] for row in rows], types.get(name, float)), labelled)
         for name, labelled in described.items()
@@ -175,6 +181,8 @@ def _describe(view: View, found: Survey, mode: Mode, chunk_times: Float64) -> di
         "centre_R": mode.centre[0],
         "centre_z": mode.centre[1],
         "k_z": mode.k_z,
+        **locate_surface(view.shot, found.rows, wave),
+        "m_from_q": False,
         "amplitude": _for_all_channels(view, found, structure.amplitudes(wave)),
         "cross_phase": _for_all_channels(view, found, lags),
         "coherence": _for_all_channels(view, found, coherence),
