@@ -20,6 +20,7 @@ from intershot.pipelines.core.errors import InputError, IntershotError
 
 if TYPE_CHECKING:
     from intershot._api.analysing import analyse
+    from intershot._api.combining import combine
     from intershot._api.opening import follow, open
     from intershot._api.running import fill, run, status
     from intershot._api.sender import Sender
@@ -37,6 +38,7 @@ __all__ = [
     "Summary",
     "Verification",
     "analyse",
+    "combine",
     "fill",
     "follow",
     "open",
@@ -50,6 +52,7 @@ __all__ = [
 # Imported on first use: Dask and Numba take a second, which `--help` should not wait for.
 _HOMES = {
     "analyse": "intershot._api.analysing",
+    "combine": "intershot._api.combining",
     "fill": "intershot._api.running",
     "follow": "intershot._api.opening",
     "open": "intershot._api.opening",

@@ -32,6 +32,7 @@ def test_the_public_names():
         "Summary",
         "Verification",
         "analyse",
+        "combine",
         "fill",
         "follow",
         "open",

@@ -45,7 +45,7 @@ def section(docstring, title):
 
 def described_names(text):
     """Return the names in a section's entries, such as `ref, cmp : str`, that have a text."""
-    entries = re.findall(r"^(\w+(?:, \w+)*)(?: :.*)?\n +\S", text, flags=re.MULTILINE)
+    entries = re.findall(r"^\*?(\w+(?:, \w+)*)(?: :.*)?\n +\S", text, flags=re.MULTILINE)
     return {name for entry in entries for name in entry.split(", ")}
 
 
@@ -69,7 +69,8 @@ def test_a_call_shows_and_explains_its_arguments_and_its_result(name):
     call = PUBLIC[name]
     signature, docstring = inspect.signature(call), inspect.getdoc(call) or ""
     kinds = {parameter.kind for parameter in signature.parameters.values()}
-    assert not kinds & {inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD}
+    assert inspect.Parameter.VAR_KEYWORD not in kinds
+    assert inspect.Parameter.VAR_POSITIONAL not in kinds or name == "combine"  # any number of shots
 
     arguments = signature.parameters.keys() - {"self"}
     described = described_names(section(docstring, "Parameters"))

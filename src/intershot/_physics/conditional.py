@@ -159,7 +159,7 @@ def _labelled(
     view: View, spans: list[Span], axis: str, mean: Float64, error: Float64, level: Float64
 ) -> xr.Dataset:
     shot = view.shot
-    name, units = labels.quantity(shot), shot.units
+    name, units = labels.quantity(shot, view.rows), shot.units_of(view.rows)
     return xr.Dataset(
         {
             "signal": ((axis, "channel"), mean.T, about(f"mean {name}", units)),

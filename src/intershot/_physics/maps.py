@@ -16,7 +16,7 @@ def band_rms(view: View) -> xr.DataArray:
     parts = [_rms(view, part.ref_power) for part in chunk_spectra(view, chunks, rows, rows)]
     times = shot.chunk_times(chunks)
     coordinates = labels.time_coordinates(shot, times) | labels.channel_coordinates(shot, rows)
-    attributes = labels.about_rms(view.shot) | labels.provenance(view, times)
+    attributes = labels.about_rms(shot, rows) | labels.provenance(view, times)
     return xr.DataArray(np.concatenate(parts), coordinates, ("time", "channel"), "rms", attributes)
 
 
@@ -24,7 +24,7 @@ def rms_map(view: View) -> xr.DataArray:
     """Return each channel's RMS in the view's band, over all of the view's time."""
     spectra = mean_spectra(view, view.rows, view.rows)
     coordinates = labels.channel_coordinates(view.shot, view.rows)
-    attributes = labels.about_rms(view.shot) | labels.provenance(view, spectra.times)
+    attributes = labels.about_rms(view.shot, view.rows) | labels.provenance(view, spectra.times)
     return xr.DataArray(_rms(view, spectra.ref_power[0]), coordinates, "channel", "rms", attributes)
 
 

@@ -42,10 +42,13 @@ def average(view: View, ref: int, cmp: int, confidence: float) -> xr.Dataset:
     """
     if not 0 < confidence < 1:
         raise InputError(f"confidence must be between 0 and 1, such as 0.95, not {confidence!r}.")
-    spectra = mean_spectra(view, np.array([ref]), np.array([cmp]))
+    refs, cmps = np.array([ref]), np.array([cmp])
+    spectra = mean_spectra(view, refs, cmps)
     n_independent = spectra.n_independent.item()
     coordinates = labels.frequency_coordinate(view) | labels.pair_names(view.shot, ref, cmp)
-    result = xr.Dataset(_variables(view, spectra), attrs=labels.provenance(view, spectra.times))
+    result = xr.Dataset(
+        _variables(view, spectra, refs, cmps), attrs=labels.provenance(view, spectra.times)
+    )
     result = result.isel(time=0, pair=0).assign_coords(coordinates)
     level = coherence_level(n_independent, 1 - confidence)
     error = phase_error(spectra.coherence[0, 0], n_independent)
@@ -59,7 +62,7 @@ def average(view: View, ref: int, cmp: int, confidence: float) -> xr.Dataset:
 def spectrogram(view: View, ref: int | None, cmp: int | None, step: float | None) -> xr.DataArray:
     """Give a pair's cross-power, one channel's power, or the mean power of the view's channels."""
     shot = view.shot
-    refs = view.rows if ref is None else np.array([ref])
+    refs = view.of_main_diagnostic().rows if ref is None else np.array([ref])
     cmps = refs if cmp is None else np.array([cmp])
     parts = [
         (part.times, _mean_over_pairs(part.ref_power if cmp is None else np.abs(part.cross)))
@@ -70,8 +73,10 @@ def spectrogram(view: View, ref: int | None, cmp: int | None, step: float | None
     for name, row in {"ref": ref, "cmp": cmp}.items():
         if row is not None:
             coordinates[name] = shot.channels[row]
-    attributes = about_power(shot, "power" if cmp is None else "cross-power")
+    attributes = about_power(shot, "power" if cmp is None else "cross-power", refs, cmps)
     attributes |= labels.provenance(view, times)
+    if ref is None and (named := shot.channel_labels(refs)):
+        attributes["diagnostic"] = str(named["diagnostic"][1][0])
     return xr.DataArray(power, coordinates, ("time", "frequency"), "power", attributes)
 
 
@@ -101,8 +106,8 @@ def _by_chunk(view: View, ref: Indices, cmp: Indices) -> dict[str, xr.Variable]:
     """Make one pair's lazy variables, with a time for each chunk."""
     shot, chunks = view.shot, view.chunks
     variables = pair_variables(view, chunks, ref, cmp)
-    variables["ref_power"] = power_variable(view, chunks, ref, about_power(shot))
-    variables["cmp_power"] = power_variable(view, chunks, cmp, about_power(shot))
+    variables["ref_power"] = power_variable(view, chunks, ref, about_power(shot, ref=ref))
+    variables["cmp_power"] = power_variable(view, chunks, cmp, about_power(shot, ref=cmp))
     is_masked = shot.is_masked[chunks][:, [*ref, *cmp]].any(axis=1)
     counts = np.where(is_masked, 0, shot.n_segments[chunks])
     variables["n_segments"] = xr.Variable("time", counts, about("STFT segments"))
@@ -114,7 +119,7 @@ def _from_raw_signal(
 ) -> tuple[Float64, dict[str, xr.Variable]]:
     """Compute one pair's variables in columns of `step` seconds, and give their times too."""
     spectra = concatenate(_against_time(view, ref, cmp, step))
-    times, variables = spectra.times, _variables(view, spectra)
+    times, variables = spectra.times, _variables(view, spectra, ref, cmp)
     # The band does not filter the correlation, just as it does not in the store.
     whole = view.narrowed(band=(0, None))
     if whole.bins != view.bins:
@@ -141,14 +146,16 @@ def _mean_over_pairs(values: Float64) -> Float64:
     return np.asarray(np.nansum(values, axis=1) / np.where(counts, counts, np.nan))
 
 
-def _variables(view: View, spectra: CrossSpectra) -> dict[str, xr.Variable]:
+def _variables(
+    view: View, spectra: CrossSpectra, ref: Indices, cmp: Indices
+) -> dict[str, xr.Variable]:
     """Make the variables of frequency that follow from mean spectra."""
     shot, dimensions = view.shot, ("time", "pair", "frequency")
     variables = {
-        "ref_power": xr.Variable(dimensions, spectra.ref_power, about_power(shot)),
-        "cmp_power": xr.Variable(dimensions, spectra.cmp_power, about_power(shot)),
+        "ref_power": xr.Variable(dimensions, spectra.ref_power, about_power(shot, ref=ref)),
+        "cmp_power": xr.Variable(dimensions, spectra.cmp_power, about_power(shot, ref=cmp)),
         "cross_power": xr.Variable(
-            dimensions, np.abs(spectra.cross), about_power(shot, "cross-power")
+            dimensions, np.abs(spectra.cross), about_power(shot, "cross-power", ref, cmp)
         ),
         "coherence": xr.Variable(dimensions, spectra.coherence, about("coherence")),
         "cross_phase": xr.Variable(dimensions, spectra.phase, about("cross-phase", "rad")),

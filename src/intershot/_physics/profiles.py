@@ -54,7 +54,7 @@ def mode_profile(view: View, ref: int | None) -> xr.Dataset:
     # Half of a complex error's variance lies along the amplitude, and half across it.
     errors = errors / np.sqrt(2)
     phase_errors = errors / np.where(is_known, sizes, np.nan)
-    about_rms = labels.about_rms(shot)
+    about_rms = labels.about_rms(shot, view.rows)
     return xr.Dataset(
         {
             "amplitude": ("channel", sizes[chosen], about_rms),
@@ -80,10 +80,11 @@ def mode_profile(view: View, ref: int | None) -> xr.Dataset:
 
 
 def with_radii(view: View) -> View:
-    """Keep the channels that have a position, or refuse if those make no profile."""
+    """Keep one diagnostic's channels that have a position, or refuse if those make no profile."""
     positions, rows = view.shot.diagnostic.positions, view.rows[:0]
     if positions is not None:
         rows = view.rows[np.isfinite(positions[:, view.rows]).all(axis=0)]
+        rows = rows[view.shot.by_diagnostic(rows)[0]] if len(rows) else rows
     if positions is None or len(np.unique(positions[0, rows])) < 2:
         raise InputError(
             "A profile needs at least two channels at different, known R. If the input lacks the "

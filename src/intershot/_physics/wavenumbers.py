@@ -30,6 +30,8 @@ def wavenumber_spectrum(view: View, ref: Indices, cmp: Indices, *, is_vertical: 
     k_max = np.pi / distances.min()
     k_step = 2 * k_max / _N_WAVENUMBERS
     rows, indices = distinct_rows(ref, cmp)
+    if len(shot.by_diagnostic(rows)) > 1:
+        raise InputError("S(k, f) adds the channels' powers, so they must be of one diagnostic.")
 
     power, n_used = np.zeros(_N_WAVENUMBERS * n_bins), 0
     for _, spectra in transforms(view, rows):
@@ -48,7 +50,7 @@ def wavenumber_spectrum(view: View, ref: Indices, cmp: Indices, *, is_vertical: 
     total = density.sum(axis=0)
     mean = wavenumbers @ density / np.where(total > 0, total, np.nan)
     name = "upward wavenumber" if is_vertical else "wavenumber from ref to cmp"
-    units = _density_units(shot.about("auto_power")["units"])
+    units = _density_units(shot.power_units(ref, cmp))
     return xr.Dataset(
         {
             "power": (("wavenumber", "frequency"), density, about("S(k, f)", units)),

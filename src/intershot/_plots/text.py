@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from intershot._reader.shot import MIXED_UNITS
 from intershot.kernels.spec.arrays import Float64
+from intershot.pipelines.core.errors import InputError
 
 # Each unit's multiples are listed from the largest down.
 _PREFIXES = {
@@ -42,6 +44,11 @@ def in_handy_units(array: xr.DataArray, separator: str = " ") -> tuple[Float64, 
     label's name and its units.
     """
     values, units, name = array.to_numpy(), array.attrs["units"], array.attrs["long_name"]
+    if units == MIXED_UNITS:
+        raise InputError(
+            "These channels are not known to have the same units, so they cannot share a scale. "
+            "Give channels of one diagnostic, or its name."
+        )
     if units in _PREFIXES and array.name != "time":
         size, units = scale_for(np.abs(values[np.isfinite(values)]).max(initial=0), units)
         values = values / size

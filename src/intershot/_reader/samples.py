@@ -12,7 +12,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 from intershot._reader.shot import Shot
 from intershot._reader.view import View
 from intershot.kernels.spec.arrays import Float64, Indices, batches
-from intershot.pipelines.analysis.preprocessing import preprocess
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.timeline import SAMPLE_TOLERANCE, Span, join_chunks, overlaps, within
 
@@ -33,18 +32,22 @@ def read_signal(
     edges = chunk_edges(shot)
     pieces = list(overlaps(edges, span.start, span.stop))
     chunks = np.array([chunk for chunk, _ in pieces])
-    steps = () if raw else shot.steps
+    is_preprocessed = not raw and shot.is_preprocessed(rows)
     values = np.empty((len(rows), span.n_samples))
+    if is_preprocessed and len(groups := shot.by_diagnostic(rows)) > 1:
+        for at in groups:  # The other diagnostics keep their single level.
+            values[at] = read_signal(shot, rows[at], span, None if level is None else level[at])
+        return values
     for stored, (chunk, part) in zip(shot.read("signal", chunks, rows), pieces, strict=True):
-        if steps:
+        if is_preprocessed:
             stored = stored[:, : shot.n_samples[chunk]].astype(float)
             _normalise(stored, shot, rows, mean_level(shot, np.array([chunk]), rows))
-            preprocess(stored, steps)
+            shot.preprocess(stored, chunk, rows)
         first = edges[chunk] + part.start - span.start
         target = values[:, first : first + len(part)]
         target[:] = stored[:, part.start : part.stop]
         target[shot.is_masked[chunk, rows]] = np.nan
-    if not steps:
+    if not is_preprocessed:
         _normalise(values, shot, rows, mean_level(shot, chunks, rows) if level is None else level)
     return values
 
@@ -91,7 +94,7 @@ def read_chunks(shot: Shot, rows: Indices, chunks: Indices) -> Iterator[Float64]
         if shot.diagnostic.is_calibrated:
             level = shot.mean_level[chunk, rows]
             _normalise(values, shot, rows, np.where(level == 0, np.nan, level))
-        preprocess(values, shot.steps)
+        shot.preprocess(values, chunk, rows)
         yield values
 
 

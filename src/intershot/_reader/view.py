@@ -14,7 +14,6 @@ from intershot.kernels.spec.arrays import Float64, Indices
 from intershot.kernels.spec.segmenting import Segmenting
 from intershot.pipelines.analysis.window import BIN_TOLERANCE, make_window
 from intershot.pipelines.config.model import MAX_NFFT, SourceConfig
-from intershot.pipelines.core.channels import find_channels
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.slips import likely_time_unit
 from intershot.pipelines.core.timeline import SAMPLE_TOLERANCE
@@ -196,24 +195,30 @@ class View:
 
         The whole shot is searched, so that a map's reference may lie outside the map.
         """
-        rows = find_channels(as_names(name), self.shot.diagnostic.channels, argument)
+        rows = self.shot.find_channels(as_names(name), argument)
         if len(rows) != 1:
             raise InputError(f"{argument} must be one channel, and {name!r} is {len(rows)}.")
         return rows[0]
 
     def find_all(self, names: Channels, argument: str) -> Indices:
         """Return the rows of one channel or more. `argument` names them in an error."""
-        rows = find_channels(as_names(names), self.shot.diagnostic.channels, argument)
+        rows = self.shot.find_channels(as_names(names), argument)
         if not rows:
             raise InputError(f"{argument} is empty.")
         return np.array(rows)
 
+    def of_main_diagnostic(self) -> "View":
+        """Keep the channels of one diagnostic, so that no sum mixes the sizes of several."""
+        return replace(self, rows=self.rows[self.shot.by_diagnostic(self.rows)[0]])
+
     def vertical_neighbours(self) -> tuple[Indices, Indices]:
         """Pair each channel with the next one up, and return the lower rows and the upper rows."""
-        lower, upper = self.shot.diagnostic.places(self.rows).upward
+        groups = [self.rows[places] for places in self.shot.by_diagnostic(self.rows)]
+        pairs = [rows[np.array(self.shot.diagnostic.places(rows).upward)] for rows in groups]
+        lower, upper = np.hstack(pairs)
         if len(lower) == 0:
             raise InputError("No channel lies above another, as far as their positions are known.")
-        return self.rows[lower], self.rows[upper]
+        return lower, upper
 
     def no_chunk_error(self) -> InputError:
         """Return the error that says why the view holds no chunk."""

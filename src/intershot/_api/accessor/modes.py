@@ -50,6 +50,9 @@ class ModeMethods(Selection):
             centre_R, centre_z, k_z : (mode)
                 The centre of the mode's power in m, and its upward wavenumber in rad/m, or NaN
                 where the channels' positions do not tell.
+            phase_inversion_radius, surface_q, surface_q_error, m_from_q : (mode)
+                The R in m at which its phase inverts, as an island's does. With an equilibrium, q
+                where the mode lies with its uncertainty, and whether m is named from that.
             harmonic_of, group : (mode)
                 The index of a harmonic's fundamental or NaN, and a number that repeats share.
             path_time, path_frequency, path_rms : (mode, point)
@@ -88,11 +91,11 @@ class ModeMethods(Selection):
         """
         # These import Numba, which is slow.
         from intershot._physics.compiling import compiling_search_on_all_cores
-        from intershot._physics.modes import modes
+        from intershot._physics.modes.merging import modes_of_any
 
         view = self._view(time, band, None, channels, by_sample=True, by_bin=False)
         with compiling_search_on_all_cores():
-            return modes(view)
+            return modes_of_any(view)
 
     def mode_number(
         self,

@@ -196,7 +196,7 @@ class PropagationMethods(Selection):
         """
         view = self._view(time, band, nfft, channels, by_sample=True, averages="segments")
         if ref is None and cmp is None:
-            lower, upper = view.vertical_neighbours()
+            lower, upper = view.of_main_diagnostic().vertical_neighbours()
             return wavenumber_spectrum(view, lower, upper, is_vertical=True)
         if ref is None or cmp is None:
             raise InputError("Give both ref and cmp, or neither.")

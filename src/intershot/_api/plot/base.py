@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from intershot._plots import canvas, text
 from intershot._plots.canvas import Style, get_axes
 from intershot._plots.maps import ColourScale, draw_variable, mark_reference, panel_size, places_of
+from intershot._reader.dataset import main_diagnostic_of
 from intershot.pipelines.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -30,8 +31,13 @@ class Figures:
     """Holds the accessor that computes the results, and its Dataset."""
 
     def __init__(self, accessor: Accessor, dataset: xr.Dataset) -> None:
-        self._results = accessor
+        self._all_results = accessor
         self._dataset = dataset
+
+    @property
+    def _results(self) -> Accessor:
+        """The accessor whose default channels are of one diagnostic, and so share a scale."""
+        return type(self._all_results)(main_diagnostic_of(self._dataset))
 
 
 def draw_map(

@@ -16,6 +16,7 @@ from intershot._plots import canvas, mode_numbers
 from intershot._plots.canvas import SomeAxes, get_axes, make_style
 from intershot._plots.maps import panel_size, places_of
 from intershot._plots.modes import draw_structure
+from intershot._reader.origin import view_of
 from intershot._reader.view import Channels, Limits, check_count
 from intershot.pipelines.core.errors import InputError
 
@@ -74,11 +75,14 @@ class ModePlots(Figures):
         0.042 to 0.14 s
         """
         style = make_style(vmin, vmax, cmap, label, color, colorbar)
-        modes = self._results.modes(time=time, band=band, channels=channels)
+        modes = self._all_results.modes(time=time, band=band, channels=channels)
         if check_count(index, "index", 0) >= modes.sizes["mode"]:
             raise InputError(f"There is no mode {index}: {modes.sizes['mode']} were found.")
-        axes = get_axes(ax, panel_size(places_of(modes)), 2)
-        draw_structure(axes, modes.isel(mode=index), style)
+        from intershot._physics.modes.merging import in_one_diagnostic  # This imports Numba.
+
+        mode = in_one_diagnostic(view_of(self._dataset).shot, modes.isel(mode=index))
+        axes = get_axes(ax, panel_size(places_of(mode)), 2)
+        draw_structure(axes, mode, style)
         return np.array(axes)
 
     def mode_number(
@@ -123,7 +127,7 @@ class ModePlots(Figures):
         shot.intershot.mode_number : The numbers.
         """
         style = make_style(vmin, vmax, cmap, label, color, colorbar)
-        result = self._results.mode_number(time=time, band=band, channels=channels, nfft=nfft)
+        result = self._all_results.mode_number(time=time, band=band, channels=channels, nfft=nfft)
         angle = show or mode_numbers.usual_angle(result)
         check_show([angle], [name for name in ("phi", "theta") if name in result.coords])
         (ax,) = get_axes(ax, canvas.WIDE)
@@ -170,7 +174,7 @@ class ModePlots(Figures):
         shot.intershot.mode_number_spectrogram : The numbers.
         """
         style = make_style(vmin, vmax, cmap, label, color, colorbar)
-        numbers = self._results.mode_number_spectrogram(
+        numbers = self._all_results.mode_number_spectrogram(
             time=time, band=band, channels=channels, nfft=nfft, step=step
         )
         (ax,) = get_axes(ax, canvas.WIDE)
