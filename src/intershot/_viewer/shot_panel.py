@@ -1,0 +1,489 @@
+"""One shot on a page: its controls, and the way from each change of them to new plots.
+
+Every control changes the panel's `Choice`, and `_choose` then brings the URL, the other controls
+and the plots into line with it.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import xarray as xr
+from bokeh.models.widgets import Button, Checkbox, RadioButtonGroup, Select
+
+from intershot._physics.health import health
+from intershot._report import quantities, wording
+from intershot._report.groups import Facts, find_groups
+from intershot._viewer import box, box_plots, picture, style
+from intershot._viewer.array_map import Arrangement, ArrayMap, arrange, describe_health
+from intershot._viewer.choice import (
+    QUANTITIES,
+    SEGMENT_LENGTHS,
+    Box,
+    Choice,
+    Range,
+    overlap,
+    rounded,
+)
+from intershot._viewer.downloads import file_name
+from intershot._viewer.page import Page, as_html, as_text
+from intershot._viewer.served import ShotSource, Snapshot
+from intershot._viewer.spectrogram_plot import (
+    DRAG_ACTIONS,
+    SpectrogramPlot,
+    describe_mode,
+    lettered_modes,
+    mode_box,
+)
+from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.core.timeline import describe_times
+
+_POLL_MS = 1000
+_ZOOM_OUT = 3
+_MOST_LISTED_MODES = 200
+# Going to a mode takes a box this share of its frequency wider than its path.
+_MODE_MARGIN = 0.1
+_AUTOMATIC = "automatic"
+
+
+@dataclass(frozen=True)
+class _Opened:
+    """A snapshot with what the panel needs to know of its channels, if it has a finished chunk."""
+
+    source: ShotSource
+    snapshot: Snapshot
+    health: xr.Dataset | None = None
+    arrangement: Arrangement | None = None
+
+
+class ShotPanel:
+    """Shows the shot at `key`, a path below the served one. Put its `root` on the page.
+
+    Its keys in the URL and the names of its models end in `suffix`, so a page can have several.
+    """
+
+    def __init__(self, page: Page, key: str, suffix: str = "") -> None:
+        self._page, self._key, self._suffix = page, key, suffix
+        self._choice, complaints = Choice.parse(page.query, suffix)
+        self._problems: dict[str, str] = {}
+        self._opened: _Opened | None = None
+        self._searched: _Opened | None = None
+        self._facts: Facts | None = None
+        self._is_setting_controls = False
+        self._plots = SpectrogramPlot(suffix, self._on_zoom, lambda it: self._change(box=it))
+        self._map = ArrayMap(f"map{suffix}", self._on_pick)
+        self._make_controls()
+        self.root = self._lay_out()
+        self._heading.text = f"<h1>{as_html(key or 'Opening…')}</h1>"
+        self._complain("url", " ".join(complaints))
+        self._poll()
+        self._polling = page.document.add_periodic_callback(self._poll, _POLL_MS)
+
+    def close(self) -> None:
+        """Stop following the shot. Call this when the panel is taken off a page that stays."""
+        self._page.document.remove_periodic_callback(self._polling)
+        self._page.remember(dict.fromkeys(self._choice.as_query(self._suffix)))
+
+    # Building the panel
+
+    def _make_controls(self) -> None:
+        def named(kind: Any, name: str, **options: Any) -> Any:
+            return kind(name=name + self._suffix, margin=0, **options)
+
+        self._show = named(RadioButtonGroup, "show", labels=["Power", "Coherence", "Phase", "n"])
+        self._ref = named(Select, "ref", title="Reference", width=112)
+        self._cmp = named(Select, "cmp", title="Compared", width=112)
+        lengths = [_AUTOMATIC, *map(str, SEGMENT_LENGTHS)]
+        self._nfft = named(Select, "nfft", title="Segment (nfft)", options=lengths, width=112)
+        self._drag = named(RadioButtonGroup, "drag", labels=list(DRAG_ACTIONS), active=0)
+        self._zoom_out = named(Button, "zoom_out", label="Zoom out")
+        self._whole = named(Button, "whole", label="Whole shot")
+        self._save = named(Button, "save", label="Save picture")
+        self._marks = named(Checkbox, "marks", label="Modes and events")
+        self._picks = named(RadioButtonGroup, "picks", labels=["Reference", "Compared"], active=0)
+        self._modes = named(Select, "go_to", sizing_mode="stretch_width", visible=False)
+        self._unbox = named(Button, "unbox", label="Remove the box")
+        self._heading = named(style.text, "heading")
+        self._links = named(style.text, "links")
+        self._problem = named(style.text, "problem")
+        self._caption = named(style.text, "caption")
+        self._findings = named(style.text, "findings")
+        self._fit = named(style.text, "fit")
+        self._code = named(style.text, "code")
+
+        self._listen(self._show, "active", lambda it: self._change(show=QUANTITIES[it]))
+        self._listen(self._ref, "value", lambda it: self._change(ref=it))
+        self._listen(self._cmp, "value", self._compare_with)
+        self._listen(
+            self._nfft, "value", lambda it: self._change(nfft=None if it == _AUTOMATIC else int(it))
+        )
+        self._listen(self._marks, "active", lambda it: self._change(marks=it))
+        self._listen(self._modes, "value", self._go_to_mode)
+        self._zoom_out.on_click(self._widen)
+        self._whole.on_click(lambda: self._go_to(None, None))
+        self._unbox.on_click(lambda: self._change(box=None))
+        self._plots.follow(self._drag)
+        self._plots.save_on_click(self._save)
+
+    def _listen(self, control: Any, attribute: str, act: Callable[[Any], None]) -> None:
+        def changed(attribute: str, old: Any, new: Any) -> None:
+            if not self._is_setting_controls:
+                act(new)
+
+        control.on_change(attribute, changed)
+
+    def _lay_out(self) -> Any:
+        def titled(title: str, control: Any) -> Any:
+            return style.column(style.text(title, sizing_mode=None), control)
+
+        controls = style.wrapping(
+            titled("Colour by", self._show),
+            *(self._ref, self._cmp, self._nfft),
+            titled("A drag does", self._drag),
+            style.row(self._zoom_out, self._whole, self._save),
+            self._marks,
+            gap="6px 12px",
+            align="flex-end",
+        )
+        legend = (
+            f'<span class="aside"><b style="color: {style.BLUE}">●</b> reference &nbsp;'
+            f'<b style="color: {style.ORANGE}">●</b> compared &nbsp;'
+            f'<b style="color: {style.RED}">✕</b> bad</span>'
+        )
+        self._map_place = style.of_height(self._map.plot, "300px")
+        side = style.stack(
+            self._map_place,
+            style.wrapping(
+                titled("A click picks", self._picks),
+                style.text(legend, sizing_mode=None),
+                align="flex-end",
+            ),
+            self._findings,
+            self._modes,
+            spacing=8,
+        )
+        self._box_plots = style.wrapping()
+        self._box_section = style.stack(
+            self._fit, self._box_plots, self._code, self._unbox, visible=False, spacing=4
+        )
+        self._body = style.stack(
+            controls,
+            style.wrapping(
+                style.flexible(style.stack(self._plots.root, self._caption), "4 1 620px"),
+                style.flexible(side, "1 1 310px"),
+            ),
+            self._box_section,
+            spacing=8,
+            visible=False,
+        )
+        header = style.wrapping(
+            style.flexible(self._heading, "1 1 340px"),
+            style.flexible(self._links, "0 1 auto"),
+            align="baseline",
+        )
+        return style.stack(header, self._problem, self._body, spacing=4)
+
+    # Following the shot
+
+    def _poll(self) -> None:
+        known = self._opened
+
+        def look() -> _Opened:
+            source = self._page.served.shot(self._key)
+            snapshot = source.snapshot()
+            if known is not None and snapshot is known.snapshot:
+                return known
+            if not len(snapshot.view.available):
+                return _Opened(source, snapshot)
+            return _Opened(source, snapshot, health(snapshot.view), arrange(snapshot.view))
+
+        # A picture that takes longer than a chunk would else be outdated before it is shown.
+        if not any(self._page.is_busy((self, job)) for job in ("shot", "picture")):
+            self._work("shot", look, self._show_shot)
+
+    def _show_shot(self, opened: _Opened) -> None:
+        if opened is self._opened:
+            return
+        before, self._opened, snapshot = self._opened, opened, opened.snapshot
+        self._heading.text = self._describe_shot(snapshot)
+        self._body.visible = opened.health is not None
+        if opened.health is None or opened.arrangement is None:
+            self._complain("waiting", "No chunk is finished yet. The page will show the first.")
+            return
+        self._complain("waiting", "")
+        view = snapshot.view
+        self._map.show(snapshot.name, opened.arrangement, opened.health)
+        is_flat = not opened.arrangement.labels[1] and opened.arrangement.is_placed.all()
+        height = "130px" if is_flat else "clamp(300px, 42vh, 1000px)"
+        self._map_place.styles = {"height": height, "flex": "none"}
+        names, is_bad = (opened.health[key].to_numpy().tolist() for key in ("channel", "bad"))
+        self._ref.options = self._cmp.options = [
+            (name, as_text(name) + (" (bad)" if bad else ""))
+            for name, bad in zip(names, is_bad, strict=True)
+        ]
+        self._show.labels = self._show.labels[:3] + (["n"] if picture.shows_n(view) else [])
+        self._plots.set_limits(picture.extent(view), picture.whole_band(view))
+
+        choice, complaints = picture.with_defaults(view, self._choice, snapshot.report)
+        if complaints:
+            self._complain("channels", " ".join(complaints))
+        # While a shot only grows, a box in what was there before still holds the same.
+        has_grown, is_box_new = False, True
+        if before and before.snapshot.state == "running" and before.health is not None:
+            end = picture.extent(before.snapshot.view)[1]
+            has_grown, is_box_new = True, choice.box is not None and choice.box.time[1] > end
+        if not has_grown or snapshot.report is not None:
+            self._show_findings(snapshot.report)
+        self._choose(choice, is_picture_new=True, is_box_new=is_box_new)
+        if choice.time is None or not has_grown:
+            self._move_axes()
+
+    def _search(self, opened: _Opened) -> None:
+        """Search a shot that has no report. This waits for the picture, which it would slow."""
+        if opened.snapshot.report is None and opened is not self._searched:
+            is_running = opened.snapshot.state == "running"
+            if not (is_running and self._page.is_busy((self, "search"))):
+                self._searched = opened
+                self._work(
+                    "search", partial(opened.source.findings, opened.snapshot), self._show_findings
+                )
+
+    # Changing the choice
+
+    def _change(self, **changes: Any) -> None:
+        self._complain("url", "")
+        self._complain("channels", "")
+        self._choose(replace(self._choice, **changes))
+
+    def _choose(
+        self, choice: Choice, *, is_picture_new: bool = False, is_box_new: bool = False
+    ) -> None:
+        before, self._choice, opened = self._choice, choice, self._opened
+        if opened is None or opened.health is None:
+            return
+        view = opened.snapshot.view
+        self._page.remember(choice.as_query(self._suffix))
+        self._set_controls()
+        self._show_marks()
+        self._plots.show_box(choice.box)
+        self._map.mark(choice.ref, None if choice.show in ("power", "n") else choice.cmp)
+        self._links.text = self._describe_links(opened.snapshot)
+        if is_picture_new or _of_picture(choice) != _of_picture(before):
+            self._caption.text = '<p class="aside">Computing…</p>'
+            self._work("picture", partial(_compute, opened, choice), self._show_picture)
+        self._box_section.visible = choice.box is not None
+        if choice.box is not None and (is_box_new or _of_box(choice) != _of_box(before)):
+            self._fit.text = f"{_describe_box(choice.box)}<p>Computing…</p>"
+            self._box_plots.children, self._code.text = [], ""
+            examine = partial(box.examine, view, choice, opened.source.path)
+            show, fail = partial(self._show_box, opened, choice), partial(self._refuse_box, choice)
+            self._page.in_background((self, "box"), examine, show, fail)
+
+    def _set_controls(self) -> None:
+        choice, self._is_setting_controls = self._choice, True
+        try:
+            self._show.active = QUANTITIES.index(choice.show)
+            self._ref.value, self._cmp.value = choice.ref, choice.cmp
+            self._nfft.value = str(choice.nfft or _AUTOMATIC)
+            self._marks.active, self._modes.value = choice.marks, ""
+        finally:
+            self._is_setting_controls = False
+
+    def _visible(self) -> tuple[Range, Range]:
+        assert self._opened is not None
+        assert self._choice.band is not None
+        return self._choice.time or picture.extent(self._opened.snapshot.view), self._choice.band
+
+    def _move_axes(self) -> None:
+        self._plots.set_ranges(*self._visible())
+
+    def _on_zoom(self, time: Range | None, band: Range | None, **more: Any) -> None:
+        if self._opened is None or self._opened.health is None:
+            return
+        view = self._opened.snapshot.view
+        band = band and overlap(band, picture.whole_band(view))
+        band = rounded(*band) if band else self._choice.band
+        self._change(time=picture.visible_time(view, time), band=band, **more)
+
+    def _go_to(self, time: Range | None, band: Range | None, **more: Any) -> None:
+        """Zoom as the user's drag would. None is all that there is."""
+        self._on_zoom(time, band or (0, float("inf")), **more)
+        self._move_axes()
+
+    def _widen(self) -> None:
+        self._go_to(*(_scaled(limits, _ZOOM_OUT) for limits in self._visible()))
+
+    def _on_pick(self, name: str) -> None:
+        if self._picks.active == 0:
+            self._change(ref=name)
+        else:
+            self._compare_with(name)
+
+    def _compare_with(self, name: str) -> None:
+        """Choose the second channel, and show something that depends on it."""
+        show = self._choice.show
+        self._change(cmp=name, show=show if show == "phase" else "coherence")
+
+    def _go_to_mode(self, index: str) -> None:
+        if index and self._facts is not None:
+            mode = self._facts["modes"][int(index)]
+            around = mode_box(mode, _MODE_MARGIN * mode["frequency_hz"])
+            time, band = _scaled(around.time, 1.6), _scaled(around.band, 3)
+            self._go_to(time, band, box=around, ref=mode["reference"])
+
+    # Showing results
+
+    def _work(self, job: str, work: Callable[[], Any], show: Callable[[Any], None]) -> None:
+        def succeed(result: Any) -> None:
+            self._complain(job, "")
+            show(result)
+
+        self._page.in_background((self, job), work, succeed, partial(self._complain, job))
+
+    def _complain(self, subject: str, problem: str) -> None:
+        self._problems[subject] = problem
+        told = dict.fromkeys(filter(None, self._problems.values()))
+        self._problem.text = "".join(f'<p class="problem">{as_html(it)}</p>' for it in told)
+
+    def _show_picture(self, drawn: "_Drawn") -> None:
+        snapshot = drawn.opened.snapshot
+        if drawn.spectrogram is None:
+            self._plots.clear_picture(snapshot.name)
+        else:
+            name = file_name(snapshot, str(drawn.spectrogram.name))
+            self._plots.show_picture(drawn.spectrogram, name)
+        self._plots.show_trace(snapshot.name, drawn.trace)
+        self._caption.text = f'<p class="aside">{as_html(drawn.caption)}</p>'
+        self._search(drawn.opened)
+
+    def _show_findings(self, facts: Facts | None) -> None:
+        self._facts = facts
+        self._modes.visible = bool(facts and facts["modes"])
+        if facts is None:
+            self._findings.text = "<ul><li>Searching for modes and events…</li></ul>"
+            return
+        items = []
+        for subject, sentence in wording.anchored_findings(facts, find_groups(facts["modes"])):
+            groups = [] if isinstance(subject, str) else subject
+            letters = "".join(f'<span class="letter">{it.label}</span> ' for it in groups)
+            items.append(f"<li>{letters}{as_html(sentence)}</li>")
+        items += [f'<li class="aside">{as_html(note)}</li>' for note in facts["notes"]]
+        self._findings.text = f"<ul>{''.join(items)}</ul>"
+        self._modes.options = [("", "Go to a mode…")] + [
+            (str(mode["index"]), f"{letter or '·'} {describe_mode(facts, mode)}")
+            for letter, mode in lettered_modes(facts)[:_MOST_LISTED_MODES]
+        ]
+        if self._choice.band is not None:
+            self._show_marks()
+
+    def _show_marks(self) -> None:
+        self._plots.show_marks(self._facts if self._choice.marks else None, *self._visible())
+
+    def _show_box(self, opened: _Opened, choice: Choice, found: box.Contents) -> None:
+        assert opened.arrangement is not None
+        assert choice.box is not None
+        plots = box_plots.draw(found, opened.arrangement, opened.snapshot.name, self._suffix)
+        height = "clamp(260px, 36vh, 800px)" if opened.arrangement.cell else "max(230px, 26vh)"
+        self._box_plots.children = [
+            style.flexible(style.of_height(plot, height), "1 1 300px") for plot in plots
+        ]
+        self._fit.text = (
+            f"{_describe_box(choice.box)}<p>{as_html(box_plots.describe_fit(found))}</p>"
+        )
+        code = "\n".join(map(as_html, found.code.split("\n")))
+        link = f'<a href="{self._data_link(choice)}" download>Download these results</a>'
+        self._code.text = f'<pre>{code}</pre><p class="links">{link}</p>'
+
+    def _refuse_box(self, choice: Choice, problem: str) -> None:
+        assert choice.box is not None
+        self._fit.text = f'{_describe_box(choice.box)}<p class="problem">{as_html(problem)}</p>'
+
+    def _describe_shot(self, snapshot: Snapshot) -> str:
+        view = snapshot.view
+        facts = [self._key, quantities.counted(len(view.rows), "channel")]
+        facts.append(quantities.frequency(view.shot.sample_rate, 4))
+        if len(view.available):
+            facts.append(describe_times(*picture.extent(view)))
+        return (
+            f"<h1>{as_html(snapshot.name)}</h1>"
+            f'<span class="state {snapshot.state}">{snapshot.state}</span> &nbsp;'
+            f'<span class="aside">{as_html(" · ".join(filter(None, facts)))}</span>'
+        )
+
+    def _describe_links(self, snapshot: Snapshot) -> str:
+        data = self._data_link(replace(self._choice, box=None))
+        links = f'<a href="{data}" download>Download data</a>'
+        if snapshot.has_report_page:
+            report = as_html(self._page.link("report", shot=self._key or None))
+            links += f' <a href="{report}" target="_blank">Report</a>'
+        return f'<span class="links">{links}</span>'
+
+    def _data_link(self, choice: Choice) -> str:
+        return as_html(self._page.link("data", shot=self._key or None, **choice.as_query()))
+
+
+@dataclass(frozen=True)
+class _Drawn:
+    opened: _Opened
+    spectrogram: xr.DataArray | None
+    trace: xr.Dataset | None
+    caption: str
+
+
+def _compute(opened: _Opened, choice: Choice) -> _Drawn:
+    """Compute the plots. The trace may be possible where the spectrogram is not."""
+    view, trace = opened.snapshot.view, None
+    try:
+        trace = picture.trace(view, choice)
+        spectrogram = picture.spectrogram(view, choice)
+    except InputError as error:
+        return _Drawn(opened, None, trace, str(error))
+    return _Drawn(opened, spectrogram, trace, _caption(opened, choice, spectrogram, trace))
+
+
+def _caption(opened: _Opened, choice: Choice, found: xr.DataArray, trace: xr.Dataset) -> str:
+    """Say how the picture was made, and why any of it is blank."""
+    assert opened.health is not None
+    about, rate = found.attrs, opened.snapshot.view.shot.sample_rate
+    count = about["n_segments"]
+    sentences = [
+        f"Each column {'is one segment' if count == 1 else f'averages {count:,} segments'} of "
+        f"{about['nfft']:,} samples ({quantities.seconds(about['nfft'] / rate)}, in bins of "
+        f"{quantities.frequency(rate / about['nfft'])})."
+    ]
+    if about["coverage"] < 0.99:
+        sentences.append(f"They cover {about['coverage']:.1%} of this time: zoom in for all of it.")
+    if (step := trace.attrs["chunk_step"]) > 1:
+        sentences.append(f"The trace has one chunk in {step}.")
+    if choice.show == "phase":
+        sentences.append(
+            f"It is positive where {choice.cmp} lags, and grey where noise could be as coherent."
+        )
+    elif choice.show == "n":
+        sentences.append("It is grey where the array cannot tell n.")
+    used = {"power": [choice.ref], "n": []}.get(choice.show, [choice.ref, choice.cmp])
+    states = zip(opened.health["channel"].to_numpy(), describe_health(opened.health), strict=True)
+    sentences += [
+        f"{name} is {state}." for name, state in states if name in used and state != "good"
+    ]
+    return " ".join(sentences)
+
+
+def _of_picture(choice: Choice) -> Choice:
+    return replace(choice, box=None, marks=True)
+
+
+def _of_box(choice: Choice) -> tuple[Box | None, str | None, int | None]:
+    return choice.box, choice.ref, choice.nfft
+
+
+def _scaled(limits: Range, factor: float) -> Range:
+    centre, half = sum(limits) / 2, factor * (limits[1] - limits[0]) / 2
+    return centre - half, centre + half
+
+
+def _describe_box(chosen: Box) -> str:
+    size, unit = quantities.frequency_unit(chosen.band[1])
+    band = f"{chosen.band[0] / size:.4g} to {chosen.band[1] / size:.4g} {unit}"
+    return f"<h2>In the box: {describe_times(*chosen.time, 4)}, {band}</h2>"

@@ -1,0 +1,99 @@
+"""The viewer's look, and a layout that flows from a phone to a wall screen."""
+
+import re
+from typing import Any
+
+from bokeh.models import Column, Row
+from bokeh.models.annotations import Title
+from bokeh.models.widgets import Div
+from bokeh.palettes import interp_palette
+from bokeh.plotting import figure
+
+from intershot._viewer.page import as_text
+
+INK, BLUE, ORANGE, RED, CYAN = "#1c3d55", "#0072b2", "#e69f00", "#c1272d", "#7df9ff"
+BLANK = "#e4e7ea"
+# The phase is cyclic, and so are its colours.
+_PHASE_ANCHORS = ("#3b1f4d", "#3d63c2", "#63c1d8", "#f3f0d8", "#f0a04b", "#c2403d", "#3b1f4d")
+_FONT = "system-ui, sans-serif"
+_TEXT = """
+:host { font: 14px/1.45 system-ui, sans-serif; overflow-wrap: anywhere; }
+.bk-clearfix { display: block !important; width: 100%; }
+a { color: #0b5c8f; }
+h1 { display: inline; margin: 0 0.5em 0 0; font-size: 1.6em; }
+h2 { margin: 0.6em 0 0; padding-top: 0.5em; font-size: 1.15em; border-top: 1px solid #ddd; }
+p { margin: 0.3em 0; }
+.aside { color: #555; font-size: 0.92em; }
+.links > * { margin-right: 1em; white-space: nowrap; }
+.state { padding: 0.1em 0.5em; border-radius: 1em; background: #dff3ec; white-space: nowrap; }
+.state.running { background: #d9edfa; } .state.incomplete { background: #fbe5c8; }
+.problem { padding: 0.4em 0.8em; background: #fdf1e7; border-left: 5px solid #d55e00; }
+ul { list-style: none; margin: 0; padding: 0.3em 0.8em; background: #f3f6f9; font-size: 0.95em;
+     border-left: 5px solid #009e73; }
+li { margin: 0.3em 0; }
+.letter { padding: 0 0.35em; border-radius: 3px; background: #1c3d55; color: #fff; }
+pre { margin: 0.3em 0; padding: 0.6em 0.8em; background: #f3f6f9; font-size: 0.9em;
+      white-space: pre-wrap; user-select: all; }
+"""
+
+
+def phase_palette() -> list[str]:
+    return list(interp_palette(_PHASE_ANCHORS, 256))
+
+
+def text(content: str = "", **options: Any) -> Any:
+    """Make a block of HTML. Whatever comes from a file must have gone through `as_html`."""
+    defaults: dict[str, Any] = {"sizing_mode": "stretch_width", "margin": 0}
+    return Div(text=content, disable_math=True, stylesheets=[_TEXT], **defaults | options)
+
+
+def label(words: object) -> str:
+    """Keep Bokeh from taking a title or a label for TeX, with an invisible character."""
+    return re.sub(r"([$\\])", "\\1\N{WORD JOINER}", as_text(words))
+
+
+def plot(name: str, **options: Any) -> Any:
+    """Make a plot that fills its place, without tools."""
+    options = {"tools": [], "toolbar_location": None, "sizing_mode": "stretch_both"} | options
+    made: Any = figure(name=name, **options)
+    made.title = Title(text="", text_font=_FONT, text_font_size="13px", text_color="#1c1c1c")
+    for axis in made.axis:
+        axis.update(
+            axis_label_text_font_style="normal",
+            axis_label_text_font=_FONT,
+            major_label_text_font=_FONT,
+            major_label_text_font_size="12px",
+            minor_tick_line_color=None,
+        )
+    made.grid.grid_line_color = "#eee"
+    return made
+
+
+def column(*parts: Any) -> Any:
+    """Put parts under each other, and take only the width that they need."""
+    return Column(children=list(parts))
+
+
+def row(*parts: Any) -> Any:
+    return Row(children=list(parts), spacing=4)
+
+
+def stack(*parts: Any, **options: Any) -> Any:
+    """Put parts under each other, and take all the width."""
+    return Column(children=list(parts), sizing_mode="stretch_width", **options)
+
+
+def of_height(part: Any, height: str) -> Any:
+    """Give a plot a height in CSS, which may depend on the screen."""
+    return stack(part, styles={"height": height, "flex": "none"})
+
+
+def wrapping(*parts: Any, gap: str = "4px 16px", align: str = "flex-start") -> Any:
+    """Put parts side by side, and under each other where there is no room."""
+    styles: Any = {"flex-wrap": "wrap", "gap": gap, "align-items": align}
+    return Row(children=list(parts), sizing_mode="stretch_width", styles=styles)
+
+
+def flexible(part: Any, flex: str) -> Any:
+    """Say how a part of `wrapping` grows and shrinks, as CSS's `flex` does."""
+    return stack(part, styles={"flex": flex, "min-width": "0", "width": "auto"})
