@@ -23,6 +23,7 @@ from intershot._reader.view import View
 from intershot.kernels.reference import transform
 from intershot.kernels.spec.arrays import Complex128, Float64, Indices, batches
 from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.core.timeline import Span
 
 # Unrelated channels pass for coherent about this often.
 _FALSE_ALARMS = 1e-4
@@ -112,8 +113,13 @@ def mode_number(view: View) -> xr.Dataset:
     )
 
 
-def mode_number_spectrogram(view: View, step: float | None) -> xr.DataArray:
-    """Give n against time and frequency, with NaN where the array cannot tell."""
+def mode_number_spectrogram(
+    view: View, step: float | None, spans: list[Span] | None = None
+) -> xr.DataArray:
+    """Give n against time and frequency, with NaN where the array cannot tell.
+
+    The columns are `step` seconds long, unless `spans` gives each one's samples.
+    """
     view = _with_segment_length(_with_angles(view))
     shot, rows, segmenting = view.shot, view.rows, view.segmenting
     diagnostic = replace(shot.diagnostic, transfer=None)  # it is taken out of the spectra
@@ -124,7 +130,8 @@ def mode_number_spectrogram(view: View, step: float | None) -> xr.DataArray:
         total = sum(span.n_samples for span in selected_spans(view))
         least = segmenting.nfft + (_COLUMN_SEGMENTS - 1) * segmenting.hop
         step = max(least, total / _MAX_COLUMNS) / shot.sample_rate
-    spans, correction, frequencies = columns(view, step), _correction(view), view.frequencies
+    spans = spans or columns(view, step)
+    correction, frequencies = _correction(view), view.frequencies
 
     # Removing a segment's mean mixes the first bin with its mirror image, whose n is opposite.
     is_lowest = np.array(view.bins) <= 1

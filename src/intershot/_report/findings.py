@@ -142,10 +142,14 @@ def as_json(findings: Findings) -> dict[str, Any]:
         "n_analysed": len(shot.finished),
         "has_plasma": _has_plasma(shot),
         "flagged_channels": [] if findings.health is None else _list_flagged(findings.health),
-        "modes": [] if findings.modes is None else _list_modes(findings.modes),
-        **_list_others(findings.modes),
+        **search_as_json(findings.modes),
         "notes": findings.notes,
     }
+
+
+def search_as_json(found: xr.Dataset | None) -> dict[str, Any]:
+    """Return the keys that come from the search for modes."""
+    return {"modes": [] if found is None else _list_modes(found), **_list_others(found)}
 
 
 def state_as_json(summary: Summary, n_awaiting_pairs: int) -> dict[str, Any]:

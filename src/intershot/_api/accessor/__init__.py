@@ -17,6 +17,7 @@ from intershot._api.accessor.conditional import ConditionalMethods
 from intershot._api.accessor.modes import ModeMethods
 from intershot._api.accessor.propagation import PropagationMethods
 from intershot._api.accessor.spectra import SpectraMethods
+from intershot._api.accessor.viewing import ViewerMethods
 from intershot._api.completion import complete_channel_names
 from intershot._api.docstrings import fill_docstrings
 from intershot._physics.health import health
@@ -33,7 +34,12 @@ complete_channel_names()
 @xr.register_dataset_accessor("intershot")
 @fill_docstrings
 class Accessor(
-    SpectraMethods, AmplitudeMethods, PropagationMethods, ModeMethods, ConditionalMethods
+    SpectraMethods,
+    AmplitudeMethods,
+    PropagationMethods,
+    ModeMethods,
+    ConditionalMethods,
+    ViewerMethods,
 ):
     """Computes labelled results from a shot. It is `shot.intershot`.
 
