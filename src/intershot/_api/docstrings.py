@@ -226,6 +226,12 @@ _PARAMETERS = {
         color : Matplotlib colour or None
             The curves' colour. None chooses it.
     """,
+    "span_style": """
+        label : str or None
+            The spans' name in a legend. None adds no legend.
+        color : Matplotlib colour or None
+            The spans' colour. None chooses it.
+    """,
     "map_colours": """
         cmap : str, matplotlib.colors.Colormap or None
             The colour map. None chooses one that suits the quantity.

@@ -158,7 +158,7 @@ def _mean_cycle(sums: Float64, counts: Float64) -> tuple[Float64, Float64]:
 def _labelled(
     view: View, spans: list[Span], axis: str, mean: Float64, error: Float64, level: Float64
 ) -> xr.Dataset:
-    shot = view.shot
+    shot, times = view.shot, span_times(spans, view.shot.sample_rate)
     name, units = labels.quantity(shot, view.rows), shot.units_of(view.rows)
     return xr.Dataset(
         {
@@ -166,8 +166,8 @@ def _labelled(
             "error": ((axis, "channel"), error.T, about(f"standard error of {name}", units)),
             "level": ("channel", level, about(f"level of {name}", units)),
         },
-        labels.channel_coordinates(shot, view.rows),
-        labels.provenance(replace(view, spans=None), span_times(spans, shot.sample_rate)),
+        labels.channel_coordinates(shot, view.rows, times),
+        labels.provenance(replace(view, spans=None), times),
     )
 
 

@@ -54,6 +54,7 @@ def mode_profile(view: View, ref: int | None) -> xr.Dataset:
     # Half of a complex error's variance lies along the amplitude, and half across it.
     errors = errors / np.sqrt(2)
     phase_errors = errors / np.where(is_known, sizes, np.nan)
+    times = span_times(selected_spans(view), shot.sample_rate)
     about_rms = labels.about_rms(shot, view.rows)
     return xr.Dataset(
         {
@@ -70,12 +71,12 @@ def mode_profile(view: View, ref: int | None) -> xr.Dataset:
                 about("inversion radius", "m"),
             ),
         },
-        labels.channel_coordinates(shot, view.rows[chosen])
+        labels.channel_coordinates(shot, view.rows[chosen], times)
         | {
             "ref": shot.channels[rows[at_ref]],
             "row_z": ("row", [places.y[it.indices].mean() for it in every_row], shot.about("z")),
         },
-        labels.provenance(view, span_times(selected_spans(view), shot.sample_rate)),
+        labels.provenance(view, times),
     )
 
 

@@ -281,7 +281,7 @@ def _round_strongest_mode(view: View) -> View:
 def _search(view: View) -> xr.Dataset:
     # These import Numba, which is slow.
     from intershot._physics.compiling import compiling_search_on_all_cores
-    from intershot._physics.modes import modes
+    from intershot._physics.modes.merging import modes_of_any
 
     with compiling_search_on_all_cores():
-        return modes(replace(view, spans=None, nfft=None))
+        return modes_of_any(replace(view, spans=None, nfft=None))
