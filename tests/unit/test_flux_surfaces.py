@@ -8,6 +8,7 @@ import intershot
 from support.equilibria import Solovev
 
 SHAPED, LATER = Solovev(), Solovev(R0=1.85, q0=1.3)
+WIDE = Solovev(edge=2.42, q0=1.4)  # its q passes 3/2, 2 and 3
 RATE, N = 200e3, 20_000
 TIME = np.arange(N) / RATE
 R, Z = (it.ravel() for it in np.meshgrid([2.1, 2.17, 2.24, 2.35], np.linspace(-0.2, 0.2, 5)))
@@ -47,3 +48,63 @@ def test_an_equilibrium_that_cannot_be_meant_gives_a_warning(files):
         intershot.analyse(data_of(Z, R=R + 3, z=Z), equilibrium=files)
     with pytest.warns(UserWarning, match="is at 40 s, and the shot runs from 0 to 0.1 s"):
         intershot.analyse(data_of(Z, R=R, z=Z), equilibrium={40: files[0]})
+
+
+def coils_seeing(m, n, *, n_toroidal=5, sense=1, places=("R", "z", "phi")):
+    """Make a poloidal and a toroidal array on a wall, with the phases of the surface q = m / n."""
+    theta = np.concatenate([np.linspace(0, 2 * np.pi, 16, endpoint=False), np.zeros(n_toroidal)])
+    phi = np.deg2rad([0] * 16 + [40, 95, 170, 215, 290][:n_toroidal])
+    lags = n * phi + m * WIDE.theta_star(WIDE.rho_with(abs(m / n)), theta)
+    wall = {"R": WIDE.R0 + 1.3 * np.cos(theta), "z": WIDE.z0 + 1.3 * np.sin(theta)}
+    known = wall | {"phi": phi, "theta": sense * theta}
+    return data_of(lags, **{name: known[name] for name in places})
+
+
+@pytest.fixture(scope="module")
+def wide(tmp_path_factory):
+    return WIDE.write(tmp_path_factory.mktemp("equilibria") / "wide", factor=-2 * np.pi)
+
+
+@pytest.mark.parametrize(("m", "n"), [(2, 1), (3, 1), (3, 2), (-5, 2), (-3, -1)])
+def test_m_is_right_with_straight_field_line_angles(wide, m, n):
+    shot = intershot.analyse(coils_seeing(m, n), equilibrium=wide)
+    fit = shot.intershot.mode_number(band=(9e3, 11e3))
+    assert (fit.m, fit.n) == (m, n)
+    assert fit.m_residual.sel(candidate=m) < 0.01
+    rho = WIDE.rho_with(abs(m / n))
+    assert fit.resonant_rho_pol == pytest.approx(rho, abs=1e-3)
+    exact = WIDE.theta_star(rho, np.arctan2(fit.z - WIDE.z0, fit.R - WIDE.R0).values)
+    np.testing.assert_allclose(np.exp(1j * fit.theta_star), np.exp(1j * exact), atol=2e-3)
+
+
+def test_geometric_angles_give_the_wrong_m(wide):
+    coils = coils_seeing(3, 1, places=("phi", "theta"))
+    plain = intershot.analyse(coils.isel(channel=slice(16))).intershot.mode_number(band=10e3)
+    assert plain.m != 3
+    assert plain.m_residual.idxmin() != 3
+    # Without positions, theta is the direction from the axis.
+    assert intershot.analyse(coils, equilibrium=wide).intershot.mode_number(band=10e3).m == 3
+
+
+def test_a_poloidal_array_alone_and_a_theta_that_runs_clockwise(wide, figures):
+    alone = intershot.analyse(coils_seeing(3, 1, n_toroidal=0, places="Rz"), equilibrium=wide)
+    ax = alone.intershot.plot.mode_number(band=10e3)
+    assert "m = 3, residual 0.00 rad" in ax.get_title()
+    assert "θ*" in ax.get_xlabel()
+    coils = coils_seeing(3, 1, sense=-1, places=("R", "z", "phi", "theta"))
+    assert intershot.analyse(coils, equilibrium=wide).intershot.mode_number(band=10e3).m == -3
+
+
+def test_the_search_finds_m_and_a_reversed_coil_with_the_equilibrium_of_the_modes_time(wide, files):
+    coils = coils_seeing(3, 1)
+    coils[:, :12_000] = 0.1 * np.random.default_rng(2).standard_normal((len(coils), 12_000))
+    coils[6] *= -1
+    shot = intershot.analyse(coils, equilibrium={0.05: files[0], 0.08: wide})
+    mode = shot.intershot.modes().isel(mode=0)
+    assert (mode.m, mode.n, mode.residual < 0.02) == (3, 1, True)
+    assert mode.channel[mode.is_reversed].values.tolist() == ["6"]
+
+
+def test_a_cameras_positions_are_no_angles(camera):
+    with pytest.raises(intershot.InputError, match="needs the channels' phi or theta"):
+        camera.intershot.mode_number()

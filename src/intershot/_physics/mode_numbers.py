@@ -3,12 +3,17 @@
 A mode cos(wt - n phi - m theta) has the numbers n and m. docs/mode-numbers.md explains the rules.
 """
 
+# With this, SciPy's splines are imported only for a shot that has an equilibrium.
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from intershot._physics.labels import about
 from intershot._physics.phase_fit import (
     MAX_MISFIT,
     SYSTEMATIC_ERRORS,
@@ -18,10 +23,14 @@ from intershot._physics.phase_fit import (
     Phases,
     layouts,
     log_sum,
+    resonant_q,
 )
 from intershot._physics.polarity import plausible_wirings
 from intershot.kernels.spec.arrays import Float64
 from intershot.pipelines.core.diagnostic import Diagnostic
+
+if TYPE_CHECKING:
+    from intershot.pipelines.core.equilibrium import Equilibrium
 
 # An integer is an alternative unless the best makes the phases twenty times as likely.
 _ALTERNATIVE = np.log(20)
@@ -64,27 +73,30 @@ def fit_mode_numbers(
     frequencies: ArrayLike,
     amplitudes: ArrayLike,
     errors: ArrayLike,
+    equilibria: Sequence[Equilibrium | None] = (),
 ) -> ArrayFit:
     """Fit n and m to each mode, allowing for gains, transfer functions and reversed channels.
 
     `frequencies` is (mode,) in Hz. `amplitudes` is complex (mode, len(rows)), with the channel's
     lag as its angle, or NaN for an unusable channel. `errors` are the amplitudes' standard errors.
+    `equilibria` has each mode's, if any. The wiring is judged with the first.
     """
     rows, frequencies = np.asarray(rows, np.intp), np.asarray(frequencies, np.float64)
-    ways = layouts(diagnostic, rows)
-    if not (ways and len(frequencies)):
+    equilibria = equilibria or [None] * len(frequencies)
+    ways = {each: layouts(diagnostic, rows, each) for each in set(equilibria)}
+    if not (ways and all(ways.values())):
         return ArrayFit((), [ModeNumbers()] * len(frequencies))
     phases = Phases.of(
         diagnostic, rows, frequencies, np.asarray(amplitudes, complex), np.asarray(errors, float)
     )
     modes = [phases[index] for index in range(len(frequencies))]
-    wirings = plausible_wirings(ways, modes)
+    wirings = plausible_wirings(ways[equilibria[0]], modes)
     is_reversed = np.all([wiring.is_reversed for wiring in wirings], axis=0)
     rivals = [wiring for wiring in wirings if (wiring.is_reversed != is_reversed).any()]
 
     numbers = []
-    for mode in modes:
-        fit = best_fit(ways, mode, is_reversed)
+    for mode, equilibrium in zip(modes, equilibria, strict=True):
+        fit = best_fit(ways[equilibrium], mode, is_reversed)
         found = read_numbers(fit)
         for rival in rivals:
             other = read_numbers(PhaseFit(fit.layout, mode.reversing(rival.is_reversed)))
@@ -141,6 +153,28 @@ def read_numbers(fit: PhaseFit) -> ModeNumbers:
             runner_up_residual=fit.residual(second, fit.best_m_for(second)),
         )
     return found
+
+
+def resonance(
+    fit: PhaseFit, numbers: ModeNumbers, equilibrium: Equilibrium | None
+) -> dict[str, Any]:
+    """Return a result's variables for the mode's surface, or none without an equilibrium."""
+    if equilibrium is None or not equilibrium.has_q:
+        return {}
+    layout, radius = fit.layout, np.nan
+    n = fit.best[0] if numbers.n is None else numbers.n
+    if numbers.m and (numbers.n or not layout.phi.varies):
+        q = float(resonant_q(equilibrium, numbers.n, numbers.m))
+        radius = max(equilibrium.surfaces_with(q), default=np.nan)
+    angles = np.full(len(layout.phi.angles), np.nan)
+    if layout.theta_star is not None:
+        for group in layout.groups:
+            if Axis.of(layout.theta.angles, [group]).varies:
+                angles[group] = layout.poloidal_angles(n, fit.best_m_for(n))[group] % (2 * np.pi)
+    return {
+        "theta_star": ("channel", angles, about("straight-field-line angle", "rad")),
+        "resonant_rho_pol": ((), radius, about("rho_pol of the surface q = m / n")),
+    }
 
 
 def _choose(

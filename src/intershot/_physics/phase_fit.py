@@ -3,19 +3,28 @@
 Every integer is tried, so no phase is ever unwrapped. A phase has a von Mises error, made of its
 statistical error and of a systematic one that is not known. A fit's evidence is the logarithm of
 how much likelier it makes the phases than chance does, averaged over the constant and that error.
+
+With an equilibrium, each (n, m) has its own theta: the straight-field-line angle of the surface
+q = m / n, where the line from the magnetic axis to the channel meets it.
 """
+
+# With this, SciPy's splines are imported only for a shot that has an equilibrium.
+from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import i0e
 
 from intershot.kernels.spec.arrays import Complex128, Float64, Indices
 from intershot.pipelines.core.diagnostic import Diagnostic
+
+if TYPE_CHECKING:
+    from intershot.pipelines.core.equilibrium import Equilibrium
 
 MAX_NUMBER = 20
 # The RMS phase errors of real coils lie in this range, in rad.
@@ -30,6 +39,10 @@ _USUAL_NUMBER = 5
 MAX_MISFIT = 3.0
 # Nor may it be over ten times less likely than chance.
 _MIN_EVIDENCE = -np.log(10)
+# A poor equilibrium may put up to this share of an array's coils inside the plasma.
+_MAX_INSIDE = 0.2
+# This is rho_pol of the surface of q95, which stands for the plasma's edge.
+_EDGE = 0.95**0.5
 
 
 @dataclass(frozen=True)
@@ -42,7 +55,7 @@ class Axis:
     """The integers, which are only 0 if the angle does not vary."""
 
     @classmethod
-    def of(cls, angles: Float64, groups: Sequence[Indices]) -> "Axis":
+    def of(cls, angles: Float64, groups: Sequence[Indices]) -> Axis:
         known = np.nan_to_num(angles)
         varies = any(
             _separation(known[group], known[group[0]]).max() > _SAME_ANGLE for group in groups
@@ -73,6 +86,21 @@ class Layout:
     theta: Axis
     groups: tuple[Indices, ...]
     """The channels of each constant. A channel that is in no group is not fitted."""
+    theta_star: Float64 | None = None
+    """The angles that replace theta's, as (n, m, channel), if there is an equilibrium."""
+
+    def poloidal_angles(self, n: int, m: int) -> Float64:
+        """Return the channels' poloidal angles for a mode with these numbers."""
+        if self.theta_star is None:
+            return self.theta.angles
+        return np.asarray(self.theta_star[n - self.phi.candidates[0], m - self.theta.candidates[0]])
+
+    @cached_property
+    def _unwinding(self) -> Complex128:
+        """The factors exp(-i (n phi + m theta*)), as (n, m, channel)."""
+        assert self.theta_star is not None
+        by_m = np.exp(-1j * self.theta.candidates[:, np.newaxis] * self.theta_star)
+        return np.asarray(self.phi.unwinding[:, np.newaxis] * by_m)
 
     @cached_property
     def log_prior(self) -> Float64:
@@ -81,11 +109,13 @@ class Layout:
 
     def unwound(self, group: Indices, weighted: Complex128, power: int = 1) -> Complex128:
         """Sum (any, channel) over a group's channels with each fit taken out, to (any, n, m)."""
+        if self.theta_star is not None:
+            return np.tensordot(weighted, self._unwinding[..., group] ** power, (1, 2))
         by_n = self.phi.unwinding[:, group] ** power
         by_m = self.theta.unwinding[:, group] ** power
         return np.asarray((weighted[:, np.newaxis] * by_n) @ by_m.T)
 
-    def agreement(self, phases: "Phases", systematic_error: float) -> Float64:
+    def agreement(self, phases: Phases, systematic_error: float) -> Float64:
         """Give the weighted sum of cos(lag - fit) for each of (any, channel), as (any, n, m)."""
         weighted = phases.weights(systematic_error) * phases.phasors
         sums = [np.abs(self.unwound(group, weighted[:, group])) for group in self.groups]
@@ -102,22 +132,23 @@ class Layout:
         return counts
 
 
-def layouts(diagnostic: Diagnostic, rows: Indices) -> list[Layout]:
+def layouts(
+    diagnostic: Diagnostic, rows: Indices, equilibrium: Equilibrium | None = None
+) -> list[Layout]:
     """List the ways to fit these channels, the fullest first. Without usable angles there is none.
 
     The second way takes each toroidal ring by itself. It gives n where m does not fit, as happens
     if theta is not a straight-field-line angle.
     """
-    phi, theta = (
-        np.full(len(rows), np.nan) if angles is None else angles[rows]
-        for angles in (diagnostic.phi, diagnostic.theta)
-    )
+    phi, theta = channel_angles(diagnostic, rows, equilibrium)
     # An angle that a set of channels lacks is taken to be the same for all of them.
     kinds = np.isfinite(phi) + 2 * np.isfinite(theta)
     groups = _groups(np.where(kinds > 0, kinds, -1))
     full = Layout(Axis.of(phi, groups), Axis.of(theta, groups), groups)
     if not full.theta.varies:
         return [full] if full.phi.varies else []
+    if equilibrium is not None and equilibrium.has_q:
+        full = replace(full, theta_star=_straightened(full, diagnostic, rows, equilibrium))
     ring_of = np.where(kinds == 1, len(rows), -1)
     for row in np.flatnonzero(kinds == 3):
         if ring_of[row] < 0:
@@ -125,6 +156,56 @@ def layouts(diagnostic: Diagnostic, rows: Indices) -> list[Layout]:
     rings = tuple(ring for ring in _groups(ring_of) if Axis.of(phi, [ring]).varies)
     by_ring = Layout(Axis.of(phi, rings), Axis.of(theta, []), rings)
     return [full, by_ring] if rings else [full]
+
+
+def channel_angles(
+    diagnostic: Diagnostic, rows: Indices, equilibrium: Equilibrium | None = None
+) -> tuple[Float64, Float64]:
+    """Return phi and theta, or NaN. With an equilibrium, a coil's R and z stand in for theta."""
+    phi, theta = (
+        np.full(len(rows), np.nan) if angles is None else angles[rows]
+        for angles in (diagnostic.phi, diagnostic.theta)
+    )
+    if equilibrium is None or diagnostic.positions is None:
+        return phi, theta
+    positions = diagnostic.positions[:, rows]
+    # If many channels at one phi lie in the plasma, all of them are a camera's or a radiometer's.
+    plane = np.unique(phi, return_inverse=True)[1]
+    is_placed, is_inside = np.isfinite(positions).all(axis=0), equilibrium.is_inside(*positions)
+    is_coil = (np.bincount(plane, is_inside) <= _MAX_INSIDE * np.bincount(plane, is_placed))[plane]
+    directions = equilibrium.direction(*positions)
+    return phi, np.where(np.isnan(theta) & is_coil, _sense(theta, directions) * directions, theta)
+
+
+def resonant_q(equilibrium: Equilibrium, n: ArrayLike | None, m: ArrayLike) -> Float64:
+    """Return |m / n|. An unknown n is the lowest for which that is not beyond the plasma's edge."""
+    if n is None:
+        edge = equilibrium.q_of(min(_EDGE, float(equilibrium.nearest_surface(np.inf)) - 1e-6))
+        n = np.maximum(1, np.ceil(np.abs(m) / edge))
+    return np.asarray(np.abs(m) / np.maximum(np.abs(n), 1e-9))
+
+
+def _straightened(
+    layout: Layout, diagnostic: Diagnostic, rows: Indices, equilibrium: Equilibrium
+) -> Float64:
+    """Return the channels' straight-field-line angles as (n, m, channel)."""
+    theta = channel_angles(diagnostic, rows, equilibrium)[1]
+    seen = np.full(len(rows), np.nan)
+    if diagnostic.positions is not None:
+        seen = equilibrium.direction(*diagnostic.positions[:, rows])
+    sense = _sense(theta, seen)
+    directions = np.where(np.isnan(seen), sense * layout.theta.angles, seen)
+    n = layout.phi.candidates[:, np.newaxis] if layout.phi.varies else None
+    radii = equilibrium.nearest_surface(resonant_q(equilibrium, n, layout.theta.candidates[None]))
+    distinct, places = np.unique(radii, return_inverse=True)
+    angles = sense * equilibrium.theta_star(distinct[:, np.newaxis], directions)
+    return np.asarray(np.where(np.isnan(theta), 0, angles)[places.reshape(radii.shape)])
+
+
+def _sense(theta: Float64, directions: Float64) -> int:
+    """Return -1 if the user's theta runs against the directions, so that m keeps its sign."""
+    along, against = (abs(np.nansum(np.exp(1j * (theta - it * directions)))) for it in (1, -1))
+    return -1 if against > along + _SAME_ANGLE else 1
 
 
 @dataclass(frozen=True)
@@ -144,7 +225,7 @@ class Phases:
         frequencies: Float64,
         amplitudes: Complex128,
         errors: Float64,
-    ) -> "Phases":
+    ) -> Phases:
         """Take out what the channels' gains and transfer functions add to the amplitudes' lags."""
         sizes = np.abs(amplitudes)
         is_seen = np.isfinite(sizes) & (sizes > MIN_SIGNIFICANCE * errors)
@@ -158,7 +239,7 @@ class Phases:
             np.asarray(phasors, complex), np.where(is_seen, (errors / sizes) ** 2 / 2, np.inf)
         )
 
-    def __getitem__(self, index: Any) -> "Phases":
+    def __getitem__(self, index: Any) -> Phases:
         return Phases(self.phasors[index], self.variances[index])
 
     @property
@@ -168,7 +249,7 @@ class Phases:
     def weights(self, systematic_error: float) -> Float64:
         return 1 / (self.variances + systematic_error**2)
 
-    def reversing(self, is_reversed: NDArray[np.bool_]) -> "Phases":
+    def reversing(self, is_reversed: NDArray[np.bool_]) -> Phases:
         return replace(self, phasors=np.where(is_reversed, -self.phasors, self.phasors))
 
 
@@ -244,7 +325,7 @@ class PhaseFit:
 
         With `power` 2 the constant is fitted to the doubled phases, which ignore polarity.
         """
-        model = n * self.layout.phi.angles + m * self.layout.theta.angles
+        model = n * self.layout.phi.angles + m * self.layout.poloidal_angles(n, m)
         unwound = self.phases.phasors * np.exp(-1j * model)
         weights = self.phases.weights(SYSTEMATIC_ERRORS[1])
         deviations = np.full(len(model), np.nan)

@@ -12,11 +12,22 @@ from intershot.kernels.spec.arrays import Float64
 
 _NUMBER_OF = {"phi": "n", "theta": "m"}
 _RESIDUAL_OF = {"phi": "residual", "theta": "m_residual"}
-_SYMBOLS = {"phi": "toroidal angle φ", "theta": "poloidal angle θ"}
+_SYMBOLS = {
+    "phi": "toroidal angle φ",
+    "theta": "poloidal angle θ",
+    "theta_star": "straight-field-line angle θ*",
+}
 _MAX_ALTERNATIVES = 4
 # The colours cover every n that has three cells, and this share of the coloured ones.
 _MIN_SHARE = 0.005
 _ZERO_GREY = "0.6"
+
+
+def known_angles(result: xr.Dataset) -> list[str]:
+    """List the angles that the lags can be drawn against."""
+    is_known = {"phi": "phi" in result.coords, "theta": "theta" in result.coords}
+    is_known["theta"] |= _has_theta_star(result)
+    return [name for name in is_known if is_known[name]]
 
 
 def usual_angle(result: xr.Dataset) -> str:
@@ -28,6 +39,8 @@ def usual_angle(result: xr.Dataset) -> str:
 def draw_fit(ax: Axes, result: xr.Dataset, angle: str, style: Style) -> None:
     """Draw each channel's lag against one angle, less the other angle's part, and the best line."""
     name, residuals = _NUMBER_OF[angle], result[_RESIDUAL_OF[angle]]
+    if angle == "theta" and _has_theta_star(result):
+        angle = "theta_star"
     angles, number = result[angle].to_numpy() % (2 * np.pi), float(result[name])
     if np.isfinite(number):
         lags = _wrapped(number * angles + result["deviation"].to_numpy())
@@ -89,6 +102,10 @@ def draw_spectrogram(ax: Axes, numbers: xr.DataArray, style: Style) -> None:
     if names := numbers.attrs["reversed_channels"]:
         title = text.joined(title, f"allowing for the reversed {', '.join(map(text.short, names))}")
     canvas.set_title(ax, title)
+
+
+def _has_theta_star(result: xr.Dataset) -> bool:
+    return "theta_star" in result and bool(result["theta_star"].notnull().any())
 
 
 def _wrapped(angles: Float64) -> Float64:

@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 import xarray as xr
 
+from intershot._reader.samples import selected_spans, span_times
 from intershot.kernels.spec.arrays import Float64
 
 if TYPE_CHECKING:
     from intershot._reader.shot import Shot
+    from intershot._reader.view import View
     from intershot.pipelines.core.equilibrium import Equilibria, Equilibrium
 
 _Path: TypeAlias = str | os.PathLike[str]
@@ -46,6 +48,13 @@ def equilibrium_during(shot: Shot, times: Float64 | None = None) -> Equilibrium 
         return None
     ends = np.array(shot.extent) if times is None else times
     return shot.equilibria.at(float(ends.min() + ends.max()) / 2)
+
+
+def equilibrium_in(view: View) -> Equilibrium | None:
+    """Return the equilibrium nearest to the middle of a view's time."""
+    if view.shot.equilibria is None:
+        return None
+    return equilibrium_during(view.shot, span_times(selected_spans(view), view.shot.sample_rate))
 
 
 def flux_coordinates(
