@@ -5,9 +5,11 @@ from __future__ import annotations
 
 import xarray as xr
 
-from intershot._api.accessor.base import Selection
+from intershot._api.accessor.base import Selection, warn
 from intershot._api.docstrings import fill_docstrings
-from intershot._reader.view import Channels, Limits, Times
+from intershot._reader.view import Channels, Limits, Times, check_count
+from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.readers.names import some_of
 
 
 @fill_docstrings
@@ -110,6 +112,8 @@ class ModeMethods(Selection):
         A mode cos(wt - n phi - m theta) has the numbers n and m. Every integer from -20 to 20 is
         tried, on the raw signal. The channels need `phi` or `theta`, from the input or from
         `source.geometry`. Gains, transfer functions and reversed channels are allowed for.
+        With an `equilibrium`, a coil's R and z will do for theta, and each m is fitted to the
+        straight-field-line angle of its surface q = m / n.
 
         Parameters
         ----------
@@ -137,6 +141,10 @@ class ModeMethods(Selection):
                 from the best fit, in rad. They are NaN if the channel does not see the pattern.
             reversed : (channel)
                 True for a channel that this pattern shows to be wired the other way round.
+            theta_star : (channel)
+                With an equilibrium, the angle in rad to which the best m was fitted, or NaN.
+            resonant_rho_pol : scalar
+                With an equilibrium, the outermost surface with q = m / n, or NaN if there is none.
 
         See Also
         --------
@@ -186,3 +194,94 @@ class ModeMethods(Selection):
 
         view = self._view(time, band, nfft, channels, step=step, by_sample=True, by_bin=bool(nfft))
         return mode_number_spectrogram(view, step)
+
+    def locked_mode(
+        self,
+        n: int = 1,
+        *,
+        time: Limits = None,
+        channels: Channels | None = None,
+        baseline: Times = None,
+        drift: bool = True,
+        integrate: bool | None = None,
+        step: float | None = None,
+    ) -> xr.Dataset:
+        """Fit the amplitude and toroidal phase of one n against time, whether it turns or not.
+
+        The channels are a toroidal ring of coils or saddle loops, with `phi`. Their field, less
+        a baseline, is fitted as offset + amplitude cos(phase - n phi), beside other low n. Gains
+        and reversed coils are allowed for, and masked channels are left out.
+
+        Parameters
+        ----------
+        $locked_n
+        $sample_time
+        $channels
+        $locked_options
+
+        Returns
+        -------
+        xarray.Dataset
+            amplitude, amplitude_error : (time)
+                The peak field and its standard error, in the signal's units or its integral's.
+                The errors come from the coils' scatter and from the baseline's unsteadiness. They
+                are NaN if there is no spare coil.
+            phase, phase_error : (time)
+                In rad. The field is largest at phi = phase / n.
+            frequency : (time)
+                The rate of the phase in Hz, or NaN where the amplitude is under three errors.
+            offset, residual : (time)
+                The n = 0 field, and the RMS scatter of the coils about the fit.
+            t_lock : scalar
+                When the strongest rotation stops, in s, or NaN if none is seen to.
+            baseline : (span, end)
+                The start and the end of each span of the baseline, in s.
+            used, reversed : (channel)
+                Whether the channel was fitted, and was found to be wired the other way round.
+
+        Raises
+        ------
+        InputError
+            If the channels cannot tell n from all lower numbers.
+
+        See Also
+        --------
+        mode_number : The n of a mode that rotates.
+
+        Examples
+        --------
+        Six coils measure dB/dt of a mode of 2 mT, which slows from 2 kHz and stops at 0.06 s:
+
+        >>> import xarray as xr
+        >>> t, phi = np.arange(20_000) / 2e5, np.deg2rad([0, 50, 130, 180, 240, 310])
+        >>> phase = 1 - np.pi * 2e3 * np.clip(0.06 - t, 0, None) ** 2 / 0.06
+        >>> rate = np.gradient(2e-3 * np.cos(phase - phi[:, None]), t, axis=1)
+        >>> rate += 0.01 * np.random.default_rng(0).standard_normal(rate.shape)
+        >>> labels = {"time": t, "phi": ("channel", phi)}
+        >>> coils = xr.DataArray(rate, labels, ("channel", "time"), attrs={"units": "T/s"})
+        >>> mode = intershot.analyse(coils).intershot.locked_mode(1)
+        >>> last = mode.isel(time=-1)
+        >>> print(f"{mode.t_lock:.2f} s, {1e3 * last.amplitude:.1f} mT, {last.phase:.1f} rad")
+        0.06 s, 2.0 mT, 1.0 rad
+        """
+        from intershot._physics.locked_modes import doubtful_units, locked_mode, one_ring
+        from intershot._physics.phase_fit import MAX_NUMBER
+
+        if check_count(n, "n", -MAX_NUMBER, MAX_NUMBER) == 0:
+            raise InputError("n must not be 0. The n = 0 field is the result's offset, for any n.")
+        for name, value in (("drift", drift), ("integrate", integrate)):
+            if value not in (None, True, False):
+                raise InputError(f"{name} must be True or False, not {value!r}.")
+        view = self._view(time, None, None, channels, step=step, by_sample=True, by_bin=False)
+        view, others = one_ring(view, n)
+        if others:
+            warn(
+                f"Only the ring of {some_of(view.shot.channels[view.rows].tolist())} is fitted, "
+                f"and not {some_of(others)} at other poloidal positions. Choose with channels."
+            )
+        if integrate is None and (units := doubtful_units(view)):
+            warn(
+                f"Signals {units} are taken to be fields. Give integrate=True if they are dB/dt, "
+                "and integrate=False if they are integrated already."
+            )
+        return locked_mode(view, n, baseline, step, integrate=integrate, drift=bool(drift))

@@ -3,6 +3,7 @@
 # With this, help() shows short type names such as Limits, and not the unions behind them.
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -11,13 +12,13 @@ from matplotlib.colors import Colormap
 from matplotlib.typing import ColorType
 
 from intershot._api.docstrings import fill_docstrings
-from intershot._api.plot.base import Figures, check_show
-from intershot._plots import canvas, mode_numbers
+from intershot._api.plot.base import Figures, check_show, one_or_all
+from intershot._plots import canvas, locked_modes, mode_numbers
 from intershot._plots.canvas import SomeAxes, get_axes, make_style
 from intershot._plots.maps import panel_size, places_of
 from intershot._plots.modes import draw_structure
 from intershot._reader.origin import view_of
-from intershot._reader.view import Channels, Limits, check_count
+from intershot._reader.view import Channels, Limits, Times, check_count
 from intershot.pipelines.core.errors import InputError
 
 
@@ -114,6 +115,7 @@ class ModePlots(Figures):
         $array_nfft
         show : "phi", "theta" or None
             The angle to draw against. None takes phi, unless the channels differ only in theta.
+            With an equilibrium, theta is the straight-field-line angle of the mode's surface.
         $ax
         $curve_style
         $colorbar
@@ -129,7 +131,7 @@ class ModePlots(Figures):
         style = make_style(vmin, vmax, cmap, label, color, colorbar)
         result = self._all_results.mode_number(time=time, band=band, channels=channels, nfft=nfft)
         angle = show or mode_numbers.usual_angle(result)
-        check_show([angle], [name for name in ("phi", "theta") if name in result.coords])
+        check_show([angle], mode_numbers.known_angles(result))
         (ax,) = get_axes(ax, canvas.WIDE)
         mode_numbers.draw_fit(ax, result, angle, style)
         return ax
@@ -180,3 +182,67 @@ class ModePlots(Figures):
         (ax,) = get_axes(ax, canvas.WIDE)
         mode_numbers.draw_spectrogram(ax, numbers, style)
         return ax
+
+    def locked_mode(
+        self,
+        n: int = 1,
+        *,
+        time: Limits = None,
+        channels: Channels | None = None,
+        baseline: Times = None,
+        drift: bool = True,
+        integrate: bool | None = None,
+        step: float | None = None,
+        show: str | Sequence[str] = locked_modes.QUANTITIES,
+        ax: SomeAxes | None = None,
+        vmin: float | None = None,
+        vmax: float | None = None,
+        cmap: str | Colormap | None = None,
+        label: str | None = None,
+        color: ColorType | None = None,
+        colorbar: bool = True,
+    ) -> Any:
+        """Draw the amplitude, the toroidal phase and the frequency of one n against time.
+
+        The baseline is shaded, and a dashed line marks the lock. The phase and the frequency are
+        left out where the amplitude is under three errors.
+
+        Parameters
+        ----------
+        $locked_n
+        $sample_time
+        $channels
+        $locked_options
+        show : str or list of str
+            Any of "amplitude", "phase" and "frequency", with a panel for each.
+        ax : matplotlib.axes.Axes, list of Axes, or None
+            Where to draw, with one Axes for each panel. None makes a new figure.
+        $curve_style
+        $colorbar
+
+        Returns
+        -------
+        matplotlib.axes.Axes or numpy.ndarray of Axes
+            The axes, as an array if there are several panels.
+
+        See Also
+        --------
+        shot.intershot.locked_mode : The numbers.
+        """
+        style = make_style(vmin, vmax, cmap, label, color, colorbar)
+        chosen = check_show(
+            [show] if isinstance(show, str) else list(show), locked_modes.QUANTITIES
+        )
+        result = self._results.locked_mode(
+            n,
+            time=time,
+            channels=channels,
+            baseline=baseline,
+            drift=drift,
+            integrate=integrate,
+            step=step,
+        )
+        size = locked_modes.PANEL if len(chosen) > 1 else canvas.WIDE
+        axes = get_axes(ax, size, len(chosen), is_stacked=True)
+        locked_modes.draw_locked_mode(axes, result, chosen, style)
+        return one_or_all(axes)
