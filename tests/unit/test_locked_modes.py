@@ -213,3 +213,13 @@ def test_the_tokamaks_mode_stops_turning(public_data, tmp_path, monkeypatch):
     _, frequency, *_ = next(cases["tokamak_modes"](labels["time"]))
     rest = np.angle(np.exp(1j * cases["phase"](frequency, 1e6)[-1]))
     np.testing.assert_allclose(mode.phase.sel(time=slice(0.851, 1)), rest, atol=0.05)
+
+
+def test_the_coils_are_found_among_combined_diagnostics():
+    noise = np.random.default_rng(1).standard_normal((12, 80_000))
+    faster = xr.DataArray(noise, {"phi": ("channel", np.ones(12))}, ("channel", "time"))
+    radiometer = intershot.analyse(faster.assign_attrs(units="eV"), 2 * RATE)
+    both = intershot.combine(radiometer, shot_of(field()).sel()).intershot
+    mode = both.locked_mode(time=(0.01, 0.39))
+    assert (mode.sizes["channel"], mode.amplitude.units) == (8, "T")
+    assert_right(mode)

@@ -77,7 +77,7 @@ class _Record:
 
 
 def one_ring(view: View, n: int) -> tuple[View, list[str]]:
-    """Keep the largest ring of channels that can tell n, and name the others that have a phi."""
+    """Keep the largest ring of channels that can tell n, and name the others of their kind."""
     shot, diagnostic = view.shot, view.shot.diagnostic
     if diagnostic.phi is None or np.isnan(diagnostic.phi[view.rows]).all():
         raise InputError(
@@ -85,7 +85,8 @@ def one_ring(view: View, n: int) -> tuple[View, list[str]]:
             "the angles in source.geometry. `run` takes a store as its input."
         )
     rows = view.rows[np.isfinite(diagnostic.phi[view.rows])]
-    is_near = np.ones((len(rows), len(rows)), bool)
+    units = np.array([shot.units_of(rows[[index]]) for index in range(len(rows))])
+    is_near = units[:, np.newaxis] == units
     places = (
         [] if diagnostic.positions is None else [(it, _SAME_PLACE) for it in diagnostic.positions]
     )
@@ -98,14 +99,15 @@ def one_ring(view: View, n: int) -> tuple[View, list[str]]:
     rings = sorted(dict.fromkeys(tuple(rows[it]) for it in is_near), key=len, reverse=True)
     for ring in map(np.array, rings):
         if Design.of(diagnostic.phi[ring], n):
-            return replace(view, rows=ring), shot.channels[np.setdiff1d(rows, ring)].tolist()
+            others = np.setdiff1d(rows[units == shot.units_of(ring)], ring)
+            return replace(view, rows=ring), shot.channels[others].tolist()
     which = "The channels" if len(rings) == 1 else "The most channels at one poloidal position"
     raise _inseparable(which, diagnostic.phi[list(rings[0])], n)
 
 
 def doubtful_units(view: View) -> str:
     """Word the signals' units if they leave open whether those are integrated, or return ""."""
-    units = view.shot.units
+    units = view.shot.units_of(view.rows)
     return "without units" if units == "1" else f"in {units}" if _VOLTS.fullmatch(units) else ""
 
 
@@ -126,7 +128,7 @@ def locked_mode(
     whole = min(shown.min(), given.min()), max(shown.max(), given.max())
     spans = selected_spans(replace(view, interval=whole))
     length, n_merged = _step_lengths(view, spans, step)
-    units, integrate = _units(shot.units, integrate)
+    units, integrate = _units(shot.units_of(view.rows), integrate)
     record = _read(view, spans, length, integrate=integrate)
 
     quiet = _first_part(record) if baseline is None else given

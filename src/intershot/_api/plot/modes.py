@@ -233,7 +233,7 @@ class ModePlots(Figures):
         chosen = check_show(
             [show] if isinstance(show, str) else list(show), locked_modes.QUANTITIES
         )
-        result = self._results.locked_mode(
+        result = self._all_results.locked_mode(
             n,
             time=time,
             channels=channels,
