@@ -272,7 +272,7 @@ def _find_lock(
 
 def _before_lock(record: _Record, lock: Lock, first_part: Float64) -> Float64:
     """Return the second half of the rotation, with the first part if that is short for a drift."""
-    start, end = record.span_of(slice((lock.start + lock.stop) // 2, lock.stop))
+    start, end = record.span_of(slice((lock.start + lock.last_turns) // 2, lock.last_turns))
     if end - start >= record.times[-1] - end or start < first_part.max():
         return np.array([[start, end]])
     return np.vstack([first_part, [start, end]])

@@ -11,6 +11,8 @@ _MIN_TURNS, _MIN_RADIUS = 4, 0.3
 _SHORTEST = 32
 # A mode has stopped if it takes this many times as long as its last turn without making another.
 _STALL = 4
+# Its last turns are too slow to average out. They are this many, or this share of all if fewer.
+_LAST_TURNS, _LAST_SHARE = 5, 0.1
 # It comes to rest when its phase is this near to that of its rest, in rad.
 _AT_REST = 0.2
 # At rest, half of its phases lie within this range in rad, and it is this many errors large.
@@ -18,9 +20,10 @@ _MAX_WOBBLE, _MIN_SIGNIFICANCE = 0.7, 3.0
 
 
 class Lock(NamedTuple):
-    """The indices at which a mode's last unbroken rotation starts, and at which it stops."""
+    """The indices at which a mode's last unbroken rotation starts, all but stops, and stops."""
 
     start: int
+    last_turns: int
     stop: int
 
 
@@ -70,7 +73,9 @@ def find_lock(phasor: Complex128, errors: Float64, rotation: slice) -> Lock | No
             stop = begin + int(np.argmax(phase[begin:] > middle - _AT_REST))
             backwards = phase[stop] - phase[stop::-1]
             n_before = next((it for it, _ in _stalls(backwards)), stop)
-            return Lock(int(first + stop - n_before), int(first + stop))
+            remaining = min(2 * np.pi * _LAST_TURNS, _LAST_SHARE * backwards[n_before])
+            n_last = int(np.argmax(backwards >= remaining))
+            return Lock(*(int(first + stop - count) for count in (n_before, n_last, 0)))
     return None
 
 
