@@ -92,6 +92,12 @@ def test_the_reading_page_has_every_method_and_its_example_draws(names, figures)
     assert [it for it in methods if it[0] != "_" and not re.search(rf"[`.]{it}[(`]", text)] == []
 
 
+def test_the_examples_of_conditional_analysis_run(names):
+    exec("".join(examples("conditional.md", "python")), names)
+    assert names["coherence"].n_spans > 900
+    assert names["mean"].n_spans == 3
+
+
 def test_the_report_page_has_every_key(names):
     facts, text = intershot.report("shot.zarr"), (DOCS / "report.md").read_text()
     assert [key for key in [*facts, *facts["modes"][0]] if f"`{key}`" not in text] == []

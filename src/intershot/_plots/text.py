@@ -65,6 +65,9 @@ def frequency_text(hertz: float) -> str:
 
 def time_text(result: xr.Dataset | xr.DataArray) -> str:
     start, end = (round(result.attrs[name], 9) for name in ("t_start", "t_end"))
+    if (n_spans := result.attrs.get("n_spans", 1)) > 1:
+        start, end = np.round([start, end], 2 - int(np.floor(np.log10(end - start))))
+        return f"{n_spans:,} spans, {start:z.7g} to {end:z.7g} s"
     return f"{start:.7g} to {end:.7g} s"
 
 

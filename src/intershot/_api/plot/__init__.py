@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 
 from intershot._api.docstrings import fill_docstrings
 from intershot._api.plot.amplitudes import AmplitudePlots
+from intershot._api.plot.conditional import ConditionalPlots
 from intershot._api.plot.modes import ModePlots
 from intershot._api.plot.propagation import PropagationPlots
 from intershot._api.plot.spectra import SpectraPlots
@@ -24,7 +25,7 @@ _LEGEND_INCHES = 0.8
 
 
 @fill_docstrings
-class Plots(SpectraPlots, AmplitudePlots, PropagationPlots, ModePlots):
+class Plots(SpectraPlots, AmplitudePlots, PropagationPlots, ModePlots, ConditionalPlots):
     """Draws a shot's results with Matplotlib. It is `shot.intershot.plot`.
 
     A figure takes the arguments of the accessor's method of the same name, and some that say where

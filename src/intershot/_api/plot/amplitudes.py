@@ -18,7 +18,7 @@ from intershot._plots import canvas, curves, frames, text
 from intershot._plots.canvas import SomeAxes, get_axes, make_style
 from intershot._plots.maps import panel_size, places_of
 from intershot._reader.origin import view_of
-from intershot._reader.view import Channels, Limits
+from intershot._reader.view import Channels, Limits, Times
 from intershot.pipelines.core.errors import InputError
 
 _MAX_MOVIE_FRAMES = 2000
@@ -220,7 +220,7 @@ class AmplitudePlots(Figures):
     def rms_map(
         self,
         *,
-        time: Limits = None,
+        time: Times = None,
         band: Limits = None,
         channels: Channels | None = None,
         nfft: int | None = None,
@@ -236,7 +236,7 @@ class AmplitudePlots(Figures):
 
         Parameters
         ----------
-        $time
+        $times
         $band
         $channels
         $nfft
@@ -267,7 +267,7 @@ class AmplitudePlots(Figures):
     def moments(
         self,
         *,
-        time: Limits = None,
+        time: Times = None,
         band: Limits = None,
         channels: Channels | None = None,
         show: str = "skewness",

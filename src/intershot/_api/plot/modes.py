@@ -89,7 +89,7 @@ class ModePlots(Figures):
     def mode_number(
         self,
         *,
-        time: Limits = None,
+        time: Times = None,
         band: Limits = None,
         channels: Channels | None = None,
         nfft: int | None = None,
@@ -109,7 +109,7 @@ class ModePlots(Figures):
 
         Parameters
         ----------
-        $sample_time
+        $sample_times
         $band
         $channels
         $array_nfft

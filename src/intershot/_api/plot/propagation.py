@@ -14,7 +14,7 @@ from intershot._api.docstrings import fill_docstrings
 from intershot._api.plot.base import Figures, check_show, draw_map
 from intershot._plots import canvas, curves, planes, text
 from intershot._plots.canvas import get_axes, make_style
-from intershot._reader.view import Channel, Channels, Limits
+from intershot._reader.view import Channel, Channels, Limits, Times
 from intershot.pipelines.core.errors import InputError
 
 
@@ -26,7 +26,7 @@ class PropagationPlots(Figures):
         self,
         ref: Channel | None = None,
         *,
-        time: Limits = None,
+        time: Times = None,
         band: Limits = None,
         channels: Channels | None = None,
         nfft: int | None = None,
@@ -44,7 +44,7 @@ class PropagationPlots(Figures):
         Parameters
         ----------
         $optional_reference
-        $time
+        $times
         $band
         $channels
         $nfft
@@ -76,7 +76,7 @@ class PropagationPlots(Figures):
     def phase_velocity(
         self,
         *,
-        time: Limits = None,
+        time: Times = None,
         band: Limits = None,
         channels: Channels | None = None,
         nfft: int | None = None,
@@ -92,7 +92,7 @@ class PropagationPlots(Figures):
 
         Parameters
         ----------
-        $time
+        $times
         $band
         $channels
         $nfft
@@ -117,7 +117,7 @@ class PropagationPlots(Figures):
         self,
         ref: Channel,
         *,
-        time: Limits = None,
+        time: Times = None,
         band: Limits = None,
         channels: Channels | None = None,
         nfft: int | None = None,
@@ -137,7 +137,7 @@ class PropagationPlots(Figures):
         Parameters
         ----------
         $reference
-        $time
+        $times
         $correlation_band
         $channels
         $nfft
@@ -174,7 +174,7 @@ class PropagationPlots(Figures):
         self,
         ref: Channel,
         *,
-        time: Limits = None,
+        time: Times = None,
         band: Limits = None,
         channels: Channels | None = None,
         nfft: int | None = None,
@@ -192,7 +192,7 @@ class PropagationPlots(Figures):
         Parameters
         ----------
         $reference
-        $time
+        $times
         $correlation_band
         $channels
         $nfft
@@ -228,7 +228,7 @@ class PropagationPlots(Figures):
         ref: Channels | None = None,
         cmp: Channels | None = None,
         *,
-        time: Limits = None,
+        time: Times = None,
         band: Limits = None,
         channels: Channels | None = None,
         nfft: int | None = None,
@@ -245,7 +245,7 @@ class PropagationPlots(Figures):
         Parameters
         ----------
         $wavenumber_pairs
-        $sample_time
+        $sample_times
         $band
         $channels
         $raw_nfft

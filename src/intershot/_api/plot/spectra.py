@@ -16,7 +16,7 @@ from intershot._physics.pairs import check_stored_statistic
 from intershot._plots import canvas, curves, planes, text
 from intershot._plots.canvas import SomeAxes, get_axes, make_style
 from intershot._reader.origin import view_of
-from intershot._reader.view import Channel, Limits, as_names
+from intershot._reader.view import Channel, Limits, Times, as_names
 
 
 @fill_docstrings
@@ -154,7 +154,7 @@ class SpectraPlots(Figures):
         ref: Channel,
         cmp: Channel,
         *,
-        time: Limits = None,
+        time: Times = None,
         band: Limits = None,
         nfft: int | None = None,
         confidence: float = 0.95,
@@ -175,7 +175,7 @@ class SpectraPlots(Figures):
         Parameters
         ----------
         $pair
-        $time
+        $times
         $band
         $nfft
         $confidence
@@ -221,7 +221,7 @@ class SpectraPlots(Figures):
         ref: Channel,
         cmp: Channel | None = None,
         *,
-        time: Limits = None,
+        time: Times = None,
         band: Limits = None,
         nfft: int | None = None,
         ax: Axes | None = None,
@@ -239,7 +239,7 @@ class SpectraPlots(Figures):
         Parameters
         ----------
         $bicoherence_channels
-        $sample_time
+        $sample_times
         $bicoherence_band
         $raw_nfft
         $ax
