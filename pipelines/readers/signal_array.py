@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from intershot.pipelines.config.model import SourceConfig
 from intershot.pipelines.core.diagnostic import MAX_CHANNELS
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.source import Samples
+from intershot.pipelines.readers.attributes import as_text
 from intershot.pipelines.readers.containers.compound import complex_from_last_axis
 from intershot.pipelines.readers.containers.plain import PlainChannels
 from intershot.pipelines.readers.containers.variable import Variable
@@ -23,6 +24,7 @@ from intershot.pipelines.readers.contents import (
 )
 from intershot.pipelines.readers.per_channel import Channel, NoSamplesError
 from intershot.pipelines.readers.signal_time import SignalTimes
+from intershot.pipelines.readers.time_units import UNITS_PER_SECOND, plain_unit
 from intershot.pipelines.readers.timing import Timing
 
 # What each value of `source.complex_part` does to the samples.
@@ -139,7 +141,23 @@ def describe_signal(
         )
     timings = times.read(variable, time, time_axis)
     notes = (*found.notes, *_notes_on_values(contents.path, variable))
+    if is_one and not variable.units:
+        variable = _with_units_beside(contents, variable)
     return Signal(variable, time, time_axis, timings, config.complex_part, notes)
+
+
+def _with_units_beside(contents: Contents, signal: Variable) -> Variable:
+    """Take a text `units` beside the signal, since NPZ and MATLAB have no attributes."""
+    stated = contents.nearest_value(signal, [f"{signal.base_name}_units", "units"])
+    if (
+        stated is None
+        or np.size(stated.value) != 1
+        or np.asarray(stated.value).dtype.kind in "biufc"
+    ):
+        return signal
+    if plain_unit(units := as_text(stated.value)) in UNITS_PER_SECOND:  # those are the time's
+        return signal
+    return replace(signal, attributes={**signal.attributes, "units": units})
 
 
 def _check_signal(path: Path | str, signal: Variable, config: SourceConfig) -> None:

@@ -197,6 +197,23 @@ _PARAMETERS = {
         $channels
         $array_nfft
     """,
+    "locked_n": """
+        n : int
+            The toroidal number. Its sign is only that of the phase and the frequency.
+    """,
+    "locked_options": """
+        baseline : (float, float), list of those, or None
+            The time in s in which n has no static field, also outside `time`. A mode may rotate in
+            it. None takes the rotation before the lock or, without one, the first tenth of `time`.
+        drift : bool
+            Whether each channel's straight line through the baseline is subtracted, which removes
+            an integrator's drift, or only its mean.
+        integrate : bool or None
+            Whether to integrate the signals. None does so if their units are a rate, such as T/s.
+        step : float or None
+            The time over which each value is averaged, in s. A mode that turns within a step
+            averages out. None takes 10 µs or one sample, and more for a very long record.
+    """,
     "confidence": """
         confidence : float
             The probability, between 0 and 1, that the coherence of unrelated signals stays below

@@ -14,9 +14,10 @@ from scipy.special import betaincinv
 
 from intershot._physics import labels
 from intershot._physics.labels import about
-from intershot._physics.mode_numbers import best_fit, fit_mode_numbers, toroidal_numbers
-from intershot._physics.phase_fit import MAX_NUMBER, PhaseFit, Phases, layouts
+from intershot._physics.mode_numbers import best_fit, fit_mode_numbers, resonance, toroidal_numbers
+from intershot._physics.phase_fit import MAX_NUMBER, PhaseFit, Phases, channel_angles, layouts
 from intershot._reader import segments
+from intershot._reader.flux import equilibrium_in
 from intershot._reader.raw_spectra import columns, transforms
 from intershot._reader.samples import read_signal, selected_spans, span_times
 from intershot._reader.view import View
@@ -74,11 +75,12 @@ def mode_number(view: View) -> xr.Dataset:
 
     frequency = view.frequencies[[spectrum.argmax()]]
     diagnostic = replace(shot.diagnostic, transfer=None)  # it is already taken out, bin by bin
-    array_fit = fit_mode_numbers(diagnostic, rows, frequency, amplitudes, errors)
+    equilibrium = equilibrium_in(view)
+    array_fit = fit_mode_numbers(diagnostic, rows, frequency, amplitudes, errors, [equilibrium])
     (numbers,) = array_fit.modes
     is_reversed = np.isin(rows, array_fit.reversed_rows)
     phases = Phases.of(diagnostic, rows, frequency, amplitudes, errors)[0]
-    fit = best_fit(layouts(diagnostic, rows), phases, is_reversed)
+    fit = best_fit(layouts(diagnostic, rows, equilibrium), phases, is_reversed)
     n_residuals, m_residuals = _residuals(fit)
     lags = np.where(phases.is_seen, np.angle(fit.phases.phasors), np.nan)
     n = fit.best[0] if numbers.n is None else numbers.n
@@ -106,6 +108,7 @@ def mode_number(view: View) -> xr.Dataset:
             "phase_error": ("channel", phase_errors, about("statistical error", "rad")),
             "deviation": ("channel", deviations, about("phase lag less the best fit's", "rad")),
             "reversed": ("channel", is_reversed, about("wired the other way round")),
+            **resonance(fit, numbers, equilibrium),
         },
         labels.channel_coordinates(shot, rows)
         | {"candidate": ("candidate", _CANDIDATES, about("mode number"))},
@@ -123,7 +126,7 @@ def mode_number_spectrogram(
     view = _with_segment_length(_with_angles(view))
     shot, rows, segmenting = view.shot, view.rows, view.segmenting
     diagnostic = replace(shot.diagnostic, transfer=None)  # it is taken out of the spectra
-    layout = layouts(diagnostic, rows)[-1]
+    layout = layouts(diagnostic, rows, equilibrium_in(view))[-1]
     if not layout.phi.varies:
         raise InputError("This needs channels at different phi.")
     if step is None:
@@ -154,8 +157,9 @@ def mode_number_spectrogram(
     # The clearest cell of each frequency has a say on the wiring.
     order = np.argsort(-np.abs(amplitudes).sum(axis=1))
     clear = order[np.sort(np.unique(bins[order], return_index=True)[1])[:_MAX_POLARITY_CELLS]]
+    equilibria = [equilibrium_in(view)] * len(clear)
     wiring = fit_mode_numbers(
-        diagnostic, rows, frequencies[bins[clear]], amplitudes[clear], errors[clear]
+        diagnostic, rows, frequencies[bins[clear]], amplitudes[clear], errors[clear], equilibria
     )
     is_reversed = np.isin(rows, wiring.reversed_rows)
     phases = Phases.of(diagnostic, rows, frequencies[bins], amplitudes, errors).reversing(
@@ -178,15 +182,15 @@ def mode_number_spectrogram(
 
 def _with_angles(view: View) -> View:
     """Keep the channels that have an angle, or refuse if those say nothing."""
-    diagnostic = view.shot.diagnostic
-    if not diagnostic.angles:
+    diagnostic, equilibrium = view.shot.diagnostic, equilibrium_in(view)
+    is_known = np.isfinite(channel_angles(diagnostic, view.rows, equilibrium)).any(axis=0)
+    if not (diagnostic.angles or is_known.any()):
         raise InputError(
             f"This needs the channels' phi or theta, which {view.shot.store.path} lacks. Analyse "
             "it again with the angles in source.geometry. `run` takes a store as its input."
         )
-    is_known = np.asarray(np.isfinite(list(diagnostic.angles.values())).any(axis=0))
-    rows = _of_one_kind(view, view.rows[is_known[view.rows]])
-    if not layouts(diagnostic, rows):
+    rows = _of_one_kind(view, view.rows[is_known])
+    if not layouts(diagnostic, rows, equilibrium):
         raise InputError("This needs at least two channels at different, known angles.")
     return replace(view, rows=rows)
 
@@ -197,7 +201,8 @@ def _of_one_kind(view: View, rows: Indices) -> Indices:
     A coil and a radiometer see one mode with different phases, even at the same angle.
     """
     shot, kinds = view.shot, dict[tuple[str, bool], list[int]]()
-    angles = np.nan_to_num(list(shot.diagnostic.angles.values()))
+    every_row = np.arange(len(shot.channels))
+    angles = np.nan_to_num(channel_angles(shot.diagnostic, every_row, equilibrium_in(view)))
 
     def count_angles(some: Indices | list[int]) -> int:
         return int(np.unique(angles[:, some], axis=1).shape[1])

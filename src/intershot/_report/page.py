@@ -13,6 +13,7 @@ import xarray as xr
 
 from intershot._physics.phase_fit import layouts
 from intershot._plots.maps import places_of
+from intershot._reader.flux import equilibrium_during
 from intershot._reader.view import View
 from intershot._report import charts, pictures, quantities, tables, wording
 from intershot._report.findings import Findings
@@ -32,7 +33,7 @@ _MINUS = re.compile(r"(?:^|(?<=[\s(/])|(?<=\de))-(?=\d)")
 def render(findings: Findings, facts: Facts) -> str:
     """Return the page's HTML, from the findings and their JSON form `facts`."""
     view, groups = findings.view, find_groups(facts["modes"])
-    has_angles = bool(layouts(view.shot.diagnostic, view.rows))
+    has_angles = bool(layouts(view.shot.diagnostic, view.rows, equilibrium_during(view.shot)))
     in_time_order = sorted(groups, key=lambda group: group.start)
     stripes = [
         (ChunkStatus(status).name.lower(), len(list(chunks)))

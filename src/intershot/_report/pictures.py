@@ -13,6 +13,7 @@ from intershot._physics.phase_fit import Phases, layouts
 from intershot._plots.health import draw_health
 from intershot._plots.maps import places_of
 from intershot._plots.modes import draw_lags, draw_structure
+from intershot._reader.flux import equilibrium_during
 from intershot._reader.view import View
 
 # The page shows a figure at 80 pixels to the inch, so it stays sharp on a dense screen.
@@ -53,7 +54,8 @@ def _fit_picture(view: View, mode: xr.Dataset) -> str:
     phasors = np.exp(1j * mode["cross_phase"].to_numpy())[np.newaxis]
     frequency = mode["frequency"].to_numpy()[np.newaxis]
     phases = Phases.of(diagnostic, view.rows, frequency, phasors, np.zeros(phasors.shape))[0]
-    fit = best_fit(layouts(diagnostic, view.rows), phases, is_reversed)
+    equilibrium = equilibrium_during(view.shot, np.array([mode["t_start"], mode["t_end"]]))
+    fit = best_fit(layouts(diagnostic, view.rows, equilibrium), phases, is_reversed)
     told = float(mode["n"]), float(mode["m"])
     # Where a number is not told, the likeliest still has to be taken out of the other's picture.
     n, m = np.where(np.isnan(told), fit.best, told).astype(int).tolist()
@@ -64,8 +66,8 @@ def _fit_picture(view: View, mode: xr.Dataset) -> str:
     margins = {"left": 0.17, "right": 0.96, "bottom": 0.2 / count, "top": 1 - 0.05 / count}
     axes = figure.subplots(count, squeeze=False, gridspec_kw=margins | {"hspace": 0.35}).flat
     for ax, (name, axis, number, drawn) in zip(axes, varying, strict=True):
-        lags = number * axis.angles + fit.deviations(n, m)
-        draw_lags(ax, name, axis.angles, lags, drawn, is_reversed)
+        angles = axis.angles if name == "phi" else fit.layout.poloidal_angles(n, m)
+        draw_lags(ax, name, angles, number * angles + fit.deviations(n, m), drawn, is_reversed)
     return _as_data_url(figure)
 
 

@@ -38,7 +38,15 @@ def modes(view: View, searched: Searched | None = None) -> xr.Dataset:
     found = Survey(raw.rows)
     if signals:
         elsewhere = partial(raw.stretches, _ends_of_shot(view, spans))
-        found = survey(signals, shot.diagnostic, raw.rows, plasma_time(shot), elsewhere, searched)
+        found = survey(
+            signals,
+            shot.diagnostic,
+            raw.rows,
+            plasma_time(shot),
+            elsewhere,
+            searched,
+            shot.equilibria,
+        )
     low, high = view.band or (0, np.inf)
     found = replace(
         found,

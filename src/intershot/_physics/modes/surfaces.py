@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from intershot._physics.inversion import radial_profile
+from intershot._physics.phase_fit import channel_angles
 from intershot._physics.search.waves import Wave
 from intershot._reader.flux import equilibrium_during
 from intershot._reader.shot import Shot
@@ -27,11 +28,11 @@ def locate_surface(shot: Shot, rows: Indices, wave: Wave) -> dict[str, float]:
     places = diagnostic.places(np.arange(len(rows)))
     is_placed = diagnostic.positions is not None and np.isfinite(diagnostic.positions).all(0).any()
     # The phase of coils around the vessel turns with their angle, and says nothing of a radius.
-    is_ring = diagnostic.theta is not None and len(np.unique(diagnostic.theta)) > 1
+    equilibrium = equilibrium_during(shot, np.array([wave.start, wave.end]))
+    is_ring = len(np.unique(channel_angles(shot.diagnostic, rows, equilibrium)[1])) > 1
     if is_placed and not is_ring:
         pattern = np.where(wave.is_seen, wave.pattern, np.nan)
         row, radius, reach = radial_profile(places, pattern, wave.errors)
-        equilibrium = equilibrium_during(shot, np.array([wave.start, wave.end]))
         if equilibrium is not None and math.isfinite(radius):
             height = np.interp(radius, places.x[row], places.y[row])
             # The inversion is interpolated, and so known better than to the channels' distance.

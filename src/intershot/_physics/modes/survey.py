@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from intershot._physics.search.waves import Wave
 from intershot.kernels.spec.arrays import Indices
 from intershot.pipelines.core.diagnostic import Diagnostic
 from intershot.pipelines.core.geometry import Places
+
+if TYPE_CHECKING:
+    from intershot.pipelines.core.equilibrium import Equilibria
 
 # A line that is seen for this share of the record is taken to be always there.
 _ALWAYS = 0.85
@@ -65,6 +69,7 @@ def survey(
     plasma: tuple[float, float],
     elsewhere: Callable[[], Sequence[Signal]] = tuple,
     searched: Searched | None = None,
+    equilibria: "Equilibria | None" = None,
 ) -> Survey:
     """Search the stretches, which have the diagnostic's channels `rows`.
 
@@ -78,7 +83,9 @@ def survey(
     def fit(waves: list[Wave]) -> ArrayFit:
         patterns = np.reshape([wave.pattern for wave in waves], (-1, len(rows)))
         errors = np.reshape([wave.errors for wave in waves], (-1, len(rows)))
-        return fit_mode_numbers(diagnostic, rows, [it.frequency for it in waves], patterns, errors)
+        frequencies = [it.frequency for it in waves]
+        at_times = [equilibria.at((it.start + it.end) / 2) for it in waves] if equilibria else []
+        return fit_mode_numbers(diagnostic, rows, frequencies, patterns, errors, at_times)
 
     numbers = dict(zip(found.waves, fit(found.waves).modes, strict=True))
     suspects = _find_pickup(numbers, places, (start, end), plasma)
