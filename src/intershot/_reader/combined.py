@@ -189,28 +189,7 @@ class CombinedShot(Shot):
         return [places for _, places in sorted(self.store.split(rows), key=rank)]
 
     def find_channels(self, names: Sequence[str], argument: str) -> list[int]:
-        """Also take a diagnostic's name for all its channels, and `NAME:CHANNEL` for any one."""
-        channels, rows = self.diagnostic.channels, []
-        for name in rejoin_names(names, channels):
-            found = [channels.index(name)] if name in channels else self._find_in_parts(name)
-            rows += found or find_channels([name], channels, argument)
-        return list(dict.fromkeys(rows))
-
-    def _find_in_parts(self, name: str) -> list[int]:
-        found = []
-        for owner, part in enumerate(self.parts):
-            rows = np.flatnonzero(self.store.owners == owner)
-            own = [part.view.shot.diagnostic.channels[row] for row in part.view.rows]
-            if name == part.name:
-                return list(rows.tolist())
-            if name.startswith(f"{part.name}:"):
-                return list(rows[match_channels(name[len(part.name) + 1 :], own)].tolist())
-            if matched := rows[match_channels(name, own)].tolist():
-                found.append(matched)
-        if len(found) > 1:
-            choices = " or ".join(self.channels[rows[0]] for rows in found)
-            raise InputError(f"'{name}' is in several diagnostics. Say which, as in {choices}.")
-        return found[0] if found else []
+        return find_in_parts(self.parts, self.diagnostic.channels, names, argument)
 
     def is_preprocessed(self, rows: Indices) -> bool:
         own = (self.parts[owner].view.shot.steps for owner, _ in self.store.split(rows))
@@ -248,6 +227,39 @@ def channel_names(parts: Sequence[Part]) -> list[list[str]]:
     if count > 1:
         raise InputError(f"Two channels would both be called {name}. Give other names.")
     return named
+
+
+def find_in_parts(
+    parts: Sequence[Part], channels: Sequence[str], names: Sequence[str], argument: str
+) -> list[int]:
+    """Find the rows that a user's names mean, among the `channels` of all the parts.
+
+    A part's name stands for all its channels, and `PART:NAME` for what NAME means in that part.
+    """
+    row_of, rows = {name: row for row, name in enumerate(channels)}, []
+    for name in rejoin_names(names, channels):
+        found = [[row_of[name]]] if name in row_of else _matches(parts, name)
+        if len(found) > 1:
+            choices = " or ".join(channels[own[0]] for own in found)
+            raise InputError(
+                f"{argument} names '{name}', which several diagnostics have. Say which, as in "
+                f"{choices}."
+            )
+        rows += found[0] if found else find_channels([name], channels, argument)
+    return list(dict.fromkeys(rows))
+
+
+def _matches(parts: Sequence[Part], name: str) -> list[list[int]]:
+    """List the rows that a name means, for each part in which it means any."""
+    found, first = [], 0
+    for part in parts:
+        own = part.view.shot.channels[part.view.rows].tolist()
+        if name == part.name:
+            return [list(range(first, first + len(own)))]
+        if rows := match_channels(name.removeprefix(f"{part.name}:"), own):
+            found.append([first + row for row in rows])
+        first += len(own)
+    return found
 
 
 def _base(parts: Sequence[Part], sample_rate: float | None) -> Part:

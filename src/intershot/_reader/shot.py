@@ -177,6 +177,8 @@ class Shot:
     def shifted(self, offset: float) -> "Shot":
         """Return the same shot with `offset` seconds added to its times."""
         other = copy.copy(self)
+        if not offset:
+            return other
         other.t_start, other.t_end = self.t_start + offset, self.t_end + offset
         other.times, other.extent = (
             self.times + offset,

@@ -1,27 +1,36 @@
 """A shot's report: one page for people, and the same findings as JSON.
 
 `findings` examines the store, `wording` puts the result into words, and `page` draws the page.
+`joint` and `joint_page` do so for several stores at once.
 """
 
 import os
+from collections.abc import Sequence
+from dataclasses import replace
 from json import dumps
 from pathlib import Path
 from typing import Any
 
 from intershot._physics.compiling import compiling_search_on_all_cores
 from intershot._physics.search import Searched
+from intershot._reader.flux import EquilibriumSource, equilibrium_slips, load_equilibria
 from intershot._reader.view import Channels
 from intershot._report.files import check_targets, write_file
 from intershot._report.findings import as_json, examine, open_for_report, state_as_json
+from intershot._report.joint import examine_all
+from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.store.summary import Summary
 
 
 def report(
-    store: str | os.PathLike[str],
+    store: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
     output: str | os.PathLike[str] | None = None,
     *,
     json: str | os.PathLike[str] | None = None,
     bad_channels: Channels = (),
+    equilibrium: EquilibriumSource = None,
+    names: Sequence[str] | None = None,
+    offsets: Sequence[float] | None = None,
 ) -> dict[str, Any]:
     """Report on a shot's modes and events, the health of its channels, and its completeness.
 
@@ -30,8 +39,10 @@ def report(
 
     Parameters
     ----------
-    store : path-like
-        The Zarr store that a run wrote, or its s3:// or https:// URL.
+    store : path-like, or list of those
+        The Zarr store that a run wrote, or its s3:// or https:// URL. A list has one for each
+        diagnostic of a shot. Each is searched at its own rate, and a mode, an event or a line of
+        pick-up that several see gets one entry.
     output : path-like, optional
         The HTML page to write. It is one file, with its pictures inside. None writes no page,
         which is quicker.
@@ -39,6 +50,11 @@ def report(
         The file to which the returned findings are written as JSON. None writes no file.
     bad_channels : str, int or sequence of those, optional
         Channels to leave out, besides those that the run has flagged.
+    equilibrium : path, list or dict of paths, optional
+        The equilibrium, as `open` takes it. A mode whose n and radius are known then gets its m
+        from the safety factor.
+    names, offsets : list, optional
+        For each store, its name and the time in s to add to its clock, as `combine` takes them.
 
     Returns
     -------
@@ -67,6 +83,9 @@ def report(
             The band and the shortest time in which a mode could have been seen.
         ``notes``
             Sentences on anything that limited the search for modes.
+        ``diagnostics``
+            For a list of stores, each one's own findings. Each entry of ``modes`` then has its own
+            ``units``, and says in ``seen_by`` which diagnostics see it.
 
     Raises
     ------
@@ -76,6 +95,7 @@ def report(
 
     See Also
     --------
+    combine : Pair the channels of several stores.
     status : Tell only how far a run has got.
     open : Open the results. Their ``intershot.modes()`` also takes a time and a band.
 
@@ -88,8 +108,12 @@ def report(
     >>> print(f"{strongest['frequency_hz'] / 1e3:.0f} kHz from {strongest['t_start']:.2f} s")
     12 kHz from 0.04 s
     """
+    is_list = isinstance(store, list | tuple)
+    stores: Any = store if is_list else [store]
     with compiling_search_on_all_cores():
-        return write_report(store, output, json, bad_channels)
+        if is_list or names is not None or offsets is not None:
+            return _write_joint(stores, output, json, bad_channels, equilibrium, names, offsets)
+        return write_report(stores[0], output, json, bad_channels, equilibrium=equilibrium)
 
 
 def write_report(
@@ -98,11 +122,14 @@ def write_report(
     json: str | os.PathLike[str] | None,
     bad_channels: Channels = (),
     searched: Searched | None = None,
+    equilibrium: EquilibriumSource = None,
 ) -> dict[str, Any]:
     """Do what `report` does, but for the stretches that a run has already `searched`."""
     shot = open_for_report(store, mask=True, bad_channels=bad_channels)
     page_path, json_path = check_targets(shot.store.path, output, json)
+    shot.equilibria = load_equilibria(equilibrium)
     findings = examine(shot, bad_channels, searched)
+    findings = replace(findings, notes=findings.notes + equilibrium_slips(shot))
     facts = as_json(findings)
     if json_path is not None:
         _write_json(json_path, facts)
@@ -111,6 +138,32 @@ def write_report(
 
         write_file(page_path, render(findings, facts))
     return facts
+
+
+def _write_joint(
+    stores: Sequence[str | os.PathLike[str]],
+    output: str | os.PathLike[str] | None,
+    json: str | os.PathLike[str] | None,
+    bad_channels: Channels,
+    equilibrium: EquilibriumSource,
+    names: Sequence[str] | None,
+    offsets: Sequence[float] | None,
+) -> dict[str, Any]:
+    if not stores:
+        raise InputError("The list of stores is empty.")
+    shots = [open_for_report(store, mask=True, bad_channels=()) for store in stores]
+    equilibria = load_equilibria(equilibrium)
+    for shot in shots:
+        page_path, json_path = check_targets(shot.store.path, output, json)
+        shot.equilibria = equilibria
+    joint = examine_all(shots, names, offsets, bad_channels)
+    if json_path is not None:
+        _write_json(json_path, joint.facts)
+    if page_path is not None:
+        from intershot._report.joint_page import render
+
+        write_file(page_path, render(joint))
+    return joint.facts
 
 
 def update_state(json_path: Path, facts: dict[str, Any], summary: Summary) -> None:

@@ -2,7 +2,7 @@
 
 import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -43,8 +43,11 @@ _MODE_VARIABLES = {
     "t_lock": "t_lock",
     "bandwidth_hz": "bandwidth",
     "group": "group",
+    "inversion_radius_m": "phase_inversion_radius",
+    "q": "surface_q",
 }
 _WHOLE_NUMBERS = ("harmonic_of", "n", "m", "n_runner_up", "group")
+_PLAIN = ("reference", "behaviour", "m_from_q")
 _ALTERNATIVES = ("n_alternatives", "m_alternatives")
 
 
@@ -68,11 +71,26 @@ def open_for_report(store: str | os.PathLike[str], *, mask: bool, bad_channels: 
     return shot
 
 
-def examine(shot: Shot, bad_channels: Channels, searched: Searched | None = None) -> Findings:
-    """Find how complete the shot is, which channels are sound, and which modes it has."""
+def reopened(shot: Shot, *, mask: bool, bad_channels: Channels) -> Shot:
+    """Return a shot that was opened for a report, with other masks."""
+    other = Shot(shot.store, mask=mask, bad_channels=as_names(bad_channels))
+    other.count_chunks_awaiting_pairs()
+    other.equilibria = shot.equilibria
+    return other
+
+
+def examine(
+    shot: Shot, bad_channels: Channels, searched: Searched | None = None, offset: float = 0.0
+) -> Findings:
+    """Find how complete the shot is, which channels are sound, and which modes it has.
+
+    `offset` is added to all its times.
+    """
     statuses = np.where(_awaits_pairs(shot), ChunkStatus.RECEIVED, shot.statuses)
     summary = describe_store(shot.store, statuses.tolist())
-    view = View.whole(shot)
+    start, end = summary.time_range
+    summary = replace(summary, time_range=(start + offset, end + offset))
+    view = View.whole(shot.shifted(offset))
     if len(shot.finished) == 0:
         return Findings(summary, view, None, None, ["No chunk has been analysed."])
     channel_health = health(view)
@@ -81,9 +99,7 @@ def examine(shot: Shot, bad_channels: Channels, searched: Searched | None = None
     if len(view.rows) < 2:
         notes.append("Coherent modes need two channels or more.")
     elif found["is_searched"].sum() < 2:
-        unmasked = Shot(shot.store, mask=False, bad_channels=as_names(bad_channels))
-        unmasked.count_chunks_awaiting_pairs()
-        view = View.whole(unmasked)
+        view = View.whole(reopened(shot, mask=False, bad_channels=bad_channels).shifted(offset))
         found = modes(view)
         if found["is_searched"].sum() < 2:
             notes.append("Fewer than two channels have a signal, so nothing was searched.")
@@ -195,7 +211,7 @@ def _has_plasma(shot: Shot) -> bool | None:
 
 
 def _list_modes(found: xr.Dataset) -> list[dict[str, Any]]:
-    names = [*_MODE_VARIABLES.values(), "reference", "behaviour", *_ALTERNATIVES]
+    names = [*_MODE_VARIABLES.values(), *_PLAIN, *_ALTERNATIVES]
     listed = []
     for row in _rows(found, names):
         mode: dict[str, Any] = {
@@ -203,7 +219,7 @@ def _list_modes(found: xr.Dataset) -> list[dict[str, Any]]:
         }
         mode |= {key: int(mode[key]) for key in _WHOLE_NUMBERS if mode[key] is not None}
         mode |= {key: [int(it) for it in row[key] if math.isfinite(it)] for key in _ALTERNATIVES}
-        listed.append(mode | {"reference": row["reference"], "behaviour": row["behaviour"]})
+        listed.append(mode | {key: row[key] for key in _PLAIN})
     return listed
 
 

@@ -41,6 +41,11 @@ class Group:
         return max(self.members, key=lambda mode: (mode["t_lock"] is not None, _weight(mode)))
 
     @property
+    def located(self) -> Facts:
+        """The member that says where the group lies: the lead, unless only another has a place."""
+        return max([self.lead, *self.members], key=lambda mode: mode["R"] is not None)
+
+    @property
     def start(self) -> float:
         return float(self.members[0]["t_start"])
 
@@ -138,7 +143,9 @@ def cycles(mode: Facts) -> float:
 def _weight(mode: Facts) -> float:
     """Weigh a mode by its size, its life and its distinctness, so a large blip counts little."""
     coherence = min(mode["peak_coherence"] or 0, _FULL_COHERENCE)
-    return float((mode["rms"] or 0) * math.sqrt(cycles(mode)) * -math.log(1 - coherence**2))
+    # The sizes of several diagnostics compare only as shares of each one's largest.
+    size = mode.get("relative_rms", mode["rms"]) or 0
+    return float(size * math.sqrt(cycles(mode)) * -math.log(1 - coherence**2))
 
 
 def _find_families(groups: list[Group]) -> list[list[Group]]:

@@ -53,11 +53,6 @@ def group_row(facts: Facts, group: Group) -> Row:
     if group.harmonics:
         highest = max(mode["frequency_hz"] for mode in group.harmonics)
         story.append(f"harmonics up to {frequency(highest, 2)}")
-    place = []
-    if lead["R"] is not None:
-        place += [f"R = {lead['R']:.3f} m", f"z = {lead['z']:z.3f} m"]
-    if lead["k_z_rad_per_m"] is not None:
-        place.append(f"k_z = {lead['k_z_rad_per_m']:+z.1f} rad/m")
     return {
         "Mode": group.label,
         "Time": time_span(facts, group.start, group.end),
@@ -65,10 +60,32 @@ def group_row(facts: Facts, group: Group) -> Row:
         "Behaviour": ", ".join(story),
         "n": _number_cell(facts, group, "n"),
         "m": _number_cell(facts, group, "m"),
-        "RMS": "" if lead["rms"] is None else amplitude(facts, lead["rms"]),
+        "RMS": "" if lead["rms"] is None else _size(facts, lead),
         "Coherence": "" if lead["peak_coherence"] is None else f"{lead['peak_coherence']:.2f}",
-        "Place": ", ".join(place),
+        "Place": _place(group.located),
+        "Seen by": ", ".join(
+            dict.fromkeys(it for mode in members for it in mode.get("seen_by", ()))
+        ),
     }
+
+
+def _place(mode: Facts) -> str:
+    place = []
+    if mode["R"] is not None:
+        place += [f"R = {mode['R']:.3f} m", f"z = {mode['z']:z.3f} m"]
+    if mode["k_z_rad_per_m"] is not None:
+        place.append(f"k_z = {mode['k_z_rad_per_m']:+z.1f} rad/m")
+    if mode.get("inversion_radius_m") is not None:
+        place.append(f"inverts at {mode['inversion_radius_m']:.3f} m")
+    if mode.get("q") is not None:
+        place.append(f"q = {mode['q']:.2f}")
+    return ", ".join(place)
+
+
+def _size(facts: Facts, entry: Facts) -> str:
+    """Write an entry's RMS. In a report on several diagnostics, it has units of its own."""
+    size = amplitude(facts | entry, entry["rms"])
+    return f"{size} in {entry['diagnostic']}" if "diagnostic" in entry else size
 
 
 def _number_cell(facts: Facts, group: Group, name: str) -> str:
@@ -82,13 +99,15 @@ def _number_cell(facts: Facts, group: Group, name: str) -> str:
 def structure_caption(facts: Facts, mode: Facts) -> str:
     """Say which mode a picture shows, and how well its numbers fit or what its phases refer to."""
     time = time_span(facts, mode["t_start"], mode["t_end"])
-    sentences = [f"{frequency(mode['frequency_hz'])}, {time} (mode {mode['index']} in the JSON)."]
+    entry = mode.get("entry", mode["index"])
+    sentences = [f"{frequency(mode['frequency_hz'])}, {time} (mode {entry} in the JSON)."]
     if mode["residual_rad"] is None:
         sentences.append(f"Phases are relative to channel {mode['reference']}.")
     elif mode["n"] is None and mode["m"] is None:
         sentences.append("The array cannot tell its numbers.")
     else:
-        fitted = " and ".join(f"{it} = {mode[it]}" for it in ("n", "m") if mode[it] is not None)
+        measured = ("n",) if mode.get("m_from_q") else ("n", "m")
+        fitted = " and ".join(f"{it} = {mode[it]}" for it in measured if mode[it] is not None)
         sentences.append(f"The fit of {fitted} has a residual of {mode['residual_rad']:.2f} rad.")
         if mode["n"] is not None and mode["n_runner_up"] is not None:
             residual = f"{mode['runner_up_residual_rad']:.2f} rad"
@@ -99,11 +118,14 @@ def structure_caption(facts: Facts, mode: Facts) -> str:
 def event_row(facts: Facts, event: Facts) -> Row:
     names, radius = event["channels"], event["inversion_radius_m"]
     is_few = 0 < len(names) <= _MOST_NAMES_OF_EVENT
+    channels = ", ".join(names) if is_few else counted(len(names), "channel")
     return {
         "Time": f"{quantities.time_digits(facts, event['time'])} s",
         "Kind": event["kind"],
         "Length": seconds(event["duration_s"]),
-        "Seen by": ", ".join(names) if is_few else counted(len(names), "channel"),
+        "Seen by": f"{', '.join(event['seen_by'])} ({channels})"
+        if "seen_by" in event
+        else channels,
         "Inversion": "" if radius is None else f"R = {radius:.3f} m",
     }
 
@@ -111,8 +133,7 @@ def event_row(facts: Facts, event: Facts) -> Row:
 def pickup_lines(facts: Facts) -> str:
     """List the lines of pick-up, each with its RMS, or return "" if there is none."""
     lines = [
-        f"{frequency(line['frequency_hz'], 4)} ({amplitude(facts, line['rms'])})"
-        for line in facts["pickup"]
+        f"{frequency(line['frequency_hz'], 4)} ({_size(facts, line)})" for line in facts["pickup"]
     ]
     return listed(lines, _MOST_LINES) if lines else ""
 

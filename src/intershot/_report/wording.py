@@ -85,7 +85,21 @@ def _describe_group(facts: Facts, group: Group) -> str:
         when = time_span(facts, others[0]["t_start"], others[-1]["t_end"], "and")
         how_often = "" if len(others) == 1 else f" {quantities.how_often(len(others))}"
         sentences.append(f"It was also seen{how_often} between {when}.")
-    return " ".join([*sentences, *_doubts(group, "their" if _are_bursts(told) else "its")])
+    whose = "their" if _are_bursts(told) else "its"
+    return " ".join([*sentences, *_whereabouts(group.located, whose), *_doubts(group, whose)])
+
+
+def _whereabouts(mode: Facts, whose: str) -> list[str]:
+    """Say where a mode lies, if that is known from an equilibrium or from a second diagnostic."""
+    radius, q = mode.get("inversion_radius_m"), mode.get("q")
+    if mode["R"] is None or (q is None and len(mode.get("seen_by", ())) < 2):
+        return []
+    place = f"centre is at R = {mode['R']:.2f} m"
+    if radius is not None:
+        place = f"phase inverts at R = {radius:.2f} m"
+    if q is not None:
+        place += f", where q = {q:.2f}" + (f" gives {whose} m" if mode["m_from_q"] else "")
+    return [f"{_capital(whose)} {place}."]
 
 
 def _describe_family(facts: Facts, family: list[Group]) -> str:

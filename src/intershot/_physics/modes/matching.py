@@ -64,7 +64,7 @@ def match(found: Sequence[xr.Dataset], sample_rates: Sequence[float]) -> Matches
         listed = []
         for source, (dataset, rate) in enumerate(zip(found, sample_rates, strict=True)):
             columns = {
-                str(name): variable.to_numpy()
+                str(name): variable.to_numpy() if variable.ndim > 1 else variable.values.tolist()
                 for name, variable in dataset.data_vars.items()
                 if variable.dims[:1] == (dimension,)
             }
