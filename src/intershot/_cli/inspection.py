@@ -88,12 +88,13 @@ def verify(store: str, repair: bool, input: str | None) -> None:
 
 @click.command()
 @click.argument("store")
+@click.argument("others", nargs=-1, metavar="[STORE]...")
 @click.option(
     "-o",
     "--output",
     metavar="FILE",
     help="Write the page to this file. Without this or --json, it is NAME.report.html beside the "
-    "store.",
+    "store, or NAME1+NAME2.report.html beside the first of several.",
 )
 @click.option("--json", metavar="FILE", help="Write the findings to this file, for programs.")
 @click.option(
@@ -102,24 +103,62 @@ def verify(store: str, repair: bool, input: str | None) -> None:
     metavar="A,B",
     help="Leave out these channels, as well as those that the store flags.",
 )
-def report(store: str, output: str | None, json: str | None, bad_channels: str) -> None:
+@click.option(
+    "--equilibrium",
+    multiple=True,
+    metavar="FILE",
+    help="Name each mode's m from the q of this G-EQDSK file or IMAS entry. Repeat it for G-EQDSK "
+    "files of several times.",
+)
+@click.option("--names", metavar="A,B", help="Call the stores' diagnostics by these names.")
+@click.option("--offsets", metavar="S,S", help="Add these times, in s, to the stores' clocks.")
+def report(
+    store: str,
+    others: tuple[str, ...],
+    output: str | None,
+    json: str | None,
+    bad_channels: str,
+    equilibrium: tuple[str, ...],
+    names: str | None,
+    offsets: str | None,
+) -> None:
     """Write a one-page report on a shot.
 
-    It shows how complete STORE is, the channels' health, a spectrogram and the modes.
+    It shows how complete STORE is, the channels' health, a spectrogram and the modes. Several
+    stores are the diagnostics of one shot, and a mode that several of them see is listed once.
     """
     from intershot._api.report_files import report_paths
     from intershot._report.wording import digest
     from intershot.pipelines.config.types import as_names
     from intershot.pipelines.system.credentials import without_credentials
     from intershot.pipelines.system.locations import is_remote
-    from intershot.pipelines.system.paths import escape_path, expand_path, resolve_path
+    from intershot.pipelines.system.paths import escape_path, expand_path, resolve_path, store_name
 
     if output is None and json is None:
         # For a store at a URL, the page goes into the working folder.
-        local = Path(without_credentials(store)).name if is_remote(store) else store
-        page, _ = report_paths(resolve_path(local))
-        output = escape_path(page)
-    facts = intershot.report(store, output, json=json, bad_channels=as_names(bad_channels))
+        first, *rest = (
+            resolve_path(Path(without_credentials(it)).name if is_remote(it) else it)
+            for it in (store, *others)
+        )
+        if rest:  # The first store's own report stays as it is.
+            tail = store_name(rest[0]) if len(rest) == 1 else f"{len(rest)}"
+            first = first.with_name(f"{store_name(first)}+{tail}")
+        output = escape_path(report_paths(first)[0])
+    try:
+        seconds = None if offsets is None else [float(it) for it in offsets.split(",")]
+    except ValueError:
+        raise intershot.InputError(
+            f"--offsets must be a time in s for each store, such as 0,-2e-6, not {offsets!r}."
+        ) from None
+    facts = intershot.report(
+        [store, *others] if others else store,
+        output,
+        json=json,
+        bad_channels=as_names(bad_channels),
+        equilibrium=equilibrium[0] if len(equilibrium) == 1 else list(equilibrium) or None,
+        names=None if names is None else [name.strip() for name in names.split(",")],
+        offsets=seconds,
+    )
     echo(digest(facts))
     for path in (json, output):
         if path:

@@ -32,14 +32,14 @@ _MINUS = re.compile(r"(?:^|(?<=[\s(/])|(?<=\de))-(?=\d)")
 
 def render(findings: Findings, facts: Facts) -> str:
     """Return the page's HTML, from the findings and their JSON form `facts`."""
-    view, groups = findings.view, find_groups(facts["modes"])
-    has_angles = bool(layouts(view.shot.diagnostic, view.rows, equilibrium_during(view.shot)))
+    groups = find_groups(facts["modes"])
+    return fill_template(story_values(facts, groups) | diagnostic_values(findings, facts, groups))
+
+
+def story_values(facts: Facts, groups: list[Group]) -> dict[str, Any]:
+    """Return the template's values that follow from the JSON alone."""
     in_time_order = sorted(groups, key=lambda group: group.start)
-    stripes = [
-        (ChunkStatus(status).name.lower(), len(list(chunks)))
-        for status, chunks in itertools.groupby(view.shot.statuses.tolist())
-    ]
-    values: dict[str, Any] = {
+    return {
         "facts": facts,
         "rate": quantities.frequency(facts["sample_rate"], 4),
         "record": quantities.time_span(facts, *facts["time_range"]),
@@ -50,12 +50,24 @@ def render(findings: Findings, facts: Facts) -> str:
         "lesser_rows": [tables.group_row(facts, it) for it in in_time_order if not it.label],
         "event_rows": [tables.event_row(facts, event) for event in facts["events"]],
         "pickup": tables.pickup_lines(facts),
-        "limits": tables.limits(facts, has_angles=has_angles),
         "flag_rows": tables.flag_rows(facts),
+        "colours": charts.colour_scale(),
+    }
+
+
+def diagnostic_values(findings: Findings, facts: Facts, groups: list[Group]) -> dict[str, Any]:
+    """Return the template's values that need one diagnostic's store, such as its pictures."""
+    view = findings.view
+    has_angles = bool(layouts(view.shot.diagnostic, view.rows, equilibrium_during(view.shot)))
+    stripes = [
+        (ChunkStatus(status).name.lower(), len(list(chunks)))
+        for status, chunks in itertools.groupby(view.shot.statuses.tolist())
+    ]
+    values: dict[str, Any] = {
+        "limits": tables.limits(facts, has_angles=has_angles),
         "lost_rows": tables.lost_rows(facts, view.shot),
         "stripes": stripes if len(stripes) <= _MAX_STRIPES else [],
         "has_angles": has_angles,
-        "colours": charts.colour_scale(),
         "spectrograms": [],
         "structures": [],
         "trace": None,
@@ -64,8 +76,12 @@ def render(findings: Findings, facts: Facts) -> str:
     if findings.modes is not None and findings.modes["is_searched"].any():
         values |= _draw_modes(view, facts, findings.modes, groups, has_angles=has_angles)
     # A map of the channels adds to the table only if it shows where the flagged ones are.
-    if findings.health is not None and values["flag_rows"] and facts["has_plasma"] is not False:
+    if findings.health is not None and tables.flag_rows(facts) and facts["has_plasma"] is not False:
         values["health_picture"] = pictures.health_picture(findings.health)
+    return values
+
+
+def fill_template(values: dict[str, Any]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
