@@ -3,6 +3,7 @@
 - `record` is the file that lies beside each store, and `recording` has a run write it.
 - `outcome` reads one shot from its record, its report and, if need be, its store.
 - `listing` keeps a folder's outcomes up to date, and `index` caches them on disk.
+- `order` finds the shot before another, and `query` the modes that match.
 
 Importing this package loads neither NumPy nor Zarr, so a query starts at once.
 """

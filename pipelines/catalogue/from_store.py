@@ -62,10 +62,8 @@ def _bad_channels(store: Store) -> list[str]:
     """Name the channels that are masked for half of the time with plasma, as a report does."""
     flags = store.read("channel_flags")
     flags = flags[flags[:, 0] != ChannelFlag.NOT_EVALUATED.value]
-    if len(flags) == 0:
+    if len(flags := flags[~is_dark(flags)]) == 0:
         return []
-    if not (dark := is_dark(flags)).all():
-        flags = flags[~dark]
     is_bad = np.mean(flags & ~np.uint16(ChannelFlag.POWER_OUT_OF_RANGE) != 0, axis=0) >= 0.5
     return list(store.read("channel")[is_bad].tolist()) if is_bad.any() else []
 

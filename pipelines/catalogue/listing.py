@@ -35,8 +35,7 @@ class _Folder:
 class Catalogue:
     """The shots in a folder, as of the last `refresh`. Any thread may call it.
 
-    A folder that does not exist has no shots. Without `is_deep`, subfolders are left out, and the
-    index is only read.
+    A folder that does not exist has no shots. Without `is_deep`, subfolders are left out.
     """
 
     def __init__(self, folder: Path, *, is_deep: bool = True) -> None:
@@ -46,6 +45,8 @@ class Catalogue:
         self.problems: dict[str, str] = {}
         """Why each of the folders that cannot be listed cannot."""
         self._entries: dict[str, Entry] = {}
+        self._left_out: dict[str, Entry] = {}
+        """The index's entries for subfolders that are not listed, which other readers need."""
         self._folders: dict[str, _Folder] = {}
         self._passing: set[str] = set()
         self._last_full_look: float | None = None
@@ -65,7 +66,9 @@ class Catalogue:
                 self._n_changes,
             )
             if is_first:
-                self._entries = load_index(self.folder)
+                for place, entry in load_index(self.folder).items():
+                    is_listed = self._is_deep or "/" not in place
+                    (self._entries if is_listed else self._left_out)[place] = entry
                 entries = self._entries.items()
                 self._passing = {key for key, (_, it) in entries if it and it.state in _PASSING}
             is_full = self._last_full_look is None or now > self._last_full_look + _FULL_LOOK_S
@@ -83,14 +86,17 @@ class Catalogue:
             if is_first or self._n_changes != n_changes:
                 shots = [outcome for _, outcome in self._entries.values() if outcome]
                 self.shots = sorted(shots, key=lambda it: (it.came, it.place), reverse=True)
-            if self._is_deep and self._n_unsaved >= _WORTH_SAVING:
-                save_index(self.folder, self._entries)
+            if self._n_unsaved >= _WORTH_SAVING:
+                save_index(self.folder, self._left_out | self._entries)
                 self._n_unsaved = 0
             return self._n_changes != n_changes or (is_first and bool(self.shots))
 
     def get(self, name: str) -> Outcome | None:
         """Return the shot with this `name` or `place`, if there is one."""
-        entry = self._entries.get(f"{name}.zarr") or self._entries.get(name)
+        return self.at(f"{name}.zarr") or self.at(name)
+
+    def at(self, place: str) -> Outcome | None:
+        entry = self._entries.get(place)
         return entry.outcome if entry else None
 
     def _walk(self, *, is_full: bool) -> bool:

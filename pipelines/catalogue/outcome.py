@@ -233,7 +233,7 @@ def _ask_store(store: Path, record: Record | None, *, is_running: bool) -> Recor
     created = opened.attributes["created"]
     found = record_of(opened, None if record else read_report(store, created))
     if record is not None and record["store"] and record["store"]["created"] == created:
-        found |= {key: record[key] for key in ("came", "campaign", "headline", "modes", "events")}
+        found |= {key: record[key] for key in ("came", "subfolder", "headline", "modes", "events")}
     else:
         record = None
     if is_running or found["state"] == State.COMPLETE:

@@ -26,7 +26,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "input": (str,),
     "shot": (int, _NONE),
     "device": (str,),
-    "campaign": (str,),
+    "subfolder": (str, _NONE),
     "store": (dict, _NONE),
     "bad_channels": (list,),
     "headline": (str,),
@@ -71,7 +71,7 @@ def new_record(state: State, location: str, came: float) -> Record:
         "input": location,
         "shot": None,
         "device": "",
-        "campaign": ".",
+        "subfolder": None,
         "store": None,
         "bad_channels": [],
         "headline": "",
@@ -144,15 +144,19 @@ def findings_in(facts: dict[str, Any]) -> Record:
     modes = [mode | {key: mode.get(key) for key in _LATER_KEYS} for mode in facts["modes"]]
     if not all(math.isfinite(it["frequency_hz"] + it["t_start"] + it["t_end"]) for it in modes):
         raise ValueError("a mode lacks its frequency or its times")
+    # A list of channels for each of a thousand events would be most of the record.
+    events = [
+        {key: value for key, value in event.items() if key != "channels"}
+        for event in facts.get("events", ())
+    ]
+    was_searched = bool(facts.get("searched", facts["n_analysed"]))
+    # Without plasma every channel's signal is low, which says nothing of its health.
+    flagged = [] if facts.get("has_plasma") is False else facts["flagged_channels"]
     return {
-        "bad_channels": [it["name"] for it in facts["flagged_channels"] if it["bad"]],
-        "headline": facts.get("headline") or _plain_headline(modes),
-        "modes": modes,
-        # A list of channels for each of a thousand events would be most of the record.
-        "events": [
-            {key: value for key, value in event.items() if key != "channels"}
-            for event in facts.get("events", ())
-        ],
+        "bad_channels": [channel["name"] for channel in flagged if channel["bad"]],
+        "headline": facts.get("headline") or (_plain_headline(modes) if was_searched else ""),
+        "modes": modes if was_searched else None,
+        "events": events if was_searched else None,
     }
 
 

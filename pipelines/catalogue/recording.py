@@ -1,7 +1,6 @@
 """Keep a shot's record as its run goes on. A record that cannot be written never fails a run."""
 
 import logging
-import os
 import re
 import threading
 import time
@@ -90,7 +89,7 @@ class Recorder:
         """Record why an input has got no store. The same refusal again changes nothing."""
         state, reason = judge(error)
         record = new_record(state, without_credentials(location), self._came or time.time())
-        record |= {"reason": reason, "ended": as_text(time.time()), "campaign": self._way_up()}
+        record |= {"reason": reason, "ended": as_text(time.time()), "subfolder": self._subfolder()}
         compared = ("state", "reason", "input", *(["came"] if self._came else []))
 
         def refused(earlier: Record | None) -> Record:
@@ -117,22 +116,24 @@ class Recorder:
             and earlier["store"]
             and earlier["store"]["created"] == record["store"]["created"]
         ):
-            kept = ["came", "campaign", *(_FINDINGS if earlier["modes"] is not None else ())]
+            kept = ["came", "subfolder", *(_FINDINGS if earlier["modes"] is not None else ())]
             if earlier["state"] == record["state"] == State.COMPLETE:
                 kept.append("ended")
             record |= {key: earlier[key] for key in kept}
         elif self._came:
             record["came"] = as_text(self._came)
         if self._campaign:
-            record["campaign"] = self._way_up()
+            record["subfolder"] = self._subfolder()
         return record | self._findings(record)
 
     def _findings(self, record: Record) -> Record:
         report = read_report(self._store, record["store"]["created"])
         return {key: report[key] for key in _FINDINGS} if report else {}
 
-    def _way_up(self) -> str:
-        return os.path.relpath(self._campaign or self._store.parent, self._store.parent)
+    def _subfolder(self) -> str | None:
+        if self._campaign is None:
+            return None
+        return "/".join(self._store.parent.relative_to(self._campaign).parts)
 
     def _change(self, make: Callable[[Record | None], Record]) -> None:
         try:

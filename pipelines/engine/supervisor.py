@@ -26,6 +26,9 @@ from intershot.pipelines.system.dask_internals import actor_address, as_current_
 Connect = Callable[[int], AbstractContextManager[Client]]
 """Gives a Dask client, for a run that has at most this many chunks to do."""
 
+ACTOR_KEY = "ingest_actor"
+"""The key of each ingest actor in Dask begins with this."""
+
 _POLL_S = 0.4
 _ACTOR_POLL_S = 1.0
 _ANSWER_TIMEOUT_S = 60
@@ -179,7 +182,7 @@ class _ActorHandle:
 
     def __init__(self, client: Client, config: ClusterConfig, ending: threading.Event) -> None:
         self._client, self._config, self._ending = client, config, ending
-        key = f"ingest_actor-0{secrets.token_hex(6)}"  # the dashboard cuts a name at a digit
+        key = f"{ACTOR_KEY}-0{secrets.token_hex(6)}"  # the dashboard cuts a name at a digit
         self._future = client.submit(IngestActor, actor=True, key=key, priority=1)
         self._actor: Any = None
 

@@ -26,7 +26,7 @@ from intershot.pipelines.streams import load_feeds
 from intershot.pipelines.system.compiling import before_compiling, compiling_notice, load_compiler
 
 _N_CHANNELS = 2
-_COMPILING = "intershot-compiling"
+COMPILING_TOPIC = "intershot-compiling"
 _LOG = logging.getLogger(__name__)
 
 
@@ -58,8 +58,8 @@ def announce_compiling(client: Client, config: Config, listener: Listener) -> No
             listener.say(event[1])
 
     async def start() -> None:
-        client.subscribe_topic(_COMPILING, announce)
-        await client.register_plugin(_CompilingAlarm(), name=_COMPILING)
+        client.subscribe_topic(COMPILING_TOPIC, announce)
+        await client.register_plugin(_CompilingAlarm(), name=COMPILING_TOPIC)
 
     try:
         client.sync(start, callback_timeout=config.cluster.timeout)
@@ -156,7 +156,7 @@ class _CompilingAlarm(WorkerPlugin):
     def setup(self, worker: Worker) -> None:
         @cache
         def tell_client() -> None:
-            worker.log_event(_COMPILING, compiling_notice("the kernels of the analysis"))
+            worker.log_event(COMPILING_TOPIC, compiling_notice("the kernels of the analysis"))
 
         self._listening = ExitStack()
         self._listening.enter_context(before_compiling(lambda _: tell_client()))

@@ -9,7 +9,7 @@ import pytest
 
 import intershot
 from intershot import _report
-from intershot._api import extras
+from intershot._api import report_jobs
 from intershot._api.report_files import report_paths
 from intershot._plots import frame_files
 from intershot._report import page as page_module
@@ -48,6 +48,21 @@ def fail(*_, **__):
     raise OverflowError("too many pixels")
 
 
+def break_reports():
+    """Make this worker's reports fail, from their preparation on."""
+    from intershot._physics.search import __main__ as warming
+
+    page_module.working = page_module.render, warming.search_once, set(report_jobs._PREPARED)
+    page_module.render = warming.search_once = fail
+    report_jobs._PREPARED.clear()
+
+
+def mend_reports():
+    from intershot._physics.search import __main__ as warming
+
+    page_module.render, warming.search_once, report_jobs._PREPARED = page_module.working
+
+
 def written(*files):
     return [(file.stat().st_mtime_ns, file.read_bytes()) for file in files]
 
@@ -72,16 +87,18 @@ def test_a_failed_report_does_not_hide_that_a_run_is_incomplete(
     assert "There is no report. OverflowError: too many pixels" in capfd.readouterr().err
 
 
-def test_a_watch_outlives_failed_reports_and_draws_each_only_once(watch, tmp_path, monkeypatch):
+def test_a_watch_outlives_failed_reports_and_draws_each_only_once(watch, client, tmp_path):
     address, out = free_address(), tmp_path / "out"
-    with monkeypatch.context() as broken:
-        broken.setattr(page_module, "render", fail)
-        broken.setattr(extras, "prepare_report", fail)
+    client.run(break_reports)
+    try:
         with in_background(watch, f"stream://{address}", 6) as watching:
             break_off(address, 1, tmp_path / "spill")
             with start_sender(address, shot_id=2, spill=tmp_path / "spill", progress=False) as it:
                 it.put(correlated_noise(3, 4000))
             result = watching.result()
+    finally:
+        client.run(mend_reports)
+    assert "The reports could not be prepared. OverflowError" in result.stderr
     assert result.stderr.count("There is no report. OverflowError") == 2
     assert "1 of 2 shots went wrong" in result.stderr
     assert intershot.status(out / "2.zarr").complete

@@ -17,7 +17,7 @@ from intershot._cli import commands
 from intershot.pipelines.config.loading import load_config
 from intershot.pipelines.config.model import WatchConfig
 from intershot.pipelines.engine.warm_up import warm_workers
-from intershot.pipelines.workflows.watch.folders import Arrivals
+from intershot.pipelines.workflows.watch.arrivals import Arrivals
 from support.inputs import (
     correlated_noise,
     ecei_counts,

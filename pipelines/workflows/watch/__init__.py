@@ -18,6 +18,7 @@ from intershot.pipelines.readers import load_readers
 from intershot.pipelines.readers.channel_tables import check_tables
 from intershot.pipelines.readers.mdsplus.connection import is_mdsplus
 from intershot.pipelines.store.reading import is_store
+from intershot.pipelines.store.summary import some_names
 from intershot.pipelines.streams import is_live
 from intershot.pipelines.streams.security import load_key
 from intershot.pipelines.system.credentials import without_credentials
@@ -60,12 +61,7 @@ def plan_watch(config: Config, inputs: Sequence[str], listener: Listener) -> Wat
             "There is nothing to watch: give a folder, stream://HOST:PORT or mdsplus://HOST/TREE."
         )
     output = output_path(config)
-    if is_store(output) or not nearest_existing(output).is_dir():
-        raise InputError(
-            f"The output {output} must be a plain folder, to hold a store for each shot."
-        )
-    with refusing_unwritable(output):
-        check_writable(output)
+    check_output_folder(output)
     make_window(config.stft)
     check_tables(config.source)
     folders, streams, trees = [], [], []
@@ -98,6 +94,15 @@ def plan_watch(config: Config, inputs: Sequence[str], listener: Listener) -> Wat
     )
 
 
+def check_output_folder(output: Path) -> None:
+    if is_store(output) or not nearest_existing(output).is_dir():
+        raise InputError(
+            f"The output {output} must be a plain folder, to hold a store for each shot."
+        )
+    with refusing_unwritable(output):
+        check_writable(output)
+
+
 def watch(plan: WatchPlan, client: Client, observer: WatchObserver) -> int:
     """Watch until `watch.idle_timeout`. Return the number of shots, or raise if any went wrong."""
     config = plan.config
@@ -106,6 +111,8 @@ def watch(plan: WatchPlan, client: Client, observer: WatchObserver) -> int:
     load_readers()
     warm_workers(client, config)
     session = WatchSession(config, plan.output, client, observer)
+    observer.prepare(session)
+    session.catalogue.refresh()
     ours = (plan.output, config.cluster.scratch, config.cluster.log_directory)
     folders = FolderWatch(session, plan.folders, {Path(path).resolve() for path in ours if path})
     streams = [StreamWatch(session, address, load_key(config.stream)) for address in plan.streams]
@@ -129,7 +136,7 @@ def watch(plan: WatchPlan, client: Client, observer: WatchObserver) -> int:
     failures = [shot for shot, went_well in session.outcomes.items() if not went_well]
     sentences = [watched.trouble for watched in remote if watched.trouble]
     if failures:
-        listed = ", ".join(failures)
+        listed = some_names(failures)
         sentences.append(f"{len(failures)} of {len(session.outcomes)} shots went wrong: {listed}.")
     if sentences:
         raise RunStoppedError(" ".join(sentences))

@@ -5,19 +5,20 @@ import os
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from distributed import Client
 
+from intershot.pipelines.catalogue import Catalogue, Outcome
 from intershot.pipelines.catalogue.record import RECORD_SUFFIX, beside, read_record
 from intershot.pipelines.catalogue.recording import Recorder
 from intershot.pipelines.config.model import Config
 from intershot.pipelines.core.errors import InputError, IntershotError, RunCancelledError, describe
 from intershot.pipelines.core.observer import Listener, Observer, Reporter
-from intershot.pipelines.engine.assignment import RunMode
 from intershot.pipelines.engine.supervisor import Supervisor
 from intershot.pipelines.store.lease import lease_holder
 from intershot.pipelines.store.reading import Store, is_store
@@ -48,6 +49,12 @@ class WatchObserver(Listener, Protocol):
     def for_shot(self, name: str) -> Observer:
         """Make an observer whose lines begin with this name."""
 
+    def prepare(self, session: "WatchSession") -> None:
+        """Get ready for the shots of this session, of which none has begun."""
+
+    def kept(self, shots: Sequence[Outcome]) -> None:
+        """Hear that these shots were finished before the watch began."""
+
     def started(self, store: Path) -> Reporter | None:
         """Hear that a shot's run begins, and return what writes its report, if anything."""
 
@@ -59,9 +66,17 @@ class WatchSession:
     """Hands out stores and supervisors to a watch's shots. Any thread may call it."""
 
     def __init__(
-        self, config: Config, output: Path, client: Client, observer: WatchObserver
+        self,
+        config: Config,
+        output: Path,
+        client: Client,
+        observer: WatchObserver,
+        catalogue: Catalogue | None = None,
     ) -> None:
         self.config, self.output, self.client, self.observer = config, output, client, observer
+        self.catalogue = catalogue or Catalogue(output)
+        self.remedy = "Give the watch another output."
+        """What the user can do about a store that is in a shot's way."""
         self.ending = threading.Event()
         self.outcomes: dict[str, bool] = {}
         """Whether the latest run went well, for each file and for each streamed shot's store."""
@@ -105,7 +120,7 @@ class WatchSession:
 
     def run_recorded(
         self,
-        location: str,
+        run: Run,
         name: str,
         observer: Observer,
         is_same_input: Callable[[dict[str, Any]], bool],
@@ -115,6 +130,7 @@ class WatchSession:
 
         `is_same_input` judges an existing store by its `source` attribute.
         """
+        location = str(run.config.source.path)
         outdated: list[Path] = []
 
         def is_same_shot(store: Path, source: dict[str, Any]) -> bool:
@@ -128,7 +144,7 @@ class WatchSession:
                         f"{outdated[-1]} is of this {kind} as it was earlier, and is kept. "
                         f"What it holds now goes to {store}."
                     )
-                run = Run(RunMode.FILE, self.config_for(location, store))
+                run = replace(run, config=run.config.changed("store", path=str(store)))
                 try:
                     summary = self.execute(run, self.supervisor(observer), observer, origin)
                 except OtherInputError:
@@ -213,7 +229,7 @@ class WatchSession:
         except RunCancelledError:
             return
         except StoreConflictError as error:
-            listener.warn(f"{error.with_remedy('Give the watch another output.')} {next_step}")
+            listener.warn(f"{error.with_remedy(self.remedy)} {next_step}")
         except IncompleteRunError as error:
             listener.warn(f"{describe_unfinished(error)} {next_step}")
             self.observer.finished(error.summary)

@@ -4,6 +4,7 @@ import re
 import time
 from contextlib import closing
 
+from intershot.pipelines.catalogue import State
 from intershot.pipelines.core.errors import (
     InputError,
     IntershotError,
@@ -14,7 +15,7 @@ from intershot.pipelines.core.observer import Observer, Progress
 from intershot.pipelines.core.timeline import MAX_CHUNKS
 from intershot.pipelines.engine.assignment import RunMode
 from intershot.pipelines.engine.supervisor import Supervisor
-from intershot.pipelines.store.reading import Store, stores_in
+from intershot.pipelines.store.reading import Store
 from intershot.pipelines.store.summary import Summary
 from intershot.pipelines.streams.announcement import Announcement
 from intershot.pipelines.streams.security import StreamKey
@@ -118,11 +119,12 @@ class _BetweenShots:
 def find_unfinished(session: WatchSession) -> list[Store]:
     """List the streamed shots that an earlier watch left unfinished in the output folder."""
     found = []
-    for path in stores_in(session.output):
+    for shot in session.catalogue.shots[::-1]:
         try:
-            store = Store(path)
-            if store.is_from_stream and not _is_complete(store):
-                found.append(store)
+            if shot.state is State.UNREADABLE:
+                session.observer.warn(shot.reason)
+            elif shot.is_from_stream and shot.state is not State.COMPLETE:
+                found.append(Store(shot.folder / shot.place))
         except InputError as error:
             session.observer.warn(str(error))
     return found
@@ -133,10 +135,6 @@ def catch_up(session: WatchSession, stores: list[Store]) -> None:
     for store in stores:
         if not session.ending.is_set():
             _catch_up_on(session, store)
-
-
-def _is_complete(store: Store) -> bool:
-    return not store.is_open and all(status.is_settled for status in store.recorded_statuses())
 
 
 def _catch_up_on(session: WatchSession, store: Store) -> None:

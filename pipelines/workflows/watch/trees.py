@@ -9,8 +9,10 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+from intershot.pipelines.catalogue import State
 from intershot.pipelines.config.model import SourceConfig
 from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.engine.assignment import RunMode
 from intershot.pipelines.readers.formats.mdsplus import selected_signals
 from intershot.pipelines.readers.mdsplus.connection import (
     Address,
@@ -21,9 +23,9 @@ from intershot.pipelines.readers.mdsplus.connection import (
     is_mdsplus,
 )
 from intershot.pipelines.readers.mdsplus.signals import SignalReader
-from intershot.pipelines.store.reading import Store, stores_in
 from intershot.pipelines.store.summary import Summary
 from intershot.pipelines.system.extras import require_extra
+from intershot.pipelines.workflows.run import Run
 from intershot.pipelines.workflows.watch.session import WatchSession
 
 _POLL_S, _LONGEST_POLL_S, _RECONNECT_S = 0.5, 5.0, 2.0
@@ -103,13 +105,9 @@ class TreeWatch:
 
     def _unfinished_shots(self) -> Iterator[int]:
         """Yield the shots of this tree that an earlier watch left unfinished."""
-        for path in stores_in(self._session.output):
-            try:
-                store = Store(path)
-            except InputError:  # `find_unfinished` has warned of it
-                continue
-            location = store.attributes["source"]["path"]
-            if is_mdsplus(location) and not all(it.is_settled for it in store.statuses()):
+        for shot in self._session.catalogue.shots:
+            location = shot.input
+            if is_mdsplus(location) and shot.has_store and shot.state is not State.COMPLETE:
                 address = Address.parse(location)
                 if address.shot and replace(address, shot=None) == self._address:
                     yield address.shot
@@ -210,7 +208,10 @@ class TreeWatch:
         def run() -> Summary:
             try:
                 return self._session.run_recorded(
-                    location, name, observer, lambda source: source["path"] == location
+                    Run(RunMode.FILE, self._session.config_for(location)),
+                    name,
+                    observer,
+                    lambda source: source["path"] == location,
                 )
             except (NoServerError, ServerLostError):
                 shot.is_taken = not may_retry

@@ -9,12 +9,22 @@ from distributed import Client
 from intershot import cluster
 from intershot.cluster import ClusterRequest
 from intershot.cluster.dashboard import offer_dashboard
+from intershot.pipelines.config.loading import check_kind_is_chosen
 from intershot.pipelines.config.model import Config
+from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.engine.warm_up import announce_compiling, share_compiling
 from intershot.pipelines.engine.worker_logs import forwarding_logs
 from intershot.pipelines.system.locations import is_url
 from intershot.pipelines.workflows.output import output_path
+
+
+def check_client(config: Config, client: Client | None) -> None:
+    """Refuse a client that cannot be used or, without one, settings that choose no cluster."""
+    if client is None:
+        check_kind_is_chosen(config)
+    elif not isinstance(client, Client) or client.asynchronous or client.status != "running":
+        raise InputError("The client must be running, and a synchronous distributed.Client.")
 
 
 def cluster_request(config: Config, n_chunks: int) -> ClusterRequest:

@@ -7,14 +7,13 @@ import importlib
 import logging
 import math
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-from numpy.typing import DTypeLike
-
+from intershot._api.progress import WatchDisplay
 from intershot._api.report_files import (
     has_every_chunk,
     has_same_state,
@@ -23,60 +22,92 @@ from intershot._api.report_files import (
     time_of,
     time_of_last_result,
 )
+from intershot._api.report_jobs import (
+    DRAWING,
+    ReportPool,
+    draw_report,
+    prepare_report,
+    search_ahead,
+)
+from intershot.pipelines.catalogue import Catalogue
+from intershot.pipelines.catalogue.order import Neighbours
 from intershot.pipelines.catalogue.recording import Recorder
 from intershot.pipelines.config.model import Config
-from intershot.pipelines.core.errors import IntershotError, describe
+from intershot.pipelines.core.errors import IntershotError, RunCancelledError, describe
 from intershot.pipelines.core.observer import Listener, Progress
 from intershot.pipelines.store.creation import time_of_making
 from intershot.pipelines.store.reading import Store
 from intershot.pipelines.store.summary import Summary, summarise
 from intershot.pipelines.system.durable import refusing_unwritable
-from intershot.pipelines.system.paths import escape_path
 
 if TYPE_CHECKING:
     from intershot._physics.modes.incremental import IncrementalSearch
+    from intershot.pipelines.workflows.watch.session import WatchSession
 
-# A watch's shots end on threads of their own. Matplotlib is not made for that, and one search at a
-# time bounds the memory.
-_DRAWING = threading.Lock()
-_PREPARED: set[np.dtype[Any]] = set()
+# A shot's thread changes the next shot's report too. This guards the reports that are written.
+_AMENDING = threading.Lock()
+_BEING_DRAWN: set[Path] = set()
 _THREAD_NAME = "intershot-report"
 _EXIT_S = 10
 
 _LOG = logging.getLogger(__name__)
 
 
-def prepare_report(sample_types: Sequence[DTypeLike]) -> None:
-    """Import the report's modules and load its kernels, so that no report waits for that."""
-    with _DRAWING:
-        importlib.import_module("intershot._report.page")
-        from intershot._physics.search.__main__ import search_once
+class ReportingDisplay(WatchDisplay):
+    """Shows a watch, and has the workers write each shot's report."""
 
-        for dtype in {np.dtype(it) for it in sample_types} - _PREPARED:
-            search_once(np.float32 if dtype == np.float16 else dtype)
-            _PREPARED.add(dtype)
+    def __init__(self, config: Config, echo: Callable[[str], None]) -> None:
+        super().__init__(echo)
+        self._config = config
+        self._shot = threading.local()  # each shot starts and ends on a thread of its own
 
+    def prepare(self, session: "WatchSession") -> None:
+        self._attach(session)
+        # If this fails, each shot's report says why too.
+        if self._config.store.report:
+            _in_background(partial(importlib.import_module, "intershot._report"))
+            with _only_warning(self, "The reports could not be prepared."):
+                self._pool.warm(self._config.watch.parallel_shots)
 
-def prepare_reports_of_watch(listener: Listener) -> None:
-    """Prepare for shots of any usual type. If that fails, each shot's report says why too."""
-    with _only_warning(listener, "The reports could not be prepared."):
-        prepare_report(["int16", "float32", "float64"])
+    def started(self, store: Path) -> "Extras":
+        listener = self.for_shot(store.stem)
+        self._shot.extras = extras = Extras(
+            self._config, store, listener, self._pool, self._catalogue, keeps_report=True
+        )
+        return extras
+
+    def finished(self, summary: Summary) -> None:
+        super().finished(summary)
+        self._shot.extras.finish(summary)
+
+    def _attach(self, session: "WatchSession") -> None:
+        self._pool = ReportPool(session.client, self._config.cluster, session.ending)
+        self._catalogue = session.catalogue
 
 
 class Extras:
     """Writes one run's report, as soon as only pairs are left to do, and then its frames.
 
-    With `keeps_report`, an earlier report stays if it is up to date. A user may have redrawn it.
+    The report is made in this process, unless there is a `pool`. With `keeps_report`, an earlier
+    report stays if it is up to date. A user may have redrawn it.
     """
 
     def __init__(
-        self, config: Config, store: Path, listener: Listener, *, keeps_report: bool = False
+        self,
+        config: Config,
+        store: Path,
+        listener: Listener,
+        pool: ReportPool | None = None,
+        catalogue: Catalogue | None = None,
+        *,
+        keeps_report: bool = False,
     ) -> None:
         self._config, self._store, self._listener = config, store, listener
+        self._pool, self._catalogue = pool, catalogue
         self._preparing: threading.Thread | None = None
         self._reporting: threading.Thread | None = None
         self._search: IncrementalSearch | None = None
-        self._n_chunks_for_search = math.inf
+        self._n_chunks_for_search = 1 if pool else math.inf
         self._page, self._json = report_paths(store)
         self._keeps_report = keeps_report
         self._earlier_page_ns = time_of(self._page) if keeps_report else 0
@@ -86,12 +117,14 @@ class Extras:
         """Use the run's time to prepare the report, and to write it. This does not block."""
         if not self._config.store.report:
             return
-        if self._preparing is None:
+        if self._preparing is None and self._pool is None:
             self._preparing = _in_background(self._prepare)
         if self._reporting is not None:
             return
         if progress.only_pairs_are_left:
             self._reporting = _in_background(self._report_early)
+        elif progress.n_done + progress.n_lost == progress.n_chunks:
+            return  # the report is about to search it all
         elif progress.n_done + progress.n_awaiting_pairs >= self._n_chunks_for_search:
             self._n_chunks_for_search = math.inf
             self._preparing = _in_background(self._search_ahead)
@@ -111,64 +144,99 @@ class Extras:
             with _only_warning(self._listener, "There are no frames."):
                 self._write_frames(summary)
 
+    @cached_property
+    def _neighbours(self) -> Neighbours:
+        return Neighbours(self._store, self._catalogue)
+
+    def _call(self, step: Callable[..., Any], *arguments: Any) -> Any:
+        return self._pool.call(step, *arguments) if self._pool else step(*arguments)
+
     def _prepare(self) -> None:
         prepare_report([Store(self._store).dtype("signal")])
-        from intershot._physics.modes.incremental import IncrementalSearch
-
-        self._search, self._n_chunks_for_search = IncrementalSearch(), 1
+        self._neighbours.look()  # the first look into a large folder is the slow one
+        self._n_chunks_for_search = 1
 
     def _search_ahead(self) -> None:
-        from intershot._reader.view import View
-        from intershot._report.findings import open_for_report
-
-        assert self._search is not None
-        with _DRAWING:
-            view = View.whole(open_for_report(escape_path(self._store), mask=True, bad_channels=()))
-            self._n_chunks_for_search = self._search.advance(view)
+        self._search, self._n_chunks_for_search = self._call(
+            search_ahead, self._store, self._search
+        )
 
     def _existing_facts(self) -> dict[str, Any] | None:
         return read_facts(self._store) if self._has_reported or self._keeps_report else None
 
     def _report_early(self) -> None:
+        if self._preparing is not None:
+            self._preparing.join()
         facts = self._existing_facts()
         if facts is None or not has_every_chunk(facts, summarise(self._store)):
             self._report()
 
     def _finish_report(self, summary: Summary) -> None:
-        if (facts := self._existing_facts()) is None:
-            return self._report()
-        if not has_same_state(facts, summary):
-            if not (summary.complete and has_every_chunk(facts, summary)):
-                return self._report()
-            from intershot._report import update_state
+        with _AMENDING:
+            facts = self._existing_facts()
+            is_current = facts is not None and has_same_state(facts, summary)
+            if facts and not is_current and summary.complete and has_every_chunk(facts, summary):
+                from intershot._report import update_state
 
-            update_state(self._json, facts, summary)
-        if not self._has_reported:
+                update_state(self._json, facts, summary)
+                is_current = True
+        if not is_current:
+            self._report()
+        elif not self._has_reported:
             self._listener.say(f"Report: {self._page} (kept from before)")
-        return None
 
     def _report(self) -> None:
-        from intershot._report import write_report
+        from intershot._report.changes import find_shot_before
         from intershot._report.wording import digest
 
         # `submit-workflow report` writes only the page, and may have been given bad channels.
         keeps_page = self._earlier_page_ns > time_of_last_result(self._store)
-        # If this attempt fails half way, nothing outdated must be left to pass for its result.
-        for file in [self._json] if keeps_page else [self._json, self._page]:
-            with refusing_unwritable(file):
-                if file.is_file():
-                    file.resolve().unlink()
-        with _DRAWING:
-            searched = self._search.searched if self._search else None
-            page = None if keeps_page else escape_path(self._page)
-            facts = write_report(
-                escape_path(self._store), page, escape_path(self._json), searched=searched
-            )
+        with _AMENDING:
+            _BEING_DRAWN.add(self._store)
+        try:
+            # If this attempt fails half way, nothing outdated must be left to pass for its result.
+            for file in [self._json] if keeps_page else [self._json, self._page]:
+                with refusing_unwritable(file):
+                    if file.is_file():
+                        file.resolve().unlink()
+            before = find_shot_before(self._store, self._neighbours)
+            page = None if keeps_page else self._page
+            facts = self._call(draw_report, self._store, page, self._json, self._search, before)
+        finally:
+            _BEING_DRAWN.discard(self._store)
         self._has_reported = True
         Recorder(self._store, self._listener).enter_report()
+        news: list[str] = []
+        with _only_warning(self._listener, "The comparisons may be out of date."), _AMENDING:
+            facts, news = self._compare_anew(facts)
         for line in digest(facts).splitlines():
             self._listener.say(line)
         self._listener.say(f"Report: {self._page}{' (kept from before)' if keeps_page else ''}")
+        for line in news:
+            self._listener.say(line)
+
+    def _compare_anew(self, facts: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+        """Allow for shots that end out of order, in this report and in the next shot's.
+
+        Return this report's JSON as it is then, and a line on each other report that has changed.
+        """
+        from intershot._report.changes import amend, describe_changes
+
+        neighbours, news = self._neighbours, list[str]()
+        if (own := neighbours.look()) is None:
+            return facts, news
+        facts = amend(self._store, neighbours.before(own)) or facts
+        for later in neighbours.after(own):
+            store = later.folder / later.place
+            if store in _BEING_DRAWN or not (earlier := read_facts(store)):
+                continue
+            # An outdated report must not come to look newer than its store's last result.
+            is_outdated = time_of(report_paths(store)[1]) < time_of_last_result(store)
+            if is_outdated and not has_every_chunk(earlier, summarise(store)):
+                continue
+            for line in describe_changes(amend(store, neighbours.before(later)) or {}):
+                news.append(f"The report of {later.name} is brought up to date. {line}")
+        return facts, news
 
     def _write_frames(self, summary: Summary) -> None:
         from intershot._plots.frame_files import find_frames, write_frames
@@ -178,14 +246,14 @@ class Extras:
         stamp = hashlib.sha256(repr(made_from).encode()).hexdigest()
         found = find_frames(self._store, config, stamp)
         if found is None:
-            with _DRAWING:
+            with DRAWING:
                 folder, count = write_frames(self._store, config, stamp)
             self._listener.say(f"Frames: {count} in {folder}")
         else:
             self._listener.say(f"Frames: {found[1]} in {found[0]} (kept from before)")
 
 
-def _in_background(job: Callable[[], None]) -> threading.Thread:
+def _in_background(job: Callable[[], object]) -> threading.Thread:
     """Start a job that only saves time. The report at the run's end meets any error again."""
 
     def run() -> None:
@@ -215,6 +283,8 @@ def _only_warning(listener: Listener, failure: str) -> Iterator[None]:
     """Keep a failure from ending a watch, and from hiding how the run itself has ended."""
     try:
         yield
+    except RunCancelledError:
+        _LOG.debug("%s The command is ending.", failure)
     except IntershotError as error:
         listener.warn(f"{failure} {error}")
     except Exception as error:  # noqa: BLE001  (see the docstring)

@@ -3,7 +3,7 @@
 import sys
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,10 +15,13 @@ from intershot.pipelines.core.errors import printable
 from intershot.pipelines.core.observer import Progress, Reporter, is_verbose
 
 if TYPE_CHECKING:
+    from intershot.pipelines.catalogue import Outcome
     from intershot.pipelines.store.summary import Summary
+    from intershot.pipelines.workflows.watch.session import WatchSession
 
 _RATE_WINDOW_S = 15.0
 _LINE_INTERVAL_S = 5.0
+_BAR_WIDTH = 24
 
 
 def make_display(*, show_progress: bool) -> "LineDisplay":
@@ -32,8 +35,11 @@ def make_display(*, show_progress: bool) -> "LineDisplay":
 
 def one_line_summary(summary: "Summary") -> str:
     state = "complete" if summary.complete else "running" if summary.writer else "incomplete"
-    n_done = len(summary.chunks["done"])
-    return f"{state}: {summary.store} ({n_done} of {summary.n_chunks} chunks done)"
+    return _one_line(state, str(summary.store), len(summary.chunks["done"]), summary.n_chunks)
+
+
+def _one_line(state: str, store: str, n_done: int, n_chunks: int) -> str:
+    return f"{state}: {store} ({n_done} of {n_chunks} chunks done)"
 
 
 class LineDisplay:
@@ -41,6 +47,8 @@ class LineDisplay:
 
     def __init__(self, prefix: str = "") -> None:
         self._prefix = prefix
+        self.counts_shots = False
+        """Whether the progress is of many shots, and not of one shot's chunks."""
         self._history: deque[tuple[float, int]] = deque()
         self._next_line = 0.0
         self._shown: Progress | None = None
@@ -54,6 +62,8 @@ class LineDisplay:
     def progress(self, progress: Progress) -> None:
         now, n_handled = time.monotonic(), progress.n_done + progress.n_lost
         text = self._describe(now, progress)
+        if self.counts_shots and progress.n_chunks:
+            text = f"[{'#' * (_BAR_WIDTH * n_handled // progress.n_chunks):.<{_BAR_WIDTH}}] {text}"
         is_last = n_handled == progress.n_chunks and progress != self._shown
         # While a stream is silent, its own lines say what is being waited for.
         if is_last or (now >= self._next_line and progress != self._shown):
@@ -80,17 +90,18 @@ class LineDisplay:
         while now - history[0][0] > _RATE_WINDOW_S:
             history.popleft()
         out_of = "" if n_chunks is None else f"/{n_chunks}"
-        parts = [f"{progress.n_done}{out_of} chunks done"]
+        unit, mishap = ("shots", "went wrong") if self.counts_shots else ("chunks", "lost")
+        parts = [f"{progress.n_done}{out_of} {unit} done"]
         if progress.n_received is not None:
             parts.append(f"{progress.n_received} received")
         if progress.n_awaiting_pairs:
             parts.append(f"{progress.n_awaiting_pairs} await their pairs")
         if n_lost:
-            parts.append(f"{n_lost} lost")
+            parts.append(f"{n_lost} {mishap}")
         then, n_then = history[0]
         if n_handled > n_then and now > then:
             rate = (n_handled - n_then) / (now - then)
-            parts.append(f"{rate:.3g} chunks/s")
+            parts.append(f"{rate:.3g} {unit}/s")
             if n_chunks is not None:
                 parts.append(f"{timedelta(seconds=round((n_chunks - n_handled) / rate))} left")
         return ", ".join(parts)
@@ -105,6 +116,16 @@ class WatchDisplay(LineDisplay):
 
     def for_shot(self, name: str) -> LineDisplay:
         return LineDisplay(f"{name}: ")
+
+    def prepare(self, session: "WatchSession") -> None:
+        pass
+
+    def kept(self, shots: Sequence["Outcome"]) -> None:
+        for shot in shots:
+            self._echo(
+                _one_line("complete", f"{shot.folder}/{shot.place}", shot.n_done, shot.n_chunks)
+            )
+        self.say(f"Finished shots that are kept from before, with any reports: {len(shots):,}.")
 
     def started(self, store: Path) -> Reporter | None:
         return None
@@ -126,7 +147,7 @@ class QuietDisplay(LineDisplay):
 class BarDisplay(LineDisplay):
     def __init__(self, console: Console) -> None:
         super().__init__()
-        columns = bars.BarColumn(24), bars.TextColumn("{task.description}")
+        columns = bars.BarColumn(_BAR_WIDTH), bars.TextColumn("{task.description}")
         self._bar = bars.Progress(*columns, console=console)
 
     def progress(self, progress: Progress) -> None:

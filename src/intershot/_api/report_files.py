@@ -7,17 +7,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from intershot.pipelines.catalogue.record import JSON_SUFFIX, PAGE_SUFFIX, beside
 from intershot.pipelines.store.creation import time_of_making
 from intershot.pipelines.store.summary import Summary
-from intershot.pipelines.system.paths import store_name
 
 _LOG = logging.getLogger(__name__)
 
 
 def report_paths(store: Path) -> tuple[Path, Path]:
     """Name the report's page and its JSON, which lie beside the store."""
-    name = store_name(store)
-    return store.with_name(f"{name}.report.html"), store.with_name(f"{name}.report.json")
+    return beside(store, PAGE_SUFFIX), beside(store, JSON_SUFFIX)
 
 
 def read_facts(store: Path) -> dict[str, Any] | None:

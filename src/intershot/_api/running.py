@@ -12,13 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 from distributed import Client
 
-from intershot._api.clusters import cluster_request, connected
+from intershot._api.clusters import check_client, cluster_request, connected
 from intershot._api.extras import Extras
 from intershot._api.progress import make_display
 from intershot.cluster.slurm.record import forget_ended_job, read_record
 from intershot.pipelines.config.custom_statistics import missing_functions
 from intershot.pipelines.config.loading import (
-    check_kind_is_chosen,
     gather_settings,
     load_config,
     merge_settings,
@@ -256,10 +255,7 @@ def _run(
     config: Config, make_run: Callable[[Listener], Run], client: Client | None, progress: bool
 ) -> Summary:
     """Give a run its display and its cluster, and write its report and frames."""
-    if client is None:
-        check_kind_is_chosen(config)
-    elif not isinstance(client, Client) or client.asynchronous or client.status != "running":
-        raise InputError("The client must be running, and a synchronous distributed.Client.")
+    check_client(config, client)
     with closing(make_display(show_progress=progress)) as display, ExitStack() as stack:
         stack.enter_context(config.naming_delta_keys())
         for note in config.notes:

@@ -1,13 +1,12 @@
 """`run --batch`, `watch` and their dry runs."""
 
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from intershot._api.clusters import cluster_request, connected
-from intershot._api.extras import Extras, prepare_reports_of_watch
-from intershot._api.progress import LineDisplay, WatchDisplay
+from intershot._api.extras import Extras, ReportingDisplay
+from intershot._api.progress import LineDisplay
 from intershot.cluster import ClusterRequest
 from intershot.cluster.slurm.batch import Batch, check_no_job, plan_batch, submit_batch
 from intershot.cluster.slurm.commands import require
@@ -16,7 +15,7 @@ from intershot.pipelines.config.model import Config, with_absolute_input
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.observer import is_verbose
 from intershot.pipelines.core.timeline import MAX_CHUNKS
-from intershot.pipelines.store.summary import Summary, summarise
+from intershot.pipelines.store.summary import summarise
 from intershot.pipelines.system.paths import escape_path
 from intershot.pipelines.workflows.output import output_path
 from intershot.pipelines.workflows.run import Run, checked_in_advance, with_pinned_input
@@ -73,7 +72,7 @@ def run_watch(
     config = _with_absolute_output(
         load_config(config_file, settings, unused, purpose=Purpose.WATCH)
     )
-    display = _ReportingDisplay(config, echo)
+    display = ReportingDisplay(config, echo)
     for note in config.notes:
         display.say(note)
     with config.naming_delta_keys():
@@ -92,28 +91,8 @@ def run_watch(
         return echo(_worker_script(config, request))
     check_kind_is_chosen(config)
     with connected(config, request, display) as client:
-        if config.store.report:
-            prepare_reports_of_watch(display)
         n_shots = watch(plan, client, display)
     return display.say(f"The watch has ended (watch.idle_timeout). Shots: {n_shots}, all complete.")
-
-
-class _ReportingDisplay(WatchDisplay):
-    """Also writes each shot's report and frames."""
-
-    def __init__(self, config: Config, echo: Echo) -> None:
-        super().__init__(echo)
-        self._config = config
-        self._shot = threading.local()  # each shot starts and ends on a thread of its own
-
-    def started(self, store: Path) -> Extras:
-        listener = self.for_shot(store.stem)
-        self._shot.extras = extras = Extras(self._config, store, listener, keeps_report=True)
-        return extras
-
-    def finished(self, summary: Summary) -> None:
-        super().finished(summary)
-        self._shot.extras.finish(summary)
 
 
 def _verbosity() -> list[str]:

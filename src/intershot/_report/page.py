@@ -15,7 +15,7 @@ from intershot._physics.phase_fit import layouts
 from intershot._plots.maps import places_of
 from intershot._reader.flux import equilibrium_during
 from intershot._reader.view import View
-from intershot._report import charts, pictures, quantities, tables, wording
+from intershot._report import changes, charts, pictures, quantities, tables, wording
 from intershot._report.findings import Findings
 from intershot._report.framing import choose_frames
 from intershot._report.groups import Facts, Group, find_groups, main_families
@@ -46,6 +46,7 @@ def story_values(facts: Facts, groups: list[Group]) -> dict[str, Any]:
         "warnings": wording.warnings(facts),
         "findings": wording.anchored_findings(facts, groups),
         "reassurances": wording.reassurances(facts),
+        "changes": changes.section(facts),
         "mode_rows": [tables.group_row(facts, it) for it in in_time_order if it.label],
         "lesser_rows": [tables.group_row(facts, it) for it in in_time_order if not it.label],
         "event_rows": [tables.event_row(facts, event) for event in facts["events"]],

@@ -1,0 +1,237 @@
+"""Many shots: analysing a list of them, comparing each with the one before, and searching them."""
+
+import csv
+import io
+import json
+import re
+import shutil
+import threading
+from functools import partial
+from pathlib import Path
+
+import pytest
+from distributed import get_worker
+
+import intershot
+from intershot._api.report_jobs import ReportPool
+from intershot._report import page as page_module
+from intershot.pipelines.catalogue import State
+from intershot.pipelines.config.cluster import ClusterConfig
+from intershot.pipelines.engine.actor import IngestActor
+from intershot.pipelines.store.reading import Store
+from intershot.pipelines.workflows.watch import session
+from released.releases import RELEASES
+from support.campaigns import multiply, write_shot
+from support.inputs import snapshot
+from support.processes import submit_here, wait_until
+
+QUICK = {"source.chunk_size": 5000, "stft.nfft": 128, "analysis.statistics": []}
+SHOTS = {
+    "monday/9": {"modes": {20e3: 2, 90e3: 2}},
+    "tuesday/10": {"modes": {20e3: 5, 53e3: 2}, "dead": [3]},
+    "tuesday/other_9": {"modes": {7e3: 3}, "n_channels": 3},
+}
+CHANGES = (
+    r"Compared with 9: The mode at 53 kHz is new\. The mode at 90 kHz is gone\. The mode at 20 kHz "
+    r"\(2\.[456] times the amplitude\) is stronger\. Channel 3 went bad\."
+)
+
+
+def facts_of(folder, name):
+    return json.loads((folder / f"{name}.report.json").read_text())
+
+
+def found(folder, *options):
+    result = submit_here("find", folder, *options)
+    assert result.returncode == 0, result.stderr
+    return list(csv.DictReader(io.StringIO(result.stdout))), result.stderr
+
+
+@pytest.fixture(scope="module")
+def inputs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("inputs")
+    for name, recipe in SHOTS.items():
+        write_shot(folder / f"{name}.npz", **recipe)
+    (folder / "monday/8.h5").write_bytes(b"no shot")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def campaign(inputs, client, tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delattr(page_module, "render")  # so that only the workers can draw
+        output = tmp_path_factory.mktemp("campaign")
+        return intershot.run_many(inputs, output, settings=QUICK, client=client)
+
+
+def test_a_bad_shot_is_a_row_and_the_others_get_their_reports(campaign):
+    shots = campaign.shots.set_index("shot")
+    assert shots.state.to_dict() == {"monday/8": "refused"} | dict.fromkeys(SHOTS, "complete")
+    assert "no format that Intershot reads" in shots.reason["monday/8"]
+    assert shots.bad_channels["tuesday/10"] == ["3"]
+    assert shots.report["monday/9"] == str(campaign.folder / "monday/9.report.html")
+    assert (shots.came <= shots.ended).all()
+    listed = intershot.campaign(campaign.folder)
+    assert listed.shots.number.tolist() == [8, 9, 9, 10]
+    modes = listed.modes.groupby("shot").frequency_hz.agg(lambda it: set(it.round(-3)))
+    assert modes.to_dict() == {name: set(recipe["modes"]) for name, recipe in SHOTS.items()}
+    assert {"shot", "store", *facts_of(campaign.folder, "monday/9")["modes"][0]} < {*listed.modes}
+    assert listed.modes.query("n == 1").empty
+
+
+def test_a_report_compares_with_the_same_diagnostics_shot_before(campaign):
+    for name in ("monday/9", "tuesday/other_9"):
+        assert facts_of(campaign.folder, name)["changes"] is None
+    store = campaign.folder / "tuesday/10.zarr"
+    assert intershot.report(store) == facts_of(campaign.folder, "tuesday/10")
+    assert re.search(CHANGES, submit_here("report", store, "--json", "/dev/null").stdout)
+    assert "<li>Channel 3 went bad.</li>" in store.with_suffix(".report.html").read_text()
+
+
+def test_a_report_is_amended_when_the_shot_before_ends_later(inputs, client, tmp_path, capfd):
+    def run(name, number):
+        settings, store = QUICK | {"store.report": True}, tmp_path / f"{number}.zarr"
+        intershot.run(inputs / f"{name}.npz", store, settings=settings, client=client)
+
+    run("tuesday/10", 5)
+    run("tuesday/10", 10)
+    assert "Compared with 5: The modes are much the same." in capfd.readouterr().err
+    run("monday/9", 9)
+    assert re.search(f"The report of 10 is brought up to date. {CHANGES}", capfd.readouterr().err)
+    assert [facts_of(tmp_path, it)["changes"]["before"] for it in (9, 10)] == ["5", "9"]
+    intershot.report(tmp_path / "10.zarr", tmp_path / "anew.html")
+    assert (tmp_path / "10.report.html").read_text() == (tmp_path / "anew.html").read_text()
+
+
+def test_a_campaign_is_analysed_again_from_its_stores(campaign, client, tmp_path, capfd):
+    options = {"client": client, "settings": QUICK | {"stft.nfft": 256, "store.report": False}}
+    again = intershot.run_many(campaign.folder, tmp_path, **options)
+    assert sorted(again.shots.shot) == list(SHOTS)
+    assert [Store(tmp_path / f"{name}.zarr").config.stft.nfft for name in SHOTS] == [256] * 3
+    assert f"[{'#' * 24}] 3/3 shots done" in capfd.readouterr().err
+    assert "No report has searched 3 of the 3 shots" in found(tmp_path)[1]
+
+    before = snapshot(tmp_path)
+    assert intershot.run_many(campaign.folder, tmp_path, **options).shots.equals(again.shots)
+    assert "Nothing to do" in capfd.readouterr().err
+    options["settings"]["stft.nfft"] = 64
+    refused = intershot.run_many(campaign.folder, tmp_path, **options).shots
+    assert set(refused.state) == {"refused"}
+    assert refused.reason.str.contains("stft.nfft was 256.*overwrite=True").all()
+    assert snapshot(tmp_path) == before
+    one = [campaign.folder / "monday/9.zarr"]
+    intershot.run_many(one, tmp_path / "monday", overwrite=True, **options)
+    assert Store(tmp_path / "monday/9.zarr").config.stft.nfft == 64
+
+
+@pytest.mark.parametrize(
+    ("inputs", "settings", "phrase"),
+    [
+        ([], {}, "empty list"),
+        ([1, 2], {}, "not int"),
+        ("absent", {}, "does not exist"),
+        (".", {}, "There is no shot"),
+        (["stream://127.0.0.1:1"], {}, "is a stream"),
+        (["out/1.zarr"], {}, "holds the input"),
+        (["1.h5"], {"stft.window": "han3"}, "stft.window"),
+    ],
+)
+def test_a_list_that_cannot_work_is_refused(tmp_path, monkeypatch, inputs, settings, phrase):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(intershot.InputError, match=phrase):
+        intershot.run_many(inputs, "out", settings=settings)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_restarted_watch_opens_no_finished_shot(inputs, campaign, client, monkeypatch):
+    executed, execute = [], session.execute
+    monkeypatch.setattr(session, "execute", lambda *it: executed.append(it[0]) or execute(*it))
+    settings = QUICK | {"cluster.kind": "existing", "cluster.address": client.scheduler.address}
+    settings |= {"watch.settle_time": 0.05, "watch.idle_timeout": 0.2}
+    flags = [f"--set={key}={value}" for key, value in settings.items()]
+    result = submit_here("watch", inputs, "-o", campaign.folder, "--report", *flags)
+    assert [run.config.source.path for run in executed] == [str(inputs / "monday/8.h5")]
+    assert f"complete: {campaign.folder}/monday/9.zarr (4 of 4 chunks done)" in result.stdout
+    assert "1 of 4 shots went wrong" in result.stderr
+
+
+def test_reports_run_side_by_side_and_keep_off_an_actors_worker(client, tmp_path):
+    def meet(name):
+        (tmp_path / name).touch()
+        wait_until(lambda: len(list(tmp_path.iterdir())) == 2)
+        return get_worker().address
+
+    pool = ReportPool(client, ClusterConfig(), threading.Event())
+    other = threading.Thread(target=pool.call, args=(meet, "a"))
+    other.start()
+    pool.call(meet, "b")
+    other.join(60)
+    for taken, free in (list(client.nthreads()), list(client.nthreads())[::-1]):
+        wait_until(lambda: not any(client.has_what().values()))
+        actor = client.submit(IngestActor, actor=True, key=f"ingest_actor-{taken}", workers=[taken])
+        actor.result(60)
+        assert pool.call(meet, "a") == free
+        actor.cancel()
+
+
+def test_find_selects_modes_and_text_stays_text(campaign, tmp_path):
+    def change(number, record, facts):
+        facts["modes"][0] |= {"n": -number, "frequency_hz": 1e3 * number, "t_end": number}
+        facts["modes"][0] |= {"behaviour": "locking" if number == 2 else "steady"}
+        facts["modes"][0] |= {"reference": " =1+1;@x\x1b[2J", "t_start": 0}
+
+    multiply(campaign.folder / "tuesday/other_9.zarr", tmp_path / "=cmd", [1, 2, 3], change)
+
+    def numbers(*options):
+        return [int(row["number"]) for row in found(tmp_path, *options)[0]]
+
+    assert numbers() == [1, 2, 3]
+    assert numbers("--frequency", "1500:") == numbers("--min-duration", "2") == [2, 3]
+    assert numbers("--frequency", "1e3:2e3", "--n", "-2", "--n", "-3") == [2]
+    assert (numbers("--behaviour", "locking"), numbers("--m", "1")) == ([2], [])
+    assert "meant in kHz" in found(tmp_path, "--frequency", "1:2")[1]
+    (row,), _ = found(tmp_path, "--n", "-1")
+    assert (row["shot"], row["n"], row["reference"]) == ("'=cmd/1", "-1", "' =1+1;@x\\u001b[2J")
+    (mode,) = json.loads(submit_here("find", tmp_path, "--n=-1", "--json").stdout)
+    labels = {"shot": "=cmd/1", "number": 1, "store": str(tmp_path / "=cmd/1.zarr")}
+    assert mode == labels | facts_of(tmp_path, "=cmd/1")["modes"][0]
+    for bad in ("--frequency=5", "--frequency=9:1", "--behaviour=odd", "--min-duration=nan"):
+        assert submit_here("find", tmp_path, bad).returncode == 2
+    for path in ("absent", "=cmd/1.zarr"):
+        assert submit_here("find", tmp_path / path).returncode == 2
+
+    (tmp_path / "4.outcome.json").write_text('{"format": "intershot-outcome", "format_version": 2}')
+    assert "Upgrade Intershot" in found(tmp_path)[1]
+    with pytest.warns(UserWarning, match="format_version 2"):
+        assert intershot.campaign(tmp_path).shots.state.tolist()[-1] == "unreadable"
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda it: it.folder.name)
+def test_a_released_report_is_found_and_serves_as_the_shot_before(release, tmp_path):
+    store = release.unpack("ecei.zarr", tmp_path)
+    shutil.copy(release.folder / "report.json", tmp_path / "ecei.report.json")
+    (row,), _ = found(tmp_path, "--frequency", "6e3:7e3")
+    assert (row["number"], row["n"], row["reference"]) == ("22289", "", "GT0302")
+    later = shutil.copytree(store, tmp_path / "later.zarr")
+    root = json.loads((later / "zarr.json").read_text())
+    root["attributes"]["source"]["description"]["shot"] = 22290
+    (later / "zarr.json").write_text(json.dumps(root))
+    changes = intershot.report(later)["changes"]
+    assert (changes["before_number"], changes["gone"], changes["went_bad"]) == (22289, [], [])
+
+
+def test_the_manual_has_every_key_and_its_examples_run(campaign, client, tmp_path, monkeypatch):
+    text = (Path(__file__).parents[2] / "docs/campaigns.md").read_text()
+    record = json.loads((campaign.folder / "tuesday/10.outcome.json").read_text())
+    changes = facts_of(campaign.folder, "tuesday/10")["changes"]
+    keys = [*record, *record["store"], *changes, *campaign.shots, *campaign.events, *State]
+    assert [key for key in keys if f"`{key}`" not in text] == []
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(intershot, "run_many", partial(intershot.run_many, client=client))
+    for number in (101, 102):
+        write_shot(tmp_path / "in.npz", {20e3: number - 99}).rename(f"{number}.h5")
+    names = {}
+    for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(example, names)
+    assert names["strongest"].to_dict() == pytest.approx({101: 2**0.5, 102: 4.5**0.5}, rel=0.05)
+    assert names["finer"].shots.n_modes.tolist() == [1, 1]
