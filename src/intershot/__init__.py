@@ -20,9 +20,11 @@ from intershot.pipelines.core.errors import InputError, IntershotError
 
 if TYPE_CHECKING:
     from intershot._api.analysing import analyse
+    from intershot._api.campaigns import Campaign, campaign
     from intershot._api.combining import combine
     from intershot._api.opening import follow, open
     from intershot._api.running import fill, run, status
+    from intershot._api.running_many import run_many
     from intershot._api.sender import Sender
     from intershot._api.verifying import verify
     from intershot._report import report
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
     from intershot.pipelines.workflows.verify import Verification
 
 __all__ = [
+    "Campaign",
     "IncompleteRunError",
     "InputError",
     "IntershotError",
@@ -38,12 +41,14 @@ __all__ = [
     "Summary",
     "Verification",
     "analyse",
+    "campaign",
     "combine",
     "fill",
     "follow",
     "open",
     "report",
     "run",
+    "run_many",
     "statistic",
     "status",
     "verify",
@@ -52,15 +57,18 @@ __all__ = [
 # Imported on first use: Dask and Numba take a second, which `--help` should not wait for.
 _HOMES = {
     "analyse": "intershot._api.analysing",
+    "campaign": "intershot._api.campaigns",
     "combine": "intershot._api.combining",
     "fill": "intershot._api.running",
     "follow": "intershot._api.opening",
     "open": "intershot._api.opening",
     "report": "intershot._report",
     "run": "intershot._api.running",
+    "run_many": "intershot._api.running_many",
     "statistic": "intershot.pipelines.config.custom_statistics",
     "status": "intershot._api.running",
     "verify": "intershot._api.verifying",
+    "Campaign": "intershot._api.campaigns",
     "IncompleteRunError": "intershot.pipelines.store.summary",
     "Sender": "intershot._api.sender",
     "Summary": "intershot.pipelines.store.summary",

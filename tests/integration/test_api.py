@@ -25,6 +25,7 @@ def run_script(folder, text, **environment):
 
 def test_the_public_names():
     expected = [
+        "Campaign",
         "IncompleteRunError",
         "InputError",
         "IntershotError",
@@ -32,12 +33,14 @@ def test_the_public_names():
         "Summary",
         "Verification",
         "analyse",
+        "campaign",
         "combine",
         "fill",
         "follow",
         "open",
         "report",
         "run",
+        "run_many",
         "statistic",
         "status",
         "verify",

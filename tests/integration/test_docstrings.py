@@ -104,6 +104,7 @@ def test_the_examples_run(name, folder_with_a_shot, client, figures, tmp_path, m
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(intershot, "run", partial(intershot.run, client=client))
     monkeypatch.setattr(intershot, "fill", partial(intershot.fill, client=client))
+    monkeypatch.setattr(intershot, "run_many", partial(intershot.run_many, client=client))
     names = {"__name__": "__main__", "np": np, "intershot": intershot}
     examples = doctest.DocTestParser().get_doctest(PUBLIC[name].__doc__, names, name, None, 0)
 

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import click
 
 import intershot
-from intershot._cli import inspection, running, speed, streaming, synthetic, viewing
+from intershot._cli import finding, inspection, running, speed, streaming, synthetic, viewing
 from intershot._cli.terminal import LogFormatter, echo
 
 _BAD_INPUT, _INCOMPLETE, _INTERRUPTED = 2, 3, 130
@@ -75,7 +75,7 @@ def _say(message: str) -> None:
 
 _COMMANDS = [
     _verbose_option(_with_quick_start(command))
-    for module in (inspection, running, speed, streaming, synthetic, viewing)
+    for module in (finding, inspection, running, speed, streaming, synthetic, viewing)
     for command in vars(module).values()
     if isinstance(command, click.Command)
 ]

@@ -5,7 +5,7 @@
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from json import dumps
 from pathlib import Path
@@ -15,9 +15,12 @@ from intershot._physics.compiling import compiling_search_on_all_cores
 from intershot._physics.search import Searched
 from intershot._reader.flux import EquilibriumSource, equilibrium_slips, load_equilibria
 from intershot._reader.view import Channels
+from intershot._report.changes import compare, find_shot_before
 from intershot._report.files import check_targets, write_file
 from intershot._report.findings import as_json, examine, open_for_report, state_as_json
 from intershot._report.joint import examine_all
+from intershot._report.wording import headline
+from intershot.pipelines.catalogue import Outcome
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.store.summary import Summary
 
@@ -81,6 +84,8 @@ def report(
             that is not the plasma's, with its ``frequency_hz``.
         ``searched``
             The band and the shortest time in which a mode could have been seen.
+        ``changes``
+            How the shot differs from the shot before in its folder, or None if there is none.
         ``notes``
             Sentences on anything that limited the search for modes.
         ``diagnostics``
@@ -123,6 +128,7 @@ def write_report(
     bad_channels: Channels = (),
     searched: Searched | None = None,
     equilibrium: EquilibriumSource = None,
+    find_before: Callable[[Path], Outcome | None] = find_shot_before,
 ) -> dict[str, Any]:
     """Do what `report` does, but for the stretches that a run has already `searched`."""
     shot = open_for_report(store, mask=True, bad_channels=bad_channels)
@@ -131,6 +137,7 @@ def write_report(
     findings = examine(shot, bad_channels, searched)
     findings = replace(findings, notes=findings.notes + equilibrium_slips(shot))
     facts = as_json(findings)
+    facts |= {"headline": headline(facts), "changes": compare(facts, find_before(shot.store.path))}
     if json_path is not None:
         _write_json(json_path, facts)
     if page_path is not None:

@@ -4,6 +4,7 @@ from itertools import pairwise
 from statistics import median
 
 from intershot._report import quantities
+from intershot._report.changes import describe_changes
 from intershot._report.findings import covers_whole_shot
 from intershot._report.groups import Facts, Group, cycles, duration, find_groups, main_families
 from intershot._report.quantities import counted, frequency, listed, numeral, time_digits, time_span
@@ -20,8 +21,14 @@ _VERBS = {"steady": "ran", "chirping": "chirped", "slowing": "slowed"}
 
 def digest(facts: Facts) -> str:
     """Return the page's sentences for the terminal, one on each line."""
-    lines = [*warnings(facts).values(), *findings(facts), *facts["notes"]]
+    lines = [*warnings(facts).values(), *findings(facts), *describe_changes(facts), *facts["notes"]]
     return "\n".join([*lines, *reassurances(facts).values()])
+
+
+def headline(facts: Facts) -> str:
+    """Return the one line that stands for the report in a list of shots."""
+    first = [*findings(facts), *facts["notes"]][:1]
+    return " ".join(filter(None, [warnings(facts).get("channels"), *first]))
 
 
 def findings(facts: Facts) -> list[str]:
