@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 
 from intershot._physics.labels import about
@@ -23,7 +24,6 @@ from intershot._physics.phase_fit import (
     Phases,
     layouts,
     log_sum,
-    resonant_q,
 )
 from intershot._physics.polarity import plausible_wirings
 from intershot.kernels.spec.arrays import Float64
@@ -156,16 +156,18 @@ def read_numbers(fit: PhaseFit) -> ModeNumbers:
 
 
 def resonance(
-    fit: PhaseFit, numbers: ModeNumbers, equilibrium: Equilibrium | None
+    layout: Layout, phases: Phases, numbers: ModeNumbers, equilibrium: Equilibrium | None
 ) -> dict[str, Any]:
-    """Return a result's variables for the mode's surface, or none without an equilibrium."""
+    """Return a result's variables for the mode's surface, or none without an equilibrium.
+
+    With the fullest `layout`, theta* is that of the likeliest m even if that fits badly.
+    """
     if equilibrium is None or not equilibrium.has_q:
         return {}
-    layout, radius = fit.layout, np.nan
+    fit, radius = PhaseFit(layout, phases), np.nan
     n = fit.best[0] if numbers.n is None else numbers.n
-    if numbers.m and (numbers.n or not layout.phi.varies):
-        q = float(resonant_q(equilibrium, numbers.n, numbers.m))
-        radius = max(equilibrium.surfaces_with(q), default=np.nan)
+    if numbers.m and n and (numbers.n or not layout.phi.varies):
+        radius = max(equilibrium.surfaces_with(numbers.m / n), default=np.nan)
     angles = np.full(len(layout.phi.angles), np.nan)
     if layout.theta_star is not None:
         for group in layout.groups:
@@ -175,6 +177,18 @@ def resonance(
         "theta_star": ("channel", angles, about("straight-field-line angle", "rad")),
         "resonant_rho_pol": ((), radius, about("rho_pol of the surface q = m / n")),
     }
+
+
+def is_m_from_one_side(result: xr.Dataset) -> bool:
+    """Tell whether a result's m was fitted to theta* of coils that leave out half of a turn.
+
+    Such coils see little but the local pitch of the field, which surfaces of many m share.
+    """
+    if "theta_star" not in result or np.isnan(result["m"]):
+        return False
+    angles = np.sort(result["theta_star"].to_numpy()[result["phase"].notnull()])
+    angles = angles[np.isfinite(angles)]
+    return bool(len(angles) and np.diff(angles, append=angles[0] + 2 * np.pi).max() > np.pi)
 
 
 def _choose(

@@ -17,7 +17,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from scipy.special import i0e
 
 from intershot.kernels.spec.arrays import Complex128, Float64, Indices
@@ -41,8 +41,8 @@ MAX_MISFIT = 3.0
 _MIN_EVIDENCE = -np.log(10)
 # A poor equilibrium may put up to this share of an array's coils inside the plasma.
 _MAX_INSIDE = 0.2
-# This is rho_pol of the surface of q95, which stands for the plasma's edge.
-_EDGE = 0.95**0.5
+# Coils at one phi cannot tell n, on which a mode's surface depends, so these are all tried.
+_UNSEEN_N = np.arange(5)
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Axis:
     angles: Float64
     """The angles in rad, with 0 where they are unknown."""
     candidates: Indices
-    """The integers, which are only 0 if the angle does not vary."""
+    """The integers, of which none is negative if the angle does not vary."""
 
     @classmethod
     def of(cls, angles: Float64, groups: Sequence[Indices]) -> Axis:
@@ -65,7 +65,7 @@ class Axis:
 
     @property
     def varies(self) -> bool:
-        return len(self.candidates) > 1
+        return bool(self.candidates[0] < 0)
 
     @cached_property
     def unwinding(self) -> Complex128:
@@ -148,6 +148,8 @@ def layouts(
     if not full.theta.varies:
         return [full] if full.phi.varies else []
     if equilibrium is not None and equilibrium.has_q:
+        if not full.phi.varies:
+            full = replace(full, phi=replace(full.phi, candidates=_UNSEEN_N))
         full = replace(full, theta_star=_straightened(full, diagnostic, rows, equilibrium))
     ring_of = np.where(kinds == 1, len(rows), -1)
     for row in np.flatnonzero(kinds == 3):
@@ -177,14 +179,6 @@ def channel_angles(
     return phi, np.where(np.isnan(theta) & is_coil, _sense(theta, directions) * directions, theta)
 
 
-def resonant_q(equilibrium: Equilibrium, n: ArrayLike | None, m: ArrayLike) -> Float64:
-    """Return |m / n|. An unknown n is the lowest for which that is not beyond the plasma's edge."""
-    if n is None:
-        edge = equilibrium.q_of(min(_EDGE, float(equilibrium.nearest_surface(np.inf)) - 1e-6))
-        n = np.maximum(1, np.ceil(np.abs(m) / edge))
-    return np.asarray(np.abs(m) / np.maximum(np.abs(n), 1e-9))
-
-
 def _straightened(
     layout: Layout, diagnostic: Diagnostic, rows: Indices, equilibrium: Equilibrium
 ) -> Float64:
@@ -195,8 +189,8 @@ def _straightened(
         seen = equilibrium.direction(*diagnostic.positions[:, rows])
     sense = _sense(theta, seen)
     directions = np.where(np.isnan(seen), sense * layout.theta.angles, seen)
-    n = layout.phi.candidates[:, np.newaxis] if layout.phi.varies else None
-    radii = equilibrium.nearest_surface(resonant_q(equilibrium, n, layout.theta.candidates[None]))
+    n = np.maximum(np.abs(layout.phi.candidates), 1e-9)  # n = 0 gets the outermost surface
+    radii = equilibrium.nearest_surface(layout.theta.candidates / n[:, np.newaxis])
     distinct, places = np.unique(radii, return_inverse=True)
     angles = sense * equilibrium.theta_star(distinct[:, np.newaxis], directions)
     return np.asarray(np.where(np.isnan(theta), 0, angles)[places.reshape(radii.shape)])
@@ -300,7 +294,7 @@ class PhaseFit:
 
     @cached_property
     def best(self) -> tuple[int, int]:
-        """The likeliest (n, m), with 0 for an angle that does not vary."""
+        """The likeliest (n, m). The number of an angle that does not vary tells nothing."""
         return self.leaders(self.posterior, 1)[0]
 
     @cached_property
