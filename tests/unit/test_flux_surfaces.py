@@ -1,5 +1,7 @@
 """A shot with an equilibrium: its channels' flux coordinates, its maps and its fit of m."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -87,10 +89,12 @@ def test_geometric_angles_give_the_wrong_m(wide):
 
 
 def test_a_poloidal_array_alone_and_a_theta_that_runs_clockwise(wide, figures):
-    alone = intershot.analyse(coils_seeing(3, 1, n_toroidal=0, places="Rz"), equilibrium=wide)
+    alone = intershot.analyse(coils_seeing(3, 2, n_toroidal=0, places="Rz"), equilibrium=wide)
     ax = alone.intershot.plot.mode_number(band=10e3)
     assert "m = 3, residual 0.00 rad" in ax.get_title()
     assert "θ*" in ax.get_xlabel()
+    radius = alone.intershot.mode_number(band=10e3).resonant_rho_pol
+    assert radius == pytest.approx(WIDE.rho_with(1.5), abs=1e-3)
     coils = coils_seeing(3, 1, sense=-1, places=("R", "z", "phi", "theta"))
     assert intershot.analyse(coils, equilibrium=wide).intershot.mode_number(band=10e3).m == -3
 
@@ -105,6 +109,80 @@ def test_the_search_finds_m_and_a_reversed_coil_with_the_equilibrium_of_the_mode
     assert mode.channel[mode.is_reversed].values.tolist() == ["6"]
 
 
+def test_an_m_from_the_outer_side_alone_gives_a_warning(wide):
+    shot = intershot.analyse(coils_seeing(2, 1), equilibrium=wide)
+    with pytest.warns(UserWarning, match="less than half a turn"):
+        shot.intershot.mode_number(band=10e3, channels=[0, 1, 2, 3, 4, *range(12, 21)])
+
+
 def test_a_cameras_positions_are_no_angles(camera):
     with pytest.raises(intershot.InputError, match="needs the channels' phi or theta"):
         camera.intershot.mode_number()
+
+
+LATE, BAND = (0.06, 0.1), (8e3, 12e3)
+# These results have values for channels or pairs. The first seven are drawn as maps.
+RESULTS = {
+    "health": {},
+    "images": {"band": BAND, "step": 4e-3},
+    "rms_map": {},
+    "moments": {},
+    "coherence_map": {"band": BAND},
+    "phase_velocity": {"band": BAND},
+    "conditional_average": {"ref": "0", "band": BAND},
+    "band_rms": {},
+    "correlation": {"ref": "0"},
+    "mode_profile": {"band": BAND},
+    "modes": {},
+    "sel": {},
+}
+MAPS = {name: RESULTS[name] for name in list(RESULTS)[:7]}
+MAPS |= {"correlation_image": {"ref": "0", "lag": 0}, "mode": {}}
+
+
+def surfaces_in(ax):
+    return {line.get_gid(): line.get_data() for line in ax.lines if line.get_gid()}
+
+
+@pytest.mark.parametrize("name", RESULTS)
+def test_a_result_takes_the_equilibrium_of_its_own_time(camera, name):
+    result = getattr(camera.intershot, name)(time=LATE, **RESULTS[name])
+    assert result.equilibrium_time == 0.08
+    np.testing.assert_allclose(result.rho_pol, LATER.rho(result.R, result.z), atol=2e-5)
+
+
+@pytest.mark.parametrize("name", MAPS)
+def test_a_map_shows_the_chosen_surface_and_keeps_its_limits(camera, figures, name):
+    draw = partial(getattr(camera.intershot.plot, name), time=LATE, **MAPS[name])
+    ax, bare = (np.ravel(draw(surfaces=it))[-1] for it in (1.5, False))
+    assert list(surfaces_in(ax)) == [text.get_text() for text in ax.texts] == ["q = 3/2"]
+    np.testing.assert_allclose(
+        LATER.rho(*surfaces_in(ax)["q = 3/2"]), LATER.rho_with(1.5), atol=1e-4
+    )
+    assert not surfaces_in(bare)
+    assert ax.axis() == bare.axis()
+
+
+def test_a_movie_has_round_surfaces_by_default(camera, figures, tmp_path):
+    ax = figures.subplots()[1]
+    movie = camera.intershot.plot.movie(time=(0.01, 0.01002), step=1e-5, ax=ax)
+    movie.save(tmp_path / "movie.gif", writer="pillow")
+    drawn = surfaces_in(ax)
+    np.testing.assert_allclose(SHAPED.rho(*drawn["LCFS"]), 1, atol=1e-5)
+    np.testing.assert_allclose(SHAPED.rho(*drawn[r"$\rho_\mathrm{pol}$ = 0.8"]), 0.8, atol=1e-5)
+
+
+def test_a_profile_marks_where_it_crosses_the_surfaces(files, figures):
+    radii = np.linspace(1.9, 2.4, 12)
+    shot = intershot.analyse(data_of(radii, R=radii, z=0 * radii + 0.05), equilibrium=files[0])
+    drawn = surfaces_in(shot.intershot.plot.rms_map(surfaces={"q": [1.5, 9], "rho_pol": 1}))
+    expected = {"q = 3/2": SHAPED.outer_R(SHAPED.rho_with(1.5)), "LCFS": SHAPED.edge}
+    assert {name: x[0] for name, (x, _) in drawn.items()} == pytest.approx(expected, abs=1e-4)
+
+
+def test_surfaces_that_cannot_be_drawn_are_refused(camera, figures):
+    for wrong in ("2/1", [-2], {"psi": 1}):
+        with pytest.raises(intershot.InputError, match="surfaces must be"):
+            camera.intershot.plot.rms_map(surfaces=wrong)
+    with pytest.raises(intershot.InputError, match="opened with equilibrium="):
+        intershot.analyse(data_of(Z, R=R, z=Z)).intershot.plot.rms_map(surfaces=[2])

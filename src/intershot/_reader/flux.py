@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -58,7 +58,10 @@ def equilibrium_in(view: View) -> Equilibrium | None:
 
 
 def flux_coordinates(
-    shot: Shot, dimension: str, positions: Float64, times: Float64 | None = None
+    shot: Shot,
+    dimension: str | tuple[Hashable, ...],
+    positions: Float64,
+    times: Float64 | None = None,
 ) -> dict[str, Any]:
     """Return the coordinates of points, as (2, point), during `times`, or none if unknown."""
     if (equilibrium := equilibrium_during(shot, times)) is None:
@@ -72,6 +75,14 @@ def flux_coordinates(
     coordinates["rho_pol"].encoding[_ENCODED] = equilibrium
     about_time = {"long_name": "time of the equilibrium", "units": "s"}
     return coordinates | {"equilibrium_time": xr.Variable((), equilibrium.time, about_time)}
+
+
+def relabelled(result: xr.Dataset, shot: Shot, times: Float64) -> xr.Dataset:
+    """Replace the channels' flux coordinates, if there are any, by those during `times`."""
+    if equilibrium_of(result) is None or any(it not in result.coords for it in ("R", "z")):
+        return result
+    found = flux_coordinates(shot, result["R"].dims, np.array([result["R"], result["z"]]), times)
+    return result.assign_coords({name: found[name] for name in found if name in result.coords})
 
 
 def equilibrium_of(result: xr.Dataset | xr.DataArray) -> Equilibrium | None:

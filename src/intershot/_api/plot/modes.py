@@ -17,6 +17,8 @@ from intershot._plots import canvas, locked_modes, mode_numbers
 from intershot._plots.canvas import SomeAxes, get_axes, make_style
 from intershot._plots.maps import panel_size, places_of
 from intershot._plots.modes import draw_structure
+from intershot._plots.surfaces import Surfaces
+from intershot._reader.flux import relabelled
 from intershot._reader.origin import view_of
 from intershot._reader.view import Channels, Limits, Times, check_count
 from intershot.pipelines.core.errors import InputError
@@ -40,6 +42,7 @@ class ModePlots(Figures):
         label: str | None = None,
         color: ColorType | None = None,
         colorbar: bool = True,
+        surfaces: Surfaces = None,
     ) -> Any:
         """Draw maps of a coherent mode's amplitude and phase, in two panels.
 
@@ -57,6 +60,7 @@ class ModePlots(Figures):
         $map_limits
         $map_colours
         $colorbar
+        $surfaces
 
         Returns
         -------
@@ -75,13 +79,15 @@ class ModePlots(Figures):
         12 kHz
         0.042 to 0.14 s
         """
-        style = make_style(vmin, vmax, cmap, label, color, colorbar)
+        style = make_style(vmin, vmax, cmap, label, color, colorbar, surfaces)
         modes = self._all_results.modes(time=time, band=band, channels=channels)
         if check_count(index, "index", 0) >= modes.sizes["mode"]:
             raise InputError(f"There is no mode {index}: {modes.sizes['mode']} were found.")
         from intershot._physics.modes.merging import in_one_diagnostic  # This imports Numba.
 
-        mode = in_one_diagnostic(view_of(self._dataset).shot, modes.isel(mode=index))
+        shot = view_of(self._dataset).shot
+        mode = in_one_diagnostic(shot, modes.isel(mode=index))
+        mode = relabelled(mode, shot, np.array([mode["t_start"], mode["t_end"]]))
         axes = get_axes(ax, panel_size(places_of(mode)), 2)
         draw_structure(axes, mode, style)
         return np.array(axes)
