@@ -227,6 +227,12 @@ _PARAMETERS = {
         colorbar : bool
             False leaves out the colour bar, if the figure has one.
     """,
+    "surfaces": """
+        surfaces : bool, list of float, dict or None
+            The flux surfaces to overlay, for a shot that has an `equilibrium`: values of q such as
+            [1.5, 2], or {"q": 2, "rho_pol": [0.9, 1]}. False draws none. None or True draws a few
+            round rho_pol and the last closed surface, and on a profile only that.
+    """,
     "colour_style": """
         vmin, vmax : float or None
             The limits of the colours, in the units of the colour bar. None chooses them.

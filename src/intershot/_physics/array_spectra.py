@@ -80,7 +80,8 @@ def mode_number(view: View) -> xr.Dataset:
     (numbers,) = array_fit.modes
     is_reversed = np.isin(rows, array_fit.reversed_rows)
     phases = Phases.of(diagnostic, rows, frequency, amplitudes, errors)[0]
-    fit = best_fit(layouts(diagnostic, rows, equilibrium), phases, is_reversed)
+    ways = layouts(diagnostic, rows, equilibrium)
+    fit = best_fit(ways, phases, is_reversed)
     n_residuals, m_residuals = _residuals(fit)
     lags = np.where(phases.is_seen, np.angle(fit.phases.phasors), np.nan)
     n = fit.best[0] if numbers.n is None else numbers.n
@@ -108,9 +109,9 @@ def mode_number(view: View) -> xr.Dataset:
             "phase_error": ("channel", phase_errors, about("statistical error", "rad")),
             "deviation": ("channel", deviations, about("phase lag less the best fit's", "rad")),
             "reversed": ("channel", is_reversed, about("wired the other way round")),
-            **resonance(fit, numbers, equilibrium),
+            **resonance(ways[0], fit.phases, numbers, equilibrium),
         },
-        labels.channel_coordinates(shot, rows)
+        labels.channel_coordinates(shot, rows, span_times(selected_spans(view), shot.sample_rate))
         | {"candidate": ("candidate", _CANDIDATES, about("mode number"))},
         labels.provenance(view, span_times(selected_spans(view), shot.sample_rate)),
     )

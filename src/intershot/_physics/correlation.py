@@ -16,7 +16,7 @@ def correlation(view: View, ref: int) -> xr.DataArray:
     in_band = view if view.band else view.narrowed(band=(0, None))
     spectra = mean_spectra(in_band, np.full_like(view.rows, ref), view.rows)
     lags = np.arange(nfft) - nfft // 2
-    coordinates = labels.channel_coordinates(shot, view.rows) | {
+    coordinates = labels.channel_coordinates(shot, view.rows, spectra.times) | {
         "lag": ("lag", lags / shot.sample_rate, shot.about("lag")),
         "ref": shot.channels[ref],
     }

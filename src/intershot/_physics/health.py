@@ -22,6 +22,7 @@ def health(view: View) -> xr.Dataset:
             "masked": ("channel", masked, about("share of the chunks in which it is masked")),
             "bad": ("channel", masked >= 0.5, about("masked for half the time or more")),
         },
-        channel_coordinates(shot, view.rows) | {"flag": [flag.name.lower() for flag in _FLAGS]},
+        channel_coordinates(shot, view.rows, shot.chunk_times(chunks))
+        | {"flag": [flag.name.lower() for flag in _FLAGS]},
         provenance(view, shot.chunk_times(chunks)),
     )

@@ -63,7 +63,7 @@ def images(view: View, step: float | None, denoise: str | None, rank: int | None
             "store with mask=False."
         )
 
-    coordinates = labels.channel_coordinates(shot, view.rows) | {
+    coordinates = labels.channel_coordinates(shot, view.rows, times) | {
         "time": ("time", times[::stride], about("time", "s")),
         "filled": ("channel", is_bad, about("masked, and filled in from the others")),
     }

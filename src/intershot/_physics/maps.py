@@ -15,7 +15,8 @@ def band_rms(view: View) -> xr.DataArray:
     shot, chunks, rows = view.shot, view.chunks, view.rows
     parts = [_rms(view, part.ref_power) for part in chunk_spectra(view, chunks, rows, rows)]
     times = shot.chunk_times(chunks)
-    coordinates = labels.time_coordinates(shot, times) | labels.channel_coordinates(shot, rows)
+    coordinates = labels.time_coordinates(shot, times)
+    coordinates |= labels.channel_coordinates(shot, rows, times)
     attributes = labels.about_rms(shot, rows) | labels.provenance(view, times)
     return xr.DataArray(np.concatenate(parts), coordinates, ("time", "channel"), "rms", attributes)
 
@@ -23,7 +24,7 @@ def band_rms(view: View) -> xr.DataArray:
 def rms_map(view: View) -> xr.DataArray:
     """Return each channel's RMS in the view's band, over all of the view's time."""
     spectra = mean_spectra(view, view.rows, view.rows)
-    coordinates = labels.channel_coordinates(view.shot, view.rows)
+    coordinates = labels.channel_coordinates(view.shot, view.rows, spectra.times)
     attributes = labels.about_rms(view.shot, view.rows) | labels.provenance(view, spectra.times)
     return xr.DataArray(_rms(view, spectra.ref_power[0]), coordinates, "channel", "rms", attributes)
 
@@ -33,12 +34,14 @@ def coherence_map(view: View, ref: int | None) -> xr.Dataset:
     shot = view.shot
     if ref is None:
         refs, cmps = view.vertical_neighbours()
-        dimension, coordinates = "pair", labels.pair_coordinates(shot, refs, cmps)
     else:
         refs, cmps = np.full_like(view.rows, ref), view.rows
-        coordinates = labels.channel_coordinates(shot, cmps) | {"ref": shot.channels[ref]}
-        dimension = "channel"
     spectra = mean_spectra(view, refs, cmps)
+    if ref is None:
+        dimension, coordinates = "pair", labels.pair_coordinates(shot, refs, cmps, spectra.times)
+    else:
+        dimension, coordinates = "channel", labels.channel_coordinates(shot, cmps, spectra.times)
+        coordinates["ref"] = shot.channels[ref]
     # Magnitudes are summed, since the phase of turbulence turns across a band, and so the complex
     # sum would cancel.
     scale = np.sum(np.sqrt(spectra.ref_power[0]) * np.sqrt(spectra.cmp_power[0]), axis=1)

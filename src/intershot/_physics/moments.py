@@ -34,7 +34,7 @@ def moments(view: View) -> xr.Dataset:
             "skewness": ("channel", skewness, about("skewness")),
             "kurtosis": ("channel", kurtosis, about("excess kurtosis")),
         },
-        labels.channel_coordinates(shot, view.rows),
+        labels.channel_coordinates(shot, view.rows, span_times(spans, shot.sample_rate)),
         labels.provenance(view, span_times(spans, shot.sample_rate)),
     )
 

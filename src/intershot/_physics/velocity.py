@@ -48,7 +48,7 @@ def phase_velocity(view: View) -> xr.Dataset:
             "velocity_error": ("pair", error, about("standard deviation of velocity", "m/s")),
             "delay": ("pair", delays, about("lag of the upper channel", "s")),
         },
-        labels.pair_coordinates(shot, lower, upper),
+        labels.pair_coordinates(shot, lower, upper, spectra.times),
         labels.provenance(view, spectra.times),
     )
 

@@ -39,12 +39,13 @@ def make_style(
     label: str | None,
     color: ColorType | None,
     colorbar: bool = True,
+    surfaces: object = None,
 ) -> Style:
     """Collect what the user has set, which overrides a figure's own choices."""
     if not isinstance(colorbar, bool | np.bool_ | None):
         raise InputError(f"colorbar must be True or False, not {colorbar!r}.")
-    given = {"vmin": vmin, "vmax": vmax, "cmap": cmap, "label": label, "color": color}
-    given["colorbar"] = colorbar
+    given: Style = {"vmin": vmin, "vmax": vmax, "cmap": cmap, "label": label, "color": color}
+    given |= {"colorbar": colorbar, "surfaces": surfaces}
     return {key: value for key, value in given.items() if value is not None}
 
 

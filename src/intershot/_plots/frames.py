@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from intershot._plots import canvas, text
 from intershot._plots.canvas import Style
 from intershot._plots.maps import places_of, set_up_axes
+from intershot._plots.surfaces import overlay_surfaces
 from intershot.kernels.spec.arrays import Float64
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.geometry import Places
@@ -75,6 +76,7 @@ def prepare_frames(
         (marks,) = ax.plot(position[is_filled], values[0, is_filled], "kx")
         ax.set(xlabel=name, ylabel=label, ylim=(1.1 * look["vmin"], 1.1 * look["vmax"]))
     set_up_axes(ax, frames)
+    overlay_surfaces(ax, frames, places, style, is_map=places.is_plane)
     if places.is_plane and ax is row[-1] and canvas.wants_colour_bar(style):
         canvas.add_colour_bar(row, image, label)
     if ax is not row[0]:

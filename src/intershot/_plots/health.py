@@ -6,6 +6,7 @@ from matplotlib.axes import Axes
 
 from intershot._plots import canvas, cursor, text
 from intershot._plots.maps import places_of, set_up_axes
+from intershot._plots.surfaces import Surfaces, overlay_surfaces
 
 # The markers are hollow and differ in shape, since a channel may have several flags.
 _MARKERS = {
@@ -20,7 +21,7 @@ _MARKERS = {
 _MAX_NAMES = 12
 
 
-def draw_health(ax: Axes, health: xr.Dataset) -> None:
+def draw_health(ax: Axes, health: xr.Dataset, surfaces: Surfaces = None) -> None:
     """Mark each flag that a channel has for half the time or more, and name a few bad channels."""
     places, masked = places_of(health), health["masked"].to_numpy()
     x, y, is_bad = places.x, places.y, health["bad"].to_numpy()
@@ -45,5 +46,6 @@ def draw_health(ax: Axes, health: xr.Dataset) -> None:
         ax.yaxis.set_visible(bool(places.labels[1]))
         ax.margins(0.04, 0.2)
         cursor.name_points(ax, cursor.names_of(health), x, y)
+    overlay_surfaces(ax, health, places, {"surfaces": surfaces}, is_map=True)
     ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
     canvas.set_title(ax, text.map_title(health))

@@ -13,6 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from intershot._plots import canvas, cursor, text
 from intershot._plots.canvas import Style
 from intershot._plots.panels import Panel, thin_ticks
+from intershot._plots.surfaces import overlay_surfaces
 from intershot.kernels.spec.arrays import Float64
 from intershot.pipelines.core.geometry import Places
 
@@ -46,6 +47,7 @@ def draw_variable(ax: Axes, result: xr.DataArray, scale: ColourScale, style: Sty
     else:
         _draw_profile(ax, places, values, label, style, is_phase=colours["vmin"] == -np.pi)
         set_up_axes(ax, result)
+    overlay_surfaces(ax, result, places, style, is_map=places.is_plane)
 
 
 def mark_reference(ax: Axes, result: xr.Dataset | xr.DataArray, name: str) -> None:

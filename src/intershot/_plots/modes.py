@@ -31,9 +31,8 @@ def draw_structure(axes: Sequence[Axes], mode: xr.Dataset, style: Style) -> None
         # The axis includes zero, so that the noise on a flat profile does not look like structure.
         axes[0].update_datalim([(0, 0)], updatex=False)
         axes[0].autoscale_view()
-    draw_variable(
-        axes[1], mode["cross_phase"], "phase", {"colorbar": canvas.wants_colour_bar(style)}
-    )
+    shared: Style = {key: style[key] for key in ("colorbar", "surfaces") if key in style}
+    draw_variable(axes[1], mode["cross_phase"], "phase", shared)
     for ax in axes:
         mark_reference(ax, mode, reference)
     # A mode's ends are known to a few hundredths of its life at best.

@@ -9,7 +9,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from intershot._reader.chunk_spectra import chunk_spectra, read_statistic
-from intershot._reader.flux import flux_coordinates
+from intershot._reader.flux import flux_coordinates, relabelled
 from intershot._reader.lazy import lazy_variable
 from intershot._reader.origin import bins_of, remember_origin, view_of
 from intershot._reader.shot import MIXED_UNITS, Shot
@@ -52,6 +52,7 @@ def select(
     wanted: dict[str, Any] = {}
     if time is not None:
         wanted["time"] = np.isin(dataset["chunk_index"], view.chunks)
+        dataset = relabelled(dataset, view.shot, view.shot.chunk_times(view.chunks))
     if band is not None:
         if (bins := bins_of(dataset, view)) is None:
             bins = np.rint(dataset["frequency"].to_numpy() / view.bin_width)

@@ -19,6 +19,7 @@ from intershot._api.plot.spectra import SpectraPlots
 from intershot._plots.canvas import get_axes
 from intershot._plots.health import draw_health
 from intershot._plots.maps import panel_size, places_of
+from intershot._plots.surfaces import Surfaces
 from intershot._reader.view import Channels, Limits
 
 _LEGEND_INCHES = 0.8
@@ -47,7 +48,12 @@ class Plots(SpectraPlots, AmplitudePlots, PropagationPlots, ModePlots, Condition
     """
 
     def health(
-        self, *, time: Limits = None, channels: Channels | None = None, ax: Axes | None = None
+        self,
+        *,
+        time: Limits = None,
+        channels: Channels | None = None,
+        ax: Axes | None = None,
+        surfaces: Surfaces = None,
     ) -> Axes:
         """Draw where the channels are, and mark those that are flagged for half the time or more.
 
@@ -56,6 +62,7 @@ class Plots(SpectraPlots, AmplitudePlots, PropagationPlots, ModePlots, Condition
         $time
         $channels
         $ax
+        $surfaces
 
         Returns
         -------
@@ -68,5 +75,5 @@ class Plots(SpectraPlots, AmplitudePlots, PropagationPlots, ModePlots, Condition
         health = self._results.health(time=time, channels=channels)
         width, height = panel_size(places_of(health))
         (ax,) = get_axes(ax, (width + _LEGEND_INCHES, height))
-        draw_health(ax, health)
+        draw_health(ax, health, surfaces)
         return ax

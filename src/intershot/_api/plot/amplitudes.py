@@ -17,6 +17,7 @@ from intershot._api.plot.base import Figures, check_show, draw_map, one_or_all
 from intershot._plots import canvas, curves, frames, text
 from intershot._plots.canvas import SomeAxes, get_axes, make_style
 from intershot._plots.maps import panel_size, places_of
+from intershot._plots.surfaces import Surfaces
 from intershot._reader.origin import view_of
 from intershot._reader.view import Channels, Limits, Times
 from intershot.pipelines.core.errors import InputError
@@ -46,6 +47,7 @@ class AmplitudePlots(Figures):
         label: str | None = None,
         color: ColorType | None = None,
         colorbar: bool = True,
+        surfaces: Surfaces = None,
     ) -> Any:
         """Draw the band-passed signal across the channels, at one moment or at several.
 
@@ -69,6 +71,7 @@ class AmplitudePlots(Figures):
         $map_limits
         $map_colours
         $colorbar
+        $surfaces
 
         Returns
         -------
@@ -90,7 +93,7 @@ class AmplitudePlots(Figures):
         >>> len(axes)
         4
         """
-        style = make_style(vmin, vmax, cmap, label, color, colorbar)
+        style = make_style(vmin, vmax, cmap, label, color, colorbar, surfaces)
         if at is None and isinstance(time, int | float):
             at = time
         elif at is not None and time is None:
@@ -121,6 +124,7 @@ class AmplitudePlots(Figures):
         label: str | None = None,
         color: ColorType | None = None,
         colorbar: bool = True,
+        surfaces: Surfaces = None,
     ) -> FuncAnimation:
         """Animate the band-passed signal across the channels, in up to 2,000 frames.
 
@@ -137,6 +141,7 @@ class AmplitudePlots(Figures):
         $map_limits
         $map_colours
         $colorbar
+        $surfaces
 
         Returns
         -------
@@ -154,7 +159,7 @@ class AmplitudePlots(Figures):
         >>> movie = shot.intershot.plot.movie(time=(0.1, 0.1001), band=(6e3, 30e3), step=2e-5)
         >>> movie.save("mode.gif", writer="pillow")
         """
-        style = make_style(vmin, vmax, cmap, label, color, colorbar)
+        style = make_style(vmin, vmax, cmap, label, color, colorbar, surfaces)
         limits = view_of(self._dataset).narrowed(band=band).band
         if step is None and limits is not None and 0 < limits[1] < np.inf:
             step = 1 / (_FRAMES_PER_PERIOD * limits[1])
@@ -231,6 +236,7 @@ class AmplitudePlots(Figures):
         label: str | None = None,
         color: ColorType | None = None,
         colorbar: bool = True,
+        surfaces: Surfaces = None,
     ) -> Axes:
         """Draw a map of the RMS in a band.
 
@@ -244,6 +250,7 @@ class AmplitudePlots(Figures):
         $map_limits
         $map_colours
         $colorbar
+        $surfaces
 
         Returns
         -------
@@ -260,7 +267,7 @@ class AmplitudePlots(Figures):
         >>> ax.get_xlabel(), ax.get_ylabel()
         ('R (m)', 'z (m)')
         """
-        style = make_style(vmin, vmax, cmap, label, color, colorbar)
+        style = make_style(vmin, vmax, cmap, label, color, colorbar, surfaces)
         rms = self._results.rms_map(time=time, band=band, channels=channels, nfft=nfft)
         return draw_map(ax, rms, rms, "size", style)
 
@@ -278,6 +285,7 @@ class AmplitudePlots(Figures):
         label: str | None = None,
         color: ColorType | None = None,
         colorbar: bool = True,
+        surfaces: Surfaces = None,
     ) -> Axes:
         """Draw a map of the signal's skewness, excess kurtosis or standard deviation.
 
@@ -292,6 +300,7 @@ class AmplitudePlots(Figures):
         $map_limits
         $map_colours
         $colorbar
+        $surfaces
 
         Returns
         -------
@@ -301,7 +310,7 @@ class AmplitudePlots(Figures):
         --------
         shot.intershot.moments : The numbers.
         """
-        style = make_style(vmin, vmax, cmap, label, color, colorbar)
+        style = make_style(vmin, vmax, cmap, label, color, colorbar, surfaces)
         check_show([show], ["skewness", "kurtosis", "deviation"])
         result = self._results.moments(time=time, band=band, channels=channels)
         return draw_map(

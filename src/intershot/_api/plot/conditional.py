@@ -19,6 +19,7 @@ from intershot._api.plot.base import Figures, check_show, one_or_all
 from intershot._plots import canvas, conditional, text
 from intershot._plots.canvas import SomeAxes, Style, get_axes, make_style
 from intershot._plots.maps import panel_size, places_of
+from intershot._plots.surfaces import Surfaces
 from intershot._reader.view import Channel, Channels, Limits, Times
 from intershot.pipelines.core.errors import InputError
 
@@ -133,6 +134,7 @@ class ConditionalPlots(Figures):
         label: str | None = None,
         color: ColorType | None = None,
         colorbar: bool = True,
+        surfaces: Surfaces = None,
     ) -> Any:
         """Draw the mean signal over a mode's phase or round events, less each channel's level.
 
@@ -149,6 +151,7 @@ class ConditionalPlots(Figures):
         $map_limits
         $map_colours
         $colorbar
+        $surfaces
 
         Returns
         -------
@@ -165,7 +168,7 @@ class ConditionalPlots(Figures):
         >>> mode = {"band": (10e3, 14e3), "time": (0.06, 0.14)}
         >>> crest, trough = plot.conditional_average("GT1203", at=[0, np.pi], **mode)
         """
-        style = make_style(vmin, vmax, cmap, label, color, colorbar)
+        style = make_style(vmin, vmax, cmap, label, color, colorbar, surfaces)
         if show is not None:
             check_show([show], ["curves", "image", "maps"])
         if at is not None and show not in (None, "maps"):

@@ -14,6 +14,7 @@ from intershot._api.docstrings import fill_docstrings
 from intershot._api.plot.base import Figures, check_show, draw_map
 from intershot._plots import canvas, curves, planes, text
 from intershot._plots.canvas import get_axes, make_style
+from intershot._plots.surfaces import Surfaces
 from intershot._reader.view import Channel, Channels, Limits, Times
 from intershot.pipelines.core.errors import InputError
 
@@ -38,6 +39,7 @@ class PropagationPlots(Figures):
         label: str | None = None,
         color: ColorType | None = None,
         colorbar: bool = True,
+        surfaces: Surfaces = None,
     ) -> Axes:
         """Draw a map of the coherence or the phase in a band. A star marks `ref`.
 
@@ -55,6 +57,7 @@ class PropagationPlots(Figures):
         $map_limits
         $map_colours
         $colorbar
+        $surfaces
 
         Returns
         -------
@@ -64,7 +67,7 @@ class PropagationPlots(Figures):
         --------
         shot.intershot.coherence_map : The numbers.
         """
-        style = make_style(vmin, vmax, cmap, label, color, colorbar)
+        style = make_style(vmin, vmax, cmap, label, color, colorbar, surfaces)
         (show,) = check_show([show], ["coherence", "phase"])
         result = self._results.coherence_map(
             ref, time=time, band=band, channels=channels, nfft=nfft
@@ -87,6 +90,7 @@ class PropagationPlots(Figures):
         label: str | None = None,
         color: ColorType | None = None,
         colorbar: bool = True,
+        surfaces: Surfaces = None,
     ) -> Axes:
         """Draw a map of the upward phase velocity between vertical neighbours.
 
@@ -100,6 +104,7 @@ class PropagationPlots(Figures):
         $map_limits
         $map_colours
         $colorbar
+        $surfaces
 
         Returns
         -------
@@ -109,7 +114,7 @@ class PropagationPlots(Figures):
         --------
         shot.intershot.phase_velocity : The numbers, and the method.
         """
-        style = make_style(vmin, vmax, cmap, label, color, colorbar)
+        style = make_style(vmin, vmax, cmap, label, color, colorbar, surfaces)
         result = self._results.phase_velocity(time=time, band=band, channels=channels, nfft=nfft)
         return draw_map(ax, result, result["velocity"], "signed with outliers", style)
 
@@ -186,6 +191,7 @@ class PropagationPlots(Figures):
         label: str | None = None,
         color: ColorType | None = None,
         colorbar: bool = True,
+        surfaces: Surfaces = None,
     ) -> Axes:
         """Draw a map of the cross-correlation with a reference channel, at one lag.
 
@@ -204,6 +210,7 @@ class PropagationPlots(Figures):
             The limits of the colours, or of a profile's y axis. None fits them to the values.
         $map_colours
         $colorbar
+        $surfaces
 
         Returns
         -------
@@ -214,7 +221,7 @@ class PropagationPlots(Figures):
         shot.intershot.correlation : The numbers.
         correlation : Curves against the lag.
         """
-        style = make_style(vmin, vmax, cmap, label, color, colorbar)
+        style = make_style(vmin, vmax, cmap, label, color, colorbar, surfaces)
         result = self._results.correlation(ref, time=time, band=band, channels=channels, nfft=nfft)
         if abs(lag) > (longest := float(abs(result["lag"]).max())):
             raise InputError(f"lag is in seconds, and reaches only {longest:g}.")

@@ -58,11 +58,12 @@ def modes(view: View, searched: Searched | None = None) -> xr.Dataset:
     gap_start, gap_end = span_times(gaps, shot.sample_rate).reshape(-1, 2).T
     variables["gap_start"] = "gap", gap_start, about("start of a gap in most channels", "s")
     variables["gap_end"] = "gap", gap_end, about("end of a gap in most channels", "s")
-    coordinates = labels.channel_coordinates(shot, view.rows) | {
+    limits = span_times(spans, shot.sample_rate)
+    coordinates = labels.channel_coordinates(shot, view.rows, limits) | {
         "mode": np.arange(len(found.modes)),
         "time": labels.time_coordinates(shot, times)["time"],
     }
-    attributes = labels.provenance(view, span_times(spans, shot.sample_rate))
+    attributes = labels.provenance(view, limits)
     attributes |= {"n_untested": found.n_untested} | _searched(signals)
     return with_m_from_q(xr.Dataset(variables, coordinates, attributes))
 
