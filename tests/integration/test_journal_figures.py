@@ -17,7 +17,9 @@ from matplotlib import font_manager, rcParams
 from matplotlib.transforms import Bbox
 
 import intershot
+from integration.test_docs import examples
 from intershot._plots import fonts
+from intershot.pipelines.tools.synth.files import write_shot
 from support.inputs import FS
 from support.physics import Plasma
 
@@ -285,3 +287,12 @@ def test_without_a_font_there_is_one_message(install_font, figures, monkeypatch,
     _, (message,) = draw_and_save_names()
     assert "전자" in message
     assert "Noto Sans CJK" in message
+
+
+def test_the_examples_of_the_manual_draw(client, figures, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_shot(tmp_path / "whole.h5", 0.16, seed=0)
+    intershot.run("whole.h5", "shot.zarr", settings={"source.channels": "1103-1404"}, client=client)
+    exec("\n".join(examples("figures.md", "python")), names := {})
+    assert (tmp_path / "island.pdf").exists()
+    assert_tidy(names["figure"], list(names["axes"]), 0.3)

@@ -50,7 +50,15 @@ def cover(ax: Axes, *more: Text) -> None:
     global _has_advised
     if unreadable and not _has_advised and _is_watched(ax):
         _has_advised = True
-        warnings.warn(_ADVICE.format(text=" ".join(unreadable[0].split())), stacklevel=2)
+        warnings.warn(_ADVICE.format(text=" ".join(unreadable[0].split())[:60]), stacklevel=2)
+
+
+def cover_ticks(ax: Axes, labels: list[str]) -> list[str]:
+    """Give the y axis the fonts that these labels need, and return them as they can be shown."""
+    text = Text(text="\n".join(label.replace("\n", " ") for label in labels))
+    cover(ax, text)
+    ax.tick_params("y", labelfontfamily=text.get_fontfamily())
+    return text.get_text().split("\n")
 
 
 def _is_watched(ax: Axes) -> bool:

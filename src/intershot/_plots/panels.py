@@ -194,7 +194,8 @@ class Panel(Artist):
 
 def thin_ticks(axis: Axis) -> None:
     """Leave out ticks of an axis whenever it is so short that their labels would touch."""
-    axis.set_major_locator(_Thinned(axis.get_major_locator()))
+    if not isinstance(ticks := axis.get_major_locator(), _Thinned):
+        axis.set_major_locator(_Thinned(ticks))
 
 
 class _Thinned(Locator):

@@ -15,6 +15,7 @@ from intershot._api.plot.amplitudes import AmplitudePlots
 from intershot._api.plot.conditional import ConditionalPlots
 from intershot._api.plot.modes import ModePlots
 from intershot._api.plot.propagation import PropagationPlots
+from intershot._api.plot.signals import SignalPlots
 from intershot._api.plot.spectra import SpectraPlots
 from intershot._plots.canvas import get_axes
 from intershot._plots.health import draw_health
@@ -26,7 +27,9 @@ _LEGEND_INCHES = 0.8
 
 
 @fill_docstrings
-class Plots(SpectraPlots, AmplitudePlots, PropagationPlots, ModePlots, ConditionalPlots):
+class Plots(
+    SpectraPlots, AmplitudePlots, PropagationPlots, ModePlots, ConditionalPlots, SignalPlots
+):
     """Draws a shot's results with Matplotlib. It is `shot.intershot.plot`.
 
     A figure takes the arguments of the accessor's method of the same name, and some that say where
