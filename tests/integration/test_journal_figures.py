@@ -109,6 +109,13 @@ def test_maps_fit_subfigures_and_a_later_tight_layout(plot, figures):
     assert_tidy(figure, list(axes), 0.5)
 
 
+def test_a_spectrogram_fits_beside_a_map(plot, figures):
+    figure, axes = figures.subplots(1, 2, figsize=(3.4, 2.2), layout="constrained")
+    plot.spectrogram(A, B, ax=axes[0])
+    plot.rms_map(band=BAND, ax=axes[1])
+    assert_tidy(figure, list(axes), 0.4)
+
+
 @pytest.mark.parametrize("layout", ["constrained", None])
 def test_six_frames_share_a_bar_and_a_size(plot, figures, layout):
     figure, axes = figures.subplots(1, 6, figsize=(7, 3), layout=layout)
@@ -265,7 +272,8 @@ def draw_and_save_names():
         warnings.simplefilter("always")
         axes = [plot.spectrogram("전자", "温度"), plot.band_rms(), plot.average("전자", "温度")[0]]
         axes[1].legend()
-        for ax, kind in zip(axes, ["png", "pdf", "svg"], strict=True):
+        axes += [plot.traces(), plot.traces(show="image")]
+        for ax, kind in zip(axes, ["png", "pdf", "svg", "png", "pdf"], strict=True):
             ax.figure.savefig(io.BytesIO(), format=kind, dpi=30)
     return axes, [str(warning.message) for warning in caught]
 

@@ -13,6 +13,7 @@ from typing import Any
 import xarray as xr
 
 _NAME = "intershot.channels"
+_OLDEST_IPYTHON = (8, 6)  # which brought matchers that see the whole cell
 # The pieces of a statement: a comment, a string whose end may be missing, a name, or one sign.
 _TOKEN = re.compile(r"""#.*|"(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])*'?|\w+|[^ \t]""")
 _CHANNEL_ARGUMENTS = ("ref", "cmp", "channel", "channels")
@@ -29,8 +30,12 @@ class _Bracket:
 
 def complete_channel_names() -> None:
     """Add the matcher to IPython, if this is IPython and it lacks the matcher."""
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    if shell is None:
+    ipython = sys.modules.get("IPython")
+    if (
+        not ipython
+        or ipython.version_info < _OLDEST_IPYTHON
+        or not (shell := ipython.get_ipython())
+    ):
         return
     from IPython.core.completer import context_matcher
 

@@ -81,16 +81,11 @@ def set_title(ax: Axes, title: str) -> None:
 def add_colour_bar(ax: SomeAxes, image: ScalarMappable, label: str) -> Colorbar:
     """Add a colour bar to the axes. That of a phase is marked in multiples of π."""
     axes = list(np.ravel(np.asarray(ax, object)))
-    panel = Panel.of(axes[-1])
-    if panel and panel.is_map:
-        bar = panel.add_colour_bar(axes, image, label)
-    else:
-        # Only a bar that was given one Axes, and not a list, works with tight_layout.
-        owner = axes if len(axes) > 1 else axes[0]
-        bar = axes[0].figure.colorbar(image, ax=owner, label=label, aspect=25, pad=0.03)
+    panel = Panel.of(axes[-1]) or Panel(axes[-1], None)
+    bar = panel.add_colour_bar(axes, image, label)
     if image.norm.vmin == -np.pi:
         bar.set_ticks(list(PHASE_TICKS), labels=list(PHASE_TICKS.values()))
-    if panel and panel.is_map:
+    if panel.is_map:
         thin_ticks(bar.long_axis)
     fonts.cover(axes[-1], bar.long_axis.label)
     return bar

@@ -28,7 +28,7 @@ from intershot.kernels.spec.arrays import Float64
 
 # The text shrinks until a panel is this wide and high, but not below what journals accept.
 _MIN_ROOM, _MIN_POINTS = np.array([15, 18]), 7
-# Titles and labels are wrapped only in a panel that is narrower than this.
+# Only in a panel that is narrower than this is a colour bar moved, or its label wrapped.
 _AMPLE_WIDTH = 20
 _LETTER_WIDTH = 0.58
 # About this much is needed by the y axis, by the x axis and a title, and by a bar beside or below.
@@ -44,14 +44,16 @@ class Panel(Artist):
     """
 
     def __init__(self, ax: Axes, aspect: float | None) -> None:
-        """Attach to `ax`. `aspect` is a map's height over its width, and None for a profile."""
+        """Attach to `ax`. `aspect` is a map's height over its width, and None if it is free."""
         super().__init__()
         self._ax, self._aspect = ax, aspect
         self._bar: Axes | None = None
         self._is_bar_below = False
         self._row = [self]
         points, usual = _room_in_points(ax), float(rcParams["font.size"])
-        self.font_size = min(usual, max(_MIN_POINTS, math.floor(min(points / _MIN_ROOM))))
+        fitting = points / _MIN_ROOM
+        largest = math.floor(fitting.min() if self.is_map else fitting[0])
+        self.font_size = min(usual, max(_MIN_POINTS, largest))
         self._is_shrunk = self.font_size < usual
         self._width, self._height = points / self.font_size
         self._shrink_text(ax)
@@ -69,14 +71,20 @@ class Panel(Artist):
         return self._aspect is not None
 
     def wrap_title(self, title: str) -> str:
-        return self._wrap(title, self._width - _Y_AXIS / 2)
+        return _wrap(title, self._width - _Y_AXIS / 2)
 
     def add_colour_bar(self, row: Sequence[Axes], image: ScalarMappable, label: str) -> Colorbar:
-        """Add a bar as long as the map: beside it, or below if that leaves a far larger map.
+        """Add a colour bar, which the axes of `row` share.
 
-        `row` holds the maps that share the bar.
+        That of a map is as long as the map, and beside it unless below leaves a larger map.
         """
-        assert self._aspect is not None
+        if self._aspect is None:
+            # Only a bar that was given one Axes, and not a list, works with tight_layout.
+            owner = list(row) if len(row) > 1 else row[0]
+            label = self._wrap_label(label, self._height - _X_AXIS_AND_TITLE / 2)
+            bar = self._ax.figure.colorbar(image, ax=owner, label=label, aspect=25, pad=0.03)
+            self._shrink_text(bar.ax)
+            return bar
         width, height = self._width - _Y_AXIS, self._height - _X_AXIS_AND_TITLE
         if len(row) > 1:  # They have one y axis, and each gives up a share of the bar's width.
             width = self._width - (_Y_AXIS + _BAR_BESIDE) / len(row) + _BAR_BESIDE
@@ -94,9 +102,9 @@ class Panel(Artist):
         figure.sca(current)
         self._bar.set_axes_locator(_Locator(self._ax, self._place_bar))
         if self._is_bar_below:
-            label = self._wrap(label, self._width - _Y_AXIS / 2)
+            label = self._wrap_label(label, self._width - _Y_AXIS / 2)
         else:
-            label = self._wrap(label, max(beside * self._aspect, 10))
+            label = self._wrap_label(label, max(beside * self._aspect, 10))
         orientation = "horizontal" if self._is_bar_below else "vertical"
         bar = figure.colorbar(image, cax=self._bar, label=label, orientation=orientation)
         self._shrink_text(self._bar)
@@ -183,13 +191,15 @@ class Panel(Artist):
                 axis.get_offset_text().set_fontsize(self.font_size)
                 axis.labelpad = 2
 
-    def _wrap(self, text: str, width: float) -> str:
-        if self._width >= _AMPLE_WIDTH:
-            return text
-        wrapper = textwrap.TextWrapper(
-            max(8, int(width / _LETTER_WIDTH)), break_long_words=False, break_on_hyphens=False
-        )
-        return "\n".join(map(wrapper.fill, text.splitlines()))
+    def _wrap_label(self, label: str, length: float) -> str:
+        return _wrap(label, length) if self._width < _AMPLE_WIDTH else label
+
+
+def _wrap(text: str, width: float) -> str:
+    wrapper = textwrap.TextWrapper(
+        max(8, int(width / _LETTER_WIDTH)), break_long_words=False, break_on_hyphens=False
+    )
+    return "\n".join(map(wrapper.fill, text.splitlines()))
 
 
 def thin_ticks(axis: Axis) -> None:
