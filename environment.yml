@@ -28,7 +28,7 @@ dependencies:
   - prometheus_client>=0.20
   - psutil>=6.0
   - pydantic>=2.10.4
-  - pywavelets>=1.6
+  - pywavelets>=1.9
   - rich>=13.7
   - scipy>=1.14
   - threadpoolctl>=3.5

@@ -16,6 +16,7 @@ from intershot._api.accessor.amplitudes import AmplitudeMethods
 from intershot._api.accessor.conditional import ConditionalMethods
 from intershot._api.accessor.modes import ModeMethods
 from intershot._api.accessor.propagation import PropagationMethods
+from intershot._api.accessor.signals import SignalMethods
 from intershot._api.accessor.spectra import SpectraMethods
 from intershot._api.accessor.viewing import ViewerMethods
 from intershot._api.completion import complete_channel_names
@@ -40,6 +41,7 @@ class Accessor(
     ModeMethods,
     ConditionalMethods,
     ViewerMethods,
+    SignalMethods,
 ):
     """Computes labelled results from a shot. It is `shot.intershot`.
 
