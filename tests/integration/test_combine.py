@@ -5,13 +5,16 @@ import shutil
 
 import numpy as np
 import pytest
+import scipy.io
 import scipy.signal
 import xarray as xr
 import zarr
 
 import intershot
 from intershot import InputError
+from intershot._physics.envelope import envelope
 from intershot._reader import derived
+from intershot._reader.origin import view_of
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 
@@ -365,3 +368,46 @@ def test_a_store_is_read_lazily_and_only_where_it_is_finished(client, camera, tm
     shutil.rmtree(store)
     with pytest.raises(InputError, match="replaced or removed"):
         combined.intershot.average("MC1", "GT0301")
+
+
+def test_a_clock_far_from_zero_loses_no_phase():
+    def late(name, rate):
+        signal = np.cos(2 * np.pi * 79e3 * times(rate, 0, 0.15))
+        return intershot.analyse({name: signal}, rate, {"source.t_start": 1.7e9})
+
+    combined = intershot.combine(late("A", 2e5), late("B", 731_707.3))
+    assert np.abs(combined.intershot.pair("A", "B", band=79e3).cross_phase).max() < 1e-4
+
+
+def test_a_coil_that_is_masked_throughout_keeps_its_trace(camera):
+    t = times(4e5, 0, 0.1)
+    clipped = shot_of(np.clip(2 * np.cos(2 * np.pi * 1e3 * t), -1, 1), t, ["MC1"])
+    combined = intershot.combine(camera, clipped)
+    assert combined.masked.sel(channel="MC1").all()
+    trace = envelope(view_of(combined).narrowed(channels="MC1"), 10)
+    np.testing.assert_array_equal([trace.minimum, trace.maximum], [[10 * [-1]], [10 * [1]]])
+    assert combined.intershot.images(time=(0.01, 0.011)).sel(channel=PIXELS).notnull().all()
+
+
+def test_a_camera_is_averaged_over_a_coils_phase(both, figures):
+    mean = both.intershot.conditional_average("MC1", band=BAND, channels="camera")
+    expected = 0.02 * np.cos(mean.phase.values[:, None] - K_Z * Z)
+    np.testing.assert_allclose(mean.signal, expected, atol=1.5e-3)
+    assert mean.signal.long_name == "mean δT/T"
+    assert both.intershot.mode_profile("MC1", band=BAND).amplitude.long_name == "RMS of δT/T"
+    assert both.intershot.plot.conditional_average("MC1", band=BAND)[0].has_data()
+
+
+def test_real_coils_give_the_same_n_if_two_are_at_another_rate(public_data):
+    """ASDEX Upgrade shot 23418, of which SciPy resamples two coils from 2 to 1.7 MHz."""
+    saved = scipy.io.readsav(public_data("data/aug_23418_mirnov.sav"))
+    signal, phi = saved["data"].astype(float), saved["phi"].astype(float)
+    signal = signal if len(signal) == 4 else signal.T
+    slower = scipy.signal.resample_poly(signal[2:], 17, 20, axis=1, window=("kaiser", 9))
+    combined = intershot.combine(
+        shot_of(signal[:2], 3.32 + np.arange(signal.shape[1]) / 2e6, ["a", "b"], phi=phi[:2]),
+        shot_of(slower, 3.32 + np.arange(slower.shape[1]) / 1.7e6, ["c", "d"], phi=phi[2:]),
+    )
+    for hertz, n in {179.7e3: -7, 203.1e3: -8, 218.8e3: -9}.items():
+        band = hertz - 4e3, hertz + 4e3
+        assert combined.intershot.mode_number(time=(3.3236, 3.3244), band=band, nfft=204).n == n

@@ -191,6 +191,10 @@ class CombinedShot(Shot):
     def find_channels(self, names: Sequence[str], argument: str) -> list[int]:
         return find_in_parts(self.parts, self.diagnostic.channels, names, argument)
 
+    def has_level(self, rows: Indices) -> NDArray[np.bool_]:
+        is_calibrated = np.array([it.view.shot.diagnostic.is_calibrated for it in self.parts])
+        return np.asarray(is_calibrated[self.store.owners[rows]])
+
     def is_preprocessed(self, rows: Indices) -> bool:
         own = (self.parts[owner].view.shot.steps for owner, _ in self.store.split(rows))
         return bool(self.steps) and any(own)

@@ -5,6 +5,7 @@ any start are treated alike. Up to 80 % of the lower Nyquist frequency its gain 
 and from that frequency on it is below 2e-5.
 """
 
+import functools
 import math
 
 import numpy as np
@@ -16,9 +17,8 @@ _HALF_WIDTH = 33
 # The gain is one half at this share of the lower Nyquist frequency.
 _CUTOFF = 0.9
 _KAISER_BETA = 10.2
-# Positions are rounded to this share of a sample of the lower rate, so that the weights of a
-# rational ratio repeat. That moves a phase by 3e-7 rad at most.
-_RESOLUTION = 2.0**-22
+# The kernel is tabulated this often in a sample of the lower rate. Between those it is linear.
+_TABLE_STEPS = 2048
 
 
 def reach(step: float) -> int:
@@ -49,16 +49,26 @@ def resample(signal: Float64, positions: Float64, step: float) -> Float64:
 
 def _weights(fractions: Float64, step: float) -> Float64:
     """Give the kernel as (position, tap), for positions this far behind a sample."""
-    from scipy.special import i0
+    table, slopes = _table(step)
+    places = fractions * len(slopes)
+    rows = np.minimum(places.astype(int), len(slopes) - 1)
+    weights = slopes[rows]
+    weights *= (places - rows)[:, np.newaxis]
+    weights += table[rows]
+    return np.asarray(weights)
 
+
+@functools.lru_cache(maxsize=8)
+def _table(step: float) -> tuple[Float64, Float64]:
+    """Give the kernel for fractions from 0 to 1, and its change from each to the next."""
     width = max(1.0, step)
-    distinct, places = np.unique(np.rint(fractions / width / _RESOLUTION), return_inverse=True)
-    taps = np.arange(1 - reach(step), 1 + reach(step)) / width
-    distances = taps - distinct[:, np.newaxis] * _RESOLUTION
+    fractions = np.linspace(0, 1, math.ceil(_TABLE_STEPS / width) + 1)
+    distances = (np.arange(1 - reach(step), 1 + reach(step)) - fractions[:, np.newaxis]) / width
     inside = np.maximum(1 - (distances / _HALF_WIDTH) ** 2, 0)
-    weights = np.sinc(_CUTOFF * distances) * (i0(_KAISER_BETA * np.sqrt(inside)) - 1)
+    table = np.sinc(_CUTOFF * distances) * (np.i0(_KAISER_BETA * np.sqrt(inside)) - 1)
     # With sums of exactly 1, even an offset far larger than the signal leaves no ripple.
-    return np.asarray((weights / weights.sum(axis=1, keepdims=True))[places])
+    table /= table.sum(axis=1, keepdims=True)
+    return table, np.diff(table, axis=0)
 
 
 def _bridged(signal: Float64, is_known: np.ndarray) -> Float64:

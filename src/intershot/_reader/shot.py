@@ -150,6 +150,10 @@ class Shot:
         """Find the rows that a user's names mean. `argument` names them in an error."""
         return find_channels(names, self.diagnostic.channels, argument)
 
+    def has_level(self, rows: Indices) -> NDArray[np.bool_]:
+        """Tell for each channel whether it is normalised to dT/T about its mean level."""
+        return np.full(len(rows), self.diagnostic.is_calibrated)
+
     def is_preprocessed(self, rows: Indices) -> bool:
         return bool(self.steps)
 
