@@ -192,7 +192,8 @@ def mean_level(shot: Shot, chunks: Indices, rows: Indices) -> Float64:
     cells = np.ix_(chunks, rows)
     weights = ~shot.is_masked[cells] * shot.n_samples[chunks, None]
     total = np.sum(shot.mean_level[cells] * weights, axis=0, where=weights > 0)
-    return np.asarray(np.where(total == 0, np.nan, total) / np.maximum(1, weights.sum(axis=0)))
+    level = np.where(total == 0, np.nan, total) / np.maximum(1, weights.sum(axis=0))
+    return np.where(shot.has_level(rows), level, 1)  # 1 leaves a coil beside a camera as it is
 
 
 def _normalise(values: Float64, shot: Shot, rows: Indices, level: Float64) -> None:

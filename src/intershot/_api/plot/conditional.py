@@ -108,7 +108,7 @@ class ConditionalPlots(Figures):
         >>> ax = plot.event_windows([0.07, 0.1, 0.13], (-5e-3, -1e-3), ref="GT1203")
         """
         style = make_style(None, None, None, label, color)
-        windows = self._results.event_windows(events, window, kind=kind, time=time)
+        windows = self._all_results.event_windows(events, window, kind=kind, time=time)
         if ref is None:
             ref = str(self._results.health()["masked"].idxmin().item())
         return self._draw_spans(ax, windows, ref, None, f"{len(windows):,} spans", style)
