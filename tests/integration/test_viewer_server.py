@@ -58,11 +58,15 @@ def server(folder):
 
 
 def get(server, route, shot):
-    return fetch(f"http://127.0.0.1:{server.port}{route}?token={server.token}&shot={quote(shot)}")
+    return fetch(
+        f"http://127.0.0.1:{server.port}{route}?viewer_token={server.token}&shot={quote(shot)}"
+    )
 
 
 @pytest.mark.parametrize("route", ROUTES)
-@pytest.mark.parametrize("token", ["", "token=", "token=" + "0" * 32, "token=%ff%C3%A9"])
+@pytest.mark.parametrize(
+    "token", ["", "viewer_token=", "viewer_token=" + "0" * 32, "viewer_token=%ff%C3%A9"]
+)
 def test_nothing_is_served_without_the_token(server, route, token):
     answer = fetch(f"http://127.0.0.1:{server.port}{route}?shot=latest.zarr&{token}")
     assert (answer.status, b"needs the token" in answer.body) == (403, True)
@@ -78,14 +82,16 @@ def test_the_websocket_needs_the_token_even_with_a_pages_session(server):
         connect(url, subprotocols=protocols, proxy=None),
     ):
         pass
-    with connect(f"{url}?token={server.token}", subprotocols=protocols, proxy=None) as websocket:
+    with connect(
+        f"{url}?viewer_token={server.token}", subprotocols=protocols, proxy=None
+    ) as websocket:
         assert "ACK" in websocket.recv(30)
 
 
 def test_the_page_names_only_scripts_that_this_server_has(server):
     sources = re.findall(r'(?:src|href)="([^"]*)"', get(server, "/", "latest.zarr").body.decode())
     scripts = [source for source in sources if source != "data:,"]
-    assert len(scripts) == 3
+    assert len(scripts) == 2
     for script in scripts:
         assert fetch(f"http://127.0.0.1:{server.port}/{script}").status == 200
 

@@ -5,6 +5,7 @@ import os
 import shutil
 
 from selenium import webdriver
+from selenium.webdriver.common.actions.action_builder import ActionBuilder
 
 QUIET = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
@@ -41,3 +42,38 @@ def in_bokeh(browser, name, expression):
         f"const model = window.Bokeh?.documents[0]?.get_model_by_name('{name}');"
         f"return model ? {expression} : null;"
     )
+
+
+# Bokeh's elements lie in nested shadow roots, which selectors do not enter, but its views do.
+_FIND_VIEW = """
+const find = (view) =>
+  view.model.name === arguments[0] ? view : (view.child_views ?? []).map(find).find(Boolean);
+const view = Object.values(Bokeh.index).filter((it) => it?.model).map(find).find(Boolean);
+"""
+
+
+def in_view(browser, name, expression):
+    """Evaluate JavaScript with `view` as what shows the Bokeh model of that name."""
+    return browser.execute_script(f"{_FIND_VIEW} return view ? {expression} : null;", name)
+
+
+def bokeh_elements(browser, name, selector):
+    """Return the elements within a Bokeh widget, such as its buttons or links."""
+    return in_view(browser, name, f"[...view.el.shadowRoot.querySelectorAll('{selector}')]") or []
+
+
+def drag(browser, name, start, end):
+    """Drag the mouse over a plot, between points in its own coordinates. Equal ones click."""
+    in_view(browser, name, "view.el.scrollIntoView({block: 'nearest'})")
+    pixel = (
+        "[view.el.getBoundingClientRect().left + view.frame.x_scale.compute({}),"
+        " view.el.getBoundingClientRect().top + view.frame.y_scale.compute({})]"
+    )
+    (x0, y0), (x1, y1) = (in_view(browser, name, pixel.format(*it)) for it in (start, end))
+    actions = ActionBuilder(browser, duration=20)
+    mouse = actions.pointer_action.move_to_location(round(x0), round(y0)).pointer_down()
+    if start != end:
+        mouse.move_to_location(round((x0 + x1) / 2), round((y0 + y1) / 2))
+        mouse.move_to_location(round(x1), round(y1))
+    mouse.pointer_up()
+    actions.perform()

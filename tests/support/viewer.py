@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 import numpy as np
 import pytest
 from bokeh.document import Document
+from bokeh.events import SelectionGeometry
 from bokeh.server.callbacks import NextTickCallback, PeriodicCallback
 
 from intershot._viewer.page import Page
@@ -60,12 +61,12 @@ class PageWithoutBrowser:
     def __getitem__(self, name):
         return self.document.get_model_by_name(name)
 
-    def settle(self):
-        """Wait until all work in the background has been shown."""
+    def settle(self, until=None):
+        """Wait until all work in the background has been shown, or until a condition holds."""
 
         def is_settled():
             self._run(NextTickCallback)
-            return not self.page._waiting
+            return until() if until else not self.page._waiting
 
         wait_until(is_settled, 200)
 
@@ -76,6 +77,12 @@ class PageWithoutBrowser:
     def send(self, name, event, **values):
         self[name]._trigger_event(event(self[name], **values))
         self.settle()
+
+    def select(self, time, kilohertz):
+        """Drag a box, and do not wait for its results."""
+        corners = dict(zip(("x0", "x1", "y0", "y1"), (*time, *kilohertz), strict=True))
+        plot = self["spectrogram"]
+        plot._trigger_event(SelectionGeometry(plot, corners | {"type": "rect"}, final=True))
 
     def poll(self):
         self._run(PeriodicCallback)

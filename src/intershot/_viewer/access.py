@@ -10,6 +10,8 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+KEY = "viewer_token"
+"""Its name in a URL. Jupyter's proxy would take a plain `token` for its own."""
 _SECRET_BYTES = 32
 _TOKEN_DIGITS = 32
 

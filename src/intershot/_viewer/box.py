@@ -10,7 +10,6 @@ from intershot._physics.array_spectra import mode_number
 from intershot._physics.maps import coherence_map, rms_map
 from intershot._reader.view import View
 from intershot._viewer.choice import Box, Choice
-from intershot._viewer.picture import extent
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.system.paths import escape_path
 
@@ -68,15 +67,12 @@ def is_coherent(structure: xr.Dataset) -> xr.DataArray:
 
 def _segment_length(view: View, box: Box) -> int | None:
     """Choose segments that resolve the box, or None where the run's own chunks will do."""
-    shot, (start, end) = view.shot, extent(view)
-    time = max(box.time[0], start), min(box.time[1], end)
-    if time[0] >= time[1]:
-        raise view.narrowed(box.time).no_chunk_error()
-    n_samples, own = (time[1] - time[0]) * shot.sample_rate, shot.segmenting.nfft
+    shot = view.shot
+    n_samples, own = (box.time[1] - box.time[0]) * shot.sample_rate, shot.segmenting.nfft
     n_bins = (box.band[1] - box.band[0]) * own / shot.sample_rate
     if n_bins >= _FEWEST_BINS and n_samples >= _MANY_CHUNKS * shot.n_samples.max():
         return None
     # A quarter of the box's time at most, and otherwise a few bins in its band.
-    wanted = 2 ** np.ceil(np.log2(2 * _FEWEST_BINS * own / n_bins))
+    wanted = 2 ** np.ceil(np.log2(2 * _FEWEST_BINS * own / max(n_bins, 1e-9)))
     longest = 2 ** np.floor(np.log2(max(8, n_samples / _FEWEST_LENGTHS)))
     return int(min(wanted, longest, 2**16))

@@ -1,5 +1,6 @@
 """The plots of what a box holds: amplitude and phase across the array, and the fit of n and m."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,11 @@ from bokeh.models import BasicTicker, HoverTool, LinearColorMapper, Range1d
 from bokeh.models.annotations import ColorBar
 from bokeh.palettes import Viridis256
 
+from intershot._physics.labels import about_rms, shot_name
+from intershot._reader.view import View
 from intershot._report.wording import possible_numbers
 from intershot._viewer import style
-from intershot._viewer.array_map import Arrangement, frame
+from intershot._viewer.array_map import Arrangement, arrange, frame
 from intershot._viewer.box import Contents, is_coherent
 from intershot._viewer.page import as_text
 
@@ -40,16 +43,19 @@ def describe_fit(found: Contents) -> str:
     return f"{'; '.join(parts)}.{wiring}"
 
 
-def draw(found: Contents, arrangement: Arrangement, shot_name: str, suffix: str) -> list[Any]:
-    """Return the plots that this box and this array allow."""
-    structure, units = found.structure, found.rms.attrs["units"]
+def draw(found: Contents, view: View, suffix: str) -> list[Any]:
+    """Return the plots that this box and this array allow. Each diagnostic has its own maps."""
+    structure, plots = found.structure, {}
     phase = structure["cross_phase"].where(is_coherent(structure))
-    rms_label = found.rms.attrs["long_name"] + ("" if units == "1" else f" ({units})")
-    across = _map if arrangement.cell else _profile
-    plots = {
-        "amplitude": across(found.rms, arrangement, rms_label),
-        f"phase behind {structure['ref'].item()}": across(phase, arrangement, "rad"),
-    }
+    for group in view.shot.by_diagnostic(view.rows):
+        rows, rms = view.rows[group], found.rms[group]
+        arrangement, about = arrange(replace(view, rows=rows)), about_rms(view.shot, rows)
+        label = about["long_name"] + ("" if about["units"] == "1" else f" ({about['units']})")
+        across = _map if arrangement.cell else _profile
+        whose = f" in {rms['diagnostic'][0].item()}" if "diagnostic" in rms.coords else ""
+        plots[f"amplitude{whose}"] = across(rms, arrangement, label)
+        title = f"phase{whose} behind {structure['ref'].item()}"
+        plots[title] = across(phase[group], arrangement, "rad")
     fit = found.fit
     for name, (angle, variable) in _NUMBERS.items():
         if fit is not None and fit[variable].notnull().any():
@@ -58,7 +64,7 @@ def draw(found: Contents, arrangement: Arrangement, shot_name: str, suffix: str)
                 plots[f"fit of {name} = {int(fit[name])}"] = _fit(fit, name, angle)
     for index, (title, plot) in enumerate(plots.items()):
         plot.update(name=f"box{suffix}_{index}")
-        plot.title.text = style.label(f"{shot_name}: {title}")
+        plot.title.text = style.label(f"{shot_name(view.shot)}: {title}")
     return list(plots.values())
 
 

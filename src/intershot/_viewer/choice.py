@@ -20,6 +20,11 @@ class Box:
     time: Range
     band: Range
 
+    def within(self, time: Range, band: Range) -> "Box | None":
+        """Return the part of the box that lies in these ranges, if any does."""
+        shared_time, shared_band = overlap(self.time, time), overlap(self.band, band)
+        return Box(shared_time, shared_band) if shared_time and shared_band else None
+
 
 @dataclass(frozen=True)
 class Choice:

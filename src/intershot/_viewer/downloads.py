@@ -16,7 +16,7 @@ def as_file(snapshot: Snapshot, query: Mapping[str, str]) -> tuple[str, bytes]:
     """Return a name and the content: of the box if the query has one, or else of the picture."""
     view = snapshot.view
     choice, complaints = Choice.parse(query)
-    choice, more = picture.with_defaults(view, choice, snapshot.report)
+    choice, more = picture.fitted(view, choice, snapshot.report)
     if complaints or more:
         raise InputError(" ".join([*complaints, *more]))
     if choice.box is None:

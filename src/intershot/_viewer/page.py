@@ -13,6 +13,7 @@ from bokeh.document import Document
 from bokeh.models import CustomJS
 from bokeh.models.widgets import Div
 
+from intershot._viewer import access
 from intershot._viewer.served import Served
 from intershot.pipelines.core.errors import IntershotError, describe, printable
 
@@ -67,7 +68,7 @@ class Page:
         It is relative, and so holds behind any proxy.
         """
         given = {key: value for key, value in query.items() if value is not None}
-        encoded = urlencode({"token": self._token} | given, safe=",/", errors="surrogateescape")
+        encoded = urlencode({access.KEY: self._token} | given, safe=",/", errors="surrogateescape")
         return f"./{route}?{encoded}"
 
     def remember(self, values: Mapping[str, str | None]) -> None:

@@ -27,7 +27,7 @@ from intershot._reader.samples import (
 )
 from intershot._reader.view import View
 from intershot._report.groups import Facts, find_groups
-from intershot._viewer.choice import SEGMENT_LENGTHS, Choice, Range, overlap, rounded
+from intershot._viewer.choice import SEGMENT_LENGTHS, Choice, Range, overlap
 from intershot.kernels.reference import CrossSpectra, concatenate, cross_spectra, transform
 from intershot.kernels.spec.arrays import Float64, Indices
 from intershot.kernels.spec.segmenting import Segmenting
@@ -36,10 +36,10 @@ from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.timeline import Span, describe_times
 
 MOST_COLUMNS, MOST_ROWS = 1000, 600
-MOST_VALUES = 2**23
+MOST_VALUES = 3 * 2**22
 """A picture transforms at most this many values: channels times segments times their length."""
-# n costs a fit in each coherent cell, and so has fewer.
-_MOST_CELLS_OF_N, _MOST_COLUMNS_OF_N = 60_000, 300
+# n costs a fit over the channels in each coherent cell, and so has fewer.
+_MOST_PHASES_OF_N, _MOST_COLUMNS_OF_N = 400_000, 250
 # The coherence of one segment is always 1, so all but the power average at least this many.
 _COHERENT_SEGMENTS = 8
 # The segments are chosen for a picture that is this many times as wide as it is high.
@@ -65,8 +65,8 @@ class _Columns:
         return {index: span for spans in self.runs for index, span in spans.items()}
 
 
-def with_defaults(view: View, choice: Choice, report: Facts | None) -> tuple[Choice, list[str]]:
-    """Choose the channels and the band that are left open, and say what had to be changed.
+def fitted(view: View, choice: Choice, report: Facts | None) -> tuple[Choice, list[str]]:
+    """Cut a choice to the shot, choose what it leaves open, and say what had to be dropped.
 
     The defaults are the channel that sees the main mode, its neighbour, and the band of all modes.
     """
@@ -89,11 +89,20 @@ def with_defaults(view: View, choice: Choice, report: Facts | None) -> tuple[Cho
     if (cmp := find(choice.cmp, "cmp")) is None:
         cmp = _neighbour(view, ref, good)
     whole = whole_band(view)
+    time = visible_time(view, choice.time)
+    if choice.time and not overlap(choice.time, extent(view)):
+        complaints.append(f"The shot has nothing from {describe_times(*choice.time)}.")
     band = choice.band and overlap(choice.band, whole)
+    if choice.band and band is None:
+        complaints.append(f"The shot has nothing from {choice.band[0]:g} to {choice.band[1]:g} Hz.")
+    box = choice.box and choice.box.within(extent(view), whole)
+    if choice.box and box is None:
+        complaints.append("The box lies outside the shot.")
     if band is None and modes:
         top = max(max(it["frequency_start_hz"], it["frequency_end_hz"]) for it in modes)
         band = overlap((0, float(f"{_HEADROOM * top:.2g}")), whole)
-    return replace(choice, ref=str(names[ref]), cmp=str(names[cmp]), band=band or whole), complaints
+    choice = replace(choice, ref=str(names[ref]), cmp=str(names[cmp]))
+    return replace(choice, time=time, band=band or whole, box=box), complaints
 
 
 def whole_band(view: View) -> Range:
@@ -104,7 +113,7 @@ def whole_band(view: View) -> Range:
 def shows_n(view: View) -> bool:
     """Tell whether the channels lie at different toroidal angles."""
     phi = view.shot.diagnostic.phi
-    return phi is not None and len({it for it in phi[view.rows] if np.isfinite(it)}) > 1
+    return phi is not None and len(set(phi[_rows_with_phi(view)])) > 1
 
 
 def spectrogram(view: View, choice: Choice) -> xr.DataArray:
@@ -121,7 +130,7 @@ def spectrogram(view: View, choice: Choice) -> xr.DataArray:
     if choice.show == "n" and not shows_n(view):
         raise InputError("n needs channels at different phi, which this shot lacks.")
     pair = np.array([view.find(choice.ref, "ref"), view.find(choice.cmp, "cmp")])
-    rows = {"power": pair[:1], "n": view.rows}.get(choice.show, pair)
+    rows = {"power": pair[:1], "n": _rows_with_phi(view)}.get(choice.show, pair)
     least = 1 if choice.show == "power" else _COHERENT_SEGMENTS
     nfft = choice.nfft or segment_length(view, time, choice.band, least)
     # The bins just outside the band are there too, since the picture's edges cut through them.
@@ -212,18 +221,23 @@ def visible_time(view: View, time: Range | None) -> Range | None:
     if part[1] - part[0] > 0.9999 * (whole[1] - whole[0]):
         return None
     shortest = SEGMENT_LENGTHS[0] / view.shot.sample_rate
-    return rounded(part[0], max(part[1], part[0] + shortest))
+    return part[0], max(part[1], part[0] + shortest)
 
 
 def segment_length(view: View, time: Range, band: Range, n_averaged: int) -> int:
     """Choose the segments that share out the resolution evenly between time and frequency."""
     rate = view.shot.sample_rate
-    n_samples, band_share = (time[1] - time[0]) * rate, (band[1] - band[0]) / rate
+    n_samples, band_share = (time[1] - time[0]) * rate, max((band[1] - band[0]) / rate, 1e-9)
     lengths_in_column = (n_averaged + 1) / 2 if n_averaged > 1 else 0.5
     balanced = math.sqrt(n_samples / (lengths_in_column * _ASPECT * band_share))
     longest = max(span.n_samples for span in gapless_spans(view.shot, view.available))
     most = min(1.4 * balanced, MOST_ROWS / band_share, longest / (2 * lengths_in_column))
     return int(max((it for it in SEGMENT_LENGTHS if it <= most), default=SEGMENT_LENGTHS[0]))
+
+
+def _rows_with_phi(view: View) -> Indices:
+    phi = view.shot.diagnostic.phi
+    return view.rows[:0] if phi is None else view.rows[np.isfinite(phi[view.rows])]
 
 
 def _neighbour(view: View, ref: int, good: list[int]) -> int:
@@ -238,7 +252,9 @@ def _plan_columns(view: View, time: Range, n_rows: int, least: int, *, is_n: boo
     segmenting, rate = view.segmenting, view.shot.sample_rate
     nfft, hop, n_samples = segmenting.nfft, segmenting.hop, (time[1] - time[0]) * rate
     budget = max(least, MOST_VALUES // (n_rows * nfft))
-    most = min(_MOST_COLUMNS_OF_N, _MOST_CELLS_OF_N // len(view.bins)) if is_n else MOST_COLUMNS
+    most = MOST_COLUMNS
+    if is_n:
+        most = min(_MOST_COLUMNS_OF_N, _MOST_PHASES_OF_N // (len(view.bins) * n_rows))
     n_columns = max(1, min(round(n_samples / hop), most, budget // least))
     n_segments = max(least, math.ceil(n_samples / n_columns / hop - 0.5))
     if n_segments > budget // n_columns:

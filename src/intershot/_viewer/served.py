@@ -1,7 +1,6 @@
 """What a viewer serves: the stores within one path, or a shot that is open in a notebook."""
 
 import functools
-import json
 import logging
 import os
 import threading
@@ -12,16 +11,19 @@ from pathlib import Path
 
 from intershot._physics.compiling import compiling_search_on_all_cores
 from intershot._physics.labels import quantity, shot_name
-from intershot._physics.modes import modes
+from intershot._physics.modes.merging import modes_of_any
 from intershot._reader.view import View
+from intershot._report import wording
 from intershot._report.findings import open_for_report, search_as_json
 from intershot._report.groups import Facts
 from intershot._viewer.picture import extent
+from intershot.pipelines.catalogue.outcome import read_report
+from intershot.pipelines.catalogue.record import beside
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.store.creation import time_of_making
 from intershot.pipelines.store.lease import lease_holder
 from intershot.pipelines.store.reading import Store
-from intershot.pipelines.system.paths import escape_path, store_name
+from intershot.pipelines.system.paths import escape_path
 
 _LOG = logging.getLogger(__name__)
 _OPEN_SHOTS = 16
@@ -117,12 +119,12 @@ class StoredShot(ShotSource):
         self._served.check_links(self.path)
         shot = open_for_report(escape_path(self.path), mask=True, bad_channels=())
         state = "running" if is_running else "complete" if shot.is_complete else "incomplete"
-        # Older files are left from a store that this one has replaced.
-        made = time_of_making(self.path)
-        report = _read_report(json_file) if json_file and _time_of(json_file) > made else None
-        if report is not None and report["n_analysed"] < len(shot.finished):
+        report = read_report(self.path, shot.store.attributes["created"]) if json_file else None
+        # An older page without its JSON is left from a store that this one has replaced.
+        has_page = _time_of(page) > (0 if report else time_of_making(self.path))
+        if report is not None and not _is_usable(report, len(shot.finished)):
             report = None
-        return Snapshot(View.whole(shot), state, report, _time_of(page) > made)
+        return Snapshot(View.whole(shot), state, report, has_page)
 
 
 class Served:
@@ -157,11 +159,10 @@ class Served:
 
         If the root is the store itself, the two files beside it are served too.
         """
-        store = self.locate(key)
-        beside = store.with_name(f"{store_name(store)}.report.{suffix}")
-        file = Path(os.path.realpath(beside))
+        named = beside(self.locate(key), f".report.{suffix}")
+        file = Path(os.path.realpath(named))
         assert self.root is not None
-        is_inside = file == beside or (self.is_folder and file.is_relative_to(self.root))
+        is_inside = file == named or (self.is_folder and file.is_relative_to(self.root))
         return file if is_inside and file.is_file() else None
 
     def check_links(self, store: Path) -> None:
@@ -198,22 +199,22 @@ def _time_of(path: Path | None) -> int:
         return 0
 
 
-def _read_report(file: Path) -> Facts | None:
-    """Return a report's JSON, unless it is damaged, or is from before events were listed."""
+def _is_usable(report: Facts, n_chunks: int) -> bool:
+    """Tell whether a report covers all the chunks, and has all of today's keys."""
     try:
-        facts = json.loads(file.read_bytes())
-    except (OSError, ValueError) as error:
-        _LOG.debug("The shot is searched again, since %s cannot be read: %s", file, error)
-        return None
-    is_whole = isinstance(facts, dict) and {"modes", "events", "n_analysed"} <= facts.keys()
-    return facts if is_whole else None
+        wording.digest(report)  # This uses nearly every key.
+        return bool(report["n_analysed"] >= n_chunks)
+    except (ValueError, LookupError, TypeError) as error:
+        _LOG.debug("A shot is searched again, since its report cannot be used: %r", error)
+        return False
 
 
 def _search(snapshot: Snapshot) -> Facts:
     """Search a shot as its report would, and return the keys that tell of modes and events."""
     view, shot = snapshot.view, snapshot.view.shot
     with compiling_search_on_all_cores():
-        found = modes(view)
+        found = modes_of_any(view)
+    is_possible = found["is_searched"].sum() >= 2
     return search_as_json(found) | {
         "time_range": list(extent(view)),
         "sample_rate": shot.sample_rate,
@@ -221,5 +222,5 @@ def _search(snapshot: Snapshot) -> Facts:
         "units": shot.units,
         "n_channels": len(view.rows),
         "n_analysed": len(view.available),
-        "notes": [],
+        "notes": [] if is_possible else ["Coherent modes need two sound channels or more."],
     }

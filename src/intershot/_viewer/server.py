@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import importlib
 import logging
 import os
 import re
@@ -14,6 +15,7 @@ from typing import Any
 from urllib.parse import parse_qs, quote
 
 import bokeh
+import xarray as xr
 from bokeh.document import Document
 from bokeh.server.server import BaseServer
 from bokeh.server.tornado import BokehTornado
@@ -62,6 +64,7 @@ class Server:
             warn(f"Other hosts can reach {address}, and the token and the data are not encrypted.")
         self.token = _choose_token(served, host, self.port, warn)
         self._host = socket.getfqdn() if host == "0.0.0.0" else host
+        _warm_up()
         started: Future[Callable[[], Any]] = Future()
         self._thread = threading.Thread(
             target=lambda: asyncio.run(self._serve(served, listener, started)),
@@ -73,14 +76,14 @@ class Server:
 
     @property
     def url(self) -> str:
-        return f"http://{self._host}:{self.port}/?token={self.token}"
+        return f"http://{self._host}:{self.port}/?{access.KEY}={self.token}"
 
     def proxied_url(self, prefix: str | None = None) -> str | None:
         """Return the URL below a Jupyter server's own, by default JupyterHub's, if there is one."""
         if not (prefix := prefix or os.environ.get("JUPYTERHUB_SERVICE_PREFIX")):
             return None
         target = self.port if self._host == _LOOPBACK else f"{self._host}:{self.port}"
-        return f"{prefix.rstrip('/')}/proxy/{target}/?token={self.token}"
+        return f"{prefix.rstrip('/')}/proxy/{target}/?{access.KEY}={self.token}"
 
     def wait(self) -> None:
         """Block until the process is interrupted."""
@@ -139,8 +142,7 @@ class _Application(BokehTornado):
         request.path = _ABSOLUTE_PREFIX.sub("", request.path)
         if _BOKEH_SCRIPT.fullmatch(request.path):
             return super().find_handler(request, **options)
-        # Jupyter's own token may be there too.
-        given = parse_qs(request.query).get("token", [])
+        given = parse_qs(request.query).get(access.KEY, [])
         if not any(access.is_token(token, self._token) for token in given):
             reason = "This needs the token in the URL that the viewer printed."
             return self.get_handler_delegate(request, _Refusal, {"status": 403, "reason": reason})
@@ -229,6 +231,12 @@ class _DataHandler(_ShotHandler):
             "Content-Type": "application/x-netcdf",
             "Content-Disposition": f"attachment; filename*=UTF-8''{quote(name)}",
         }
+
+
+def _warm_up() -> None:
+    """Do the slow imports that the first picture would otherwise wait for."""
+    importlib.import_module("scipy.signal")
+    xr.Dataset({"x": ("x", [0])})  # xarray imports Dask's arrays when it makes its first.
 
 
 def _listen(address: str | None) -> socket.socket:

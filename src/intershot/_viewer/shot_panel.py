@@ -71,7 +71,7 @@ class ShotPanel:
         self._searched: _Opened | None = None
         self._facts: Facts | None = None
         self._is_setting_controls = False
-        self._plots = SpectrogramPlot(suffix, self._on_zoom, lambda it: self._change(box=it))
+        self._plots = SpectrogramPlot(suffix, self._on_zoom, self._on_select)
         self._map = ArrayMap(f"map{suffix}", self._on_pick)
         self._make_controls()
         self.root = self._lay_out()
@@ -225,17 +225,14 @@ class ShotPanel:
         self._show.labels = self._show.labels[:3] + (["n"] if picture.shows_n(view) else [])
         self._plots.set_limits(picture.extent(view), picture.whole_band(view))
 
-        choice, complaints = picture.with_defaults(view, self._choice, snapshot.report)
+        choice, complaints = picture.fitted(view, self._choice, snapshot.report)
         if complaints:
             self._complain("channels", " ".join(complaints))
-        # While a shot only grows, a box in what was there before still holds the same.
-        has_grown, is_box_new = False, True
-        if before and before.snapshot.state == "running" and before.health is not None:
-            end = picture.extent(before.snapshot.view)[1]
-            has_grown, is_box_new = True, choice.box is not None and choice.box.time[1] > end
+        # While a shot only grows, its marks, its box and the user's zoom stay as they are.
+        has_grown = bool(before and before.health and before.snapshot.state == "running")
         if not has_grown or snapshot.report is not None:
             self._show_findings(snapshot.report)
-        self._choose(choice, is_picture_new=True, is_box_new=is_box_new)
+        self._choose(choice, is_picture_new=True, is_box_new=not has_grown)
         if choice.time is None or not has_grown:
             self._move_axes()
 
@@ -245,9 +242,19 @@ class ShotPanel:
             is_running = opened.snapshot.state == "running"
             if not (is_running and self._page.is_busy((self, "search"))):
                 self._searched = opened
-                self._work(
-                    "search", partial(opened.source.findings, opened.snapshot), self._show_findings
+                search = partial(opened.source.findings, opened.snapshot)
+                self._page.in_background(
+                    (self, "search"), search, self._show_searched, self._give_up_search
                 )
+
+    def _show_searched(self, facts: Facts) -> None:
+        if self._opened is not None and self._opened.snapshot.report is None:
+            self._show_findings(facts)
+
+    def _give_up_search(self, problem: str) -> None:
+        self._findings.text = (
+            f'<p class="problem">No modes were searched for. {as_html(problem)}</p>'
+        )
 
     # Changing the choice
 
@@ -269,8 +276,9 @@ class ShotPanel:
         self._plots.show_box(choice.box)
         self._map.mark(choice.ref, None if choice.show in ("power", "n") else choice.cmp)
         self._links.text = self._describe_links(opened.snapshot)
-        if is_picture_new or _of_picture(choice) != _of_picture(before):
+        if is_changed := _of_picture(choice) != _of_picture(before):
             self._caption.text = '<p class="aside">Computing…</p>'
+        if is_changed or is_picture_new:
             self._work("picture", partial(_compute, opened, choice), self._show_picture)
         self._box_section.visible = choice.box is not None
         if choice.box is not None and (is_box_new or _of_box(choice) != _of_box(before)):
@@ -278,7 +286,9 @@ class ShotPanel:
             self._box_plots.children, self._code.text = [], ""
             examine = partial(box.examine, view, choice, opened.source.path)
             show, fail = partial(self._show_box, opened, choice), partial(self._refuse_box, choice)
-            self._page.in_background((self, "box"), examine, show, fail)
+            # A long box cannot be stopped, so the next one need not wait for it.
+            job = "other box" if self._page.is_busy((self, "box")) else "box"
+            self._page.in_background((self, job), examine, show, fail)
 
     def _set_controls(self) -> None:
         choice, self._is_setting_controls = self._choice, True
@@ -302,9 +312,13 @@ class ShotPanel:
         if self._opened is None or self._opened.health is None:
             return
         view = self._opened.snapshot.view
+        time = picture.visible_time(view, time)
         band = band and overlap(band, picture.whole_band(view))
         band = rounded(*band) if band else self._choice.band
-        self._change(time=picture.visible_time(view, time), band=band, **more)
+        self._change(time=time and rounded(*time), band=band, **more)
+
+    def _on_select(self, chosen: Box) -> None:
+        self._change(box=chosen.within(*self._visible()))
 
     def _go_to(self, time: Range | None, band: Range | None, **more: Any) -> None:
         """Zoom as the user's drag would. None is all that there is."""
@@ -381,9 +395,10 @@ class ShotPanel:
         self._plots.show_marks(self._facts if self._choice.marks else None, *self._visible())
 
     def _show_box(self, opened: _Opened, choice: Choice, found: box.Contents) -> None:
+        if choice.box is None or _of_box(choice) != _of_box(self._choice):
+            return
         assert opened.arrangement is not None
-        assert choice.box is not None
-        plots = box_plots.draw(found, opened.arrangement, opened.snapshot.name, self._suffix)
+        plots = box_plots.draw(found, opened.snapshot.view, self._suffix)
         height = "clamp(260px, 36vh, 800px)" if opened.arrangement.cell else "max(230px, 26vh)"
         self._box_plots.children = [
             style.flexible(style.of_height(plot, height), "1 1 300px") for plot in plots
@@ -396,8 +411,8 @@ class ShotPanel:
         self._code.text = f'<pre>{code}</pre><p class="links">{link}</p>'
 
     def _refuse_box(self, choice: Choice, problem: str) -> None:
-        assert choice.box is not None
-        self._fit.text = f'{_describe_box(choice.box)}<p class="problem">{as_html(problem)}</p>'
+        if choice.box is not None and _of_box(choice) == _of_box(self._choice):
+            self._fit.text = f'{_describe_box(choice.box)}<p class="problem">{as_html(problem)}</p>'
 
     def _describe_shot(self, snapshot: Snapshot) -> str:
         view = snapshot.view

@@ -67,7 +67,7 @@ class ViewerMethods(Selection):
         --------
         >>> viewer = intershot.open("shot.zarr").intershot.view()
         >>> print(viewer.url)
-        http://127.0.0.1:.../?token=...
+        http://127.0.0.1:.../?viewer_token=...
         >>> viewer.close()
         """
         from intershot._viewer.served import Served  # Bokeh is slow to import

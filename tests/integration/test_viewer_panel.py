@@ -1,0 +1,235 @@
+"""What the viewer's shot page does, without a browser."""
+
+import html
+import json
+import re
+import shutil
+import threading
+
+import numpy as np
+import pytest
+import xarray as xr
+from bokeh.events import ButtonClick, RangesUpdate
+from bokeh.models import Plot
+
+import intershot
+from intershot._reader.origin import view_of
+from intershot._viewer import box, served
+from intershot._viewer.choice import Box, Choice
+from support.inputs import FS
+from support.physics import Plasma
+from support.processes import done_chunks, wait_until
+from support.streams import free_address, in_background
+from support.viewer import (
+    COILS,
+    DEAD,
+    MODE_HZ,
+    MODE_N,
+    MODE_TIME,
+    PageWithoutBrowser,
+    coil_data,
+    fetch,
+)
+
+BOX = "box=0.05,0.11,29000,34000"
+
+
+@pytest.fixture(scope="module")
+def store(client, tmp_path_factory):
+    """A store without pairs, with its report, in a folder whose name needs quoting."""
+    store = tmp_path_factory.mktemp("it's") / "a.zarr"
+    data = coil_data()
+    for name in COILS[:2] + COILS[3:]:
+        data[name][70_000:70_200] *= 30
+    settings = {"source.sample_rate": FS, "analysis.statistics": [], "store.report": True}
+    settings["source.chunk_size"] = 1000
+    intershot.run(data, store, settings=settings, client=client, progress=False)
+    return store
+
+
+def words(model):
+    return html.unescape(re.sub("<[^>]*>", "", model.text))
+
+
+def assert_marks_are_true(page):
+    modes = page["modes"].data
+    assert [*modes["left"], *modes["right"]] == pytest.approx(MODE_TIME, abs=0.002)
+    assert modes["bottom"][0] < MODE_HZ / 1e3 < modes["top"][0] < modes["bottom"][0] + 12
+    assert f"n = {MODE_N}" in modes["about"][0]
+    assert page["letters"].data["text"] == ["A"]
+    assert page["events"].data["x"] == pytest.approx([0.1402], abs=5e-4)
+
+
+def test_the_reports_modes_and_events_are_drawn_without_a_new_search(store, monkeypatch):
+    monkeypatch.setattr(served, "modes_of_any", None)
+    page = PageWithoutBrowser(store)
+    assert_marks_are_true(page)
+    assert "Report" in words(page["links"])
+    page.set("marks", active=False)
+    assert (page["modes"].data["left"], page.url["marks"]) == ([], "0")
+
+
+@pytest.mark.parametrize("report", ["none", "damaged", "of the first release"])
+def test_a_shot_without_a_usable_report_is_searched(store, tmp_path, report):
+    copy = shutil.copytree(store, tmp_path / "a.zarr")
+    facts = json.loads(store.with_name("a.report.json").read_text())
+    if report != "none":
+        old = {key: facts[key] for key in facts.keys() - {"events", "pickup", "searched"}}
+        (tmp_path / "a.report.json").write_text("{" if report == "damaged" else json.dumps(old))
+    assert_marks_are_true(PageWithoutBrowser(copy))
+
+
+@pytest.mark.parametrize("query", [BOX, f"{BOX}&nfft=128", "box=0.06,0.062,29000,34000&ref=MP8"])
+def test_the_lines_of_python_give_just_what_the_page_shows(store, query):
+    page, names = PageWithoutBrowser(store, query), {}
+    exec(html.unescape(re.search("<pre>(.*)</pre>", page["code"].text, re.DOTALL)[1]), names)
+    shown = [page[f"box_{index}"].renderers[-1].data_source.data["value"] for index in range(3)]
+    np.testing.assert_array_equal(shown[0], names["rms"])
+    np.testing.assert_array_equal(shown[1], names["structure"]["cross_phase"])
+    np.testing.assert_array_equal(shown[2], names["fit"]["residual"])
+    assert names["fit"]["n"] == MODE_N
+    assert f"n = {MODE_N}," in words(page["fit"])
+    titles = [plot.title.text for plot in page.document.select({"type": Plot})]
+    assert [title.partition(": ")[0] for title in titles] == ["a"] * 7
+
+
+def test_a_bad_channel_is_marked_and_its_blank_picture_is_explained(store):
+    page = PageWithoutBrowser(store)
+    channels = page["map_channels"]
+    assert [name for name, it in zip(COILS, channels.data["marker"], strict=True) if it == "x"] == [
+        DEAD
+    ]
+    channels.selected.indices = [COILS.index(DEAD)]
+    page.settle()
+    assert (page["ref"].value, page.url["ref"]) == (DEAD, DEAD)
+    assert np.isnan(page["image"].data["image"][0]).all()
+    assert f"{DEAD} is bad: flat" in words(page["caption"])
+
+
+def test_going_to_a_mode_boxes_it_and_zooming_out_leads_back(store):
+    page = PageWithoutBrowser(store)
+    page.set("go_to", value="0")
+    assert Choice.parse(page.url)[0].box.time == pytest.approx(MODE_TIME, abs=0.002)
+    assert f"n = {MODE_N}," in words(page["fit"])
+    axis = page["spectrogram"].x_range
+    assert 0 < axis.start < MODE_TIME[0] < MODE_TIME[1] < axis.end < 0.16
+    page["zoom_out"]._trigger_event(ButtonClick(page["zoom_out"]))
+    assert (axis.start, axis.end, "time" in page.url) == (0, pytest.approx(0.16), False)
+
+
+def test_a_choice_comes_back_from_its_url_even_at_times_since_1970():
+    time = (1_700_000_000.123456, 1_700_000_000.123756)
+    choice = Choice("phase", "a&b", "c d", time, (0.5, 2e6), 64, Box(time, (0, 1e3)), marks=False)
+    assert Choice.parse(choice.as_query("2"), "2") == (choice, [])
+
+
+@pytest.mark.parametrize(
+    ("query", "complaint"),
+    [
+        ("time=2,1", "time should be START,END"),
+        ("band=nan,1&nfft=100&show=<b>", "not '<b>'"),
+        ("ref=<b>", "ref names '<b>'"),
+        ("time=5,6", "nothing from 5 to 6 s"),
+        ("band=1e6,2e6", "nothing from 1e+06"),
+        ("box=7,8,0,1e3", "box lies outside"),
+        ("time=-1e308,1e308&box=0,1e308,0,1e308", ""),
+        ("time=0.05,0.0500000001&band=1e-300,2e-300", ""),
+    ],
+)
+def test_a_faulty_url_is_explained_and_still_shows_the_shot(store, query, complaint):
+    page = PageWithoutBrowser(store, query)
+    assert complaint in words(page["problem"]) if complaint else not page["problem"].text
+    assert "<b>" not in page["problem"].text
+    assert np.isfinite(page["image"].data["image"][0]).all()
+
+
+def test_a_slow_box_holds_up_neither_a_zoom_nor_the_next_box(store, monkeypatch):
+    page, release, examine = PageWithoutBrowser(store), threading.Event(), box.examine
+
+    def slow_at_first(view, choice, path):
+        assert choice.box.time[0] > 0.04 or release.wait(60)
+        return examine(view, choice, path)
+
+    monkeypatch.setattr(box, "examine", slow_at_first)
+    page.select((0.0, 0.03), (29, 34))
+    page.select((0.05, 0.11), (29, 34))
+    page["trace"]._trigger_event(RangesUpdate(page["trace"], x0=0.05, x1=0.06, y0=0, y1=1))
+    page.settle(until=lambda: page["code"].text and page["image"].data["x"] == [0.05])
+    release.set()
+    page.settle()
+    assert f"n = {MODE_N}," in words(page["fit"])
+
+
+def test_a_streams_shot_grows_on_the_page_and_a_zoom_stays(receive, tmp_path):
+    address, store = free_address(), tmp_path / "live.zarr"
+    signal = Plasma(6, n_rows=2, n_columns=2).wave(MODE_HZ, 3, 20, (0.02, 0.11)).signal
+    options = {"sample_rate": FS, "spill": tmp_path / "spill", "chunk_size": 10_000}
+    with in_background(receive, f"stream://{address}", name="live.zarr") as run:
+        with intershot.Sender(address, t_start=2.0, progress=False, **options) as sender:
+            sender.put(signal[:, :20_000])
+            wait_until(lambda: len(done_chunks(store)) == 2)
+            page = PageWithoutBrowser(store)
+            axis = page["spectrogram"].x_range
+            assert ("running" in words(page["heading"]), axis.end) == (True, pytest.approx(2.04))
+            sender.put(signal[:, 20_000:40_000])
+            wait_until(lambda: len(done_chunks(store)) == 4)
+            page.poll()
+            assert [axis.end, *page["image"].data["dw"]] == pytest.approx([2.08, 0.08])
+            page.send("spectrogram", RangesUpdate, x0=2.01, x1=2.02, y0=0, y1=100)
+            sender.put(signal[:, 40_000:])
+        assert run.result().complete
+    page.poll()
+    assert "complete" in words(page["heading"])
+    assert page["image"].data["dw"] == pytest.approx([0.01])
+    assert page["modes"].data["right"] == pytest.approx([2.11], abs=0.002)
+
+
+def test_a_store_that_is_removed_is_told_of_and_one_that_returns_is_shown(store, tmp_path):
+    copy = shutil.copytree(store, tmp_path / "a.zarr")
+    page = PageWithoutBrowser(tmp_path, "shot=a.zarr")
+    copy.rename(tmp_path / "b.zarr")
+    page.poll()
+    assert "There is no shot 'a.zarr'" in words(page["problem"])
+    shutil.copytree(store, copy)
+    page.poll()
+    page.set("ref", value="MP2")
+    assert (page["problem"].text, page["spectrogram"].title.text) == ("", "a: power of MP2")
+
+
+def test_a_datasets_selection_and_masks_hold_in_its_viewer(store):
+    shot = intershot.open(store, bad_channels="MP2")
+    part = shot.intershot.sel(time=(0.05, 0.1), channels=["MP1", "MP2", "MP4"])
+    page = PageWithoutBrowser(view_of(part), BOX)
+    assert [label for _, label in page["ref"].options] == ["MP1", "MP2 (bad)", "MP4"]
+    assert page["image"].data["dw"] == pytest.approx([0.05])
+    assert "intershot.open" not in page["code"].text
+
+
+def test_a_combined_shot_has_a_pair_across_its_diagnostics_and_maps_of_each():
+    camera = Plasma(8, n_rows=3, n_columns=3).wave(MODE_HZ, 2, during=MODE_TIME)
+    data = dict(zip(camera.names, camera.signal[:, ::2], strict=True))
+    slower = intershot.analyse(data | {"R": camera.R, "z": camera.z}, FS / 2)
+    shot = intershot.combine(intershot.analyse(coil_data(), FS), slower, names=["coils", "camera"])
+    page = PageWithoutBrowser(
+        view_of(shot), f"{BOX}&ref=MP1&cmp=r1c1&show=coherence&time=0.05,0.11"
+    )
+    assert np.nanmax(page["image"].data["image"][0], axis=0).min() > 0.9
+    assert len(page["modes"].data["left"]) >= 1
+    assert f"n = {MODE_N}," in words(page["fit"])
+    titles = {plot.title.text.partition(": ")[2] for plot in page.document.select({"type": Plot})}
+    assert {"amplitude in coils", "amplitude in camera", "phase in camera behind MP1"} <= titles
+    page.set("show", active=3)
+    assert np.nanmedian(page["image"].data["image"][0]) == MODE_N
+    viewer = shot.intershot.view()
+    try:
+        answer = fetch(viewer.url.replace("/?", "/data?") + f"&{BOX}")
+        assert xr.load_dataset(answer.body)["fit_n"] == MODE_N
+    finally:
+        viewer.close()
+
+
+def test_one_short_channel_is_shown_with_the_reason_why_it_has_no_modes():
+    page = PageWithoutBrowser(view_of(intershot.analyse(coil_data(1000)["MP1"], FS)))
+    assert np.isfinite(page["image"].data["image"][0]).all()
+    assert "two sound channels" in words(page["findings"])
+    assert page["show"].labels == ["Power", "Coherence", "Phase"]
