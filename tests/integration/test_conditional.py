@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -71,9 +72,9 @@ def test_no_window_lies_where_the_reference_is_masked():
     data = island.coil()
     data[0, 55_000] = np.nan
     shot = intershot.analyse(data, settings=QUICK).intershot
-    windows = shot.phase_windows("coil", island.BAND).values
+    windows = shot.phase_windows("coil", island.BAND)
     assert 214 <= len(windows) <= 218
-    assert not ((windows > 0.05) & (windows < 0.06)).any()
+    assert windows[windows[:, 1] > 0.05].min() > 0.06
 
 
 @pytest.mark.parametrize("phase", [0, np.pi])
@@ -151,7 +152,7 @@ def test_events_come_from_a_search_a_report_or_its_file(sawteeth, tmp_path):
     modes = shot.modes()
     listed = [{"time": at, "kind": "crash"} for at in CRASHES] + [{"time": 0.1, "kind": "burst"}]
     (path := tmp_path / "shot.report.json").write_text(json.dumps({"events": listed}))
-    for events in (None, modes, listed, {"events": listed}, path, str(path)):
+    for events in (None, modes, listed, {"events": listed}, pd.DataFrame(listed), path, str(path)):
         windows = shot.event_windows(events, (-2e-3, -1e-3), kind="crash", time=(0.05, None))
         np.testing.assert_allclose(windows, CRASHES[1:, None] - [2e-3, 1e-3], atol=5e-5)
     with pytest.raises(InputError, match="kinds burst and crash"):

@@ -202,6 +202,7 @@ def test_spans_that_are_too_short_are_told_of(shot):
         (SPANS.T, None, r"shape \(n, 2\)"),
         ([(0.1, 0.2), 0.3], None, "Span 1 of time is 0.3"),
         ([(0.1, 0.2), (0.4, 0.3)], None, "Span 1 of time must be .* the lower first"),
+        ([[(0.1, 0.2), 0.3]], None, "Span 0 of time must be"),
         ([(0.1, np.nan)], None, "Span 0 of time must be"),
         ([(0.1, 0.1), (0.2, 0.2)], None, "No span holds a sample"),
         ([(1, 2), (3, 4)], None, "No finished chunk lies between 1 and 4 s"),

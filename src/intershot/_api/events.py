@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
@@ -59,6 +60,8 @@ def _times_and_kinds(events: Any) -> tuple[Float64, list[str] | None]:
         has_kinds = isinstance(events, xr.Dataset) and "event_kind" in events
         kinds = np.ravel(events["event_kind"]).tolist() if has_kinds else None
         return _as_times(events["event_time"]), kinds
+    if isinstance(events, pd.DataFrame):
+        events = events.to_dict("records")
     if isinstance(events, Mapping) and not isinstance(events, xr.Dataset):
         events = events.get("events", [events])
     if isinstance(events, list | tuple) and all(isinstance(it, Mapping) for it in events):

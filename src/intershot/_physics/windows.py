@@ -120,8 +120,8 @@ def _wrap(angles: Float64) -> Float64:
 
 
 def _as_windows(limits: Float64, attributes: dict[str, Any]) -> xr.DataArray:
-    edges = {"edge": ["start", "end"]}
-    return xr.DataArray(limits, edges, ("span", "edge"), "time", about("time", "s") | attributes)
+    # Labels along edge would make xarray refuse windows[windows[:, 0] > 0.1].
+    return xr.DataArray(limits, None, ("span", "edge"), "time", about("time", "s") | attributes)
 
 
 def _is_number(value: Any) -> bool:

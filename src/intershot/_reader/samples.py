@@ -105,7 +105,11 @@ def selected_spans(view: View) -> list[Span]:
     """
     shot, (start, end) = view.shot, view.interval
     if view.spans is not None:
-        return _listed_spans(view, view.spans)
+        return [
+            whole.part(first, last, shot.sample_rate)
+            for whole, parts in _listed_parts(view, view.spans)
+            for first, last in parts.tolist()
+        ]
     if start == end:
         return list(gapless_spans(shot, view.chunks))
     found = within(list(gapless_spans(shot, view.available)), view.interval, shot.sample_rate)
@@ -114,18 +118,28 @@ def selected_spans(view: View) -> list[Span]:
     return found
 
 
-def _listed_spans(view: View, times: Float64) -> list[Span]:
-    """Find the samples of (span, 2) in s. Spans that share a sample become one."""
+def selected_samples(view: View) -> Indices:
+    """Return the start and stop of each of `selected_spans` as (span, 2), quickly for many."""
+    if view.spans is None:
+        return np.array([(span.start, span.stop) for span in selected_spans(view)])
+    return np.concatenate([whole.start + parts for whole, parts in _listed_parts(view, view.spans)])
+
+
+def _listed_parts(view: View, times: Float64) -> list[tuple[Span, Indices]]:
+    """Find the samples of (span, 2) in s, as (part, 2) of each gapless span that has any.
+
+    Spans that share a sample become one part.
+    """
     rate, found = view.shot.sample_rate, []
     times = times[np.argsort(times[:, 0])]
     for whole in gapless_spans(view.shot, view.available):
         offsets = (times - whole.t_start) * rate - SAMPLE_TOLERANCE
         limits = np.ceil(np.clip(offsets, 0, whole.n_samples)).astype(int)
         firsts, lasts = limits[limits[:, 0] < limits[:, 1]].T
-        reach = np.maximum.accumulate(lasts)
-        is_new = firsts >= np.append(0, reach)[:-1]
-        joined = zip(firsts[is_new].tolist(), reach[np.roll(is_new, -1)].tolist(), strict=True)
-        found += [whole.part(first, last, rate) for first, last in joined]
+        if len(firsts):
+            reach = np.maximum.accumulate(lasts)
+            is_new = firsts >= np.append(0, reach[:-1])
+            found.append((whole, np.column_stack([firsts[is_new], reach[np.roll(is_new, -1)]])))
     if not view.has_chunks:
         raise view.no_chunk_error()
     if not found:

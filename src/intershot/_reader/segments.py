@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from intershot._reader.samples import selected_spans
+from intershot._reader.samples import selected_samples
 from intershot._reader.view import View
 from intershot.kernels.spec.arrays import Float64, Indices
 from intershot.pipelines.analysis.window import MIN_SEGMENTS
@@ -52,15 +52,15 @@ def resolving_length(view: View) -> int:
 
 def segment_starts(view: View) -> Indices:
     """Return the first sample of each segment. A span's segments begin at its own first sample."""
-    spans, segmenting, counts = selected_spans(view), view.segmenting, _counts(view)
+    segmenting, counts = view.segmenting, _counts(view)
     if counts.sum() < MIN_SEGMENTS:
-        longest = max(span.n_samples for span in spans)
+        longest = _lengths(view).max()
         raise InputError(
             f"The spans have at most {longest} samples, and do not hold two segments of "
             f"{segmenting.nfft}. Lengthen them, lower nfft, or leave it out to have it chosen."
         )
     place_in_span = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
-    firsts = np.repeat([span.start for span in spans], counts)
+    firsts = np.repeat(selected_samples(view)[:, 0], counts)
     return np.asarray(firsts + place_in_span * segmenting.hop)
 
 
@@ -123,7 +123,7 @@ def coarse_bin_slips(view: View) -> list[str]:
 
 
 def _lengths(view: View) -> Indices:
-    return np.array([span.n_samples for span in selected_spans(view)])
+    return np.diff(selected_samples(view)).ravel()
 
 
 def _counts(view: View) -> Indices:

@@ -2,9 +2,10 @@
 
 import math
 import os
+import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -266,10 +267,10 @@ def _span_list(time: Any) -> Float64:
         raise InputError("time is an empty list of spans, so there is nothing to average.")
     spans = np.empty((len(items), 2))
     for index, item in enumerate(items):
-        if not (isinstance(item, slice) or (hasattr(item, "__len__") and np.size(item) == 2)):
+        if not (isinstance(item, slice) or (np.iterable(item) and len(cast(Any, item)) == 2)):
             raise InputError(
                 "A list of spans must be [(start, end), ...] in s, or an array of the shape "
-                f"(n, 2). Span {index} of time is {item!r:.60}."
+                f"(n, 2). Span {index} of time is {reprlib.repr(item)}."
             )
         spans[index] = _limits(item, f"Span {index} of time", "s")
     return spans

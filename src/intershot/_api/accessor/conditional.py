@@ -48,7 +48,7 @@ class ConditionalMethods(Selection):
         Returns
         -------
         xarray.DataArray
-            The times in s as (span, edge), where `edge` is "start" or "end". There is no span where
+            The times in s as (span, edge): each span's start and end. There is no span where
             `ref` is masked, or within one over the band's width of the record's ends.
 
         See Also
@@ -92,7 +92,7 @@ class ConditionalMethods(Selection):
         Returns
         -------
         xarray.DataArray
-            The times in s as (span, edge), where `edge` is "start" or "end". The coordinate
+            The times in s as (span, edge): each span's start and end. The coordinate
             `event_time` has each span's event.
 
         See Also
