@@ -8,6 +8,7 @@ import pytest
 import intershot
 from intershot import InputError
 from support import island
+from support.equilibria import Solovev
 
 QUICK = {"analysis.statistics": []}
 ROW = "0201-0208"
@@ -103,6 +104,15 @@ def test_the_profile_marks_the_inversion(plot):
     assert amplitude.get_ylabel() == "RMS of signal\n(keV)"
     assert phase.lines[-1].get_xdata()[0] == pytest.approx(island.RADIUS, abs=5e-4)
     assert np.ptp(phase.lines[0].get_ydata()) == pytest.approx(np.pi, abs=0.05)
+
+
+def test_the_profile_marks_a_flux_surface(figures, tmp_path):
+    plasma = Solovev(z0=0)
+    equilibrium = plasma.write(tmp_path / "plasma.geqdsk")
+    shot = intershot.analyse(island.camera(0.02), settings=QUICK, equilibrium=equilibrium)
+    _, phase = shot.intershot.plot.mode_profile(band=island.BAND, surfaces={"rho_pol": 0.5})
+    (line,) = (line for line in phase.lines if line.get_gid())
+    assert line.get_xdata()[0] == pytest.approx(plasma.outer_R(0.5), abs=1e-3)
 
 
 @pytest.mark.parametrize(

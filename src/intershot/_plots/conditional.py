@@ -11,6 +11,7 @@ from matplotlib.collections import PolyCollection
 from intershot._plots import canvas, cursor, fonts, text
 from intershot._plots.canvas import Style
 from intershot._plots.maps import draw_variable, mark_reference, places_of
+from intershot._plots.surfaces import overlay_surfaces
 from intershot.kernels.spec.arrays import Float64
 from intershot.pipelines.core.errors import InputError
 
@@ -152,6 +153,7 @@ def draw_profile(axes: Sequence[Axes], profile: xr.Dataset, style: Style) -> Non
         if ax.xaxis.get_tick_params().get("labelbottom", True):
             ax.set_xlabel("R (m)")
         cursor.name_points(ax, cursor.names_of(profile), radii)
+    overlay_surfaces(bottom, profile, places_of(profile), style, is_map=False)
     height = f"z = {float(profile['z'].mean()):z.3f} m" if profile.sizes["row"] > 1 else ""
     fonts.cover(bottom)
     canvas.set_title(

@@ -211,6 +211,7 @@ class ConditionalPlots(Figures):
         cmap: str | Colormap | None = None,
         label: str | None = None,
         color: ColorType | None = None,
+        surfaces: Surfaces = None,
     ) -> Any:
         """Draw a mode's amplitude and phase against R, in two panels.
 
@@ -224,6 +225,7 @@ class ConditionalPlots(Figures):
             Where to draw. None makes a new figure.
         $map_limits
         $map_colours
+        $surfaces
 
         Returns
         -------
@@ -239,7 +241,7 @@ class ConditionalPlots(Figures):
         >>> plot = intershot.open("shot.zarr").intershot.plot
         >>> amplitude, phase = plot.mode_profile(time=(0.06, 0.14), band=(10e3, 14e3))
         """
-        style = make_style(vmin, vmax, cmap, label, color)
+        style = make_style(vmin, vmax, cmap, label, color, surfaces=surfaces)
         profile = self._results.mode_profile(
             ref, time=time, band=band, channels=channels, nfft=nfft
         )
