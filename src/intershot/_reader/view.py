@@ -272,7 +272,7 @@ def _span_list(time: Any) -> Float64:
                 "A list of spans must be [(start, end), ...] in s, or an array of the shape "
                 f"(n, 2). Span {index} of time is {reprlib.repr(item)}."
             )
-        spans[index] = _limits(item, f"Span {index} of time", "s")
+        spans[index] = _limits(cast(Limits, item), f"Span {index} of time", "s")
     return spans
 
 
