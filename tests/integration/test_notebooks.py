@@ -88,13 +88,31 @@ def check_the_report_is_the_truth(facts):
 def test_the_notebook_on_coils_follows_the_tearing_mode_until_it_locks(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
-    (path,) = NOTEBOOKS[4:]
-    text, n_pictures = execute(path, tmp_path)
+    text, n_pictures = execute(NOTEBOOKS[4], tmp_path)
     assert f"reversed: {coils.TRUTH.reversed_channel}\n" in text
     assert f"n = {coils.TRUTH.tearing_n}, alternatives: []" in text
     t_lock = float(text.rpartition("locks at")[2].split()[0])
     assert t_lock == pytest.approx(coils.TRUTH.tearing_lock_s, abs=0.005)
     assert n_pictures == 3
+
+
+@pytest.mark.timeout(300)
+def test_the_island_study_finds_the_physics_that_its_files_were_made_with(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+    (path,) = NOTEBOOKS[5:]
+    text, n_pictures = execute(path, tmp_path)
+
+    def number_after(words):
+        return float(text.partition(words)[2].split()[0].rstrip(","))
+
+    assert "m/n = 2/1 at 2.0 kHz\nseen by camera and coils" in text
+    assert number_after("inversion at R =") == pytest.approx(2.1, abs=0.002)
+    assert number_after("where q =") == pytest.approx(2, abs=0.02)
+    assert number_after("at the X point:") > 0.88
+    assert number_after("at the O point:") < 0.3
+    assert (number_after("velocity:"), number_after("inside,")) == pytest.approx((3, 8), rel=0.03)
+    assert n_pictures == 6
 
 
 def test_the_notebooks_take_another_store_from_one_variable(store_of, monkeypatch, figures):
