@@ -4,7 +4,6 @@ The field is offset + A cos(phase - n phi) + the same for other n. Its "phasor" 
 """
 
 from dataclasses import dataclass
-from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -115,24 +114,25 @@ def reversed_coils(fields: Float64, phi: Float64, n: int) -> NDArray[np.bool_]:
     is_reversed = np.zeros(len(phi), bool)
     if (design := Design.of(phi, n)) is None or design.freedom < _MIN_FREEDOM:
         return is_reversed
-    sets = [it for count in range(3) for it in combinations(range(len(phi)), count)]
-    signs = np.ones((len(sets), len(phi)))
-    for row, coils in zip(signs, sets, strict=True):
-        row[list(coils)] = -1
-    price = np.array([_REVERSAL_GAIN ** len(coils) for coils in sets])
-    shares = []
+    # The wirings are the present one, and then each pair of coils or a coil with itself.
+    one, other = np.triu_indices(len(phi))
+    price = np.append(1, _REVERSAL_GAIN ** np.where(one == other, 1, 2))
+    to_residuals, shares = design.to_residuals, []
     stride = 1 + fields.shape[1] // _MAX_POLARITY_SAMPLES
     for lag in 4 ** np.arange(int(np.log(max(fields.shape[1], 2) / 2) / np.log(4)) + 1):
         changes = fields[:, lag::stride] - fields[:, :-lag:stride]
         changes = changes[:, np.isfinite(changes).all(axis=0)]
         if total := np.sum(changes**2):
-            unexplained = np.sum(signs @ (design.to_residuals * (changes @ changes.T)) * signs, 1)
-            shares.append(np.maximum(unexplained / total, 1e-9))
+            # The residual power is this matrix's sum. A reversal negates a row and a column.
+            terms = to_residuals * (changes @ changes.T) / total
+            alone = 4 * (np.diag(terms) - terms.sum(axis=1))
+            added = alone[one] + (one != other) * (alone[other] + 8 * terms[one, other])
+            shares.append(np.maximum(terms.sum() + np.append(0, added), 1e-9))
     if shares:
         # Each wiring is judged on the time scale at which it does best.
         least = np.min(shares, axis=0)
         best, second = np.argsort(least * price)[:2]
         is_clear = (least * price)[best] * 2 < (least * price)[second] or second == 0
-        if is_clear and least[best] < _MAX_RESIDUAL_SHARE:
-            is_reversed[list(sets[best])] = True
+        if best and is_clear and least[best] < _MAX_RESIDUAL_SHARE:
+            is_reversed[[one[best - 1], other[best - 1]]] = True
     return is_reversed
