@@ -186,3 +186,9 @@ def test_surfaces_that_cannot_be_drawn_are_refused(camera, figures):
             camera.intershot.plot.rms_map(surfaces=wrong)
     with pytest.raises(intershot.InputError, match="opened with equilibrium="):
         intershot.analyse(data_of(Z, R=R, z=Z)).intershot.plot.rms_map(surfaces=[2])
+
+
+def test_a_result_with_flux_coordinates_can_be_saved(camera, tmp_path):
+    rms = camera.intershot.rms_map()
+    rms.to_netcdf(tmp_path / "rms.nc", engine="h5netcdf")
+    xr.testing.assert_equal(xr.load_dataarray(tmp_path / "rms.nc", engine="h5netcdf"), rms)
