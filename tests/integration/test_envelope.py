@@ -45,12 +45,18 @@ def test_no_flag_hides_a_sample_but_the_users_own():
 
 
 def test_a_zoom_keeps_the_level_of_a_calibrated_signal(client, tmp_path):
-    counts = ecei_counts(2, 40_000)
-    counts[:, 30_000:] += 500
+    counts = ecei_counts(3, 40_000)
+    counts[:2, 30_000:] += 500
+    counts[2] = np.minimum(counts[2], np.median(counts[2]))
     path = write_kstar(tmp_path / "in.h5", counts, TriggerTime=[-0.012, 0.08, 1])
     shot = intershot.open(intershot.run(path, tmp_path / "s.zarr", client=client).store)
-    view = view_of(shot).narrowed((0.028, 0.068))
+    view = view_of(shot).narrowed((0.028, 0.068), channels="0101-0102")
     whole, zoom = envelope(view, 20_000), envelope(view, 20_000, (0.058, 0.068))
     np.testing.assert_allclose(zoom.mean, whole.mean[:, 15_000:], atol=1e-9)
     np.testing.assert_allclose(whole.mean.mean(axis=1), 0, atol=1e-4)
     assert (zoom.mean.mean(axis=1) > 0.01).all()
+
+    # The third channel is clipped throughout, and has a level only when it is asked for alone.
+    assert np.isnan(envelope(view.narrowed(channels="0101-0103"), 1).mean[2]).all()
+    clipped = envelope(view.narrowed(channels="0103"), 1)
+    assert (clipped.is_masked.item(), clipped.mean.item()) == (True, pytest.approx(0, abs=1e-4))

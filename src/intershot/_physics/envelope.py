@@ -44,8 +44,12 @@ def as_recorded(view: View) -> View:
     recorded.steps = ()
     recorded.is_masked = (shot.flags & ChannelFlag.MARKED_BAD.value) != 0
     rows = np.arange(len(shot.channels))
-    level = mean_level(shot, chunks_of(shot, selected_spans(view)), rows)
+    chunks = chunks_of(shot, selected_spans(view))
+    level = mean_level(shot, chunks, rows)
     level = np.where(np.isnan(level), mean_level(shot, shot.finished, rows), level)
+    if np.isnan(level[view.rows]).all():
+        # The dT/T of a faulty channel may be huge, so it is given only if it drowns no sound one.
+        level = mean_level(recorded, chunks, rows)
     recorded.mean_level = np.broadcast_to(level, shot.is_masked.shape)
     return replace(view, shot=recorded)
 

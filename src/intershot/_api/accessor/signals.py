@@ -27,7 +27,8 @@ class SignalMethods(Selection):
         """Return the raw or filtered signal, as its extremes in bins of time.
 
         No flag hides a sample here, and the run's preprocessing is left out. Only the channels in
-        `bad_channels` are NaN, and those of ECEI that have no level to give dT/T.
+        `bad_channels` are NaN. So is an ECEI channel that is masked in the whole shot, unless it is
+        selected without any sound one.
 
         Parameters
         ----------
