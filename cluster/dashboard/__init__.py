@@ -1,7 +1,12 @@
-"""The Intershot page of the Dask dashboard, and the same counters for Prometheus."""
+"""The Intershot page of the Dask dashboard, and the same counters for Prometheus.
+
+`page` plots the telemetry that `history` keeps, and lists the shots that `outputs` finds. The
+viewer shares `folder_state`, `shot_table`, `widgets` and `reconnect`.
+"""
 
 import os
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import dask
@@ -21,11 +26,20 @@ _PLAIN_LINK = "{scheme}://{host}:{port}/status"
 _TIMEOUT_S = 60
 
 
-def offer_dashboard(client: Client, link_template: str | None, listener: Listener) -> None:
-    """Add the page to a running scheduler, whoever started it, and say where it is."""
+def offer_dashboard(
+    client: Client,
+    link_template: str | None,
+    listener: Listener,
+    folder: Path | None = None,
+    output: Path | None = None,
+) -> None:
+    """Add the page to a running scheduler, whoever started it, and say where it is.
+
+    The page lists `output`, which is a store in `folder`, or else that whole folder.
+    """
 
     async def install() -> Any:
-        return await client.run_on_scheduler(_install)
+        return await client.run_on_scheduler(_install, folder, output)
 
     try:
         location = client.sync(install, callback_timeout=_TIMEOUT_S)
@@ -46,18 +60,24 @@ def offer_dashboard(client: Client, link_template: str | None, listener: Listene
         listener.say(f"Live shots: {link.removesuffix('status')}intershot")
 
 
-def _install(dask_scheduler: Scheduler) -> tuple[str, int, str] | None:
+def _install(
+    folder: Path | None, output: Path | None, dask_scheduler: Scheduler
+) -> tuple[str, int, str] | None:
     """Add the history, the page and the metrics, unless an earlier run has. Runs on the scheduler.
 
     Return the dashboard's host, port and scheme, or None if the scheduler has no dashboard.
     """
     from intershot.cluster.dashboard.metrics import expose
+    from intershot.cluster.dashboard.outputs import outputs_of
 
     def add_page(history: RunHistory) -> None:
         from intershot.cluster.dashboard import page  # This imports Bokeh.
 
-        page.add_page(dask_scheduler, history)
+        page.add_page(dask_scheduler, history, outputs)
 
+    outputs = outputs_of(dask_scheduler)
+    if folder and output:
+        outputs.add(folder, output)
     if (history := history_of(dask_scheduler)) is None:
         history = RunHistory()
         dask_scheduler.add_plugin(history)

@@ -20,6 +20,8 @@ from intershot._api.progress import LineDisplay
 from intershot.cluster import ClusterRequest, connect
 from intershot.cluster.network import security_from
 from intershot.pipelines.config.cluster import ClusterConfig
+from support.browser import bokeh_elements, in_bokeh
+from support.campaigns import write_shot
 from support.inputs import assert_same_files, ecei_counts, write_kstar
 from support.private_slurm import private_slurm
 from support.processes import (
@@ -32,6 +34,8 @@ from support.processes import (
     wait_for_progress,
     wait_until,
 )
+from support.shot_table import lost_server_notice, rows_in, states_in
+from support.streams import Role, free_address
 
 N_CHUNKS = 150
 ANALYSIS = {"source.chunk_size": 1000, "stft.nfft": 128}
@@ -135,6 +139,31 @@ def test_a_batch_job_on_two_nodes_keeps_text_as_text_and_shows_in_status(
     assert "Traceback" not in log
     assert_same_files(store, local_result)
     assert_nothing_is_left(slurm, tmp_path)
+
+
+def test_the_dashboard_of_a_watch_shows_its_day_again_after_a_restart(slurm, chromium, tmp_path):
+    address, day = free_address(), [("bad", "refused"), ("monday/7", "complete")]
+    write_shot(tmp_path / "in" / "monday" / "7.npz", {40e3: 3})
+    settings = options(workers=1, dashboard_address=address)
+    with Role(
+        "watch", "in", "-o", "out", "--report", "--set=watch.settle_time=0.1", *settings
+    ) as watch:
+        chromium.get(watch.wait_for(r"Live shots: (\S+)")[1])
+        wait_until(lambda: [row[-1] for row in rows_in(chromium)] == ["report"], 150)
+        (tmp_path / "in" / "bad.h5").write_bytes(b"not a shot")
+        wait_until(lambda: states_in(chromium) == day)
+        assert "bad.h5 is in no format" in rows_in(chromium)[0][4]
+        wait_until(lambda: "bad, has no plots" in in_bokeh(chromium, "chunks", "model.text"))
+        assert lost_server_notice(chromium) == ""
+        watch.process.send_signal(signal.SIGINT)
+        assert watch.wait() == 130
+        assert "come back by itself" in wait_until(lambda: lost_server_notice(chromium))
+        watch.start()
+        wait_until(lambda: lost_server_notice(chromium) == "" and states_in(chromium) == day)
+        (link,) = bokeh_elements(chromium, "shots", "a")
+        chromium.get(link.get_attribute("href"))
+        assert chromium.title == "7: shot report"
+        assert "40 kHz" in chromium.find_element("tag name", "body").text
 
 
 def test_the_capacity_test_waits_for_all_its_jobs_and_leaves_nothing(slurm, shot, tmp_path):
