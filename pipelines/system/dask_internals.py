@@ -5,7 +5,7 @@ Importing this module imports neither Bokeh nor dask-jobqueue.
 """
 
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,6 +16,8 @@ import distributed.utils
 from distributed import Actor, Client, Scheduler, SpecCluster
 from distributed.client import _current_client
 from distributed.comm.addressing import get_address_host_port
+from distributed.protocol.pickle import dumps
+from distributed.protocol.serialize import deserialize
 from tornado.httputil import HTTPServerRequest
 from tornado.web import Application
 
@@ -125,10 +127,16 @@ class _DeferredDashboard(Application):
         return routes.find_handler(request, **options)
 
 
-def add_dashboard_page(scheduler: Scheduler, name: str, fill: Callable[["Document"], None]) -> None:
+def add_dashboard_page(
+    scheduler: Scheduler,
+    name: str,
+    fill: Callable[["Document"], None],
+    routes: Sequence[tuple[str, type, dict[str, Any]]] = (),
+) -> None:
     """Serve a page at /`name` with Dask's theme and navigation bar. Call it on the event loop.
 
-    `fill` is called with a new document for every browser that opens the page.
+    `fill` is called with a new document for every browser that opens the page. `routes` are
+    Tornado's rules, with paths below the page's.
     """
     from distributed.dashboard.components.scheduler import BOKEH_THEME, env
     from distributed.dashboard.core import BokehApplication
@@ -145,9 +153,22 @@ def add_dashboard_page(scheduler: Scheduler, name: str, fill: Callable[["Documen
     variables["pages"].insert(1, name)  # Dask's own pages share this list, and so gain the link.
     prefix = scheduler.http_application.applications[0].prefix
     application = BokehApplication({f"/{name}": make_document}, scheduler, prefix, variables)
+    application.add_handlers(".*", [(f"{prefix}/{name}/{path}", *rest) for path, *rest in routes])
     scheduler.http_application.add_application(application)
     application.initialize(IOLoop.current())
     application.start()
+
+
+async def run_on_worker(
+    scheduler: Scheduler, worker: str, function: Callable[..., Any], *arguments: Any
+) -> Any:
+    """Do from the scheduler what `Client.run` does from a client, for one worker."""
+    message = {"op": "run", "function": dumps(function), "args": dumps(arguments)}
+    answer = await scheduler.proxy(message, worker)
+    if answer["status"] != "OK":
+        raise RuntimeError(answer["exception_text"])
+    # A scheduler leaves what it receives serialised.
+    return deserialize(answer["result"].header, answer["result"].frames)
 
 
 async def add_worker(cluster: SpecCluster, name: str, **options: Any) -> Any:

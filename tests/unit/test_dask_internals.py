@@ -12,12 +12,13 @@ import signal
 import subprocess
 import sys
 import urllib.request
+from statistics import mean
 
 import dask
 import distributed.nanny
 import distributed.proctitle
 import pytest
-from distributed import Actor, Client, Scheduler, SpecCluster, get_client
+from distributed import Actor, Client, Scheduler, SpecCluster, Worker, get_client
 from distributed.deploy import ProcessInterface
 
 from intershot.pipelines.system import dask_internals
@@ -115,6 +116,19 @@ def test_scheduler_http_server_and_distributed_dashboard_serve_an_added_page():
     assert len(documents) == 1
     assert "Dask Diagnostic UI" in added, "the page no longer has Dask's template"
     assert 'href="added"' in dasks_own, "Dask's pages no longer share template_variables['pages']"
+
+
+def test_scheduler_proxy_runs_a_function_on_a_worker():
+    async def run():
+        async with (
+            Scheduler(dashboard=False, **ON_LOOPBACK) as scheduler,
+            Worker(scheduler.address, **ON_LOOPBACK) as worker,
+        ):
+            assert await dask_internals.run_on_worker(scheduler, worker.address, mean, [2, 4]) == 3
+            with pytest.raises(RuntimeError, match="at least one"):
+                await dask_internals.run_on_worker(scheduler, worker.address, mean, [])
+
+    asyncio.run(run())
 
 
 def test_a_routing_application_can_load_the_dashboard_at_the_first_request():

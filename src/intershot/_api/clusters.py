@@ -46,7 +46,8 @@ def connected(
         is_own = client is None and config.cluster.kind != "existing"
         if client is None:
             client = stack.enter_context(cluster.connect(config.cluster, request, listener))
-        offer_dashboard(client, config.cluster.dashboard_link, listener)
+        link = config.cluster.dashboard_link
+        offer_dashboard(client, link, listener, request.output_folder, output_path(config))
         stack.enter_context(forwarding_logs(client))
         if is_own:
             announce_compiling(client, config, listener)

@@ -59,10 +59,10 @@ class Choice:
             "show": None if self.show == "power" else self.show,
             "ref": self.ref,
             "cmp": self.cmp,
-            "time": self.time and _write(*self.time),
-            "band": self.band and _write(*self.band),
+            "time": self.time and write_numbers(*self.time),
+            "band": self.band and write_numbers(*self.band),
             "nfft": None if self.nfft is None else str(self.nfft),
-            "box": None if self.box is None else _write(*self.box.time, *self.box.band),
+            "box": None if self.box is None else write_numbers(*self.box.time, *self.box.band),
             "marks": None if self.marks else "0",
         }
         return {key + suffix: value for key, value in values.items()}
@@ -79,11 +79,11 @@ def overlap(first: Range, second: Range) -> Range | None:
     return (low, high) if low < high else None
 
 
-def _write(*numbers: float) -> str:
+def write_numbers(*numbers: float) -> str:
     return ",".join(repr(float(number)).removesuffix(".0") for number in numbers)
 
 
-def _read_range(text: str) -> Range:
+def read_range(text: str) -> Range:
     low, high = map(float, text.split(","))
     if not -math.inf < low < high < math.inf:
         raise ValueError(text)
@@ -92,7 +92,7 @@ def _read_range(text: str) -> Range:
 
 def _read_box(text: str) -> Box:
     start, end, low, high = text.split(",")
-    return Box(_read_range(f"{start},{end}"), _read_range(f"{low},{high}"))
+    return Box(read_range(f"{start},{end}"), read_range(f"{low},{high}"))
 
 
 def _one_of(*values: Any) -> Callable[[str], Any]:
@@ -103,8 +103,8 @@ _READERS: dict[str, tuple[Callable[[str], Any], str]] = {
     "show": (_one_of(*QUANTITIES), "power, coherence, phase or n"),
     "ref": (str, "a channel"),
     "cmp": (str, "a channel"),
-    "time": (_read_range, "START,END in s"),
-    "band": (_read_range, "LOW,HIGH in Hz"),
+    "time": (read_range, "START,END in s"),
+    "band": (read_range, "LOW,HIGH in Hz"),
     "nfft": (_one_of(*SEGMENT_LENGTHS), "a power of two from 16 to 16384"),
     "box": (_read_box, "START,END,LOW,HIGH in s and Hz"),
     "marks": (lambda text: bool(_one_of(0, 1)(text)), "0 or 1"),

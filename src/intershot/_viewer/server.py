@@ -25,6 +25,7 @@ from tornado.ioloop import IOLoop
 from tornado.web import RequestHandler
 
 from intershot._viewer import access, downloads
+from intershot._viewer.folder_page import fill_folder_page
 from intershot._viewer.page import Page, as_text, read_query
 from intershot._viewer.served import Served
 from intershot._viewer.shot_page import fill_shot_page
@@ -46,8 +47,11 @@ _REPORT_POLICY = (
 
 
 def fill_page(page: Page) -> None:
-    """Build the page that the URL asks for: by `page.query`, and `page.served.is_folder`."""
-    fill_shot_page(page)
+    """Build the page that the URL asks for."""
+    if page.served.is_folder and "shot" not in page.query:
+        fill_folder_page(page)
+    else:
+        fill_shot_page(page)
 
 
 class Server:
