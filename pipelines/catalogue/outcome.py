@@ -66,7 +66,7 @@ class Outcome(NamedTuple):
     has_store: bool
     has_page: bool
     is_reported: bool
-    """Whether both files of a report on the complete store are there."""
+    """Whether both files of a report on the complete store are there, and its run saw to the rest."""
     n_chunks: int
     n_done: int
     n_skipped: int
@@ -75,8 +75,9 @@ class Outcome(NamedTuple):
     """The input's revision when it was read."""
     settings: str
     """A digest that is the same for stores with the same settings."""
-    packed: bytes
-    """The modes and the events. Ten thousand shots' would take gigabytes as objects."""
+    packed_modes: bytes
+    """Ten thousand shots' modes and events would take gigabytes as objects."""
+    packed_events: bytes
 
     @property
     def name(self) -> str:
@@ -95,16 +96,30 @@ class Outcome(NamedTuple):
     @property
     def modes(self) -> list[dict[str, Any]]:
         """The modes as the report's JSON has them. Each call unpacks them anew."""
-        return self._unpack(0) if self.n_modes else []
+        return _rows(self.packed_modes)
 
     @property
     def events(self) -> list[dict[str, Any]]:
         """The events as the report's JSON has them, but without their channels."""
-        return self._unpack(1) if self.n_events else []
+        return _rows(self.packed_events)
 
-    def _unpack(self, part: int) -> list[dict[str, Any]]:
-        parts = msgpack.unpackb(self.packed)
-        return list(msgpack.unpackb(parts[part], unicode_errors=UNICODE_ERRORS))
+
+def unpack_columns(packed: bytes) -> dict[str, list[Any]]:
+    """Unpack a shot's modes or its events, with a list of values for each key."""
+    return msgpack.unpackb(packed, unicode_errors=UNICODE_ERRORS) if packed else {}
+
+
+def _pack(rows: list[dict[str, Any]] | None) -> bytes:
+    if not rows:
+        return b""
+    keys = dict.fromkeys(key for row in rows for key in row)
+    columns = {key: [row.get(key) for row in rows] for key in keys}
+    return bytes(msgpack.packb(columns, unicode_errors=UNICODE_ERRORS))
+
+
+def _rows(packed: bytes) -> list[dict[str, Any]]:
+    columns = unpack_columns(packed)
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
 def read_outcome(folder: Path, place: str) -> Outcome | None:
@@ -136,7 +151,6 @@ def as_outcome(
 ) -> Outcome:
     made, modes, events = record["store"] or {}, record["modes"], record["events"]
     chunks = made.get("chunks", {})
-    parts = [msgpack.packb(it or [], unicode_errors=UNICODE_ERRORS) for it in (modes, events)]
     return Outcome(
         folder=folder,
         place=place,
@@ -160,7 +174,8 @@ def as_outcome(
         is_from_stream=bool(made.get("is_from_stream")),
         revision=str(made.get("revision", "")),
         settings=str(made.get("settings", "")),
-        packed=msgpack.packb(parts),
+        packed_modes=_pack(modes),
+        packed_events=_pack(events),
     )
 
 
@@ -197,11 +212,12 @@ def _read_outcome(folder: Path, place: str) -> Outcome | None:
         record |= {"state": State.RUNNING, "reason": "", "ended": None}
     created = record["store"]["created"]
     if report := read_report(store, created):
+        is_entered = not record_time or record["headline"] == report["headline"]
         record |= {key: report[key] for key in ("bad_channels", "headline", "modes", "events")}
     has_page = _is_of_store(beside(store, PAGE_SUFFIX), store, created)
-    is_reported = bool(has_page and report and report["complete"] and not report["running"])
+    is_whole = bool(report and is_entered and report["complete"] and not report["running"])
     return as_outcome(
-        folder, place, record, has_store=True, has_page=has_page, is_reported=is_reported
+        folder, place, record, has_store=True, has_page=has_page, is_reported=has_page and is_whole
     )
 
 

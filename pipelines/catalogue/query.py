@@ -69,9 +69,3 @@ def labels_of(shot: Outcome) -> dict[str, Any]:
     """Return the columns that say which shot a row is of."""
     store = f"{shot.folder}/{shot.place}" if shot.has_store else None
     return {"shot": shot.name, "number": shot.number, "store": store}
-
-
-def columns_of(rows: Iterable[dict[str, Any]], keys: Sequence[str]) -> list[str]:
-    """Name a table's columns: the usual ones, and then any other that a row has."""
-    layouts = dict.fromkeys(map(tuple, rows))
-    return list(dict.fromkeys([*SHOT_KEYS, *keys, *(key for row in layouts for key in row)]))

@@ -8,15 +8,18 @@ import shutil
 import threading
 from functools import partial
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from distributed import get_worker
 
 import intershot
+from intershot._api.extras import Extras
 from intershot._api.report_jobs import ReportPool
 from intershot._report import page as page_module
 from intershot.pipelines.catalogue import State
 from intershot.pipelines.config.cluster import ClusterConfig
+from intershot.pipelines.core.errors import RunCancelledError
 from intershot.pipelines.engine.actor import IngestActor
 from intershot.pipelines.store.reading import Store
 from intershot.pipelines.workflows.watch import session
@@ -101,6 +104,21 @@ def test_a_report_is_amended_when_the_shot_before_ends_later(inputs, client, tmp
     assert [facts_of(tmp_path, it)["changes"]["before"] for it in (9, 10)] == ["5", "9"]
     intershot.report(tmp_path / "10.zarr", tmp_path / "anew.html")
     assert (tmp_path / "10.report.html").read_text() == (tmp_path / "anew.html").read_text()
+
+
+def test_a_comparison_that_an_interrupt_cut_off_is_made_up_for(
+    inputs, client, tmp_path, monkeypatch
+):
+    shots, options = [inputs / "tuesday/10.npz", inputs / "monday/9.npz"], {"client": client}
+    intershot.run_many(shots[:1], tmp_path, settings=QUICK, **options)
+    with monkeypatch.context() as interrupted:
+        interrupted.setattr(Extras, "_compare_anew", Mock(side_effect=RunCancelledError))
+        intershot.run_many(shots, tmp_path, settings=QUICK, **options)
+    assert facts_of(tmp_path, "10")["changes"] is None
+    drawn = snapshot(tmp_path)[tmp_path / "9.report.html"]
+    intershot.run_many(shots, tmp_path, settings=QUICK, **options)
+    assert facts_of(tmp_path, "10")["changes"]["before"] == "9"
+    assert snapshot(tmp_path)[tmp_path / "9.report.html"] == drawn
 
 
 def test_a_campaign_is_analysed_again_from_its_stores(campaign, client, tmp_path, capfd):

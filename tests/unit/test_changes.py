@@ -52,6 +52,7 @@ LOCKING = mode(4, n=1, frequency_start_hz=7e3, frequency_end_hz=0, t_lock=0.5, b
         ([mode(20)], [mode(20, 3)], "The mode at 20 kHz (3 times the amplitude) is stronger."),
         ([mode(20, 4)], [mode(20)], "The mode at 20 kHz (0.25 times the amplitude) is weaker."),
         ([mode(8, n=1)], [LOCKING], "The mode at 4 kHz (n = 1) has locked."),
+        ([], [LOCKING], "The mode at 4 kHz (n = 1) is new, and has locked."),
         ([LOCKING], [LOCKING], "The modes are much the same."),
         ([LOCKING], [mode(8, n=1)], "The mode at 8 kHz (n = 1) no longer locks."),
         ([mode(20)], [mode(20), mode(40, harmonic_of=0)], "The modes are much the same."),

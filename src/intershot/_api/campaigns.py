@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from intershot.pipelines.catalogue import Outcome, query
+from intershot.pipelines.catalogue.outcome import unpack_columns
 from intershot.pipelines.catalogue.record import PAGE_SUFFIX
 from intershot.pipelines.system.paths import resolve_path
 
@@ -17,12 +19,12 @@ _SHOT_KEYS = (
     "state", "reason", "came", "ended", "headline", "n_modes", "n_events", "bad_channels",
     "device", "input", "report",
 )  # fmt: skip
-# A missing value is NaN, with which a comparison is false and so selects nothing.
+# The other columns of numbers are floats. A missing n is then NaN, and equal to nothing.
 _NOT_NUMBERS = {
     "shot", "store", "state", "reason", "headline", "bad_channels", "device", "input", "report",
     "behaviour", "reference", "n_alternatives", "m_alternatives", "kind",
 }  # fmt: skip
-_LABELS = ("number", "n_modes", "n_events")
+_WHOLE_NUMBERS = ("number", "n_modes", "n_events")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -101,14 +103,16 @@ def campaign(folder: str | os.PathLike[str]) -> Campaign:
 
 
 def tabulate(folder: Path, shots: Sequence[Outcome]) -> Campaign:
-    labels = [query.labels_of(shot) for shot in shots]
-    pairs = list(zip(labels, shots, strict=True))
-    table = _table([label | _row_of(shot) for label, shot in pairs], _SHOT_KEYS)
+    labels = _table(_columns([*map(query.labels_of, shots)], query.SHOT_KEYS))
+    table = _table(_columns([*map(_row_of, shots)], _SHOT_KEYS))
     for name in ("came", "ended"):
         table[name] = pd.to_datetime((1e3 * table[name]).round(), unit="ms", utc=True)
-    modes = [label | mode for label, shot in pairs for mode in shot.modes]
-    events = [label | event for label, shot in pairs for event in shot.events]
-    return Campaign(folder, table, _table(modes, query.MODE_KEYS), _table(events, query.EVENT_KEYS))
+    return Campaign(
+        folder,
+        labels.join(table),
+        _findings(labels, [shot.packed_modes for shot in shots], query.MODE_KEYS),
+        _findings(labels, [shot.packed_events for shot in shots], query.EVENT_KEYS),
+    )
 
 
 def _row_of(shot: Outcome) -> dict[str, Any]:
@@ -127,9 +131,33 @@ def _row_of(shot: Outcome) -> dict[str, Any]:
     }
 
 
-def _table(rows: list[dict[str, Any]], keys: Sequence[str]) -> pd.DataFrame:
-    """Make a table whose usual columns have the same types, whichever values they lack."""
-    columns = query.columns_of(rows, keys)
-    table = pd.DataFrame(rows, columns=columns)
-    numbers = [name for name in (*query.SHOT_KEYS, *keys) if name not in _NOT_NUMBERS]
-    return table.astype({name: "Int64" if name in _LABELS else float for name in numbers})
+def _findings(labels: pd.DataFrame, packed: list[bytes], keys: Sequence[str]) -> pd.DataFrame:
+    """Put all shots' modes, or their events, into one table. Releases differ in their keys."""
+    columns: dict[str, list[Any]] = {key: [] for key in keys}
+    counts, n_rows = [], 0
+    for own in map(unpack_columns, packed):
+        counts.append(len(next(iter(own.values()), ())))
+        if own:
+            columns |= {key: [None] * n_rows for key in own if key not in columns}
+            absent = [None] * counts[-1]
+            for key, values in columns.items():
+                values += own.get(key, absent)
+            n_rows += counts[-1]
+    return labels.loc[labels.index.repeat(counts)].reset_index(drop=True).join(_table(columns))
+
+
+def _columns(rows: list[dict[str, Any]], keys: Sequence[str]) -> dict[str, list[Any]]:
+    return {key: [row[key] for row in rows] for key in keys}
+
+
+def _table(columns: dict[str, list[Any]]) -> pd.DataFrame:
+    """Make a table whose columns keep their types, whichever values they lack."""
+
+    def typed(name: str, values: list[Any]) -> Any:
+        if name in _WHOLE_NUMBERS:
+            return pd.array(values, "Int64")
+        if name not in _NOT_NUMBERS and set(map(type, values)) <= {int, float, type(None)}:
+            return np.array(values, float)
+        return pd.Series(values, dtype=None if values else object)
+
+    return pd.DataFrame({name: typed(name, values) for name, values in columns.items()})

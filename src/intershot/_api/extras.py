@@ -65,7 +65,6 @@ class ReportingDisplay(WatchDisplay):
         self._attach(session)
         # If this fails, each shot's report says why too.
         if self._config.store.report:
-            _in_background(partial(importlib.import_module, "intershot._report"))
             with _only_warning(self, "The reports could not be prepared."):
                 self._pool.warm(self._config.watch.parallel_shots)
 
@@ -83,6 +82,8 @@ class ReportingDisplay(WatchDisplay):
     def _attach(self, session: "WatchSession") -> None:
         self._pool = ReportPool(session.client, self._config.cluster, session.ending)
         self._catalogue = session.catalogue
+        if self._config.store.report:  # this process words the reports, and compares them
+            _in_background(partial(importlib.import_module, "intershot._report"))
 
 
 class Extras:
@@ -182,8 +183,10 @@ class Extras:
                 is_current = True
         if not is_current:
             self._report()
-        elif not self._has_reported:
-            self._listener.say(f"Report: {self._page} (kept from before)")
+        elif facts and not self._has_reported:
+            # A worker may have finished it just as the last command was interrupted.
+            for line in [f"Report: {self._page} (kept from before)", *self._enter(facts)[1]]:
+                self._listener.say(line)
 
     def _report(self) -> None:
         from intershot._report.changes import find_shot_before
@@ -205,15 +208,21 @@ class Extras:
         finally:
             _BEING_DRAWN.discard(self._store)
         self._has_reported = True
-        Recorder(self._store, self._listener).enter_report()
-        news: list[str] = []
-        with _only_warning(self._listener, "The comparisons may be out of date."), _AMENDING:
-            facts, news = self._compare_anew(facts)
+        facts, news = self._enter(facts)
         for line in digest(facts).splitlines():
             self._listener.say(line)
         self._listener.say(f"Report: {self._page}{' (kept from before)' if keeps_page else ''}")
         for line in news:
             self._listener.say(line)
+
+    def _enter(self, facts: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+        """Enter a report in the campaign. The record goes last, as the sign that all is done."""
+        news: list[str] = []
+        with _only_warning(self._listener, "The comparisons may be out of date."):
+            with _AMENDING:
+                facts, news = self._compare_anew(facts)
+            Recorder(self._store, self._listener).enter_report()
+        return facts, news
 
     def _compare_anew(self, facts: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
         """Allow for shots that end out of order, in this report and in the next shot's.

@@ -41,7 +41,7 @@ _LONGEST_REPORT_S = 3600.0
 # A report goes ahead of the chunks' tasks, which would otherwise keep every thread to themselves.
 _PRIORITY = 1000
 # An ingest actor gives up the GIL at each of its many system calls, and a drawing thread returns it
-# only after the switch interval. At Python's usual 5 ms, a commit would take half a second.
+# only after the switch interval. Python's usual 5 ms would be lost at every one of them.
 _SWITCH_INTERVAL_S = 2e-4
 
 
@@ -151,12 +151,12 @@ class ReportPool:
         last_had_workers = time.monotonic()
         with self._changes:
             while True:
+                if self._ending.is_set():
+                    raise RunCancelledError
                 n_actors = self._count_actors()
                 fit = [it for it, count in n_actors.items() if count == 0] or n_actors
                 if free := [it for it in fit if it not in self._busy]:
                     break
-                if self._ending.is_set():
-                    raise RunCancelledError
                 if n_actors:  # each step that is under way has its own bound
                     last_had_workers = time.monotonic()
                 elif time.monotonic() > last_had_workers + self._config.max_queue_wait:

@@ -64,7 +64,8 @@ def find(
     if as_json:
         click.echo(json.dumps(rows))
     else:
-        _write_csv(rows, query.columns_of(rows, query.MODE_KEYS))
+        usual = [*query.SHOT_KEYS, *query.MODE_KEYS]
+        _write_csv(rows, [*usual, *sorted(set[str]().union(*rows).difference(usual))])
 
     if len(warnings) > _MOST_WARNINGS:
         warnings[_MOST_WARNINGS:] = [f"{len(warnings) - _MOST_WARNINGS:,} more cannot be read."]
@@ -97,7 +98,7 @@ def _parse_band(text: str) -> tuple[float, float]:
 def _write_csv(rows: list[dict[str, Any]], columns: list[str]) -> None:
     # With all text in quotes, a semicolon in a name cannot start a cell of its own.
     writer = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    sys.stdout.write(",".join(map(_as_text, columns)) + "\n")
+    writer.writerow(map(_as_text, columns))
     writer.writerows(
         [_as_text(it) if type(it) is str else it for it in map(row.get, columns)] for row in rows
     )

@@ -179,7 +179,9 @@ def _title(changes: Facts) -> str:
 
 
 def _sentences(changes: Facts) -> list[str]:
+    both = [mode for mode in changes["new"] if mode in changes["locked"]]
     predicates = {
+        "both": ("is new, and has locked", "are new, and have locked"),
         "locked": ("has locked", "have locked"),
         "new": ("is new", "are new"),
         "gone": ("is gone", "are gone"),
@@ -189,7 +191,7 @@ def _sentences(changes: Facts) -> list[str]:
     }
     sentences = []
     for kind, (singular, plural) in predicates.items():
-        if modes := changes[kind]:
+        if modes := both if kind == "both" else [it for it in changes[kind] if it not in both]:
             where = listed([_label(mode) for mode in modes], _MOST_MODES)
             noun, verb = ("mode", singular) if len(modes) == 1 else ("modes", plural)
             sentences.append(f"The {noun} at {where} {verb}.")
