@@ -66,7 +66,7 @@ class Outcome(NamedTuple):
     has_store: bool
     has_page: bool
     is_reported: bool
-    """Whether both files of a report on the complete store are there, and its run saw to the rest."""
+    """Whether the complete store has both files of a report, which its record has taken in."""
     n_chunks: int
     n_done: int
     n_skipped: int

@@ -1,12 +1,15 @@
 """A run searches a long shot while it arrives, and its report is the one of the finished store."""
 
 import json
+import threading
 
 import numpy as np
 import pytest
 
 import intershot
+from intershot._api.report_jobs import ReportPool, draw_report, search_ahead
 from intershot._physics import search
+from intershot.pipelines.config.cluster import ClusterConfig
 from support.processes import wait_until
 from support.streams import free_address, in_background
 
@@ -58,3 +61,13 @@ def test_a_stretch_is_searched_while_the_stream_is_open(receive, searches, tmp_p
     (found,) = facts["modes"]
     assert (found["t_start"], found["t_end"]) == pytest.approx((1.7, 2.3), abs=3 / 20e3)
     assert facts["searched"]["n_channels"] == n_channels
+
+
+def test_what_a_worker_has_searched_serves_a_report_in_another_process(client, searches, tmp_path):
+    samples = np.random.default_rng(0).integers(-50, 50, (2, STRETCH + 12 * CHUNK), np.int16)
+    settings = {"source.sample_rate": RATE, "source.chunk_size": CHUNK, "analysis.statistics": []}
+    store = intershot.run(samples, tmp_path / "shot.zarr", settings=settings, client=client).store
+    pool = ReportPool(client, ClusterConfig(), threading.Event())
+    ahead, _ = pool.call(search_ahead, store, None)
+    draw_report(store, None, tmp_path / "shot.json", ahead, None)
+    assert searches == [(STRETCH, 2)]
