@@ -5,11 +5,12 @@ import json
 import re
 import shutil
 import threading
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import xarray as xr
-from bokeh.events import ButtonClick, RangesUpdate
+from bokeh.events import ButtonClick, RangesUpdate, Tap
 from bokeh.models import Plot
 
 import intershot
@@ -18,9 +19,8 @@ from intershot._viewer import box, served
 from intershot._viewer.choice import Box, Choice
 from support.inputs import FS
 from support.physics import Plasma
-from support.processes import done_chunks, wait_until
-from support.streams import free_address, in_background
 from support.viewer import (
+    COIL_DEGREES,
     COILS,
     DEAD,
     MODE_HZ,
@@ -56,7 +56,7 @@ def assert_marks_are_true(page):
     assert [*modes["left"], *modes["right"]] == pytest.approx(MODE_TIME, abs=0.002)
     assert modes["bottom"][0] < MODE_HZ / 1e3 < modes["top"][0] < modes["bottom"][0] + 12
     assert f"n = {MODE_N}" in modes["about"][0]
-    assert page["letters"].data["text"] == ["A"]
+    assert page["letters"].data["text"] == [" A "]
     assert page["events"].data["x"] == pytest.approx([0.1402], abs=5e-4)
 
 
@@ -76,7 +76,9 @@ def test_a_shot_without_a_usable_report_is_searched(store, tmp_path, report):
     if report != "none":
         old = {key: facts[key] for key in facts.keys() - {"events", "pickup", "searched"}}
         (tmp_path / "a.report.json").write_text("{" if report == "damaged" else json.dumps(old))
-    assert_marks_are_true(PageWithoutBrowser(copy))
+    page = PageWithoutBrowser(copy)
+    assert_marks_are_true(page)
+    assert (page.url["ref"], page.url["band"]) == (facts["modes"][0]["reference"], "0,47000")
 
 
 @pytest.mark.parametrize("query", [BOX, f"{BOX}&nfft=128", "box=0.06,0.062,29000,34000&ref=MP8"])
@@ -90,7 +92,7 @@ def test_the_lines_of_python_give_just_what_the_page_shows(store, query):
     assert names["fit"]["n"] == MODE_N
     assert f"n = {MODE_N}," in words(page["fit"])
     titles = [plot.title.text for plot in page.document.select({"type": Plot})]
-    assert [title.partition(": ")[0] for title in titles] == ["a"] * 7
+    assert [title.partition(":")[0] for title in titles] == ["a"] * 7
 
 
 def test_a_bad_channel_is_marked_and_its_blank_picture_is_explained(store):
@@ -99,8 +101,7 @@ def test_a_bad_channel_is_marked_and_its_blank_picture_is_explained(store):
     assert [name for name, it in zip(COILS, channels.data["marker"], strict=True) if it == "x"] == [
         DEAD
     ]
-    channels.selected.indices = [COILS.index(DEAD)]
-    page.settle()
+    page.send("map", Tap, x=COIL_DEGREES[COILS.index(DEAD)] + 5, y=0.3)
     assert (page["ref"].value, page.url["ref"]) == (DEAD, DEAD)
     assert np.isnan(page["image"].data["image"][0]).all()
     assert f"{DEAD} is bad: flat" in words(page["caption"])
@@ -160,28 +161,9 @@ def test_a_slow_box_holds_up_neither_a_zoom_nor_the_next_box(store, monkeypatch)
     assert f"n = {MODE_N}," in words(page["fit"])
 
 
-def test_a_streams_shot_grows_on_the_page_and_a_zoom_stays(receive, tmp_path):
-    address, store = free_address(), tmp_path / "live.zarr"
-    signal = Plasma(6, n_rows=2, n_columns=2).wave(MODE_HZ, 3, 20, (0.02, 0.11)).signal
-    options = {"sample_rate": FS, "spill": tmp_path / "spill", "chunk_size": 10_000}
-    with in_background(receive, f"stream://{address}", name="live.zarr") as run:
-        with intershot.Sender(address, t_start=2.0, progress=False, **options) as sender:
-            sender.put(signal[:, :20_000])
-            wait_until(lambda: len(done_chunks(store)) == 2)
-            page = PageWithoutBrowser(store)
-            axis = page["spectrogram"].x_range
-            assert ("running" in words(page["heading"]), axis.end) == (True, pytest.approx(2.04))
-            sender.put(signal[:, 20_000:40_000])
-            wait_until(lambda: len(done_chunks(store)) == 4)
-            page.poll()
-            assert [axis.end, *page["image"].data["dw"]] == pytest.approx([2.08, 0.08])
-            page.send("spectrogram", RangesUpdate, x0=2.01, x1=2.02, y0=0, y1=100)
-            sender.put(signal[:, 40_000:])
-        assert run.result().complete
-    page.poll()
-    assert "complete" in words(page["heading"])
-    assert page["image"].data["dw"] == pytest.approx([0.01])
-    assert page["modes"].data["right"] == pytest.approx([2.11], abs=0.002)
+def test_a_shot_without_a_finished_chunk_says_so(store):
+    page = PageWithoutBrowser(replace(view_of(intershot.open(store)), available=np.arange(0)))
+    assert "No chunk is finished yet" in words(page["problem"])
 
 
 def test_a_store_that_is_removed_is_told_of_and_one_that_returns_is_shown(store, tmp_path):
@@ -216,7 +198,7 @@ def test_a_combined_shot_has_a_pair_across_its_diagnostics_and_maps_of_each():
     assert np.nanmax(page["image"].data["image"][0], axis=0).min() > 0.9
     assert len(page["modes"].data["left"]) >= 1
     assert f"n = {MODE_N}," in words(page["fit"])
-    titles = {plot.title.text.partition(": ")[2] for plot in page.document.select({"type": Plot})}
+    titles = {plot.title.text.partition(":\n")[2] for plot in page.document.select({"type": Plot})}
     assert {"amplitude in coils", "amplitude in camera", "phase in camera behind MP1"} <= titles
     page.set("show", active=3)
     assert np.nanmedian(page["image"].data["image"][0]) == MODE_N

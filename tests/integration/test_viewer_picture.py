@@ -172,3 +172,9 @@ def test_every_channel_has_a_point_of_its_own_on_the_map(geometry, labels, n_pla
     assert (found.labels, found.is_placed.sum()) == (labels, n_placed)
     assert np.isfinite([found.x, found.y]).all()
     assert len(set(zip(found.x, found.y, strict=True))) == 4
+
+
+def test_many_channels_without_places_stand_in_rows_whose_axes_add_up_to_their_number():
+    found = arrange(view_of(intershot.analyse(DATA["MP1"][:60_000].reshape(30, -1), FS)))
+    np.testing.assert_array_equal(found.x + found.y, np.arange(30))
+    assert found.x.max() == 9

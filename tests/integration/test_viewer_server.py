@@ -169,7 +169,10 @@ def test_the_command_prints_a_url_on_loopback_and_ends_on_ctrl_c(folder, monkeyp
         assert process.returncode == 130
 
 
-def test_the_command_refuses_a_bad_path_or_address(folder):
+def test_the_command_refuses_a_bad_path_or_address(folder, tmp_path):
+    damaged = shutil.copytree(folder / "day 1" / "a.zarr", tmp_path / "damaged.zarr")
+    (damaged / "zarr.json").unlink()
+    assert_refused(submit_here("view", damaged), "--repair")
     assert_refused(submit_here("view", folder / "absent"), "absent")
     assert_refused(submit_here("view", folder / "day 1" / "a.report.html"), "a.report.html")
     assert_refused(submit_here("view", folder, "--address", "8790"), "HOST:PORT")

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from bokeh.models import ColumnDataSource, HoverTool, Range1d, TapTool
+from bokeh.events import Tap
+from bokeh.models import ColumnDataSource, HoverTool, Range1d
 from numpy.typing import NDArray
+from scipy.spatial import KDTree
 
 from intershot._reader.view import View
 from intershot._viewer import style
@@ -17,6 +19,7 @@ from intershot.kernels.spec.arrays import Float64
 
 _GOOD, _FLAGGED = "#b9c7d3", "#f3dfae"
 _ROW_LENGTH = 12
+_SMALL_PLOT_PX = 230
 
 
 @dataclass(frozen=True)
@@ -30,12 +33,8 @@ class Arrangement:
     """False for a channel without a place of its own, which stands in rows below the others."""
     cell: tuple[float, float] | None
     """The usual distances between neighbours in x and y, if the channels cover an area."""
-
-    @property
-    def line(self) -> tuple[Float64, str]:
-        """The coordinate in which the placed channels differ most often, and its label."""
-        n_x, n_y = (len(set(values[self.is_placed].round(4))) for values in (self.x, self.y))
-        return (self.y, self.labels[1]) if n_y > n_x else (self.x, self.labels[0])
+    line: tuple[Float64, str]
+    """The coordinate along which to draw a profile, and its label."""
 
 
 def arrange(view: View) -> Arrangement:
@@ -49,8 +48,7 @@ def arrange(view: View) -> Arrangement:
         ways += [(x, np.zeros(count), (label, "")) for x, label in angles]
         ways.append((angles[0][0], angles[-1][0], (angles[0][1], angles[-1][1])))
     if not ways or not any(_has_own_place(x, y).any() for x, y, _ in ways):
-        order = np.arange(count, dtype=float)
-        ways = [(order, np.zeros(count), ("channel number", ""))]
+        return _in_order(count)
     x, y, labels = max(ways, key=lambda way: _has_own_place(way[0], way[1]).sum())
 
     x, y, is_placed = x.copy(), y.copy(), _has_own_place(x, y)
@@ -66,17 +64,26 @@ def arrange(view: View) -> Arrangement:
             np.diff(y[np.array(places.upward)], axis=0),
         ]
         cell = float(np.median(steps[0])), float(np.median(steps[1]))
-    return Arrangement(x, y, labels, is_placed, cell)
+    # A tilted or broken line of sight differs in both coordinates, but is long in only one.
+    is_upright = np.ptp(y[is_placed]) > np.ptp(x[is_placed])
+    line = (y, labels[1]) if is_upright else (x, labels[0])
+    return Arrangement(x, y, labels, is_placed, cell, line)
 
 
-def marker_size(arrangement: Arrangement) -> float:
-    """Return a size in pixels at which a plot's markers hardly touch."""
-    count = math.sqrt(len(arrangement.x))
-    if arrangement.cell is not None:
-        count = max(
-            np.ptp(arrangement.x) / arrangement.cell[0], np.ptp(arrangement.y) / arrangement.cell[1]
-        )
-    return float(np.clip(190 / max(count, 1), 4, 15))
+def _in_order(count: int) -> Arrangement:
+    """Lay out channels that have no places in their order, like the words on a page."""
+    numbers, label = np.arange(count, dtype=float), "channel number"
+    width = 10 * math.ceil(math.sqrt(count) / 10)
+    x = numbers % width
+    labels = (label, "") if count <= width else ("plus", label)
+    return Arrangement(x, numbers - x, labels, np.ones(count, bool), None, (numbers, label))
+
+
+def _marker_size(where: Arrangement) -> float:
+    """Return a size in pixels at which most of a small plot's markers do not touch."""
+    points = np.column_stack([it / (np.ptp(it) or 1) for it in (where.x, where.y)])
+    nearest = KDTree(points).query(points, k=[2])[0]
+    return float(np.clip(_SMALL_PLOT_PX * np.median(nearest), 5, 15))
 
 
 def frame(plot: Any, x: Float64, y: Float64, cell: tuple[float, float] = (0, 0)) -> None:
@@ -105,15 +112,12 @@ class ArrayMap:
             color="colour",
             line_width=2,
         )
-        points.nonselection_glyph = None
         self.plot.scatter(
             "x", "y", source=self._chosen, size="size", color="colour", fill_alpha=0.5, line_width=3
         )
         tooltips = [("channel", "@name"), ("state", "@state")]
-        self.plot.add_tools(
-            TapTool(renderers=[points]), HoverTool(renderers=[points], tooltips=tooltips)
-        )
-        self._channels.selected.on_change("indices", self._on_click)
+        self.plot.add_tools(HoverTool(renderers=[points], tooltips=tooltips))
+        self.plot.on_event(Tap, self._on_click)
 
     def show(self, shot_name: str, arrangement: Arrangement, health: xr.Dataset) -> None:
         self._names = health["channel"].to_numpy().tolist()
@@ -125,7 +129,7 @@ class ArrayMap:
             "state": describe_health(health),
             "colour": np.select([is_bad, masked > 0], [style.RED, _FLAGGED], _GOOD).tolist(),
             "marker": np.where(is_bad, "x", "circle").tolist(),
-            "size": np.full(len(is_bad), marker_size(arrangement)),
+            "size": np.maximum(_marker_size(arrangement), 9 * is_bad),
         }
         self.plot.title.text = style.label(f"{shot_name}: channels")
         self.plot.xaxis.axis_label, self.plot.yaxis.axis_label = arrangement.labels
@@ -140,14 +144,22 @@ class ArrayMap:
         self._chosen.data = {
             "x": [data["x"][at] for at, _ in found],
             "y": [data["y"][at] for at, _ in found],
-            "size": [data["size"][at] + 3 for at, _ in found],
+            "size": [max(data["size"][at] + 3, 11) for at, _ in found],
             "colour": [colour for _, colour in found],
         }
 
-    def _on_click(self, attribute: str, old: list[int], new: list[int]) -> None:
-        if len(new):
-            self._channels.selected.indices = []  # so that the same channel can be clicked again
-            self._pick(self._names[new[0]])
+    def _on_click(self, click: Any) -> None:
+        """Pick the nearest channel, so that a finger or a crowded array needs no exact aim."""
+        data: Any = self._channels.data
+        x_range, y_range = self.plot.x_range, self.plot.y_range
+        if (
+            self._names
+            and x_range.start <= click.x <= x_range.end
+            and y_range.start <= click.y <= y_range.end
+        ):
+            across = (data["x"] - click.x) / (x_range.end - x_range.start)
+            up = (data["y"] - click.y) / (y_range.end - y_range.start)
+            self._pick(self._names[np.hypot(across, up).argmin()])
 
 
 def describe_health(health: xr.Dataset) -> list[str]:

@@ -64,7 +64,7 @@ def draw(found: Contents, view: View, suffix: str) -> list[Any]:
                 plots[f"fit of {name} = {int(fit[name])}"] = _fit(fit, name, angle)
     for index, (title, plot) in enumerate(plots.items()):
         plot.update(name=f"box{suffix}_{index}")
-        plot.title.text = style.label(f"{shot_name(view.shot)}: {title}")
+        plot.title.text = style.label(f"{shot_name(view.shot)}:") + "\n" + style.label(title)
     return list(plots.values())
 
 
@@ -89,7 +89,7 @@ def _map(values: xr.DataArray, where: Arrangement, label: str) -> Any:
         plot, values["channel"], columns, width=where.cell[0], height=where.cell[1], color=colour
     )
     bar = ColorBar(color_mapper=colours, title=style.label(label), width=10, padding=2)
-    bar.title_text_font_style = "normal"
+    bar.update(title_text_font_style="normal", formatter=style.short_numbers())
     plot.add_layout(bar, "right")
     plot.xaxis.axis_label, plot.yaxis.axis_label = where.labels
     plot.xaxis.ticker.desired_num_ticks, plot.grid.visible = 4, False
@@ -126,7 +126,7 @@ def _residuals(fit: xr.Dataset, name: str, variable: str) -> Any:
 def _fit(fit: xr.Dataset, name: str, angle: str) -> Any:
     """Draw each channel's lag, unwrapped about the fit and without the other number's part."""
     plot, degrees = style.plot(""), np.degrees(fit[angle].to_numpy())
-    model = fit[name].item() * fit[angle].to_numpy()
+    model = fit[name].item() * (fit[angle] - fit[angle].min()).to_numpy()
     lags, errors = model + fit["deviation"].to_numpy(), fit["phase_error"].to_numpy()
     order = np.argsort(degrees)
     plot.line(degrees[order], model[order], color=style.RED, line_width=1.5)

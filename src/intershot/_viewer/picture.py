@@ -44,6 +44,7 @@ _MOST_PHASES_OF_N, _MOST_COLUMNS_OF_N = 400_000, 250
 _COHERENT_SEGMENTS = 8
 # The segments are chosen for a picture that is this many times as wide as it is high.
 _ASPECT = 2.5
+_FEW_ROWS = 48
 _PIECE_VALUES = 2**17
 _TRACE_BINS, _MOST_TRACE_SAMPLES = 2000, 2**24
 _NOISE_CHANCE = 0.05
@@ -230,8 +231,11 @@ def segment_length(view: View, time: Range, band: Range, n_averaged: int) -> int
     n_samples, band_share = (time[1] - time[0]) * rate, max((band[1] - band[0]) / rate, 1e-9)
     lengths_in_column = (n_averaged + 1) / 2 if n_averaged > 1 else 0.5
     balanced = math.sqrt(n_samples / (lengths_in_column * _ASPECT * band_share))
+    # In a short time, a few rows would show nothing, so the columns give way as long as they can.
+    balanced = max(balanced, min(_FEW_ROWS / band_share, n_samples / (5 * (n_averaged + 1))))
     longest = max(span.n_samples for span in gapless_spans(view.shot, view.available))
-    most = min(1.4 * balanced, MOST_ROWS / band_share, longest / (2 * lengths_in_column))
+    # The factor rounds to the nearest power of two.
+    most = min(math.sqrt(2) * balanced, MOST_ROWS / band_share, longest / (2 * lengths_in_column))
     return int(max((it for it in SEGMENT_LENGTHS if it <= most), default=SEGMENT_LENGTHS[0]))
 
 

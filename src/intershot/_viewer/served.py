@@ -22,7 +22,7 @@ from intershot.pipelines.catalogue.record import beside
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.store.creation import time_of_making
 from intershot.pipelines.store.lease import lease_holder
-from intershot.pipelines.store.reading import Store
+from intershot.pipelines.store.reading import Store, has_damaged_root
 from intershot.pipelines.system.paths import escape_path
 
 _LOG = logging.getLogger(__name__)
@@ -138,7 +138,8 @@ class Served:
         self._stored_shot = functools.lru_cache(_OPEN_SHOTS)(functools.partial(StoredShot, self))
         if isinstance(subject, Path):
             self.root = subject.resolve()
-            self.is_folder = self.root.is_dir() and not (self.root / "zarr.json").exists()
+            is_zarr = os.path.lexists(self.root / "zarr.json") or has_damaged_root(self.root)
+            self.is_folder = self.root.is_dir() and not is_zarr
             if not self.is_folder:
                 Store(self.root)  # raises the error that says why this is not a store
 

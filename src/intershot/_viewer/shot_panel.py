@@ -66,6 +66,8 @@ class ShotPanel:
     def __init__(self, page: Page, key: str, suffix: str = "") -> None:
         self._page, self._key, self._suffix = page, key, suffix
         self._choice, complaints = Choice.parse(page.query, suffix)
+        self._asked: Choice | None = self._choice
+        """What the URL asked for, until the user changes anything."""
         self._problems: dict[str, str] = {}
         self._opened: _Opened | None = None
         self._searched: _Opened | None = None
@@ -78,12 +80,7 @@ class ShotPanel:
         self._heading.text = f"<h1>{as_html(key or 'Opening…')}</h1>"
         self._complain("url", " ".join(complaints))
         self._poll()
-        self._polling = page.document.add_periodic_callback(self._poll, _POLL_MS)
-
-    def close(self) -> None:
-        """Stop following the shot. Call this when the panel is taken off a page that stays."""
-        self._page.document.remove_periodic_callback(self._polling)
-        self._page.remember(dict.fromkeys(self._choice.as_query(self._suffix)))
+        page.document.add_periodic_callback(self._poll, _POLL_MS)
 
     # Building the panel
 
@@ -135,7 +132,9 @@ class ShotPanel:
 
     def _lay_out(self) -> Any:
         def titled(title: str, control: Any) -> Any:
-            return style.column(style.text(title, sizing_mode=None), control)
+            return style.column(
+                style.text(f'<span class="caption">{title}</span>', sizing_mode=None), control
+            )
 
         controls = style.wrapping(
             titled("Colour by", self._show),
@@ -215,13 +214,15 @@ class ShotPanel:
         view = snapshot.view
         self._map.show(snapshot.name, opened.arrangement, opened.health)
         is_flat = not opened.arrangement.labels[1] and opened.arrangement.is_placed.all()
-        height = "130px" if is_flat else "clamp(300px, 42vh, 1000px)"
+        height = "130px" if is_flat else "clamp(300px, min(42vh, 100vw), 1000px)"
         self._map_place.styles = {"height": height, "flex": "none"}
         names, is_bad = (opened.health[key].to_numpy().tolist() for key in ("channel", "bad"))
         self._ref.options = self._cmp.options = [
             (name, as_text(name) + (" (bad)" if bad else ""))
             for name, bad in zip(names, is_bad, strict=True)
         ]
+        longest = max(len(label) for _, label in self._ref.options)
+        self._ref.width = self._cmp.width = min(max(112, 44 + 8 * longest), 260)
         self._show.labels = self._show.labels[:3] + (["n"] if picture.shows_n(view) else [])
         self._plots.set_limits(picture.extent(view), picture.whole_band(view))
 
@@ -248,8 +249,13 @@ class ShotPanel:
                 )
 
     def _show_searched(self, facts: Facts) -> None:
-        if self._opened is not None and self._opened.snapshot.report is None:
-            self._show_findings(facts)
+        if self._opened is None or (snapshot := self._opened.snapshot).report is not None:
+            return
+        self._show_findings(facts)
+        # Now that the modes are known, there may be a better channel and band to begin with.
+        if self._asked is not None and snapshot.state != "running":
+            self._choose(picture.fitted(snapshot.view, self._asked, facts)[0])
+            self._move_axes()
 
     def _give_up_search(self, problem: str) -> None:
         self._findings.text = (
@@ -259,6 +265,7 @@ class ShotPanel:
     # Changing the choice
 
     def _change(self, **changes: Any) -> None:
+        self._asked = None
         self._complain("url", "")
         self._complain("channels", "")
         self._choose(replace(self._choice, **changes))
@@ -399,7 +406,11 @@ class ShotPanel:
             return
         assert opened.arrangement is not None
         plots = box_plots.draw(found, opened.snapshot.view, self._suffix)
-        height = "clamp(260px, 36vh, 800px)" if opened.arrangement.cell else "max(230px, 26vh)"
+        height = (
+            "clamp(280px, min(36vh, 90vw), 800px)"
+            if opened.arrangement.cell
+            else "max(240px, min(26vh, 60vw))"
+        )
         self._box_plots.children = [
             style.flexible(style.of_height(plot, height), "1 1 300px") for plot in plots
         ]
@@ -476,7 +487,9 @@ def _caption(opened: _Opened, choice: Choice, found: xr.DataArray, trace: xr.Dat
             f"It is positive where {choice.cmp} lags, and grey where noise could be as coherent."
         )
     elif choice.show == "n":
-        sentences.append("It is grey where the array cannot tell n.")
+        sentences.append(
+            "It is pale grey where the array cannot tell n, and black where n is beyond the scale."
+        )
     used = {"power": [choice.ref], "n": []}.get(choice.show, [choice.ref, choice.cmp])
     states = zip(opened.health["channel"].to_numpy(), describe_health(opened.health), strict=True)
     sentences += [

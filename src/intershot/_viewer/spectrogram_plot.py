@@ -19,8 +19,8 @@ from bokeh.models import (
     SaveTool,
     WheelZoomTool,
 )
-from bokeh.models.annotations import BoxAnnotation, ColorBar
-from bokeh.palettes import Magma256, Turbo256, Viridis256
+from bokeh.models.annotations import BoxAnnotation, ColorBar, LabelSet
+from bokeh.palettes import Category20_20, Magma256, Plasma256
 
 from intershot._report import quantities
 from intershot._report.groups import Facts, find_groups
@@ -34,6 +34,9 @@ DRAG_ACTIONS = ("Zoom", "Select", "Pan")
 _LEFT_PX, _RIGHT_PX = 70, 66
 _EVENT_COLOURS = {"burst": "#ff8a3d", "crash": "#7fc8ff"}
 _MOST_DECIBELS = 70
+# These come in pairs of a strong and a pale colour. Grey is kept for n = 0.
+_HUES = (*Category20_20[:14], *Category20_20[16:])
+_STRAY_SHARE = 0.01
 # A mode's outline stays this share of the picture's height away from the mode.
 _CLEARANCE = 0.02
 _LETTER_SHARE = 0.06
@@ -85,6 +88,7 @@ class SpectrogramPlot:
         self._colours = LinearColorMapper(palette=Magma256, low=0, high=1, nan_color=style.BLANK)
         self._bar = ColorBar(
             color_mapper=self._colours,
+            title="…",
             width=10,
             padding=2,
             margin=2,
@@ -92,7 +96,7 @@ class SpectrogramPlot:
             title_standoff=2,
         )
         self._box = BoxAnnotation(
-            visible=False, fill_alpha=0.12, fill_color="white", line_color="#39ff88", line_alpha=1
+            visible=False, fill_alpha=0.12, fill_color="white", line_color="#00d45a", line_alpha=1
         )
         self._box.line_width = 2
         self._save = SaveTool()
@@ -104,7 +108,7 @@ class SpectrogramPlot:
         self._add_tools()
         self.root = style.stack(
             style.of_height(self.plot, "clamp(290px, min(54vh, 80vw), 1500px)"),
-            style.of_height(self._below, "clamp(140px, 18vh, 420px)"),
+            style.of_height(self._below, "clamp(140px, min(18vh, 30vw), 420px)"),
         )
 
     def follow(self, drag_action: Any) -> None:
@@ -134,18 +138,20 @@ class SpectrogramPlot:
         if picture.name == "power":
             values = 10 * np.log10(np.where(values > 0, values, np.nan))
             limits = _decibel_limits(values, about["frequency_range"][0] < 0)
-            palette, title = Magma256, f"dB re {title}"
+            palette, title = Magma256, f"dB re {title}".replace("^2", "²")
         elif picture.name == "coherence":
-            palette, limits = Viridis256, (0, 1)
+            palette, limits = Plasma256, (0, 1)
         elif picture.name == "phase":
             palette, limits = style.phase_palette(), (-np.pi, np.pi)
         else:
             palette, limits = _integer_colours(values)
             ticker, title = (
-                BasicTicker(min_interval=1, desired_num_ticks=min(len(palette), 10)),
+                BasicTicker(min_interval=1, desired_num_ticks=min(len(palette), 16)),
                 "n",
             )
         self._colours.update(palette=palette, low=limits[0], high=limits[1])
+        beyond = "black" if picture.name == "n" else None
+        self._colours.update(low_color=beyond, high_color=beyond)
         self._bar.update(title=style.label(title), ticker=ticker)
         (start, end), (low, high) = about["time_range"], about["frequency_range"]
         self._image.data = {
@@ -205,7 +211,7 @@ class SpectrogramPlot:
         self._letters.data = {
             "x": [x for x, _ in labels],
             "y": [y / self._hertz for _, y in labels],
-            "text": [" ".join(sorted(letters)) for letters in labels.values()],
+            "text": [f" {' '.join(sorted(letters))} " for letters in labels.values()],
         }
         events = facts["events"] if facts else []
         self._events.data = {
@@ -229,12 +235,14 @@ class SpectrogramPlot:
         image = plot.image(
             **{key: key for key in self._image.data}, source=self._image, color_mapper=self._colours
         )
-        modes = plot.quad(
-            "left", "right", "top", "bottom", source=self._modes, fill_alpha=0, line_alpha=0.85
-        )
-        modes.glyph.update(line_color=style.CYAN, line_dash=[5, 3])
-        letters = plot.text("x", "y", "text", source=self._letters, x_offset=2, y_offset=-1)
-        letters.glyph.update(text_color=style.CYAN, text_font_style="bold", text_font_size="14px")
+        # Light dashes on a dark line show on any colour.
+        sides = {key: key for key in ("left", "right", "top", "bottom")}
+        plot.quad(**sides, source=self._modes, fill_alpha=0, line_color="black", line_alpha=0.6)
+        modes = plot.quad(**sides, source=self._modes, fill_alpha=0, line_color=style.CYAN)
+        modes.glyph.line_dash = [4, 4]
+        letters = LabelSet(x="x", y="y", text="text", source=self._letters, y_offset=2)
+        letters.update(text_color="white", text_font_size="13px", background_fill_color=style.INK)
+        plot.add_layout(letters)
         events = plot.scatter(
             "x", "y", source=self._events, marker="marker", fill_color="colour", size=12
         )
@@ -310,8 +318,12 @@ def _decibel_limits(values: Float64, has_zero: bool) -> Range:
 
 
 def _integer_colours(values: Float64) -> tuple[list[str], Range]:
-    """Give a colour for each integer from the lowest to the highest."""
-    known = values[np.isfinite(values)]
-    low, high = int(known.min(initial=-1)), int(known.max(initial=3))
-    places = np.linspace(12, 243, high - low + 1).astype(int)
-    return [Turbo256[at] for at in places], (low - 0.5, high + 0.5)
+    """Give each n a fixed colour, which is paler for -n, in a range that strays do not widen."""
+    numbers, counts = np.unique(values[np.isfinite(values)], return_counts=True)
+    common = numbers[counts >= _STRAY_SHARE * counts[numbers != 0].sum()]
+    low, high = int(common.min(initial=-1)), int(common.max(initial=3))
+    palette = [
+        _HUES[2 * (abs(n) - 1) % len(_HUES) + (n < 0)] if n else "#a0a4a8"
+        for n in range(low, high + 1)
+    ]
+    return palette, (low - 0.5, high + 0.5)

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from bokeh.models import Column, Row
+from bokeh.models import Column, PrintfTickFormatter, Row
 from bokeh.models.annotations import Title
 from bokeh.models.widgets import Div
 from bokeh.palettes import interp_palette
@@ -24,6 +24,7 @@ h1 { display: inline; margin: 0 0.5em 0 0; font-size: 1.6em; }
 h2 { margin: 0.6em 0 0; padding-top: 0.5em; font-size: 1.15em; border-top: 1px solid #ddd; }
 p { margin: 0.3em 0; }
 .aside { color: #555; font-size: 0.92em; }
+.caption { font-size: 12px; }
 .links > * { margin-right: 1em; white-space: nowrap; }
 .state { padding: 0.1em 0.5em; border-radius: 1em; background: #dff3ec; white-space: nowrap; }
 .state.running { background: #d9edfa; } .state.incomplete { background: #fbe5c8; }
@@ -52,11 +53,17 @@ def label(words: object) -> str:
     return re.sub(r"([$\\])", "\\1\N{WORD JOINER}", as_text(words))
 
 
+def short_numbers() -> Any:
+    """Label ticks without the trailing zeros that would widen a plot's border."""
+    return PrintfTickFormatter(format="%.7g")
+
+
 def plot(name: str, **options: Any) -> Any:
     """Make a plot that fills its place, without tools."""
     options = {"tools": [], "toolbar_location": None, "sizing_mode": "stretch_both"} | options
     made: Any = figure(name=name, **options)
-    made.title = Title(text="", text_font=_FONT, text_font_size="13px", text_color="#1c1c1c")
+    # Older Bokeh makes no room for a title that was empty at first.
+    made.title = Title(text="…", text_font=_FONT, text_font_size="13px", text_color="#1c1c1c")
     for axis in made.axis:
         axis.update(
             axis_label_text_font_style="normal",
@@ -65,6 +72,7 @@ def plot(name: str, **options: Any) -> Any:
             major_label_text_font_size="12px",
             minor_tick_line_color=None,
         )
+    made.yaxis.formatter = short_numbers()
     made.grid.grid_line_color = "#eee"
     return made
 
