@@ -73,9 +73,12 @@ def test_a_file_a_run_on_data_and_analyse_agree_exactly(run, tmp_path, n_samples
 
 @pytest.fixture(scope="module")
 def both(client, tmp_path_factory):
-    """A mode of 12 kHz with n = 2, in memory and in a store."""
-    plasma = Plasma(6).wave(12e3, k_z=20)
-    where = {"R": plasma.R, "z": plasma.z, "phi": 10 * plasma.z + 0.0}
+    """A mode of 12 kHz with n = 2, in memory and in a store.
+
+    The rows reach far enough round the torus for `locked_mode`.
+    """
+    plasma = Plasma(6).wave(12e3, k_z=140)
+    where = {"R": plasma.R, "z": plasma.z, "phi": 70 * plasma.z}
     data = xr.DataArray(plasma.signal, {"channel": plasma.names, "time": plasma.time})
     data = data.assign_coords({name: ("channel", values) for name, values in where.items()})
     store = tmp_path_factory.mktemp("both") / "data.zarr"
@@ -88,7 +91,7 @@ def methods_of(owner):
 
 
 def arguments_for(method):
-    known = {"ref": "r0c0", "cmp": "r1c0", "band": (8e3, 16e3), "lag": 0.0}
+    known = {"ref": "r0c0", "cmp": "r1c0", "band": (8e3, 16e3), "lag": 0.0, "integrate": False}
     if method.__name__ in ("images", "movie"):
         known["time"] = (0.05, 0.0501)
     if method.__name__ == "event_windows":
@@ -98,7 +101,8 @@ def arguments_for(method):
 
 def test_every_method_gives_what_it_gives_for_a_store(both):
     ours, stored = (shot.intershot for shot in both)
-    for name in set(methods_of(ours)) - {"sel"}:
+    # `view` returns a server, and the tests of the viewer show it shots in memory.
+    for name in set(methods_of(ours)) - {"sel", "view"}:
         arguments = arguments_for(getattr(ours, name))
         results = getattr(ours, name)(**arguments), getattr(stored, name)(**arguments)
         xr.testing.assert_identical(*results)
