@@ -109,8 +109,10 @@ def watch(plan: WatchPlan, client: Client, observer: WatchObserver) -> int:
     with refusing_unwritable(plan.output):
         plan.output.mkdir(parents=True, exist_ok=True)
     load_readers()
-    warm_workers(client, config)
     session = WatchSession(config, plan.output, client, observer)
+    # The earlier shots are listed while the workers warm up. The second refresh waits for that.
+    threading.Thread(target=session.catalogue.refresh, daemon=True).start()
+    warm_workers(client, config)
     observer.prepare(session)
     session.catalogue.refresh()
     ours = (plan.output, config.cluster.scratch, config.cluster.log_directory)

@@ -66,7 +66,9 @@ class ReportingDisplay(WatchDisplay):
         # If this fails, each shot's report says why too.
         if self._config.store.report:
             with _only_warning(self, "The reports could not be prepared."):
-                self._pool.warm(self._config.watch.parallel_shots)
+                # The first worker compiles what the cache lacks, and the others then load that.
+                self._pool.warm(1)
+                _in_background(partial(self._pool.warm, self._config.watch.parallel_shots))
 
     def started(self, store: Path) -> "Extras":
         listener = self.for_shot(store.stem)

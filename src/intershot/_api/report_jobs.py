@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -105,13 +105,11 @@ class ReportPool:
         self._changes = threading.Condition()
 
     def warm(self, n_workers: int) -> None:
-        """Prepare this many workers for shots of any usual type."""
-        types = ["int16", "float32", "float64"]
-        # The first one compiles what the cache lacks, and the others then load that.
-        self.call(prepare_report, types)
-        cold = [it for it in self._count_actors() if it not in self._warm][: n_workers - 1]
-        with ThreadPoolExecutor(max(1, len(cold))) as pool:
-            list(pool.map(lambda it: self._call_on(it, prepare_report, types), cold))
+        """Prepare workers for shots of any usual type, until this many or all of them are."""
+        types, n_lacking = ["int16", "float32", "float64"], max(0, n_workers - len(self._warm))
+        cold = [it for it in self._count_actors() if it not in self._warm][:n_lacking]
+        for worker in cold:
+            self._call_on(worker, prepare_report, types)
 
     def call(self, step: Callable[..., Result], *arguments: Any) -> Result:
         """Wait for a worker, and return what the step gives there."""
