@@ -14,7 +14,10 @@ from scipy.spatial import KDTree
 
 from intershot._reader.view import View
 from intershot._viewer import style
-from intershot._viewer.page import as_text
+from intershot.cluster.dashboard import widgets
+from intershot.cluster.dashboard.widgets import (
+    as_text,
+)
 from intershot.kernels.spec.arrays import Float64
 
 _GOOD, _FLAGGED = "#b9c7d3", "#f3dfae"
@@ -131,7 +134,7 @@ class ArrayMap:
             "marker": np.where(is_bad, "x", "circle").tolist(),
             "size": np.maximum(_marker_size(arrangement), 9 * is_bad),
         }
-        self.plot.title.text = style.label(f"{shot_name}: channels")
+        self.plot.title.text = widgets.label(f"{shot_name}: channels")
         self.plot.xaxis.axis_label, self.plot.yaxis.axis_label = arrangement.labels
         self.plot.yaxis.visible = bool(arrangement.labels[1])
         frame(self.plot, arrangement.x, arrangement.y)

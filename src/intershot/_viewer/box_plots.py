@@ -15,7 +15,10 @@ from intershot._report.wording import possible_numbers
 from intershot._viewer import style
 from intershot._viewer.array_map import Arrangement, arrange, frame
 from intershot._viewer.box import Contents, is_coherent
-from intershot._viewer.page import as_text
+from intershot.cluster.dashboard import widgets
+from intershot.cluster.dashboard.widgets import (
+    as_text,
+)
 
 # Each mode number's angle and the variable with its residuals.
 _NUMBERS = {"n": ("phi", "residual"), "m": ("theta", "m_residual")}
@@ -64,7 +67,7 @@ def draw(found: Contents, view: View, suffix: str) -> list[Any]:
                 plots[f"fit of {name} = {int(fit[name])}"] = _fit(fit, name, angle)
     for index, (title, plot) in enumerate(plots.items()):
         plot.update(name=f"box{suffix}_{index}")
-        plot.title.text = style.label(f"{shot_name(view.shot)}:") + "\n" + style.label(title)
+        plot.title.text = widgets.label(f"{shot_name(view.shot)}:") + "\n" + widgets.label(title)
     return list(plots.values())
 
 
@@ -88,7 +91,7 @@ def _map(values: xr.DataArray, where: Arrangement, label: str) -> Any:
     _points(
         plot, values["channel"], columns, width=where.cell[0], height=where.cell[1], color=colour
     )
-    bar = ColorBar(color_mapper=colours, title=style.label(label), width=10, padding=2)
+    bar = ColorBar(color_mapper=colours, title=widgets.label(label), width=10, padding=2)
     bar.update(title_text_font_style="normal", formatter=style.short_numbers())
     plot.add_layout(bar, "right")
     plot.xaxis.axis_label, plot.yaxis.axis_label = where.labels
@@ -101,7 +104,7 @@ def _profile(values: xr.DataArray, where: Arrangement, label: str) -> Any:
     plot, (x, x_label) = style.plot(""), where.line
     columns = {"x": x, "y": values.where(where.is_placed), "value": values}
     _points(plot, values["channel"], columns, size=8, color=style.BLUE)
-    plot.xaxis.axis_label, plot.yaxis.axis_label = x_label, style.label(label)
+    plot.xaxis.axis_label, plot.yaxis.axis_label = x_label, widgets.label(label)
     top = 1.1 * float(values.fillna(0).max()) or 1
     plot.y_range = Range1d(start=-3.4, end=3.4) if label == "rad" else Range1d(start=0, end=top)
     return plot

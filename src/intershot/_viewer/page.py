@@ -1,6 +1,5 @@
 """One browser's page: its URL, its links, and the slow work that is done for it."""
 
-import html
 import json
 import logging
 import threading
@@ -15,7 +14,7 @@ from bokeh.models.widgets import Div
 
 from intershot._viewer import access
 from intershot._viewer.served import Served
-from intershot.pipelines.core.errors import IntershotError, describe, printable
+from intershot.pipelines.core.errors import IntershotError, describe
 
 Result = TypeVar("Result")
 
@@ -34,16 +33,6 @@ history.replaceState(null, "", url);
 def read_query(query: str) -> dict[str, str]:
     """Decode a URL's query. A file's name need not be UTF-8."""
     return dict(parse_qsl(query, keep_blank_values=True, errors="surrogateescape"))
-
-
-def as_html(text: object) -> str:
-    """Turn any name or reason into HTML that shows just that text."""
-    return html.escape(as_text(text))
-
-
-def as_text(text: object) -> str:
-    """Spell out the characters of a name that a browser cannot be sent, or would not show."""
-    return printable(str(text)).encode(errors="backslashreplace").decode()
 
 
 class Page:

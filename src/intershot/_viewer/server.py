@@ -26,10 +26,13 @@ from tornado.web import RequestHandler
 
 from intershot._viewer import access, downloads
 from intershot._viewer.folder_page import fill_folder_page
-from intershot._viewer.page import Page, as_text, read_query
+from intershot._viewer.page import Page, read_query
 from intershot._viewer.served import Served
 from intershot._viewer.shot_page import fill_shot_page
 from intershot.cluster.dashboard.reconnect import reconnect_when_lost
+from intershot.cluster.dashboard.widgets import (
+    as_text,
+)
 from intershot.pipelines.core.errors import InputError, IntershotError, RunStoppedError
 from intershot.pipelines.streams.address import describe_socket_error, is_loopback, split_address
 

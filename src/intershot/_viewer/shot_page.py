@@ -3,8 +3,14 @@
 from bokeh.models import Column
 
 from intershot._viewer import style
-from intershot._viewer.page import Page, as_html, as_text
+from intershot._viewer.page import Page
 from intershot._viewer.shot_panel import ShotPanel
+from intershot.cluster.dashboard.widgets import (
+    as_html,
+    as_text,
+    flexible,
+    wrapping,
+)
 
 
 def fill_shot_page(page: Page) -> None:
@@ -12,9 +18,7 @@ def fill_shot_page(page: Page) -> None:
     if "shot2" in page.query:
         keys["2"] = page.query["shot2"]
     panels = [ShotPanel(page, key, suffix) for suffix, key in keys.items()]
-    parts = [
-        style.wrapping(*(style.flexible(it.root, "1 1 560px") for it in panels), gap="8px 28px")
-    ]
+    parts = [wrapping(*(flexible(it.root, "1 1 560px") for it in panels), gap="8px 28px")]
     if page.served.is_folder:
         parts.insert(0, style.text(f'<a href="{as_html(page.link())}">← All shots</a>'))
     root = page.served.root

@@ -27,7 +27,7 @@ from intershot._viewer.choice import (
     rounded,
 )
 from intershot._viewer.downloads import file_name
-from intershot._viewer.page import Page, as_html, as_text
+from intershot._viewer.page import Page
 from intershot._viewer.served import ShotSource, Snapshot
 from intershot._viewer.spectrogram_plot import (
     DRAG_ACTIONS,
@@ -35,6 +35,14 @@ from intershot._viewer.spectrogram_plot import (
     describe_mode,
     lettered_modes,
     mode_box,
+)
+from intershot.cluster.dashboard.widgets import (
+    as_html,
+    as_text,
+    flexible,
+    of_height,
+    stack,
+    wrapping,
 )
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.timeline import describe_times
@@ -136,7 +144,7 @@ class ShotPanel:
                 style.text(f'<span class="caption">{title}</span>', sizing_mode=None), control
             )
 
-        controls = style.wrapping(
+        controls = wrapping(
             titled("Colour by", self._show),
             *(self._ref, self._cmp, self._nfft),
             titled("A drag does", self._drag),
@@ -150,10 +158,10 @@ class ShotPanel:
             f'<b style="color: {style.ORANGE}">●</b> compared &nbsp;'
             f'<b style="color: {style.RED}">✕</b> bad</span>'
         )
-        self._map_place = style.of_height(self._map.plot, "300px")
-        side = style.stack(
+        self._map_place = of_height(self._map.plot, "300px")
+        side = stack(
             self._map_place,
-            style.wrapping(
+            wrapping(
                 titled("A click picks", self._picks),
                 style.text(legend, sizing_mode=None),
                 align="flex-end",
@@ -162,26 +170,26 @@ class ShotPanel:
             self._modes,
             spacing=8,
         )
-        self._box_plots = style.wrapping()
-        self._box_section = style.stack(
+        self._box_plots = wrapping()
+        self._box_section = stack(
             self._fit, self._box_plots, self._code, self._unbox, visible=False, spacing=4
         )
-        self._body = style.stack(
+        self._body = stack(
             controls,
-            style.wrapping(
-                style.flexible(style.stack(self._plots.root, self._caption), "4 1 620px"),
-                style.flexible(side, "1 1 310px"),
+            wrapping(
+                flexible(stack(self._plots.root, self._caption), "4 1 620px"),
+                flexible(side, "1 1 310px"),
             ),
             self._box_section,
             spacing=8,
             visible=False,
         )
-        header = style.wrapping(
-            style.flexible(self._heading, "1 1 340px"),
-            style.flexible(self._links, "0 1 auto"),
+        header = wrapping(
+            flexible(self._heading, "1 1 340px"),
+            flexible(self._links, "0 1 auto"),
             align="baseline",
         )
-        return style.stack(header, self._problem, self._body, spacing=4)
+        return stack(header, self._problem, self._body, spacing=4)
 
     # Following the shot
 
@@ -412,7 +420,7 @@ class ShotPanel:
             else "max(240px, min(26vh, 60vw))"
         )
         self._box_plots.children = [
-            style.flexible(style.of_height(plot, height), "1 1 300px") for plot in plots
+            flexible(of_height(plot, height), "1 1 300px") for plot in plots
         ]
         self._fit.text = (
             f"{_describe_box(choice.box)}<p>{as_html(box_plots.describe_fit(found))}</p>"

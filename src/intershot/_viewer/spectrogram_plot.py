@@ -27,7 +27,12 @@ from intershot._report.groups import Facts, find_groups
 from intershot._report.wording import possible_numbers
 from intershot._viewer import style
 from intershot._viewer.choice import Box, Range, overlap, rounded
-from intershot._viewer.page import as_text
+from intershot.cluster.dashboard import widgets
+from intershot.cluster.dashboard.widgets import (
+    as_text,
+    of_height,
+    stack,
+)
 from intershot.kernels.spec.arrays import Float64
 
 DRAG_ACTIONS = ("Zoom", "Select", "Pan")
@@ -106,9 +111,9 @@ class SpectrogramPlot:
         self._below = style.plot(f"trace{suffix}", x_range=time, y_range=Range1d(), **borders)
         self._add_glyphs()
         self._add_tools()
-        self.root = style.stack(
-            style.of_height(self.plot, "clamp(290px, min(54vh, 80vw), 1500px)"),
-            style.of_height(self._below, "clamp(140px, min(18vh, 30vw), 420px)"),
+        self.root = stack(
+            of_height(self.plot, "clamp(290px, min(54vh, 80vw), 1500px)"),
+            of_height(self._below, "clamp(140px, min(18vh, 30vw), 420px)"),
         )
 
     def follow(self, drag_action: Any) -> None:
@@ -152,7 +157,7 @@ class SpectrogramPlot:
         self._colours.update(palette=palette, low=limits[0], high=limits[1])
         beyond = "black" if picture.name == "n" else None
         self._colours.update(low_color=beyond, high_color=beyond)
-        self._bar.update(title=style.label(title), ticker=ticker)
+        self._bar.update(title=widgets.label(title), ticker=ticker)
         (start, end), (low, high) = about["time_range"], about["frequency_range"]
         self._image.data = {
             "image": [np.ascontiguousarray(values, np.float32)],
@@ -162,18 +167,18 @@ class SpectrogramPlot:
             "dh": [(high - low) / self._hertz],
         }
         subject = "n" if picture.name == "n" else f"{picture.name} of {about['channels']}"
-        self.plot.title.text = style.label(f"{about['shot']}: {subject}")
+        self.plot.title.text = widgets.label(f"{about['shot']}: {subject}")
         self._save.filename = f"{file_name}.png"
 
     def clear_picture(self, shot_name: str) -> None:
         self._image.data = {key: [] for key in self._image.data}
-        self.plot.title.text = style.label(shot_name)
+        self.plot.title.text = widgets.label(shot_name)
 
     def show_trace(self, shot_name: str, trace: xr.Dataset | None) -> None:
         """Draw a line through each bin's two extremes, which zoomed in is the signal."""
         if trace is None:
             self._trace.data = {key: [] for key in self._trace.data}
-            self._below.title.text = style.label(shot_name)
+            self._below.title.text = widgets.label(shot_name)
             return
         starts, ends = trace["t_start"].to_numpy(), trace["t_end"].to_numpy()
         gaps = 2 * (np.flatnonzero(starts[1:] - ends[:-1] > (ends - starts)[:-1] / 2) + 1)
@@ -193,8 +198,8 @@ class SpectrogramPlot:
             self._below.y_range.update(start=low - margin, end=high + margin)
         about = trace["minimum"].attrs
         label = about["long_name"] if about["units"] == "1" else about["units"]
-        self._below.yaxis.axis_label = style.label(label)
-        self._below.title.text = style.label(f"{shot_name}: signal of {trace.attrs['channel']}")
+        self._below.yaxis.axis_label = widgets.label(label)
+        self._below.title.text = widgets.label(f"{shot_name}: signal of {trace.attrs['channel']}")
 
     def show_marks(self, facts: Facts | None, time: Range, band: Range) -> None:
         """Outline the modes, and put the events along the top edge."""

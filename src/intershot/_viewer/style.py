@@ -1,6 +1,5 @@
-"""The viewer's look, and a layout that flows from a phone to a wall screen."""
+"""The viewer's colours, and the look of its text and its plots."""
 
-import re
 from typing import Any
 
 from bokeh.models import Column, PrintfTickFormatter, Row
@@ -8,8 +7,6 @@ from bokeh.models.annotations import Title
 from bokeh.models.widgets import Div
 from bokeh.palettes import interp_palette
 from bokeh.plotting import figure
-
-from intershot._viewer.page import as_text
 
 INK, BLUE, ORANGE, RED, CYAN = "#1c3d55", "#0072b2", "#e69f00", "#c1272d", "#7df9ff"
 BLANK = "#e4e7ea"
@@ -48,11 +45,6 @@ def text(content: str = "", **options: Any) -> Any:
     return Div(text=content, disable_math=True, stylesheets=[_TEXT], **defaults | options)
 
 
-def label(words: object) -> str:
-    """Keep Bokeh from taking a title or a label for TeX, with an invisible character."""
-    return re.sub(r"([$\\])", "\\1\N{WORD JOINER}", as_text(words))
-
-
 def short_numbers() -> Any:
     """Label ticks without the trailing zeros that would widen a plot's border."""
     return PrintfTickFormatter(format="%.7g")
@@ -84,24 +76,3 @@ def column(*parts: Any) -> Any:
 
 def row(*parts: Any) -> Any:
     return Row(children=list(parts), spacing=4)
-
-
-def stack(*parts: Any, **options: Any) -> Any:
-    """Put parts under each other, and take all the width."""
-    return Column(children=list(parts), sizing_mode="stretch_width", **options)
-
-
-def of_height(part: Any, height: str) -> Any:
-    """Give a plot a height in CSS, which may depend on the screen."""
-    return stack(part, styles={"height": height, "flex": "none"})
-
-
-def wrapping(*parts: Any, gap: str = "4px 16px", align: str = "flex-start") -> Any:
-    """Put parts side by side, and under each other where there is no room."""
-    styles: Any = {"flex-wrap": "wrap", "gap": gap, "align-items": align}
-    return Row(children=list(parts), sizing_mode="stretch_width", styles=styles)
-
-
-def flexible(part: Any, flex: str) -> Any:
-    """Say how a part of `wrapping` grows and shrinks, as CSS's `flex` does."""
-    return stack(part, styles={"flex": flex, "min-width": "0", "width": "auto"})
