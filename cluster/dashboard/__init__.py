@@ -7,27 +7,20 @@ viewer shares `folder_state`, `shot_table`, `widgets` and `reconnect`.
 import os
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import dask
-from distributed import Client, Scheduler
-from distributed.comm.addressing import get_address_host
-
-from intershot.cluster.dashboard.history import RunHistory, history_of
 from intershot.pipelines.core.errors import describe
 from intershot.pipelines.core.observer import Listener
-from intershot.pipelines.system.dask_internals import (
-    has_dashboard,
-    http_server_of,
-    once_dashboard_is_loaded,
-)
+
+if TYPE_CHECKING:  # The viewer imports this package too, and starts sooner without Dask.
+    from distributed import Client, Scheduler
 
 _PLAIN_LINK = "{scheme}://{host}:{port}/status"
 _TIMEOUT_S = 60
 
 
 def offer_dashboard(
-    client: Client,
+    client: "Client",
     link_template: str | None,
     listener: Listener,
     folder: Path | None = None,
@@ -37,6 +30,7 @@ def offer_dashboard(
 
     The page lists `output`, which is a store in `folder`, or else that whole folder.
     """
+    import dask
 
     async def install() -> Any:
         return await client.run_on_scheduler(_install, folder, output)
@@ -61,14 +55,22 @@ def offer_dashboard(
 
 
 def _install(
-    folder: Path | None, output: Path | None, dask_scheduler: Scheduler
+    folder: Path | None, output: Path | None, dask_scheduler: "Scheduler"
 ) -> tuple[str, int, str] | None:
     """Add the history, the page and the metrics, unless an earlier run has. Runs on the scheduler.
 
     Return the dashboard's host, port and scheme, or None if the scheduler has no dashboard.
     """
+    from distributed.comm.addressing import get_address_host
+
+    from intershot.cluster.dashboard.history import RunHistory, history_of
     from intershot.cluster.dashboard.metrics import expose
     from intershot.cluster.dashboard.outputs import outputs_of
+    from intershot.pipelines.system.dask_internals import (
+        has_dashboard,
+        http_server_of,
+        once_dashboard_is_loaded,
+    )
 
     def add_page(history: RunHistory) -> None:
         from intershot.cluster.dashboard import page  # This imports Bokeh.

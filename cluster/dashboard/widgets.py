@@ -25,6 +25,7 @@ def label(words: object) -> str:
 
 
 def stack(*parts: Any, **options: Any) -> Any:
+    """Put parts under each other, and take all the width."""
     return Column(children=list(parts), sizing_mode="stretch_width", **options)
 
 

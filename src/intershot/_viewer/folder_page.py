@@ -56,7 +56,7 @@ class _FolderPage:
         self._failure = ""
         view, self._url_complaints = TableView.parse(query)
         self._table = ShotTable(
-            height="max(320px, 100vh - 150px)",
+            height="clamp(320px, 100vh - 120px, 150vw)",
             report_url=lambda shot: page.link("report", shot=shot.place),
             shot_url=lambda shot: page.link(shot=shot.place),
             view=view,
