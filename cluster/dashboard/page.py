@@ -226,7 +226,7 @@ class _Page:
         return plot
 
     def _spectrogram_plot(self) -> Any:
-        title = "auto-power, mean of the healthy channels"
+        title = "mean power of the healthy channels"
         plot = _plot(title, "time in the shot (s)", "frequency (kHz)", tools="box_zoom,reset")
         plot.update(name="spectrogram_plot", min_height=220, toolbar_location="right")
         plot.toolbar.logo = None
