@@ -6,6 +6,7 @@ import shutil
 import pytest
 from bokeh.events import RangesUpdate
 
+from released.releases import RELEASES
 from support.processes import submit_here, wait_until
 from support.shot_table import refuse, rows_of, run_day
 from support.viewer import PageWithoutBrowser
@@ -82,3 +83,15 @@ def test_the_page_follows_its_folder(day, tmp_path):
     shutil.rmtree(tmp_path / "late")
     wait_until(lambda: shows("100"))
     assert points(page) == []
+
+
+def test_the_first_releases_stores_are_listed(tmp_path):
+    (release,) = [it for it in RELEASES if it.folder.name == "b0e9fef"]
+    for name in ("ecei.zarr", "unfinished.zarr"):
+        release.unpack(name, tmp_path)
+    states = {
+        name: state for name, state, *_ in rows_of(PageWithoutBrowser(tmp_path)["shots"].text)
+    }
+    assert states.pop("ecei") == "complete"
+    assert states.pop("unfinished") in ("incomplete", "interrupted")
+    assert states == {}

@@ -4,6 +4,7 @@ import re
 import time
 
 import numpy as np
+import pytest
 
 import intershot
 from intershot._api.progress import LineDisplay
@@ -50,7 +51,9 @@ def test_the_page_follows_a_shot_while_it_runs(chromium, client, receive, tmp_pa
     wait_until(lambda: in_bokeh(chromium, "spectrogram_plot", SHOWN_TIME)[1] < 2.06)
     shot = write_npz(tmp_path / "next.npz", signal, t_start=7.0)
     intershot.run(shot, tmp_path / r"\(next\).zarr", client=client, progress=False)
-    wait_until(lambda: np.allclose(in_bokeh(chromium, "spectrogram_plot", SHOWN_TIME), [7, 7.1]))
+    wait_until(
+        lambda: in_bokeh(chromium, "spectrogram_plot", SHOWN_TIME) == pytest.approx([7, 7.1])
+    )
     titles = chromium.execute_script(
         "return [...Bokeh.documents[0]._all_models.values()]"
         ".filter((it) => it.type === 'Title').map((it) => it.text)"
