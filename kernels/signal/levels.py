@@ -17,6 +17,7 @@ from intershot.kernels.jit.simd import (
     loop,
     vector_kernel,
     where,
+    wide_and_single,
 )
 from intershot.kernels.jit.tiling import native_tiling
 from intershot.kernels.signal.sample_types import as_bytes, each_type, readable
@@ -114,7 +115,7 @@ def _measure(
             low, high = Variable(first), Variable(first)
             for part in loop(0, 2):
                 start, stop = n_first * part, n_first + (n_samples - n_first) * part
-                for n_lanes, begin, end in _wide_and_single(start, stop, 2 * width):
+                for n_lanes, begin, end in wide_and_single(start, stop, 2 * width):
                     lows, highs = (Variable(each.value.pick([0] * n_lanes)) for each in (low, high))
                     for at in loop(begin, end, n_lanes):
                         values = raw.load_as(dtype, channel, at, n_lanes=n_lanes)
@@ -126,7 +127,7 @@ def _measure(
                     extremes.store(extreme.value.to_float64(), part, side, channel)
 
             totals = [Sum(1, n_bits=64) for _ in range(4)]
-            for n_lanes, begin, end in _wide_and_single(Index.of(0), n_samples, width):
+            for n_lanes, begin, end in wide_and_single(0, n_samples, width):
                 parts = [Sum(n_lanes, n_bits=64) for _ in totals]
                 limits = [each.value.pick([0] * n_lanes) for each in (low, high)]
                 for at in loop(begin, end, n_lanes):
@@ -137,12 +138,6 @@ def _measure(
                     total.add(part_sum.value.reduced(operator.add))
             for row, total in enumerate(totals):
                 sums.store(total.value, row, channel)
-
-
-def _wide_and_single(start: Index, stop: Index, width: int) -> list[tuple[int, Index, Index]]:
-    """Split a range into whole vectors and single samples, and give each part's lanes and ends."""
-    middle = start + (stop - start) // width * width
-    return [(width, start, middle), (1, middle, stop)]
 
 
 def _level_terms(values: Vector, low: Vector, high: Vector) -> list[Vector]:

@@ -19,9 +19,8 @@ from intershot.kernels.jit.simd import (
     Index,
     Sum,
     Vector,
-    joined,
+    columns,
     loop,
-    transposed,
     vector_kernel,
     where,
     wide_and_single,
@@ -224,19 +223,19 @@ def _read_group(
     """Put the scaled samples of the channels from `first` in place. A gain of 0 gives zeros."""
     n_lanes, n_samples = fft.values.n_lanes, taper.shape[0]
     rows = [(first + k).at_most(raw.shape[0] - 1) for k in range(n_lanes)]
-    n_whole = n_samples // n_lanes * n_lanes
 
     def store(column: Vector, at: Index) -> None:
         fft.values.store(column, fft.places.index(at // 2) * 2 + at - at // 2 * 2, 0)
 
     for dtype in each_type(itemsize):
         origins, gains = (as_float(scaling.load(k, first, n_lanes=n_lanes), dtype) for k in (0, 1))
-        for count, start, stop in (n_lanes, 0, n_whole), (1, n_whole, n_samples):
-            for at in loop(start, stop, count):
-                block = [raw.load_as(dtype, row, at, n_lanes=count).widened() for row in rows]
-                for k, column in enumerate(transposed(block) if count > 1 else [joined(block)]):
-                    scaled = where(gains > 0, (as_float(column, dtype) - origins) * gains, 0)
-                    store(scaled.to_float32() * taper.spread(at + k), at + k)
+
+        def read(row: Index, at: Index, count: int, dtype: Any = dtype) -> Vector:
+            return raw.load_as(dtype, row, at, n_lanes=count).widened()
+
+        for at, column in columns(rows, n_samples, read):
+            scaled = where(gains > 0, (as_float(column, dtype) - origins) * gains, 0)
+            store(scaled.to_float32() * taper.spread(at), at)
     for at in loop(n_samples, fft.roots.shape[0]):
         store(taper.spread(0).like(0), at)
 

@@ -11,12 +11,10 @@ from intershot.kernels.jit.simd import (
     Array,
     Index,
     Vector,
-    joined,
+    columns,
     loop,
-    transposed,
     vector_kernel,
     where,
-    wide_and_single,
 )
 from intershot.kernels.jit.tiling import native_tiling
 from intershot.kernels.spec.arrays import Float32, aligned_empty
@@ -155,17 +153,13 @@ def _contrast(
 def _read_lanes(series: Array, first: Index, values: Array) -> None:
     """Transpose the channels from `first` on. Spare lanes get zeros."""
     n_channels, n_values = series.shape
-    rows = [first + k for k in range(values.n_lanes)]
-    for count, start, stop in wide_and_single(0, n_values, values.n_lanes):
-        for at in loop(start, stop, count):
-            block = [
-                where(
-                    row < n_channels, series.load(row.at_most(n_channels - 1), at, n_lanes=count), 0
-                )
-                for row in rows
-            ]
-            for k, column in enumerate(transposed(block) if count > 1 else [joined(block)]):
-                values.store(column, at + k, 0)
+
+    def read(row: Index, at: Index, n_lanes: int) -> Vector:
+        loaded = series.load(row.at_most(n_channels - 1), at, n_lanes=n_lanes)
+        return where(row < n_channels, loaded, 0)
+
+    for at, column in columns([first + k for k in range(values.n_lanes)], n_values, read):
+        values.store(column, at, 0)
 
 
 def _describe_groups(values: Array, groups: Array) -> None:

@@ -5,7 +5,15 @@ stand for values, and each operation on them emits an instruction. So Python's o
 lists unroll into registers, and `loop`, `steps` and `when` are the control flow that remains.
 """
 
-from intershot.kernels.jit.simd.control import Sum, Variable, loop, steps, when, wide_and_single
+from intershot.kernels.jit.simd.control import (
+    Sum,
+    Variable,
+    columns,
+    loop,
+    steps,
+    when,
+    wide_and_single,
+)
 from intershot.kernels.jit.simd.memory import Array
 from intershot.kernels.jit.simd.tracing import vector_kernel
 from intershot.kernels.jit.simd.values import Index, Vector, interleaved, joined, transposed, where
@@ -16,6 +24,7 @@ __all__ = [
     "Sum",
     "Variable",
     "Vector",
+    "columns",
     "interleaved",
     "joined",
     "loop",

@@ -3,14 +3,14 @@
 The body of a loop runs once in Python, and emits its code. Never `break` out of one.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
 from llvmlite import ir
 
 from intershot.kernels.jit.numba_internals import alloca_once_value, for_range_slice, int32_t
-from intershot.kernels.jit.simd.values import BUILDER, Index, Vector
+from intershot.kernels.jit.simd.values import BUILDER, Index, Vector, joined, transposed
 
 
 def loop(start: Index | int, stop: Index | int, step: Index | int = 1) -> Iterator[Index]:
@@ -50,6 +50,20 @@ def wide_and_single(start: Index | int, stop: Index, width: int) -> list[tuple[i
     start = Index.of(start)
     middle = start + (stop - start) // width * width
     return [(width, start, middle), (1, middle, stop)]
+
+
+def columns(
+    rows: Sequence[Index], n_columns: Index, read: Callable[[Index, Index, int], Vector]
+) -> Iterator[tuple[Index, Vector]]:
+    """Emit a loop over a matrix's columns, and yield each one's place and its rows as lanes.
+
+    `read(row, at, n_lanes)` loads along a row. Square blocks are transposed in registers.
+    """
+    for count, start, stop in wide_and_single(0, n_columns, len(rows)):
+        for at in loop(start, stop, count):
+            block = [read(row, at, count) for row in rows]
+            for offset, column in enumerate(transposed(block) if count > 1 else [joined(block)]):
+                yield at + offset, column
 
 
 class Variable:
