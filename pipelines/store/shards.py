@@ -71,8 +71,8 @@ class BlockWriter:
         self._cached = cached or is_in_memory(array)
         self._shape = (math.inf, *layout.shape[1:]) if is_open_ended else layout.shape
 
-    def write(self, position: tuple[int, ...], values: NDArray[Any]) -> None:
-        """Write one block, and pad it with the fill value if `values` is smaller.
+    def write(self, position: tuple[int, ...], values: NDArray[Any]) -> int:
+        """Write one block, padded with the fill value if `values` is smaller, and count its bytes.
 
         `position` counts blocks along the leading axes, such as (time chunk, shard).
         """
@@ -86,6 +86,7 @@ class BlockWriter:
         file = self._array / self._layout.file_name(*position)
         cached = self._cached or values.nbytes < _MIN_UNCACHED_BYTES
         write_durably(file, pieces, self._staging, cached=cached, is_new=self._layout.is_sharded)
+        return self._layout.file_bytes(values.shape)
 
     def read_back(self, block: int) -> NDArray[Any]:
         """Return a block of an array that is not sharded, for changing and writing again.
@@ -193,6 +194,12 @@ class ArrayLayout:
         """The size of a shard's index with its checksum."""
         return 16 * self.n_inner_chunks + _CHECKSUM_BYTES
 
+    def file_bytes(self, shape: tuple[int, ...]) -> int:
+        """Return the size of the file for values of this shape. A shard leaves out empty rows."""
+        if self.is_sharded:
+            return math.ceil(shape[1] / self.inner_rows) * self.inner_bytes + self.index_bytes
+        return math.prod(self.block_shape) * self.dtype.itemsize + _CHECKSUM_BYTES
+
     def file_name(self, *position: int) -> str:
         """Name the file of the block at `position` on the leading axes, such as `c.7.0.0`."""
         position += (0,) * (len(self.shape) - len(position))
@@ -211,7 +218,7 @@ class ArrayLayout:
         if not self.is_supported:
             return n_bytes > 0
         if not self.is_sharded:
-            return n_bytes == math.prod(self.block_shape) * self.dtype.itemsize + _CHECKSUM_BYTES
+            return n_bytes == self.file_bytes(self.block_shape)
         return n_bytes > self.index_bytes and (n_bytes - self.index_bytes) % self.inner_bytes == 0
 
     @cached_property
@@ -253,7 +260,11 @@ def _layout_of(metadata: dict[str, Any]) -> ArrayLayout:
         codecs, inner_rows = sharding["codecs"], sharding["chunk_shape"][1]
     is_supported &= [codec["name"] for codec in codecs] == _CODECS
     is_supported &= codecs[0].get("configuration", {}).get("endian", "little") == "little"
-    fill_value = metadata["fill_value"] if is_text else dtype.type(metadata["fill_value"])
+    fill_value = metadata["fill_value"]
+    if not is_text:  # A complex number is stored as its two parts.
+        fill_value = dtype.type(
+            complex(*map(float, fill_value)) if dtype.kind == "c" else fill_value
+        )
     return ArrayLayout(
         shape, dtype, fill_value, block_shape, inner_rows, is_supported, ends_in_checksum, prefix,
         separator,

@@ -91,6 +91,20 @@ class Tasks(NamedTuple):
     """The time that the chunk had spent in the queue."""
 
 
+class Timeline(NamedTuple):
+    """What the figure of any workload shows. Times count from its start."""
+
+    unit: str
+    """What is finished, in the plural."""
+    finishing_times: Float64
+    stages: dict[str, Float64]
+    """For each stage of a worker's thread, the starts and the lengths of its laps, as two rows."""
+    run_ends: list[float]
+    run_threads: list[int]
+    traffic: dict[str, Float64]
+    """For each way that bytes take, the transfers' starts, lengths and bytes, as three rows."""
+
+
 @dataclass(frozen=True)
 class Profile:
     """The timings of all the runs that worked on a store, and what follows from them."""
@@ -135,6 +149,17 @@ class Profile:
             "bottleneck": self.bottleneck,
             "stages": {name: self._stage_facts(stage) for stage, name in enumerate(STAGES)},
         }
+
+    def timeline(self) -> Timeline:
+        """With several shards, `pairs` and `write` alternate. They are given as if in a row."""
+        elapsed = self.tasks.elapsed
+        starts = self.tasks.start[:, None] + np.cumsum(elapsed, axis=1) - elapsed
+        stages = {
+            name: np.array([starts[:, stage], elapsed[:, stage]])
+            for stage, name in enumerate(STAGES)
+            if stage != WAIT
+        }
+        return Timeline("chunks", self.finishing_times, stages, self.run_ends, self.run_threads, {})
 
     @property
     def seconds(self) -> float:
@@ -312,11 +337,17 @@ class Profile:
         return float(used / available) if available else 0.0
 
 
-def occupancy(starts: Float64, lengths: Float64) -> tuple[Float64, Float64]:
-    """Return the times at which an interval starts or ends, and how many are then under way."""
+def occupancy(
+    starts: Float64, lengths: Float64, weights: Float64 | None = None
+) -> tuple[Float64, Float64]:
+    """Return the times at which an interval starts or ends, and how many are then under way.
+
+    With `weights`, each interval counts as much as its weight.
+    """
     times = np.concatenate([starts, starts + lengths])
     order = np.argsort(times, kind="stable")
-    steps = np.repeat([1.0, -1.0], len(starts))
+    weights = np.ones(len(starts)) if weights is None else weights
+    steps = np.concatenate([weights, -weights])
     return times[order], np.cumsum(steps[order])
 
 

@@ -4,7 +4,6 @@ import itertools
 import logging
 import math
 import tempfile
-import time
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from distributed import Client
 from intershot.pipelines.config.cluster import ClusterConfig
 from intershot.pipelines.config.loading import ConfigLike, check_kind_is_chosen, load_config
 from intershot.pipelines.config.model import Config, with_absolute_input
-from intershot.pipelines.core.errors import InputError, RunStoppedError
+from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.core.source import Source
 from intershot.pipelines.core.timeline import time_extent
@@ -27,6 +26,7 @@ from intershot.pipelines.streams import is_live
 from intershot.pipelines.system.durable import refusing_unwritable
 from intershot.pipelines.system.paths import format_size, free_bytes
 from intershot.pipelines.tools.bench.trial import run_trial
+from intershot.pipelines.tools.bench.workers import wait_for_workers
 from intershot.pipelines.tools.synth.files import write_repeating_shot
 from intershot.pipelines.workflows.plan import plan_shot
 
@@ -36,9 +36,6 @@ _MIN_CHUNKS = 4
 _MIN_DEFAULT_CHUNKS = 32
 _DEFAULT_CHUNKS_PER_THREAD = 8
 _MAX_TRIALS = 1000
-# A cluster of unknown size counts as complete once no worker has joined for this long.
-_SETTLING_S = 3.0
-_POLL_S = 0.2
 
 # The user's configuration may be that of a real shot, whose store and length must not apply.
 _ALWAYS_UNSET = {"store.path": None, "source.max_chunks": None}
@@ -99,7 +96,7 @@ def run_bench(
             on_this_cluster = list(group)
             first = on_this_cluster[0].config
             with start_cluster(first, folder) as client:
-                n_threads = _wait_for_workers(client, first.cluster)
+                n_threads = wait_for_workers(client, first.cluster)
                 default_chunks = max(_MIN_DEFAULT_CHUNKS, _DEFAULT_CHUNKS_PER_THREAD * n_threads)
                 for trial in on_this_cluster:
                     config = _prepare_input(trial.config, bench.n_chunks or default_chunks, folder)
@@ -216,22 +213,3 @@ def _time_range_of(source: Source) -> tuple[float, float]:
     # Limits that lie midway between two samples are safe from rounding.
     half_sample = 0.5 / sample_rate
     return start - half_sample, end - half_sample
-
-
-def _wait_for_workers(client: Client, config: ClusterConfig) -> int:
-    """Wait until the cluster has all its workers, and return the number of their threads."""
-    n_wanted = None if config.kind == "existing" else config.workers
-    settling_s = 0 if config.kind == "local" else _SETTLING_S
-    n_workers, last_change = 0, time.monotonic()
-    while True:
-        threads: dict[str, int] = client.nthreads(callback_timeout=config.timeout)
-        if len(threads) != n_workers:
-            n_workers, last_change = len(threads), time.monotonic()
-        unchanged_s = time.monotonic() - last_change
-        is_complete = n_workers >= n_wanted if n_wanted else unchanged_s >= settling_s
-        if n_workers and is_complete:
-            return sum(threads.values())
-        if unchanged_s > config.max_queue_wait:
-            count = f"Only {n_workers} of {n_wanted}" if n_wanted else "No"
-            raise RunStoppedError(f"{count} workers came within {config.queue_limit}.")
-        time.sleep(_POLL_S)
