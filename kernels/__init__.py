@@ -9,6 +9,7 @@ signal/       Kernels for single channels, which both back ends and the physics 
 pairs/        The CPU's kernels for pairs of channels, which the CUDA back end also falls back on.
 statistics/   One file for each pair statistic. Its docstring says how to add one.
 cpu/, cuda/   The back ends, of which neither imports the other.
+imaging/      Facets, subgrids and degridding, which only `bench-imaging` loads.
 backend.py    The interface of a back end, and the choice of one.
 
 Importing spec/, reference.py or statistics/ does not import Numba.
