@@ -1,6 +1,7 @@
-"""The commands that measure speed: `profile` after a run, and `bench` before one."""
+"""The commands that measure speed: `profile`, `bench` and `bench-imaging`."""
 
 import json
+import math
 from contextlib import AbstractContextManager, closing
 from functools import partial
 from pathlib import Path
@@ -14,9 +15,11 @@ from intershot._cli.terminal import echo
 
 if TYPE_CHECKING:
     from distributed import Client
+    from matplotlib.figure import Figure
 
     from intershot.pipelines.config.model import Config
     from intershot.pipelines.core.observer import Listener
+    from intershot.pipelines.tools.imaging.run import ImagingBench
 
 _FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
 
@@ -44,7 +47,6 @@ def profile(store: str, output: str | None, json_file: str | None) -> None:
     from intershot._cli.speed_text import profile_text
     from intershot._plots.profile import draw_profile
     from intershot._report.files import check_targets, write_file
-    from intershot.pipelines.system.durable import refusing_unwritable
     from intershot.pipelines.system.paths import resolve_path
     from intershot.pipelines.tools.profile import profile_store
 
@@ -55,22 +57,30 @@ def profile(store: str, output: str | None, json_file: str | None) -> None:
     echo(profile_text(facts))
     if json_path := check_targets(store_path, json_file)[0]:
         write_file(json_path, json.dumps(facts, indent=1))
-    with refusing_unwritable(figure_path):
-        figure_path.parent.mkdir(parents=True, exist_ok=True)
-        draw_profile(run_profile, store_path.name).savefig(figure_path)
-    echo(f"Wrote {figure_path}")
+    _save_figure(draw_profile(run_profile, store_path.name), figure_path)
 
 
-def _figure_path(store: Path, output: str | None) -> Path:
+def _save_figure(figure: "Figure", path: Path) -> None:
+    from intershot.pipelines.system.durable import refusing_unwritable
+
+    with refusing_unwritable(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        figure.savefig(path)
+    echo(f"Wrote {path}")
+
+
+def _figure_path(store: Path | None, output: str | None) -> Path:
+    """Return the file that was named, or else the one beside the store."""
     from intershot.pipelines.system.paths import expand_path, store_name
 
     if output:
         path = Path(expand_path(output)).absolute()
     else:
+        assert store is not None
         path = store.with_name(f"{store_name(store)}.profile.png")
     if path.suffix.lower() not in _FIGURE_SUFFIXES:
         raise intershot.InputError(f"Name the figure .png, .pdf or .svg, not {path.name}.")
-    if path.resolve().is_relative_to(store):
+    if store and path.resolve().is_relative_to(store):
         raise intershot.InputError(f"{path} is inside a store. Write the figure beside it.")
     return path
 
@@ -145,6 +155,200 @@ def bench(
         raise RunStoppedError(
             "An error is over its limit. Do not trust this installation's results."
         )
+
+
+class _Number(click.FloatRange):
+    """A number in a range. Click's own check lets NaN through."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not math.isfinite(number := super().convert(value, param, ctx)):
+            self.fail(f"{value} is not a finite number.", param, ctx)
+        return number
+
+
+def _parse_range(
+    _context: click.Context, option: click.Parameter, text: str
+) -> tuple[float, float]:
+    """Split FIRST:LAST into two numbers, which must be a day of times or radio frequencies."""
+    low, high = (-86_400, 86_400) if option.name == "time" else (1e6, 1e13)
+    try:
+        first, last = map(float, text.split(":"))
+    except ValueError:
+        first = last = math.nan
+    if not low <= first <= last <= high:
+        raise click.BadParameter(
+            f"it should be two rising numbers from {low:g} to {high:g}, such as {option.default}, "
+            f"not '{text}'."
+        )
+    return first, last
+
+
+def _count_option(name: str, most: int, text: str, default: int | None = None) -> Any:
+    kind = click.IntRange(2 if name == "--antennas" else 1, most)
+    return click.option(name, type=kind, default=default, show_default=True, metavar="N", help=text)
+
+
+@click.command()
+@click.option(
+    "--size",
+    default="tiny",
+    show_default=True,
+    help="Use the size tiny, small, medium or large, or give the widths IMAGE-FACET-SUBGRID, such "
+    "as 8k-2k-512. The size also sets the default numbers of antennas, times and channels.",
+)
+@click.option(
+    "-o",
+    "--output",
+    metavar="STORE",
+    help="Write the visibilities to this Zarr store. Without it, the test is a dry run.",
+)
+@click.option("--overwrite", is_flag=True, help="Replace the store of an earlier test.")
+@_count_option("--antennas", 4096, "Generate a layout of this many antennas.")
+@click.option(
+    "--layout",
+    metavar="FILE",
+    help="Read the antennas from this CSV table, with the columns east, north and up in m, or "
+    "geocentric x, y and z.",
+)
+@click.option(
+    "--latitude",
+    type=_Number(-90, 90),
+    default=-26.8,
+    show_default=True,
+    metavar="DEGREES",
+    help="Put the antennas at this latitude, unless their positions are geocentric.",
+)
+@click.option(
+    "--declination",
+    type=_Number(-90, 90),
+    default=-50.0,
+    show_default=True,
+    metavar="DEGREES",
+    help="Centre the image on this declination.",
+)
+@click.option(
+    "--time",
+    default="-450:450",
+    show_default=True,
+    callback=_parse_range,
+    metavar="FIRST:LAST",
+    help="Observe over this range, in seconds after the image crosses the meridian.",
+)
+@_count_option("--times", 10**6, "Observe at this many times.")
+@_count_option("--time-chunk", 10**6, "Put this many times into a chunk.", 32)
+@click.option(
+    "--frequency",
+    default="260e6:300e6",
+    show_default=True,
+    callback=_parse_range,
+    metavar="FIRST:LAST",
+    help="Observe over this band, in Hz.",
+)
+@_count_option("--channels", 10**6, "Observe at this many frequencies.")
+@_count_option("--frequency-chunk", 10**6, "Put this many channels into a chunk.", 256)
+@_count_option("--sources", 10**6, "Put this many point sources on random pixels.", 10)
+@click.option(
+    "--seed",
+    type=click.IntRange(0),
+    default=0,
+    show_default=True,
+    metavar="N",
+    help="Draw the sources and the generated layout with this seed.",
+)
+@click.option(
+    "--target-error",
+    type=_Number(0, min_open=True),
+    default=1e-5,
+    show_default=True,
+    metavar="RMS",
+    help="Fail if the samples' RMS error is over this share of their RMS value.",
+)
+@_count_option("--queue", 64, "Keep at most this many batches in flight for each worker.", 4)
+@click.option(
+    "--figure",
+    metavar="FILE",
+    help="Write the figure to this .png, .pdf or .svg file. The default is NAME.profile.png beside "
+    "NAME.zarr, and no figure for a dry run.",
+)
+@config_option
+@set_option
+@_json_option
+def bench_imaging(**options: Any) -> None:
+    """Test a cluster's network, processors and disk by predicting a telescope's visibilities.
+
+    This is the SKA's Imaging I/O Test. The workers hold the facets of an image, and all send each
+    other contributions to subgrids of its Fourier plane. They degrid the visibilities from those,
+    check samples of them against the direct sum, and write them.
+    """
+    from intershot._api.progress import LineDisplay
+    from intershot._cli.speed_text import imaging_text
+    from intershot._report.files import check_targets, write_file
+    from intershot.pipelines.config.loading import check_kind_is_chosen, load_config
+    from intershot.pipelines.core.errors import RunStoppedError
+    from intershot.pipelines.system.durable import check_writable, refusing_unwritable
+    from intershot.pipelines.tools.imaging.run import run_imaging
+
+    fixed = {"source.path": None, "analysis.backend": "cpu"}
+    config = load_config(options["config"], parse_settings(options["assignments"]), fixed)
+    check_kind_is_chosen(config)
+    config = config.changed("cluster", adaptive=False)  # The facets are dealt out only once.
+    request, figure_path = _imaging_request(config, options), None
+    store = request.output
+    json_path = check_targets(store, options["json_file"])[0]
+    if store or options["figure"]:
+        figure_path = _figure_path(store, options["figure"])
+        with refusing_unwritable(figure_path):
+            check_writable(figure_path.parent)
+    display = LineDisplay(unit="batches")
+    folder = store.parent if store else Path.cwd()
+    findings = run_imaging(request, partial(_start_cluster, display, config, folder), display)
+    facts = {"intershot": intershot.__version__, "store": store and str(store)} | findings.facts()
+    echo(imaging_text(facts))
+    if json_path:
+        write_file(json_path, json.dumps(facts, indent=1))
+    if figure_path:
+        from intershot._plots.profile import draw_timeline
+
+        title = f"bench-imaging {facts['size']}, limited by the {facts['bottleneck']}"
+        _save_figure(draw_timeline(findings.timeline(), title), figure_path)
+    if not facts["accurate"]:
+        raise RunStoppedError(
+            f"The visibilities miss the target error of {facts['target_error']:g}. A sound "
+            "installation reaches 6e-6 or less."
+        )
+
+
+def _imaging_request(config: "Config", options: dict[str, Any]) -> "ImagingBench":
+    """Turn the options of `bench-imaging` into a request. The size fills in what they leave out."""
+    from intershot.pipelines.system.paths import resolve_path
+    from intershot.pipelines.tools.imaging import observation as observing
+    from intershot.pipelines.tools.imaging.run import ImagingBench
+    from intershot.pipelines.tools.imaging.sizes import parse_size
+
+    size, n_antennas, n_times, n_channels = parse_size(options["size"])
+    latitude, seed = options["latitude"], options["seed"]
+    if options["layout"] is None:
+        antennas = observing.generate_layout(
+            options["antennas"] or n_antennas, size, latitude, seed
+        )
+    elif options["antennas"]:
+        raise intershot.InputError("Give either --layout or --antennas, not both.")
+    else:
+        antennas = observing.read_layout(resolve_path(options["layout"]), latitude)
+    time = observing.Axis(options["time"], options["times"] or n_times, options["time_chunk"])
+    frequency = observing.Axis(
+        options["frequency"], options["channels"] or n_channels, options["frequency_chunk"]
+    )
+    return ImagingBench(
+        size,
+        observing.Observation.of(antennas, options["declination"], time, frequency),
+        observing.Sky.random(size, options["sources"], seed),
+        config.cluster,
+        options["queue"],
+        options["target_error"],
+        resolve_path(options["output"]) if options["output"] else None,
+        options["overwrite"],
+    )
 
 
 def _start_cluster(

@@ -1,6 +1,7 @@
-"""Turn the findings of `profile` and `bench` into the text that they print."""
+"""Turn the findings of `profile`, `bench` and `bench-imaging` into the text that they print."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from intershot.pipelines.store.summary import table_row
@@ -13,6 +14,11 @@ _BOTTLENECKS = {
     "scheduling": "Dask's scheduling. A larger source.chunk_size would help.",
     "sender": "the sender or its link. The cluster kept up.",
     "unknown": "unknown: the run was too short to tell, or its pairs waited for the report.",
+}
+_IMAGING_LIMITS = {
+    "processors": _BOTTLENECKS["processors"],
+    "disk": "the disk. A faster file system would help, or a larger --frequency-chunk.",
+    "network": "the network. A faster cluster.interface would help, or a longer --queue.",
 }
 _TESTS = {"ingest": "ingest only", "compute": "compute only", "write": "write only", "all": "all"}
 
@@ -73,6 +79,61 @@ def verdict_text(facts: dict[str, Any]) -> str:
     return f"{verdict}."
 
 
+def imaging_text(facts: dict[str, Any]) -> str:
+    """Describe a run of `bench-imaging`, from `Findings.facts`."""
+
+    def traffic(kind: str, way: str) -> str:
+        rate = format_size(facts[f"{kind}_bytes_per_second"])
+        return f"{format_size(facts[f'{kind}_bytes'])} {way}, {rate}/s"
+
+    def counts(separator: str, **words: str) -> str:
+        return separator.join(f"{facts[key]:,} {word}" for key, word in words.items())
+
+    image = counts(", ", facets="facets", sources="sources")
+    shape = counts(" x ", baselines="baselines", times="times", channels="channels")
+    workers = _workers(facts)
+    if facts["worker_losses"]:
+        workers += f", losses: {facts['worker_losses']}"
+    speed = f"{facts['visibilities_per_second'] / 1e6:,.2f} million visibilities/s"
+    disk = traffic("disk", f"in {facts['shards']:,} shards")
+    error = "some visibilities are not finite"
+    if facts["rms_error"] is not None:
+        error = f"RMS {facts['rms_error']:.1e}, largest {facts['largest_error']:.1e}"
+    shares = facts["shares"]
+    stages = [
+        (name, f"{stage['tasks']:,}", f"{stage['seconds']:,.2f}", f"{stage['cpu_seconds']:,.2f}")
+        for name, stage in facts["stages"].items()
+        if stage["tasks"]
+    ]
+    lines = [
+        table_row("Image", f"{facts['size']}, {facts['field_deg']:.3g} degrees wide: {image}"),
+        table_row("Subgrids", f"{facts['subgrids']:,}, w stacks: {facts['w_stacks']:,}"),
+        table_row("Visibilities", f"{facts['visibilities']:,}: {shape}"),
+        table_row("Workers", workers),
+        table_row("Speed", f"{speed}, for {facts['seconds']:.3g} s"),
+        table_row("Network", traffic("network", "between workers")),
+        table_row("Disk", disk if facts["store"] else "nothing written: a dry run, without -o"),
+        table_row("Peak memory", f"{format_size(facts['peak_memory_bytes'])} on one worker"),
+        table_row(
+            "Error",
+            f"{error}, in {facts['samples']:,} samples against the direct sum "
+            f"(target {facts['target_error']:g})",
+        ),
+        "",
+        *_table(("Stage", "tasks", "seconds", "CPU seconds"), stages),
+        "",
+        table_row(
+            "Cores",
+            f"computing {shares['processors']:.0%}, waiting for the network "
+            f"{shares['network']:.0%} and the disk {shares['disk']:.0%}, idle {shares['idle']:.0%}",
+        ),
+        table_row("Bottleneck", _IMAGING_LIMITS[facts["bottleneck"]]),
+    ]
+    if shares["idle"] > shares[facts["bottleneck"]]:
+        lines.append(table_row("", "But the cores idled for longer. Try a larger size or --queue."))
+    return "\n".join(lines)
+
+
 def _stage_row(name: str, stage: dict[str, Any]) -> tuple[str, ...]:
     n_chunks = stage["chunks"]
     times = (stage["seconds"] / n_chunks, stage["cpu_seconds"] / n_chunks, stage["longest_seconds"])
@@ -112,7 +173,7 @@ def _assignments(settings: dict[str, Any]) -> str:
     return " ".join(f"{key}={json.dumps(value)}" for key, value in settings.items())
 
 
-def _table(heading: tuple[str, ...], rows: list[tuple[str, ...]]) -> list[str]:
+def _table(heading: tuple[str, ...], rows: Sequence[tuple[str, ...]]) -> list[str]:
     """Lay out a heading and its indented rows. Each starts with a label, and the rest are cells."""
 
     def line(label: str, *cells: str) -> str:
