@@ -13,7 +13,7 @@ import dask
 import dask.system
 import distributed.system
 import distributed.utils
-from distributed import Actor, Client, Scheduler, SpecCluster
+from distributed import Actor, Client, Scheduler, SpecCluster, Worker
 from distributed.client import _current_client
 from distributed.comm.addressing import get_address_host_port
 from distributed.protocol.pickle import dumps
@@ -61,6 +61,27 @@ def actor_address(actor: Actor) -> str:
     The public `Client.who_has` would name another worker once Dask has rebuilt a lost actor.
     """
     return str(actor._address)
+
+
+class TransferLog:
+    """Follows the results that a worker exchanges with others. Dask keeps only the last 1,000."""
+
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self._logs = {"send": worker.transfer_outgoing_log, "receive": worker.transfer_incoming_log}
+        self._last = {name: log[-1] if log else None for name, log in self._logs.items()}
+
+    def read_new(self) -> Iterator[tuple[str, float, float, int]]:
+        """Yield each new transfer's direction, start, seconds and bytes written to the socket."""
+        for name, log in self._logs.items():
+            entries, last = list(log), self._last[name]
+            self._last[name] = entries[-1] if entries else None
+            for entry in reversed(entries):
+                if entry is last:
+                    break
+                start = entry["start"] - self._worker.scheduler_delay
+                n_bytes = entry["compressed"] if name == "send" else 0
+                yield name, start, entry["stop"] - entry["start"], n_bytes
 
 
 def interface_address(interface: str) -> str:

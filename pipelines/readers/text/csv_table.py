@@ -1,10 +1,10 @@
-"""Read a CSV table with a `channel` column and columns of numbers, as spreadsheets save it."""
+"""Read a CSV table of numbers, mostly with a `channel` column, as spreadsheets save it."""
 
 import csv
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -46,29 +46,43 @@ class Table:
         return InputError(f"{self.subject}, line {self.lines[index]}: {problem}")
 
 
-def read_table(path: Path, setting: str, quantities: Mapping[str, Mapping[str, float]]) -> Table:
+def read_table(
+    path: Path,
+    setting: str,
+    quantities: Mapping[str, Mapping[str, float]],
+    *,
+    by_channel: bool = True,
+) -> Table:
     """Read the table that a setting names.
 
     `quantities` has the columns to look for, each with its units and how many of them make the SI
     unit. The separator is a comma, a semicolon or a tab. Lines above the headings are skipped.
+    Without `by_channel`, the rows have no names, and the headings are those with two quantities.
     """
+    names = {name.casefold(): name for name in quantities}
+
+    def are_headings(cells: list[str]) -> bool:
+        if by_channel:
+            return len(cells) > 1 and "channel" in cells
+        return sum(bool((it := _HEADING.fullmatch(cell)) and it[1] in names) for cell in cells) > 1
+
+    wanted = "'channel' and another column" if by_channel else f"two of {', '.join(quantities)}"
     subject = f"{setting} {path}"
-    content = read_settings_file(path, setting, "table of channels")
+    content = read_settings_file(path, setting, "table of channels" if by_channel else "table")
     try:
         text = content.decode(json.detect_encoding(content))
-        separator, headings, rows = _split(text, subject)
+        separator, headings, rows = _split(text, subject, are_headings, wanted)
     except (UnicodeError, csv.Error):
         raise InputError(f"{subject} is not a text file in UTF-8. Save it as CSV UTF-8.") from None
-    at_channel = [heading.casefold() for heading in headings].index("channel")
+    at_channel = [it.casefold() for it in headings].index("channel") if by_channel else None
     for line, cells in rows:
         if any(cells[len(headings) :]) or len(cells) < len(headings):
             raise InputError(
                 f"{subject}, line {line}: it has {len(cells)} cells under {len(headings)} headings."
             )
-        if not cells[at_channel]:
+        if at_channel is not None and not cells[at_channel]:
             raise InputError(f"{subject}, line {line}: the channel's name is missing.")
 
-    names = {name.casefold(): name for name in quantities}
     found: dict[str, tuple[int, str]] = {}
     ignored = []
     for place, heading in enumerate(headings):
@@ -86,7 +100,7 @@ def read_table(path: Path, setting: str, quantities: Mapping[str, Mapping[str, f
     return Table(
         subject,
         lines=[row.line for row in rows],
-        channels=[row.cells[at_channel] for row in rows],
+        channels=[] if at_channel is None else [row.cells[at_channel] for row in rows],
         columns={
             name: values / quantities[name][units]
             for (name, (_, units)), values in zip(found.items(), numbers.T, strict=True)
@@ -96,15 +110,17 @@ def read_table(path: Path, setting: str, quantities: Mapping[str, Mapping[str, f
     )
 
 
-def _split(text: str, subject: str) -> tuple[str, list[str], list[_Row]]:
-    """Find the separator that gives a heading `channel`, and return it, the headings and rows."""
+def _split(
+    text: str, subject: str, are_headings: Callable[[list[str]], bool], wanted: str
+) -> tuple[str, list[str], list[_Row]]:
+    """Find the separator that gives the headings, and return it, the headings and rows."""
     for separator in ",;\t":
         reader = csv.reader(text.splitlines(True), delimiter=separator, skipinitialspace=True)
         rows = [_Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
         for index, (_, cells) in enumerate(rows):
             # NumPy's `savetxt` writes the headings as a comment.
             headings = [cell.lstrip("# ") for cell in cells]
-            if len(headings) < 2 or "channel" not in map(str.casefold, headings):
+            if not are_headings([heading.casefold() for heading in headings]):
                 continue
             while not headings[-1]:
                 headings.pop()
@@ -113,8 +129,7 @@ def _split(text: str, subject: str) -> tuple[str, list[str], list[_Row]]:
                 raise InputError(f"{subject} has no rows below its headings.")
             return separator, headings, below
     raise InputError(
-        f"{subject} has no line of headings with 'channel' and another column, separated by "
-        "commas, semicolons or tabs."
+        f"{subject} has no line of headings with {wanted}, separated by commas, semicolons or tabs."
     )
 
 

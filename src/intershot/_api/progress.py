@@ -45,8 +45,8 @@ def _one_line(state: str, store: str, n_done: int, n_chunks: int) -> str:
 class LineDisplay:
     """Writes messages and, every few seconds, the progress to standard error."""
 
-    def __init__(self, prefix: str = "") -> None:
-        self._prefix = prefix
+    def __init__(self, prefix: str = "", unit: str = "chunks") -> None:
+        self._prefix, self._unit = prefix, unit
         self.counts_shots = False
         """Whether the progress is of many shots, and not of one shot's chunks."""
         self._history: deque[tuple[float, int]] = deque()
@@ -90,7 +90,7 @@ class LineDisplay:
         while now - history[0][0] > _RATE_WINDOW_S:
             history.popleft()
         out_of = "" if n_chunks is None else f"/{n_chunks}"
-        unit, mishap = ("shots", "went wrong") if self.counts_shots else ("chunks", "lost")
+        unit, mishap = ("shots", "went wrong") if self.counts_shots else (self._unit, "lost")
         parts = [f"{progress.n_done}{out_of} {unit} done"]
         if progress.n_received is not None:
             parts.append(f"{progress.n_received} received")
