@@ -218,6 +218,20 @@ def test_the_page_and_its_links_work_through_jupyters_proxy(chromium, server, ju
     assert "needs the token" in chromium.page_source
 
 
+def test_the_folders_page_and_the_dashboard_lead_to_reports_through_the_proxy(
+    chromium, client, server, jupyter
+):
+    def report_links():
+        return [it for it in bokeh_elements(chromium, "shots", "a") if it.text == "report"]
+
+    chromium.get(f"{jupyter}?token=jupyters-own")
+    dashboard = f"{urlsplit(client.dashboard_link).port}/intershot"
+    for page in (f"{server.port}/?viewer_token={server.token}", dashboard):
+        chromium.get(f"{jupyter}proxy/{page}")
+        chromium.get(wait_until(report_links)[0].get_property("href"))
+        assert chromium.title.endswith("shot report")
+
+
 def test_a_notebook_on_another_machine_shows_a_shot_in_memory(chromium, jupyter):
     viewer = intershot.analyse(coil_data(20_000), FS).intershot.view(proxy="/user/ada/")
     try:

@@ -29,6 +29,7 @@ from intershot._viewer.folder_page import fill_folder_page
 from intershot._viewer.page import Page, read_query
 from intershot._viewer.served import Served
 from intershot._viewer.shot_page import fill_shot_page
+from intershot.cluster.dashboard.folder_state import REPORT_HEADERS
 from intershot.cluster.dashboard.reconnect import reconnect_when_lost
 from intershot.cluster.dashboard.widgets import (
     as_text,
@@ -43,10 +44,6 @@ _TIMEOUT_S = 60
 _ABSOLUTE_PREFIX = re.compile(r".*/proxy/absolute/[^/]+(?=/)")
 _BOKEH_SCRIPT = re.compile(r"/static/js/bokeh[a-z-]*\.min\.js")
 _ROUTES = ("/", "/ws", "/report", "/data")
-# Whoever can write to the folder can write a report, so it may run no script and load nothing.
-_REPORT_POLICY = (
-    "sandbox allow-same-origin; default-src 'none'; style-src 'unsafe-inline'; img-src data:"
-)
 
 
 def fill_page(page: Page) -> None:
@@ -72,6 +69,8 @@ class Server:
         self.token = _choose_token(served, host, self.port, warn)
         self._host = socket.getfqdn() if host == "0.0.0.0" else host
         _warm_up()
+        # As under Dask: Bokeh warns of things that no user can mend, such as an empty layout.
+        logging.getLogger("bokeh").setLevel(logging.ERROR)
         started: Future[Callable[[], Any]] = Future()
         self._thread = threading.Thread(
             target=lambda: asyncio.run(self._serve(served, listener, started)),
@@ -228,7 +227,7 @@ class _ReportHandler(_ShotHandler):
     def read(self, key: str) -> tuple[bytes, dict[str, str]]:
         if (file := self.served.report_file(key, "html")) is None:
             raise InputError("This shot has no report. `submit-workflow report` writes one.")
-        return file.read_bytes(), {"Content-Security-Policy": _REPORT_POLICY}
+        return file.read_bytes(), REPORT_HEADERS
 
 
 class _DataHandler(_ShotHandler):
