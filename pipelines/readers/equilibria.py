@@ -3,10 +3,11 @@
 docs/equilibrium.md has the rules.
 """
 
+import io
 import os
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -23,8 +24,12 @@ from intershot.pipelines.system.paths import resolve_path
 
 _MAX_HEADER = 1000
 # EFIT names a file g, the shot, a dot, the time in ms, and perhaps an underscore and microseconds.
-_TIME_IN_NAME = re.compile(r"g\d+\.(\d{3,6})(?:_(\d{3}))?")
-_TIME_IN_HEADER = re.compile(r"(\d+\.?\d*) ?ms\b")
+# Users add endings such as _kinetic.
+_TIME_IN_NAME = re.compile(r"g\d+\.(\d{3,6})(?:_(\d{3}))?(?:[._]\D.*)?")
+_TIME_IN_HEADER = re.compile(r"(\d+\.?\d*) ?(m?)s(?:ec)?\b")
+# In fields of a fixed width, no space need stand before a sign or after an exponent.
+_SEAM = re.compile(r"(?<=\d)(?=[+-]\d*\.)|(?<=[EeDd][+-]\d\d)(?=\d\.)")
+_N_SCALARS, _N_PROFILES = 20, 5
 _RECTANGULAR = 1
 _SLICE, _MAPS = "time_slice[]/", "time_slice[]/profiles_2d[]/"
 # The dictionaries have had several names for these. The first that is filled is read.
@@ -45,8 +50,7 @@ def read_equilibria(source: Any) -> Equilibria:
         if not all(isinstance(time, int | float | np.number) for time in source):
             raise InputError("The keys of equilibrium must be the files' times in s.")
         return _open_files([_existing(it) for it in source.values()], list(map(float, source)))
-    if isinstance(source, list | tuple) and source:
-        paths = [_existing(it) for it in source]
+    if isinstance(source, Iterable) and (paths := [_existing(it) for it in source]):
         return _open_files(paths, [_stated_time(path) for path in paths])
     raise InputError(
         "equilibrium must be the path of a G-EQDSK file or of an IMAS entry, a list of G-EQDSK "
@@ -92,28 +96,26 @@ def _stated_time(path: Path) -> float:
     with _naming(str(path)), path.open(encoding="latin-1") as file:
         match = _TIME_IN_HEADER.search(file.readline(_MAX_HEADER))
     # Codes that know no time write 0 ms.
-    return (float(match[1]) / 1e3 if match else 0) or np.nan
+    return (float(match[1]) / (1e3 if match[2] else 1) if match else 0) or np.nan
 
 
 def _read_file(paths: list[Path], times: list[float], index: int) -> Equilibrium:
     from freeqdsk import geqdsk
 
     with _naming(str(paths[index])), paths[index].open(encoding="latin-1") as file:
-        if not re.search(r"\d\s+\d+\s+\d+\s*$", file.readline(_MAX_HEADER)):
-            raise InputError("its first line does not end with a grid's size, as a G-EQDSK's does")
-        file.seek(0)
+        size = _grid_size(file.readline(_MAX_HEADER))
         try:
             with warnings.catch_warnings():
                 # The header states some values twice. The grid decides between them below.
                 warnings.filterwarnings("ignore", "The value of .* should be duplicated")
-                found = geqdsk.read(file)
+                found = geqdsk.read(_one_number_a_line(file.read(), *size), data_fmt="(e40.0)")
             psi, q = np.asarray(found.psi, float), np.asarray(found.qpsi, float)
             R = found.rleft + np.linspace(0, found.rdim, found.nx)
             z = found.zmid + np.linspace(-found.zdim / 2, found.zdim / 2, found.ny)
             at_axis = psi[np.abs(R - found.rmagx).argmin(), np.abs(z - found.zmagx).argmin()]
             # Fiesta swaps these two where it repeats them.
             inner, outer = sorted([found.simagx, found.sibdry], key=lambda it: abs(it - at_axis))
-        except (EOFError, TypeError, ValueError) as error:
+        except (TypeError, ValueError) as error:
             raise InputError(f"it is not a whole G-EQDSK file ({error!s:.80})") from error
         return Equilibrium(
             R,
@@ -128,11 +130,36 @@ def _read_file(paths: list[Path], times: list[float], index: int) -> Equilibrium
         )
 
 
+def _grid_size(header: str) -> tuple[int, int]:
+    """Find the numbers of R and z at the first line's end, or else in EFIT's columns for them."""
+    for fields in (header.split()[-2:], [header[52:56].lstrip(), header[56:60].lstrip()]):
+        if len(fields) == 2 and all(re.fullmatch(r"[1-9]\d{0,3}", it) for it in fields):
+            return int(fields[0]), int(fields[1])
+    raise InputError("its first line does not end with a grid's size, as a G-EQDSK's does")
+
+
+def _one_number_a_line(text: str, n_R: int, n_z: int) -> io.StringIO:
+    """Rewrite a file up to its q for FreeQDSK, which takes only one layout at a time.
+
+    Codes differ in the width of their numbers and in where they break lines. Some leave out the
+    outlines of the boundary and the limiter, which are not needed.
+    """
+    numbers, count = _SEAM.sub(" ", text).split(), _N_SCALARS + _N_PROFILES * n_R + n_R * n_z
+    if len(numbers) < count:
+        raise ValueError(f"it has {len(numbers)} of the {count} numbers for its grid")
+    # The outlines begin with their lengths. Anything else shows that the count has gone wrong.
+    if numbers[count:] and (numbers[count - 1].isdigit() or not numbers[count].isdigit()):
+        raise ValueError(f"its numbers do not fit a grid of {n_R} by {n_z}")
+    return io.StringIO("\n".join([f"rewritten 0 {n_R} {n_z}", *numbers[:count], "    0    0"]))
+
+
 @contextmanager
 def _equilibrium_ids(path: Path, fragment: str) -> Iterator[Ids]:
     """Open the occurrence that a URI's fragment names, or else the lowest."""
     if not is_entry(path):
-        raise InputError(f"There is no IMAS entry in HDF5 or netCDF at {path}.")
+        raise InputError(
+            f"There is no IMAS entry in HDF5 or netCDF at {path}. Give G-EQDSK files as a list."
+        )
     if not (match := re.fullmatch(r"(?:equilibrium(?::(\d+))?)?", fragment)):
         raise InputError(f"The URI's fragment must be like #equilibrium:1, not #{fragment}.")
     with ExitStack() as stack:

@@ -1,5 +1,7 @@
 """Equilibria from G-EQDSK files and IMAS entries, against analytic ones."""
 
+import re
+
 import numpy as np
 import pytest
 from scipy.integrate import quad
@@ -108,20 +110,43 @@ def test_files_have_their_times_from_names_headers_or_keys(tmp_path):
     series = read_equilibria([headed, named])
     assert [series.at(it).time for it in (0, 2.2, 2.21)] == pytest.approx([2.1005, 2.1005, 2.3])
     assert np.isnan(load(timeless).time)
+    SHAPED.write(tmp_path / "g022289.02400_kinetic")
+    assert sorted(read_equilibria(tmp_path.glob("g0*")).times) == pytest.approx([2.1005, 2.4])
     assert read_equilibria({1: named, 2: timeless}).at(1.8).time == 2
     with pytest.raises(InputError, match="b has no time of its own"):
         read_equilibria([named, timeless])
 
 
+@pytest.mark.parametrize(
+    ("ending", "form", "per_line"),
+    [
+        ("  3  65  49", "{:20.12E}", 4),
+        (" 65 49", "{:.9e} ", 7),
+        ("   3  65  49  a remark", "{:16.9E}", 5),
+        ("   3  65  49", "{:.10E}", 5),
+    ],
+    ids=["wide", "free", "remark", "no spaces"],
+)
+def test_numbers_in_any_layout_and_without_the_outlines(tmp_path, ending, form, per_line):
+    body = SHAPED.write(tmp_path / "g", factor=-1, offset=0.3).read_text().partition("\n")[2]
+    numbers = [form.format(float(it)) for it in re.findall(r"-?\d\.\d+E[+-]\d\d", body)]
+    lines = ["".join(numbers[at : at + per_line]) for at in range(0, len(numbers), per_line)]
+    (tmp_path / "g").write_text("  \r\n".join(["A code, t=1.25 s".ljust(48) + ending, *lines]))
+    assert_is(load(tmp_path / "g"), SHAPED)
+    assert load(tmp_path / "g").time == 1.25
+
+
 def test_what_is_no_equilibrium_is_refused(tmp_path):
     whole = SHAPED.write(tmp_path / "g").read_bytes()
     (tmp_path / "cut").write_bytes(whole[: len(whole) // 2])
+    (tmp_path / "other").write_bytes(whole.replace(b"65  49", b"65  48", 1))
     (tmp_path / "binary").write_bytes(bytes(range(256)))
     R, z = SHAPED.grid()
     write_geqdsk(tmp_path / "vacuum", R, z, R[:, None] + z, (1.8, 0), 1, R)
     for source, words in [
         (tmp_path / "absent", "does not exist"),
         (tmp_path / "cut", "cut: it is not a whole G-EQDSK"),
+        (tmp_path / "other", "do not fit a grid of 65 by 48"),
         (tmp_path / "binary", "binary: its first line"),
         (tmp_path / "vacuum", "vacuum: psi has no extremum"),
         (tmp_path, "no IMAS entry"),
