@@ -27,6 +27,7 @@ from intershot.pipelines.readers.signal_time import SignalTimes
 from intershot.pipelines.readers.time_units import UNITS_PER_SECOND, plain_unit
 from intershot.pipelines.readers.timing import Timing
 
+_LONGEST_UNITS = 40
 # What each value of `source.complex_part` does to the samples.
 _COMPLEX_PARTS: dict[str | None, Callable[[Any], Any]] = {
     "real": np.real,
@@ -155,8 +156,9 @@ def _with_units_beside(contents: Contents, signal: Variable) -> Variable:
         or np.asarray(stated.value).dtype.kind in "biufc"
     ):
         return signal
-    if plain_unit(units := as_text(stated.value)) in UNITS_PER_SECOND:  # those are the time's
-        return signal
+    units = as_text(stated.value)
+    if plain_unit(units) in UNITS_PER_SECOND or len(units) > _LONGEST_UNITS:
+        return signal  # Those are the time's, or a description.
     return replace(signal, attributes={**signal.attributes, "units": units})
 
 

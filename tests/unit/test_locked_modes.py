@@ -57,23 +57,30 @@ def test_a_mode_is_followed_into_its_lock_despite_drift_and_a_common_field(basel
 
 
 @pytest.mark.parametrize(
-    ("units", "integrate", "expected"), [("T.s^-1", None, "T"), ("V", True, "V s")]
+    ("units", "unit_s", "integrate", "expected"),
+    [
+        ("T.s^-1", 1, None, "T"),
+        ("[T/S]", 1, None, "T"),
+        ("G/ms", 1e-3, None, "G"),
+        ("V", 1, True, "V s"),
+    ],
 )
-def test_a_rate_is_integrated_without_a_shift_of_phase(units, integrate, expected):
-    shot = shot_of(np.gradient(field(), TIME, axis=1), units, noise=0.003)
+def test_a_rate_is_integrated_without_a_shift_of_phase(units, unit_s, integrate, expected):
+    shot = shot_of(np.gradient(field(), TIME / unit_s, axis=1), units, noise=0.003 * unit_s)
     mode = shot.locked_mode(time=(0.12, None), baseline=QUIET, integrate=integrate)
     assert_right(mode, tolerance=3e-5)
     assert mode.amplitude.units == expected
     assert mode.time[0] == pytest.approx(0.12)
 
 
-def test_volts_may_be_either_and_give_a_warning():
-    with pytest.warns(UserWarning, match="Signals in V are taken to be fields"):
-        assert_right(shot_of(field(), "V").locked_mode())
+@pytest.mark.parametrize("units", ["V", "count", "a.u."])
+def test_units_that_may_be_either_give_a_warning(units):
+    with pytest.warns(UserWarning, match=f"Signals in {units} are taken to be fields"):
+        assert_right(shot_of(field(), units).locked_mode())
 
 
 def test_the_units_beside_the_signal_of_an_npz_are_read(tmp_path):
-    for units, expected in [("T/s", "T/s"), ("ms", "1"), (3, "1")]:
+    for units, expected in [("T/s", "T/s"), ("ms", "1"), (3, "1"), ("See the notes. " * 20, "1")]:
         np.savez(tmp_path / "in.npz", signal=field(), time=TIME, units=units)
         assert read_source(tmp_path / "in.npz")[0].units == expected
 

@@ -22,6 +22,7 @@ from intershot._reader.view import Times, View
 from intershot.kernels.spec.arrays import Complex128, Float64, Indices
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.timeline import Span
+from intershot.pipelines.readers.time_units import UNITS_PER_SECOND, plain_unit
 
 # The finest steps resolve a rotation of 10 kHz, unless they would be more values than this.
 _FINE_STEP_S, _MAX_VALUES = 1e-5, 2**23
@@ -33,8 +34,8 @@ _MIN_BASELINE_STEPS = 4
 _SAME_THETA, _SAME_PLACE = 0.1, 0.05
 # The frequency is a mean over this share of the time, and needs an amplitude of so many errors.
 _FREQUENCY_SHARE, _MIN_SIGNIFICANCE = 0.002, 3.0
-_VOLTS = re.compile(r"[mk]?V|[Vv]olts?")
-_PER_SECOND = re.compile(r"(.+?)\s*(?:/\s*s(?:ec(?:ond)?)?|[ .*·]s(?:(?:\^|\*\*)?-1|⁻¹))")
+_FIELD_OR_FLUX = re.compile(r"(?i)[kmun\u03bc]?(?:T|tesla|G|gauss|Wb|weber|V[ .*·]?s)")
+_RATE = re.compile(r"(.+?)\s*(?:/\s*(\w+)|[ .*·](\w+?)(?:(?:\^|\*\*)?-1|⁻¹))")
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,9 @@ def one_ring(view: View, n: int) -> tuple[View, list[str]]:
 def doubtful_units(view: View) -> str:
     """Word the signals' units if they leave open whether those are integrated, or return ""."""
     units = view.shot.units_of(view.rows)
-    return "without units" if units == "1" else f"in {units}" if _VOLTS.fullmatch(units) else ""
+    if _as_rate(units) or _FIELD_OR_FLUX.fullmatch(plain_unit(units)):
+        return ""
+    return "without units" if units == "1" else f"in {units}"
 
 
 def locked_mode(
@@ -128,8 +131,10 @@ def locked_mode(
     whole = min(shown.min(), given.min()), max(shown.max(), given.max())
     spans = selected_spans(replace(view, interval=whole))
     length, n_merged = _step_lengths(view, spans, step)
-    units, integrate = _units(shot.units_of(view.rows), integrate)
+    units, per_second = _field_units(shot.units_of(view.rows), integrate)
+    integrate = per_second is not None
     record = _read(view, spans, length, integrate=integrate)
+    record.fields[:] *= per_second or 1
 
     quiet = _first_part(record) if baseline is None else given
     is_used = np.isfinite(record.less_baseline(quiet, drift=drift)).any(axis=1)
@@ -184,12 +189,19 @@ def _inseparable(which: str, phi: Float64, n: int) -> InputError:
     )
 
 
-def _units(units: str, integrate: bool | None) -> tuple[str, bool]:
-    """Return the field's units, and whether to integrate, which a rate's units imply."""
-    rate = _PER_SECOND.fullmatch(units.strip())
+def _as_rate(units: str) -> tuple[str, float] | None:
+    """Split units such as G/ms into G and the 1000 ms in a second, if they are a rate."""
+    rate = _RATE.fullmatch(units.strip("[] "))
+    per_second = rate and UNITS_PER_SECOND.get(plain_unit(rate[2] or rate[3]))
+    return (rate[1], per_second) if rate and per_second else None
+
+
+def _field_units(units: str, integrate: bool | None) -> tuple[str, float | None]:
+    """Return the field's units and, if it is an integral, the time's units in a second."""
+    rate = _as_rate(units)
     if not (bool(rate) if integrate is None else integrate):
-        return units, False
-    return rate[1] if rate else "s" if units == "1" else f"{units} s", True
+        return units, None
+    return rate or ("s" if units == "1" else f"{units} s", 1.0)
 
 
 def _step_lengths(view: View, spans: list[Span], step: float | None) -> tuple[int, int]:
