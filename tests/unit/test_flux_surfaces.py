@@ -7,6 +7,8 @@ import pytest
 import xarray as xr
 
 import intershot
+from intershot._physics.array_spectra import mode_number
+from intershot._reader.origin import view_of
 from support.equilibria import Solovev
 
 SHAPED, LATER = Solovev(), Solovev(R0=1.85, q0=1.3)
@@ -14,6 +16,7 @@ WIDE = Solovev(edge=2.42, q0=1.4)  # its q passes 3/2, 2 and 3
 RATE, N = 200e3, 20_000
 TIME = np.arange(N) / RATE
 R, Z = (it.ravel() for it in np.meshgrid([2.1, 2.17, 2.24, 2.35], np.linspace(-0.2, 0.2, 5)))
+OUTER_COILS = [0, 1, 2, 3, 4, *range(12, 21)]
 
 
 def data_of(lags, noise=0.1, **coordinates):
@@ -112,7 +115,21 @@ def test_the_search_finds_m_and_a_reversed_coil_with_the_equilibrium_of_the_mode
 def test_an_m_from_the_outer_side_alone_gives_a_warning(wide):
     shot = intershot.analyse(coils_seeing(2, 1), equilibrium=wide)
     with pytest.warns(UserWarning, match="less than half a turn"):
-        shot.intershot.mode_number(band=10e3, channels=[0, 1, 2, 3, 4, *range(12, 21)])
+        shot.intershot.mode_number(band=10e3, channels=OUTER_COILS)
+
+
+def test_the_search_takes_no_m_from_the_outer_side_and_names_it_from_q(wide):
+    """The coils' phases are those of m = 3, as a shaped plasma's may be. The island is at q = 2."""
+    coils = intershot.analyse(coils_seeing(3, 1)[OUTER_COILS], equilibrium=wide)
+    alone = coils.intershot.modes().isel(mode=0)
+    assert (alone.n, alone.m.isnull(), alone.m_alternatives.count()) == (1, True, 0)
+    assert mode_number(view_of(coils).narrowed(band=10e3)).m.isnull()  # as the viewer asks
+    # The coils' positions are on the wall, and are not the mode's.
+    assert intershot.combine(coils, coils).intershot.modes().centre_R.isnull().all()
+    radii = WIDE.outer_R(WIDE.rho_with(2)) + np.linspace(-0.05, 0.05, 8)
+    ece = data_of(np.repeat([0, np.pi], 4), R=radii, z=WIDE.z0 + 0 * radii)
+    both = intershot.combine(coils, intershot.analyse(ece)).intershot.modes().isel(mode=0)
+    assert (both.m, both.n, both.m_from_q) == (2, 1, True)
 
 
 def test_a_cameras_positions_are_no_angles(camera):

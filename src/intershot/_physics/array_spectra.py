@@ -4,6 +4,7 @@ The channels' lags are those of the leading eigenvector of their coherency matri
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -50,8 +51,11 @@ class _Patterns(NamedTuple):
     errors: Float64
 
 
-def mode_number(view: View) -> xr.Dataset:
-    """Fit n and m to the strongest coherent pattern in the view's band and time."""
+def mode_number(view: View, warn: Callable[[str], None] | None = None) -> xr.Dataset:
+    """Fit n and m to the strongest coherent pattern in the view's band and time.
+
+    An m from one side of the plasma is given only if there is a way to `warn` of it.
+    """
     view = _with_segment_length(_with_angles(view))
     shot, rows = view.shot, view.rows
     matrix = np.zeros((len(rows), len(rows)), complex)
@@ -78,6 +82,13 @@ def mode_number(view: View) -> xr.Dataset:
     equilibrium = equilibrium_in(view)
     array_fit = fit_mode_numbers(diagnostic, rows, frequency, amplitudes, errors, [equilibrium])
     (numbers,) = array_fit.modes
+    if warn is None:
+        numbers = numbers.without_doubtful_m()
+    elif numbers.m is not None and numbers.is_from_one_side:
+        warn(
+            "The coils cover less than half a turn of theta*, so m is far less sure than the fit "
+            "suggests. In a shaped plasma it can be much too large."
+        )
     is_reversed = np.isin(rows, array_fit.reversed_rows)
     phases = Phases.of(diagnostic, rows, frequency, amplitudes, errors)[0]
     ways = layouts(diagnostic, rows, equilibrium)

@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 
 from intershot._physics.labels import about
@@ -56,6 +55,16 @@ class ModeNumbers:
     runner_up_residual: float = np.nan
     is_wave: bool | None = None
     """Whether numbers other than n = m = 0 fit well, or None without usable angles."""
+    is_from_one_side: bool = False
+    """Whether m was fitted to theta* of coils that leave out over half of a turn.
+
+    Such coils see little but the local pitch of the field, which surfaces of many m share. In a
+    shaped plasma, a good fit may then have several times the true m.
+    """
+
+    def without_doubtful_m(self) -> ModeNumbers:
+        """Leave out an m from one side, and its alternatives, which are no nearer to the truth."""
+        return replace(self, m=None, m_alternatives=()) if self.is_from_one_side else self
 
 
 @dataclass(frozen=True)
@@ -137,7 +146,7 @@ def read_numbers(fit: PhaseFit) -> ModeNumbers:
     cautious = replace(fit, systematic_errors=SYSTEMATIC_ERRORS[-1:]).posterior
     if spans_theta:
         m, alternatives = _choose(theta, log_sum(fit.posterior, axis=0), log_sum(cautious, axis=0))
-        found = replace(found, m=m, m_alternatives=alternatives)
+        found = replace(found, m=m, m_alternatives=alternatives, is_from_one_side=_is_one_side(fit))
     if spans_phi:
         posterior = log_sum(fit.posterior, axis=1)
         n, alternatives = _choose(phi, posterior, log_sum(cautious, axis=1))
@@ -179,16 +188,14 @@ def resonance(
     }
 
 
-def is_m_from_one_side(result: xr.Dataset) -> bool:
-    """Tell whether a result's m was fitted to theta* of coils that leave out half of a turn.
-
-    Such coils see little but the local pitch of the field, which surfaces of many m share.
-    """
-    if "theta_star" not in result or np.isnan(result["m"]):
+def _is_one_side(fit: PhaseFit) -> bool:
+    """Tell whether the channels that give m leave out over half a turn of the best fit's theta*."""
+    layout = fit.layout
+    if layout.theta_star is None:
         return False
-    angles = np.sort(result["theta_star"].to_numpy()[result["phase"].notnull()])
-    angles = angles[np.isfinite(angles)]
-    return bool(len(angles) and np.diff(angles, append=angles[0] + 2 * np.pi).max() > np.pi)
+    arrays = [group for group in fit.groups if Axis.of(layout.theta.angles, [group]).varies]
+    angles = np.sort(layout.poloidal_angles(*fit.best)[np.concatenate(arrays)] % (2 * np.pi))
+    return bool(np.diff(angles, append=angles[0] + 2 * np.pi).max() > np.pi)
 
 
 def _choose(

@@ -146,24 +146,22 @@ class ModeMethods(Selection):
             resonant_rho_pol : scalar
                 With an equilibrium, the outermost surface with q = m / n, or NaN if there is none.
 
+        Warns
+        -----
+        UserWarning
+            If m is from less than half a turn of theta*. `modes` gives no such m.
+
         See Also
         --------
         mode_number_spectrogram : n against time and frequency.
         """
         from intershot._physics.array_spectra import mode_number  # SciPy is slow to import
-        from intershot._physics.mode_numbers import is_m_from_one_side
 
         # Without nfft, the segments are made long enough for the band.
         view = self._view(
             time, band, nfft, channels, by_sample=True, by_bin=bool(nfft), averages="segments"
         )
-        result = mode_number(view)
-        if is_m_from_one_side(result):
-            warn(
-                "The coils cover less than half a turn of theta*, so m is far less sure than the "
-                "fit suggests. In a shaped plasma it can be much too large."
-            )
-        return result
+        return mode_number(view, warn)
 
     def mode_number_spectrogram(
         self,

@@ -108,6 +108,7 @@ def survey(
         described, t_lock = behaviour.describe(wave, end)
         wave = behaviour.until_lock(wave, t_lock)
         rms = structure.largest_rms(wave)
+        fitted = fitted.without_doubtful_m()
         modes.append(Mode(wave, fitted, described, t_lock, rms, (radius, height), k_z))
     modes.sort(key=lambda mode: -mode.rms)
     _find_harmonics(modes, places)
