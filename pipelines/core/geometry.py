@@ -33,8 +33,7 @@ class Places:
         if positions is not None and np.isfinite(positions).all(axis=0).any():
             radius, height = np.asarray(positions, float)
             return cls(radius, height, ("R (m)", "z (m)"))
-        # In a combination of diagnostics, a name may follow that of its diagnostic.
-        cells = [grid_cell(str(name).rpartition(":")[2]) for name in np.asarray(names)]
+        cells = [grid_cell(str(name)) for name in np.asarray(names)]
         if None not in cells and len(set(cells)) == len(cells):
             rows, columns = np.array(cells, float).T
             return cls(columns, rows, ("column", "row"))

@@ -174,6 +174,9 @@ def test_coils_change_nothing_in_a_cameras_results(both, camera, method, options
     found, expected = (getattr(it.intershot, method)(**options) for it in (both, camera))
     if "channel" in found.dims:
         found = found.sel(channel=PIXELS).drop_vars(["diagnostic", "channel_units", "phi"])
+    elif "pair" in found.dims:
+        assert (found.diagnostic == "camera").all()
+        found = found.drop_vars("diagnostic")
     xr.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-4 * (method != "spectrogram"))
 
 
@@ -190,6 +193,24 @@ def test_a_camera_without_positions_keeps_its_grid(coils, figures, twice):
     combined = intershot.combine(coils, *[camera_of()] * (1 + twice))
     assert combined.intershot.coherence_map(band=BAND).sizes["pair"] == 16 * (1 + twice)
     assert combined.intershot.plot.coherence_map("MC1", band=BAND).get_xlabel() == "column"
+    assert combined.intershot.plot.coherence_map(band=BAND).get_xlabel() == "column"
+
+
+def test_a_colon_in_a_stores_own_names_makes_no_grid(figures):
+    names = [f"TREE:{it}" for it in PIXELS]
+    shot = shot_of(noise(20, 4000), times(4e5, 0, 0.01), names)
+    assert shot.intershot.plot.rms_map().get_xlabel() == "channel number"
+
+
+def test_a_combination_is_combined_again_as_its_diagnostics(coils, camera):
+    late = tone("late", 7e5, start=2.0)
+    first = intershot.combine(coils, camera, names=["coils", "camera"], offsets=[1e-5, 0])
+    part = first.isel(time=[1, 2]).sel(channel=["MC2", "GT0101", "GT0302"])
+    again = intershot.combine(part, late, offsets=[1e-5, 0, -2.0])
+    assert again.diagnostic.values.tolist() == ["coils", "camera", "camera", "data3"]
+    np.testing.assert_allclose(again.t_start, part.t_start)
+    lag = again.intershot.average("late", "MC2", band=MODE_HZ).cross_phase
+    assert lag == pytest.approx(2 * PHI[1] + 2 * np.pi * MODE_HZ * 2e-5, abs=0.01)
 
 
 def test_a_figure_of_sizes_shows_one_diagnostic(both, figures):
@@ -331,12 +352,11 @@ def test_a_bad_argument_is_refused(coils, camera, options, message):
         intershot.combine(coils, camera, **options)
 
 
-def test_what_is_no_shot_is_refused(both, coils, camera):
+def test_what_is_no_shot_is_refused(coils, camera):
     for shots, message in [
         ((), "Give the diagnostics"),
         ((coils, np.zeros(9)), "not ndarray"),
         ((coils, xr.Dataset()), "needs the Dataset that"),
-        ((both, coils), "in one call"),
         ((coils, camera.isel(time=[])), "no finished chunk"),
     ]:
         with pytest.raises(InputError, match=message):

@@ -12,7 +12,7 @@ import xarray as xr
 
 from intershot._api.accessor.base import Selection, warn
 from intershot._reader.combined import CombinedShot
-from intershot._reader.common_time import make_parts, mismatches
+from intershot._reader.common_time import Part, make_parts, mismatches
 from intershot._reader.dataset import make_dataset
 from intershot._reader.flux import EquilibriumSource, equilibrium_slips, load_equilibria
 from intershot._reader.view import View, open_shot
@@ -39,6 +39,7 @@ def combine(
     ----------
     *shots : xarray.Dataset, str or path
         What `open` or `analyse` gave, a part of that taken with `sel` or `isel`, or a store's path.
+        A combination counts as its diagnostics, which bring their names and their offsets along.
     names : list of str, or None
         A name for each diagnostic. As `channels`, it selects all of that diagnostic's. A channel's
         name that is in several gets it as a prefix: "coils:1". None takes the stores' names, and
@@ -92,12 +93,16 @@ def combine(
         shots = tuple(shots[0])
     if not shots:
         raise InputError("Give the diagnostics to combine, as Datasets or as paths of stores.")
-    parts = make_parts([_view_of(shot) for shot in shots], names, offsets)
+    views = [_view_of(shot) for shot in shots]
+    given: list[View | Part] = []
+    for view in views:
+        given += view.shot.parts_in(view) if isinstance(view.shot, CombinedShot) else [view]
+    parts = make_parts(given, names, offsets)
     if sample_rate is not None:
         _check_rate(sample_rate, [part.sample_rate for part in parts])
     shot = CombinedShot(parts, sample_rate and float(sample_rate))
-    if equilibrium is not None:
-        shot.equilibria = load_equilibria(equilibrium)
+    known = [load_equilibria(equilibrium), *(view.shot.equilibria for view in views)]
+    shot.equilibria = next(filter(None, known), None)
     for message in mismatches(parts) + ([] if equilibrium is None else equilibrium_slips(shot)):
         warn(message)
     return make_dataset(shot)
@@ -113,8 +118,6 @@ def _view_of(shot: object) -> View:
             f"combine takes Datasets and paths of stores, not {type(shot).__name__}. For data in "
             "memory, intershot.analyse gives a Dataset."
         )
-    if isinstance(view.shot, CombinedShot):
-        raise InputError("That Dataset is a combination. Give all its diagnostics in one call.")
     if not view.has_chunks:
         raise view.no_chunk_error()
     return view

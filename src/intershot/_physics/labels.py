@@ -64,7 +64,7 @@ def pair_coordinates(
     shot: Shot, ref: Indices, cmp: Indices, times: Float64 | None = None
 ) -> dict[str, Any]:
     """Return the names of each pair's channels and, if it is known, the pair's midpoint."""
-    coordinates = {
+    coordinates: dict[str, Any] = {
         "ref": ("pair", shot.channels[ref], shot.about("ref")),
         "cmp": ("pair", shot.channels[cmp], shot.about("cmp")),
     }
@@ -73,6 +73,8 @@ def pair_coordinates(
         for name, row in zip(("R", "z"), midpoints, strict=True):
             coordinates[name] = ("pair", row, shot.about(name))
         coordinates |= flux_coordinates(shot, "pair", midpoints, times)
+    if diagnostic := shot.channel_labels(ref).get("diagnostic"):
+        coordinates["diagnostic"] = ("pair", *diagnostic[1:])
     return coordinates
 
 

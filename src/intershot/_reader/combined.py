@@ -5,8 +5,8 @@ computes every spectrum from that, as it does for a store without pairs.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 from uuid import uuid4
@@ -16,7 +16,9 @@ from numpy.typing import NDArray
 
 from intershot._reader.cache import CACHE
 from intershot._reader.common_time import Part, Resampler, as_spans, common_chunks
+from intershot._reader.samples import selected_spans, span_times
 from intershot._reader.shot import MIXED_UNITS, Shot, shared_units
+from intershot._reader.view import View
 from intershot.kernels.spec.arrays import Float64, Indices
 from intershot.kernels.statistics import DEFAULT_STATISTICS
 from intershot.pipelines.analysis.plan import Analysis, plan_analysis
@@ -26,6 +28,7 @@ from intershot.pipelines.config.model import Config, StftConfig
 from intershot.pipelines.core.channels import find_channels, match_channels, rejoin_names
 from intershot.pipelines.core.diagnostic import Calibration, Diagnostic, TransferFunctions
 from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.core.geometry import Places
 from intershot.pipelines.core.status import ChunkStatus
 from intershot.pipelines.store.creation import root_attributes
 from intershot.pipelines.store.memory import MemoryStore
@@ -37,6 +40,19 @@ _SHORTEST_SEGMENT = 8
 # These say nothing true of a combination.
 _LEFT_OUT = (SKETCH, "activity", "signal_crc32c")
 _CALIBRATION = ("volts_per_count", "dark_level", "dark_noise")
+
+
+@dataclass(frozen=True)
+class _JoinedDiagnostic(Diagnostic):
+    """Several diagnostics as one. A channel's prefix does not hide its cell in a camera's grid."""
+
+    owner_of: Mapping[str, str] = field(default_factory=dict)
+    """The name of each channel's diagnostic."""
+
+    def places(self, rows: Indices) -> Places:
+        names = np.array(self.channels)[rows].tolist()
+        own = without_prefixes(names, [self.owner_of[name] for name in names])
+        return Places.of(own, None if self.positions is None else self.positions[:, rows])
 
 
 class CombinedStore(MemoryStore):
@@ -150,7 +166,6 @@ class CombinedShot(Shot):
     def __init__(self, parts: Sequence[Part], sample_rate: float | None = None) -> None:
         super().__init__(CombinedStore(parts, sample_rate))
         self.parts = self.store.parts
-        self.equilibria = next(filter(None, (it.view.shot.equilibria for it in parts)), None)
         self.is_masked = self.store.gather(lambda shot: shot.is_masked, np.logical_or)
         self.is_dark = np.asarray(self.store.gather(_darkness, np.logical_or).any(axis=1))
 
@@ -166,6 +181,17 @@ class CombinedShot(Shot):
     @property
     def units(self) -> str:
         return self.units_of(np.arange(len(self.channels)))
+
+    def parts_in(self, view: View) -> list[Part]:
+        """Narrow each part to a view's channels, band and chunks, and drop those without any."""
+        limits = span_times(selected_spans(view), self.sample_rate)
+        narrowed = []
+        for owner, places in self.store.split(view.rows):
+            part, rows = self.parts[owner], self.store.own_rows[view.rows[places]]
+            band = view.band or part.view.band
+            own = replace(part.view, rows=rows, band=band, available=part.chunks_within(limits))
+            narrowed.append(replace(part, view=own))
+        return narrowed
 
     def diagnostics_of(self, rows: Indices) -> list[Diagnostic]:
         return [self.parts[owner].view.shot.diagnostic for owner, _ in self.store.split(rows)]
@@ -231,6 +257,11 @@ def channel_names(parts: Sequence[Part]) -> list[list[str]]:
     if count > 1:
         raise InputError(f"Two channels would both be called {name}. Give other names.")
     return named
+
+
+def without_prefixes(channels: Iterable[str], diagnostics: Iterable[str]) -> list[str]:
+    """Return the names that channels have in their own diagnostics."""
+    return [name.removeprefix(f"{it}:") for name, it in zip(channels, diagnostics, strict=True)]
 
 
 def find_in_parts(
@@ -354,8 +385,11 @@ def _joined_diagnostic(parts: Sequence[Part], sample_rate: float) -> Diagnostic:
         lambda it: it.calibration and [getattr(it.calibration, name) for name in _CALIBRATION],
         *(1, -1, np.nan),
     )
-    return Diagnostic(
-        channels=tuple(name for names in channel_names(parts) for name in names),
+    named = zip(parts, channel_names(parts), strict=True)
+    owner_of = {name: part.name for part, names in named for name in names}
+    return _JoinedDiagnostic(
+        owner_of=owner_of,
+        channels=tuple(owner_of),
         dtype=np.dtype(float),
         sample_rate=sample_rate,
         units=own[0].units if len({it.units for it in own}) == 1 else MIXED_UNITS,

@@ -56,24 +56,38 @@ class Part:
         spans = list(gapless_spans(self.view.shot, self.view.available))
         return span_times(spans, self.sample_rate) + self.offset
 
+    def chunks_within(self, limits: Float64) -> Indices:
+        """List its chunks that have a sample in any of these spans on the common clock."""
+        chunks, slack = self.view.available, 0.5 / self.sample_rate
+        starts, ends = self.view.shot.chunk_times(chunks).T[..., np.newaxis] + self.offset
+        is_within = (starts < limits[:, 1] - slack) & (ends > limits[:, 0] + slack)
+        return np.asarray(chunks[is_within.any(axis=1)])
 
-def make_parts(views: Sequence[View], names: Any, offsets: Any) -> list[Part]:
-    """Check a user's `names` and `offsets`, either of which may be None."""
+
+def make_parts(given: Sequence[View | Part], names: Any, offsets: Any) -> list[Part]:
+    """Check a user's `names` and `offsets`, either of which may be None.
+
+    What is a part already keeps its name by default, and its offset is added to.
+    """
+    parts = [it if isinstance(it, Part) else Part("", it) for it in given]
     if names is None:
-        names = _default_names(views)
-    elif not _is_list(names, len(views), str) or len({*names} - {""}) < len(views):
+        names = _default_names(parts)
+    elif not _is_list(names, len(parts), str) or len({*names} - {""}) < len(parts):
         raise InputError(
-            f"names must be a list of {len(views)} different names, one for each diagnostic, not "
+            f"names must be a list of {len(parts)} different names, one for each diagnostic, not "
             f"{names!r}."
         )
     if offsets is None:
-        offsets = [0.0] * len(views)
-    elif not (_is_list(offsets, len(views), Real) and np.isfinite(offsets).all()):
+        offsets = [0.0] * len(parts)
+    elif not (_is_list(offsets, len(parts), Real) and np.isfinite(offsets).all()):
         raise InputError(
-            f"offsets must be a list of {len(views)} times in s, one for each diagnostic, not "
+            f"offsets must be a list of {len(parts)} times in s, one for each diagnostic, not "
             f"{offsets!r}."
         )
-    return list(map(Part, map(str, names), views, map(float, offsets)))
+    return [
+        Part(str(name), part.view, part.offset + float(offset))
+        for part, name, offset in zip(parts, names, offsets, strict=True)
+    ]
 
 
 def mismatches(parts: Sequence[Part]) -> list[str]:
@@ -90,11 +104,12 @@ def _is_list(values: Any, length: int, kind: type) -> bool:
     return bool(is_list and len(values) == length and all(isinstance(it, kind) for it in values))
 
 
-def _default_names(views: Sequence[View]) -> list[str]:
+def _default_names(parts: Sequence[Part]) -> list[str]:
     """Name each part after its store. Data in memory, and stores of one name, are numbered."""
+    stores = [part.view.shot.store for part in parts]
     stems = [
-        "" if isinstance(store, MemoryStore) else store_name(store.path)
-        for store in (view.shot.store for view in views)
+        part.name or ("" if isinstance(store, MemoryStore) else store_name(store.path))
+        for part, store in zip(parts, stores, strict=True)
     ]
     names = [
         stem if stem and stems.count(stem) == 1 else f"{stem or 'data'}{number}"

@@ -16,12 +16,11 @@ from intershot._physics.labels import about
 from intershot._physics.modes import modes
 from intershot._physics.modes.matching import Match, Matches, Sighting, is_aliased, match
 from intershot._physics.modes.surfaces import with_m_from_q
-from intershot._reader.combined import CombinedShot, channel_names
+from intershot._reader.combined import CombinedShot
 from intershot._reader.common_time import Part
 from intershot._reader.samples import selected_spans, span_times
 from intershot._reader.shot import MIXED_UNITS, Shot, shared_units
 from intershot._reader.view import View
-from intershot.kernels.spec.arrays import Float64, Indices
 
 _TOROIDAL = ("n", "n_alternatives", "residual", "n_runner_up", "runner_up_residual")
 _RADIAL = ("centre_R", "phase_inversion_radius", "surface_q", "surface_q_error")
@@ -41,16 +40,11 @@ def modes_of_any(view: View) -> xr.Dataset:
     if not isinstance(shot := view.shot, CombinedShot):
         return modes(view)
     limits = span_times(selected_spans(view), shot.sample_rate)
-    names, parts = channel_names(shot.parts), []
-    found = []
-    for owner, places in shot.store.split(view.rows):
-        part, rows = shot.parts[owner], view.rows[places]
-        own = replace(part.on_common_clock(), rows=shot.store.own_rows[rows])
+    parts, found = shot.parts_in(view), []
+    for part, (_, places) in zip(parts, shot.store.split(view.rows), strict=True):
+        own = replace(part.on_common_clock(), interval=(float(limits.min()), float(limits.max())))
         own.shot.equilibria = shot.equilibria
-        own = replace(own, interval=(float(limits.min()), float(limits.max())), band=view.band)
-        own = replace(own, available=_chunks_within(own, limits))
-        parts.append(part)
-        found.append(renamed(modes(own), part, names[owner]))
+        found.append(renamed(modes(own), part, shot.channels[view.rows[places]].tolist()))
     merged, times = merge(found, parts).modes, shot.chunk_times(view.plasma_chunks)
     starts, ends = np.clip(
         times.T[:, None], merged["t_start"].data[:, None], merged["t_end"].data[:, None]
@@ -82,14 +76,6 @@ def in_one_diagnostic(shot: Shot, mode: xr.Dataset) -> xr.Dataset:
         amplitude=own["amplitude"].assign_attrs(labels.about_rms(shot, rows[places])),
         reference=own["channel"].to_numpy()[np.nanargmax(own["coherence"])],
     )
-
-
-def _chunks_within(view: View, limits: Float64) -> Indices:
-    """Keep the view's chunks that have a sample in any of the spans."""
-    slack = 0.5 / view.shot.sample_rate
-    starts, ends = view.shot.chunk_times(view.available).T[..., np.newaxis]
-    overlaps = (starts < limits[:, 1] - slack) & (ends > limits[:, 0] + slack)
-    return np.asarray(view.available[overlaps.any(axis=1)])
 
 
 def renamed(found: xr.Dataset, part: Part, names: Sequence[str]) -> xr.Dataset:
@@ -190,19 +176,26 @@ def _mode_row(mode: Match, has_plane: list[bool]) -> dict[str, Any]:
         return {name: chosen[name] for name in names}
 
     def radial_rank(it: Sighting) -> tuple[bool, ...]:
-        # The positions of an array that fits mode numbers are those of coils on the wall.
         is_unknown = np.isnan([it["centre_R"], it["phase_inversion_radius"]])
-        return *is_unknown, np.isfinite(it["residual"]), has_plane[it.source]
+        return _is_on_wall(it), *is_unknown, np.isfinite(it["residual"]), has_plane[it.source]
 
     def vertical_rank(it: Sighting) -> tuple[bool, ...]:
-        is_outside = np.isnan(it["centre_z"]), np.isfinite(it["residual"])
-        return *is_outside, np.isnan(it["k_z"]), not has_plane[it.source]
+        is_unknown = np.isnan([it["centre_z"], it["k_z"]])
+        return _is_on_wall(it), *is_unknown, not has_plane[it.source]
 
     row = mode[0].values | _course(mode)
     row |= best(radial_rank, *_RADIAL) | best(vertical_rank, "centre_z", "k_z")
+    if all(map(_is_on_wall, mode)):
+        row |= dict.fromkeys(("centre_R", "centre_z"), np.nan)
     toroidal, poloidal = _surest(mode, "n"), _surest(mode, "m")
     row |= {name: toroidal[name] for name in _TOROIDAL}
     return row | {name: poloidal[name] for name in ("m", "m_alternatives", "m_from_q")}
+
+
+def _is_on_wall(sighting: Sighting) -> bool:
+    """Tell whether a sighting is by coils, whose positions say nothing of the mode's."""
+    is_in_plasma = np.isfinite([sighting["phase_inversion_radius"], sighting["surface_q"]]).any()
+    return bool(np.isfinite(sighting["residual"]) and not is_in_plasma)
 
 
 def _course(mode: Match) -> dict[str, Any]:
