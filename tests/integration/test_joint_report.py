@@ -209,6 +209,21 @@ def test_an_alias_and_a_neighbour_are_told_apart():
     assert modes.cross_phase.notnull().sum("channel").values.tolist() == [8, 16, 24]
 
 
+def test_a_single_channel_counts_for_the_modes_that_it_sees(client, stores, tmp_path):
+    """The loop has its own rate and clock. It sees the 2/1, the ELMs and a line beside the 3/2."""
+    t = np.arange(70_000) / 7e5
+    noise = np.random.default_rng(3).standard_normal(t.size) * (1 + 50 * after_elms(t, 2e-4))
+    signal = 50 + wave(TWO_ONE, t, 1) + 20 * np.cos(2 * np.pi * 22.6e3 * t) + noise
+    loop = tmp_path / "loop.zarr"
+    data = recording([signal], t + LATE, ["L"], "V")
+    intershot.run(data, loop, settings={"analysis.statistics": []}, client=client)
+    facts = intershot.report([loop, stores[1]], offsets=[-LATE, 0])
+    assert entry(facts, TWO_ONE)["seen_by"]["loop"] == []
+    assert sum("loop" in mode["seen_by"] for mode in facts["modes"]) == 1
+    assert [list(entry(facts, it)["seen_by"]) for it in (THREE_TWO, KINK)] == [["ece"], ["ece"]]
+    assert facts["headline"] in digest(facts)
+
+
 def test_bad_channels_clocks_and_unfinished_stores(stores, tmp_path):
     unfinished, empty = (shutil.copytree(stores[1], tmp_path / name) for name in ("ece", "none"))
     zarr.open_array(unfinished / "chunk_status")[1] = 0

@@ -1,14 +1,15 @@
 """One report on several diagnostics of a shot, each of which is searched at its own rate."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from intershot._physics.labels import joined_name
-from intershot._physics.modes.matching import Match
+from intershot._physics.modes.lone_channel import sees_mode
+from intershot._physics.modes.matching import Match, Sighting
 from intershot._physics.modes.merging import merge, renamed
 from intershot._reader.combined import channel_names, find_in_parts
 from intershot._reader.common_time import Part, make_parts, mismatches
@@ -24,8 +25,10 @@ from intershot._report.findings import (
     search_as_json,
 )
 from intershot._report.groups import Facts
+from intershot._report.wording import headline
 
 _SUMMED = ("n_channels", "n_awaiting_pairs", "n_chunks", "n_analysed")
+_ONE_CHANNEL = "A single channel is not searched, but only compared with the others' modes."
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,8 @@ def examine_all(
         shot = part.view.shot
         marked = [it for it, name in zip(shot.diagnostic.channels, own, strict=True) if name in bad]
         found = examine(reopened(shot, mask=True, bad_channels=marked), marked, None, part.offset)
+        if len(own) == 1 and len(parts) > 1 and found.modes is not None:
+            found = replace(found, notes=[_ONE_CHANNEL])
         health, modes = (
             None if it is None else renamed(it, part, own) for it in (found.health, found.modes)
         )
@@ -59,9 +64,8 @@ def examine_all(
         for part, found in zip(parts, findings, strict=True)
     ]
     facts = _joined_state(shots, reports) | _joined_search(parts, findings, reports)
-    return JointFindings(
-        findings, facts | {"notes": _notes(parts, findings, reports), "diagnostics": reports}
-    )
+    facts |= {"notes": _notes(parts, findings, reports), "diagnostics": reports}
+    return JointFindings(findings, facts | {"headline": headline(facts), "changes": None})
 
 
 def _joined_state(shots: Sequence[Shot], reports: list[Facts]) -> Facts:
@@ -113,9 +117,24 @@ def _joined_search(parts: list[Part], findings: list[Findings], reports: list[Fa
             if "rms" in entry:
                 entry["diagnostic"] = source["name"]
                 entry |= {"quantity": source["quantity"], "units": source["units"]}
+    for entry, (lead, *_) in zip(facts["modes"], merged.matches.modes, strict=True):
+        found = findings[searched[lead.source][0]]
+        entry["seen_by"] |= {name: [] for name in _lone_witnesses(lead, found, parts, findings)}
     for entry, share in zip(facts["modes"], merged.modes["relative_rms"].values, strict=True):
         entry["relative_rms"] = float(share)
     return facts
+
+
+def _lone_witnesses(
+    mode: Sighting, finder: Findings, parts: list[Part], findings: list[Findings]
+) -> Iterator[str]:
+    """Name the diagnostics that see a mode, but have only one channel that is fit to search."""
+    assert finder.modes is not None
+    reference = replace(finder.view, rows=np.flatnonzero(finder.modes.channel == mode["reference"]))
+    for part, found in zip(parts, findings, strict=True):
+        rows = np.flatnonzero([] if found.modes is None else found.modes["is_searched"])
+        if len(rows) == 1 and sees_mode(replace(found.view, rows=rows), reference, mode):
+            yield part.name
 
 
 def _notes(parts: list[Part], findings: list[Findings], reports: list[Facts]) -> list[str]:

@@ -2,7 +2,8 @@
 
 `signals` reads the view for `_physics.search`. `survey` sorts out what that finds, with the help
 of `behaviour` and `structure`, and `surfaces` finds where a mode lies. With `incremental`, a run
-searches a long shot while it arrives. `matching` and `merging` join several diagnostics' modes.
+searches a long shot while it arrives. `matching` and `merging` join several diagnostics' modes,
+and `lone_channel` tells whether a diagnostic of one channel sees them too.
 """
 
 from dataclasses import replace
