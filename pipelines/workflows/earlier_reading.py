@@ -1,8 +1,8 @@
 """Keep the first release's command lines and stores working where a file is now read otherwise.
 
 That release numbered the channels of an IMAS file, and took one signal and one time from files
-that now give more channels or are refused as ambiguous. Each function returns settings under which
-today's readers find the same.
+that now give more channels or are refused as ambiguous. Nor were the units beside a signal always
+read. Each function returns settings under which today's readers find the same.
 """
 
 import logging

@@ -149,3 +149,19 @@ def test_the_time_of_an_imas_file_may_still_be_named(tmp_path):
     path = write_imas(tmp_path / "in.nc")
     result = submit_here("inspect", path, "--set=source.time_variable=magnetics/0/time")
     assert "500000 Hz" in result.stdout
+
+
+@pytest.mark.parametrize("dark", [False, True])
+def test_a_store_resumes_though_its_files_units_are_now_read(analyse, tmp_path, dark):
+    path, store = tmp_path / "in.npz", tmp_path / "out.zarr"
+    arrays = {"signal": WAVE + 900 * (TIME[1000] < TIME), "time": TIME}
+    np.savez(path, **arrays)  # all that was once read of it
+    calibration = {"source.normalise": True, "source.dark_window": (TIME[0], TIME[900])}
+    settings = SETTINGS | (calibration if dark else {})
+    whole = analyse(path, settings).load().drop_attrs(deep=False)
+    np.savez(path, **arrays, units="mV")
+    zarr.open_array(store / "chunk_status")[2:] = 0
+    analyse(path, settings)
+    xr.testing.assert_identical(load_store(store), whole)
+    assert whole.signal.units == "1"
+    assert analyse(path, settings, "new.zarr").signal.units == "mV"
