@@ -68,9 +68,11 @@ def has_earlier_reading(store: Store) -> bool:
 
 def detected_settings(store: Store) -> dict[str, Any]:
     """Return the `source` settings that spell out what an earlier release found in its input."""
+    description, source = store.attributes["source"]["description"], store.config.source
     if not has_earlier_reading(store):
-        return {}
-    description = store.attributes["source"]["description"]
+        # The units beside a file's signal, such as mV, were once overlooked and taken for volts.
+        is_scaled = "variable" in description and source.dark_window and not source.volts_per_unit
+        return {"volts_per_unit": 1.0} if is_scaled and store.diagnostic().units == "1" else {}
     found: dict[str, Any] = {"variable": description["variable"], "gain_variable": "none"}
     found["sample_rate"] = store.attributes["sample_rate"]
     # With a range, the store has not kept the record's start. Without times, that was 0.

@@ -14,6 +14,7 @@ from intershot._plots import canvas, cursor, text
 from intershot._plots.canvas import Style
 from intershot._plots.panels import Panel, thin_ticks
 from intershot._plots.surfaces import overlay_surfaces
+from intershot._reader.combined import without_prefixes
 from intershot.kernels.spec.arrays import Float64
 from intershot.pipelines.core.geometry import Places
 
@@ -62,7 +63,9 @@ def mark_reference(ax: Axes, result: xr.Dataset | xr.DataArray, name: str) -> No
 
 def places_of(result: xr.Dataset | xr.DataArray) -> Places:
     """Return where a result's channels, or its pairs, are drawn."""
-    names = result["channel" if "channel" in result.dims else "ref"].to_numpy()
+    names = result["channel" if "channel" in result.dims else "ref"].to_numpy().tolist()
+    if "diagnostic" in result.coords:
+        names = without_prefixes(names, result["diagnostic"].to_numpy())
     return Places.of(names, [result["R"], result["z"]] if "R" in result.coords else None)
 
 
