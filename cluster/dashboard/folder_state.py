@@ -24,9 +24,9 @@ REPORT_HEADERS = {
     "Cache-Control": "no-store",
 }
 
-# Looking takes at most a tenth of the time, however large the folder.
+# Looking takes a tenth of the time at most, unless that would keep a new shot waiting too long.
 _REST_PER_LOOK = 9
-_LONGEST_REST_S = 5.0
+_LONGEST_REST_S = 1.5
 
 
 @dataclass(frozen=True, eq=False)
