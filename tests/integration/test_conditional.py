@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.signal
 import xarray as xr
 
 import intershot
@@ -68,6 +69,24 @@ def test_phase_windows_within_a_time_are_those_of_the_whole_shot(coil):
     np.testing.assert_allclose(part, whole[np.r_[51:61, 91:100]], atol=1e-6)
 
 
+def test_a_window_shorter_than_a_sample_is_found_in_every_cycle():
+    shot = radiometer(np.cos(2 * np.pi * 21.3e3 * TIME) + 1e-4 * noise(16, len(TIME)))
+    # Elements of other results serve as numbers.
+    windows = shot.phase_windows("0", (19e3, 24e3), xr.DataArray(-np.pi), 0.1, time=(0.1, 0.2))
+    turns = np.arange(2130, 4260)[:, None] + 0.5 + np.array([-0.05, 0.05]) / (2 * np.pi)
+    np.testing.assert_allclose(windows, turns / 21.3e3, atol=0.01 / RATE, rtol=0)
+
+
+@pytest.mark.parametrize("method", ["phase_windows", "conditional_average"])
+def test_the_phase_of_noise_gets_a_warning(method):
+    growing = np.clip(TIME - 0.18, 0, None) * 50 + (TIME > 0.18)
+    shot = radiometer(growing * np.cos(2 * np.pi * 7e3 * TIME) + noise(16, len(TIME)))
+    find = getattr(shot, method)
+    with pytest.warns(UserWarning, match="3 shows no steady mode in this band for"):
+        assert find("3", band=(5e3, 9e3)).noise_share == pytest.approx(0.6, abs=0.08)
+    assert find("3", band=(5e3, 9e3), time=(0.18, None)).noise_share == 0
+
+
 def test_no_window_lies_where_the_reference_is_masked():
     data = island.coil()
     data[0, 55_000] = np.nan
@@ -122,6 +141,32 @@ def test_a_cycle_of_few_samples_gets_fewer_phases_and_keeps_its_harmonic():
     np.testing.assert_allclose(mean.signal[:, 0], truth, atol=0.04)
 
 
+@pytest.mark.parametrize("hertz", [2e3, 21.3e3])
+@pytest.mark.parametrize("disturbance", ["little", "ramp", "narrow"])
+def test_the_errors_of_a_cycle_are_true(hertz, disturbance):
+    white = noise(16, len(TIME))
+    narrow = scipy.signal.butter(2, [hertz - 100, hertz + 100], "band", fs=RATE, output="sos")
+    added = {
+        "little": 0.3 * white,
+        "ramp": white + 1e4 * TIME,
+        "narrow": white + 30 * scipy.signal.sosfilt(narrow, white),
+    }[disturbance]
+    angle = 2 * np.pi * (hertz + 1.7) * TIME
+    signal = np.cos(angle) + 2 * np.sin(2 * angle) + added
+    signal[0] = np.cos(angle)
+    mean = radiometer(signal).conditional_average("0", band=(0.7 * hertz, 1.3 * hertz))
+    width = 1 / mean.sizes["phase"]
+    truth = np.sinc(width) * np.cos(mean.phase) + 2 * np.sinc(2 * width) * np.sin(2 * mean.phase)
+    scores = ((mean.signal - mean.level - truth) / mean.error)[:, 1:]
+    assert float(np.sqrt((scores**2).mean())) == pytest.approx(1, abs=0.25)
+
+
+def test_a_drift_between_events_is_no_error_of_the_change(sawteeth):
+    shot = radiometer(sawteeth + 3000 * TIME)
+    mean = shot.conditional_average(events=CRASHES, window=(-2e-3, 6e-3), step=xr.DataArray(1e-5))
+    assert float(np.sqrt((mean.error**2).mean())) == pytest.approx(20 / np.sqrt(10), rel=0.05)
+
+
 def test_the_mean_round_events_is_that_of_their_samples(sawteeth):
     events = [*CRASHES[::-1], CRASHES[0], 0.0005, 0.299]
     mean = radiometer(sawteeth).conditional_average(events=events, window=(-1e-3, 0.04))
@@ -130,7 +175,8 @@ def test_the_mean_round_events_is_that_of_their_samples(sawteeth):
     )
     np.testing.assert_allclose(mean.lag, np.arange(-200, 8000) / RATE)
     np.testing.assert_allclose(mean.signal.T, repeats.mean(axis=0))
-    np.testing.assert_allclose(mean.error.T, repeats.std(axis=0, ddof=1) / np.sqrt(5))
+    changes = repeats - repeats[..., :200].mean(axis=2, keepdims=True)
+    np.testing.assert_allclose(mean.error.T, changes.std(axis=0, ddof=1) / np.sqrt(5))
     np.testing.assert_allclose(mean.level, 2000, atol=2.5)
     assert (mean.event_time.values.tolist(), mean.n_left_out) == (CRASHES.tolist(), 2)
     assert (mean.n_averaged == 5).all()
@@ -187,6 +233,18 @@ def test_the_profile_of_a_drifting_island_is_free_of_noise_and_harmonics(ref):
     lags = np.where(offset > 0, np.pi, 0) - (np.pi if offset[int(profile.ref)] > 0 else 0)
     assert abs(wrapped(profile.cross_phase - lags))[6:11].max() < 0.1
     assert profile.cross_phase[[0, 1, 2]].isnull().all()
+
+
+def test_a_radiometer_needs_no_z_for_its_profile_and_its_images(figures):
+    offset = (RADII - 1.93) / 0.04
+    signal = drifting(40 * offset * np.exp(-(offset**2))) + noise(16, len(TIME))
+    shot = intershot.analyse({"signal": signal, "R": RADII}, RATE, QUICK).intershot
+    profile = shot.mode_profile(band=(11e3, 30e3))
+    assert profile.inversion_radius == pytest.approx(1.93, abs=0.002)
+    assert profile.row_z.isnull().all()
+    assert shot.plot.mode_profile(band=(11e3, 30e3))[1].get_xlabel() == "R (m)"
+    assert shot.plot.traces(show="image").get_ylabel() == "R (m)"
+    assert shot.plot.conditional_average(events=CRASHES).get_ylabel() == "R (m)"
 
 
 def test_without_a_band_the_profile_is_the_strongest_modes_and_a_kink_does_not_invert():
@@ -250,6 +308,8 @@ def test_noise_has_no_profile():
         ("conditional_average", {"ref": "coil", "step": 1e-3}, "window and step are for events"),
         ("conditional_average", {"events": [0.1], "n_phases": 8}, "n_phases is for a mode"),
         ("conditional_average", {"events": [40, 60]}, "No event has its whole window"),
+        ("conditional_average", {"ref": [0.05, 0.1]}, "write events="),
+        ("moments", {"time": [{"time": 0.1, "kind": "burst"}]}, "give it event_windows"),
         ("mode_profile", {"band": island.BAND}, "two channels at different, known R"),
     ],
 )

@@ -18,14 +18,17 @@ from intershot.pipelines.core.timeline import SAMPLE_TOLERANCE, Span
 
 _MAX_VALUES = 2 * 10**7
 _FEWEST_PHASES, _MOST_PHASES = 4, 32
-# The cycles' levels and the waveform are fitted in turn. Each turn gains a factor of ten or more.
+# The blocks' levels and the waveform are fitted in turn. Each turn gains a factor of ten or more.
 _N_TURNS = 3
+# More blocks of cycles would be less independent, and fewer would give a rougher error.
+_N_BLOCKS = 24
 
 
 def event_average(view: View, events: Float64, window: Any, step: float | None) -> xr.Dataset:
     """Return the mean signal against the time from an event, with its standard error.
 
     An event counts if its whole window was recorded, and for a channel if that is unmasked in it.
+    For the error, each event is taken about its own level, so that a slow drift does not count.
     """
     shot, rate = view.shot, view.shot.sample_rate
     limits = np.array(checked_window(window, events)) * rate
@@ -39,6 +42,8 @@ def event_average(view: View, events: Float64, window: Any, step: float | None) 
             f"That would be {n_lags:,} times, and {_MAX_VALUES // len(view.rows):,} fit. Give a "
             "shorter window, or a step in seconds."
         )
+    lags = (first + stride * np.arange(n_lags) + (stride - 1) / 2) / rate
+    before = slice(np.count_nonzero(lags < 0) or n_lags)
     mean, error = np.empty((2, len(view.rows), n_lags))
     counts = np.empty(len(view.rows), int)
     for batch, signal in filtered(view, spans):
@@ -48,12 +53,12 @@ def event_average(view: View, events: Float64, window: Any, step: float | None) 
         count = counts[batch, np.newaxis]
         mean[batch] = repeats.sum(axis=1) / _nan_unless_positive(count)
         repeats -= mean[batch, np.newaxis]
+        if n_lags > 1:  # A single lag is its own level.
+            repeats -= repeats[..., before].mean(axis=2, keepdims=True)
         repeats[~is_used] = 0
         squares = np.einsum("cel,cel->cl", repeats, repeats)
         error[batch] = np.sqrt(squares / _nan_unless_positive(count * (count - 1)))
-    lags = (first + stride * np.arange(n_lags) + (stride - 1) / 2) / rate
-    level = mean[:, lags < 0 if lags[0] < 0 else slice(None)].mean(axis=1)
-    result = _labelled(view, spans, "lag", mean, error, level)
+    result = _labelled(view, spans, "lag", mean, error, mean[:, before].mean(axis=1))
     result["n_averaged"] = "channel", counts, about("events in the mean")
     result.attrs["n_left_out"] = int((~is_whole).sum())
     return result.assign_coords(
@@ -70,9 +75,9 @@ def phase_average(view: View, ref: int, n_phases: int | None) -> xr.Dataset:
     from scipy.sparse import csr_array
 
     spans = selected_spans(view)
-    phases = mode_phase(view, ref, spans)
-    n_phases = n_phases or _usual_count(phases)
-    cycles, bins, samples = _cells(np.concatenate(phases), n_phases)
+    mode = mode_phase(view, ref, spans)
+    n_phases = n_phases or _usual_count(mode.angles)
+    cycles, bins, samples = _cells(np.concatenate(mode.angles), n_phases)
     if (n_cycles := int(cycles.max()) + 1) < 2:
         raise InputError("time holds less than two cycles of the mode.")
     if max(n_cycles, len(view.rows)) * n_phases > _MAX_VALUES:
@@ -80,14 +85,19 @@ def phase_average(view: View, ref: int, n_phases: int | None) -> xr.Dataset:
     shape = n_cycles * n_phases, sum(span.n_samples for span in spans)
     add_up = csr_array((np.ones(len(samples)), (cycles * n_phases + bins, samples)), shape)
     all_counts = add_up.sum(axis=1).reshape(n_cycles, n_phases)
+    rate = view.shot.sample_rate
+    clock = np.concatenate([span.t_start + np.arange(span.n_samples) / rate for span in spans])
+    time_sums = (add_up @ clock).reshape(n_cycles, n_phases)
 
-    mean, error, n_averaged = np.empty((3, len(view.rows), n_phases))
+    mean, error, n_averaged = np.full((3, len(view.rows), n_phases), np.nan)
     for batch, signal in filtered(replace(view, band=None), spans):
         for row, values in enumerate(signal, batch.start):
             sums = (add_up @ values).reshape(n_cycles, n_phases)
-            counts = np.where(np.isfinite(sums), all_counts, 0)
-            mean[row], error[row] = _mean_cycle(np.where(counts > 0, sums, 0), counts)
-            n_averaged[row] = np.count_nonzero(counts, axis=0)
+            is_used = np.isfinite(sums) & (all_counts > 0)
+            n_averaged[row] = is_used.sum(axis=0)
+            if is_used.any():
+                blocks = _in_blocks(np.where(is_used, [all_counts, sums, time_sums], 0))
+                mean[row], error[row] = _mean_cycle(*blocks)
     n_known = _nan_unless_positive(np.isfinite(mean).sum(axis=1))
     result = _labelled(view, spans, "phase", mean, error, np.nansum(mean, axis=1) / n_known)
     result["n_averaged"] = (
@@ -95,6 +105,7 @@ def phase_average(view: View, ref: int, n_phases: int | None) -> xr.Dataset:
         n_averaged.T.astype(int),
         about("cycles in the mean"),
     )
+    result.attrs["noise_share"] = mode.noise_share
     centres = 2 * np.pi * np.arange(n_phases) / n_phases
     return result.assign_coords(
         phase=("phase", centres, about("phase of the mode", "rad")), ref=view.shot.channels[ref]
@@ -137,22 +148,35 @@ def _cells(phases: Float64, n_phases: int) -> tuple[Indices, Indices, Indices]:
     return np.unique(serial, return_inverse=True)[1], bins, samples
 
 
-def _mean_cycle(sums: Float64, counts: Float64) -> tuple[Float64, Float64]:
-    """Return the mean waveform and its standard error, from sums of samples as (cycle, phase).
+def _in_blocks(totals: Float64) -> Float64:
+    """Add up totals of (quantity, cycle, phase) over blocks of cycles. The first is the counts.
 
-    Each cycle has a level of its own, so that a slow drift neither shapes the waveform nor counts
-    as noise. The error comes from the scatter between cycles, since neighbouring samples are
-    not independent.
+    Noise near the mode's frequency lasts for many cycles, so only such blocks are independent.
     """
-    by_phase, by_cycle = np.maximum(counts.sum(axis=0), 1), np.maximum(counts.sum(axis=1), 1)
+    cycles = np.flatnonzero(totals[0].any(axis=1))
+    n_blocks = min(len(cycles), _N_BLOCKS)
+    return np.add.reduceat(totals, cycles[np.arange(n_blocks) * len(cycles) // n_blocks], axis=1)
+
+
+def _mean_cycle(counts: Float64, sums: Float64, time_sums: Float64) -> tuple[Float64, Float64]:
+    """Return the mean waveform and its standard error, from totals of samples as (block, phase).
+
+    A slow drift must neither shape the waveform nor count as noise. So each block has a level of
+    its own, and a slope that follows its neighbours' levels.
+    """
+    by_phase, by_block = np.maximum(counts.sum(axis=0), 1), counts.sum(axis=1)
+    centres = time_sums.sum(axis=1) / by_block
+    lateness = time_sums - counts * centres[:, np.newaxis]
     mean = sums.sum(axis=0) / by_phase
     for _ in range(_N_TURNS):
-        levels = (sums.sum(axis=1) - counts @ mean) / by_cycle
-        mean = (sums.sum(axis=0) - levels @ counts) / by_phase
-    squares = np.sum((sums - counts * (mean + levels[:, np.newaxis])) ** 2, axis=0)
-    n_cycles = np.count_nonzero(counts, axis=0)
-    error = np.sqrt(squares * n_cycles / _nan_unless_positive(n_cycles - 1)) / by_phase
-    return np.where(n_cycles > 0, mean, np.nan), error
+        levels = (sums.sum(axis=1) - counts @ mean) / by_block
+        slopes = np.gradient(levels, centres) if len(levels) > 1 else np.zeros(1)
+        drift = levels[:, np.newaxis] * counts + slopes[:, np.newaxis] * lateness
+        mean = (sums - drift).sum(axis=0) / by_phase
+    squares = np.sum((sums - drift - counts * mean) ** 2, axis=0)
+    n_blocks = np.count_nonzero(counts, axis=0)
+    error = np.sqrt(squares * n_blocks / _nan_unless_positive(n_blocks - 1)) / by_phase
+    return np.where(n_blocks > 0, mean, np.nan), error
 
 
 def _labelled(

@@ -8,7 +8,7 @@ import itertools
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from intershot.kernels.spec.arrays import Complex128, Float64, Indices
 from intershot.pipelines.core.geometry import Places
@@ -33,6 +33,17 @@ class Profile(NamedTuple):
     """In m, or NaN if the phase does not invert."""
     uncertainty: float = np.nan
     """Half the distance between the nearest channels on either side that see the mode, in m."""
+
+
+def radial_line(positions: ArrayLike | None) -> Places | None:
+    """Lay channels out along R if they have distinct radii and no z, as a radiometer's may."""
+    if positions is None:
+        return None
+    radii, heights = np.asarray(positions, float)
+    known = radii[np.isfinite(radii)]
+    if np.isfinite(heights).any() or not 1 < len(np.unique(known)) == len(known):
+        return None
+    return Places(radii, np.zeros(len(radii)), ("R (m)", ""))
 
 
 def radial_profile(places: Places, amplitudes: Complex128, errors: Float64) -> Profile:

@@ -11,7 +11,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from intershot._physics import labels
-from intershot._physics.inversion import is_seen, radial_profile, row_profiles
+from intershot._physics.inversion import is_seen, radial_line, radial_profile, row_profiles
 from intershot._physics.labels import about
 from intershot._reader import segments
 from intershot._reader.raw_spectra import transforms
@@ -43,9 +43,11 @@ def mode_profile(view: View, ref: int | None) -> xr.Dataset:
     if at_ref is not None and not is_known[at_ref]:
         raise InputError(f"{shot.channels[rows[at_ref]]} shares no mode with the channels here.")
 
-    places, own = shot.diagnostic.places(view.rows), slice(len(view.rows))
+    diagnostic, own = shot.diagnostic.select(view.rows.tolist()), slice(len(view.rows))
+    places = radial_line(diagnostic.positions) or shot.diagnostic.places(view.rows)
     profile = radial_profile(places, amplitudes[own], errors[own])
     every_row = row_profiles(places, amplitudes[own], errors[own])
+    heights = [places.y[it.indices].mean() if places.labels[1] else np.nan for it in every_row]
     chosen = profile.indices
     if at_ref is None:
         at_ref = int(chosen[np.argmax(np.where(is_known, np.abs(amplitudes), 0)[chosen])])
@@ -74,7 +76,7 @@ def mode_profile(view: View, ref: int | None) -> xr.Dataset:
         labels.channel_coordinates(shot, view.rows[chosen], times)
         | {
             "ref": shot.channels[rows[at_ref]],
-            "row_z": ("row", [places.y[it.indices].mean() for it in every_row], shot.about("z")),
+            "row_z": ("row", heights, shot.about("z")),
         },
         labels.provenance(view, times),
     )
@@ -84,12 +86,14 @@ def with_radii(view: View) -> View:
     """Keep one diagnostic's channels that have a position, or refuse if those make no profile."""
     positions, rows = view.shot.diagnostic.positions, view.rows[:0]
     if positions is not None:
-        rows = view.rows[np.isfinite(positions[:, view.rows]).all(axis=0)]
+        given = positions[:, view.rows]
+        line = radial_line(given)
+        rows = view.rows[line.is_known if line else np.isfinite(given).all(axis=0)]
         rows = rows[view.shot.by_diagnostic(rows)[0]] if len(rows) else rows
     if positions is None or len(np.unique(positions[0, rows])) < 2:
         raise InputError(
-            "A profile needs at least two channels at different, known R. If the input lacks the "
-            "positions, analyse it again with source.geometry."
+            "A profile needs at least two channels at different, known R, and their z if some "
+            "share an R. If the input lacks the positions, analyse it again with source.geometry."
         )
     return replace(view, rows=rows)
 

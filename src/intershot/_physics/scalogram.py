@@ -14,7 +14,7 @@ from intershot._physics import labels
 from intershot._physics.envelope import as_recorded
 from intershot._physics.labels import about
 from intershot._reader.samples import gapless_spans, read_signal, selected_spans, span_times
-from intershot._reader.view import View
+from intershot._reader.view import View, is_number
 from intershot.kernels.spec.arrays import Float64, batches
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.timeline import Span
@@ -33,8 +33,7 @@ _PRECISIONS = (14, 20)
 
 def scalogram(view: View, row: int, n_cycles: float) -> xr.DataArray:
     """Return the amplitude as (time, frequency). A steady wave of the amplitude A gives A."""
-    is_number = isinstance(n_cycles, int | float | np.integer | np.floating)
-    if not (is_number and _FEWEST_CYCLES <= n_cycles <= _MOST_CYCLES):
+    if not (is_number(n_cycles) and _FEWEST_CYCLES <= n_cycles <= _MOST_CYCLES):
         raise InputError(
             f"n_cycles must be from {_FEWEST_CYCLES} to {_MOST_CYCLES}, not {n_cycles!r}."
         )

@@ -10,6 +10,7 @@ from matplotlib.collections import PolyCollection
 from matplotlib.colors import Normalize
 from matplotlib.ticker import MaxNLocator
 
+from intershot._physics.inversion import radial_line
 from intershot._plots import canvas, cursor, text
 from intershot._plots.canvas import Style
 from intershot._plots.panels import Panel, thin_ticks
@@ -66,7 +67,8 @@ def places_of(result: xr.Dataset | xr.DataArray) -> Places:
     names = result["channel" if "channel" in result.dims else "ref"].to_numpy().tolist()
     if "diagnostic" in result.coords:
         names = without_prefixes(names, result["diagnostic"].to_numpy())
-    return Places.of(names, [result["R"], result["z"]] if "R" in result.coords else None)
+    positions = [result["R"], result["z"]] if "R" in result.coords else None
+    return radial_line(positions) or Places.of(names, positions)
 
 
 def panel_size(places: Places) -> tuple[float, float]:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from intershot._reader.shot import Shot
-from intershot._reader.view import View
+from intershot._reader.view import View, is_number
 from intershot.kernels.spec.arrays import Float64, Indices, batches
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.timeline import SAMPLE_TOLERANCE, Span, join_chunks, overlaps, within
@@ -181,7 +181,7 @@ def span_times(spans: list[Span], sample_rate: float) -> Float64:
 
 def seconds_to_samples(seconds: float, shot: Shot, argument: str) -> int:
     """Convert a user's duration to at least one sample. `argument` names it in the error."""
-    if not (isinstance(seconds, int | float | np.number) and 0 < seconds < np.inf):
+    if not (is_number(seconds) and seconds > 0):
         raise InputError(f"{argument} must be a positive number of seconds, not {seconds!r}.")
     return max(1, round(float(seconds) * shot.sample_rate))
 

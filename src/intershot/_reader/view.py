@@ -251,11 +251,19 @@ def check_count(value: Any, argument: str, least: int, most: float = math.inf) -
     return int(value)
 
 
+def is_number(value: Any) -> bool:
+    """Tell whether a user's value is one finite real number, such as an element of a result."""
+    if np.iterable(value):
+        return False
+    array = np.asarray(value)
+    return array.dtype.kind in "iuf" and bool(np.isfinite(array))
+
+
 def is_span_list(time: Any) -> bool:
     """Tell a list of spans, even a faulty one, from one span such as [start, end]."""
     if isinstance(time, list | tuple):
         return not time or any(
-            isinstance(it, list | tuple | slice) or np.size(it) > 1 for it in time
+            isinstance(it, list | tuple | slice | Mapping) or np.size(it) > 1 for it in time
         )
     return isinstance(time, Iterator) or (np.ndim(time) > 1 and np.shape(time) != (2, 1))
 
@@ -267,6 +275,11 @@ def _span_list(time: Any) -> Float64:
         raise InputError("time is an empty list of spans, so there is nothing to average.")
     spans = np.empty((len(items), 2))
     for index, item in enumerate(items):
+        if isinstance(item, Mapping):
+            raise InputError(
+                "time takes spans (start, end) in s. For those round a report's events, give it "
+                "event_windows(events, window)."
+            )
         if not (isinstance(item, slice) or (np.iterable(item) and len(cast(Any, item)) == 2)):
             raise InputError(
                 "A list of spans must be [(start, end), ...] in s, or an array of the shape "

@@ -21,6 +21,8 @@ from intershot.pipelines.core.errors import InputError
 
 # A mode that the search found is looked for within this share of the frequencies that it passed.
 _BAND_MARGIN = 0.05
+# The user is warned if the reference is like noise for more than this share of the time.
+_MAX_NOISE_SHARE = 0.2
 
 
 @fill_docstrings
@@ -49,7 +51,8 @@ class ConditionalMethods(Selection):
         -------
         xarray.DataArray
             The times in s as (span, edge): each span's start and end. There is no span where
-            `ref` is masked, or within one over the band's width of the record's ends.
+            `ref` is masked, or within one over the band's width of the record's ends. The
+            attribute `noise_share` is the share of `time` in which `ref` shows no steady mode.
 
         See Also
         --------
@@ -72,6 +75,7 @@ class ConditionalMethods(Selection):
             warn(
                 f"phase is in rad, and {float(phase):g} is over two turns. Was it meant in degrees?"
             )
+        _warn_of_noise(found)
         return found
 
     def event_windows(
@@ -141,8 +145,9 @@ class ConditionalMethods(Selection):
         -------
         xarray.Dataset
             signal, error : (phase, channel) or (lag, channel)
-                The mean and its standard error, in the signal's units. `phase` is that of
-                `phase_windows` in rad, and `lag` is the time from the event in s.
+                The mean, and the standard error of its difference from `level`, in the signal's
+                units. `phase` is that of `phase_windows` in rad, and `lag` is the time from the
+                event in s.
             level : (channel)
                 The mean of `signal` over the cycle, or over the lags before the event if there
                 are any. Subtract it for the change that the mode or the event makes.
@@ -179,10 +184,14 @@ class ConditionalMethods(Selection):
             if n_phases is not None:
                 raise InputError("n_phases is for a mode's phase. Round events, give step.")
             return conditional.event_average(view, _find_events(view, events, kind), window, step)
+        if not isinstance(ref, str) and np.size(ref) > 1:
+            raise InputError("ref must be one channel. To average round events, write events=.")
         if window is not None or step is not None:
             raise InputError("window and step are for events. Over a mode's phase, give n_phases.")
         count = None if n_phases is None else check_count(n_phases, "n_phases", 2)
-        return conditional.phase_average(view, view.find(ref, "ref"), count)
+        mean = conditional.phase_average(view, view.find(ref, "ref"), count)
+        _warn_of_noise(mean)
+        return mean
 
     def mode_profile(
         self,
@@ -255,6 +264,15 @@ class ConditionalMethods(Selection):
             by_bin=False,
             averages="samples",
             uses=uses,
+        )
+
+
+def _warn_of_noise(result: xr.Dataset | xr.DataArray) -> None:
+    if (share := result.attrs["noise_share"]) > _MAX_NOISE_SHARE:
+        warn(
+            f"{result['ref'].item()} shows no steady mode in this band for {100 * share:.0f} % of "
+            "the time, so its phase may be that of noise. Give the time and the band of a mode, "
+            "which the method modes lists."
         )
 
 
