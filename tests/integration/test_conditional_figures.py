@@ -129,3 +129,20 @@ def test_the_profile_marks_a_flux_surface(figures, tmp_path):
 def test_a_figure_that_cannot_be_drawn_is_refused(plot, arguments, message):
     with pytest.raises(InputError, match=message):
         plot.conditional_average(events=[0.01, 0.02], window=(0, 1e-4), **arguments)
+
+
+def test_a_narrow_maps_title_keeps_its_time_in_one_piece(both, plot, figures):
+    windows = both.phase_windows("coil", island.BAND, np.pi)
+    _, axes = figures.subplots(1, 2, figsize=(3.4, 3), layout="constrained")
+    ax = plot.coherence_map(time=windows, band=island.TURBULENCE_BAND, ax=axes[0])
+    assert re.search(r"spans,\n[\d.]+ to [\d.]+ s\n", ax.get_title())
+
+
+def test_the_signal_under_the_windows_of_a_long_shot_is_light_and_keeps_its_spike(figures):
+    signal = np.random.default_rng(0).standard_normal((1, 300_000))
+    signal[0, 123_457] = 9
+    ax = intershot.analyse(signal, 1e5, QUICK).intershot.plot.event_windows([0.5, 2.5], (0, 0.1))
+    ax.figure.canvas.draw()
+    heights = ax.lines[0].get_ydata()
+    assert (len(heights) < 2 * ax.bbox.width + 10, heights.max()) == (True, 9)
+    assert ax.get_ylim()[1] > 9

@@ -141,6 +141,17 @@ def test_each_diagnostic_has_its_own_panel_and_units(figures):
     assert both.plot.scalogram("m1").figure.axes[1].get_ylabel() == "amplitude of signal (T/s)"
 
 
+def test_a_panel_names_its_diagnostic_once(client, figures, tmp_path):
+    signal = np.random.default_rng(0).standard_normal((2, 10_000))
+    settings = {"source.sample_rate": FS, "analysis.statistics": []}
+    stores = [
+        intershot.run(signal, tmp_path / name, settings=settings, client=client).store
+        for name in ("ece.zarr", "coils.zarr")
+    ]
+    axes = intershot.combine(*stores).intershot.plot.traces()
+    assert [ax.get_title() for ax in axes] == ["ece", "coils"]
+
+
 def test_a_gap_stays_blank_and_a_masked_time_is_grey(client, figures, tmp_path):
     path = write_kstar(tmp_path / "in.h5", ecei_counts(2, 40_000), TriggerTime=[-0.012, 0.04, 1])
     shot = intershot.open(intershot.run(path, tmp_path / "s.zarr", client=client).store)

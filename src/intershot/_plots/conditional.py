@@ -12,6 +12,7 @@ from intershot._plots import canvas, cursor, fonts, text
 from intershot._plots.canvas import Style
 from intershot._plots.maps import draw_variable, mark_reference, places_of
 from intershot._plots.surfaces import overlay_surfaces
+from intershot._plots.traces import Signal, add_curve
 from intershot.kernels.spec.arrays import Float64
 from intershot.pipelines.core.errors import InputError
 
@@ -161,14 +162,9 @@ def draw_profile(axes: Sequence[Axes], profile: xr.Dataset, style: Style) -> Non
     )
 
 
-def draw_spans(
-    ax: Axes, windows: xr.DataArray, signal: xr.DataArray, title: str, style: Style
-) -> None:
+def draw_spans(ax: Axes, windows: xr.DataArray, signal: Signal, title: str, style: Style) -> None:
     """Draw one channel's signal against time, and shade the spans over the whole height."""
-    values, label = text.in_handy_units(signal)
-    ax.plot(signal["time"].to_numpy(), values, color="0.2", linewidth=0.8)
-    ax.set(xlabel="time (s)", ylabel=f"{text.short(signal['channel'])}\n{label}")
-    ax.margins(x=0)
+    add_curve(ax, signal, {"color": "0.2", "label": "_nolegend_"})
     boxes = [[(start, 0), (end, 0), (end, 1), (start, 1)] for start, end in windows.to_numpy()]
     look = canvas.line_style(
         style, color=f"C{len(ax.collections) + 1}", alpha=0.3, linewidth=0.3, zorder=0

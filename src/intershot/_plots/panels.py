@@ -8,6 +8,7 @@ Sizes here are in ems, which is the size of the text, unless they are said to be
 """
 
 import math
+import re
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -35,6 +36,7 @@ _LETTER_WIDTH = 0.58
 _Y_AXIS, _X_AXIS_AND_TITLE, _BAR_BESIDE, _BAR_BELOW = 5.5, 9, 6, 4.5
 _BAR_WIDTH, _PAD = 0.8, 0.5
 _N_FITTING_STEPS = 4
+_TIE = "\N{NO-BREAK SPACE}"
 
 
 class Panel(Artist):
@@ -196,10 +198,16 @@ class Panel(Artist):
 
 
 def _wrap(text: str, width: float) -> str:
-    wrapper = textwrap.TextWrapper(
-        max(8, int(width / _LETTER_WIDTH)), break_long_words=False, break_on_hyphens=False
-    )
-    return "\n".join(map(wrapper.fill, text.splitlines()))
+    """Break long lines, after a comma if that is enough, and never before a number's unit."""
+    n_letters = max(8, int(width / _LETTER_WIDTH))
+
+    def tied(clause: re.Match[str]) -> str:
+        fits = len(clause[0]) <= n_letters
+        return re.sub(" " if fits else r"(?<=\d) (?=[kMmµ]?(s|Hz)\b)", _TIE, clause[0])
+
+    wrapper = textwrap.TextWrapper(n_letters, break_long_words=False, break_on_hyphens=False)
+    lines = [re.sub(r"\S.*?(,(?= )|$)", tied, line) for line in text.splitlines()]
+    return "\n".join(map(wrapper.fill, lines)).replace(_TIE, " ")
 
 
 def thin_ticks(axis: Axis) -> None:

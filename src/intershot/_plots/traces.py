@@ -45,7 +45,10 @@ class Signal:
         self.names = cursor.names_of(self.overview)
         self.subject = text.subject(self.overview)
         if "diagnostic" in self.overview.coords:
-            self.subject = text.joined(self.subject, text.short(self.overview["diagnostic"][0]))
+            # Without a shot number, a combination is named after its diagnostics already.
+            name = text.short(self.overview["diagnostic"][0])
+            is_named = name in self.subject.split(" + ")
+            self.subject = name if is_named else text.joined(self.subject, name)
         self.has_level = view.band is None or view.band[0] <= 0
         starts, ends = _limits(self.overview)
         self.extent = with_margin(starts[0], ends[-1])
@@ -110,6 +113,16 @@ def draw_stack(ax: Axes, signal: Signal, style: Style) -> None:
     name = "" if stack.spacing else text.short(signal.names[0])
     own = () if earlier else (name, text.band_text(signal.overview))
     canvas.set_title(ax, text.joined(signal.subject, *own))
+
+
+def add_curve(ax: Axes, signal: Signal, style: Style) -> None:
+    """Add one channel at its own values, as the background of another figure."""
+    is_first = not ax.has_data()
+    _Stack(ax, signal, style, None)
+    ax.set_xlim(signal.extent if is_first else _union(ax.get_xlim(), signal.extent))
+    ax.autoscale_view(scalex=False)
+    ax.set_ylabel(f"{text.short(signal.names[0])}\n{signal.label}")
+    _label_time(ax)
 
 
 def draw_image(ax: Axes, signal: Signal, style: Style) -> None:
@@ -214,9 +227,8 @@ class _Stack(Artist):
         for row, line in enumerate(self.lines):
             line.set_data(x, np.where(is_masked[:, row], np.nan, y[:, row]))
         for row, line in self._grey_lines.items():
-            is_grey = (
-                np.convolve(is_masked[:, row], [1, 1, 1])[1:-1] > 0
-            )  # It joins the other line.
+            # One more point at each end joins it to the coloured line.
+            is_grey = np.convolve(is_masked[:, row], [1, 1, 1])[1:-1] > 0
             line.set_data(x, np.where(is_grey, y[:, row], np.nan))
 
 

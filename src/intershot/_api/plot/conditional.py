@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -20,6 +21,8 @@ from intershot._plots import canvas, conditional, text
 from intershot._plots.canvas import SomeAxes, Style, get_axes, make_style
 from intershot._plots.maps import panel_size, places_of
 from intershot._plots.surfaces import Surfaces
+from intershot._plots.traces import Signal
+from intershot._reader import origin
 from intershot._reader.view import Channel, Channels, Limits, Times
 from intershot.pipelines.core.errors import InputError
 
@@ -261,8 +264,10 @@ class ConditionalPlots(Figures):
         """Draw the signal of `ref` from somewhat before the spans to somewhat after them."""
         start, end = float(windows.min()), float(windows.max())
         margin = (end - start) / (len(windows) + 1)
-        signal = self._results.images(time=(start - margin, end + margin), band=band, channels=ref)
+        whole = origin.view_of(self._dataset)
+        view = whole.narrowed((start - margin, end + margin), band)
+        signal = Signal(replace(view, rows=np.array([whole.find(ref, "ref")])), None)
         (ax,) = get_axes(ax, canvas.WIDE)
         title = text.joined(text.short(windows.attrs["shot"]), text.band_text(windows), count)
-        conditional.draw_spans(ax, windows, signal[:, 0], title, style)
+        conditional.draw_spans(ax, windows, signal, title, style)
         return ax
