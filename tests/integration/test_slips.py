@@ -89,6 +89,7 @@ def test_a_step_in_milliseconds(shot, name):
 @pytest.mark.parametrize("name", sorted(set(methods_with("time", Accessor)) - {"modes"}))
 def test_a_short_span_is_either_kept_or_widened_with_a_warning(shot, name):
     with warnings.catch_warnings(record=True, action="always") as caught:
+        warnings.filterwarnings("ignore", "r0c0 shows no steady mode")  # It is turbulence.
         result = call(shot, name, time=(0.022, 0.026))
     is_widened = name == "sel" or result.attrs["t_end"] - result.attrs["t_start"] > 0.0041
     assert len(caught) == is_widened
