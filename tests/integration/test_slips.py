@@ -20,6 +20,7 @@ NEEDED = {
     "phase_windows": {"band": BAND},
     "conditional_average": {"band": BAND},
     "mode_profile": {"band": BAND},
+    "locked_mode": {"integrate": False},
     "event_windows": {"events": [0.024], "window": (-1e-3, 1e-3)},
 }
 
