@@ -53,7 +53,7 @@ def overlay_surfaces(
         return
     is_usual = wanted is None or isinstance(wanted, bool | np.bool_)
     chosen = {} if is_usual else _checked(wanted)
-    if equilibrium is None or places.labels[0] != "R (m)":
+    if equilibrium is None or places.labels != ("R (m)", "z (m)"):
         if wanted is not None:
             raise InputError(
                 "surfaces needs channels with R and z, and a shot opened with equilibrium=."
