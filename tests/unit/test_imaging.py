@@ -13,14 +13,10 @@ from intershot.kernels.imaging.degridding import degrid, find_runs
 from intershot.kernels.imaging.grid import MAX_FIELD, Grid, Size
 from intershot.pipelines.core.stages import Lap
 from intershot.pipelines.tools.imaging import plan
+from intershot.pipelines.tools.imaging.antennas import generate_layout, read_layout
 from intershot.pipelines.tools.imaging.findings import Findings
 from intershot.pipelines.tools.imaging.meter import Reading
-from intershot.pipelines.tools.imaging.observation import (
-    Axis,
-    Observation,
-    generate_layout,
-    read_layout,
-)
+from intershot.pipelines.tools.imaging.observation import Axis, Observation
 from intershot.pipelines.tools.imaging.sizes import PRESETS, parse_size
 from intershot.pipelines.tools.imaging.tasks import Resources, Written
 from support.processes import assert_refused, submit_here
@@ -89,6 +85,12 @@ def test_uvw_is_east_north_and_up_at_the_zenith_and_turns_with_the_earth(tmp_pat
         ("name,x,y,z,dish\nA,0,0,0,13.5\nB,1500.5,-20,3,13.5\n", "utf-8-sig"),
         ("My array\n\nUp (m);East (km);North [m]\r\n0;0;0\r\n3;1,5005;-20\r\n;;\r\n", "utf-8"),
         ("# E\tN\theight\n0\t0\t0\n# moved\n1.5005e3\t-20\t3\n", "utf-16"),
+        ("name,east,north,up\nA,0,0,0\nB,1500.5,-20,3\nTotal,1500.5,-20,3\n", "utf-8"),
+        ("name,east,north,up\n,km,[m],m\nA,0,0,0\nB,1.5005,-20,3\n", "utf-8"),
+        ("0,0,0\n1500.5, -20, 3\n", "utf-8"),
+        ("0;0;0\n1500,5;-20;3\n", "utf-8"),
+        ("# My array\n  0.0   0 \t0 \n1.5005E+03 -20 3\n", "utf-8"),
+        ("# north east up dish pad\n0 0 0 25 W1\n-20 1500.5 3 25 W2\n", "utf-8"),
     ],
 )
 def test_a_layout_is_read_as_people_save_it(tmp_path, text, encoding):
@@ -97,16 +99,31 @@ def test_a_layout_is_read_as_people_save_it(tmp_path, text, encoding):
     assert layout(tmp_path, text, 0.0, encoding) == pytest.approx(expected)
 
 
-def test_a_geocentric_layout_is_turned_to_its_own_meridian(tmp_path):
+@pytest.mark.parametrize("text", ["0 0\n70 -20\n", "east,north,up\n0,0,\n70,-20,\n"])
+def test_a_layout_without_heights_is_flat(tmp_path, text):
+    assert layout(tmp_path, text, 0.0) == pytest.approx(np.array([[0, 0, 0], [0, 70, -20]]))
+
+
+@pytest.mark.parametrize("headings", ["x,y,z\n", ""])
+def test_a_geocentric_layout_is_turned_to_its_own_meridian(tmp_path, headings):
     # At 90 degrees east, the east is towards -x.
-    antennas = layout(tmp_path, "x,y,z\n50,5500000,-3200000\n-50,5500000,-3199990\n")
+    antennas = layout(tmp_path, f"{headings}50,5500000,-3200000\n-50,5500000,-3199990\n")
     assert antennas[1] - antennas[0] == pytest.approx([0, 100, 10], abs=1e-6)
 
 
 @pytest.mark.parametrize(
     ("text", "phrase"),
     [
-        ("0,0,0\n1,2,3\n", "no line of headings"),
+        ("7,0,0,0\n9,10,20,30\n", "no line of headings"),
+        ("lon,lat,height\n116,-26,0\n117,-27,3\n", "no line of headings"),
+        ("1,0,0\n2,50,10\n3,90,-40\n", "row numbers"),
+        ("116.76,-26.82,370\n116.79,-26.85,381\n", "degrees"),
+        ("0,0,0\n10,20\n", "line 2: it has 2 cells"),
+        ("x,y,z\n50,5500000,-3200000\n0,0,0\n", "line 3: it is not on the Earth's surface"),
+        ("east,north\n0,0\n1e-300,0\n", "from 0.001 to"),
+        ("east,north\n0,0\n1e300,0\n", "from 0.001 to"),
+        ("east,north\nft,ft\n0,0\n9,9\n", "line 2: 'ft' is not a plain number"),
+        ("east (km),north\nm,m\n0,0\n9,9\n", "line 2: 'm' is not a plain number"),
         ("east,north\n0,0\n1,\n", "line 3: its north is missing"),
         ("east,north\n0,0\n1,two\n", "line 3: 'two' is not a plain number"),
         ("east,north\n5,5\n5,5\n", "at least two places"),

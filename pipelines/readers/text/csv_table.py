@@ -4,7 +4,7 @@ import csv
 import json
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +20,7 @@ _HEADING = re.compile(r"([a-z]+)[\s_/]*[(\[]?([a-z°]*)[)\]]?")
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 MISSING_CELLS = ("", "nan", "na", "n/a", "#n/a", "null", "none", "-")
+_SUMMARY = re.compile(r"((grand |sub)?totals?|sum|mean|average):?")
 
 
 class _Row(NamedTuple):
@@ -41,6 +42,7 @@ class Table:
     """The quantities whose headings name no units."""
     ignored: list[str]
     """The headings that mean nothing to us."""
+    has_headings: bool
 
     def error(self, index: int, problem: str) -> InputError:
         return InputError(f"{self.subject}, line {self.lines[index]}: {problem}")
@@ -51,30 +53,33 @@ def read_table(
     setting: str,
     quantities: Mapping[str, Mapping[str, float]],
     *,
-    by_channel: bool = True,
+    bare: Sequence[str] = (),
 ) -> Table:
     """Read the table that a setting names.
 
     `quantities` has the columns to look for, each with its units and how many of them make the SI
     unit. The separator is a comma, a semicolon or a tab. Lines above the headings are skipped.
-    Without `by_channel`, the rows have no names, and the headings are those with two quantities.
+
+    `bare` asks for a table without channels, and names its columns in case it has no headings.
+    Such a table may also have spaces between its cells, a row of units and a row of totals.
     """
     names = {name.casefold(): name for name in quantities}
-
-    def are_headings(cells: list[str]) -> bool:
-        if by_channel:
-            return len(cells) > 1 and "channel" in cells
-        return sum(bool((it := _HEADING.fullmatch(cell)) and it[1] in names) for cell in cells) > 1
-
-    wanted = "'channel' and another column" if by_channel else f"two of {', '.join(quantities)}"
     subject = f"{setting} {path}"
-    content = read_settings_file(path, setting, "table of channels" if by_channel else "table")
+    content = read_settings_file(path, setting, "table" if bare else "table of channels")
     try:
         text = content.decode(json.detect_encoding(content))
-        separator, headings, rows = _split(text, subject, are_headings, wanted)
+        separator, headings, rows = _split(text, subject, names, bare)
     except (UnicodeError, csv.Error):
         raise InputError(f"{subject} is not a text file in UTF-8. Save it as CSV UTF-8.") from None
-    at_channel = [it.casefold() for it in headings].index("channel") if by_channel else None
+    has_headings = bool(headings)
+    headings = headings or list(bare[: len(rows[0].cells)])
+    at_channel = None if bare else [it.casefold() for it in headings].index("channel")
+    if bare:
+        rows = [it for it in rows if not any(map(_SUMMARY.fullmatch, map(str.lower, it.cells)))]
+        if rows and (with_units := _with_units(headings, rows[0].cells, names, quantities)):
+            headings, rows = with_units, rows[1:]
+    if not rows:
+        raise InputError(f"{subject} has no rows below its headings.")
     for line, cells in rows:
         if any(cells[len(headings) :]) or len(cells) < len(headings):
             raise InputError(
@@ -107,30 +112,63 @@ def read_table(
         },
         without_units={name for name, (_, units) in found.items() if not units},
         ignored=ignored,
+        has_headings=has_headings,
     )
 
 
 def _split(
-    text: str, subject: str, are_headings: Callable[[list[str]], bool], wanted: str
+    text: str, subject: str, names: Collection[str], bare: Sequence[str]
 ) -> tuple[str, list[str], list[_Row]]:
-    """Find the separator that gives the headings, and return it, the headings and rows."""
-    for separator in ",;\t":
-        reader = csv.reader(text.splitlines(True), delimiter=separator, skipinitialspace=True)
+    """Find the separator, and return it, the headings if there are any, and the rows."""
+    without_headings = None
+    for separator in ",;\t " if bare else ",;\t":
+        lines = text.splitlines(True)
+        if separator == " ":
+            lines = [" ".join(line.split()) for line in lines]
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
         rows = [_Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-        for index, (_, cells) in enumerate(rows):
+        filled = [row for row in rows if any(row.cells) and not row.cells[0].startswith("#")]
+        for line, cells in rows:
             # NumPy's `savetxt` writes the headings as a comment.
-            headings = [cell.lstrip("# ") for cell in cells]
-            if not are_headings([heading.casefold() for heading in headings]):
-                continue
-            while not headings[-1]:
-                headings.pop()
-            below = [row for row in rows[index + 1 :] if any(row.cells)]
-            if not (below := [row for row in below if not row.cells[0].startswith("#")]):
-                raise InputError(f"{subject} has no rows below its headings.")
-            return separator, headings, below
+            headings = [cell.lstrip("# ") for cell in cells if (cell, separator) != ("#", " ")]
+            if bare:
+                are_headings = sum(_quantity(heading) in names for heading in headings) > 1
+            else:
+                are_headings = len(headings) > 1 and "channel" in map(str.casefold, headings)
+            if are_headings:
+                while not headings[-1]:
+                    headings.pop()
+                return separator, headings, [row for row in filled if row.line > line]
+        first = filled[0].cells if filled else []
+        if 1 < len(first) <= len(bare) and all(_NUMBER.fullmatch(it.lower()) for it in first):
+            without_headings = without_headings or (separator, filled)
+    if without_headings:
+        return without_headings[0], [], without_headings[1]
+    wanted = f"names such as {', '.join(bare)}" if bare else "'channel' and another column"
     raise InputError(
         f"{subject} has no line of headings with {wanted}, separated by commas, semicolons or tabs."
     )
+
+
+def _quantity(heading: str) -> str:
+    """Return a heading's name in lower case, without its units."""
+    return match[1] if (match := _HEADING.fullmatch(heading.casefold())) else ""
+
+
+def _with_units(
+    headings: list[str],
+    cells: list[str],
+    names: Mapping[str, str],
+    quantities: Mapping[str, Mapping[str, float]],
+) -> list[str] | None:
+    """Return the headings with the units in these cells, or None if that is no row of units."""
+    joined = list(headings)
+    for place, (heading, cell) in enumerate(zip(headings, cells, strict=False)):
+        if (name := names.get(_quantity(heading))) and (units := cell.casefold().strip("()[] -")):
+            if not (heading.isalpha() and units.isalpha()) or units not in quantities[name]:
+                return None
+            joined[place] = f"{heading} ({units})"
+    return None if joined == headings else joined
 
 
 def _numbers(rows: list[_Row], subject: str, separator: str) -> Float64:

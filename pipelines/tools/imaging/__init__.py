@@ -3,7 +3,8 @@
 It is the Imaging I/O Test of the SKA Science Data Processor, written anew for Dask, and predicts a
 radio telescope's visibilities from an image. Only that command imports this package.
 
-observation.py  The antennas, the times and the frequencies, and the shards that they make.
+antennas.py     The antennas' layout, generated or from a table.
+observation.py  The baselines, the times and the frequencies, and the shards that they make.
 sizes.py        The named sizes, the memory that a size needs, and the nearest size that fits.
 plan.py         Which subgrids each shard needs, and the batches in which they are worked on.
 tasks.py        What the workers do: make facets, cut contributions, degrid, check and write.

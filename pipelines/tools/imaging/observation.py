@@ -1,10 +1,8 @@
-"""What is observed: the antennas' layout, the times, the frequencies and the point sources."""
+"""What is observed: the baselines, the times, the frequencies and the point sources."""
 
 import math
-import re
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +13,6 @@ from intershot.pipelines.core.errors import InputError
 
 SPEED_OF_LIGHT = 299_792_458.0
 _SIDEREAL_DAY_S = 86_164.0905
-# A generated layout is this wide for each pixel of the image. At 300 MHz the field is then 4°.
-_METRES_PER_PIXEL = 7.0
-# Each axis may have any of these headings.
-_HEADINGS = (("east", "easting", "e", "x"), ("north", "northing", "n", "y"), ("up", "u", "z"))
-_HEIGHTS = ("height", "altitude", "elevation")
-_EARTH_RADII_M = (6.35e6, 6.39e6)
 # A shard takes whole chunks of time up to these limits. A longer one would touch many subgrids.
 _SHARD_BYTES, _SHARD_SECONDS = 2**22, 900.0
 # The client plans every shard, and every baseline's ray at each time in each chunk of channels.
@@ -165,56 +157,3 @@ class Observation:
                 f"the limits are {_MAX_SHARDS:,} and {_MAX_RAYS:,}. Give a larger "
                 "--frequency-chunk, or fewer antennas or times."
             )
-
-
-def generate_layout(n_antennas: int, size: Size, latitude: float, seed: int) -> Float64:
-    """Place antennas on level ground, along three spiral arms that are densest at the centre."""
-    rng, order = np.random.default_rng(seed), np.arange(n_antennas)
-    radius = np.geomspace(0.02, 1, n_antennas)
-    angle = 2 * np.pi * order / 3 + np.log(radius) + rng.normal(0, 0.2, n_antennas)
-    ground = radius * np.exp(1j * angle) * _METRES_PER_PIXEL * size.image / math.sqrt(3)
-    return _from_local(ground.real, ground.imag, np.zeros(n_antennas), latitude)
-
-
-def read_layout(path: Path, latitude: float) -> Float64:
-    """Read a table of east, north and up, or of geocentric x, y and z."""
-    # Workers import this module too, and need no readers.
-    from intershot.pipelines.readers.contents import UNITS_PER_METRE
-    from intershot.pipelines.readers.text.csv_table import read_table
-
-    units = UNITS_PER_METRE | {"km": 1e-3}
-    known = [name for names in (*_HEADINGS, _HEIGHTS) for name in names]
-    table = read_table(path, "--layout", dict.fromkeys(known, units), by_channel=False)
-    columns = []
-    for names in (*_HEADINGS[:2], _HEADINGS[2] + _HEIGHTS):
-        found = [name for name in names if name in table.columns]
-        if len(found) > 1:
-            raise InputError(f"{table.subject} has both {found[0]} and {found[1]}. Keep one.")
-        if not found and "up" not in names:
-            raise InputError(
-                f"{table.subject} has no column {names[0]} or {names[-1]}, in m or km."
-            )
-        # A height that was not understood must not pass for level ground.
-        unread = [it for it in table.ignored if re.match(rf"(?i)({'|'.join(names)})(\b|_)", it)]
-        if not found and unread:
-            raise InputError(f"{table.subject} has the column '{unread[0]}'. Give it in m or km.")
-        values = table.columns[found[0]] if found else np.zeros(len(table.lines))
-        if np.isnan(values).any():
-            raise table.error(int(np.isnan(values).argmax()), f"its {found[0]} is missing.")
-        columns.append(values)
-    positions = np.column_stack(columns)
-    if not np.ptp(positions, axis=0).any():
-        raise InputError(f"{table.subject} needs antennas in at least two places.")
-    radii = np.linalg.norm(positions, axis=1)
-    is_geocentric = (_EARTH_RADII_M[0] < radii) & (radii < _EARTH_RADII_M[1])
-    if {"x", "y", "z"} <= table.columns.keys() and is_geocentric.all():
-        equatorial = positions[:, 0] + 1j * positions[:, 1]
-        equatorial *= np.exp(-1j * np.angle(equatorial.mean()))
-        return np.column_stack([equatorial.real, equatorial.imag, positions[:, 2]])
-    east, north, up = columns
-    return _from_local(east, north, up, latitude)
-
-
-def _from_local(east: Float64, north: Float64, up: Float64, latitude: float) -> Float64:
-    sin, cos = math.sin(math.radians(latitude)), math.cos(math.radians(latitude))
-    return np.column_stack([cos * up - sin * north, east, sin * up + cos * north])

@@ -208,7 +208,7 @@ def _count_option(name: str, most: int, text: str, default: int | None = None) -
     "--layout",
     metavar="FILE",
     help="Read the antennas from this CSV table, with the columns east, north and up in m, or "
-    "geocentric x, y and z.",
+    "geocentric x, y and z. Headings are optional.",
 )
 @click.option(
     "--latitude",
@@ -321,28 +321,27 @@ def bench_imaging(**options: Any) -> None:
 def _imaging_request(config: "Config", options: dict[str, Any]) -> "ImagingBench":
     """Turn the options of `bench-imaging` into a request. The size fills in what they leave out."""
     from intershot.pipelines.system.paths import resolve_path
-    from intershot.pipelines.tools.imaging import observation as observing
+    from intershot.pipelines.tools.imaging.antennas import generate_layout, read_layout
+    from intershot.pipelines.tools.imaging.observation import Axis, Observation, Sky
     from intershot.pipelines.tools.imaging.run import ImagingBench
     from intershot.pipelines.tools.imaging.sizes import parse_size
 
     size, n_antennas, n_times, n_channels = parse_size(options["size"])
     latitude, seed = options["latitude"], options["seed"]
     if options["layout"] is None:
-        antennas = observing.generate_layout(
-            options["antennas"] or n_antennas, size, latitude, seed
-        )
+        antennas = generate_layout(options["antennas"] or n_antennas, size, latitude, seed)
     elif options["antennas"]:
         raise intershot.InputError("Give either --layout or --antennas, not both.")
     else:
-        antennas = observing.read_layout(resolve_path(options["layout"]), latitude)
-    time = observing.Axis(options["time"], options["times"] or n_times, options["time_chunk"])
-    frequency = observing.Axis(
+        antennas = read_layout(resolve_path(options["layout"]), latitude)
+    time = Axis(options["time"], options["times"] or n_times, options["time_chunk"])
+    frequency = Axis(
         options["frequency"], options["channels"] or n_channels, options["frequency_chunk"]
     )
     return ImagingBench(
         size,
-        observing.Observation.of(antennas, options["declination"], time, frequency),
-        observing.Sky.random(size, options["sources"], seed),
+        Observation.of(antennas, options["declination"], time, frequency),
+        Sky.random(size, options["sources"], seed),
         config.cluster,
         options["queue"],
         options["target_error"],
