@@ -44,8 +44,10 @@ def bench_imaging(folder, size, n_workers, *options):
 
 def wgridder(store):
     """Predict a store's visibilities with ducc0, and return its times and its error."""
+    from ducc0.misc import resize_thread_pool
     from ducc0.wgridder import dirty2vis
 
+    resize_thread_pool(N_CORES)  # OMP_NUM_THREADS would otherwise limit it
     width, pixel = store.attrs["image"], store.attrs["pixel"]
     places = np.rint(np.array([store.source_l, store.source_m]) / pixel).astype(int) + width // 2
     image = np.full((width, width), 0, np.float32)
@@ -85,7 +87,9 @@ def compare_speeds(report, folder, size, n_turns):
     def figures(name, key):
         return np.array([run[key] for run in results[name]])
 
-    report.figure("ducc0's RMS error", figures("ducc0", "rms_error"), at_most=TARGET_ERROR)
+    # If ducc0 were more accurate than Intershot, it would have done more work than it had to.
+    theirs = figures("ducc0", "rms_error")
+    report.figure("ducc0's RMS error", theirs, at_least=error, at_most=TARGET_ERROR)
     report.figure("A dry run, from the first task to the last", figures("ours", "seconds"), "s")
     for name, label in {"ours": "A dry run, as a whole command", "ducc0": "ducc0"}.items():
         report.figure(label, figures(name, "wall"), "s")

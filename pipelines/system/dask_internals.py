@@ -79,6 +79,8 @@ class TransferLog:
             for entry in reversed(entries):
                 if entry is last:
                     break
+                if entry["who"] is None:  # The client has fetched a result.
+                    continue
                 start = entry["start"] - self._worker.scheduler_delay
                 n_bytes = entry["compressed"] if name == "send" else 0
                 yield name, start, entry["stop"] - entry["start"], n_bytes

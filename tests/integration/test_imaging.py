@@ -1,5 +1,6 @@
 """`submit-workflow bench-imaging` on real workers."""
 
+import asyncio
 import json
 import os
 import re
@@ -137,10 +138,61 @@ def test_a_store_is_replaced_only_on_request(client, tmp_path):
     assert (tmp_path / "vis.zarr/notes.txt").exists()
 
 
-def test_a_target_that_is_missed_fails_the_command(client):
-    result, facts = bench(client, *SMALL, "--target-error=1e-8")
-    assert (result.returncode, facts["accurate"]) == (3, False)
-    assert "miss the target error of 1e-08" in result.stderr
+@pytest.mark.parametrize("slow", ["disk", "network"])
+def test_a_slow_disk_or_network_is_named_and_holds_the_queue_back(client, slow):
+    def slow_down(dask_worker):
+        from intershot.pipelines.store.shards import BlockWriter
+
+        write, get_data = dask_worker.sound = BlockWriter.write, dask_worker.handlers["get_data"]
+
+        def write_slowly(*arguments):
+            time.sleep(0.3)
+            return write(*arguments)
+
+        async def send_slowly(comm, who=None, **options):
+            await asyncio.sleep(0.3 if who else 0)
+            return await get_data(comm, who=who, **options)
+
+        if slow == "disk":
+            BlockWriter.write = write_slowly
+        else:
+            dask_worker.handlers["get_data"] = send_slowly
+
+    def mend(dask_worker):
+        from intershot.pipelines.store.shards import BlockWriter
+
+        BlockWriter.write, dask_worker.handlers["get_data"] = dask_worker.sound
+
+    spy = spy_on(client)
+    client.run(slow_down)
+    try:
+        result, facts = bench(client, *SMALL, "--queue=2", "-o", "vis.zarr")
+    finally:
+        client.run(mend)
+        client.cluster.scheduler.remove_plugin(Spy.name)
+    assert (result.returncode, facts["bottleneck"]) == (0, slow), result.stdout
+    assert spy.most_waiting <= 4 < facts["stages"]["degrid"]["tasks"]
+
+
+def test_one_worker_sends_nothing_and_stores_what_two_do(client, tmp_path):
+    assert bench(client, *WIDE, "-o", "two.zarr")[1]["network_bytes"] > 0
+    with local_cluster(1) as own:
+        assert bench(own, *WIDE, "-o", "one.zarr")[1]["network_bytes"] == 0
+    assert shards_of(tmp_path / "one.zarr") == shards_of(tmp_path / "two.zarr")
+
+
+def test_a_worker_that_fails_to_answer_is_not_left_out_silently(client):
+    def book(text):
+        os.environ["SLURM_MEM_PER_NODE"] = text
+
+    faulty = [min(client.nthreads())]
+    client.run(book, "plenty", workers=faulty)
+    try:
+        result, _ = bench(client, *SMALL)
+    finally:
+        client.run(lambda: os.environ.pop("SLURM_MEM_PER_NODE"), workers=faulty)
+    assert result.returncode == 3
+    assert f"The worker {faulty[0]} failed" in result.stderr
 
 
 @pytest.mark.parametrize("fault", ["inexact", "one NaN"])
@@ -167,6 +219,7 @@ def test_the_check_finds_a_worker_that_computes_wrongly(client, fault):
     finally:
         client.run(mend)
     assert (result.returncode, facts["accurate"]) == (3, False)
+    assert "miss the target error of 1e-05" in result.stderr
     assert facts["rms_error"] == (pytest.approx(3e-5, rel=0.1) if fault == "inexact" else None)
 
 

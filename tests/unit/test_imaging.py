@@ -166,6 +166,7 @@ def test_the_named_sizes_fit_and_widths_may_be_typed_in_k():
         (["--frequency=260:300"], "such as 260e6:300e6"),
         (["--time=10:-10"], "rising numbers"),
         (["--declination=nan"], "not a finite number"),
+        (["--target-error=1e-6"], "6e-06 or more"),
         (["--layout=absent.csv"], "Cannot read --layout"),
         (["--layout=a.csv", "--antennas=5"], "not both"),
         (["--antennas=4000"], "too much to plan"),
@@ -196,7 +197,7 @@ def planned():
 def test_the_plan_has_each_visibility_once_and_each_shard_one_writer(planned):
     observation, _, pieces = planned
     counts, writers, last_batches = np.zeros(observation.n_shards, int), {}, {}
-    for batch in plan.divide(pieces, n_workers=4):
+    for batch in plan.divide(pieces, 8, n_workers=4):
         np.add.at(counts, batch.shards, batch.counts)
         for shard, writer in zip(batch.shards, batch.writers, strict=True):
             assert writers.setdefault(shard, writer) == writer
@@ -207,10 +208,21 @@ def test_the_plan_has_each_visibility_once_and_each_shard_one_writer(planned):
 
 
 def test_the_central_subgrid_is_split_so_that_no_batch_is_large(planned):
-    batches = plan.divide(planned[2], n_workers=4)
+    batches = plan.divide(planned[2], 8, n_workers=4)
     assert sum((it.stack, it.column) == (0, 0) and 0 in it.subgrids for it in batches) > 4
     assert max(it.counts.sum() for it in batches) <= 190 * 50 * 30 / 32
     assert max(len(it.subgrids) for it in batches) <= 8
+
+
+def test_the_memory_of_shards_with_one_channel_is_counted_by_their_rows():
+    """A thousand shards of 8,192 times each have half of them in each of two columns."""
+    pieces = np.array([[0, column, 0, shard, 4096] for column in (0, 1) for shard in range(1000)])
+    batches = plan.divide(pieces, 8192, n_workers=1)
+    assert max(len(it.shards) for it in batches) * 8192 <= 2**18
+    # Each waiting visibility has 8 bytes, and four int64 say where it belongs.
+    waiting = 1000 * 4096 * (8 + 32)
+    one, four = (plan.shard_bytes(batches, 8192, n_workers, 1) for n_workers in (1, 4))
+    assert one - four == waiting - waiting // 4
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,10 @@ from intershot.pipelines.tools.imaging.sizes import MAX_BATCH_SUBGRIDS, MAX_BATC
 STACK, COLUMN, ROW, SHARD, COUNT = range(5)
 # A small run has smaller batches, so that each worker gets at least this many.
 _MIN_BATCHES_PER_WORKER = 8
+# The client and a batch work out at most this many rows of shards at once, or else one shard.
 _RAYS_AT_ONCE = 2**18
+# These are the bytes of a row while it is degridded, and of a run's place while it waits.
+_RAY_BYTES, _RUN_BYTES = 320, 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,8 +67,8 @@ def find_pieces(observation: Observation, grid: Grid) -> Indices:
     return _merged(np.concatenate(parts))
 
 
-def divide(pieces: Indices, n_workers: int) -> list[Batch]:
-    """Cut the pieces into batches of bounded size.
+def divide(pieces: Indices, height: int, n_workers: int) -> list[Batch]:
+    """Cut the pieces into batches of bounded size. A shard has `height` times.
 
     A central cell has far more visibilities than others. It is split among several batches, each
     of which gets the subgrid's contributions.
@@ -77,6 +80,7 @@ def divide(pieces: Indices, n_workers: int) -> list[Batch]:
     starts = [0]
     while (start := starts[-1]) < len(pieces):
         stop = min(
+            start + _RAYS_AT_ONCE // height,
             np.searchsorted(columns, columns[start] + 1),
             np.searchsorted(cells, cells[start] + MAX_BATCH_SUBGRIDS),
             np.searchsorted(total, total[start] - pieces[start, COUNT] + most, side="right"),
@@ -94,21 +98,21 @@ def divide(pieces: Indices, n_workers: int) -> list[Batch]:
     ]  # fmt: skip
 
 
-def most_waiting(plan: list[Batch]) -> int:
-    """Count the most visibilities that wait at one time for a later batch to write them."""
-    changes = np.zeros(len(plan), np.int64)
-    for batch in plan:
-        changes[batch.index] += batch.counts.sum()
-        np.subtract.at(changes, batch.writers, batch.counts)
-    return int(np.cumsum(changes).max())
+def shard_bytes(plan: list[Batch], height: int, n_workers: int, n_cores: int) -> int:
+    """Estimate the most memory that a worker needs for shards that are not yet written.
 
-
-def most_written(plan: list[Batch]) -> int:
-    """Count the most visibilities that one batch writes."""
-    counts = np.zeros(len(plan), np.int64)
+    The pieces that wait for a later batch are not in the queue, which could then never empty. But
+    the plan shows how many they will be, and they are spread over the workers.
+    """
+    made, written = np.zeros((2, len(plan)), np.int64)
     for batch in plan:
-        np.add.at(counts, batch.writers, batch.counts)
-    return int(counts.max())
+        sizes = 8 * batch.counts + _RUN_BYTES * np.minimum(batch.counts, height)
+        made[batch.index] = sizes.sum()
+        np.add.at(written, batch.writers, sizes)
+    waiting = int(np.cumsum(made - written).max()) // n_workers
+    rays = _RAY_BYTES * height * max(len(batch.shards) for batch in plan)
+    # A shard is there twice while it is filled.
+    return waiting + 2 * int(written.max()) + n_cores * rays
 
 
 def _merged(pieces: Indices) -> Indices:

@@ -29,14 +29,7 @@ from intershot.pipelines.tools.bench.workers import wait_for_workers
 from intershot.pipelines.tools.imaging import tasks
 from intershot.pipelines.tools.imaging.findings import Findings
 from intershot.pipelines.tools.imaging.observation import Observation, Sky
-from intershot.pipelines.tools.imaging.plan import (
-    SHARD,
-    Batch,
-    divide,
-    find_pieces,
-    most_waiting,
-    most_written,
-)
+from intershot.pipelines.tools.imaging.plan import SHARD, Batch, divide, find_pieces, shard_bytes
 from intershot.pipelines.tools.imaging.sizes import nearest_size, size_name, worker_bytes
 from intershot.pipelines.tools.imaging.store import VisibilityStore
 
@@ -84,7 +77,7 @@ def run_imaging(
             raise InputError(refusal)
         observer.say("Planning, and loading the kernels.")
         pieces = find_pieces(observation, grid)
-        if refusal := _memory_refusal(bench, workers, divide(pieces, len(workers))):
+        if refusal := _memory_refusal(bench, workers, pieces):
             raise InputError(refusal)
         if store:
             stack.callback(store.close)
@@ -114,9 +107,22 @@ def _remove_plugin(client: Client, name: str) -> None:
         _LOG.info("The plugin %s is left on the workers: %s", name, describe(error))
 
 
+def _ask_workers(
+    client: Client, config: ClusterConfig, question: Callable[..., Any], *arguments: Any
+) -> dict[str, Any]:
+    """Return each worker's answer, without those of workers that are just being lost."""
+    answers = client.run(question, *arguments, on_error="return", callback_timeout=config.timeout)
+    for address, answer in list(answers.items()):
+        if isinstance(answer, OSError):
+            _LOG.info("The worker %s does not answer: %s", address, describe(answers.pop(address)))
+        elif isinstance(answer, Exception):
+            raise RunStoppedError(f"The worker {address} failed: {describe(answer)}.") from answer
+    return dict(answers)
+
+
 def _find_workers(client: Client, config: ClusterConfig) -> dict[str, tasks.Resources]:
     """Ask the workers what they have, and divide each pool of memory among its workers."""
-    found = client.run(tasks.resources, on_error="ignore", callback_timeout=config.timeout)
+    found = _ask_workers(client, config, tasks.resources)
     n_sharing = Counter(it.pool for it in found.values())
     return {
         address: it._replace(memory=it.memory // n_sharing[it.pool])
@@ -125,9 +131,9 @@ def _find_workers(client: Client, config: ClusterConfig) -> dict[str, tasks.Reso
 
 
 def _memory_refusal(
-    bench: ImagingBench, workers: dict[str, tasks.Resources], plan: list[Batch] | None = None
+    bench: ImagingBench, workers: dict[str, tasks.Resources], pieces: Indices | None = None
 ) -> str | None:
-    """Say why the workers lack the memory, if they do. Without a plan, only the size counts."""
+    """Say why the workers lack the memory, if they do. Without pieces, only the size counts."""
     if not workers:
         return "No worker answers."
     n_workers, memory = len(workers), min(it.memory for it in workers.values())
@@ -145,10 +151,11 @@ def _memory_refusal(
         if enough := next((n for n in counts if needed(bench.size, n) <= memory), None):
             return f"{refusal} This size needs {enough:,} such workers."
         return f"{refusal} This size needs smaller facets, or more memory for each worker."
-    # The pieces that wait are spread over the workers. A shard is there twice while it is filled.
-    waiting = 8 * most_waiting(plan) // n_workers if plan else 0
-    filling = 16 * most_written(plan) if plan else 0
-    if (total := needed(bench.size) + waiting + filling) > memory:
+    if pieces is None:
+        return None
+    height = bench.observation.shard_shape[1]
+    unfinished = shard_bytes(divide(pieces, height, n_workers), height, n_workers, n_cores)
+    if (total := needed(bench.size) + unfinished) > memory:
         return (
             f"With its unfinished shards, the test needs {format_size(total)} {shortage} Give a "
             "smaller --frequency-chunk or --time-chunk, or fewer visibilities."
@@ -198,6 +205,7 @@ class _Loop:
 
     def run(self, pieces: Indices, workers: dict[str, tasks.Resources]) -> None:
         n_workers, n_failures = len(workers), 0
+        height = self._bench.observation.shard_shape[1]
         try:
             while (n_left := np.count_nonzero(~self._is_written)) > 0:
                 self._findings.add_workers(workers)
@@ -205,7 +213,7 @@ class _Loop:
                 try:
                     for future in [self._submit(it, tasks.prepare, self._name) for it in workers]:
                         self._result(future)
-                    self._work_through(divide(pieces, len(workers)))
+                    self._work_through(divide(pieces, height, len(workers)))
                 except _WorkerLostError:
                     self._abandon_batches()
                     pieces = pieces[~self._is_written[pieces[:, SHARD]]]
@@ -218,12 +226,9 @@ class _Loop:
                             "They may have run out of memory."
                         ) from None
                     self._observer.warn("A worker was lost. Its facets are made again.")
-                    workers = self._await_replacement(n_workers)
-            timeout = self._bench.cluster.timeout
-            last = self._client.run(
-                tasks.read_meter, self._name, on_error="ignore", callback_timeout=timeout
-            )
-            self._findings.readings += last.values()
+                    workers = self._await_replacement(n_workers, pieces)
+            last = _ask_workers(self._client, self._bench.cluster, tasks.read_meter, self._name)
+            self._findings.readings += [last[it] for it in workers if it in last]
         finally:
             self._facets.clear()
             self._abandon_batches()
@@ -333,12 +338,12 @@ class _Loop:
         self._parcels.clear()
         self._column, self._columns = None, {}
 
-    def _await_replacement(self, n_wanted: int) -> dict[str, tasks.Resources]:
+    def _await_replacement(self, n_wanted: int, pieces: Indices) -> dict[str, tasks.Resources]:
         config, began = self._bench.cluster, time.monotonic()
         while True:
             waited, workers = time.monotonic() - began, _find_workers(self._client, config)
             if len(workers) >= n_wanted or waited > min(_REPLACEMENT_S, config.max_queue_wait):
-                if not (refusal := _memory_refusal(self._bench, workers)):
+                if not (refusal := _memory_refusal(self._bench, workers, pieces)):
                     return workers
                 if waited > config.max_queue_wait:
                     raise RunStoppedError(

@@ -120,8 +120,9 @@ def prepare(name: str) -> None:
     place_runs(runs, values, np.empty((1, 2), np.complex64))
 
 
-def read_meter(name: str, dask_worker: Worker) -> Reading:
-    return _workload(name, dask_worker).meter.read()
+def read_meter(name: str, dask_worker: Worker) -> Reading | None:
+    """Return what is left on a worker's meter. One that is only just joining has none."""
+    return _workload(name, dask_worker).meter.read() if name in dask_worker.plugins else None
 
 
 def make_facet(name: str, number: int, stack: int, columns: range) -> facets.Facet:

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from intershot.pipelines.tools.imaging.run import ImagingBench
 
 _FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
+# A sound installation keeps the visibilities' RMS error below this, for any sky.
+_LEAST_TARGET_ERROR = 6e-6
 
 _json_option = click.option(
     "--json", "json_file", metavar="FILE", help="Also write the findings to this file, as JSON."
@@ -257,11 +259,12 @@ def _count_option(name: str, most: int, text: str, default: int | None = None) -
 )
 @click.option(
     "--target-error",
-    type=_Number(0, min_open=True),
+    type=_Number(0),
     default=1e-5,
     show_default=True,
     metavar="RMS",
-    help="Fail if the samples' RMS error is over this share of their RMS value.",
+    help="Fail if the samples' RMS error is over this share of their RMS value. The least is "
+    f"{_LEAST_TARGET_ERROR:g}.",
 )
 @_count_option("--queue", 64, "Keep at most this many batches in flight for each worker.", 4)
 @click.option(
@@ -310,11 +313,13 @@ def bench_imaging(**options: Any) -> None:
         from intershot._plots.profile import draw_timeline
 
         title = f"bench-imaging {facts['size']}, limited by the {facts['bottleneck']}"
+        if facts["shares"]["idle"] > facts["shares"][facts["bottleneck"]]:
+            title += ", but idle for longer"
         _save_figure(draw_timeline(findings.timeline(), title), figure_path)
     if not facts["accurate"]:
         raise RunStoppedError(
             f"The visibilities miss the target error of {facts['target_error']:g}. A sound "
-            "installation reaches 6e-6 or less."
+            f"installation reaches {_LEAST_TARGET_ERROR:g} or less."
         )
 
 
@@ -326,6 +331,11 @@ def _imaging_request(config: "Config", options: dict[str, Any]) -> "ImagingBench
     from intershot.pipelines.tools.imaging.run import ImagingBench
     from intershot.pipelines.tools.imaging.sizes import parse_size
 
+    if options["target_error"] < _LEAST_TARGET_ERROR:
+        raise intershot.InputError(
+            f"Give a --target-error of {_LEAST_TARGET_ERROR:g} or more. The kernels have a fixed "
+            "width and work in float32, so they cannot promise less."
+        )
     size, n_antennas, n_times, n_channels = parse_size(options["size"])
     latitude, seed = options["latitude"], options["seed"]
     if options["layout"] is None:

@@ -94,7 +94,7 @@ def imaging_text(facts: dict[str, Any]) -> str:
     workers = _workers(facts)
     if facts["worker_losses"]:
         workers += f", losses: {facts['worker_losses']}"
-    speed = f"{facts['visibilities_per_second'] / 1e6:,.2f} million visibilities/s"
+    speed = f"{facts['visibilities_per_second']:,.0f} visibilities/s"
     disk = traffic("disk", f"in {facts['shards']:,} shards")
     error = "some visibilities are not finite"
     if facts["rms_error"] is not None:
