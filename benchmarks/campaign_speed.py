@@ -25,6 +25,7 @@ from harness import (
 
 import intershot
 from intershot.pipelines.catalogue import Catalogue
+from intershot.pipelines.catalogue.record import as_text
 from intershot.pipelines.readers.revision import revision_of
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
@@ -65,6 +66,8 @@ def build_campaign(store, scratch, n_shots):
     def change(number, record, facts):
         (path := inputs / f"{number}.npz").touch()
         record["input"], record["store"]["revision"] = str(path), revision_of(path)
+        # Stores that have changed since their runs ended would be searched for lost files.
+        record["ended"] = as_text(time.time() + 60)
         record["modes"] = facts["modes"] = [
             facts["modes"][0] | {"frequency_hz": rng.uniform(1e3, 1e5), "n": n, "group": n}
             for n in range(N_MODES)
@@ -111,7 +114,7 @@ def measure_watch(report, inputs, output, n_shots):
             assert all(watch.stdout.readline().startswith("complete") for _ in range(n_shots))
             seconds = time.perf_counter() - start
             report.figure("A watch has passed all finished shots after", seconds, "s", at_most=10)
-            time.sleep(3)
+            time.sleep(20)  # It now checks each of the older stores once for lost files.
             process = psutil.Process(watch.pid)
             before = sum(process.cpu_times()[:2])
             time.sleep(IDLE_S)

@@ -21,6 +21,7 @@ _WORTH_SAVING = 50
 _FULL_LOOK_S = 60.0
 # These states can end without a file changing, so they are never taken from the cache.
 _PASSING = (State.RUNNING, State.UNREADABLE)
+_ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
 
 _LOG = logging.getLogger(__name__)
 
@@ -56,7 +57,7 @@ class Catalogue:
     def refresh(self) -> bool:
         """Bring `shots` up to date, and tell whether they have changed.
 
-        This takes one `stat` of each folder that is unchanged, three of each shot in any other, and
+        This takes one `stat` of each folder that is unchanged, four of each shot in any other, and
         a look at each running shot. The first call reads every shot that the index lacks.
         """
         with self._lock:
@@ -142,12 +143,15 @@ class Catalogue:
                 name + PAGE_SUFFIX in entries,
                 *_stamp(f"{path}{name}{RECORD_SUFFIX}"),
                 *_stamp(f"{path}{name}{JSON_SUFFIX}"),
+                *_stamp(f"{path}{store}/zarr.json"),
                 # Every run, and every commit, changes this folder.
                 *_stamp(f"{path}{store}/chunk_status"),
             )
             folder.places.append(place)
             if (known := self._entries.get(place)) is None or known.stamp != stamp:
                 self._n_unsaved += self._read(place, stamp)
+            if self._entries[place].outcome is None and _is_plain_folder(entries.get(store)):
+                folder.subfolders.append(f"{place}/")
 
     def _read(self, place: str, stamp: tuple[int, ...]) -> bool:
         """Read a shot anew, and tell whether the index could keep it."""
@@ -166,6 +170,13 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
         return entry.is_dir()
     except OSError:  # a link to where we may not look
         return False
+
+
+def _is_plain_folder(entry: os.DirEntry[str] | None) -> bool:
+    """Recognise a folder that only has a store's name, as `watch -o day.zarr` makes one."""
+    if entry is None or not entry.is_dir(follow_symlinks=False):
+        return False
+    return not any(os.path.exists(f"{entry.path}/{mark}") for mark in _ZARR_MARKS)
 
 
 def _stamp(path: str) -> tuple[int, int, int]:

@@ -5,7 +5,10 @@ runs happen to end plays no part.
 """
 
 import heapq
+import itertools
 import logging
+import os
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +22,7 @@ from intershot.pipelines.store.reading import Store
 
 # Telling a diagnostic takes a look into a store, and the first shot of a new one has no match.
 _MOST_STORES = 100
+_DATE = re.compile(r"(?<![0-9])(19|20)[0-9]{2}([-_.]?)[01][0-9]\2[0-3][0-9]")
 
 _LOG = logging.getLogger(__name__)
 
@@ -47,7 +51,9 @@ class Neighbours:
     def __init__(self, store: Path, catalogue: Catalogue | None = None) -> None:
         campaign = _campaign_of(store)
         self._store, self._folder = store, campaign or store.parent
-        self._catalogue = catalogue or Catalogue(self._folder, is_deep=campaign is not None)
+        if catalogue is None or not self._folder.is_relative_to(catalogue.folder):
+            catalogue = Catalogue(self._folder, is_deep=campaign is not None)
+        self._catalogue = catalogue
         self._setups: dict[str, _Setup | None] = {}
 
     def look(self) -> Outcome | None:
@@ -57,7 +63,12 @@ class Neighbours:
 
     def before(self, shot: Outcome) -> Outcome | None:
         earlier = self._of_same_diagnostic(shot, heapq.nlargest, lambda it: _precedes(it, shot))
-        return next((other for other, setup in earlier if setup.has_plasma), None)
+        fit = (other for other, setup in earlier if setup.has_plasma)
+        if (nearest := next(fit, None)) is None or _likeness(shot, nearest) == len(_series(shot)):
+            return nearest
+        # Channels that are only numbered do not tell two arrays of one shot apart, but paths do.
+        same_shot = itertools.takewhile(lambda it: _is_same_shot(it, nearest), fit)
+        return max([nearest, *same_shot], key=lambda it: _likeness(shot, it))
 
     def after(self, shot: Outcome) -> Iterator[Outcome]:
         """Yield the shots for which this one may be the shot before."""
@@ -108,13 +119,35 @@ def _rank(shot: Outcome) -> tuple[int, float, str]:
 
 
 def _precedes(a: Outcome, b: Outcome) -> bool:
-    if (a.number is None) != (b.number is None) or _rank(a) >= _rank(b):
-        return False
+    is_ordered = (a.number is None) == (b.number is None) and _rank(a) < _rank(b)
+    return is_ordered and not _is_same_shot(a, b)
+
+
+def _is_same_shot(a: Outcome, b: Outcome) -> bool:
+    """Tell whether two stores are analyses, or diagnostics, of one shot."""
     if a.number != b.number:
+        return False
+    if a.input.endswith(f"/{b.place}") or b.input.endswith(f"/{a.place}"):
         return True
-    # Another analysis of the same shot is no earlier shot.
-    is_same_input = a.input == b.input and (a.number is not None or a.revision == b.revision != "")
-    return not (is_same_input or b.input.endswith(f"/{a.place}"))
+    if a.number is None:
+        return a.input == b.input and a.revision == b.revision != ""
+    if a.input == b.input:
+        return True
+    # In 20240501_3 and run12_shot3, the longest number is one that several shots share.
+    names = [it.name.rpartition("/")[2] for it in (a, b)]
+    if any(date[0].startswith(str(a.number)) for date in _DATE.finditer(names[0])):
+        return False
+    return a.number >= 100 or len({re.sub("[0-9]+", "#", name) for name in names}) > 1
+
+
+def _series(shot: Outcome) -> str:
+    """Give the path of a shot's input without its number."""
+    return re.sub(f"(?<![0-9])0*{shot.number}(?![0-9])", "#", shot.input)
+
+
+def _likeness(a: Outcome, b: Outcome) -> int:
+    """Count the characters that two inputs' paths share at their ends, but for their numbers."""
+    return len(os.path.commonprefix([_series(a)[::-1], _series(b)[::-1]]))  # noqa: RUF071
 
 
 def _campaign_of(store: Path) -> Path | None:

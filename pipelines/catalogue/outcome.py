@@ -7,12 +7,14 @@ stores, which have no record, and those that another program has repaired, show 
 import logging
 import re
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgpack
 
 from intershot.pipelines.catalogue.record import (
+    FINDINGS,
     JSON_SUFFIX,
     PAGE_SUFFIX,
     RECORD_SUFFIX,
@@ -21,6 +23,9 @@ from intershot.pipelines.catalogue.record import (
     as_seconds,
     beside,
     findings_in,
+    is_outdated,
+    is_report_on,
+    lasting_findings,
     new_record,
     read_json,
     read_record,
@@ -180,16 +185,26 @@ def as_outcome(
 
 
 def read_report(store: Path, created: str) -> dict[str, Any] | None:
-    """Return the JSON of the report beside a store, unless it is damaged or of an earlier store."""
+    """Return the JSON of the report beside a store, unless it is damaged or of another store."""
     file = beside(store, JSON_SUFFIX)
     if not _is_of_store(file, store, created) or (facts := read_json(file)) is None:
         return None
     try:
         is_known = facts["format_version"] == 1 and {"complete", "running"} <= facts.keys()
-        return facts | findings_in(facts) if is_known else None
+        return facts | findings_in(facts) if is_known and is_report_on(facts, created) else None
     except _GARBLED as error:
         _LOG.debug("%s is no report: %s", file, describe(error))
         return None
+
+
+def has_foreign_report(store: Path, created: str) -> bool:
+    """Tell whether the report beside a store is another store's, though its time does not show it.
+
+    That happens when a store is replaced by hand, or a folder is copied without its files' times.
+    """
+    file = beside(store, JSON_SUFFIX)
+    facts = read_json(file) if _is_of_store(file, store, created) else None
+    return facts is not None and facts.get("store_created", created) != created
 
 
 def _read_outcome(folder: Path, place: str) -> Outcome | None:
@@ -211,11 +226,13 @@ def _read_outcome(folder: Path, place: str) -> Outcome | None:
     if writer and record["state"] != State.COMPLETE:
         record |= {"state": State.RUNNING, "reason": "", "ended": None}
     created = record["store"]["created"]
-    if report := read_report(store, created):
+    report, is_whole = read_report(store, created), False
+    if report and not is_outdated(report, record):
         is_entered = not record_time or record["headline"] == report["headline"]
-        record |= {key: report[key] for key in ("bad_channels", "headline", "modes", "events")}
+        is_whole = bool(is_entered and report["complete"] and not report["running"])
+        record |= {key: report[key] for key in FINDINGS}
     has_page = _is_of_store(beside(store, PAGE_SUFFIX), store, created)
-    is_whole = bool(report and is_entered and report["complete"] and not report["running"])
+    has_page = has_page and (report is not None or not has_foreign_report(store, created))
     return as_outcome(
         folder, place, record, has_store=True, has_page=has_page, is_reported=has_page and is_whole
     )
@@ -225,8 +242,11 @@ def _is_current(store: Path, record: Record, record_time: float) -> bool:
     """Tell whether a record is of a run that has ended, and its store is as that run left it."""
     if not record["store"] or record["state"] == State.RUNNING:
         return False
-    if _time_of(store / "chunk_status") <= record_time and _time_of(store / "zarr.json"):
-        return True
+    # A store that is moved or copied over this one may keep its mtimes, but not its ctimes.
+    with suppress(OSError):
+        paths = (store, store / "zarr.json", store / "chunk_status")
+        if max(path.stat().st_ctime for path in paths) <= record_time:
+            return True
     # The files of a copy have their times in any order, and that must not make it slow to list.
     attributes = (read_json(store / "zarr.json") or {}).get("attributes", {})
     if attributes.get("created") != record["store"]["created"]:
@@ -249,7 +269,8 @@ def _ask_store(store: Path, record: Record | None, *, is_running: bool) -> Recor
     created = opened.attributes["created"]
     found = record_of(opened, None if record else read_report(store, created))
     if record is not None and record["store"] and record["store"]["created"] == created:
-        found |= {key: record[key] for key in ("came", "subfolder", "headline", "modes", "events")}
+        found |= {key: record[key] for key in ("came", "subfolder")}
+        found |= lasting_findings(record, found)
     else:
         record = None
     if is_running or found["state"] == State.COMPLETE:

@@ -1,7 +1,7 @@
 """Ask a campaign for its modes, as rows of plain values."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -34,13 +34,22 @@ class ModeFilter:
     behaviour: Sequence[str] = ()
 
     def admits(self, mode: dict[str, Any]) -> bool:
+        return self.may_admit(mode) and None not in map(mode.get, self.asked_keys)
+
+    def may_admit(self, mode: dict[str, Any]) -> bool:
+        """Tell whether nothing that is known of a mode rules it out."""
         return bool(
             self.frequency[0] <= mode["frequency_hz"] <= self.frequency[1]
             and mode["t_end"] - mode["t_start"] >= self.min_duration
-            and (not self.n or mode["n"] in self.n)
-            and (not self.m or mode["m"] in self.m)
-            and (not self.behaviour or mode["behaviour"] in self.behaviour)
+            and (not self.n or mode["n"] in (None, *self.n))
+            and (not self.m or mode["m"] in (None, *self.m))
+            and (not self.behaviour or mode["behaviour"] in (None, *self.behaviour))
         )
+
+    @property
+    def asked_keys(self) -> list[str]:
+        """The keys that it asks about, of those that a mode may lack."""
+        return [key for key in ("n", "m", "behaviour") if getattr(self, key)]
 
 
 def list_campaign(folder: Path) -> tuple[list[Outcome], list[str]]:
@@ -58,11 +67,32 @@ def list_campaign(folder: Path) -> tuple[list[Outcome], list[str]]:
     return shots, [*catalogue.problems.values(), *unreadable]
 
 
-def mode_rows(shots: Iterable[Outcome], wanted: ModeFilter) -> Iterator[dict[str, Any]]:
+def describe_gaps(shots: Sequence[Outcome]) -> list[str]:
+    """Say which shots' modes a query cannot know, so that it is not taken to have found none."""
+    sentences = []
+    unsearched = [it.name for it in shots if it.state is State.COMPLETE and it.n_modes is None]
+    if unsearched:
+        sentences.append(
+            f"No report has searched {len(unsearched):,} of the {len(shots):,} shots, such as "
+            f"{unsearched[0]}. `submit-workflow report STORE` does so."
+        )
+    if unfinished := [it for it in shots if it.state not in (State.COMPLETE, State.UNREADABLE)]:
+        sentences.append(
+            f"Modes may be lacking for {len(unfinished):,} of the {len(shots):,} shots, such as "
+            f"{unfinished[0].name} ({unfinished[0].state})."
+        )
+    return sentences
+
+
+def find_modes(shots: Iterable[Outcome], wanted: ModeFilter) -> tuple[list[dict[str, Any]], int]:
+    """Return the modes that match, and count those of which too little is known to say."""
+    rows, keys = [], wanted.asked_keys
     for shot in shots:
-        if modes := list(filter(wanted.admits, shot.modes)):
+        if modes := list(filter(wanted.may_admit, shot.modes)):
             labels = labels_of(shot)
-            yield from (labels | mode for mode in modes)
+            rows += [labels | mode for mode in modes]
+    sure = [row for row in rows if None not in map(row.get, keys)] if keys else rows
+    return sure, len(rows) - len(sure)
 
 
 def labels_of(shot: Outcome) -> dict[str, Any]:

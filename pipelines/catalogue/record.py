@@ -14,6 +14,8 @@ from intershot.pipelines.system.paths import store_name
 
 FORMAT, FORMAT_VERSION = "intershot-outcome", 1
 RECORD_SUFFIX, PAGE_SUFFIX, JSON_SUFFIX = ".outcome.json", ".report.html", ".report.json"
+# These keys of a record come from its report.
+FINDINGS = ("bad_channels", "headline", "modes", "events")
 
 Record: TypeAlias = dict[str, Any]
 
@@ -160,6 +162,24 @@ def findings_in(facts: dict[str, Any]) -> Record:
     }
 
 
+def is_report_on(facts: dict[str, Any], created: str) -> bool:
+    """Tell whether a report may be of the store that was created then, and of that store alone."""
+    # The first release's reports do not say when their store was created.
+    return "diagnostics" not in facts and facts.get("store_created", created) == created
+
+
+def is_outdated(facts: dict[str, Any], record: Record) -> bool:
+    """Tell whether a report saw only a part of a shot that has since been completed."""
+    is_partial = not facts["complete"] and facts["n_analysed"] < _n_analysed(record)
+    return bool(is_partial and record["state"] == State.COMPLETE)
+
+
+def lasting_findings(earlier: Record, record: Record) -> Record:
+    """Return the findings of a store's earlier record, unless the store has gained chunks since."""
+    do_last = earlier["modes"] is not None and _n_analysed(earlier) >= _n_analysed(record)
+    return {key: earlier[key] for key in FINDINGS} if do_last else {}
+
+
 def number_in(text: object) -> int | None:
     """Read a shot's number, or return None if its ID is no number."""
     return int(str(text)) if re.fullmatch(r"[0-9]{1,18}", str(text)) else None
@@ -171,6 +191,11 @@ def as_text(seconds: float) -> str:
 
 def as_seconds(text: str) -> float:
     return datetime.fromisoformat(text).timestamp()
+
+
+def _n_analysed(record: Record) -> int:
+    chunks = record["store"].get("chunks", {})
+    return int(chunks.get("done", 0) + chunks.get("skipped", 0))
 
 
 def _check_version(file: Path, record: Record) -> None:

@@ -10,11 +10,16 @@ from pathlib import Path
 from intershot.pipelines.catalogue.from_store import record_of
 from intershot.pipelines.catalogue.outcome import read_report
 from intershot.pipelines.catalogue.record import (
+    FINDINGS,
     RECORD_SUFFIX,
     Record,
     State,
     as_text,
     beside,
+    findings_in,
+    is_outdated,
+    is_report_on,
+    lasting_findings,
     new_record,
     read_record,
     write_record,
@@ -25,7 +30,6 @@ from intershot.pipelines.store.reading import Store
 from intershot.pipelines.store.summary import IncompleteRunError, describe_unfinished
 from intershot.pipelines.system.credentials import without_credentials
 
-_FINDINGS = ("bad_channels", "headline", "modes", "events")
 _URL = re.compile(r"\w+://\S*[^\s.,:;)'\"]")
 # A report is entered from another thread than its run's.
 _WRITING = threading.Lock()
@@ -116,10 +120,10 @@ class Recorder:
             and earlier["store"]
             and earlier["store"]["created"] == record["store"]["created"]
         ):
-            kept = ["came", "subfolder", *(_FINDINGS if earlier["modes"] is not None else ())]
+            kept = ["came", "subfolder"]
             if earlier["state"] == record["state"] == State.COMPLETE:
                 kept.append("ended")
-            record |= {key: earlier[key] for key in kept}
+            record |= {key: earlier[key] for key in kept} | lasting_findings(earlier, record)
         elif self._came:
             record["came"] = as_text(self._came)
         if self._campaign:
@@ -128,10 +132,13 @@ class Recorder:
 
     def _findings(self, record: Record) -> Record:
         report = read_report(self._store, record["store"]["created"])
-        return {key: report[key] for key in _FINDINGS} if report else {}
+        if report is None or is_outdated(report, record):
+            return {}
+        return {key: report[key] for key in FINDINGS}
 
     def _subfolder(self) -> str | None:
-        if self._campaign is None:
+        # A link may have led the store out of its campaign.
+        if self._campaign is None or self._campaign not in self._store.parents:
             return None
         return "/".join(self._store.parent.relative_to(self._campaign).parts)
 
@@ -148,6 +155,21 @@ class Recorder:
                 self._has_warned = True
                 file = beside(self._store, RECORD_SUFFIX)
                 self._listener.warn(f"Cannot write {file}: {error.strerror}.")
+
+
+def enter_first_findings(store: Path, facts: Record) -> None:
+    """Give a record that has no findings those of a report, wherever that was written."""
+    if facts["running"]:  # the record is its run's to write
+        return
+    try:
+        with _WRITING:
+            record = read_record(store)
+            if record is None or not record["store"] or record["modes"] is not None:
+                return
+            if is_report_on(facts, record["store"]["created"]):
+                write_record(store, record | findings_in(facts))
+    except (InputError, OSError) as error:  # anyone may report on a colleague's store
+        _LOG.debug("The record of %s stays as it is: %s", store, error)
 
 
 def judge(error: BaseException) -> tuple[State, str]:

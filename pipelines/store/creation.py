@@ -136,7 +136,7 @@ def root_attributes(config: Config, analysis: Analysis, source: dict[str, Any]) 
     return {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
-        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "created": datetime.now(UTC).isoformat(timespec="milliseconds"),
         "sample_rate": analysis.diagnostic.sample_rate,
         "power_scale": analysis.extent.power_scale,
         "normalisation": "dT/T = V / mean(V) - 1, over each chunk" if is_calibrated else "none",

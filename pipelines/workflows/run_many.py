@@ -11,7 +11,7 @@ from pathlib import Path
 
 from intershot.pipelines.analysis.window import make_window
 from intershot.pipelines.catalogue import Catalogue, Outcome, State
-from intershot.pipelines.catalogue.outcome import as_outcome
+from intershot.pipelines.catalogue.outcome import as_outcome, read_outcome
 from intershot.pipelines.catalogue.query import list_campaign
 from intershot.pipelines.catalogue.record import new_record
 from intershot.pipelines.catalogue.recording import judge
@@ -28,7 +28,13 @@ from intershot.pipelines.streams import is_live
 from intershot.pipelines.system.locations import is_url
 from intershot.pipelines.workflows.run import Run, with_pinned_input
 from intershot.pipelines.workflows.watch import check_output_folder
-from intershot.pipelines.workflows.watch.arrivals import Arrivals, is_shot, is_stray, name_of_shot
+from intershot.pipelines.workflows.watch.arrivals import (
+    Arrivals,
+    has_name_of_shot,
+    is_shot,
+    is_stray,
+    name_of_shot,
+)
 from intershot.pipelines.workflows.watch.finished import FinishedShots
 from intershot.pipelines.workflows.watch.session import Origin, WatchSession
 
@@ -61,14 +67,22 @@ def shots_in(folder: Path, config: Config, output: Path, listener: Listener) -> 
         return [folder]
     if folder.resolve().is_relative_to(output):
         raise InputError(f"The output {output} holds the input {folder}. Choose another.")
-    inner = f"{output}/"
-    shots = [it for it in list_campaign(folder)[0] if it.has_store]
-    paths = [
-        it.folder / it.place for it in shots if not f"{it.folder}/{it.place}".startswith(inner)
-    ]
-    if not paths:
-        paths = Arrivals(folder, {output}, config.watch, listener).untaken()
-        paths = [path for path in paths if config.watch.pattern != "*" or not is_stray(path)]
+    # The output may lie inside the folder, which may be named through a link.
+    real, own = folder.resolve(), set()
+    if output.is_relative_to(real):
+        own.add(folder / output.relative_to(real))
+    shots = list_campaign(folder)[0]
+    paths = [it.store for it in shots if it.store and own.isdisjoint(it.store.parents)]
+    files = Arrivals(folder, own, config.watch, listener).untaken()
+    if paths:
+        known = {*map(str, paths), *(it.input for it in shots if it.has_store)}
+        if others := [it for it in files if str(it) not in known and has_name_of_shot(it)]:
+            listener.warn(
+                f"{folder} holds stores, and only those are analysed. To analyse its other files, "
+                f"such as {others[0].relative_to(folder)}, give a list or a pattern."
+            )
+    else:
+        paths = [path for path in files if config.watch.pattern != "*" or not is_stray(path)]
     if not paths:
         raise InputError(f"There is no shot in {folder}.")
     return paths
@@ -106,7 +120,8 @@ def mark_finished(jobs: Sequence[Job], catalogue: Catalogue) -> None:
     catalogue.refresh()
     finished = FinishedShots(catalogue, jobs[0].config)
     for job in jobs:
-        if outcome := finished.outcome_of(Path(job.location)):
+        outcome = finished.outcome_of(Path(job.location), job.name)
+        if outcome and finished.is_intact(outcome):
             job.store = outcome.store
 
 
@@ -160,7 +175,7 @@ def outcomes_of(jobs: Sequence[Job], catalogue: Catalogue) -> list[Outcome]:
     unfinished = {it.input: it for it in catalogue.shots[::-1] if it.state is not State.COMPLETE}
     outcomes = []
     for job in jobs:
-        found = catalogue.at(str(job.store.relative_to(catalogue.folder))) if job.store else None
+        found = _outcome_at(job.store, catalogue) if job.store else None
         error = job.error or InputError("Its store is gone.")
         state, reason = judge(error)
         if isinstance(error, StoreConflictError):
@@ -170,6 +185,12 @@ def outcomes_of(jobs: Sequence[Job], catalogue: Catalogue) -> list[Outcome]:
         record = new_record(state, job.location, time.time()) | {"reason": reason}
         outcomes.append(found or as_outcome(catalogue.folder, f"{job.name}.zarr", record))
     return outcomes
+
+
+def _outcome_at(store: Path, catalogue: Catalogue) -> Outcome | None:
+    if catalogue.folder not in store.parents:  # a link has led it out of the output
+        return read_outcome(store.parent, store.name)
+    return catalogue.at(str(store.relative_to(catalogue.folder)))
 
 
 def _runner(

@@ -3,8 +3,10 @@
 import csv
 import io
 import json
+import os
 import re
 import shutil
+import subprocess
 import threading
 from functools import partial
 from pathlib import Path
@@ -17,6 +19,7 @@ import intershot
 from intershot._api.extras import Extras
 from intershot._api.report_jobs import ReportPool
 from intershot._report import page as page_module
+from intershot._report.changes import find_shot_before
 from intershot.pipelines.catalogue import State
 from intershot.pipelines.config.cluster import ClusterConfig
 from intershot.pipelines.core.errors import RunCancelledError
@@ -26,7 +29,7 @@ from intershot.pipelines.workflows.watch import session
 from released.releases import RELEASES
 from support.campaigns import multiply, write_shot
 from support.inputs import snapshot
-from support.processes import submit_here, wait_until
+from support.processes import COMMAND, submit_here, wait_until
 
 QUICK = {"source.chunk_size": 5000, "stft.nfft": 128, "analysis.statistics": []}
 SHOTS = {
@@ -106,6 +109,70 @@ def test_a_report_is_amended_when_the_shot_before_ends_later(inputs, client, tmp
     assert (tmp_path / "10.report.html").read_text() == (tmp_path / "anew.html").read_text()
 
 
+@pytest.mark.parametrize(
+    "expected",
+    [
+        {"101/in": None, "101/out": None, "102/in": "101/in", "102/out": "101/out"},
+        {"a/101": None, "b/101": None, "b/102": "b/101", "a/102": "a/101", "a/103": "a/102"},
+        {"in_101": None, "out_101": None, "in_102": "in_101", "new_102": "out_101"},
+        {"20240501_1": None, "20240501_2": "20240501_1", "20240502_1": "20240501_2"},
+        {"run12_shot1": None, "run12_shot2": "run12_shot1"},
+        {"5_in": None, "5_out": None},
+    ],
+)
+def test_two_arrays_of_one_shot_are_not_taken_for_each_other(campaign, tmp_path, expected):
+    for index, name in enumerate(expected):
+
+        def change(_, record, __, name=name):
+            record |= {"input": f"/data/{name}.h5", "subfolder": name.rpartition("/")[0]}
+
+        multiply(campaign.folder / "monday/9.zarr", tmp_path, [index], change)
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        for file in tmp_path.glob(f"{index}.*"):
+            copy = tmp_path / (name + file.name.removeprefix(str(index)))
+            file.rename(copy)
+        for array in ("channel_flags", "chunk_status"):
+            source = campaign.folder / "monday/9.zarr" / array
+            shutil.copytree(source, tmp_path / f"{name}.zarr" / array, dirs_exist_ok=True)
+    befores = {name: find_shot_before(tmp_path / f"{name}.zarr") for name in expected}
+    assert {name: shot and shot.name for name, shot in befores.items()} == expected
+
+
+def test_a_folder_of_stores_and_files_warns_and_a_pattern_takes_the_files(client, tmp_path, capfd):
+    data, options = tmp_path / "data", {"client": client}
+    options["settings"] = QUICK | {"store.report": False}
+    first, _ = (write_shot(data / f"{number}.npz", {}) for number in (1, 2))
+    intershot.run(first, data / "1.zarr", **options)
+    assert intershot.run_many(data, data / "out", **options).shots.shot.tolist() == ["1"]
+    assert "other files, such as 2.npz" in capfd.readouterr().err
+    done = intershot.run_many(data / "*.npz", tmp_path / "all", **options)
+    assert done.shots.shot.tolist() == ["1", "2"]
+    lost = next((tmp_path / "all/2.zarr/signal").glob("c.*"))
+    lost.unlink()
+    intershot.run_many(data / "*.npz", tmp_path / "all", **options)
+    assert lost.exists()
+
+
+def test_a_subfolder_of_the_output_may_be_a_link(inputs, client, tmp_path):
+    for name in ("out", "other_disk"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "out/monday").symlink_to(tmp_path / "other_disk")
+    shutil.copytree(inputs / "monday", tmp_path / "in/monday")
+    done = intershot.run_many(tmp_path / "in", tmp_path / "out", settings=QUICK, client=client)
+    assert done.shots.state.tolist() == ["refused", "complete"]
+    assert done.modes.store.tolist() == [str(tmp_path / "other_disk/9.zarr")] * 2
+
+
+def test_find_copes_with_an_odd_folder_and_with_its_output(campaign, tmp_path):
+    multiply(campaign.folder / "monday/9.zarr", tmp_path / "放电.zarr", [1])
+    command, environment = [COMMAND, "find", tmp_path], os.environ | {"PYTHONIOENCODING": "latin1"}
+    run = partial(subprocess.run, command, env=environment, stderr=subprocess.PIPE, timeout=60)
+    assert rb'"\u653e\u7535.zarr/1"' in run(stdout=subprocess.PIPE, check=True).stdout
+    with Path("/dev/full").open("wb") as full:
+        result = run(stdout=full, check=False)
+    assert result.stderr == b"Error: Cannot write the modes: No space left on device.\n"
+
+
 def test_a_comparison_that_an_interrupt_cut_off_is_made_up_for(
     inputs, client, tmp_path, monkeypatch
 ):
@@ -131,6 +198,7 @@ def test_a_campaign_is_analysed_again_from_its_stores(campaign, client, tmp_path
 
     before = snapshot(tmp_path)
     assert intershot.run_many(campaign.folder, tmp_path, **options).shots.equals(again.shots)
+    assert sorted(intershot.run_many(campaign, tmp_path, **options).shots.shot) == list(SHOTS)
     assert "Nothing to do" in capfd.readouterr().err
     options["settings"]["stft.nfft"] = 64
     refused = intershot.run_many(campaign.folder, tmp_path, **options).shots
@@ -147,6 +215,8 @@ def test_a_campaign_is_analysed_again_from_its_stores(campaign, client, tmp_path
     [
         ([], {}, "empty list"),
         ([1, 2], {}, "not int"),
+        ({"a": "1.h5"}, {}, "not dict"),
+        (["1.h5", float("nan")], {}, "dropna"),
         ("absent", {}, "does not exist"),
         (".", {}, "There is no shot"),
         (["stream://127.0.0.1:1"], {}, "is a stream"),
@@ -230,6 +300,7 @@ def test_a_released_report_is_found_and_serves_as_the_shot_before(release, tmp_p
     shutil.copy(release.folder / "report.json", tmp_path / "ecei.report.json")
     (row,), _ = found(tmp_path, "--frequency", "6e3:7e3")
     assert (row["number"], row["n"], row["reference"]) == ("22289", "", "GT0302")
+    assert found(tmp_path, "--n=1") == ([], "Warning: Modes that are left out for lack of n: 1.\n")
     later = shutil.copytree(store, tmp_path / "later.zarr")
     root = json.loads((later / "zarr.json").read_text())
     root["attributes"]["source"]["description"]["shot"] = 22290

@@ -10,11 +10,14 @@ import time
 
 import numpy as np
 import pytest
+import zarr
 
 import intershot
 from intershot.pipelines.catalogue import Catalogue, listing
 from intershot.pipelines.catalogue.index import INDEX_NAME
 from intershot.pipelines.catalogue.recording import Recorder
+from intershot.pipelines.core.status import ChunkStatus
+from intershot.pipelines.workflows.watch import folders
 from released.releases import RELEASES
 from support.campaigns import multiply, write_shot
 from support.inputs import correlated_noise, snapshot, write_npz
@@ -77,6 +80,78 @@ def test_an_overwritten_store_does_not_inherit_findings(finished, client, tmp_pa
     intershot.run(other, tmp_path / "out/41.zarr", settings=SMALL, client=client, overwrite=True)
     shot = listed(tmp_path / "out")["41"]
     assert (shot.n_modes, shot.report, shot.bad_channels) == (None, None, ())
+
+
+@pytest.mark.parametrize("command", ["rm -r {1} && mv {0} {1}", "cp -a {0}/. {1}"])
+def test_a_store_that_is_replaced_by_hand_does_not_inherit_findings(
+    finished, watch, client, tmp_path, command
+):
+    # It is older than the report, so the files' times do not tell.
+    other = write_shot(tmp_path / "in/41.npz", {50e3: 3})
+    store = intershot.run(other, tmp_path / "other.zarr", settings=SMALL, client=client).store
+    out = shutil.copytree(finished.parent, tmp_path / "out", copy_function=shutil.copy)
+    for file in out.glob("*.*"):
+        file.touch()
+    multiply(finished, out, range(100, 150))  # so that there is an index
+    assert listed(out)["41"].n_modes == 1
+    subprocess.run(command.format(store, out / "41.zarr"), shell=True, check=True, timeout=60)
+    shot = listed(out)["41"]
+    assert (shot.input, shot.n_modes, shot.report, shot.bad_channels) == (
+        str(other),
+        None,
+        None,
+        (),
+    )
+    assert watch("--report").returncode == 0
+    assert "50 kHz" in listed(out)["41"].headline
+    assert str(other) in (out / "41.report.html").read_text()
+
+
+def test_any_report_on_one_store_gives_a_shot_its_modes(finished, client, tmp_path):
+    shot = write_shot(tmp_path / "in.npz", {50e3: 3})
+    a = intershot.run(shot, tmp_path / "a.zarr", settings=SMALL, client=client).store
+    with pytest.warns(UserWarning, match="No report has searched 1 of the 1 shots"):
+        intershot.campaign(tmp_path)
+    intershot.report([a, finished], json=tmp_path / "a.report.json")
+    assert listed(tmp_path)["a"].n_modes is None
+    intershot.report(finished, json=tmp_path / "a.report.json")
+    intershot.report(a)  # which writes no file
+    assert listed(tmp_path)["a"].n_modes is None
+    intershot.report(a, json=tmp_path / "elsewhere.json")
+    assert "50 kHz" in listed(tmp_path)["a"].headline
+    assert submit_here("report", a, "--bad-channels", "1").returncode == 0
+    shot = listed(tmp_path)["a"]
+    assert (shot.n_modes, shot.bad_channels, shot.has_page) == (1, ("1",), True)
+
+
+def test_a_report_on_a_part_does_not_stand_for_the_whole_shot(finished, client, tmp_path):
+    store = shutil.copytree(finished, tmp_path / "41.zarr")
+    zarr.open_array(store / "chunk_status")[1:] = ChunkStatus.PENDING
+    assert submit_here("report", store).returncode == 0
+    assert (listed(tmp_path)["41"].state, listed(tmp_path)["41"].n_modes) == ("incomplete", 0)
+    assert "lacking for 1 of the 1 shots, such as 41" in submit_here("find", tmp_path).stderr
+    intershot.run(listed(tmp_path)["41"].input, store, settings=SMALL, client=client)
+    assert (listed(tmp_path)["41"].state, listed(tmp_path)["41"].n_modes) == ("complete", None)
+
+
+@pytest.mark.parametrize("n_checked_first", [50, 0])
+def test_a_restarted_watch_mends_a_finished_store(watch, tmp_path, monkeypatch, n_checked_first):
+    monkeypatch.setattr(folders, "_N_CHECKED_FIRST", n_checked_first)
+    write_shot(tmp_path / "in/7.npz", {20e3: 3})
+    store = tmp_path / "out/7.zarr"
+    assert watch("--set=analysis.adaptive=0.999").returncode == 0
+    assert listed(store.parent)["7"].n_skipped > 0
+    assert watch("--set=analysis.adaptive=1e-9").returncode == 0
+    assert listed(store.parent)["7"].n_skipped == 0
+    lost = next((store / "coherence").glob("c.*"))
+    lost.unlink()
+    assert "Resuming: 1 of 10 chunks are left" in watch().stderr
+    assert lost.exists()
+    # A shot that is put aside is analysed again.
+    (store.parent / "old").mkdir()
+    for file in store.parent.glob("7.*"):
+        file.rename(store.parent / "old" / file.name)
+    assert (watch().returncode, set(listed(store.parent))) == (0, {"7", "old/7"})
 
 
 def test_a_watch_records_refusals_until_the_file_is_mended(watch, tmp_path):

@@ -49,7 +49,9 @@ def n_awaiting(store):
 
 
 def without_place(facts):
-    return {key: value for key, value in facts.items() if key not in ("store", "input")}
+    return {
+        key: value for key, value in facts.items() if key not in ("store", "store_created", "input")
+    }
 
 
 def hold_back_pairs(gate):

@@ -160,7 +160,7 @@ def _keep_watch(
         if any(tree.is_busy for tree in trees):
             session.note_activity()
         rest = max(_TICK_S, _REST_PER_LOOK * (time.monotonic() - began))
-        if idle_timeout is not None and session.idle_s > idle_timeout:
+        if idle_timeout is not None and session.idle_s > idle_timeout and not folders.is_checking:
             return
         if not all(thread.is_alive() for thread in threads):
             raise RunStoppedError("The watch of a stream or a tree failed, with the error above.")

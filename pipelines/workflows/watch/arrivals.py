@@ -136,6 +136,11 @@ class Arrivals:
         self._old_shots.add(path)
         return self._taken[path][2] / 1e9 or None
 
+    def give_back(self, path: Path) -> None:
+        """Have a shot that counts as taken wait again."""
+        if self._taken.pop(path, None):
+            self._examine(path)
+
     def _look(self) -> None:
         if not self._listings:
             self._list(self.folder)
@@ -249,9 +254,13 @@ class Arrivals:
                 self._forget(path / name)
 
 
+def has_name_of_shot(path: Path) -> bool:
+    return path.suffix.lower() in _SHOT_SUFFIXES or path.suffix[1:].isdigit()
+
+
 def is_stray(path: Path) -> bool:
     """Recognise a file, such as a photograph, that has neither a shot's name nor its content."""
-    if path.suffix.lower() in _SHOT_SUFFIXES or path.suffix[1:].isdigit():
+    if has_name_of_shot(path):
         return False
     try:
         return path.is_file() and not any(it.recognises(str(path)) for it in all_readers())

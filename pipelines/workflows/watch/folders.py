@@ -2,7 +2,9 @@
 
 import logging
 import threading
+import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from intershot.pipelines.catalogue import Outcome
@@ -12,6 +14,10 @@ from intershot.pipelines.workflows.run import Run
 from intershot.pipelines.workflows.watch.arrivals import Arrivals, is_stray, name_of_shot
 from intershot.pipelines.workflows.watch.finished import FinishedShots
 from intershot.pipelines.workflows.watch.session import Origin, WatchSession
+
+# So many of the latest finished shots are checked for lost files before they are called complete.
+# The older ones are checked afterwards, for this long in each look.
+_N_CHECKED_FIRST, _CHECKING_S = 50, 0.02
 
 _LOG = logging.getLogger(__name__)
 
@@ -23,9 +29,14 @@ class FolderWatch:
         self._session = session
         self._finished = FinishedShots(session.catalogue, session.config)
         self._kept: list[Outcome] = []
+        self._latest = {shot.place for shot in session.catalogue.shots[:_N_CHECKED_FIRST]}
+        self._unchecked: list[tuple[Path, Outcome]] = []
+        # With several folders, each one's stores go into a folder of the same name.
+        self._bases = {it: it if len(folders) == 1 else it.parent for it in folders}
+        config, observer = session.config.watch, session.observer
         self._arrivals = [
-            Arrivals(folder, left_out, session.config.watch, session.observer, self._is_finished)
-            for folder in folders
+            Arrivals(folder, left_out, config, observer, partial(self._is_finished, base))
+            for folder, base in self._bases.items()
         ]
         self.running: dict[Path, threading.Thread] = {}
         self._has_advised = False
@@ -35,8 +46,7 @@ class FolderWatch:
         max_running = self._session.config.watch.parallel_shots
         self.running = {path: run for path, run in self.running.items() if run.is_alive()}
         for arrivals in self._arrivals:
-            # With several folders, each one's stores go into a folder of the same name.
-            base = arrivals.folder if len(self._arrivals) == 1 else arrivals.folder.parent
+            base = self._bases[arrivals.folder]
             campaign = self._session.output / arrivals.folder.relative_to(base)
             for path in arrivals.ready(max_running if len(self.running) < max_running else 0):
                 if path not in self.running and len(self.running) < max_running:
@@ -51,12 +61,33 @@ class FolderWatch:
             self._session.observer.kept(self._kept)
             self._kept = []
             self._session.note_activity()
+        self._check_some()
 
-    def _is_finished(self, path: Path) -> bool:
-        if outcome := self._finished.outcome_of(path):
-            self._kept.append(outcome)
-            self._session.outcomes[str(path)] = True
-        return outcome is not None
+    def _is_finished(self, base: Path, path: Path) -> bool:
+        outcome = self._finished.outcome_of(path, name_of_shot(path.relative_to(base)))
+        if outcome is None:
+            return False
+        if outcome.place not in self._latest:
+            self._unchecked.append((path, outcome))
+        elif not self._finished.is_intact(outcome):
+            return False
+        self._kept.append(outcome)
+        self._session.outcomes[str(path)] = True
+        return True
+
+    def _check_some(self) -> None:
+        """Check a few more of the older finished shots, and queue any that need a run after all."""
+        deadline = time.monotonic() + _CHECKING_S
+        while self._unchecked and time.monotonic() < deadline:
+            path, outcome = self._unchecked.pop()
+            if not self._finished.is_intact(outcome):
+                for arrivals in self._arrivals:
+                    arrivals.give_back(path)
+                self._session.note_activity()
+
+    @property
+    def is_checking(self) -> bool:
+        return bool(self._unchecked)
 
     def _attempt(self, path: Path, relative: Path, origin: Origin) -> None:
         session = self._session

@@ -99,6 +99,9 @@ def campaign(folder: str | os.PathLike[str]) -> Campaign:
     if problems:
         others = f" {len(problems) - 1:,} more cannot be read." if len(problems) > 1 else ""
         warnings.warn(problems[0] + others, stacklevel=2)
+    elif any(shot.has_store for shot in shots) and all(shot.n_modes is None for shot in shots):
+        # The empty table of modes would otherwise read as a campaign without any.
+        warnings.warn(" ".join(query.describe_gaps(shots)), stacklevel=2)
     return tabulate(path, shots)
 
 

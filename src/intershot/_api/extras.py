@@ -31,6 +31,7 @@ from intershot._api.report_jobs import (
 )
 from intershot.pipelines.catalogue import Catalogue
 from intershot.pipelines.catalogue.order import Neighbours
+from intershot.pipelines.catalogue.outcome import has_foreign_report
 from intershot.pipelines.catalogue.recording import Recorder
 from intershot.pipelines.config.model import Config
 from intershot.pipelines.core.errors import IntershotError, RunCancelledError, describe
@@ -71,7 +72,9 @@ class ReportingDisplay(WatchDisplay):
                 _in_background(partial(self._pool.warm, self._config.watch.parallel_shots))
 
     def started(self, store: Path) -> "Extras":
-        listener = self.for_shot(store.stem)
+        output = self._catalogue.folder
+        place = store.relative_to(output if output in store.parents else store.parent)
+        listener = self.for_shot(str(place.with_suffix("")))
         self._shot.extras = extras = Extras(
             self._config, store, listener, self._pool, self._catalogue, keeps_report=True
         )
@@ -194,8 +197,10 @@ class Extras:
         from intershot._report.changes import find_shot_before
         from intershot._report.wording import digest
 
-        # `submit-workflow report` writes only the page, and may have been given bad channels.
+        # The user may have redrawn the page alone, with other bad channels.
         keeps_page = self._earlier_page_ns > time_of_last_result(self._store)
+        created = Store(self._store).attributes["created"]
+        keeps_page = keeps_page and not has_foreign_report(self._store, created)
         with _AMENDING:
             _BEING_DRAWN.add(self._store)
         try:

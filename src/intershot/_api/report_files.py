@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from intershot.pipelines.catalogue.record import JSON_SUFFIX, PAGE_SUFFIX, beside
+from intershot.pipelines.catalogue.record import JSON_SUFFIX, PAGE_SUFFIX, beside, is_report_on
 from intershot.pipelines.store.creation import time_of_making
+from intershot.pipelines.store.reading import Store
 from intershot.pipelines.store.summary import Summary
 
 _LOG = logging.getLogger(__name__)
@@ -32,6 +33,7 @@ def read_facts(store: Path) -> dict[str, Any] | None:
         return None
     is_report = isinstance(facts, dict) and isinstance(facts.get("chunks"), dict)
     is_report = is_report and {"running", "length_known"} <= facts.keys()
+    is_report = is_report and is_report_on(facts, Store(store).attributes["created"])
     return {"n_awaiting_pairs": 0} | facts if is_report else None  # The first release had none.
 
 

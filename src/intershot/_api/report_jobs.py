@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -43,6 +44,8 @@ _PRIORITY = 1000
 # An ingest actor gives up the GIL at each of its many system calls, and a drawing thread returns it
 # only after the switch interval. Python's usual 5 ms would be lost at every one of them.
 _SWITCH_INTERVAL_S = 2e-4
+# Two steps that overlapped would leave that interval behind.
+_STEPPING = threading.Lock()
 
 
 def prepare_report(sample_types: Sequence[DTypeLike]) -> None:
@@ -192,10 +195,11 @@ class _Step:
 def _run_step(step: _Step) -> Any:
     from intershot._physics.compiling import compiling_search_on_all_cores
 
-    worker, usual_interval = get_worker(), sys.getswitchinterval()
-    sys.setswitchinterval(_SWITCH_INTERVAL_S)
-    try:
-        with compiling_search_on_all_cores(lambda text: worker.log_event(COMPILING_TOPIC, text)):
+    announce = partial(get_worker().log_event, COMPILING_TOPIC)
+    with _STEPPING, compiling_search_on_all_cores(announce):
+        usual_interval = sys.getswitchinterval()
+        sys.setswitchinterval(_SWITCH_INTERVAL_S)
+        try:
             return step.function(*step.arguments)
-    finally:
-        sys.setswitchinterval(usual_interval)
+        finally:
+            sys.setswitchinterval(usual_interval)

@@ -1,5 +1,6 @@
 """`intershot.run_many`: a list of shots on one warm cluster."""
 
+import glob
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import closing
@@ -41,7 +42,7 @@ _Path = str | os.PathLike[str]
 
 
 def run_many(
-    inputs: Iterable[_Path] | _Path,
+    inputs: Iterable[_Path] | _Path | Campaign,
     output: _Path | None = None,
     *,
     config: Mapping[str, Any] | _Path | None = None,
@@ -57,10 +58,11 @@ def run_many(
 
     Parameters
     ----------
-    inputs : iterable of path-like, or path-like
+    inputs : iterable of path-like, path-like or Campaign
         The shots: files, earlier stores or URLs, as `run` takes them. A single folder stands for
         the stores in it and its subfolders, so that a campaign is analysed again from their raw
-        signals. If it has no stores, it stands for the files that a watch would take.
+        signals. If it has no stores, it stands for the files that a watch would take. A single
+        pattern, such as "data/*.h5", stands for what it matches, and a Campaign for its stores.
     output : path-like or None
         The folder that gets NAME.zarr for each input. If None, the setting `store.path` is used.
     config : path-like, mapping or None
@@ -152,16 +154,29 @@ def _list_inputs(
             return [os.fspath(inputs)], None
         folder = Path(os.path.normpath(Path(expanded).absolute()))
         if not folder.exists():
-            raise InputError(f"{folder} does not exist.")
+            if not (matches := sorted(glob.glob(expanded, recursive=True))):  # noqa: PTH207
+                raise InputError(f"{folder} does not exist.")
+            return [escape_path(Path(it)) for it in matches], None
         paths = shots_in(folder, config, output, listener)
         return [*map(escape_path, paths)], None if paths == [folder] else folder
-    if not isinstance(inputs, Iterable) or hasattr(inputs, "columns"):
+    if isinstance(inputs, Campaign):
+        if not (stores := [escape_path(Path(it)) for it in inputs.shots["store"].dropna()]):
+            raise InputError(f"There is no store in the campaign {inputs.folder}.")
+        return stores, inputs.folder
+    if (
+        not isinstance(inputs, Iterable)
+        or isinstance(inputs, Mapping)
+        or hasattr(inputs, "columns")
+    ):
         raise InputError(f"The inputs must be a list of paths, not {type(inputs).__name__}.")
     if not (items := list(inputs)):
         raise InputError("The inputs are an empty list.")
     for item in items:
         if not isinstance(item, str | os.PathLike):
-            raise InputError(f"Each input must be a path or a URL, not {type(item).__name__}.")
+            message = f"Each input must be a path or a URL, not {type(item).__name__}."
+            if item is None or isinstance(item, float):
+                message += " A refused shot has no store, so use dropna() on a column of stores."
+            raise InputError(message)
     return [*map(os.fspath, items)], None
 
 

@@ -1,6 +1,7 @@
 """The command `find`, which searches a campaign for modes."""
 
 import csv
+import io
 import json
 import math
 import sys
@@ -60,25 +61,29 @@ def find(
         raise InputError(f"--min-duration must be 0 or more, in s, and not {min_duration:g}.")
     wanted = query.ModeFilter(_parse_band(frequency or ":"), min_duration, n, m, behaviour)
     shots, warnings = query.list_campaign(resolve_path(folder))
-    rows = list(query.mode_rows(shots, wanted))
-    if as_json:
-        click.echo(json.dumps(rows))
-    else:
-        usual = [*query.SHOT_KEYS, *query.MODE_KEYS]
-        _write_csv(rows, [*usual, *sorted(set[str]().union(*rows).difference(usual))])
+    rows, n_undecided = query.find_modes(shots, wanted)
+    try:
+        if as_json:
+            click.echo(json.dumps(rows))
+        else:
+            usual = [*query.SHOT_KEYS, *query.MODE_KEYS]
+            _write_csv(rows, [*usual, *sorted(set[str]().union(*rows).difference(usual))])
+    except BrokenPipeError:  # as after `head`, which Click ends quietly
+        raise
+    except OSError as error:
+        raise InputError(f"Cannot write the modes: {error.strerror}.") from error
 
     if len(warnings) > _MOST_WARNINGS:
         warnings[_MOST_WARNINGS:] = [f"{len(warnings) - _MOST_WARNINGS:,} more cannot be read."]
     if not shots:
         warnings.append(f"There is no shot in {folder}.")
-    if unsearched := [shot.name for shot in shots if shot.has_store and shot.n_modes is None]:
-        warnings.append(
-            f"No report has searched {len(unsearched):,} of the {len(shots):,} shots, such as "
-            f"{unsearched[0]}. Run them with --report, or write NAME.report.json with `report`."
-        )
+    warnings += query.describe_gaps(shots)
+    if n_undecided:
+        unknown_keys = " or ".join(wanted.asked_keys)
+        warnings.append(f"Modes that are left out for lack of {unknown_keys}: {n_undecided:,}.")
     if frequency and not rows:
         in_khz = replace(wanted, frequency=(1e3 * wanted.frequency[0], 1e3 * wanted.frequency[1]))
-        if wanted.frequency[1] < 1e3 and next(query.mode_rows(shots, in_khz), None):
+        if wanted.frequency[1] < 1e3 and query.find_modes(shots, in_khz)[0]:
             warnings.append("--frequency is in Hz. Was it meant in kHz?")
     for warning in warnings:
         echo(f"Warning: {warning}", err=True)
@@ -96,12 +101,15 @@ def _parse_band(text: str) -> tuple[float, float]:
 
 
 def _write_csv(rows: list[dict[str, Any]], columns: list[str]) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the locale's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     # With all text in quotes, a semicolon in a name cannot start a cell of its own.
     writer = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     writer.writerow(map(_as_text, columns))
     writer.writerows(
         [_as_text(it) if type(it) is str else it for it in map(row.get, columns)] for row in rows
     )
+    sys.stdout.flush()
 
 
 @cache

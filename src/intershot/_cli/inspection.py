@@ -93,8 +93,8 @@ def verify(store: str, repair: bool, input: str | None) -> None:
     "-o",
     "--output",
     metavar="FILE",
-    help="Write the page to this file. Without this or --json, it is NAME.report.html beside the "
-    "store, or NAME1+NAME2.report.html beside the first of several.",
+    help="Write the page to this file. Without this or --json, NAME.report.html and "
+    "NAME.report.json go beside the store, or NAME1+NAME2.report.html beside the first of several.",
 )
 @click.option("--json", metavar="FILE", help="Write the findings to this file, for programs.")
 @click.option(
@@ -143,7 +143,9 @@ def report(
         if rest:  # The first store's own report stays as it is.
             tail = store_name(rest[0]) if len(rest) == 1 else f"{len(rest)}"
             first = first.with_name(f"{store_name(first)}+{tail}")
-        output = escape_path(report_paths(first)[0])
+        output, own_json = map(escape_path, report_paths(first))
+        if not others and not is_remote(store):  # `find` and the viewer read it there
+            json = own_json
     try:
         seconds = None if offsets is None else [float(it) for it in offsets.split(",")]
     except ValueError:

@@ -21,6 +21,7 @@ from intershot._report.findings import as_json, examine, open_for_report, state_
 from intershot._report.joint import examine_all
 from intershot._report.wording import headline
 from intershot.pipelines.catalogue import Outcome
+from intershot.pipelines.catalogue.recording import enter_first_findings
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.store.summary import Summary
 
@@ -118,7 +119,10 @@ def report(
     with compiling_search_on_all_cores():
         if is_list or names is not None or offsets is not None:
             return _write_joint(stores, output, json, bad_channels, equilibrium, names, offsets)
-        return write_report(stores[0], output, json, bad_channels, equilibrium=equilibrium)
+        facts = write_report(stores[0], output, json, bad_channels, equilibrium=equilibrium)
+    if output is not None or json is not None:
+        enter_first_findings(Path(facts["store"]), facts)
+    return facts
 
 
 def write_report(
@@ -136,7 +140,7 @@ def write_report(
     shot.equilibria = load_equilibria(equilibrium)
     findings = examine(shot, bad_channels, searched)
     findings = replace(findings, notes=findings.notes + equilibrium_slips(shot))
-    facts = as_json(findings)
+    facts = as_json(findings) | {"store_created": shot.store.attributes["created"]}
     facts |= {"headline": headline(facts), "changes": compare(facts, find_before(shot.store.path))}
     if json_path is not None:
         _write_json(json_path, facts)
