@@ -32,6 +32,7 @@ dependencies:
   - rich>=13.7
   - scipy>=1.14
   - threadpoolctl>=3.5
+  - tornado>=6.4
   - websockets>=15
   - xarray>=2026.2
   - zarr>=3.1.6

@@ -16,9 +16,7 @@ from intershot._viewer import style
 from intershot._viewer.array_map import Arrangement, arrange, frame
 from intershot._viewer.box import Contents, is_coherent
 from intershot.cluster.dashboard import widgets
-from intershot.cluster.dashboard.widgets import (
-    as_text,
-)
+from intershot.cluster.dashboard.widgets import as_text
 
 # Each mode number's angle and the variable with its residuals.
 _NUMBERS = {"n": ("phi", "residual"), "m": ("theta", "m_residual")}

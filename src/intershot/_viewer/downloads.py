@@ -8,9 +8,7 @@ import xarray as xr
 from intershot._viewer import box, picture
 from intershot._viewer.choice import Choice
 from intershot._viewer.served import Snapshot
-from intershot.cluster.dashboard.widgets import (
-    as_text,
-)
+from intershot.cluster.dashboard.widgets import as_text
 from intershot.pipelines.core.errors import InputError
 
 

@@ -31,9 +31,7 @@ from intershot._viewer.served import Served
 from intershot._viewer.shot_page import fill_shot_page
 from intershot.cluster.dashboard.folder_state import REPORT_HEADERS
 from intershot.cluster.dashboard.reconnect import reconnect_when_lost
-from intershot.cluster.dashboard.widgets import (
-    as_text,
-)
+from intershot.cluster.dashboard.widgets import as_text
 from intershot.pipelines.core.errors import InputError, IntershotError, RunStoppedError
 from intershot.pipelines.streams.address import describe_socket_error, is_loopback, split_address
 
@@ -70,7 +68,8 @@ class Server:
         self._host = socket.getfqdn() if host == "0.0.0.0" else host
         _warm_up()
         # As under Dask: Bokeh warns of things that no user can mend, such as an empty layout.
-        logging.getLogger("bokeh").setLevel(logging.ERROR)
+        if (bokeh_log := logging.getLogger("bokeh")).level == logging.NOTSET:
+            bokeh_log.setLevel(logging.ERROR)
         started: Future[Callable[[], Any]] = Future()
         self._thread = threading.Thread(
             target=lambda: asyncio.run(self._serve(served, listener, started)),

@@ -5,12 +5,7 @@ from bokeh.models import Column
 from intershot._viewer import style
 from intershot._viewer.page import Page
 from intershot._viewer.shot_panel import ShotPanel
-from intershot.cluster.dashboard.widgets import (
-    as_html,
-    as_text,
-    flexible,
-    wrapping,
-)
+from intershot.cluster.dashboard.widgets import as_html, as_text, flexible, wrapping
 
 
 def fill_shot_page(page: Page) -> None:

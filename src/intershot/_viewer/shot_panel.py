@@ -15,8 +15,9 @@ from bokeh.models.widgets import Button, Checkbox, RadioButtonGroup, Select
 from intershot._physics.health import health
 from intershot._report import quantities, wording
 from intershot._report.groups import Facts, find_groups
-from intershot._viewer import box, box_plots, picture, style
+from intershot._viewer import picture, style
 from intershot._viewer.array_map import Arrangement, ArrayMap, arrange, describe_health
+from intershot._viewer.box_section import BoxSection
 from intershot._viewer.choice import (
     QUANTITIES,
     SEGMENT_LENGTHS,
@@ -83,6 +84,7 @@ class ShotPanel:
         self._is_setting_controls = False
         self._plots = SpectrogramPlot(suffix, self._on_zoom, self._on_select)
         self._map = ArrayMap(f"map{suffix}", self._on_pick)
+        self._box = BoxSection(page, key, suffix, lambda: self._change(box=None))
         self._make_controls()
         self.root = self._lay_out()
         self._heading.text = f"<h1>{as_html(key or 'Opening…')}</h1>"
@@ -108,14 +110,11 @@ class ShotPanel:
         self._marks = named(Checkbox, "marks", label="Modes and events")
         self._picks = named(RadioButtonGroup, "picks", labels=["Reference", "Compared"], active=0)
         self._modes = named(Select, "go_to", sizing_mode="stretch_width", visible=False)
-        self._unbox = named(Button, "unbox", label="Remove the box")
         self._heading = named(style.text, "heading")
         self._links = named(style.text, "links")
         self._problem = named(style.text, "problem")
         self._caption = named(style.text, "caption")
         self._findings = named(style.text, "findings")
-        self._fit = named(style.text, "fit")
-        self._code = named(style.text, "code")
 
         self._listen(self._show, "active", lambda it: self._change(show=QUANTITIES[it]))
         self._listen(self._ref, "value", lambda it: self._change(ref=it))
@@ -127,7 +126,6 @@ class ShotPanel:
         self._listen(self._modes, "value", self._go_to_mode)
         self._zoom_out.on_click(self._widen)
         self._whole.on_click(lambda: self._go_to(None, None))
-        self._unbox.on_click(lambda: self._change(box=None))
         self._plots.follow(self._drag)
         self._plots.save_on_click(self._save)
 
@@ -170,17 +168,13 @@ class ShotPanel:
             self._modes,
             spacing=8,
         )
-        self._box_plots = wrapping()
-        self._box_section = stack(
-            self._fit, self._box_plots, self._code, self._unbox, visible=False, spacing=4
-        )
         self._body = stack(
             controls,
             wrapping(
                 flexible(stack(self._plots.root, self._caption), "4 1 620px"),
                 flexible(side, "1 1 310px"),
             ),
-            self._box_section,
+            self._box.root,
             spacing=8,
             visible=False,
         )
@@ -295,15 +289,7 @@ class ShotPanel:
             self._caption.text = '<p class="aside">Computing…</p>'
         if is_changed or is_picture_new:
             self._work("picture", partial(_compute, opened, choice), self._show_picture)
-        self._box_section.visible = choice.box is not None
-        if choice.box is not None and (is_box_new or _of_box(choice) != _of_box(before)):
-            self._fit.text = f"{_describe_box(choice.box)}<p>Computing…</p>"
-            self._box_plots.children, self._code.text = [], ""
-            examine = partial(box.examine, view, choice, opened.source.path)
-            show, fail = partial(self._show_box, opened, choice), partial(self._refuse_box, choice)
-            # A long box cannot be stopped, so the next one need not wait for it.
-            job = "other box" if self._page.is_busy((self, "box")) else "box"
-            self._page.in_background((self, job), examine, show, fail)
+        self._box.show(view, opened.source.path, choice, is_shot_new=is_box_new)
 
     def _set_controls(self) -> None:
         choice, self._is_setting_controls = self._choice, True
@@ -409,30 +395,6 @@ class ShotPanel:
     def _show_marks(self) -> None:
         self._plots.show_marks(self._facts if self._choice.marks else None, *self._visible())
 
-    def _show_box(self, opened: _Opened, choice: Choice, found: box.Contents) -> None:
-        if choice.box is None or _of_box(choice) != _of_box(self._choice):
-            return
-        assert opened.arrangement is not None
-        plots = box_plots.draw(found, opened.snapshot.view, self._suffix)
-        height = (
-            "clamp(280px, min(36vh, 90vw), 800px)"
-            if opened.arrangement.cell
-            else "max(240px, min(26vh, 60vw))"
-        )
-        self._box_plots.children = [
-            flexible(of_height(plot, height), "1 1 300px") for plot in plots
-        ]
-        self._fit.text = (
-            f"{_describe_box(choice.box)}<p>{as_html(box_plots.describe_fit(found))}</p>"
-        )
-        code = "\n".join(map(as_html, found.code.split("\n")))
-        link = f'<a href="{self._data_link(choice)}" download>Download these results</a>'
-        self._code.text = f'<pre>{code}</pre><p class="links">{link}</p>'
-
-    def _refuse_box(self, choice: Choice, problem: str) -> None:
-        if choice.box is not None and _of_box(choice) == _of_box(self._choice):
-            self._fit.text = f'{_describe_box(choice.box)}<p class="problem">{as_html(problem)}</p>'
-
     def _describe_shot(self, snapshot: Snapshot) -> str:
         view = snapshot.view
         facts = [self._key, quantities.counted(len(view.rows), "channel")]
@@ -446,15 +408,13 @@ class ShotPanel:
         )
 
     def _describe_links(self, snapshot: Snapshot) -> str:
-        data = self._data_link(replace(self._choice, box=None))
+        query = replace(self._choice, box=None).as_query()
+        data = as_html(self._page.link("data", shot=self._key or None, **query))
         links = f'<a href="{data}" download>Download data</a>'
         if snapshot.has_report_page:
             report = as_html(self._page.link("report", shot=self._key or None))
             links += f' <a href="{report}" target="_blank">Report</a>'
         return f'<span class="links">{links}</span>'
-
-    def _data_link(self, choice: Choice) -> str:
-        return as_html(self._page.link("data", shot=self._key or None, **choice.as_query()))
 
 
 @dataclass(frozen=True)
@@ -510,16 +470,6 @@ def _of_picture(choice: Choice) -> Choice:
     return replace(choice, box=None, marks=True)
 
 
-def _of_box(choice: Choice) -> tuple[Box | None, str | None, int | None]:
-    return choice.box, choice.ref, choice.nfft
-
-
 def _scaled(limits: Range, factor: float) -> Range:
     centre, half = sum(limits) / 2, factor * (limits[1] - limits[0]) / 2
     return centre - half, centre + half
-
-
-def _describe_box(chosen: Box) -> str:
-    size, unit = quantities.frequency_unit(chosen.band[1])
-    band = f"{chosen.band[0] / size:.4g} to {chosen.band[1] / size:.4g} {unit}"
-    return f"<h2>In the box: {describe_times(*chosen.time, 4)}, {band}</h2>"

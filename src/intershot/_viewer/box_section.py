@@ -1,0 +1,73 @@
+"""The part of a shot's page that shows what its box holds: the fit, the plots and the Python."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from bokeh.models.widgets import Button
+
+from intershot._reader.view import View
+from intershot._report import quantities
+from intershot._viewer import box, box_plots, style
+from intershot._viewer.array_map import arrange
+from intershot._viewer.choice import Box, Choice
+from intershot._viewer.page import Page
+from intershot.cluster.dashboard.widgets import as_html, flexible, of_height, stack, wrapping
+from intershot.pipelines.core.timeline import describe_times
+
+_MAP_HEIGHT, _PROFILE_HEIGHT = "clamp(280px, min(36vh, 90vw), 800px)", "max(240px, min(26vh, 60vw))"
+
+
+class BoxSection:
+    """Shows the box of the shot at `key`. Put its `root` on the page."""
+
+    def __init__(self, page: Page, key: str, suffix: str, remove: Callable[[], None]) -> None:
+        self._page, self._key, self._suffix = page, key, suffix
+        self._wanted: tuple[Box | None, str | None, int | None] | None = None
+        self._fit, self._code = (style.text(name=name + suffix) for name in ("fit", "code"))
+        self._plots = wrapping()
+        button = Button(name=f"unbox{suffix}", label="Remove the box", margin=0)
+        button.on_click(remove)
+        self.root = stack(self._fit, self._plots, self._code, button, visible=False, spacing=4)
+
+    def show(self, view: View, store: Path | None, choice: Choice, *, is_shot_new: bool) -> None:
+        """Analyse the choice's box, unless its results are already shown or on their way."""
+        wanted = choice.box, choice.ref, choice.nfft
+        if wanted == self._wanted and not is_shot_new:
+            return
+        self._wanted, self.root.visible = wanted, choice.box is not None
+        if choice.box is None:
+            return
+        heading = _heading(choice.box)
+        self._fit.text = f"{heading}<p>Computing…</p>"
+        self._plots.children, self._code.text = [], ""
+
+        def succeed(found: box.Contents) -> None:
+            if self._wanted is wanted:
+                self._fit.text = f"{heading}<p>{as_html(box_plots.describe_fit(found))}</p>"
+                self._draw(found, view, choice)
+
+        def fail(problem: str) -> None:
+            if self._wanted is wanted:
+                self._fit.text = f'{heading}<p class="problem">{as_html(problem)}</p>'
+
+        # A long box cannot be stopped, so one more may run beside it.
+        job = self, "second" if self._page.is_busy((self, "first")) else "first"
+        self._page.in_background(job, partial(box.examine, view, choice, store), succeed, fail)
+
+    def _draw(self, found: box.Contents, view: View, choice: Choice) -> None:
+        height = _MAP_HEIGHT if arrange(view).cell else _PROFILE_HEIGHT
+        self._plots.children = [
+            flexible(of_height(plot, height), "1 1 300px")
+            for plot in box_plots.draw(found, view, self._suffix)
+        ]
+        code = "\n".join(map(as_html, found.code.split("\n")))
+        data = as_html(self._page.link("data", shot=self._key or None, **choice.as_query()))
+        link = f'<a href="{data}" download>Download these results</a>'
+        self._code.text = f'<pre>{code}</pre><p class="links">{link}</p>'
+
+
+def _heading(chosen: Box) -> str:
+    size, unit = quantities.frequency_unit(chosen.band[1])
+    band = f"{chosen.band[0] / size:.4g} to {chosen.band[1] / size:.4g} {unit}"
+    return f"<h2>In the box: {describe_times(*chosen.time, 4)}, {band}</h2>"
