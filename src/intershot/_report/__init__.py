@@ -140,7 +140,7 @@ def write_report(
     shot.equilibria = load_equilibria(equilibrium)
     findings = examine(shot, bad_channels, searched)
     findings = replace(findings, notes=findings.notes + equilibrium_slips(shot))
-    facts = as_json(findings) | {"store_created": shot.store.attributes["created"]}
+    facts = as_json(findings)
     facts |= {"headline": headline(facts), "changes": compare(facts, find_before(shot.store.path))}
     if json_path is not None:
         _write_json(json_path, facts)

@@ -145,6 +145,7 @@ def as_json(findings: Findings) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "shot": shot_name(shot),
         "store": str(summary.store),
+        "store_created": shot.store.attributes["created"],
         "input": summary.input,
         "input_description": summary.input_description,
         "n_channels": summary.n_channels,
