@@ -17,7 +17,7 @@ from intershot._physics import labels
 from intershot._physics.labels import about
 from intershot._physics.modes import structure
 from intershot._physics.modes.signals import RawSignal, plasma_time
-from intershot._physics.modes.surfaces import locate_surface, with_m_from_q
+from intershot._physics.modes.surfaces import locate_surfaces, with_m_from_q
 from intershot._physics.modes.survey import Mode, Survey, survey
 from intershot._physics.search import FEWEST_CYCLES, Searched
 from intershot._physics.search.reduction import Signal
@@ -139,7 +139,11 @@ def _mode_variables(view: View, found: Survey, chunk_times: Float64) -> dict[str
         "path_frequency": ("point", _N_PATH_POINTS, about("frequency", "Hz")),
         "path_rms": ("point", _N_PATH_POINTS, about_rms),
     }
-    rows = [_describe(view, found, mode, chunk_times) for mode in found.modes]
+    surfaces = locate_surfaces(view.shot, found.rows, [mode.wave for mode in found.modes])
+    rows = [
+        _describe(view, found, mode, chunk_times) | surface
+        for mode, surface in zip(found.modes, surfaces, strict=True)
+    ]
     types = {"behaviour": str, "reference": str, "group": int, "m_from_q": bool}
     variables: dict[str, Any] = {
         name: ("mode", np.array([row[name] for row in rows], types.get(name, float)), labelled)
@@ -191,7 +195,6 @@ def _describe(view: View, found: Survey, mode: Mode, chunk_times: Float64) -> di
         "centre_R": mode.centre[0],
         "centre_z": mode.centre[1],
         "k_z": mode.k_z,
-        **locate_surface(view.shot, found.rows, wave),
         "m_from_q": False,
         "amplitude": _for_all_channels(view, found, structure.amplitudes(wave)),
         "cross_phase": _for_all_channels(view, found, lags),

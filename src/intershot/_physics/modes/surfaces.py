@@ -1,6 +1,7 @@
 """Finds the flux surface on which a mode lies, and names its m from the safety factor there."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import xarray as xr
@@ -11,6 +12,7 @@ from intershot._physics.search.waves import Wave
 from intershot._reader.flux import equilibrium_during
 from intershot._reader.shot import Shot
 from intershot.kernels.spec.arrays import Indices
+from intershot.pipelines.core.geometry import Places
 
 # An equilibrium's q is trusted to this share.
 _Q_ERROR = 0.1
@@ -18,19 +20,26 @@ _Q_ERROR = 0.1
 _MOST_MISFIT = 0.35
 
 
-def locate_surface(shot: Shot, rows: Indices, wave: Wave) -> dict[str, float]:
-    """Return the R at which a wave's phase inverts, and q there with its error, or NaN for each.
+def locate_surfaces(shot: Shot, rows: Indices, waves: Sequence[Wave]) -> list[dict[str, float]]:
+    """Give each wave the R at which its phase inverts, and q there with its error, or NaN for each.
 
     Without an inversion, q is the mean over the channels, weighted by the wave's power.
     """
-    radius = q = error = math.nan
     diagnostic = shot.diagnostic.select(rows.tolist())
-    places = diagnostic.places(np.arange(len(rows)))
     is_placed = diagnostic.positions is not None and np.isfinite(diagnostic.positions).all(0).any()
+    # The waves share the places, which remember their neighbours. Those are slow to find.
+    places = diagnostic.places(np.arange(len(rows))) if is_placed else None
+    return [_locate_surface(shot, rows, places, wave) for wave in waves]
+
+
+def _locate_surface(
+    shot: Shot, rows: Indices, places: Places | None, wave: Wave
+) -> dict[str, float]:
+    radius = q = error = math.nan
     # The phase of coils around the vessel turns with their angle, and says nothing of a radius.
     equilibrium = equilibrium_during(shot, np.array([wave.start, wave.end]))
     is_ring = len(np.unique(channel_angles(shot.diagnostic, rows, equilibrium)[1])) > 1
-    if is_placed and not is_ring:
+    if places is not None and not is_ring:
         pattern = np.where(wave.is_seen, wave.pattern, np.nan)
         row, radius, reach = radial_profile(places, pattern, wave.errors)
         if equilibrium is not None and math.isfinite(radius):
