@@ -95,6 +95,14 @@ def test_the_lines_of_python_give_just_what_the_page_shows(store, query):
     assert [title.partition(":")[0] for title in titles] == ["a"] * 7
 
 
+def test_a_large_box_takes_the_runs_own_bins_and_says_how_wide_they_are(store, monkeypatch):
+    assert "in bins of 122 Hz" in words(PageWithoutBrowser(store, "box=0,1,29000,34000")["code"])
+    monkeypatch.setattr(box, "_MANY_VALUES", 1000)
+    code = words(PageWithoutBrowser(store, "box=0,1,29000,34000")["code"])
+    assert "in bins of 977 Hz" in code
+    assert "nfft" not in code
+
+
 def test_a_bad_channel_is_marked_and_its_blank_picture_is_explained(store):
     page = PageWithoutBrowser(store)
     channels = page["map_channels"]

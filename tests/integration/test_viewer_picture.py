@@ -143,6 +143,22 @@ def test_a_box_holds_the_modes_amplitude_lags_and_n(view, time, band, nfft):
     assert found.fit["n"] == MODE_N
 
 
+@pytest.mark.parametrize(
+    ("time", "band", "rms"),
+    [
+        ((0.01, 0.11), (2e3, 200e3), 0.707),
+        ((0.01, 0.11), (8e3, 100e3), 0.0),
+        ((0.0, 0.5), (0.0, 5.6e3), 0.707),
+        ((0.0, 0.5), (5.6e3, 9e3), 0.0),
+    ],
+)
+def test_a_box_holds_all_of_a_line_just_inside_it_and_none_of_one_just_outside(time, band, rms):
+    noise = 0.01 * np.random.default_rng(0).standard_normal(250_000)
+    view = view_of(intershot.analyse(np.cos(2 * np.pi * 5e3 * np.arange(250_000) / FS) + noise, FS))
+    found = box.examine(view, Choice(ref="0", box=Box(time, band)), None)
+    assert found.rms.item() == pytest.approx(rms, abs=0.02)
+
+
 def test_the_downloads_open_with_xarray_and_have_the_numbers_and_their_units(view):
     snapshot, query = OpenShot(view).snapshot(), {"ref": "MP1", "time": "0.05,0.051"}
     name, content = downloads.as_file(snapshot, query)

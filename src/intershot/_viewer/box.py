@@ -8,6 +8,7 @@ import xarray as xr
 
 from intershot._physics.array_spectra import mode_number
 from intershot._physics.maps import coherence_map, rms_map
+from intershot._reader.samples import selected_spans
 from intershot._reader.view import View
 from intershot._viewer.choice import Box, Choice
 from intershot.pipelines.core.errors import InputError
@@ -15,7 +16,12 @@ from intershot.pipelines.system.paths import escape_path
 
 # A box of this many chunks is rounded to whole ones, whose spectra the store may hold.
 _MANY_CHUNKS = 20
-_FEWEST_BINS, _FEWEST_LENGTHS = 2, 4
+# Beyond this many samples, two bins of the run's own chunks will do, which are ten times as quick.
+_MANY_VALUES = 2**25
+_FINE_BINS, _MANY_LENGTHS = 32, 16
+# A short or narrow box makes do with these.
+_FEWEST_BINS, _FEWEST_LENGTHS = 4, 4
+_LONGEST_SEGMENT = 2**16
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,8 @@ class Contents:
 
     rms: xr.DataArray
     structure: xr.Dataset
+    bin_width: float
+    """The resolution of `rms` and `structure`, in Hz."""
     fit: xr.Dataset | None
     why_no_fit: str
     code: str
@@ -57,7 +65,7 @@ def examine(view: View, choice: Choice, store: Path | None) -> Contents:
             lines.append(f"fit = shot.intershot.mode_number({arguments})")
     if store is not None:
         lines = ["import intershot", "", f"shot = intershot.open({escape_path(store)!r})", *lines]
-    return Contents(rms, structure, fit, why_no_fit, "\n".join(lines))
+    return Contents(rms, structure, part.bin_width, fit, why_no_fit, "\n".join(lines))
 
 
 def is_coherent(structure: xr.Dataset) -> xr.DataArray:
@@ -66,13 +74,25 @@ def is_coherent(structure: xr.Dataset) -> xr.DataArray:
 
 
 def _segment_length(view: View, box: Box) -> int | None:
-    """Choose segments that resolve the box, or None where the run's own chunks will do."""
-    shot = view.shot
-    n_samples, own = (box.time[1] - box.time[0]) * shot.sample_rate, shot.segmenting.nfft
-    n_bins = (box.band[1] - box.band[0]) * own / shot.sample_rate
-    if n_bins >= _FEWEST_BINS and n_samples >= _MANY_CHUNKS * shot.n_samples.max():
-        return None
-    # A quarter of the box's time at most, and otherwise a few bins in its band.
-    wanted = 2 ** np.ceil(np.log2(2 * _FEWEST_BINS * own / max(n_bins, 1e-9)))
-    longest = 2 ** np.floor(np.log2(max(8, n_samples / _FEWEST_LENGTHS)))
-    return int(min(wanted, longest, 2**16))
+    """Choose segments that resolve the box, or None where the run's own chunks will do.
+
+    A line leaks two bins across the box's edges, so the bins are fine as long as that leaves
+    enough segments for the coherence.
+    """
+    shot, own = view.shot, view.shot.segmenting.nfft
+    lengths = [span.n_samples for span in selected_spans(view.narrowed(box.time))]
+    band_share = max((box.band[1] - box.band[0]) / shot.sample_rate, 1e-9)
+
+    def with_bins(count: int) -> float:
+        return float(2 ** np.ceil(np.log2(count / band_share)))
+
+    def fitting(count: int) -> float:
+        """Return a length that fits this often into the box, and also between its gaps."""
+        return float(2 ** np.floor(np.log2(max(8, min(sum(lengths) / count, max(lengths))))))
+
+    fine = min(max(own, with_bins(_FINE_BINS)), fitting(_MANY_LENGTHS))
+    coarse = min(with_bins(_FEWEST_BINS), fitting(_FEWEST_LENGTHS))
+    nfft = int(min(max(fine, coarse), _LONGEST_SEGMENT))
+    is_long = sum(lengths) >= _MANY_CHUNKS * shot.n_samples.max()
+    is_costly = sum(lengths) * len(view.rows) > _MANY_VALUES
+    return None if is_long and own >= (with_bins(2) if is_costly else nfft) else nfft

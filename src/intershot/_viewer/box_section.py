@@ -64,7 +64,11 @@ class BoxSection:
         code = "\n".join(map(as_html, found.code.split("\n")))
         data = as_html(self._page.link("data", shot=self._key or None, **choice.as_query()))
         link = f'<a href="{data}" download>Download these results</a>'
-        self._code.text = f'<pre>{code}</pre><p class="links">{link}</p>'
+        self._code.text = (
+            f'<p class="aside">Amplitude and phase are in bins of '
+            f"{quantities.frequency(found.bin_width)}, and a line leaks two bins across the box's "
+            f'edges.</p><pre>{code}</pre><p class="links">{link}</p>'
+        )
 
 
 def _heading(chosen: Box) -> str:
