@@ -53,6 +53,11 @@ function watch_link() {
     last_heard = Date.now();
     show();
   });
+  // Back and Forward may bring a page out of the browser's cache, which has cut its websocket
+  // without telling Bokeh.
+  window.addEventListener("pageshow", ({ persisted }) => {
+    if (persisted) location.reload();
+  });
   keep_checking();
   return {
     close() {

@@ -59,6 +59,20 @@ def test_the_page_leads_to_shots_reports_and_comparisons(chromium, client, tmp_p
         assert chromium.get_log("browser") == []
 
 
+def test_the_page_works_at_once_after_the_browsers_back_button(chromium, tmp_path):
+    def n_beats():
+        return in_bokeh(chromium, "heartbeat", "model.data.count[0]") or 0
+
+    with serving(tmp_path) as server:
+        chromium.get(server.url)
+        wait_until(lambda: chromium.execute_script("return Boolean(window.intershot_link)"))
+        chromium.get(f"{server.url}&shot=101.zarr")
+        chromium.back()
+        before = n_beats()
+        # A page without its server would be loaded again only after 20 s of silence.
+        wait_until(lambda: n_beats() > before, 15)
+
+
 def test_a_streams_shot_shows_while_it_runs(chromium, receive, tmp_path):
     address, signal = free_address(), correlated_noise(2, 20_000)
     options = {"sample_rate": FS, "spill": tmp_path / ".spill", "chunk_size": 10_000}
