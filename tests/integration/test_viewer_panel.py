@@ -15,7 +15,7 @@ from bokeh.models import Plot
 
 import intershot
 from intershot._reader.origin import view_of
-from intershot._viewer import box, served
+from intershot._viewer import box, downloads, served
 from intershot._viewer.choice import Box, Choice
 from support.inputs import FS
 from support.physics import Plasma
@@ -184,6 +184,16 @@ def test_a_store_that_is_removed_is_told_of_and_one_that_returns_is_shown(store,
     page.poll()
     page.set("ref", value="MP2")
     assert (page["problem"].text, page["spectrogram"].title.text) == ("", "a: power of MP2")
+
+
+def test_shots_of_one_name_are_told_apart_by_their_subfolders(store, tmp_path):
+    for number in ("101", "102"):
+        shutil.copytree(store, tmp_path / number / "a.zarr")
+    page = PageWithoutBrowser(tmp_path, f"shot=101/a.zarr&shot2=102/a.zarr&{BOX}")
+    titles = [plot.title.text for plot in page.document.select({"type": Plot})]
+    assert sorted(title.partition(":")[0] for title in titles) == ["101/a"] * 7 + ["102/a"] * 3
+    name, content = downloads.as_file(page.page.served.shot("102/a.zarr").snapshot(), {})
+    assert (name, xr.load_dataset(content)["power"].shot) == ("102-a-power.nc", "102/a")
 
 
 def test_a_datasets_selection_and_masks_hold_in_its_viewer(store):

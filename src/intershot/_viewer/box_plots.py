@@ -9,7 +9,7 @@ from bokeh.models import BasicTicker, HoverTool, LinearColorMapper, Range1d
 from bokeh.models.annotations import ColorBar
 from bokeh.palettes import Viridis256
 
-from intershot._physics.labels import about_rms, shot_name
+from intershot._physics.labels import about_rms
 from intershot._reader.view import View
 from intershot._report.wording import possible_numbers
 from intershot._viewer import style
@@ -44,7 +44,7 @@ def describe_fit(found: Contents) -> str:
     return f"{'; '.join(parts)}.{wiring}"
 
 
-def draw(found: Contents, view: View, suffix: str) -> list[Any]:
+def draw(found: Contents, view: View, shot_name: str, suffix: str) -> list[Any]:
     """Return the plots that this box and this array allow. Each diagnostic has its own maps."""
     structure, plots = found.structure, {}
     phase = structure["cross_phase"].where(is_coherent(structure))
@@ -65,7 +65,7 @@ def draw(found: Contents, view: View, suffix: str) -> list[Any]:
                 plots[f"fit of {name} = {int(fit[name])}"] = _fit(fit, name, angle)
     for index, (title, plot) in enumerate(plots.items()):
         plot.update(name=f"box{suffix}_{index}")
-        plot.title.text = widgets.label(f"{shot_name(view.shot)}:") + "\n" + widgets.label(title)
+        plot.title.text = widgets.label(f"{shot_name}:") + "\n" + widgets.label(title)
     return list(plots.values())
 
 

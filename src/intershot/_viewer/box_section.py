@@ -6,12 +6,12 @@ from pathlib import Path
 
 from bokeh.models.widgets import Button
 
-from intershot._reader.view import View
 from intershot._report import quantities
 from intershot._viewer import box, box_plots, style
 from intershot._viewer.array_map import arrange
 from intershot._viewer.choice import Box, Choice
 from intershot._viewer.page import Page
+from intershot._viewer.served import Snapshot
 from intershot.cluster.dashboard.widgets import as_html, flexible, of_height, stack, wrapping
 from intershot.pipelines.core.timeline import describe_times
 
@@ -30,7 +30,9 @@ class BoxSection:
         button.on_click(remove)
         self.root = stack(self._fit, self._plots, self._code, button, visible=False, spacing=4)
 
-    def show(self, view: View, store: Path | None, choice: Choice, *, is_shot_new: bool) -> None:
+    def show(
+        self, snapshot: Snapshot, store: Path | None, choice: Choice, *, is_shot_new: bool
+    ) -> None:
         """Analyse the choice's box, unless its results are already shown or on their way."""
         wanted = choice.box, choice.ref, choice.nfft
         if wanted == self._wanted and not is_shot_new:
@@ -45,7 +47,7 @@ class BoxSection:
         def succeed(found: box.Contents) -> None:
             if self._wanted is wanted:
                 self._fit.text = f"{heading}<p>{as_html(box_plots.describe_fit(found))}</p>"
-                self._draw(found, view, choice)
+                self._draw(found, snapshot, choice)
 
         def fail(problem: str) -> None:
             if self._wanted is wanted:
@@ -53,13 +55,14 @@ class BoxSection:
 
         # A long box cannot be stopped, so one more may run beside it.
         job = self, "second" if self._page.is_busy((self, "first")) else "first"
-        self._page.in_background(job, partial(box.examine, view, choice, store), succeed, fail)
+        examine = partial(box.examine, snapshot.view, choice, store)
+        self._page.in_background(job, examine, succeed, fail)
 
-    def _draw(self, found: box.Contents, view: View, choice: Choice) -> None:
-        height = _MAP_HEIGHT if arrange(view).cell else _PROFILE_HEIGHT
+    def _draw(self, found: box.Contents, snapshot: Snapshot, choice: Choice) -> None:
+        height = _MAP_HEIGHT if arrange(snapshot.view).cell else _PROFILE_HEIGHT
         self._plots.children = [
             flexible(of_height(plot, height), "1 1 300px")
-            for plot in box_plots.draw(found, view, self._suffix)
+            for plot in box_plots.draw(found, snapshot.view, snapshot.name, self._suffix)
         ]
         code = "\n".join(map(as_html, found.code.split("\n")))
         data = as_html(self._page.link("data", shot=self._key or None, **choice.as_query()))

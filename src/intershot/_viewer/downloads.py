@@ -23,7 +23,6 @@ def as_file(snapshot: Snapshot, query: Mapping[str, str]) -> tuple[str, bytes]:
         trace = picture.trace(view, choice)
         trace = trace.rename({name: f"trace_{name}" for name in map(str, trace.variables)})
         data = trace.assign({choice.show: picture.spectrogram(view, choice)})
-        data.attrs["shot"] = snapshot.name
     else:
         found = box.examine(view, choice, None)
         data = found.structure.assign(rms=found.rms)
@@ -32,7 +31,7 @@ def as_file(snapshot: Snapshot, query: Mapping[str, str]) -> tuple[str, bytes]:
             data = data.assign({f"fit_{name}": values for name, values in fit.items()})
         data.attrs["python"] = found.code
     name = file_name(snapshot, choice.show if choice.box is None else "box")
-    return f"{name}.nc", bytes(_with_sound_text(data).to_netcdf(engine="scipy"))
+    return f"{name}.nc", bytes(_named(data, snapshot.name).to_netcdf(engine="scipy"))
 
 
 def file_name(snapshot: Snapshot, subject: str) -> str:
@@ -40,9 +39,9 @@ def file_name(snapshot: Snapshot, subject: str) -> str:
     return "-".join([*re.findall(r"\w+", snapshot.name), subject])
 
 
-def _with_sound_text(data: xr.Dataset) -> xr.Dataset:
-    """Spell out what is not Unicode in the shot's name, which may come from a file's."""
-    for attributes in (data.attrs, *(it.attrs for it in data.variables.values())):
-        if "shot" in attributes:
-            attributes["shot"] = as_text(attributes["shot"])
+def _named(data: xr.Dataset, shot_name: str) -> xr.Dataset:
+    """Name the shot as the page does, and spell out what is not Unicode in a file's name."""
+    of_variables = [it.attrs for it in data.variables.values() if "shot" in it.attrs]
+    for attributes in (data.attrs, *of_variables):
+        attributes["shot"] = as_text(shot_name)
     return data

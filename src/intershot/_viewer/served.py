@@ -43,10 +43,16 @@ class Snapshot:
     report: Facts | None = None
     """The JSON of its report, if it has one that is up to date."""
     has_report_page: bool = False
+    subfolder: Path = Path()
+    """Where its store lies in the served folder."""
 
     @property
     def name(self) -> str:
-        return shot_name(self.view.shot)
+        """A name for titles. Unless the data states a number, only the subfolder may tell it."""
+        name = shot_name(self.view.shot)
+        if self.view.shot.diagnostic.description.get("shot"):
+            return name
+        return "/".join([*self.subfolder.parts, name])
 
 
 class ShotSource:
@@ -124,7 +130,7 @@ class StoredShot(ShotSource):
         has_page = _time_of(page) > (0 if report else time_of_making(self.path))
         if report is not None and not _is_usable(report, len(shot.finished)):
             report = None
-        return Snapshot(View.whole(shot), state, report, has_page)
+        return Snapshot(View.whole(shot), state, report, has_page, Path(self.key).parent)
 
 
 class Served:

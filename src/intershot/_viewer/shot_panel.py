@@ -278,7 +278,6 @@ class ShotPanel:
         before, self._choice, opened = self._choice, choice, self._opened
         if opened is None or opened.health is None:
             return
-        view = opened.snapshot.view
         self._page.remember(choice.as_query(self._suffix))
         self._set_controls()
         self._show_marks()
@@ -289,7 +288,7 @@ class ShotPanel:
             self._caption.text = '<p class="aside">Computing…</p>'
         if is_changed or is_picture_new:
             self._work("picture", partial(_compute, opened, choice), self._show_picture)
-        self._box.show(view, opened.source.path, choice, is_shot_new=is_box_new)
+        self._box.show(opened.snapshot, opened.source.path, choice, is_shot_new=is_box_new)
 
     def _set_controls(self) -> None:
         choice, self._is_setting_controls = self._choice, True
@@ -367,7 +366,7 @@ class ShotPanel:
             self._plots.clear_picture(snapshot.name)
         else:
             name = file_name(snapshot, str(drawn.spectrogram.name))
-            self._plots.show_picture(drawn.spectrogram, name)
+            self._plots.show_picture(snapshot.name, drawn.spectrogram, name)
         self._plots.show_trace(snapshot.name, drawn.trace)
         self._caption.text = f'<p class="aside">{as_html(drawn.caption)}</p>'
         self._search(drawn.opened)

@@ -135,7 +135,7 @@ class SpectrogramPlot:
         self.plot.x_range.update(start=time[0], end=time[1])
         self.plot.y_range.update(start=band[0] / self._hertz, end=band[1] / self._hertz)
 
-    def show_picture(self, picture: xr.DataArray, file_name: str) -> None:
+    def show_picture(self, shot_name: str, picture: xr.DataArray, file_name: str) -> None:
         about, values = picture.attrs, picture.to_numpy().T
         title = about["long_name"] if about["units"] == "1" else about["units"]
         ticker = BasicTicker()
@@ -167,7 +167,7 @@ class SpectrogramPlot:
             "dh": [(high - low) / self._hertz],
         }
         subject = "n" if picture.name == "n" else f"{picture.name} of {about['channels']}"
-        self.plot.title.text = widgets.label(f"{about['shot']}: {subject}")
+        self.plot.title.text = widgets.label(f"{shot_name}: {subject}")
         self._save.filename = f"{file_name}.png"
 
     def clear_picture(self, shot_name: str) -> None:
