@@ -115,6 +115,18 @@ def test_a_bad_channel_is_marked_and_its_blank_picture_is_explained(store):
     assert f"{DEAD} is bad: flat" in words(page["caption"])
 
 
+def test_a_channel_is_compared_with_itself_only_on_request_and_the_caption_says_so(store):
+    page = PageWithoutBrowser(store, "show=coherence&ref=MP1&cmp=MP2")
+    page.set("ref", value="MP2")
+    assert (page["cmp"].value, page["spectrogram"].title.text) == (
+        "MP1",
+        "a: coherence of MP2 and MP1",
+    )
+    assert "itself" not in words(page["caption"])
+    page.set("cmp", value="MP2")
+    assert "MP2 is compared with itself" in words(page["caption"])
+
+
 def test_going_to_a_mode_boxes_it_and_zooming_out_leads_back(store):
     page = PageWithoutBrowser(store)
     page.set("go_to", value="0")

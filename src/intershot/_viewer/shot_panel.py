@@ -270,7 +270,10 @@ class ShotPanel:
         self._asked = None
         self._complain("url", "")
         self._complain("channels", "")
-        self._choose(replace(self._choice, **changes))
+        choice = replace(self._choice, **changes)
+        if "ref" in changes and choice.ref == choice.cmp:
+            choice = replace(choice, cmp=self._choice.ref)
+        self._choose(choice)
 
     def _choose(
         self, choice: Choice, *, is_picture_new: bool = False, is_box_new: bool = False
@@ -449,7 +452,9 @@ def _caption(opened: _Opened, choice: Choice, found: xr.DataArray, trace: xr.Dat
         sentences.append(f"They cover {about['coverage']:.1%} of this time: zoom in for all of it.")
     if (step := trace.attrs["chunk_step"]) > 1:
         sentences.append(f"The trace has one chunk in {step}.")
-    if choice.show == "phase":
+    if choice.show in ("coherence", "phase") and choice.ref == choice.cmp:
+        sentences.append(f"{choice.ref} is compared with itself, so even noise is coherent.")
+    elif choice.show == "phase":
         sentences.append(
             f"It is positive where {choice.cmp} lags, and grey where noise could be as coherent."
         )
