@@ -138,6 +138,17 @@ def test_going_to_a_mode_boxes_it_and_zooming_out_leads_back(store):
     assert (axis.start, axis.end, "time" in page.url) == (0, pytest.approx(0.16), False)
 
 
+def test_each_n_on_the_scale_has_a_colour_and_a_tick_of_its_own():
+    time, phi = np.arange(40_000) / FS, np.radians(COIL_DEGREES)[:, None]
+    signal = 0.1 * np.random.default_rng(0).standard_normal((len(COILS), len(time)))
+    for hertz, n in ((30e3, -11), (60e3, -2), (90e3, 10)):
+        signal += np.cos(2 * np.pi * hertz * time - n * phi)
+    shot = intershot.analyse(dict(zip(COILS, signal, strict=True)) | {"phi": phi[:, 0]}, FS)
+    (bar,) = PageWithoutBrowser(view_of(shot), "show=n")["spectrogram"].right
+    palette = bar.color_mapper.palette
+    assert len(set(palette)) == len(palette) == bar.ticker.desired_num_ticks >= 22
+
+
 def test_a_choice_comes_back_from_its_url_even_at_times_since_1970():
     time = (1_700_000_000.123456, 1_700_000_000.123756)
     choice = Choice("phase", "a&b", "c d", time, (0.5, 2e6), 64, Box(time, (0, 1e3)), marks=False)

@@ -20,7 +20,7 @@ from bokeh.models import (
     WheelZoomTool,
 )
 from bokeh.models.annotations import BoxAnnotation, ColorBar, LabelSet
-from bokeh.palettes import Category20_20, Magma256, Plasma256
+from bokeh.palettes import Category20_20, Category20b_20, Magma256, Plasma256
 
 from intershot._report import quantities
 from intershot._report.groups import Facts, find_groups
@@ -40,7 +40,12 @@ _LEFT_PX, _RIGHT_PX = 70, 66
 _EVENT_COLOURS = {"burst": "#ff8a3d", "crash": "#7fc8ff"}
 _MOST_DECIBELS = 70
 # These come in pairs of a strong and a pale colour. Grey is kept for n = 0.
-_HUES = (*Category20_20[:14], *Category20_20[16:])
+_HUES = (
+    *Category20_20[:14],
+    *Category20_20[16:],
+    *Category20b_20[::2],
+    *Category20b_20[1::2],
+)
 _STRAY_SHARE = 0.01
 # A mode's outline stays this share of the picture's height away from the mode.
 _CLEARANCE = 0.02
@@ -150,10 +155,7 @@ class SpectrogramPlot:
             palette, limits = style.phase_palette(), (-np.pi, np.pi)
         else:
             palette, limits = _integer_colours(values)
-            ticker, title = (
-                BasicTicker(min_interval=1, desired_num_ticks=min(len(palette), 16)),
-                "n",
-            )
+            ticker, title = BasicTicker(min_interval=1, desired_num_ticks=len(palette)), "n"
         self._colours.update(palette=palette, low=limits[0], high=limits[1])
         beyond = "black" if picture.name == "n" else None
         self._colours.update(low_color=beyond, high_color=beyond)
