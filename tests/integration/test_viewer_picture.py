@@ -190,6 +190,12 @@ def test_every_channel_has_a_point_of_its_own_on_the_map(geometry, labels, n_pla
     assert len(set(zip(found.x, found.y, strict=True))) == 4
 
 
+def test_probes_on_opposite_walls_do_not_fill_the_space_between_them():
+    places = {"R": np.repeat([0.1, 0.8], 6), "z": np.tile(0.04 * np.arange(6), 2)}
+    data = dict.fromkeys("abcdefghijkl", DATA["MP1"][:2000]) | places
+    assert arrange(view_of(intershot.analyse(data, FS))).cell == pytest.approx((0.12, 0.04))
+
+
 def test_many_channels_without_places_stand_in_rows_whose_axes_add_up_to_their_number():
     found = arrange(view_of(intershot.analyse(DATA["MP1"][:60_000].reshape(30, -1), FS)))
     np.testing.assert_array_equal(found.x + found.y, np.arange(30))

@@ -22,6 +22,8 @@ from intershot.kernels.spec.arrays import Float64
 
 _GOOD, _FLAGGED = "#b9c7d3", "#f3dfae"
 _ROW_LENGTH = 12
+# Columns of probes on opposite walls would otherwise paint all the plasma between them.
+_MOST_CELL_ASPECT = 3
 _SMALL_PLOT_PX = 230
 
 
@@ -35,7 +37,7 @@ class Arrangement:
     is_placed: NDArray[np.bool_]
     """False for a channel without a place of its own, which stands in rows below the others."""
     cell: tuple[float, float] | None
-    """The usual distances between neighbours in x and y, if the channels cover an area."""
+    """The width and height that a channel stands for, if the channels cover an area."""
     line: tuple[Float64, str]
     """The coordinate along which to draw a profile, and its label."""
 
@@ -66,7 +68,8 @@ def arrange(view: View) -> Arrangement:
             np.diff(x[np.array(places.outward)], axis=0),
             np.diff(y[np.array(places.upward)], axis=0),
         ]
-        cell = float(np.median(steps[0])), float(np.median(steps[1]))
+        across, up = (float(np.median(it)) for it in steps)
+        cell = min(across, _MOST_CELL_ASPECT * up), min(up, _MOST_CELL_ASPECT * across)
     # A tilted or broken line of sight differs in both coordinates, but is long in only one.
     is_upright = np.ptp(y[is_placed]) > np.ptp(x[is_placed])
     line = (y, labels[1]) if is_upright else (x, labels[0])
