@@ -138,6 +138,21 @@ def test_going_to_a_mode_boxes_it_and_zooming_out_leads_back(store):
     assert (axis.start, axis.end, "time" in page.url) == (0, pytest.approx(0.16), False)
 
 
+def test_going_to_one_of_several_modes_that_chirp_side_by_side_gives_its_own_n():
+    time, phi = np.arange(100_000) / FS, np.radians(COIL_DEGREES)[:, None]
+    signal = 0.3 * np.random.default_rng(0).standard_normal((len(COILS), len(time)))
+    for hertz, n in ((100e3, 3), (104e3, 4), (108e3, 5)):
+        signal += np.cos(2 * np.pi * (hertz - 17e3 * time) * time - n * phi)
+    shot = intershot.analyse(dict(zip(COILS, signal, strict=True)) | {"phi": phi[:, 0]}, FS)
+    page = PageWithoutBrowser(view_of(shot))
+    for n in (3, 4, 5):
+        (index,) = [key for key, label in page["go_to"].options if f"n = {n}," in label]
+        page.set("go_to", value=index)
+        assert f"n = {n}," in words(page["fit"])
+        amplitudes = page["box_0"].renderers[-1].data_source.data["value"]
+        np.testing.assert_allclose(amplitudes, np.sqrt(0.5), rtol=0.05)
+
+
 def test_each_n_on_the_scale_has_a_colour_and_a_tick_of_its_own():
     time, phi = np.arange(40_000) / FS, np.radians(COIL_DEGREES)[:, None]
     signal = 0.1 * np.random.default_rng(0).standard_normal((len(COILS), len(time)))

@@ -10,7 +10,8 @@ from intershot._physics.array_spectra import mode_number
 from intershot._physics.maps import coherence_map, rms_map
 from intershot._reader.samples import selected_spans
 from intershot._reader.view import View
-from intershot._viewer.choice import Box, Choice
+from intershot._report.groups import Facts
+from intershot._viewer.choice import Box, Choice, rounded
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.system.paths import escape_path
 
@@ -66,6 +67,34 @@ def examine(view: View, choice: Choice, store: Path | None) -> Contents:
     if store is not None:
         lines = ["import intershot", "", f"shot = intershot.open({escape_path(store)!r})", *lines]
     return Contents(rms, structure, part.bin_width, fit, why_no_fit, "\n".join(lines))
+
+
+def apart_from_others(around: Box, mode: Facts, modes: list[Facts]) -> Box:
+    """Shrink the box around a mode of the report to its middle, if others run beside it there.
+
+    The report gives only the ends and the mean of a path, so a bent one keeps its whole box.
+    """
+    middle, duration = sum(around.time) / 2, around.time[1] - around.time[0]
+
+    def at_middle(it: Facts) -> float:
+        times = it["t_start"], it["t_end"]
+        return float(np.interp(middle, times, (it["frequency_start_hz"], it["frequency_end_hz"])))
+
+    centre, sweep = at_middle(mode), abs(mode["frequency_end_hz"] - mode["frequency_start_hz"])
+    beside = [
+        at_middle(it) for it in modes if it is not mode and it["t_start"] < middle < it["t_end"]
+    ]
+    gaps = [abs(it - centre) for it in beside if around.band[0] < it < around.band[1]]
+    if not gaps or mode["bandwidth_hz"]:
+        return around
+    reach = min(gaps) / 2
+    if sweep > reach:  # The mode then crosses half of the box's band.
+        duration *= reach / sweep
+    is_straight = abs(mode["frequency_hz"] - centre) < reach / 2
+    if not is_straight or 2 * reach * duration < _FEWEST_BINS * _FEWEST_LENGTHS:
+        return around
+    time = rounded(middle - duration / 2, middle + duration / 2)
+    return Box(time, rounded(centre - reach, centre + reach))
 
 
 def is_coherent(structure: xr.Dataset) -> xr.DataArray:

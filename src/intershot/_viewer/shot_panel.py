@@ -17,6 +17,7 @@ from intershot._report import quantities, wording
 from intershot._report.groups import Facts, find_groups
 from intershot._viewer import picture, style
 from intershot._viewer.array_map import Arrangement, ArrayMap, arrange, describe_health
+from intershot._viewer.box import apart_from_others
 from intershot._viewer.box_section import BoxSection
 from intershot._viewer.choice import (
     QUANTITIES,
@@ -347,7 +348,8 @@ class ShotPanel:
             mode = self._facts["modes"][int(index)]
             around = mode_box(mode, _MODE_MARGIN * mode["frequency_hz"])
             time, band = _scaled(around.time, 1.6), _scaled(around.band, 3)
-            self._go_to(time, band, box=around, ref=mode["reference"])
+            chosen = apart_from_others(around, mode, self._facts["modes"])
+            self._go_to(time, band, box=chosen, ref=mode["reference"])
 
     # Showing results
 
