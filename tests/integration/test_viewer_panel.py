@@ -159,9 +159,12 @@ def test_each_n_on_the_scale_has_a_colour_and_a_tick_of_its_own():
     for hertz, n in ((30e3, -11), (60e3, -2), (90e3, 10)):
         signal += np.cos(2 * np.pi * hertz * time - n * phi)
     shot = intershot.analyse(dict(zip(COILS, signal, strict=True)) | {"phi": phi[:, 0]}, FS)
-    (bar,) = PageWithoutBrowser(view_of(shot), "show=n")["spectrogram"].right
+    page = PageWithoutBrowser(view_of(shot))
+    (bar,) = page["spectrogram"].right
+    ticker = bar.ticker  # A browser ignores any later one.
+    page.set("show", active=3)
     palette = bar.color_mapper.palette
-    assert len(set(palette)) == len(palette) == bar.ticker.desired_num_ticks >= 22
+    assert len(set(palette)) == len(palette) == ticker.desired_num_ticks >= 22
 
 
 def test_a_choice_comes_back_from_its_url_even_at_times_since_1970():

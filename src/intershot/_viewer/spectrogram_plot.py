@@ -45,6 +45,7 @@ _HUES = (
     *Category20_20[16:],
     *Category20b_20[::2],
     *Category20b_20[1::2],
+    *("#00796b", "#80cbc4"),
 )
 _STRAY_SHARE = 0.01
 # A mode's outline stays this share of the picture's height away from the mode.
@@ -96,8 +97,11 @@ class SpectrogramPlot:
         self._events = _source(f"events{suffix}", "x", "y", "marker", "colour", "about")
         self._trace = _source(f"samples{suffix}", "time", "sound", "masked")
         self._colours = LinearColorMapper(palette=Magma256, low=0, high=1, nan_color=style.BLANK)
+        # The browser keeps a colour bar's first ticker, so this one is changed and not replaced.
+        self._ticker = BasicTicker()
         self._bar = ColorBar(
             color_mapper=self._colours,
+            ticker=self._ticker,
             title="…",
             width=10,
             padding=2,
@@ -143,7 +147,7 @@ class SpectrogramPlot:
     def show_picture(self, shot_name: str, picture: xr.DataArray, file_name: str) -> None:
         about, values = picture.attrs, picture.to_numpy().T
         title = about["long_name"] if about["units"] == "1" else about["units"]
-        ticker = BasicTicker()
+        least_step, n_ticks = 0, 6
         palette: Sequence[str]
         if picture.name == "power":
             values = 10 * np.log10(np.where(values > 0, values, np.nan))
@@ -155,11 +159,12 @@ class SpectrogramPlot:
             palette, limits = style.phase_palette(), (-np.pi, np.pi)
         else:
             palette, limits = _integer_colours(values)
-            ticker, title = BasicTicker(min_interval=1, desired_num_ticks=len(palette)), "n"
+            least_step, n_ticks, title = 1, len(palette), "n"
+        self._ticker.update(min_interval=least_step, desired_num_ticks=n_ticks)
         self._colours.update(palette=palette, low=limits[0], high=limits[1])
         beyond = "black" if picture.name == "n" else None
         self._colours.update(low_color=beyond, high_color=beyond)
-        self._bar.update(title=widgets.label(title), ticker=ticker)
+        self._bar.title = widgets.label(title)
         (start, end), (low, high) = about["time_range"], about["frequency_range"]
         self._image.data = {
             "image": [np.ascontiguousarray(values, np.float32)],
