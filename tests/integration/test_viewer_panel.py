@@ -47,6 +47,18 @@ def store(client, tmp_path_factory):
     return store
 
 
+@pytest.fixture
+def growing(store, monkeypatch):
+    """A function that says how many of the store's chunks a running shot has finished."""
+    view, latest = view_of(intershot.open(store)), []
+    monkeypatch.setattr(served.StoredShot, "snapshot", lambda _: latest[-1])
+
+    def grow(n_chunks):
+        latest.append(served.Snapshot(replace(view, available=np.arange(n_chunks)), "running"))
+
+    return grow
+
+
 def words(model):
     return html.unescape(re.sub("<[^>]*>", "", model.text))
 
@@ -208,6 +220,22 @@ def test_a_slow_box_holds_up_neither_a_zoom_nor_the_next_box(store, monkeypatch)
     release.set()
     page.settle()
     assert f"n = {MODE_N}," in words(page["fit"])
+
+
+def test_a_zoom_that_crosses_the_growth_of_the_axis_is_put_right(store, growing):
+    growing(20)
+    page = PageWithoutBrowser(store)
+    growing(40)
+    page.poll()
+    axis = page["spectrogram"].x_range
+    assert axis.end == pytest.approx(0.08)
+    page.send("trace", RangesUpdate, x0=0.01, x1=0.02, y0=0, y1=1)
+    page.poll()
+    assert (axis.start, axis.end) == (0.01, 0.02)
+    axis.update(start=0.015, end=0.025)  # The user is still panning.
+    growing(60)
+    page.poll()
+    assert (axis.start, axis.end) == (0.015, 0.025)
 
 
 def test_a_shot_without_a_finished_chunk_says_so(store):

@@ -83,6 +83,7 @@ class ShotPanel:
         self._searched: _Opened | None = None
         self._facts: Facts | None = None
         self._is_setting_controls = False
+        self._is_axis_growing = False
         self._plots = SpectrogramPlot(suffix, self._on_zoom, self._on_select)
         self._map = ArrayMap(f"map{suffix}", self._on_pick)
         self._box = BoxSection(page, key, suffix, lambda: self._change(box=None))
@@ -205,6 +206,10 @@ class ShotPanel:
             self._work("shot", look, self._show_shot)
 
     def _show_shot(self, opened: _Opened) -> None:
+        if self._is_axis_growing and self._choice.time is not None:
+            # The axis's last step may have reached the browser just after the user's zoom.
+            self._is_axis_growing = False
+            self._move_axes()
         if opened is self._opened:
             return
         before, self._opened, snapshot = self._opened, opened, opened.snapshot
@@ -238,6 +243,7 @@ class ShotPanel:
             self._show_findings(snapshot.report)
         self._choose(choice, is_picture_new=True, is_box_new=not has_grown)
         if choice.time is None or not has_grown:
+            self._is_axis_growing = has_grown
             self._move_axes()
 
     def _search(self, opened: _Opened) -> None:
