@@ -77,6 +77,7 @@ def test_the_reports_modes_and_events_are_drawn_without_a_new_search(store, monk
     page = PageWithoutBrowser(store)
     assert_marks_are_true(page)
     assert "Report" in words(page["links"])
+    assert "so far" not in words(page["findings"])
     page.set("marks", active=False)
     assert (page["modes"].data["left"], page.url["marks"]) == ([], "0")
 
@@ -236,6 +237,12 @@ def test_a_zoom_that_crosses_the_growth_of_the_axis_is_put_right(store, growing)
     growing(60)
     page.poll()
     assert (axis.start, axis.end) == (0.015, 0.025)
+
+
+def test_a_running_shots_findings_say_how_far_they_reach(store, growing):
+    growing(40)
+    page = PageWithoutBrowser(store)
+    assert re.search(r"Searched up to 0\.080* s so far", words(page["findings"]))
 
 
 def test_a_shot_without_a_finished_chunk_says_so(store):

@@ -394,6 +394,9 @@ class ShotPanel:
             letters = "".join(f'<span class="letter">{it.label}</span> ' for it in groups)
             items.append(f"<li>{letters}{as_html(sentence)}</li>")
         items += [f'<li class="aside">{as_html(note)}</li>' for note in facts["notes"]]
+        if self._opened is not None and self._opened.snapshot.state == "running":
+            end = quantities.time_digits(facts, facts["time_range"][1])
+            items.insert(0, f"<li><b>Searched up to {end} s so far.</b></li>")
         self._findings.text = f"<ul>{''.join(items)}</ul>"
         self._modes.options = [("", "Go to a mode…")] + [
             (str(mode["index"]), f"{letter or '·'} {describe_mode(facts, mode)}")
