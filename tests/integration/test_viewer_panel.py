@@ -245,6 +245,13 @@ def test_a_running_shots_findings_say_how_far_they_reach(store, growing):
     assert re.search(r"Searched up to 0\.080* s so far", words(page["findings"]))
 
 
+def test_the_tooltip_gives_the_units_of_what_is_shown(store):
+    page = PageWithoutBrowser(store)
+    for index, value in enumerate(["@image dB", "coherence @image", "@image rad", "n = @image"]):
+        page.set("show", active=index)
+        assert re.sub("{.*?}", "", page["pointer"].tooltips) == f"$x s, $y kHz: {value}"
+
+
 def test_a_shot_without_a_finished_chunk_says_so(store):
     page = PageWithoutBrowser(replace(view_of(intershot.open(store)), available=np.arange(0)))
     assert "No chunk is finished yet" in words(page["problem"])

@@ -39,6 +39,7 @@ DRAG_ACTIONS = ("Zoom", "Select", "Pan")
 _LEFT_PX, _RIGHT_PX = 70, 66
 _EVENT_COLOURS = {"burst": "#ff8a3d", "crash": "#7fc8ff"}
 _MOST_DECIBELS = 70
+_POINTED_AT = {"power": "{} dB", "coherence": "coherence {}", "phase": "{} rad", "n": "n = {}"}
 # These come in pairs of a strong and a pale colour. Grey is kept for n = 0.
 _HUES = (
     *Category20_20[:14],
@@ -90,7 +91,8 @@ class SpectrogramPlot:
         on_zoom: Callable[[Range, Range | None], None],
         on_select: Callable[[Box], None],
     ) -> None:
-        self._on_zoom, self._on_select, self._hertz = on_zoom, on_select, 1e3
+        self._on_zoom, self._on_select = on_zoom, on_select
+        self._hertz, self._unit = 1e3, "kHz"
         self._image = _source(f"image{suffix}", "image", "x", "y", "dw", "dh")
         self._modes = _source(f"modes{suffix}", "left", "right", "bottom", "top", "about")
         self._letters = _source(f"letters{suffix}", "x", "y", "text")
@@ -114,6 +116,7 @@ class SpectrogramPlot:
         )
         self._box.line_width = 2
         self._save = SaveTool()
+        self._pointer = HoverTool(name=f"pointer{suffix}", tooltips="", attachment="below")
         borders = {"min_border_left": _LEFT_PX, "min_border_right": _RIGHT_PX}
         time = Range1d()
         self.plot = style.plot(f"spectrogram{suffix}", x_range=time, y_range=Range1d(), **borders)
@@ -135,8 +138,8 @@ class SpectrogramPlot:
 
     def set_limits(self, time: Range, band: Range) -> None:
         """Keep the user from zooming out beyond the shot."""
-        self._hertz, unit = quantities.frequency_unit(band[1] / 4)
-        self.plot.yaxis.axis_label = f"frequency ({unit})"
+        self._hertz, self._unit = quantities.frequency_unit(band[1] / 4)
+        self.plot.yaxis.axis_label = f"frequency ({self._unit})"
         self.plot.x_range.bounds = time
         self.plot.y_range.bounds = tuple(it / self._hertz for it in band)
 
@@ -165,6 +168,8 @@ class SpectrogramPlot:
         beyond = "black" if picture.name == "n" else None
         self._colours.update(low_color=beyond, high_color=beyond)
         self._bar.title = widgets.label(title)
+        value = _POINTED_AT[str(picture.name)].format("@image{0.[00]}")
+        self._pointer.tooltips = f"$x{{0.0[00000]}} s, $y{{0.0[00]}} {self._unit}: {value}"
         (start, end), (low, high) = about["time_range"], about["frequency_range"]
         self._image.data = {
             "image": [np.ascontiguousarray(values, np.float32)],
@@ -259,13 +264,10 @@ class SpectrogramPlot:
             "x", "y", source=self._events, marker="marker", fill_color="colour", size=12
         )
         events.glyph.line_color = "#222"
+        self._pointer.renderers = [image]
         plot.add_tools(
             HoverTool(renderers=[modes, events], tooltips="@about", attachment="above"),
-            HoverTool(
-                renderers=[image],
-                tooltips="$x{0.0[00000]} s, $y{0.0[00]}: @image{0.[00]}",
-                attachment="below",
-            ),
+            self._pointer,
         )
         plot.add_layout(self._bar, "right")
         plot.add_layout(self._box)
