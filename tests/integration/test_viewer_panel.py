@@ -49,12 +49,12 @@ def store(client, tmp_path_factory):
 
 @pytest.fixture
 def growing(store, monkeypatch):
-    """A function that says how many of the store's chunks a running shot has finished."""
+    """A function that says which of the store's chunks a running shot has finished."""
     view, latest = view_of(intershot.open(store)), []
     monkeypatch.setattr(served.StoredShot, "snapshot", lambda _: latest[-1])
 
-    def grow(n_chunks):
-        latest.append(served.Snapshot(replace(view, available=np.arange(n_chunks)), "running"))
+    def grow(chunks):
+        latest.append(served.Snapshot(replace(view, available=np.array(chunks)), "running"))
 
     return grow
 
@@ -224,9 +224,9 @@ def test_a_slow_box_holds_up_neither_a_zoom_nor_the_next_box(store, monkeypatch)
 
 
 def test_a_zoom_that_crosses_the_growth_of_the_axis_is_put_right(store, growing):
-    growing(20)
+    growing(range(20))
     page = PageWithoutBrowser(store)
-    growing(40)
+    growing(range(40))
     page.poll()
     axis = page["spectrogram"].x_range
     assert axis.end == pytest.approx(0.08)
@@ -234,13 +234,13 @@ def test_a_zoom_that_crosses_the_growth_of_the_axis_is_put_right(store, growing)
     page.poll()
     assert (axis.start, axis.end) == (0.01, 0.02)
     axis.update(start=0.015, end=0.025)  # The user is still panning.
-    growing(60)
+    growing(range(60))
     page.poll()
     assert (axis.start, axis.end) == (0.015, 0.025)
 
 
 def test_a_running_shots_findings_say_how_far_they_reach(store, growing):
-    growing(40)
+    growing(range(40))
     page = PageWithoutBrowser(store)
     assert re.search(r"Searched up to 0\.080* s so far", words(page["findings"]))
 
@@ -250,6 +250,33 @@ def test_the_tooltip_gives_the_units_of_what_is_shown(store):
     for index, value in enumerate(["@image dB", "coherence @image", "@image rad", "n = @image"]):
         page.set("show", active=index)
         assert re.sub("{.*?}", "", page["pointer"].tooltips) == f"$x s, $y kHz: {value}"
+
+
+def test_a_box_is_analysed_again_when_a_run_fills_a_gap_in_it_and_only_then(store, growing):
+    growing([*range(20), *range(60, 70)])
+    page = PageWithoutBrowser(store, "box=0.02,0.13,29000,34000")
+    assert f"n = {MODE_N}," not in words(page["fit"])
+    growing(range(70))
+    page.poll()
+    assert f"n = {MODE_N}," in words(page["fit"])
+    plot = page["box_0"]
+    growing(range(80))
+    page.poll()
+    assert page["box_0"] is plot
+
+
+def test_a_box_is_analysed_again_when_a_run_overwrites_the_store(
+    store, client, tmp_path, monkeypatch
+):
+    copy = shutil.copytree(store, tmp_path / "a.zarr")
+    monkeypatch.setattr(served, "lease_holder", lambda _: "a run")  # It leases the old store first.
+    page = PageWithoutBrowser(copy, BOX)
+    data = coil_data()
+    data["phi"] = -data["phi"]
+    settings = {"source.sample_rate": FS, "analysis.statistics": [], "source.chunk_size": 1000}
+    intershot.run(data, copy, settings=settings, client=client, progress=False, overwrite=True)
+    page.poll()
+    assert f"n = {-MODE_N}," in words(page["fit"]).replace("\N{MINUS SIGN}", "-")
 
 
 def test_a_shot_without_a_finished_chunk_says_so(store):

@@ -23,7 +23,7 @@ class BoxSection:
 
     def __init__(self, page: Page, key: str, suffix: str, remove: Callable[[], None]) -> None:
         self._page, self._key, self._suffix = page, key, suffix
-        self._wanted: tuple[Box | None, str | None, int | None] | None = None
+        self._wanted: tuple[Box | None, str | None, int | None, int] | None = None
         self._fit, self._code = (style.text(name=name + suffix) for name in ("fit", "code"))
         self._plots = wrapping()
         button = Button(name=f"unbox{suffix}", label="Remove the box", margin=0)
@@ -34,7 +34,7 @@ class BoxSection:
         self, snapshot: Snapshot, store: Path | None, choice: Choice, *, is_shot_new: bool
     ) -> None:
         """Analyse the choice's box, unless its results are already shown or on their way."""
-        wanted = choice.box, choice.ref, choice.nfft
+        wanted = choice.box, choice.ref, choice.nfft, _count_chunks(snapshot, choice.box)
         if wanted == self._wanted and not is_shot_new:
             return
         self._wanted, self.root.visible = wanted, choice.box is not None
@@ -72,6 +72,14 @@ class BoxSection:
             f"{quantities.frequency(found.bin_width)}, and a line leaks two bins across the box's "
             f'edges.</p><pre>{code}</pre><p class="links">{link}</p>'
         )
+
+
+def _count_chunks(snapshot: Snapshot, chosen: Box | None) -> int:
+    """Count the finished chunks in a box, to which a run may add by filling a gap."""
+    if chosen is None:
+        return 0
+    shot, chunks, (start, end) = snapshot.view.shot, snapshot.view.available, chosen.time
+    return int(((shot.t_end[chunks] > start) & (shot.t_start[chunks] < end)).sum())
 
 
 def _heading(chosen: Box) -> str:

@@ -45,6 +45,8 @@ class Snapshot:
     has_report_page: bool = False
     subfolder: Path = Path()
     """Where its store lies in the served folder."""
+    created: str = ""
+    """When its store was made, which tells it from one that replaces it."""
 
     @property
     def name(self) -> str:
@@ -125,12 +127,13 @@ class StoredShot(ShotSource):
         self._served.check_links(self.path)
         shot = open_for_report(escape_path(self.path), mask=True, bad_channels=())
         state = "running" if is_running else "complete" if shot.is_complete else "incomplete"
-        report = read_report(self.path, shot.store.attributes["created"]) if json_file else None
+        created = shot.store.attributes["created"]
+        report = read_report(self.path, created) if json_file else None
         # An older page without its JSON is left from a store that this one has replaced.
         has_page = _time_of(page) > (0 if report else time_of_making(self.path))
         if report is not None and not _is_usable(report, len(shot.finished)):
             report = None
-        return Snapshot(View.whole(shot), state, report, has_page, Path(self.key).parent)
+        return Snapshot(View.whole(shot), state, report, has_page, Path(self.key).parent, created)
 
 
 class Served:

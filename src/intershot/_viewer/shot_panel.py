@@ -238,7 +238,12 @@ class ShotPanel:
         if complaints:
             self._complain("channels", " ".join(complaints))
         # While a shot only grows, its marks, its box and the user's zoom stay as they are.
-        has_grown = bool(before and before.health and before.snapshot.state == "running")
+        has_grown = bool(
+            before
+            and before.health
+            and before.snapshot.state == "running"
+            and before.snapshot.created == snapshot.created
+        )
         if not has_grown or snapshot.report is not None:
             self._show_findings(snapshot.report)
         self._choose(choice, is_picture_new=True, is_box_new=not has_grown)
