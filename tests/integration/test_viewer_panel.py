@@ -279,6 +279,18 @@ def test_a_box_is_analysed_again_when_a_run_overwrites_the_store(
     assert f"n = {-MODE_N}," in words(page["fit"]).replace("\N{MINUS SIGN}", "-")
 
 
+def test_a_boxs_outcome_stands_right_under_the_spectrogram(store):
+    page = PageWithoutBrowser(store)
+    summary = page["summary"]
+    assert not summary.visible
+    page.select((0.05, 0.11), (29, 34))
+    assert (summary.visible, words(summary)) == (True, "In the box: Computing…")
+    page.settle()
+    assert words(summary).startswith(f"In the box: n = {MODE_N},")
+    page["unbox"]._trigger_event(ButtonClick(page["unbox"]))
+    assert not summary.visible
+
+
 def test_a_shot_without_a_finished_chunk_says_so(store):
     page = PageWithoutBrowser(replace(view_of(intershot.open(store)), available=np.arange(0)))
     assert "No chunk is finished yet" in words(page["problem"])

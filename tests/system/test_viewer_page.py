@@ -81,6 +81,9 @@ def test_a_physicist_zooms_picks_selects_downloads_and_sends_the_url(chromium, s
     drag(chromium, "spectrogram", (0.065, 27), (0.075, 35))
     wait_until(lambda: f"n = {MODE_N}," in text(chromium, "fit"))
     assert in_url(chromium, "box") == pytest.approx([0.065, 0.075, 27e3, 35e3], rel=0.01)
+    summary_top = in_view(chromium, "summary", "view.el.getBoundingClientRect().top")
+    bottom = in_view(chromium, "spectrogram", "view.el.getBoundingClientRect().bottom")
+    assert summary_top == pytest.approx(bottom, abs=10)
     code = text(chromium, "code")
 
     saving = {"behavior": "allow", "downloadPath": str(tmp_path)}

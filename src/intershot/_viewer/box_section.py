@@ -19,12 +19,16 @@ _MAP_HEIGHT, _PROFILE_HEIGHT = "clamp(280px, min(36vh, 90vw), 800px)", "max(240p
 
 
 class BoxSection:
-    """Shows the box of the shot at `key`. Put its `root` on the page."""
+    """Shows the box of the shot at `key`. Put its `root` on the page.
+
+    A small screen does not reach down to that, so `summary` is a line to put near the box.
+    """
 
     def __init__(self, page: Page, key: str, suffix: str, remove: Callable[[], None]) -> None:
         self._page, self._key, self._suffix = page, key, suffix
         self._wanted: tuple[Box | None, str | None, int | None, int] | None = None
         self._fit, self._code = (style.text(name=name + suffix) for name in ("fit", "code"))
+        self.summary = style.text(name=f"summary{suffix}", visible=False)
         self._plots = wrapping()
         button = Button(name=f"unbox{suffix}", label="Remove the box", margin=0)
         button.on_click(remove)
@@ -37,26 +41,34 @@ class BoxSection:
         wanted = choice.box, choice.ref, choice.nfft, _count_chunks(snapshot, choice.box)
         if wanted == self._wanted and not is_shot_new:
             return
-        self._wanted, self.root.visible = wanted, choice.box is not None
+        self._wanted = wanted
+        self.root.visible = self.summary.visible = choice.box is not None
         if choice.box is None:
             return
         heading = _heading(choice.box)
         self._fit.text = f"{heading}<p>Computing…</p>"
+        self._summarise("Computing…")
         self._plots.children, self._code.text = [], ""
 
         def succeed(found: box.Contents) -> None:
             if self._wanted is wanted:
-                self._fit.text = f"{heading}<p>{as_html(box_plots.describe_fit(found))}</p>"
+                fit = box_plots.describe_fit(found)
+                self._fit.text = f"{heading}<p>{as_html(fit)}</p>"
+                self._summarise(f"{fit if found.fit else ''} Its plots are below ↓")
                 self._draw(found, snapshot, choice)
 
         def fail(problem: str) -> None:
             if self._wanted is wanted:
                 self._fit.text = f'{heading}<p class="problem">{as_html(problem)}</p>'
+                self._summarise(problem)
 
         # A long box cannot be stopped, so one more may run beside it.
         job = self, "second" if self._page.is_busy((self, "first")) else "first"
         examine = partial(box.examine, snapshot.view, choice, store)
         self._page.in_background(job, examine, succeed, fail)
+
+    def _summarise(self, outcome: str) -> None:
+        self.summary.text = f'<p class="boxed"><b>In the box:</b> {as_html(outcome.strip())}</p>'
 
     def _draw(self, found: box.Contents, snapshot: Snapshot, choice: Choice) -> None:
         height = _MAP_HEIGHT if arrange(snapshot.view).cell else _PROFILE_HEIGHT

@@ -84,9 +84,9 @@ class ShotPanel:
         self._facts: Facts | None = None
         self._is_setting_controls = False
         self._is_axis_growing = False
-        self._plots = SpectrogramPlot(suffix, self._on_zoom, self._on_select)
-        self._map = ArrayMap(f"map{suffix}", self._on_pick)
         self._box = BoxSection(page, key, suffix, lambda: self._change(box=None))
+        self._plots = SpectrogramPlot(suffix, self._box.summary, self._on_zoom, self._on_select)
+        self._map = ArrayMap(f"map{suffix}", self._on_pick)
         self._make_controls()
         self.root = self._lay_out()
         self._heading.text = f"<h1>{as_html(key or 'Opening…')}</h1>"

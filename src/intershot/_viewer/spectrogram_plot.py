@@ -83,11 +83,15 @@ def lettered_modes(facts: Facts) -> list[tuple[str, Facts]]:
 
 
 class SpectrogramPlot:
-    """Draws what `picture` computes. Its axis may be in kHz, but its arguments are in s and Hz."""
+    """Draws what `picture` computes. Its axis may be in kHz, but its arguments are in s and Hz.
+
+    `note` is put right under the spectrogram.
+    """
 
     def __init__(
         self,
         suffix: str,
+        note: Any,
         on_zoom: Callable[[Range, Range | None], None],
         on_select: Callable[[Box], None],
     ) -> None:
@@ -125,6 +129,7 @@ class SpectrogramPlot:
         self._add_tools()
         self.root = stack(
             of_height(self.plot, "clamp(290px, min(54vh, 80vw), 1500px)"),
+            note,
             of_height(self._below, "clamp(140px, min(18vh, 30vw), 420px)"),
         )
 

@@ -26,6 +26,7 @@ p { margin: 0.3em 0; }
 .state { padding: 0.1em 0.5em; border-radius: 1em; background: #dff3ec; white-space: nowrap; }
 .state.running { background: #d9edfa; } .state.incomplete { background: #fbe5c8; }
 .problem { padding: 0.4em 0.8em; background: #fdf1e7; border-left: 5px solid #d55e00; }
+.boxed { margin: 0; padding: 0.2em 0.8em; background: #e6f9ee; border-left: 5px solid #00d45a; }
 ul { list-style: none; margin: 0; padding: 0.3em 0.8em; background: #f3f6f9; font-size: 0.95em;
      border-left: 5px solid #009e73; }
 li { margin: 0.3em 0; }
