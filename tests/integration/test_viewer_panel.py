@@ -11,12 +11,13 @@ import numpy as np
 import pytest
 import xarray as xr
 from bokeh.events import ButtonClick, RangesUpdate, Tap
-from bokeh.models import Plot
+from bokeh.models import Div, Plot
 
 import intershot
 from intershot._reader.origin import view_of
 from intershot._viewer import box, downloads, served
 from intershot._viewer.choice import Box, Choice
+from intershot._viewer.spectrogram_plot import SpectrogramPlot
 from support.inputs import FS
 from support.physics import Plasma
 from support.viewer import (
@@ -289,6 +290,33 @@ def test_a_boxs_outcome_stands_right_under_the_spectrogram(store):
     assert words(summary).startswith(f"In the box: n = {MODE_N},")
     page["unbox"]._trigger_event(ButtonClick(page["unbox"]))
     assert not summary.visible
+
+
+@pytest.mark.parametrize(
+    ("start", "lowest"),
+    [
+        ([-1.01, -0.6, -0.2], -0.1),
+        ([-1.01, -0.2, -0.7], -0.7),  # a spike just after the ramp
+        ([-3.0], -3.0),  # one that goes beyond the darkness
+        (np.linspace(-1, -0.1, 100), -1.0),  # a ramp that the user has zoomed in on
+    ],
+)
+@pytest.mark.parametrize("direction", [1, -1])
+def test_the_traces_axis_leaves_out_a_brief_ramp_from_darkness_but_no_spike(
+    start, lowest, direction
+):
+    low, high, edges = np.full(1000, -0.1), np.full(1000, 0.1), np.arange(1001.0)
+    low[:10], high[:10], low[10 : 10 + len(start)] = -1.01, -0.99, start
+    columns = {"minimum": low, "maximum": high, "masked": edges[:-1] < 10}
+    trace = xr.Dataset(
+        {key: ("time", it[::direction], {"units": "V"}) for key, it in columns.items()},
+        {"time": edges[:-1] + 0.5, "t_start": ("time", edges[:-1]), "t_end": ("time", edges[1:])},
+        {"channel": "A"},
+    )
+    plots = SpectrogramPlot("", Div(), print, print)
+    plots.show_trace("a", trace)
+    axis = plots.root.select_one({"name": "trace"}).y_range
+    assert 1.2 * lowest < axis.start < lowest
 
 
 def test_a_shot_without_a_finished_chunk_says_so(store):

@@ -21,6 +21,7 @@ from bokeh.models import (
 )
 from bokeh.models.annotations import BoxAnnotation, ColorBar, LabelSet
 from bokeh.palettes import Category20_20, Category20b_20, Magma256, Plasma256
+from numpy.typing import NDArray
 
 from intershot._report import quantities
 from intershot._report.groups import Facts, find_groups
@@ -49,6 +50,8 @@ _HUES = (
     *("#00796b", "#80cbc4"),
 )
 _STRAY_SHARE = 0.01
+# A ramp that takes more than this share of the trace is what the user is looking at.
+_RAMP_SHARE = 0.03
 # A mode's outline stays this share of the picture's height away from the mode.
 _CLEARANCE = 0.02
 _LETTER_SHARE = 0.06
@@ -211,6 +214,8 @@ class SpectrogramPlot:
         scaled = columns["sound"] if np.isfinite(columns["sound"]).any() else values
         if np.isfinite(scaled).any():
             low, high = np.nanmin(scaled), np.nanmax(scaled)
+            if (is_ramp := _ramps_from_darkness(trace)).any():
+                low = np.nanmin(scaled[~np.repeat(is_ramp, 2)])
             margin = 0.06 * (high - low) or 0.1 * abs(high) or 1
             self._below.y_range.update(start=low - margin, end=high + margin)
         about = trace["minimum"].attrs
@@ -307,6 +312,26 @@ class SpectrogramPlot:
 
 def _source(name: str, *keys: str) -> ColumnDataSource:
     return ColumnDataSource({key: [] for key in keys}, name=name)
+
+
+def _ramps_from_darkness(trace: xr.Dataset) -> NDArray[np.bool_]:
+    """Mark the few bins in which the signal climbs from a masked, lower level, or falls to one.
+
+    The flags hold for whole chunks, so such a ramp is not masked. Any dip ends it.
+    """
+    low, high, is_masked = (trace[key].to_numpy() for key in ("minimum", "maximum", "masked"))
+    is_ramp, is_sound = np.zeros(len(low), bool), ~is_masked & np.isfinite(low)
+    if not is_sound.any():
+        return is_ramp
+    usual = np.median(low[is_sound])
+    for dark in np.flatnonzero(is_masked & (high < usual)):
+        for step in (1, -1):
+            ramp, at, floor = [], dark + step, 2 * low[dark] - high[dark]
+            while 0 <= at < len(low) and is_sound[at] and floor <= low[at] < usual:
+                ramp.append(at)
+                at, floor = at + step, low[at]
+            is_ramp[ramp] |= len(ramp) <= _RAMP_SHARE * len(low)
+    return is_ramp
 
 
 def _place_letters(
