@@ -319,6 +319,21 @@ def test_the_traces_axis_leaves_out_a_brief_ramp_from_darkness_but_no_spike(
     assert 1.2 * lowest < axis.start < lowest
 
 
+def test_a_title_wraps_at_the_width_that_the_browser_tells_and_gets_room():
+    names = ["MagneticFieldProbe_C1-01_Bz", "MagneticFieldProbe_C1-02_Bz"]
+    data = dict(zip(names, coil_data(2000).values(), strict=False))
+    page = PageWithoutBrowser(view_of(intershot.analyse(data, FS)), f"ref={names[0]}")
+    plot = page["spectrogram"]
+    room = plot.min_border_top
+    plot.set_from_json("outer_width", 360)
+    page.set("show", active=1)
+    assert plot.title.text.split("\n") == ["data: coherence of", f"{names[0]} and", names[1]]
+    assert plot.min_border_top >= room + 2 * 13
+    plot.set_from_json("outer_width", 900)
+    assert "\n" not in plot.title.text
+    assert plot.min_border_top == room
+
+
 def test_a_shot_without_a_finished_chunk_says_so(store):
     page = PageWithoutBrowser(replace(view_of(intershot.open(store)), available=np.arange(0)))
     assert "No chunk is finished yet" in words(page["problem"])

@@ -46,8 +46,8 @@ def text(browser, name):
 
 def wait_for_title(browser, title, suffix=""):
     def is_shown():
-        is_titled = in_bokeh(browser, f"spectrogram{suffix}", "model.title.text") == title
-        return is_titled and text(browser, f"caption{suffix}").startswith("Each column")
+        shown = in_bokeh(browser, f"spectrogram{suffix}", r"model.title.text.replaceAll('\n', ' ')")
+        return shown == title and text(browser, f"caption{suffix}").startswith("Each column")
 
     wait_until(is_shown)
 

@@ -14,7 +14,6 @@ from scipy.spatial import KDTree
 
 from intershot._reader.view import View
 from intershot._viewer import style
-from intershot.cluster.dashboard import widgets
 from intershot.cluster.dashboard.widgets import (
     as_text,
 )
@@ -137,7 +136,7 @@ class ArrayMap:
             "marker": np.where(is_bad, "x", "circle").tolist(),
             "size": np.maximum(_marker_size(arrangement), 9 * is_bad),
         }
-        self.plot.title.text = widgets.label(f"{shot_name}: channels")
+        style.set_title(self.plot, f"{shot_name}: channels")
         self.plot.xaxis.axis_label, self.plot.yaxis.axis_label = arrangement.labels
         self.plot.yaxis.visible = bool(arrangement.labels[1])
         frame(self.plot, arrangement.x, arrangement.y)

@@ -65,7 +65,7 @@ def draw(found: Contents, view: View, shot_name: str, suffix: str) -> list[Any]:
                 plots[f"fit of {name} = {int(fit[name])}"] = _fit(fit, name, angle)
     for index, (title, plot) in enumerate(plots.items()):
         plot.update(name=f"box{suffix}_{index}")
-        plot.title.text = widgets.label(f"{shot_name}:") + "\n" + widgets.label(title)
+        style.set_title(plot, f"{shot_name}:", title)
     return list(plots.values())
 
 

@@ -187,18 +187,18 @@ class SpectrogramPlot:
             "dh": [(high - low) / self._hertz],
         }
         subject = "n" if picture.name == "n" else f"{picture.name} of {about['channels']}"
-        self.plot.title.text = widgets.label(f"{shot_name}: {subject}")
+        style.set_title(self.plot, f"{shot_name}: {subject}")
         self._save.filename = f"{file_name}.png"
 
     def clear_picture(self, shot_name: str) -> None:
         self._image.data = {key: [] for key in self._image.data}
-        self.plot.title.text = widgets.label(shot_name)
+        style.set_title(self.plot, shot_name)
 
     def show_trace(self, shot_name: str, trace: xr.Dataset | None) -> None:
         """Draw a line through each bin's two extremes, which zoomed in is the signal."""
         if trace is None:
             self._trace.data = {key: [] for key in self._trace.data}
-            self._below.title.text = widgets.label(shot_name)
+            style.set_title(self._below, shot_name)
             return
         starts, ends = trace["t_start"].to_numpy(), trace["t_end"].to_numpy()
         gaps = 2 * (np.flatnonzero(starts[1:] - ends[:-1] > (ends - starts)[:-1] / 2) + 1)
@@ -221,7 +221,7 @@ class SpectrogramPlot:
         about = trace["minimum"].attrs
         label = about["long_name"] if about["units"] == "1" else about["units"]
         self._below.yaxis.axis_label = widgets.label(label)
-        self._below.title.text = widgets.label(f"{shot_name}: signal of {trace.attrs['channel']}")
+        style.set_title(self._below, f"{shot_name}: signal of {trace.attrs['channel']}")
 
     def show_marks(self, facts: Facts | None, time: Range, band: Range) -> None:
         """Outline the modes, and put the events along the top edge."""

@@ -1,18 +1,24 @@
 """The viewer's colours, and the look of its text and its plots."""
 
+import textwrap
 from typing import Any
 
-from bokeh.models import Column, PrintfTickFormatter, Row
+from bokeh.core.property.descriptors import UnsetValueError
+from bokeh.models import Column, NoOverlap, PrintfTickFormatter, Row
 from bokeh.models.annotations import Title
 from bokeh.models.widgets import Div
 from bokeh.palettes import interp_palette
 from bokeh.plotting import figure
+
+from intershot.cluster.dashboard.widgets import label
 
 INK, BLUE, ORANGE, RED, CYAN = "#1c3d55", "#0072b2", "#e69f00", "#c1272d", "#7df9ff"
 BLANK = "#e4e7ea"
 # The phase is cyclic, and so are its colours.
 _PHASE_ANCHORS = ("#3b1f4d", "#3d63c2", "#63c1d8", "#f3f0d8", "#f0a04b", "#c2403d", "#3b1f4d")
 _FONT = "system-ui, sans-serif"
+_TITLE_INDENT_PX, _TITLE_LETTER_PX, _SHORTEST_TITLE = 70, 8, 20
+_TITLE_GAP_PX, _TITLE_LINE_PX = 9, 15
 _TEXT = """
 :host { font: 14px/1.45 system-ui, sans-serif; overflow-wrap: anywhere; }
 .bk-clearfix { display: block !important; width: 100%; }
@@ -57,6 +63,7 @@ def plot(name: str, **options: Any) -> Any:
     made: Any = figure(name=name, **options)
     # Older Bokeh makes no room for a title that was empty at first.
     made.title = Title(text="…", text_font=_FONT, text_font_size="13px", text_color="#1c1c1c")
+    made.on_change("outer_width", lambda attr, old, new: _wrap_title(made))
     for axis in made.axis:
         axis.update(
             axis_label_text_font_style="normal",
@@ -65,9 +72,31 @@ def plot(name: str, **options: Any) -> Any:
             major_label_text_font_size="12px",
             minor_tick_line_color=None,
         )
+    made.xaxis.major_label_policy = NoOverlap(min_distance=8)
     made.yaxis.formatter = short_numbers()
     made.grid.grid_line_color = "#eee"
     return made
+
+
+def set_title(plot: Any, *lines: str) -> None:
+    """Give a plot a title of plain text, whose lines wrap at the plot's width."""
+    plot.title.tags = [label(line) for line in lines]
+    _wrap_title(plot)
+
+
+def _wrap_title(plot: Any) -> None:
+    """Break the title's lines, since Bokeh clips them. Only the browser tells the width."""
+    try:
+        width = plot.outer_width
+    except UnsetValueError:
+        width = 0
+    if lines := plot.title.tags:
+        if width:
+            length = max(_SHORTEST_TITLE, (width - _TITLE_INDENT_PX) // _TITLE_LETTER_PX)
+            lines = [textwrap.fill(line, length, break_on_hyphens=False) for line in lines]
+        plot.title.text = title = "\n".join(lines)
+        # A new text alone does not make Bokeh lay the plot out again.
+        plot.min_border_top = _TITLE_GAP_PX + _TITLE_LINE_PX * (title.count("\n") + 1)
 
 
 def column(*parts: Any) -> Any:

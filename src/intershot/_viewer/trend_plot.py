@@ -79,7 +79,7 @@ class TrendPlot:
 
     def show(self, trend: Trend, quantity: str, folder: str) -> None:
         self._trend, (words, _) = trend, describe_quantity(quantity)
-        self._plot.title.text = label(f"Modes in {folder}")
+        style.set_title(self._plot, f"Modes in {folder}")
         self._plot.yaxis.axis_label = label(words)
         self._plot.yaxis.ticker.min_interval = 1 if quantity in ("n", "m") else 0
         self._draw(trend)
