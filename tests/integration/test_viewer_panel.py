@@ -54,8 +54,8 @@ def growing(store, monkeypatch):
     view, latest = view_of(intershot.open(store)), []
     monkeypatch.setattr(served.StoredShot, "snapshot", lambda _: latest[-1])
 
-    def grow(chunks):
-        latest.append(served.Snapshot(replace(view, available=np.array(chunks)), "running"))
+    def grow(chunks, report=None):
+        latest.append(served.Snapshot(replace(view, available=np.array(chunks)), "running", report))
 
     return grow
 
@@ -240,8 +240,10 @@ def test_a_zoom_that_crosses_the_growth_of_the_axis_is_put_right(store, growing)
     assert (axis.start, axis.end) == (0.015, 0.025)
 
 
-def test_a_running_shots_findings_say_how_far_they_reach(store, growing):
-    growing(range(40))
+@pytest.mark.parametrize("has_report", [False, True])
+def test_a_running_shots_findings_say_how_far_they_reach(store, growing, has_report):
+    report = json.loads(store.with_name("a.report.json").read_text())
+    growing(range(40), report if has_report else None)
     page = PageWithoutBrowser(store)
     assert re.search(r"Searched up to 0\.080* s so far", words(page["findings"]))
 

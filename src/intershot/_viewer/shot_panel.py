@@ -400,8 +400,10 @@ class ShotPanel:
             items.append(f"<li>{letters}{as_html(sentence)}</li>")
         items += [f'<li class="aside">{as_html(note)}</li>' for note in facts["notes"]]
         if self._opened is not None and self._opened.snapshot.state == "running":
-            end = quantities.time_digits(facts, facts["time_range"][1])
-            items.insert(0, f"<li><b>Searched up to {end} s so far.</b></li>")
+            # The time range of an unfinished shot's report includes the missing chunks.
+            end = min(facts["time_range"][1], picture.extent(self._opened.snapshot.view)[1])
+            reach = f"Searched up to {quantities.time_digits(facts, end)} s so far."
+            items.insert(0, f"<li><b>{reach}</b></li>")
         self._findings.text = f"<ul>{''.join(items)}</ul>"
         self._modes.options = [("", "Go to a mode…")] + [
             (str(mode["index"]), f"{letter or '·'} {describe_mode(facts, mode)}")
