@@ -30,6 +30,7 @@ from support.viewer import (
     PageWithoutBrowser,
     coil_data,
     fetch,
+    serving,
 )
 
 BOX = "box=0.05,0.11,29000,34000"
@@ -334,6 +335,20 @@ def test_a_title_wraps_at_the_width_that_the_browser_tells_and_gets_room():
     plot.set_from_json("outer_width", 900)
     assert "\n" not in plot.title.text
     assert plot.min_border_top == room
+
+
+def test_work_that_breaks_after_the_server_has_stopped_logs_no_traceback(store, caplog):
+    def work():
+        raise RuntimeError("cannot schedule new futures after shutdown")
+
+    with serving(view_of(intershot.open(store))) as server:
+        page = PageWithoutBrowser(store)
+        page.page.served = server._served
+        page.page.in_background("before", work, print, str)
+        page.settle()
+    page.page.in_background("after", work, print, str)
+    page.settle()
+    assert caplog.messages.count("The viewer has failed") == 1
 
 
 def test_a_shot_without_a_finished_chunk_says_so(store):

@@ -92,7 +92,8 @@ class Page:
             try:
                 outcome = partial(show, work())
             except Exception as error:  # noqa: BLE001  (The page shows it.)
-                if not isinstance(error, IntershotError):
+                # The end of the process takes the thread pools away from a search.
+                if not (isinstance(error, IntershotError) or self.served.is_closed):
                     _LOG.exception("The viewer has failed")
                 outcome = partial(fail, describe(error))
             try:

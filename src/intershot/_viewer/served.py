@@ -143,6 +143,8 @@ class Served:
         self.root: Path | None = None
         """The folder or the store, with its links resolved. It is None for an open shot."""
         self.is_folder = False
+        self.is_closed = False
+        """Whether its server has stopped, so that nobody waits for what is still computed."""
         self._open_shot = OpenShot(subject) if isinstance(subject, View) else None
         self._stored_shot = functools.lru_cache(_OPEN_SHOTS)(functools.partial(StoredShot, self))
         if isinstance(subject, Path):

@@ -71,6 +71,7 @@ class Server:
         if (bokeh_log := logging.getLogger("bokeh")).level == logging.NOTSET:
             bokeh_log.setLevel(logging.ERROR)
         started: Future[Callable[[], Any]] = Future()
+        self._served = served
         self._thread = threading.Thread(
             target=lambda: asyncio.run(self._serve(served, listener, started)),
             name="intershot-viewer-server",
@@ -96,6 +97,7 @@ class Server:
         raise RunStoppedError("The viewer's server has stopped.")
 
     def close(self) -> None:
+        self._served.is_closed = True
         if self._thread.is_alive():
             self._stop()
             self._thread.join(_TIMEOUT_S)
