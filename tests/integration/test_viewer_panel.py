@@ -353,7 +353,7 @@ def test_work_that_breaks_after_the_server_has_stopped_logs_no_traceback(store, 
 
 def test_a_shot_without_a_finished_chunk_says_so(store):
     page = PageWithoutBrowser(replace(view_of(intershot.open(store)), available=np.arange(0)))
-    assert "No chunk is finished yet" in words(page["problem"])
+    assert "No chunk is finished yet. No run is at work" in words(page["problem"])
 
 
 def test_a_store_that_is_removed_is_told_of_and_one_that_returns_is_shown(store, tmp_path):

@@ -216,7 +216,9 @@ class ShotPanel:
         self._heading.text = self._describe_shot(snapshot)
         self._body.visible = opened.health is not None
         if opened.health is None or opened.arrangement is None:
-            self._complain("waiting", "No chunk is finished yet. The page will show the first.")
+            is_running = snapshot.state == "running"
+            outlook = "The page will show the first." if is_running else "No run is at work on it."
+            self._complain("waiting", f"No chunk is finished yet. {outlook}")
             return
         self._complain("waiting", "")
         view = snapshot.view
