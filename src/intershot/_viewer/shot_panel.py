@@ -13,10 +13,9 @@ import xarray as xr
 from bokeh.models.widgets import Button, Checkbox, RadioButtonGroup, Select
 
 from intershot._physics.health import health
-from intershot._report import quantities, wording
-from intershot._report.groups import Facts, find_groups
-from intershot._viewer import picture, style
-from intershot._viewer.array_map import Arrangement, ArrayMap, arrange, describe_health
+from intershot._report.groups import Facts
+from intershot._viewer import picture, shot_text, style
+from intershot._viewer.array_map import Arrangement, ArrayMap, arrange
 from intershot._viewer.box import apart_from_others
 from intershot._viewer.box_section import BoxSection
 from intershot._viewer.choice import (
@@ -47,7 +46,6 @@ from intershot.cluster.dashboard.widgets import (
     wrapping,
 )
 from intershot.pipelines.core.errors import InputError
-from intershot.pipelines.core.timeline import describe_times
 
 _POLL_MS = 1000
 _ZOOM_OUT = 3
@@ -213,7 +211,7 @@ class ShotPanel:
         if opened is self._opened:
             return
         before, self._opened, snapshot = self._opened, opened, opened.snapshot
-        self._heading.text = self._describe_shot(snapshot)
+        self._heading.text = shot_text.heading(self._key, snapshot)
         self._body.visible = opened.health is not None
         if opened.health is None or opened.arrangement is None:
             is_running = snapshot.state == "running"
@@ -395,18 +393,8 @@ class ShotPanel:
         if facts is None:
             self._findings.text = "<ul><li>Searching for modes and events…</li></ul>"
             return
-        items = []
-        for subject, sentence in wording.anchored_findings(facts, find_groups(facts["modes"])):
-            groups = [] if isinstance(subject, str) else subject
-            letters = "".join(f'<span class="letter">{it.label}</span> ' for it in groups)
-            items.append(f"<li>{letters}{as_html(sentence)}</li>")
-        items += [f'<li class="aside">{as_html(note)}</li>' for note in facts["notes"]]
-        if self._opened is not None and self._opened.snapshot.state == "running":
-            # The time range of an unfinished shot's report includes the missing chunks.
-            end = min(facts["time_range"][1], picture.extent(self._opened.snapshot.view)[1])
-            reach = f"Searched up to {quantities.time_digits(facts, end)} s so far."
-            items.insert(0, f"<li><b>{reach}</b></li>")
-        self._findings.text = f"<ul>{''.join(items)}</ul>"
+        assert self._opened is not None
+        self._findings.text = shot_text.findings(facts, self._opened.snapshot)
         self._modes.options = [("", "Go to a mode…")] + [
             (str(mode["index"]), f"{letter or '·'} {describe_mode(facts, mode)}")
             for letter, mode in lettered_modes(facts)[:_MOST_LISTED_MODES]
@@ -416,18 +404,6 @@ class ShotPanel:
 
     def _show_marks(self) -> None:
         self._plots.show_marks(self._facts if self._choice.marks else None, *self._visible())
-
-    def _describe_shot(self, snapshot: Snapshot) -> str:
-        view = snapshot.view
-        facts = [self._key, quantities.counted(len(view.rows), "channel")]
-        facts.append(quantities.frequency(view.shot.sample_rate, 4))
-        if len(view.available):
-            facts.append(describe_times(*picture.extent(view)))
-        return (
-            f"<h1>{as_html(snapshot.name)}</h1>"
-            f'<span class="state {snapshot.state}">{snapshot.state}</span> &nbsp;'
-            f'<span class="aside">{as_html(" · ".join(filter(None, facts)))}</span>'
-        )
 
     def _describe_links(self, snapshot: Snapshot) -> str:
         query = replace(self._choice, box=None).as_query()
@@ -455,39 +431,9 @@ def _compute(opened: _Opened, choice: Choice) -> _Drawn:
         spectrogram = picture.spectrogram(view, choice)
     except InputError as error:
         return _Drawn(opened, None, trace, str(error))
-    return _Drawn(opened, spectrogram, trace, _caption(opened, choice, spectrogram, trace))
-
-
-def _caption(opened: _Opened, choice: Choice, found: xr.DataArray, trace: xr.Dataset) -> str:
-    """Say how the picture was made, and why any of it is blank."""
     assert opened.health is not None
-    about, rate = found.attrs, opened.snapshot.view.shot.sample_rate
-    count = about["n_segments"]
-    sentences = [
-        f"Each column {'is one segment' if count == 1 else f'averages {count:,} segments'} of "
-        f"{about['nfft']:,} samples ({quantities.seconds(about['nfft'] / rate)}, in bins of "
-        f"{quantities.frequency(rate / about['nfft'])})."
-    ]
-    if about["coverage"] < 0.99:
-        sentences.append(f"They cover {about['coverage']:.1%} of this time: zoom in for all of it.")
-    if (step := trace.attrs["chunk_step"]) > 1:
-        sentences.append(f"The trace has one chunk in {step}.")
-    if choice.show in ("coherence", "phase") and choice.ref == choice.cmp:
-        sentences.append(f"{choice.ref} is compared with itself, so even noise is coherent.")
-    elif choice.show == "phase":
-        sentences.append(
-            f"It is positive where {choice.cmp} lags, and grey where noise could be as coherent."
-        )
-    elif choice.show == "n":
-        sentences.append(
-            "It is pale grey where the array cannot tell n, and black where n is beyond the scale."
-        )
-    used = {"power": [choice.ref], "n": []}.get(choice.show, [choice.ref, choice.cmp])
-    states = zip(opened.health["channel"].to_numpy(), describe_health(opened.health), strict=True)
-    sentences += [
-        f"{name} is {state}." for name, state in states if name in used and state != "good"
-    ]
-    return " ".join(sentences)
+    caption = shot_text.caption(opened.snapshot, opened.health, choice, spectrogram, trace)
+    return _Drawn(opened, spectrogram, trace, caption)
 
 
 def _of_picture(choice: Choice) -> Choice:
