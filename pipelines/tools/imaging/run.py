@@ -112,12 +112,15 @@ def _ask_workers(
 ) -> dict[str, Any]:
     """Return each worker's answer, without those of workers that are just being lost."""
     answers = client.run(question, *arguments, on_error="return", callback_timeout=config.timeout)
-    for address, answer in list(answers.items()):
+    given = {}
+    for address, answer in answers.items():
         if isinstance(answer, OSError):
-            _LOG.info("The worker %s does not answer: %s", address, describe(answers.pop(address)))
+            _LOG.info("The worker %s does not answer: %s", address, describe(answer))
         elif isinstance(answer, Exception):
             raise RunStoppedError(f"The worker {address} failed: {describe(answer)}.") from answer
-    return dict(answers)
+        else:
+            given[address] = answer
+    return given
 
 
 def _find_workers(client: Client, config: ClusterConfig) -> dict[str, tasks.Resources]:

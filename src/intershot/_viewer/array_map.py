@@ -14,9 +14,7 @@ from scipy.spatial import KDTree
 
 from intershot._reader.view import View
 from intershot._viewer import style
-from intershot.cluster.dashboard.widgets import (
-    as_text,
-)
+from intershot.cluster.dashboard.widgets import as_text
 from intershot.kernels.spec.arrays import Float64
 
 _GOOD, _FLAGGED = "#b9c7d3", "#f3dfae"
