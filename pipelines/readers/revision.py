@@ -14,11 +14,9 @@ def revision_of(path: Path, names: Sequence[str] | None = None) -> str:
     of a folder's files are the input, `names` lists them.
     """
     if names:
-        files = [
-            file for name in names for file in (path / name, *sorted((path / name).rglob("*")))
-        ]
+        files = [file for name in names for file in (path / name, *_all_below(path / name))]
     else:
-        files = sorted(path.rglob("*")) if path.is_dir() else [path]
+        files = _all_below(path) if path.is_dir() else [path]
     digest = hashlib.sha256()
     for file in files:
         try:
@@ -59,6 +57,12 @@ def watching_for_change(
         yield check
     finally:
         os.close(descriptor)
+
+
+def _all_below(folder: Path) -> list[Path]:
+    # Before Python 3.12, `rglob` fails when a subfolder goes meanwhile, as a run's staging does.
+    listings = os.walk(folder)
+    return sorted(Path(at, name) for at, folders, files in listings for name in folders + files)
 
 
 def _content_stamp(status: os.stat_result) -> tuple[int, int]:

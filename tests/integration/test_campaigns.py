@@ -28,7 +28,7 @@ from intershot.pipelines.store.reading import Store
 from intershot.pipelines.workflows.watch import session
 from released.releases import RELEASES
 from support.campaigns import multiply, write_shot
-from support.inputs import snapshot
+from support.inputs import snapshot, stamp_of
 from support.processes import COMMAND, submit_here, wait_until
 
 QUICK = {"source.chunk_size": 5000, "stft.nfft": 128, "analysis.statistics": []}
@@ -182,10 +182,10 @@ def test_a_comparison_that_an_interrupt_cut_off_is_made_up_for(
         interrupted.setattr(Extras, "_compare_anew", Mock(side_effect=RunCancelledError))
         intershot.run_many(shots, tmp_path, settings=QUICK, **options)
     assert facts_of(tmp_path, "10")["changes"] is None
-    drawn = snapshot(tmp_path)[tmp_path / "9.report.html"]
+    drawn = stamp_of(tmp_path / "9.report.html")
     intershot.run_many(shots, tmp_path, settings=QUICK, **options)
     assert facts_of(tmp_path, "10")["changes"]["before"] == "9"
-    assert snapshot(tmp_path)[tmp_path / "9.report.html"] == drawn
+    assert stamp_of(tmp_path / "9.report.html") == drawn
 
 
 def test_a_campaign_is_analysed_again_from_its_stores(campaign, client, tmp_path, capfd):

@@ -14,7 +14,7 @@ import zarr
 import intershot
 from intershot.pipelines.engine import task
 from intershot.pipelines.store.reading import Store
-from support.inputs import FS, assert_same_files, correlated_noise, snapshot, write_npz
+from support.inputs import FS, assert_same_files, correlated_noise, stamp_of, write_npz
 from support.processes import done_chunks, kill, submit_here, submitted, wait_until, workers_of
 from support.streams import assert_same_bits, in_background, sending
 
@@ -92,7 +92,7 @@ def test_the_report_is_whole_before_the_pairs_and_the_store_ends_the_same(
         run = pool.submit(submit_here, command, *paths, *flags(REPORT | cluster | timing))
         try:
             wait_until(page.exists)
-            early, early_page = json.loads(facts.read_text()), snapshot(store.parent)[page]
+            early, early_page = json.loads(facts.read_text()), stamp_of(page)
             status = xr.open_zarr(store, chunks=None).chunk_status.values
             opened = intershot.open(store)
         finally:
@@ -110,7 +110,7 @@ def test_the_report_is_whole_before_the_pairs_and_the_store_ends_the_same(
     assert without_place(early) | state == expected
     assert without_place(json.loads(facts.read_text())) == expected
     assert "The whole shot was searched" in page.read_text()
-    assert snapshot(store.parent)[page] == early_page
+    assert stamp_of(page) == early_page
     assert_same_files(store, in_one_pass)
 
 

@@ -96,6 +96,11 @@ def _array_files(store):
 
 
 def snapshot(folder):
-    """Record each file's inode and modification time, so that any change shows."""
-    files = (file for file in folder.rglob("*") if file.is_file())
-    return {file: (file.stat().st_ino, file.stat().st_mtime_ns) for file in files}
+    """Stamp each file of a folder in which no run is at work."""
+    return {file: stamp_of(file) for file in folder.rglob("*") if file.is_file()}
+
+
+def stamp_of(file):
+    """Give a file's inode and modification time, so that any change shows."""
+    status = file.stat()
+    return status.st_ino, status.st_mtime_ns

@@ -1,5 +1,7 @@
 """Inputs that are several files or no local path, and the settings that go with them."""
 
+import os
+from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
@@ -82,6 +84,21 @@ def test_only_the_named_files_of_a_folder_count_as_the_input(tmp_path):
         assert revision_of(tmp_path, ["a"]) != before
         with pytest.raises(OSError, match="a was written to"):
             check()
+
+
+def test_a_folder_that_goes_while_an_input_is_listed_is_left_out(tmp_path, monkeypatch):
+    (tmp_path / "zarr.json").write_text("{}")
+    expected, scandir, staging = revision_of(tmp_path), os.scandir, tmp_path / "staging"
+    staging.mkdir()
+
+    def too_late(folder):
+        if Path(folder) == staging:
+            staging.rmdir()
+        return scandir(folder)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "scandir", too_late)
+        assert revision_of(tmp_path) == expected
 
 
 def test_a_receiver_says_that_it_cannot_shift_a_stream():

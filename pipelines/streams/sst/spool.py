@@ -80,19 +80,23 @@ def find_spools(folder: Path) -> list[Path]:
     try:
         if (folder / _STATE_FILE).is_file():
             return [folder]
-        states = sorted(folder.glob(f"*/{_STATE_FILE}"), key=lambda state: state.stat().st_mtime)
+        times = {}
+        for state in folder.glob(f"*/{_STATE_FILE}"):
+            with suppress(FileNotFoundError):  # another relay has delivered its shot meanwhile
+                times[state.parent] = state.stat().st_mtime
     except OSError as error:
         raise InputError(f"Cannot read {folder}: {error.strerror}.") from None
-    return [state.parent for state in states]
+    return sorted(times, key=times.__getitem__)
 
 
 def find_undelivered_spools(folder: Path, origin: str) -> list[Path]:
     """Return the spools in which a relay of the stream `origin` has left chunks."""
-    return [
-        spool
-        for spool in find_spools(folder)
-        if _load_state(spool / _STATE_FILE).origin == origin and _list_chunks(spool)
-    ]
+    undelivered = []
+    for spool in find_spools(folder):
+        with suppress(FileNotFoundError):  # another relay has delivered its shot meanwhile
+            if _load_state(spool / _STATE_FILE).origin == origin and _list_chunks(spool):
+                undelivered.append(spool)
+    return undelivered
 
 
 class Spool:
