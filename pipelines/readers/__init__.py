@@ -22,7 +22,7 @@ The docstring of `formats` has a whole example. The other modules here serve sev
 - `attributes` decodes the attributes of both kinds, and `names` chooses, sorts and lists names;
 - `channel_tables` reads the user's tables of geometry and transfer functions;
 - `remote` opens files and Zarr groups at S3 and HTTP URLs;
-- `revision` tells whether an input has changed.
+- `read_ahead` reads several chunks at once, and `revision` tells whether an input has changed.
 """
 
 import logging

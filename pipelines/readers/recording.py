@@ -1,18 +1,14 @@
 """From a file's whole content to its chunks.
 
 A reader describes a file as a `Recording`. `RecordedSource` applies the `source` settings to
-that, and reads each chunk through `ReadAhead`, which calls the reader's `Recording.read`.
-Samples that lie in a local file as plain bytes go through `PlainReadAhead` instead.
+that, and reads each chunk through `read_ahead`, which calls the reader's `Recording.read`.
 """
 
-import bisect
 import logging
 import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -34,15 +30,10 @@ from intershot.pipelines.core.timeline import (
 from intershot.pipelines.ecei.calibration import SATURATED_VOLTS, check_dark_size, measure_dark
 from intershot.pipelines.readers.channel_tables import with_tables
 from intershot.pipelines.readers.containers.plain import PlainChannels
+from intershot.pipelines.readers.read_ahead import PlainReadAhead, ReadAhead
 from intershot.pipelines.readers.revision import revision_of
 from intershot.pipelines.readers.timing import Timing
 
-# A slab is what `ReadAhead` reads at once. Slabs of a file that is stored by channel grow to the
-# usual size. A slab is longer than that only to reach the end of one of the file's blocks.
-_USUAL_SLAB_BYTES = 2**25
-_MAX_SLAB_BYTES = 2**27
-# A longer read of one channel gains little, and its chunks would leave the CPU's cache unused.
-_USUAL_PLAIN_READ_BYTES = 2**19
 # With blocks of more chunks than this, workers would mostly decompress each other's samples.
 _MAX_SEEKABLE_BLOCK_CHUNKS = 2
 
@@ -189,7 +180,7 @@ class RecordedSource:
     def skip_verification(self) -> None:
         self._recording.skip_verification()
 
-    def _read_ahead_to(self, end: int) -> "ReadAhead | PlainReadAhead":
+    def _read_ahead_to(self, end: int) -> ReadAhead | PlainReadAhead:
         def read(start: int, stop: int) -> Samples:
             with self._lock:
                 samples = self._recording.read(self._rows, start, stop)
@@ -208,8 +199,7 @@ class RecordedSource:
                 check_unchanged()
                 return chunks
 
-            usual = min(_USUAL_SLAB_BYTES, _USUAL_PLAIN_READ_BYTES * len(self._rows))
-            return PlainReadAhead(read_chunks, self.spans, usual // sample_bytes, end)
+            return PlainReadAhead(read_chunks, self.spans, len(self._rows), sample_bytes, end)
         return ReadAhead(
             read,
             block_size=self._recording.block_size,
@@ -219,7 +209,7 @@ class RecordedSource:
             is_remote=self._recording.is_remote,
         )
 
-    def _chunk(self, index: int, read_ahead: "ReadAhead | PlainReadAhead") -> Chunk | Gap:
+    def _chunk(self, index: int, read_ahead: ReadAhead | PlainReadAhead) -> Chunk | Gap:
         try:
             return Chunk(index, self._read(self.spans[index], read_ahead))
         except SamplesAbsentError as error:
@@ -229,7 +219,7 @@ class RecordedSource:
             reason = f"cannot be read from {self._recording.path}: {describe(error)}"
             return Gap(index, ChunkStatus.FAILED, reason)
 
-    def _read(self, span: Span, read_ahead: "ReadAhead | PlainReadAhead") -> Samples:
+    def _read(self, span: Span, read_ahead: ReadAhead | PlainReadAhead) -> Samples:
         samples = read_ahead.read(span.start, span.stop)
         if samples.shape != (shape := (len(self._rows), span.n_samples)):
             raise OSError(f"the reader gave {samples.shape} for the (channels, samples) {shape}")
@@ -304,103 +294,6 @@ class RecordedSource:
                 f"The record starts so late that the dark window reaches {end:g} s. If there is "
                 "plasma by then, set source.dark_window."
             )
-
-
-class ReadAhead:
-    """Serves chunks from slabs of several chunks, where the file makes single chunks slow.
-
-    A file in long compressed blocks would have each block decompressed again for every chunk in
-    it. A file that is stored by channel would take one short read for each channel and chunk.
-    Any other file is read a chunk at a time.
-    """
-
-    def __init__(
-        self,
-        read: Callable[[int, int], Samples],
-        block_size: int,
-        sample_bytes: int,
-        end: int,
-        *,
-        is_by_channel: bool = False,
-        is_remote: bool = False,
-    ) -> None:
-        """`sample_bytes` is the size of one sample of all channels. No slab goes past `end`."""
-        self._read, self._block_size, self._end = read, block_size, end
-        self._max_samples = _MAX_SLAB_BYTES // sample_bytes
-        slab_bytes, self._growth = (_MAX_SLAB_BYTES, 16) if is_remote else (_USUAL_SLAB_BYTES, 2)
-        self._usual_samples = slab_bytes // sample_bytes if is_by_channel else 0
-        self._slab: Samples | None = None
-        self._slab_range = range(0)
-        self._in_order = range(0)
-        """The samples of the latest reads, as far back as each began where the last ended."""
-
-    def read(self, start: int, stop: int) -> Samples:
-        first = self._in_order.start if start == self._in_order.stop else start
-        self._in_order = range(first, stop)
-        if not (start in self._slab_range and stop - 1 in self._slab_range):
-            self._read_slab(start, stop)
-        if self._slab is None:
-            return self._read(start, stop)
-        offset = self._slab_range.start
-        return self._slab[:, start - offset : stop - offset].copy()
-
-    def load(self, start: int, stop: int) -> None:
-        """Read these samples as one slab, from which the next reads are served."""
-        self._slab, self._slab_range = None, range(start, stop)
-        # After an error these chunks are read one by one, and only the damaged ones fail.
-        with suppress(Exception):
-            self._slab = self._read(start, stop)
-
-    def _read_slab(self, start: int, stop: int) -> None:
-        """Read a slab that begins with the chunk `start:stop`, unless it would be no longer."""
-        # Slabs start at one chunk and grow, so that the first chunk does not wait.
-        grown = len(self._in_order) + (self._growth - 2) * (start - self._in_order.start)
-        n_chunks = max(1, min(grown, self._usual_samples) // (stop - start))
-        end = start + n_chunks * (stop - start)
-        end += -end % self._block_size
-        end = max(stop, min(end, start + self._max_samples, self._end))
-        self._slab, self._slab_range = None, range(start, end)
-        if end > stop:
-            self.load(start, end)
-
-
-class PlainReadAhead:
-    """Does what `ReadAhead` does, but reads a slab straight into an array for each chunk."""
-
-    def __init__(
-        self,
-        read: Callable[[Sequence[int]], list[Samples]],
-        spans: Sequence[Span],
-        usual_samples: int,
-        end: int,
-    ) -> None:
-        """`read(edges)` returns the samples between each two edges. No slab goes past `end`."""
-        self._read, self._spans, self._usual_samples, self._end = read, spans, usual_samples, end
-        self._chunks: dict[tuple[int, int], Samples] = {}
-        self._slab_range = range(0)
-        self._in_order = range(0)
-
-    def read(self, start: int, stop: int) -> Samples:
-        first = self._in_order.start if start == self._in_order.stop else start
-        self._in_order = range(first, stop)
-        if start not in self._slab_range:
-            # Slabs start at one chunk and grow, so that the first chunk does not wait.
-            self.load(start, min(start + min(stop - first, self._usual_samples), self._end))
-        samples = self._chunks.pop((start, stop), None)
-        return self._read([start, stop])[0] if samples is None else samples
-
-    def load(self, start: int, stop: int) -> None:
-        """Read the whole chunks among these samples, from which the next reads are served."""
-        at, edges = bisect.bisect_left(self._spans, start, key=lambda span: span.start), [start]
-        for span in map(self._spans.__getitem__, range(at, len(self._spans))):
-            if span.start != edges[-1] or span.stop > stop:
-                break
-            edges.append(span.stop)
-        self._chunks, self._slab_range = {}, range(start, edges[-1])
-        if len(edges) > 2:
-            # After an error these chunks are read one by one, and only the damaged ones fail.
-            with suppress(OSError):
-                self._chunks = dict(zip(pairwise(edges), self._read(edges), strict=True))
 
 
 def _notes_on_quiet(calibration: Calibration | None) -> Iterator[str]:

@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 import pytest
 
-from intershot.pipelines.readers.recording import ReadAhead
+from intershot.pipelines.readers.read_ahead import ReadAhead
 from support.inputs import FS, TUNING, ecei_counts, ecei_names, read_source, write_kstar
 from support.results import assert_same_results, results_of
 
