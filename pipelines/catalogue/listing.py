@@ -14,6 +14,7 @@ from intershot.pipelines.catalogue.index import Entry, load_index, save_index
 from intershot.pipelines.catalogue.outcome import Outcome, read_outcome
 from intershot.pipelines.catalogue.record import JSON_SUFFIX, PAGE_SUFFIX, RECORD_SUFFIX, State
 from intershot.pipelines.system.folder_stamp import FolderStamp
+from intershot.pipelines.system.paths import is_zarr
 
 # The index is written once this many shots are not in it, so a small folder has none.
 _WORTH_SAVING = 50
@@ -21,7 +22,6 @@ _WORTH_SAVING = 50
 _FULL_LOOK_S = 60.0
 # These states can end without a file changing, so they are never taken from the cache.
 _PASSING = (State.RUNNING, State.UNREADABLE)
-_ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
 
 _LOG = logging.getLogger(__name__)
 
@@ -176,7 +176,10 @@ def _is_plain_folder(entry: os.DirEntry[str] | None) -> bool:
     """Recognise a folder that only has a store's name, as `watch -o day.zarr` makes one."""
     if entry is None or not entry.is_dir(follow_symlinks=False):
         return False
-    return not any(os.path.exists(f"{entry.path}/{mark}") for mark in _ZARR_MARKS)
+    try:
+        return not is_zarr(Path(entry))
+    except OSError:  # listing it as a folder then tells of the problem
+        return True
 
 
 def _stamp(path: str) -> tuple[int, int, int]:

@@ -98,6 +98,11 @@ def format_size(n_bytes: float) -> str:
     return f"{n_bytes:,.1f} TB"
 
 
+def is_zarr(folder: Path) -> bool:
+    """Tell whether a folder is a Zarr group or array, of version 2 or 3."""
+    return any((folder / name).is_file() for name in ("zarr.json", ".zgroup", ".zarray"))
+
+
 def folder_size(folder: Path) -> int:
     """Add up the bytes in a store's array files.
 

@@ -17,10 +17,6 @@ from intershot.pipelines.readers.containers.variable import Variable, used_attri
 _MANY_CHUNKS = 10**5
 
 
-def is_zarr(path: Path) -> bool:
-    return any((path / name).is_file() for name in ("zarr.json", ".zgroup", ".zarray"))
-
-
 @contextmanager
 def open_zarr(path: Path | Store) -> Iterator[dict[str, Variable]]:
     with warnings.catch_warnings():

@@ -20,7 +20,6 @@ from intershot.pipelines.config.model import SourceConfig
 from intershot.pipelines.core.diagnostic import MAX_CHANNELS
 from intershot.pipelines.core.errors import InputError, IntershotError, describe
 from intershot.pipelines.readers.containers.variable import Variable
-from intershot.pipelines.readers.containers.zarr_group import is_zarr
 from intershot.pipelines.readers.formats import all_readers, earlier_store
 from intershot.pipelines.readers.gains import in_one_unit
 from intershot.pipelines.readers.names import natural_key, some_of
@@ -35,6 +34,7 @@ from intershot.pipelines.readers.revision import revision_of, watching_for_chang
 from intershot.pipelines.readers.time_units import stated_units
 from intershot.pipelines.readers.time_variables import is_time_name
 from intershot.pipelines.readers.timing import Timing, read_times
+from intershot.pipelines.system.paths import is_zarr
 
 NAME = "a file for each channel"
 # These settings apply to the combined channels, and not to each file.

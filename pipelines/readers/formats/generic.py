@@ -14,9 +14,10 @@ from intershot.pipelines.readers.containers.matlab import is_matlab, open_matlab
 from intershot.pipelines.readers.containers.matlab_hdf5 import is_matlab_hdf5, open_matlab_hdf5
 from intershot.pipelines.readers.containers.netcdf3 import is_netcdf3, open_netcdf3
 from intershot.pipelines.readers.containers.npz import is_npy, is_npz, open_npy, open_npz
-from intershot.pipelines.readers.containers.zarr_group import is_zarr, open_zarr
+from intershot.pipelines.readers.containers.zarr_group import open_zarr
 from intershot.pipelines.readers.layouts import recording_from_variables
 from intershot.pipelines.readers.recording import Recording
+from intershot.pipelines.system.paths import is_zarr
 
 NAME = "NetCDF, HDF5, Zarr, NPZ or MATLAB"
 # The first that matches is used. MATLAB 7.3 is a kind of HDF5, and MATLAB 4 has no signature.
