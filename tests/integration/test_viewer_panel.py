@@ -6,18 +6,21 @@ import re
 import shutil
 import threading
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import xarray as xr
+import zarr
 from bokeh.events import ButtonClick, RangesUpdate, Tap
 from bokeh.models import Div, Plot
 
 import intershot
 from intershot._reader.origin import view_of
-from intershot._viewer import box, downloads, served
+from intershot._viewer import box, downloads, picture, served
 from intershot._viewer.choice import Box, Choice
 from intershot._viewer.spectrogram_plot import SpectrogramPlot
+from intershot.pipelines.store.lease import LEASES
 from support.inputs import FS
 from support.physics import Plasma
 from support.viewer import (
@@ -354,6 +357,29 @@ def test_work_that_breaks_after_the_server_has_stopped_logs_no_traceback(store, 
 def test_a_shot_without_a_finished_chunk_says_so(store):
     page = PageWithoutBrowser(replace(view_of(intershot.open(store)), available=np.arange(0)))
     assert "No chunk is finished yet. No run is at work" in words(page["problem"])
+
+
+def test_a_killed_shots_page_gives_the_reason_of_its_row(store, tmp_path):
+    copy = shutil.copytree(store, tmp_path / "a.zarr")
+    assert PageWithoutBrowser(copy)["problem"].text == ""
+    zarr.open_array(copy / "chunk_status")[50:] = 0
+    (copy / LEASES).mkdir()
+    with pytest.warns(UserWarning, match="interrupted"):
+        (reason,) = intershot.campaign(tmp_path).shots.reason
+    assert reason.startswith("Its run was killed.")
+    assert words(PageWithoutBrowser(copy)["problem"]) == reason
+
+
+def test_the_trace_is_computed_again_only_for_another_channel_or_time(store, monkeypatch):
+    monkeypatch.setattr(picture, "trace", trace := Mock(wraps=picture.trace))
+    page = PageWithoutBrowser(store, "ref=MP1&time=0.05,0.06")
+    page.set("cmp", value="MP4")
+    page.set("nfft", value="128")
+    assert (page["spectrogram"].title.text, trace.call_count) == ("a: coherence of MP1 and MP4", 1)
+    page.set("ref", value="MP2")
+    page.send("whole", ButtonClick)
+    drawn = [(call.args[1].ref, call.args[1].time) for call in trace.call_args_list[1:]]
+    assert drawn == [("MP2", (0.05, 0.06)), ("MP2", None)]
 
 
 def test_a_store_that_is_removed_is_told_of_and_one_that_returns_is_shown(store, tmp_path):

@@ -17,8 +17,8 @@ from intershot._report import wording
 from intershot._report.findings import open_for_report, search_as_json
 from intershot._report.groups import Facts
 from intershot._viewer.picture import extent
-from intershot.pipelines.catalogue.outcome import read_report
-from intershot.pipelines.catalogue.record import beside
+from intershot.pipelines.catalogue.outcome import read_outcome, read_report
+from intershot.pipelines.catalogue.record import RECORD_SUFFIX, beside
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.store.creation import time_of_making
 from intershot.pipelines.store.lease import lease_holder
@@ -47,6 +47,8 @@ class Snapshot:
     """Where its store lies in the served folder."""
     created: str = ""
     """When its store was made, which tells it from one that replaces it."""
+    reason: str = ""
+    """Why it is incomplete, as its row in the list of shots says."""
 
     @property
     def name(self) -> str:
@@ -117,7 +119,8 @@ class StoredShot(ShotSource):
             # The lease is read first. If the run had ended by then, the shot has all that it wrote.
             is_running = lease_holder(self.path) is not None
             files = [self._served.report_file(self.key, suffix) for suffix in ("json", "html")]
-            changing = [self.path / "zarr.json", self.path / "chunk_status", *files]
+            record = beside(self.path, RECORD_SUFFIX)
+            changing = [self.path / "zarr.json", self.path / "chunk_status", record, *files]
             stamp = self.path, is_running, *map(_time_of, changing)
             if self._latest is None or self._latest[0] != stamp:
                 self._latest = stamp, self._open(is_running, *files)
@@ -133,7 +136,9 @@ class StoredShot(ShotSource):
         has_page = _time_of(page) > (0 if report else time_of_making(self.path))
         if report is not None and not _is_usable(report, len(shot.finished)):
             report = None
-        return Snapshot(View.whole(shot), state, report, has_page, Path(self.key).parent, created)
+        outcome = read_outcome(self.path.parent, self.path.name) if state == "incomplete" else None
+        subfolder, reason = Path(self.key).parent, outcome.reason if outcome else ""
+        return Snapshot(View.whole(shot), state, report, has_page, subfolder, created, reason)
 
 
 class Served:

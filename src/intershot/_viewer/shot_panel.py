@@ -79,6 +79,7 @@ class ShotPanel:
         self._problems: dict[str, str] = {}
         self._opened: _Opened | None = None
         self._searched: _Opened | None = None
+        self._drawn: _Drawn | None = None
         self._facts: Facts | None = None
         self._is_setting_controls = False
         self._is_axis_growing = False
@@ -212,6 +213,7 @@ class ShotPanel:
             return
         before, self._opened, snapshot = self._opened, opened, opened.snapshot
         self._heading.text = shot_text.heading(self._key, snapshot)
+        self._complain("state", snapshot.reason)
         self._body.visible = opened.health is not None
         if opened.health is None or opened.arrangement is None:
             is_running = snapshot.state == "running"
@@ -302,7 +304,8 @@ class ShotPanel:
         if is_changed := _of_picture(choice) != _of_picture(before):
             self._caption.text = '<p class="aside">Computing…</p>'
         if is_changed or is_picture_new:
-            self._work("picture", partial(_compute, opened, choice), self._show_picture)
+            compute = partial(_compute, opened, choice, self._drawn)
+            self._work("picture", compute, self._show_picture)
         self._box.show(opened.snapshot, opened.source.path, choice, is_shot_new=is_box_new)
 
     def _set_controls(self) -> None:
@@ -377,13 +380,14 @@ class ShotPanel:
         self._problem.text = "".join(f'<p class="problem">{as_html(it)}</p>' for it in told)
 
     def _show_picture(self, drawn: "_Drawn") -> None:
-        snapshot = drawn.opened.snapshot
+        before, self._drawn, snapshot = self._drawn, drawn, drawn.opened.snapshot
         if drawn.spectrogram is None:
             self._plots.clear_picture(snapshot.name)
         else:
             name = file_name(snapshot, str(drawn.spectrogram.name))
             self._plots.show_picture(snapshot.name, drawn.spectrogram, name)
-        self._plots.show_trace(snapshot.name, drawn.trace)
+        if before is None or drawn.trace is None or drawn.trace is not before.trace:
+            self._plots.show_trace(snapshot.name, drawn.trace)
         self._caption.text = f'<p class="aside">{as_html(drawn.caption)}</p>'
         self._search(drawn.opened)
 
@@ -418,26 +422,34 @@ class ShotPanel:
 @dataclass(frozen=True)
 class _Drawn:
     opened: _Opened
+    choice: Choice
     spectrogram: xr.DataArray | None
     trace: xr.Dataset | None
     caption: str
 
 
-def _compute(opened: _Opened, choice: Choice) -> _Drawn:
+def _compute(opened: _Opened, choice: Choice, before: _Drawn | None) -> _Drawn:
     """Compute the plots. The trace may be possible where the spectrogram is not."""
     view, trace = opened.snapshot.view, None
+    if before and before.opened is opened and _of_trace(before.choice) == _of_trace(choice):
+        trace = before.trace
     try:
-        trace = picture.trace(view, choice)
+        if trace is None:
+            trace = picture.trace(view, choice)
         spectrogram = picture.spectrogram(view, choice)
     except InputError as error:
-        return _Drawn(opened, None, trace, str(error))
+        return _Drawn(opened, choice, None, trace, str(error))
     assert opened.health is not None
     caption = shot_text.caption(opened.snapshot, opened.health, choice, spectrogram, trace)
-    return _Drawn(opened, spectrogram, trace, caption)
+    return _Drawn(opened, choice, spectrogram, trace, caption)
 
 
 def _of_picture(choice: Choice) -> Choice:
     return replace(choice, box=None, marks=True)
+
+
+def _of_trace(choice: Choice) -> tuple[str | None, Range | None]:
+    return choice.ref, choice.time
 
 
 def _scaled(limits: Range, factor: float) -> Range:
