@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from intershot.kernels.spec.arrays import Float64, Indices
+from intershot.kernels.spec.arrays import Float64, Indices, batches
 from intershot.pipelines.core.channels import device_of, grid_cell
 
 # How far to the side, as a share of the distance ahead, a neighbour may lie.
@@ -53,6 +53,20 @@ class Places:
         """The same as `upward`, towards larger x."""
         return _next_along(self.x, self.y)
 
+    @cached_property
+    def rows(self) -> list[Indices]:
+        """The runs of channels that follow each other outwards, from the lowest up."""
+        known = np.flatnonzero(self.is_known)
+        known = known[np.argsort(self.x[known], kind="stable")]
+        if not self.is_plane:
+            return [known]
+        outer = dict(zip(*self.outward, strict=True))
+        outermost = np.arange(len(self.x))
+        for channel in known[::-1]:
+            outermost[channel] = outermost[outer.get(channel, channel)]
+        rows = [known[outermost[known] == end] for end in np.unique(outermost[known])]
+        return sorted(rows, key=lambda row: self.y[row].mean())
+
     @property
     def is_plane(self) -> bool:
         """Whether the channels cover an area, and not just a line, even a tilted or broken one."""
@@ -93,12 +107,10 @@ def grid_neighbours(names: Sequence[str]) -> list[tuple[int, int]]:
 
 
 def _next_along(ahead: Float64, side: Float64) -> tuple[Indices, Indices]:
-    pairs = []
-    for channel in range(len(ahead)):
-        forward, sideways = ahead - ahead[channel], np.abs(side - side[channel])
-        candidates = np.flatnonzero((forward > 0) & (sideways <= _CONE * forward))
-        if len(candidates):
-            cost = forward[candidates] + _SIDE_COST * sideways[candidates]
-            pairs.append((channel, candidates[np.argmin(cost)]))
-    first, second = np.array(pairs, np.int64).reshape(-1, 2).T
-    return first, second
+    nearest = np.full(len(ahead), -1)
+    for batch in batches(len(ahead), len(ahead), most=2**16):
+        forward, sideways = ahead - ahead[batch, None], np.abs(side - side[batch, None])
+        is_candidate = (forward > 0) & (sideways <= _CONE * forward)
+        cost = np.where(is_candidate, forward + _SIDE_COST * sideways, np.inf)
+        nearest[batch] = np.where(is_candidate.any(axis=1), cost.argmin(axis=1), -1)
+    return np.flatnonzero(nearest >= 0), nearest[nearest >= 0]

@@ -4,7 +4,6 @@ A single run calls the steps in its own process, which has nothing else to do. A
 `run_many` have many shots at once, and give the steps to a `ReportPool`.
 """
 
-import importlib
 import sys
 import threading
 import time
@@ -51,9 +50,10 @@ _STEPPING = threading.Lock()
 def prepare_report(sample_types: Sequence[DTypeLike]) -> None:
     """Import the report's modules and load its kernels, so that no report waits for that."""
     with DRAWING:
-        importlib.import_module("intershot._report.page")
         from intershot._physics.search.__main__ import search_once
+        from intershot._report import page
 
+        page.prepare()
         for dtype in {np.dtype(it) for it in sample_types} - _PREPARED:
             search_once(np.float32 if dtype == np.float16 else dtype)
             _PREPARED.add(dtype)

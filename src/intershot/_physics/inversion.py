@@ -53,23 +53,27 @@ def radial_profile(places: Places, amplitudes: Complex128, errors: Float64) -> P
     channel's lag as their angle, or NaN for an unusable channel. `errors` are their standard
     errors. A camera's mode has an inversion if half of the rows that see it well have one.
     """
-    profiles = row_profiles(places, amplitudes, errors)
     power = np.where(is_seen(amplitudes, errors), np.abs(amplitudes) ** 2, 0)
-    sizes = np.array([power[it.indices].sum() for it in profiles])
-    heights = np.array([places.y[it.indices].mean() for it in profiles])
-    is_strong = sizes >= _WEAKEST_ROW * sizes.max()
-    inverts = is_strong & np.isfinite([it.inversion_radius for it in profiles])
-    is_typical = inverts if 2 * inverts.sum() >= is_strong.sum() else is_strong & ~inverts
+    sizes = np.array([power[row].sum() for row in places.rows])
+    heights = np.array([places.y[row].sum() / len(row) for row in places.rows])
     middle = np.average(heights, weights=sizes if sizes.any() else None)
-    return profiles[int(np.argmin(np.where(is_typical, np.abs(heights - middle), np.inf)))]
+    strong = np.flatnonzero(sizes >= _WEAKEST_ROW * sizes.max())
+    inverting: list[Profile] = []
+    others: list[Profile] = []
+    # The rows vote from the middle outwards, and only until the result is certain.
+    for index in strong[np.argsort(np.abs(heights[strong] - middle), kind="stable")]:
+        profile = _profile(places, places.rows[index], amplitudes, errors)
+        (others if np.isnan(profile.inversion_radius) else inverting).append(profile)
+        if 2 * len(inverting) >= len(strong):
+            return inverting[0]
+        if 2 * len(others) > len(strong):
+            break
+    return others[0]
 
 
 def row_profiles(places: Places, amplitudes: Complex128, errors: Float64) -> list[Profile]:
     """Return the profile of each row of a camera from the lowest up, or the only one of a line."""
-    return [
-        Profile(row, *_find_inversion(places.x[row], amplitudes[row], errors[row]))
-        for row in _rows(places)
-    ]
+    return [_profile(places, row, amplitudes, errors) for row in places.rows]
 
 
 def is_seen(amplitudes: Complex128, errors: Float64) -> NDArray[np.bool_]:
@@ -77,18 +81,8 @@ def is_seen(amplitudes: Complex128, errors: Float64) -> NDArray[np.bool_]:
     return np.asarray(np.abs(amplitudes) > _N_ERRORS * errors)
 
 
-def _rows(places: Places) -> list[Indices]:
-    """Group the channels that follow each other outwards."""
-    known = np.flatnonzero(places.is_known)
-    known = known[np.argsort(places.x[known], kind="stable")]
-    if not places.is_plane:
-        return [known]
-    outer = dict(zip(*places.outward, strict=True))
-    outermost = np.arange(len(places.x))
-    for channel in known[::-1]:
-        outermost[channel] = outermost[outer.get(channel, channel)]
-    rows = [known[outermost[known] == end] for end in np.unique(outermost[known])]
-    return sorted(rows, key=lambda row: places.y[row].mean())
+def _profile(places: Places, row: Indices, amplitudes: Complex128, errors: Float64) -> Profile:
+    return Profile(row, *_find_inversion(places.x[row], amplitudes[row], errors[row]))
 
 
 def _find_inversion(radii: Float64, amplitudes: Complex128, errors: Float64) -> tuple[float, float]:
@@ -117,6 +111,8 @@ def _lobes(signed: Float64, seen: Indices) -> list[Indices]:
     A single channel amid those of the other sign is left out: it is reversed, or misplaced.
     """
     changes = np.diff(signed[seen] > 0)
+    if not changes.any():
+        return [seen]
     kept = np.delete(seen, np.flatnonzero(changes[:-1] & changes[1:]) + 1)
     return np.split(kept, np.flatnonzero(np.diff(signed[kept] > 0)) + 1)
 

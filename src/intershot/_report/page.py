@@ -4,6 +4,7 @@
 `overview` computes them, and `charts` and `pictures` draw.
 """
 
+import functools
 import itertools
 import re
 from typing import Any
@@ -83,6 +84,20 @@ def diagnostic_values(findings: Findings, facts: Facts, groups: list[Group]) -> 
 
 
 def fill_template(values: dict[str, Any]) -> str:
+    return _templates().get_template("page.html").render(values)
+
+
+@functools.cache
+def prepare() -> None:
+    """Load what a process's first page would otherwise wait for."""
+    for name in _templates().list_templates(["html"]):
+        _templates().get_template(name)
+    pictures.load_fonts()
+    xr.Variable((), 0)  # xarray imports Dask's arrays when it makes its first variable.
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -91,7 +106,7 @@ def fill_template(values: dict[str, Any]) -> str:
         undefined=jinja2.StrictUndefined,
     )
     environment.filters |= {"unbroken": _unbroken, "filled_columns": tables.filled_columns}
-    return environment.get_template("page.html").render(values)
+    return environment
 
 
 def _draw_modes(

@@ -71,6 +71,13 @@ def _fit_picture(view: View, mode: xr.Dataset) -> str:
     return _as_data_url(figure)
 
 
+def load_fonts() -> None:
+    """Draw an empty picture, which loads the fonts and the writer of PNG files."""
+    figure = Figure((1, 1))
+    figure.subplots()
+    _as_data_url(figure)
+
+
 def data_url(png: bytes) -> str:
     return "data:image/png;base64," + base64.b64encode(png).decode()
 
