@@ -1,10 +1,12 @@
 """Who gets what from the viewer's server: the token, the limits of PATH, and the command."""
 
 import os
+import queue
 import re
 import shutil
 import signal
 import socket
+import threading
 from urllib.parse import quote, urlsplit
 
 import pytest
@@ -164,9 +166,30 @@ def test_the_command_prints_a_url_on_loopback_and_ends_on_ctrl_c(folder, monkeyp
         assert [it.laddr for it in process.net_connections()] == [("127.0.0.1", parts.port)]
         assert proxied == f"/user/ada/proxy/{parts.port}/?{parts.query}"
         assert fetch(url).status == 200
-        process.send_signal(signal.SIGINT)
+        # Under load, Linux may give the signal to any thread. This makes it choose another one.
+        os.kill(next(it.id for it in process.threads() if it.id != process.pid), signal.SIGINT)
         assert process.communicate(timeout=60)[1] == "Interrupted.\n"
         assert process.returncode == 130
+
+
+def test_work_that_outlasts_the_server_ends_without_an_error(folder, monkeypatch):
+    is_closed, working, errors = threading.Event(), queue.SimpleQueue(), []
+
+    def work():
+        working.put(threading.current_thread())
+        is_closed.wait(60)
+
+    def fill(page):
+        page.in_background("job", work, errors.append, errors.append)
+
+    monkeypatch.setattr("intershot._viewer.server.fill_page", fill)
+    monkeypatch.setattr(threading, "excepthook", errors.append)
+    with serving(folder) as server:
+        fetch(server.url)
+        thread = working.get(timeout=60)
+    is_closed.set()
+    thread.join(60)
+    assert errors == []
 
 
 def test_the_command_refuses_a_bad_path_or_address(folder, tmp_path):

@@ -98,7 +98,9 @@ class Page:
                 outcome = partial(fail, describe(error))
             try:
                 self.document.add_next_tick_callback(partial(finish, outcome))
-            except AttributeError:  # Bokeh takes a document apart once its browser has left.
+            except (AttributeError, RuntimeError):
+                # Bokeh takes a document apart once its browser has left, and its event loop ends
+                # with the server.
                 _LOG.debug("A page was closed before its result was ready")
 
         # Ctrl-C need not wait for a daemon, and the work only reads.

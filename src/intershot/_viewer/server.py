@@ -37,7 +37,7 @@ from intershot.pipelines.streams.address import describe_socket_error, is_loopba
 
 _LOG = logging.getLogger(__name__)
 _LOOPBACK, _USUAL_PORT = "127.0.0.1", 8790
-_TIMEOUT_S = 60
+_TIMEOUT_S, _WAKE_S = 60, 0.25
 # Jupyter's proxy takes /proxy/PORT off a path, but leaves this on.
 _ABSOLUTE_PREFIX = re.compile(r".*/proxy/absolute/[^/]+(?=/)")
 _BOKEH_SCRIPT = re.compile(r"/static/js/bokeh[a-z-]*\.min\.js")
@@ -93,7 +93,9 @@ class Server:
 
     def wait(self) -> None:
         """Block until the process is interrupted."""
-        self._thread.join()
+        # Any thread may catch Ctrl-C, and this one then learns of it only when it wakes.
+        while self._thread.is_alive():
+            self._thread.join(_WAKE_S)
         raise RunStoppedError("The viewer's server has stopped.")
 
     def close(self) -> None:
