@@ -26,7 +26,14 @@ _MAX_HEADER = 1000
 # EFIT names a file g, the shot, a dot, the time in ms, and perhaps an underscore and microseconds.
 # Users add endings such as _kinetic.
 _TIME_IN_NAME = re.compile(r"g\d+\.(\d{3,6})(?:_(\d{3}))?(?:[._]\D.*)?")
-_TIME_IN_HEADER = re.compile(r"(\d+\.?\d*) ?(m?)s(?:ec)?\b")
+_TIME_IN_HEADER = re.compile(
+    r"""
+    (?<![\d.]) (?<!\d,) (?<!\d[ed][+-])  # no part of a longer number
+    ( (?:(?<!\w)[+-])? (?:\d+\.?\d*|\.\d+) (?:e[+-]?\d+)? )  # a hyphen after a name is no sign
+    \ * (m?)s(?:ec)?\b
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
 # In fields of a fixed width, no space need stand before a sign or after an exponent.
 _SEAM = re.compile(r"(?<=\d)(?=[+-]\d*\.)|(?<=[EeDd][+-]\d\d)(?=\d\.)")
 _N_SCALARS, _N_PROFILES = 20, 5

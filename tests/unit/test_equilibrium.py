@@ -104,6 +104,25 @@ def test_a_header_that_repeats_its_fluxes_the_wrong_way_round(tmp_path):
     assert_is(load(tmp_path / "g"), SHAPED)
 
 
+@pytest.mark.parametrize(
+    ("header", "seconds"),
+    [
+        ("EFITD 01/23/2002 #145419 2100ms", 2.1),
+        ("#145419-2100  MS", 2.1),
+        ("t=5.0E-01 s", 0.5),
+        ("t=5.0e+02ms", 0.5),
+        ("t=.5sec", 0.5),
+        ("t = -0.05 s", -0.05),
+        ("t = 0,5 s", np.nan),
+        ("t = 5.0D-01 s", np.nan),
+    ],
+)
+def test_a_headers_time_is_read_whole_or_not_at_all(tmp_path, header, seconds):
+    first, rest = SHAPED.write(tmp_path / "a").read_text().split("\n", 1)
+    (tmp_path / "a").write_text(f"{header:48}{first[48:]}\n{rest}")
+    assert load(tmp_path / "a").time == pytest.approx(seconds, nan_ok=True)
+
+
 def test_files_have_their_times_from_names_headers_or_keys(tmp_path):
     named = SHAPED.write(tmp_path / "g022289.02100_500")
     headed, timeless = SHAPED.write(tmp_path / "a", time=2300), SHAPED.write(tmp_path / "b")
