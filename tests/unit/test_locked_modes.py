@@ -127,6 +127,18 @@ def test_gains_are_divided_out(tmp_path):
     assert_right(mode.locked_mode(), tolerance=1.5e-4)
 
 
+@pytest.mark.parametrize("units", ["T/s", "T"])
+@pytest.mark.parametrize("baseline", [None, [(0, 0.03), (0.06, 0.1)]])
+@pytest.mark.parametrize("at", [1000, 5000, 7000, 15_000])
+def test_one_coils_gap_does_not_let_the_common_field_into_the_mode(units, baseline, at):
+    signal = np.gradient(field(), TIME, axis=1) if units == "T/s" else field()
+    clean = shot_of(signal, units).locked_mode(baseline=baseline, time=(0, None))
+    signal[2, at] = np.nan
+    mode = shot_of(signal, units).locked_mode(baseline=baseline, time=(0, None))
+    locked = {"time": slice(0.32, None)}
+    assert float(abs(mode.amplitude / clean.amplitude - 1).sel(locked).max(skipna=False)) < 0.03
+
+
 def test_a_masked_coil_is_left_out_and_its_integral_ends_at_a_gap():
     signal = np.gradient(field(), TIME, axis=1)
     signal[2], signal[5, 20_100] = 1e3 * signal[2], np.nan

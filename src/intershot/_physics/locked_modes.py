@@ -56,7 +56,11 @@ class _Record:
         return [self.times[steps][0] - self.step / 2, self.times[steps][-1] + self.step / 2]
 
     def less_baseline(self, spans: Float64, *, drift: bool) -> Float64:
-        """Subtract each coil's mean or straight line in the spans. It is NaN if there is none."""
+        """Subtract each coil's mean or straight line in the spans. It is NaN if there is none.
+
+        All lines go through the same steps if they can. Otherwise a field that all coils share
+        would leave a different rest in each, and pass for a mode.
+        """
         weights = np.zeros(len(self.times))
         for is_in in self.between(spans):
             # The taper keeps the broken turns at a span's ends from biasing the line.
@@ -68,12 +72,19 @@ class _Record:
                 f"and has {len(used)}."
             )
         times, result = self.times - self.times[used].mean(), np.full(self.fields.shape, np.nan)
-        for row, field, pieces in zip(result, self.fields, self.pieces, strict=True):
-            is_same = pieces == np.bincount(pieces[used]).argmax()
-            good = used[np.isfinite(field[used]) & is_same[used]]
-            if 2 * len(good) >= len(used):
-                line = np.polyfit(times[good], field[good], int(drift), w=np.sqrt(weights[good]))
-                row[is_same] = (field - np.polyval(line, times))[is_same]
+        is_same = np.array([it == np.bincount(it[used]).argmax() for it in self.pieces])
+        is_good = (np.isfinite(self.fields) & is_same)[:, used]
+        coils = np.flatnonzero(2 * is_good.sum(axis=1) >= len(used))
+        for is_in in self.between(spans) if len(coils) else ():
+            counts = is_good[np.ix_(coils, is_in[used])].sum(axis=1)
+            coils = coils[2 * counts >= np.median(counts)]
+        common = used[is_good[coils].all(axis=0)]
+        is_enough = len(common) >= max(_MIN_BASELINE_STEPS, len(used) / 4)
+        for coil in coils:
+            good = common if is_enough else used[is_good[coil]]
+            field = self.fields[coil]
+            line = np.polyfit(times[good], field[good], int(drift), w=np.sqrt(weights[good]))
+            result[coil] = np.where(is_same[coil], field - np.polyval(line, times), np.nan)
         return result
 
 
@@ -147,6 +158,9 @@ def locked_mode(
     lock = _find_lock(record, is_shown, quiet, phi, n, drift=drift)
     if lock and baseline is None:
         quiet = _before_lock(record, lock, quiet)
+        is_used = np.isfinite(record.less_baseline(quiet, drift=drift)).any(axis=1)
+        if not Design.of(phi[is_used], n):  # Too many integrals have a gap between the spans.
+            quiet = quiet[-1:]
     fields = record.less_baseline(quiet, drift=drift)
 
     steps = _merged_steps(record, is_shown, n_merged)
