@@ -115,6 +115,22 @@ def test_a_line_above_the_common_nyquist_is_removed():
     assert np.abs(values).max() < 2e-5
 
 
+def test_frequencies_that_resampling_has_made_or_weakened_get_a_warning():
+    shots, names = (tone("fast", 1e6), tone("slow", 1e5)), ["coil", "ece"]
+    raised = intershot.combine(*shots, names=names, sample_rate=1e6).intershot
+    raised.average("fast", "slow", band=(0, 40e3))
+    raised.average("fast", "fast")
+    for call in (
+        lambda: raised.average("fast", "slow"),
+        lambda: raised.coherence_map("slow", band=(80e3, 120e3), channels="coil"),
+        lambda: raised.rms_map(band=(80e3, 120e3)),
+    ):
+        with pytest.warns(UserWarning, match="ece was sampled at 100000 Hz.* above 50000 Hz"):
+            call()
+    with pytest.warns(UserWarning, match="coil is resampled.* above 40000 Hz"):
+        intershot.combine(*shots, names=names).intershot.rms_map(band=(45e3, 49e3))
+
+
 def test_the_slowest_diagnostic_is_untouched(both, camera):
     assert both.attrs["sample_rate"] == camera.attrs["sample_rate"]
     own = both.sel(channel=PIXELS)

@@ -196,6 +196,10 @@ class CombinedShot(Shot):
     def diagnostics_of(self, rows: Indices) -> list[Diagnostic]:
         return [self.parts[owner].view.shot.diagnostic for owner, _ in self.store.split(rows)]
 
+    def resampled_rates(self, rows: Indices) -> dict[str, float]:
+        parts = (self.parts[owner] for owner, _ in self.store.split(rows))
+        return {it.name: it.sample_rate for it in parts if not it.has_rate(self.sample_rate)}
+
     def power_units(self, ref: Indices, cmp: Indices) -> str:
         first, second = self.units_of(ref), self.units_of(cmp)
         if MIXED_UNITS in (first, second):

@@ -138,6 +138,10 @@ class Shot:
         """List the diagnostics that these channels belong to."""
         return [self.diagnostic]
 
+    def resampled_rates(self, rows: Indices) -> dict[str, float]:
+        """Give the own rate of each of these channels' diagnostics that has another, by name."""
+        return {}
+
     def by_diagnostic(self, rows: Indices) -> list[Indices]:
         """Give the places in `rows` of each diagnostic's channels, the best one for a map first."""
         return [np.arange(len(rows))]

@@ -3,10 +3,13 @@
 import numpy as np
 
 from intershot._reader.view import View
+from intershot.kernels.spec.arrays import Indices
 from intershot.pipelines.core.slips import lower_edge_slips, time_slips
 
 # A span is far shorter than its chunks if they last this many times as long.
 _FAR_LONGER = 4
+# Resampling keeps the powers up to this share of the lower Nyquist frequency.
+_PASS_BAND = 0.8
 
 
 def span_slips(view: View, name: str) -> list[str]:
@@ -48,6 +51,22 @@ def open_band_slips(view: View, *, by_chunk: bool) -> list[str]:
     durations = np.ptp(view.shot.chunk_times(view.chunks), axis=1)
     duration = float(durations.max() if by_chunk else durations.sum())
     return lower_edge_slips("band", view.band[0], duration, view.shot.sample_rate)
+
+
+def resampling_slips(view: View, rows: Indices) -> list[str]:
+    """Warn of frequencies that some channels of a combination never had, or have partly lost."""
+    messages = []
+    for name, rate in view.shot.resampled_rates(rows).items():
+        low, high = view.frequencies[[0, -1]]
+        limit = _PASS_BAND * min(rate, view.shot.sample_rate) / 2
+        if high > rate / 2:
+            messages.append(
+                f"{name} was sampled at {rate:g} Hz, so its power, coherence and phase above "
+                f"{rate / 2:g} Hz mean nothing. Give a band that ends by {limit:g} Hz."
+            )
+        elif view.band is not None and (low + high) / 2 > limit:
+            messages.append(f"{name} is resampled, which lowers its power above {limit:g} Hz.")
+    return messages
 
 
 def step_slips(view: View, step: object) -> list[str]:

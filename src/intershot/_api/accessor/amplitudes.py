@@ -7,7 +7,7 @@ from typing import Literal
 
 import xarray as xr
 
-from intershot._api.accessor.base import Selection
+from intershot._api.accessor.base import Selection, warn_of_resampling
 from intershot._api.docstrings import fill_docstrings
 from intershot._physics import maps
 from intershot._physics.images import images
@@ -90,7 +90,10 @@ class AmplitudeMethods(Selection):
         The mode is there from 0.04 s.
         """
         remedy = "rms_map with nfft uses exactly the span's samples."
-        return maps.band_rms(self._view(time, band, None, channels, remedy=remedy))
+        view = self._view(time, band, None, channels, remedy=remedy)
+        if view.band is not None:
+            warn_of_resampling(view, view.rows)
+        return maps.band_rms(view)
 
     def rms_map(
         self,
@@ -118,7 +121,10 @@ class AmplitudeMethods(Selection):
         --------
         band_rms : The same for each chunk.
         """
-        return maps.rms_map(self._view(time, band, nfft, channels, averages="segments"))
+        view = self._view(time, band, nfft, channels, averages="segments")
+        if view.band is not None:
+            warn_of_resampling(view, view.rows)
+        return maps.rms_map(view)
 
     def moments(
         self, *, time: Times = None, band: Limits = None, channels: Channels | None = None

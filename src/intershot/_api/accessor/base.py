@@ -11,10 +11,12 @@ import warnings
 from collections.abc import Sequence
 from typing import Literal, cast
 
+import numpy as np
 import xarray as xr
 
 from intershot._reader import origin, segments, slips
 from intershot._reader.view import Channels, Limits, Times, View
+from intershot.kernels.spec.arrays import Indices
 from intershot.pipelines.core.slips import band_slips
 
 # What the results for one pair depend on, and what those across the channels do.
@@ -115,6 +117,13 @@ def _describe_changes(changed: list[str]) -> list[str]:
             "to bad_channels."
         )
     return messages
+
+
+def warn_of_resampling(view: View, *rows: int | Indices | None) -> None:
+    """Warn if the view's frequencies go beyond those that these channels hold."""
+    given = [it for it in rows if it is not None]
+    for message in slips.resampling_slips(view, np.hstack(given)):
+        warn(message)
 
 
 def warn(message: str) -> None:

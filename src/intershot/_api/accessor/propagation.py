@@ -6,7 +6,7 @@ from __future__ import annotations
 import numpy as np
 import xarray as xr
 
-from intershot._api.accessor.base import FOR_CHANNELS, Selection
+from intershot._api.accessor.base import FOR_CHANNELS, Selection, warn_of_resampling
 from intershot._api.docstrings import fill_docstrings
 from intershot._physics import maps
 from intershot._physics.correlation import correlation
@@ -63,7 +63,9 @@ class PropagationMethods(Selection):
         1.00
         """
         view = self._view(time, band, nfft, channels, averages="segments")
-        return maps.coherence_map(view, None if ref is None else view.find(ref, "ref"))
+        ref_row = None if ref is None else view.find(ref, "ref")
+        warn_of_resampling(view, view.rows, ref_row)
+        return maps.coherence_map(view, ref_row)
 
     def phase_velocity(
         self,
@@ -108,7 +110,9 @@ class PropagationMethods(Selection):
         >>> print(f"{found.velocity.median() / 1e3:.1f} km/s")
         -6.0 km/s
         """
-        return phase_velocity(self._view(time, band, nfft, channels, averages="segments"))
+        view = self._view(time, band, nfft, channels, averages="segments")
+        warn_of_resampling(view, view.rows)
+        return phase_velocity(view)
 
     def correlation(
         self,
@@ -197,6 +201,7 @@ class PropagationMethods(Selection):
         view = self._view(time, band, nfft, channels, by_sample=True, averages="segments")
         if ref is None and cmp is None:
             lower, upper = view.of_main_diagnostic().vertical_neighbours()
+            warn_of_resampling(view, lower)
             return wavenumber_spectrum(view, lower, upper, is_vertical=True)
         if ref is None or cmp is None:
             raise InputError("Give both ref and cmp, or neither.")
@@ -205,4 +210,5 @@ class PropagationMethods(Selection):
         cmps = np.concatenate([view.find_all(name, "cmp") for name in as_names(cmp)])
         if len(refs) != len(cmps):
             raise InputError(f"ref names {len(refs)} channels and cmp {len(cmps)}: pair them up.")
+        warn_of_resampling(view, refs, cmps)
         return wavenumber_spectrum(view, refs, cmps, is_vertical=False)

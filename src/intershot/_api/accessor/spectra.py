@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import xarray as xr
 
-from intershot._api.accessor.base import FOR_PAIR, Selection
+from intershot._api.accessor.base import FOR_PAIR, Selection, warn_of_resampling
 from intershot._api.docstrings import fill_docstrings
 from intershot._physics import pairs
 from intershot._physics.bicoherence import bicoherence
@@ -73,7 +73,9 @@ class SpectraMethods(Selection):
         Frozen({'time': 16, 'frequency': 65})
         """
         view = self._view(time, band, nfft, step=step, uses=(*FOR_PAIR, "lag"))
-        return pairs.pair(view, view.find(ref, "ref"), view.find(cmp, "cmp"), step)
+        rows = view.find(ref, "ref"), view.find(cmp, "cmp")
+        warn_of_resampling(view, *rows)
+        return pairs.pair(view, *rows, step)
 
     def average(
         self,
@@ -126,7 +128,9 @@ class SpectraMethods(Selection):
         1.00, against a level of 0.14
         """
         view = self._view(time, band, nfft, uses=FOR_PAIR, averages="segments")
-        return pairs.average(view, view.find(ref, "ref"), view.find(cmp, "cmp"), confidence)
+        rows = view.find(ref, "ref"), view.find(cmp, "cmp")
+        warn_of_resampling(view, *rows)
+        return pairs.average(view, *rows, confidence)
 
     def spectrogram(
         self,
@@ -167,6 +171,9 @@ class SpectraMethods(Selection):
             raise InputError("cmp needs a ref.")
         ref_row = None if ref is None else view.find(ref, "ref")
         cmp_row = None if cmp is None else view.find(cmp, "cmp")
+        warn_of_resampling(
+            view, view.of_main_diagnostic().rows if ref is None else ref_row, cmp_row
+        )
         return pairs.spectrogram(view, ref_row, cmp_row, step)
 
     def bicoherence(
@@ -202,4 +209,6 @@ class SpectraMethods(Selection):
         """
         view = self._view(time, band, nfft, by_sample=True, uses=FOR_PAIR, averages="segments")
         ref_row = view.find(ref, "ref")
-        return bicoherence(view, ref_row, ref_row if cmp is None else view.find(cmp, "cmp"))
+        cmp_row = ref_row if cmp is None else view.find(cmp, "cmp")
+        warn_of_resampling(view, ref_row, cmp_row)
+        return bicoherence(view, ref_row, cmp_row)
