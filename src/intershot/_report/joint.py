@@ -146,7 +146,9 @@ def _notes(parts: list[Part], findings: list[Findings], reports: list[Facts]) ->
         )
     # An equilibrium is of use if it is to any one of them.
     if all(slips := [equilibrium_slips(it.view.shot) for it in findings]):
-        notes += dict.fromkeys(slip for own in slips for slip in own)
+        for slip in dict.fromkeys(slip for own in slips for slip in own):
+            names = [it["name"] for it, own in zip(reports, slips, strict=True) if slip in own]
+            notes.append(slip if len(names) == len(reports) else f"{', '.join(names)}: {slip}")
     for report in reports:
         if report["n_analysed"] and not covers_whole_shot(report):
             notes.append(f"{report['name']}: The store is incomplete.")
