@@ -130,11 +130,25 @@ def test_the_mean_over_the_phase_is_a_clean_picture_of_the_island():
     assert set(np.unique(mean.n_averaged)) <= {237, 238, 239}
 
 
-def test_a_cycle_of_few_samples_gets_fewer_phases_and_keeps_its_harmonic():
+def test_many_cycles_of_few_samples_keep_their_crests():
+    angle = 2 * np.pi * RATE / 7.1234 * TIME
+    signal = np.cos(angle) + 0.5 * np.cos(2 * angle) + 0.01 * noise(16, len(TIME))
+    mean = radiometer(signal).conditional_average("0", band=(RATE / 8, RATE / 6), channels="5")
+    truth = np.cos(mean.phase) + 0.5 * np.cos(2 * mean.phase)
+    np.testing.assert_allclose(mean.signal[:, 0], truth, atol=0.01)
+
+
+def test_samples_that_recur_at_the_same_phases_get_no_empty_bins():
+    signal = np.cos(2 * np.pi * RATE / 8 * TIME) + 0.01 * noise(16, len(TIME))
+    mean = radiometer(signal).conditional_average("0", band=(RATE / 9, RATE / 7), channels="5")
+    np.testing.assert_allclose(mean.signal[:, 0], np.cos(np.arange(8) * np.pi / 4), atol=0.01)
+
+
+def test_a_bin_holds_the_mean_over_its_width():
     angle = 2 * np.pi * 21.3e3 * TIME
     signal = np.cos(angle) + RADII[:, None] * np.sin(2 * angle) + noise(16, len(TIME))
     signal[0] = np.cos(angle)
-    mean = radiometer(signal).conditional_average("0", band=(19e3, 24e3), channels="5")
+    mean = radiometer(signal).conditional_average("0", band=(19e3, 24e3), channels="5", n_phases=8)
     assert mean.sizes["phase"] == 8
     phase = mean.phase.values
     truth = np.sinc(1 / 8) * np.cos(phase) + np.sinc(2 / 8) * RADII[5] * np.sin(2 * phase)
@@ -245,6 +259,15 @@ def test_a_radiometer_needs_no_z_for_its_profile_and_its_images(figures):
     assert shot.plot.mode_profile(band=(11e3, 30e3))[1].get_xlabel() == "R (m)"
     assert shot.plot.traces(show="image").get_ylabel() == "R (m)"
     assert shot.plot.conditional_average(events=CRASHES).get_ylabel() == "R (m)"
+
+
+def test_a_steady_island_whose_centre_shows_only_noise_is_no_pick_up():
+    shape = np.array([0, 0, 0, 1, 2, 3, 2, 0, 0, -2, -3, -2, -1, 0, 0, 0])[:, None]
+    wave = np.cos(2 * np.pi * 7013 * TIME)
+    profile = radiometer(shape * wave + noise(16, len(TIME))).mode_profile()
+    assert profile.inversion_radius == pytest.approx(RADII[7:9].mean(), abs=0.003)
+    with pytest.raises(intershot.InputError, match="pick-up at 7013 Hz"):
+        radiometer(abs(shape) * wave + noise(16, len(TIME))).mode_profile()
 
 
 def test_without_a_band_the_profile_is_the_strongest_modes_and_a_kink_does_not_invert():

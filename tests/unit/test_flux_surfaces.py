@@ -132,6 +132,14 @@ def test_the_search_takes_no_m_from_the_outer_side_and_names_it_from_q(wide):
     assert (both.m, both.n, both.m_from_q) == (2, 1, True)
 
 
+def test_a_radiometer_that_sees_only_the_inner_lobes_has_no_inversion_at_the_axis(wide):
+    radii = WIDE.R0 + np.linspace(-0.25, 0.25, 12)
+    ece = data_of(np.repeat([0, np.pi], 6), R=radii, z=WIDE.z0 + 0 * radii)
+    shot = intershot.analyse(ece, equilibrium=wide).intershot
+    assert shot.modes().phase_inversion_radius.isnull().values.tolist() == [True]
+    assert shot.mode_profile().inversion_radius.isnull()
+
+
 def test_a_cameras_positions_are_no_angles(camera):
     with pytest.raises(intershot.InputError, match="needs the channels' phi or theta"):
         camera.intershot.mode_number()

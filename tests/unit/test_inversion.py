@@ -37,6 +37,24 @@ def test_an_island_inverts_at_its_centre_in_any_order_of_channels(centre, n_chan
     assert radii[found.indices].tolist() == sorted(radii)
 
 
+@pytest.mark.parametrize("axis", [np.nan, 1.69])
+@pytest.mark.parametrize("innermost", [1.2, 1.44, 1.48, 1.6])
+@pytest.mark.parametrize("parity", [-1, 1])
+def test_an_array_across_the_magnetic_axis_finds_the_island(axis, innermost, parity):
+    radii = np.arange(innermost, 2.2, 0.02)
+    amplitudes = island(np.abs(radii - 1.7), 0.245) * np.where(radii < 1.7, 1.1 * parity, 1)
+    for seed in range(5):
+        found = radial_profile(line(radii), *measured(amplitudes, seed=seed), axis)
+        assert abs(found.inversion_radius - 1.7) == pytest.approx(0.245, abs=0.003)
+
+
+def test_a_kink_does_not_invert_at_a_known_axis():
+    radii = np.arange(1.4, 2.0, 0.02)
+    amplitudes = measured(island(radii / 3, 1.705 / 3))
+    assert radial_profile(line(radii), *amplitudes)[1] == pytest.approx(1.705, abs=0.003)
+    assert np.isnan(radial_profile(line(radii), *amplitudes, axis=1.69).inversion_radius)
+
+
 def test_a_dead_channel_at_the_centre_widens_the_uncertainty():
     amplitudes, errors = measured(island(RADII, 1.94))
     amplitudes[8] = errors[8] = np.nan

@@ -184,7 +184,7 @@ _PARAMETERS = {
         step : float or None
             The time over which each lag is averaged, in s. None gives a lag for each sample.
         n_phases : int or None
-            The number of phases in the cycle. None takes 32, or fewer for a cycle of fewer samples.
+            The number of phases in the cycle. None takes 32, or fewer if the samples are too few.
     """,
     "mode_profile": """
         ref : str, int or None

@@ -130,11 +130,24 @@ def _spans_round(view: View, events: Float64, first: int, last: int) -> tuple[li
 
 
 def _usual_count(phases: list[Float64]) -> int:
-    """Return a power of two of phases, with which a cycle has a sample for each."""
+    """Return the largest power of two of phases that the samples fill well.
+
+    A wide bin lowers the crests. The samples of many cycles fill more bins than one cycle's do,
+    unless the frequency divides the sample rate.
+    """
     steps = np.concatenate([np.diff(angles) for angles in phases])
     steps = np.abs(steps[np.isfinite(steps)])
     period = 2 * np.pi / np.median(steps) if len(steps) else 1
-    return int(np.clip(2 ** np.floor(np.log2(period)), _FEWEST_PHASES, _MOST_PHASES))
+    known = np.concatenate([angles[np.isfinite(angles)] for angles in phases])
+    count = _MOST_PHASES
+    while count > max(period, _FEWEST_PHASES):
+        bins = np.rint(known * count / (2 * np.pi)).astype(int) % count
+        least = max(_N_BLOCKS, len(known) / count / 2)
+        fits = 2 * count * len(known) / period <= _MAX_VALUES
+        if fits and np.bincount(bins, minlength=count).min() >= least:
+            break
+        count //= 2
+    return count
 
 
 def _cells(phases: Float64, n_phases: int) -> tuple[Indices, Indices, Indices]:

@@ -46,12 +46,15 @@ def radial_line(positions: ArrayLike | None) -> Places | None:
     return Places(radii, np.zeros(len(radii)), ("R (m)", ""))
 
 
-def radial_profile(places: Places, amplitudes: Complex128, errors: Float64) -> Profile:
+def radial_profile(
+    places: Places, amplitudes: Complex128, errors: Float64, axis: float = np.nan
+) -> Profile:
     """Return a radial array's profile, or that of a camera's row through the middle of the mode.
 
     `places` must hold R and z, and at least one must be known. `amplitudes` are complex, with each
     channel's lag as their angle, or NaN for an unusable channel. `errors` are their standard
-    errors. A camera's mode has an inversion if half of the rows that see it well have one.
+    errors. `axis` is the R of the magnetic axis, if that is known. A camera's mode has an inversion
+    if half of the rows that see it well have one.
     """
     power = np.where(is_seen(amplitudes, errors), np.abs(amplitudes) ** 2, 0)
     sizes = np.array([power[row].sum() for row in places.rows])
@@ -62,7 +65,7 @@ def radial_profile(places: Places, amplitudes: Complex128, errors: Float64) -> P
     others: list[Profile] = []
     # The rows vote from the middle outwards, and only until the result is certain.
     for index in strong[np.argsort(np.abs(heights[strong] - middle), kind="stable")]:
-        profile = _profile(places, places.rows[index], amplitudes, errors)
+        profile = _profile(places, places.rows[index], amplitudes, errors, axis)
         (others if np.isnan(profile.inversion_radius) else inverting).append(profile)
         if 2 * len(inverting) >= len(strong):
             return inverting[0]
@@ -71,9 +74,11 @@ def radial_profile(places: Places, amplitudes: Complex128, errors: Float64) -> P
     return others[0]
 
 
-def row_profiles(places: Places, amplitudes: Complex128, errors: Float64) -> list[Profile]:
+def row_profiles(
+    places: Places, amplitudes: Complex128, errors: Float64, axis: float = np.nan
+) -> list[Profile]:
     """Return the profile of each row of a camera from the lowest up, or the only one of a line."""
-    return [_profile(places, row, amplitudes, errors) for row in places.rows]
+    return [_profile(places, row, amplitudes, errors, axis) for row in places.rows]
 
 
 def is_seen(amplitudes: Complex128, errors: Float64) -> NDArray[np.bool_]:
@@ -81,27 +86,41 @@ def is_seen(amplitudes: Complex128, errors: Float64) -> NDArray[np.bool_]:
     return np.asarray(np.abs(amplitudes) > _N_ERRORS * errors)
 
 
-def _profile(places: Places, row: Indices, amplitudes: Complex128, errors: Float64) -> Profile:
-    return Profile(row, *_find_inversion(places.x[row], amplitudes[row], errors[row]))
+def _profile(
+    places: Places, row: Indices, amplitudes: Complex128, errors: Float64, axis: float
+) -> Profile:
+    return Profile(row, *_find_inversion(places.x[row], amplitudes[row], errors[row], axis))
 
 
-def _find_inversion(radii: Float64, amplitudes: Complex128, errors: Float64) -> tuple[float, float]:
-    """Return the radius between the strongest two opposite lobes and its uncertainty, or NaN."""
+def _find_inversion(
+    radii: Float64, amplitudes: Complex128, errors: Float64, axis: float
+) -> tuple[float, float]:
+    """Return the radius of the steepest step between opposite lobes and its uncertainty, or NaN.
+
+    Any odd m has opposite lobes on the two sides of the magnetic axis too. They lie further apart
+    than an island's, and do not count at all if the axis is known.
+    """
     seen = np.flatnonzero(is_seen(amplitudes, errors))
     if len(seen) < 2:
         return np.nan, np.nan
     # Squaring hides the signs, and so gives the phase that the lobes share.
     signed = (amplitudes * np.exp(-0.5j * np.angle(np.sum(amplitudes[seen] ** 2)))).real
-    best, found = _WEAKEST_LOBE * np.abs(amplitudes[seen]).max(), (np.nan, np.nan)
+    sizes, steepest, found = np.abs(amplitudes), 0.0, (np.nan, np.nan)
     for inner, outer in itertools.pairwise(_lobes(signed, seen)):
-        size = min(np.abs(amplitudes[lobe]).max() for lobe in (inner, outer))
+        size = min(sizes[inner].max(), sizes[outer].max())
         first, last = inner[-1], outer[0]
         # The array's end channel alone proves nothing, since it may be wired the wrong way round.
         is_inside = first > 0 and last < len(radii) - 1 and radii[first] < radii[last]
-        if size > best and is_inside and _are_opposite(amplitudes[inner], amplitudes[outer]):
+        if not (is_inside and size > _WEAKEST_LOBE * sizes[seen].max()):
+            continue
+        low = radii[inner[sizes[inner] >= size / 2][-1]]
+        high = radii[outer[sizes[outer] >= size / 2][0]]
+        is_steepest = size / (high - low) > steepest and not low < axis < high
+        if is_steepest and _are_opposite(amplitudes[inner], amplitudes[outer]):
             width = radii[last] - radii[first]
             share = signed[first] / (signed[first] - signed[last])
-            best, found = size, (float(radii[first] + share * width), float(width / 2))
+            steepest = size / (high - low)
+            found = float(radii[first] + share * width), float(width / 2)
     return found
 
 

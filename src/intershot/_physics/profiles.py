@@ -14,6 +14,7 @@ from intershot._physics import labels
 from intershot._physics.inversion import is_seen, radial_line, radial_profile, row_profiles
 from intershot._physics.labels import about
 from intershot._reader import segments
+from intershot._reader.flux import equilibrium_during
 from intershot._reader.raw_spectra import transforms
 from intershot._reader.samples import selected_spans, span_times
 from intershot._reader.view import View
@@ -45,8 +46,11 @@ def mode_profile(view: View, ref: int | None) -> xr.Dataset:
 
     diagnostic, own = shot.diagnostic.select(view.rows.tolist()), slice(len(view.rows))
     places = radial_line(diagnostic.positions) or shot.diagnostic.places(view.rows)
-    profile = radial_profile(places, amplitudes[own], errors[own])
-    every_row = row_profiles(places, amplitudes[own], errors[own])
+    times = span_times(selected_spans(view), shot.sample_rate)
+    equilibrium = equilibrium_during(shot, times)
+    axis = np.nan if equilibrium is None else equilibrium.axis[0]
+    profile = radial_profile(places, amplitudes[own], errors[own], axis)
+    every_row = row_profiles(places, amplitudes[own], errors[own], axis)
     heights = [places.y[it.indices].mean() if places.labels[1] else np.nan for it in every_row]
     chosen = profile.indices
     if at_ref is None:
@@ -56,7 +60,6 @@ def mode_profile(view: View, ref: int | None) -> xr.Dataset:
     # Half of a complex error's variance lies along the amplitude, and half across it.
     errors = errors / np.sqrt(2)
     phase_errors = errors / np.where(is_known, sizes, np.nan)
-    times = span_times(selected_spans(view), shot.sample_rate)
     about_rms = labels.about_rms(shot, view.rows)
     return xr.Dataset(
         {

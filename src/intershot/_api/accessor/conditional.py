@@ -288,7 +288,11 @@ def _round_strongest_mode(view: View) -> View:
     """Narrow the view to the band of its strongest mode and, unless it has a list, to its time."""
     found = _search(profiles.with_radii(view))
     if not found.sizes["mode"]:
-        raise InputError("No mode was found. Give the band in which to measure the profile.")
+        lines = ", ".join(f"{it:.4g}" for it in found["pickup_frequency"].to_numpy()[:5])
+        pickup = f", but for what seems to be pick-up at {lines} Hz" if lines else ""
+        raise InputError(
+            f"No mode was found{pickup}. Give the band in which to measure the profile."
+        )
     mode = found.isel(mode=0)
     path, reach = mode["path_frequency"].to_numpy(), np.nan_to_num(mode["bandwidth"].item()) / 2
     band = (1 - _BAND_MARGIN) * path.min() - reach, (1 + _BAND_MARGIN) * path.max() + reach

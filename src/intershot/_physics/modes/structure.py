@@ -61,7 +61,11 @@ def has_structure(wave: Wave, places: Places) -> bool:
         error = max(error, 2 * np.median(noise) / np.sqrt(len(steps)))
         if abs(mean) > 0.7 and abs(np.angle(mean)) > max(2 * _LEAST_STEP, 4 * error):
             return True
-        # An island's signal changes sign once, at its centre.
+        # An island's signal changes sign once, at its centre, where it may be too weak to be seen.
+        if not places.is_plane:
+            seen = np.flatnonzero(wave.is_seen & places.is_known)
+            in_order = wave.pattern[seen[np.argsort(places.line[0][seen])]]
+            steps = in_order[1:] * in_order[:-1].conj()
         flips = np.flatnonzero(steps.real < 0)
         if abs(mean) > 0.9 and len(flips) == 1 and 0 < flips[0] < len(steps) - 1:
             return True

@@ -41,7 +41,8 @@ def _locate_surface(
     is_ring = len(np.unique(channel_angles(shot.diagnostic, rows, equilibrium)[1])) > 1
     if places is not None and not is_ring:
         pattern = np.where(wave.is_seen, wave.pattern, np.nan)
-        row, radius, reach = radial_profile(places, pattern, wave.errors)
+        axis = math.nan if equilibrium is None else equilibrium.axis[0]
+        row, radius, reach = radial_profile(places, pattern, wave.errors, axis)
         if equilibrium is not None and math.isfinite(radius):
             height = np.interp(radius, places.x[row], places.y[row])
             # The inversion is interpolated, and so known better than to the channels' distance.
