@@ -1,5 +1,6 @@
 """A shot's modes are told from those of the shot before by their frequencies and their numbers."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -25,11 +26,13 @@ def outcome(place, modes=(), location="in.h5", **more):
     return as_outcome(Path("/day"), place, record, has_store=True)
 
 
-def compared(then, now, place="7.zarr", bad=(), **more):
+def compared(then, now, place="7.zarr", bad=(), own=None, **more):
     then, now = ([it | {"group": n} for n, it in enumerate(modes)] for modes in (then, now))
     flagged = [{"name": name, "bad": True} for name in bad]
-    facts = {"has_plasma": None, "searched": {"n": 4}, "modes": now, "flagged_channels": flagged}
-    return facts | {"changes": compare(facts, outcome(place, then, **more))}
+    facts = {"has_plasma": None, "modes": now, "flagged_channels": flagged, "units": "V"}
+    facts |= {"searched": {"frequency_hz": [10, 1e5]}, "length_known": True}
+    facts |= {"chunks": {"done": [0]}, "n_awaiting_pairs": 0} | (own or {})
+    return facts | {"changes": compare(facts, ["B", "C"], outcome(place, then, **more))}
 
 
 LOCKING = mode(4, n=1, frequency_start_hz=7e3, frequency_end_hz=0, t_lock=0.5, behaviour="locking")
@@ -55,11 +58,39 @@ LOCKING = mode(4, n=1, frequency_start_hz=7e3, frequency_end_hz=0, t_lock=0.5, b
         ([], [LOCKING], "The mode at 4 kHz (n = 1) is new, and has locked."),
         ([LOCKING], [LOCKING], "The modes are much the same."),
         ([LOCKING], [mode(8, n=1)], "The mode at 8 kHz (n = 1) no longer locks."),
+        (
+            [mode(7, n=1), LOCKING],
+            [mode(7, n=1)],
+            "The mode at 4 kHz (n = 1) is gone.",
+        ),
+        ([mode(20)], [mode(20), mode(20.2, 3, t_start=0.4)], "The mode at 20.2 kHz is new."),
+        (
+            [mode(20), mode(140)],
+            [mode(20)],
+            "The mode at 140 kHz may be gone, or outside this search.",
+        ),
         ([mode(20)], [mode(20), mode(40, harmonic_of=0)], "The modes are much the same."),
     ],
 )
 def test_the_sentences(then, now, text):
     assert describe_changes(compared(then, now)) == [f"Compared with 7: {text}"]
+
+
+def test_an_incomplete_shot_calls_no_mode_gone():
+    changes = compared([mode(70)], [], own={"chunks": {"done": [0], "pending": [1]}})["changes"]
+    assert (changes["gone"], len(changes["maybe_gone"])) == ([], 1)
+
+
+def test_the_units_and_the_band_of_the_shot_before_limit_the_comparison(tmp_path):
+    earlier = {"units": "mV", "searched": {"frequency_hz": [10, 50e3]}}
+    (tmp_path / "7.report.json").write_text(json.dumps(earlier))
+    facts = compared([mode(20, 1000)], [mode(20), mode(70)], str(tmp_path / "7.zarr"))
+    text = "Compared with 7: The mode at 70 kHz lies outside the earlier search."
+    assert describe_changes(facts) == [text]
+
+
+def test_a_bad_channel_that_is_no_longer_recorded_has_not_recovered():
+    assert compared([], [], bad_channels=["A", "B"])["changes"]["no_longer_bad"] == ["B"]
 
 
 def test_names_stay_text_on_the_page():

@@ -141,7 +141,8 @@ def write_report(
     findings = examine(shot, bad_channels, searched)
     findings = replace(findings, notes=findings.notes + equilibrium_slips(shot))
     facts = as_json(findings)
-    facts |= {"headline": headline(facts), "changes": compare(facts, find_before(shot.store.path))}
+    changes = compare(facts, shot.channels.tolist(), find_before(shot.store.path))
+    facts |= {"headline": headline(facts), "changes": changes}
     if json_path is not None:
         _write_json(json_path, facts)
     if page_path is not None:

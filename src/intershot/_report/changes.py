@@ -9,14 +9,18 @@ import json
 import math
 import os
 import re
+from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 
 from intershot._report.files import write_file
+from intershot._report.findings import covers_whole_shot
 from intershot._report.groups import Facts, Group, find_groups
 from intershot._report.quantities import frequency, listed
 from intershot.pipelines.catalogue import Outcome, State
 from intershot.pipelines.catalogue.order import Neighbours
 from intershot.pipelines.catalogue.record import JSON_SUFFIX, PAGE_SUFFIX, beside, read_json
+from intershot.pipelines.store.reading import Store
 
 # Two modes may be one if their bands are within this factor. The plasma's rotation differs from
 # shot to shot, so more is allowed if they are known to have the same n.
@@ -42,16 +46,24 @@ def find_shot_before(store: Path, neighbours: Neighbours | None = None) -> Outco
     return neighbours.before(own) if own else None
 
 
-def compare(facts: Facts, before: Outcome | None) -> Facts | None:
+def compare(facts: Facts, channels: Collection[str], before: Outcome | None) -> Facts | None:
     """Return the JSON's `changes`. A shot that shows nothing, or has none before it, has None."""
     if before is None or facts["has_plasma"] is False or not facts["searched"]:
         return None
+    # The record alone has the modes, but not their units or what was searched.
+    earlier = (before.store and read_json(beside(before.store, JSON_SUFFIX))) or {}
+    has_same_units = earlier.get("units", facts["units"]) == facts["units"]
     now, then = find_groups(facts["modes"]), find_groups(_completed(before.modes))
     partners = _pair_up(now, then)
     pairs = [(group, partners[group]) for group in now if group in partners]
-    new = [it for it in now if it not in partners and not _is_among(it, then)]
-    gone = [it for it in then if it not in partners.values() and not _is_among(it, now)]
-    ratios = [(group, _rms(group) / _rms(other)) for group, other in pairs if _rms(other)]
+    is_among = partial(_is_among, has_same_units=has_same_units)
+    new = [it for it in now if it not in partners and not is_among(it, then)]
+    gone = [it for it in then if it not in partners.values() and not is_among(it, now)]
+    maybe_new = [it for it in new if not _was_searched_for(it, earlier)]
+    maybe_gone = [
+        it for it in gone if not (covers_whole_shot(facts) and _was_searched_for(it, facts))
+    ]
+    ratios = [(a, _rms(a) / _rms(b)) for a, b in pairs if _rms(b) and has_same_units]
     locked = [
         it for it in now if it.lock_times and not (it in partners and partners[it].lock_times)
     ]
@@ -61,14 +73,16 @@ def compare(facts: Facts, before: Outcome | None) -> Facts | None:
         "before_number": before.number,
         "before_store": str(before.store),
         "before_is_complete": before.state in (State.COMPLETE, State.RUNNING),
-        "new": [_entry(group) for group in new],
-        "gone": [_entry(group) for group in gone],
+        "new": [_entry(group) for group in new if group not in maybe_new],
+        "gone": [_entry(group) for group in gone if group not in maybe_gone],
+        "maybe_new": [_entry(group) for group in maybe_new],
+        "maybe_gone": [_entry(group) for group in maybe_gone],
         "stronger": [_entry(it) | {"ratio": ratio} for it, ratio in ratios if ratio >= _STRONGER],
         "weaker": [_entry(it) | {"ratio": by} for it, by in ratios if 0 < by <= 1 / _STRONGER],
         "locked": [_entry(group) for group in locked],
         "no_longer_locked": [_entry(a) for a, b in pairs if b.lock_times and not a.lock_times],
         "went_bad": [name for name in bad if name not in before.bad_channels],
-        "no_longer_bad": [name for name in before.bad_channels if name not in bad],
+        "no_longer_bad": [it for it in before.bad_channels if it in channels and it not in bad],
     }
 
 
@@ -96,7 +110,8 @@ def amend(store: Path, before: Outcome | None) -> Facts | None:
     facts = read_json(file)
     if facts is None or "changes" not in facts:
         return None
-    amended = facts | {"changes": compare(facts, before)}
+    channels = Store(store).read("channel").tolist()
+    amended = facts | {"changes": compare(facts, channels, before)}
     if amended == facts:
         return None
     if page.is_file():
@@ -142,8 +157,20 @@ def _may_be_one(a: Group, b: Group, near: float | None = None) -> bool:
     return low <= near * other_high and other_low <= near * high
 
 
-def _is_among(group: Group, others: list[Group]) -> bool:
-    return any(_may_be_one(group, other, _SAME_LINE) for other in others)
+def _is_among(group: Group, others: list[Group], *, has_same_units: bool) -> bool:
+    """Tell whether a mode may be a mere piece of a line that the other shot has too."""
+    return any(
+        _may_be_one(group, other, _SAME_LINE)
+        and (other.lock_times or not group.lock_times)
+        and not (has_same_units and _rms(group) >= _STRONGER * _rms(other) > 0)
+        for other in others
+    )
+
+
+def _was_searched_for(group: Group, report: Facts) -> bool:
+    """Tell whether a report's search took in a mode's frequency, as far as the report says."""
+    low, high = (report.get("searched") or {}).get("frequency_hz", (0, math.inf))
+    return bool(low <= _band(group)[1] and _band(group)[0] <= high)
 
 
 def _band(group: Group) -> tuple[float, float]:
@@ -185,13 +212,19 @@ def _sentences(changes: Facts) -> list[str]:
         "locked": ("has locked", "have locked"),
         "new": ("is new", "are new"),
         "gone": ("is gone", "are gone"),
+        "maybe_new": ("lies outside the earlier search", "lie outside the earlier search"),
+        "maybe_gone": ("may be gone, or outside this search",) * 2,
         "stronger": ("is stronger", "are stronger"),
         "weaker": ("is weaker", "are weaker"),
         "no_longer_locked": ("no longer locks", "no longer lock"),
     }
     sentences = []
     for kind, (singular, plural) in predicates.items():
-        if modes := both if kind == "both" else [it for it in changes[kind] if it not in both]:
+        if (
+            modes := both
+            if kind == "both"
+            else [it for it in changes.get(kind, ()) if it not in both]
+        ):
             where = listed([_label(mode) for mode in modes], _MOST_MODES)
             noun, verb = ("mode", singular) if len(modes) == 1 else ("modes", plural)
             sentences.append(f"The {noun} at {where} {verb}.")
