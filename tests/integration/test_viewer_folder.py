@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 from bokeh.events import RangesUpdate
+from bokeh.models import Div
 
 from released.releases import RELEASES
 from support.processes import submit_here, wait_until
@@ -50,6 +51,11 @@ def test_the_filters_agree_with_find_and_the_url_holds_the_view(day):
     for it in (page, PageWithoutBrowser(day, "from_khz=42&to_khz=60&plot=t_end")):
         assert names(it) == [found["shot"]]
         assert it["points"].data["value"].tolist() == [found["t_end"]]
+
+
+def test_modes_whose_number_is_unknown_are_counted_and_not_called_absent(day):
+    texts = [it.text for it in PageWithoutBrowser(day, "m=1").document.select({"type": Div})]
+    assert any("What the filter asks is unknown for 3 more." in text for text in texts)
 
 
 def test_a_zoom_is_kept_until_the_plot_changes(day):

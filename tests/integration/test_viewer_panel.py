@@ -359,6 +359,14 @@ def test_a_shot_without_a_finished_chunk_says_so(store):
     assert "No chunk is finished yet. No run is at work" in words(page["problem"])
 
 
+def test_the_channels_that_the_report_left_out_are_masked_in_the_page(store, tmp_path):
+    copy = shutil.copytree(store, tmp_path / "a.zarr")
+    intershot.report(copy, json=tmp_path / "a.report.json", bad_channels=["MP5"])
+    view = served.Served(copy).shot("").snapshot().view
+    assert view.shot.channels[view.shot.is_masked.all(axis=0)].tolist() == [DEAD, "MP5"]
+    assert "bad_channels=['MP5'])" in words(PageWithoutBrowser(copy, BOX)["code"])
+
+
 def test_a_killed_shots_page_gives_the_reason_of_its_row(store, tmp_path):
     copy = shutil.copytree(store, tmp_path / "a.zarr")
     assert PageWithoutBrowser(copy)["problem"].text == ""

@@ -77,6 +77,8 @@ class Shot:
         self._has_files: dict[str, NDArray[np.bool_]] = {}
 
         marked = find_channels(bad_channels, self.diagnostic.channels, "bad_channels")
+        self.bad_channels = [self.diagnostic.channels[row] for row in marked]
+        """The channels that the reader was told to mask, besides those that the run has flagged."""
         self.flags[:, marked] |= ChannelFlag.MARKED_BAD.value
         # POWER_OUT_OF_RANGE spoils only the stored cross_power, so it does not mask a channel.
         masking = ~np.uint16(ChannelFlag.POWER_OUT_OF_RANGE) if mask else np.uint16(_NO_SPECTRUM)

@@ -65,7 +65,9 @@ def examine(view: View, choice: Choice, store: Path | None) -> Contents:
             arguments = where if choice.nfft else "time=time, band=band"
             lines.append(f"fit = shot.intershot.mode_number({arguments})")
     if store is not None:
-        lines = ["import intershot", "", f"shot = intershot.open({escape_path(store)!r})", *lines]
+        bad = f", bad_channels={view.shot.bad_channels!r}" if view.shot.bad_channels else ""
+        opening = f"shot = intershot.open({escape_path(store)!r}{bad})"
+        lines = ["import intershot", "", opening, *lines]
     return Contents(rms, structure, part.bin_width, fit, why_no_fit, "\n".join(lines))
 
 

@@ -12,14 +12,16 @@ from pathlib import Path
 from intershot._physics.compiling import compiling_search_on_all_cores
 from intershot._physics.labels import quantity, shot_name
 from intershot._physics.modes.merging import modes_of_any
+from intershot._reader.shot import Shot
 from intershot._reader.view import View
 from intershot._report import wording
-from intershot._report.findings import open_for_report, search_as_json
+from intershot._report.findings import open_for_report, reopened, search_as_json
 from intershot._report.groups import Facts
 from intershot._viewer.picture import extent
 from intershot.pipelines.catalogue.outcome import read_outcome, read_report
 from intershot.pipelines.catalogue.record import RECORD_SUFFIX, beside
 from intershot.pipelines.core.errors import InputError
+from intershot.pipelines.core.status import ChannelFlag
 from intershot.pipelines.store.creation import time_of_making
 from intershot.pipelines.store.lease import lease_holder
 from intershot.pipelines.store.reading import Store, has_damaged_root
@@ -136,6 +138,8 @@ class StoredShot(ShotSource):
         has_page = _time_of(page) > (0 if report else time_of_making(self.path))
         if report is not None and not _is_usable(report, len(shot.finished)):
             report = None
+        if marked := _marked_only_in(report, shot):
+            shot = reopened(shot, mask=True, bad_channels=marked)
         outcome = read_outcome(self.path.parent, self.path.name) if state == "incomplete" else None
         subfolder, reason = Path(self.key).parent, outcome.reason if outcome else ""
         return Snapshot(View.whole(shot), state, report, has_page, subfolder, created, reason)
@@ -224,6 +228,14 @@ def _is_usable(report: Facts, n_chunks: int) -> bool:
     except (ValueError, LookupError, TypeError) as error:
         _LOG.debug("A shot is searched again, since its report cannot be used: %r", error)
         return False
+
+
+def _marked_only_in(report: Facts | None, shot: Shot) -> list[str]:
+    """List the channels that the report was told to leave out, and the run was not."""
+    flagged = report["flagged_channels"] if report else []
+    named = {it["name"] for it in flagged if "marked_bad" in it["flags"]}
+    is_unmarked = (shot.flags[shot.finished] & ChannelFlag.MARKED_BAD.value == 0).all(axis=0)
+    return [name for name in shot.channels[is_unmarked].tolist() if name in named]
 
 
 def _search(snapshot: Snapshot) -> Facts:

@@ -102,10 +102,12 @@ class Trend:
     """The points' shot numbers and values, with the shape (2, point)."""
     other_quantities: list[str]
     """The modes' numbers that `QUANTITIES` lacks."""
+    n_undecided: int
+    """How many modes are left out only because their n, m or behaviour is unknown."""
 
     def looks_like(self, other: "Trend") -> bool:
         """Tell whether the two would make the same plot and caption."""
-        counts = [(it.n_modes, it.n_unnumbered) for it in (self, other)]
+        counts = [(it.n_modes, it.n_unnumbered, it.n_undecided) for it in (self, other)]
         return counts[0] == counts[1] and self.points == other.points
 
     def extent(self) -> tuple[Range, Range]:
@@ -138,31 +140,37 @@ class TrendFinder:
 
     def __init__(self) -> None:
         self._question: tuple[ModeFilter, str] | None = None
-        self._known: dict[str, tuple[Outcome, list[Point]]] = {}
+        self._known: dict[str, tuple[Outcome, list[Point], int]] = {}
         self._keys: set[str] = set()
 
     def find(self, shots: Sequence[Outcome], wanted: ModeFilter, quantity: str) -> Trend:
         if self._question != (wanted, quantity):
             self._question, self._known = (wanted, quantity), {}
-        matching, found = [], []
+        matching, found, n_undecided = [], [], 0
         is_filtered = wanted != ModeFilter()
         for shot in shots:
             known = self._known.get(shot.place)
             if known is None or known[0] is not shot:
-                known = self._known[shot.place] = shot, self._points_of(shot, wanted, quantity)
+                known = self._known[shot.place] = shot, *self._points_of(shot, wanted, quantity)
             found += known[1]
+            n_undecided += known[2]
             if known[1] or not is_filtered:
                 matching.append(shot)
         numbered = [it for it in found if it.shot.number is not None]
         points = [it for it in numbered if math.isfinite(it.value)]
         xy = np.array([[it.shot.number for it in points], [it.value for it in points]], float)
         others = sorted(self._keys - QUANTITIES.keys() - _INDICES)
-        return Trend(matching, len(found), len(found) - len(numbered), points, xy, others)
+        n_unnumbered = len(found) - len(numbered)
+        return Trend(matching, len(found), n_unnumbered, points, xy, others, n_undecided)
 
-    def _points_of(self, shot: Outcome, wanted: ModeFilter, quantity: str) -> list[Point]:
+    def _points_of(
+        self, shot: Outcome, wanted: ModeFilter, quantity: str
+    ) -> tuple[list[Point], int]:
+        """Return the matching modes, and count those of which too little is known to say."""
         points: list[Point] = []
+        possible = list(filter(wanted.may_admit, shot.modes))
         _, scale = describe_quantity(quantity)
-        for mode in filter(wanted.admits, shot.modes):
+        for mode in filter(wanted.admits, possible):
             if not points:  # The modes of one report have the same keys.
                 self._keys.update(key for key, value in mode.items() if _is_number(value))
             start, end = mode["t_start"], mode["t_end"]
@@ -171,7 +179,7 @@ class TrendFinder:
             points.append(
                 Point(shot, value, mode["frequency_hz"], start, end, mode["n"], mode["behaviour"])
             )
-        return points
+        return points, len(possible) - len(points)
 
 
 def describe_quantity(key: str) -> tuple[str, float]:

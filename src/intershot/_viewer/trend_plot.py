@@ -131,9 +131,11 @@ def _columns(points: list[Point]) -> dict[str, Any]:
 
 def _caption(trend: Trend, is_thinned: bool) -> str:
     """Say how many modes there are, and why any are not drawn."""
-    if not trend.n_modes:
-        return "No report has a mode that matches."
     sentences = [f"{trend.n_modes:,} {'mode matches' if trend.n_modes == 1 else 'modes match'}."]
+    if not trend.n_modes:
+        sentences = ["No report has a mode that matches."]
+    if trend.n_undecided:
+        sentences.append(f"What the filter asks is unknown for {trend.n_undecided:,} more.")
     if n_lacking := trend.n_modes - trend.n_unnumbered - len(trend.points):
         sentences.append(f"This quantity is unknown for {n_lacking:,}.")
     if trend.n_unnumbered:
