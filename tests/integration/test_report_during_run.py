@@ -71,3 +71,11 @@ def test_what_a_worker_has_searched_serves_a_report_in_another_process(client, s
     ahead, _ = pool.call(search_ahead, store, None)
     draw_report(store, None, tmp_path / "shot.json", ahead, None)
     assert searches == [(STRETCH, 2)]
+
+
+def test_a_search_that_is_ahead_of_the_journal_waits_for_a_chunk(client, tmp_path):
+    settings = {"source.sample_rate": RATE, "analysis.enabled": False}
+    samples = np.random.default_rng(0).standard_normal((2, 20_000))
+    store = intershot.run(samples, tmp_path / "shot.zarr", settings=settings, client=client).store
+    ahead, n_chunks = search_ahead(store, None)
+    assert (ahead.searched, n_chunks) == ({}, 1)

@@ -26,6 +26,8 @@ class IncrementalSearch:
 
     def advance(self, view: View) -> int:
         """Search some new stretches, and tell with how many finished chunks there may be more."""
+        if not view.has_chunks:  # The run's count is ahead of its journal.
+            return 1
         shot, raw = view.shot, RawSignal(view)
         if len(raw.rows) < 2:
             return 2 * len(shot.finished)
