@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from unittest.mock import Mock
 
+import numpy as np
 import pytest
 from distributed import get_worker
 
@@ -151,6 +152,32 @@ def test_a_folder_of_stores_and_files_warns_and_a_pattern_takes_the_files(client
     lost.unlink()
     intershot.run_many(data / "*.npz", tmp_path / "all", **options)
     assert lost.exists()
+
+
+@pytest.mark.parametrize("pattern", ["", "*.npz"])
+def test_shots_without_numbers_come_in_the_order_in_which_people_count(client, tmp_path, pattern):
+    names = ["20261231_9", "20261231_10"]
+    for name in names:
+        write_shot(tmp_path / f"in/{name}.npz", {})
+    options = {"settings": QUICK | {"store.report": False}, "client": client}
+    done = intershot.run_many(tmp_path / "in" / pattern, tmp_path / "out", **options)
+    assert done.shots.sort_values("came").shot.tolist() == names
+
+
+def test_a_shot_that_was_mended_by_hand_gets_no_second_row(client, tmp_path):
+    samples = np.random.default_rng(0).standard_normal((2, 20_000))
+    (tmp_path / "in").mkdir()
+    np.savez(file := tmp_path / "in/401.npz", fast=samples, other=samples, sample_rate=1e5)
+    mended = QUICK | {"source.variable": "fast"}
+    intershot.run(file, tmp_path / "out/401.zarr", settings=mended, client=client)
+    settings = QUICK | {"cluster.kind": "existing", "cluster.address": client.scheduler.address}
+    settings |= {"watch.settle_time": 0.05, "watch.idle_timeout": 0.2}
+    flags = [f"--set={key}={value}" for key, value in settings.items()]
+    assert (
+        "source.variable"
+        in submit_here("watch", file.parent, "-o", tmp_path / "out", *flags).stderr
+    )
+    assert [it.name for it in (tmp_path / "out").glob("*.outcome.json")] == ["401.outcome.json"]
 
 
 def test_a_subfolder_of_the_output_may_be_a_link(inputs, client, tmp_path):

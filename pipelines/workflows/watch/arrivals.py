@@ -19,6 +19,7 @@ from pathlib import Path
 from intershot.pipelines.config.model import WatchConfig
 from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.readers.formats import all_readers
+from intershot.pipelines.readers.names import natural_key
 from intershot.pipelines.system.folder_stamp import FolderStamp
 
 # Copying tools write under these names, or they are of files that travel beside the data.
@@ -112,7 +113,7 @@ class Arrivals:
     def untaken(self) -> list[Path]:
         """List the shots that are not yet taken, whole or not, by name."""
         self._look()
-        return sorted(self._waiting)
+        return sorted(self._waiting, key=lambda path: natural_key(str(path)))
 
     def ready(self, most: int | None = None) -> list[Path]:
         """List the shots that are whole and not yet taken in their present state, newest first."""

@@ -13,13 +13,15 @@ from typing import Any, NamedTuple, Protocol
 
 from distributed import Client
 
-from intershot.pipelines.catalogue import Catalogue, Outcome
+from intershot.pipelines.catalogue import Catalogue, Outcome, State
+from intershot.pipelines.catalogue.outcome import read_outcome
 from intershot.pipelines.catalogue.record import RECORD_SUFFIX, beside, read_record
 from intershot.pipelines.catalogue.recording import Recorder
 from intershot.pipelines.config.model import Config
 from intershot.pipelines.core.errors import InputError, IntershotError, RunCancelledError, describe
 from intershot.pipelines.core.observer import Listener, Observer, Reporter
 from intershot.pipelines.engine.supervisor import Supervisor
+from intershot.pipelines.readers.revision import revision_of
 from intershot.pipelines.store.lease import lease_holder
 from intershot.pipelines.store.reading import Store, is_store
 from intershot.pipelines.store.resuming import OtherInputError, StoreConflictError
@@ -152,7 +154,7 @@ class WatchSession:
                     continue
                 except InputError as error:
                     is_conflict = isinstance(error, StoreConflictError) or lease_holder(store)
-                    if os.path.lexists(store) and not is_conflict:
+                    if os.path.lexists(store) and not (is_conflict or _holds(store, location)):
                         # The store's record stays true, so the file as it is now gets its own.
                         with self.reserve(name, lambda *_: False, location) as free:
                             campaign = origin.campaign or self.output
@@ -244,3 +246,13 @@ def _refused_input(store: Path) -> str | None:
     """Name the input whose record says that it did not get this store, if there is one."""
     record = read_record(store)
     return str(record["input"]) if record and not record["store"] else None
+
+
+def _holds(store: Path, location: str) -> bool:
+    """Tell whether a store has all of a file as it is now, as after a run with other settings."""
+    shot = read_outcome(store.parent, store.name)
+    is_complete = shot is not None and shot.state is State.COMPLETE and not is_url(location)
+    try:
+        return bool(shot and is_complete and shot.revision == revision_of(Path(location)))
+    except OSError:  # The run has reported what is wrong with the file.
+        return False

@@ -25,6 +25,7 @@ from intershot.pipelines.config.model import Config, with_absolute_input
 from intershot.pipelines.core.errors import InputError
 from intershot.pipelines.core.observer import Listener
 from intershot.pipelines.core.timeline import MAX_CHUNKS
+from intershot.pipelines.readers.names import natural_key
 from intershot.pipelines.system.durable import refusing_unwritable
 from intershot.pipelines.system.locations import is_url
 from intershot.pipelines.system.paths import escape_path, expand_path
@@ -154,7 +155,7 @@ def _list_inputs(
             return [os.fspath(inputs)], None
         folder = Path(os.path.normpath(Path(expanded).absolute()))
         if not folder.exists():
-            if not (matches := sorted(glob.glob(expanded, recursive=True))):  # noqa: PTH207
+            if not (matches := sorted(glob.glob(expanded, recursive=True), key=natural_key)):  # noqa: PTH207
                 raise InputError(f"{folder} does not exist.")
             return [escape_path(Path(it)) for it in matches], None
         paths = shots_in(folder, config, output, listener)
