@@ -168,7 +168,9 @@ def test_the_command_prints_a_url_on_loopback_and_ends_on_ctrl_c(folder, monkeyp
         assert fetch(url).status == 200
         # Under load, Linux may give the signal to any thread. This makes it choose another one.
         os.kill(next(it.id for it in process.threads() if it.id != process.pid), signal.SIGINT)
-        assert process.communicate(timeout=60)[1] == "Interrupted.\n"
+        # With an empty cache of kernels, the page's search also says that it compiles them.
+        told = process.communicate(timeout=60)[1].splitlines()
+        assert [line for line in told if not line.startswith("Compiling ")] == ["Interrupted."]
         assert process.returncode == 130
 
 

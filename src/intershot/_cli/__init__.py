@@ -4,6 +4,7 @@ import atexit
 import functools
 import gc
 import logging
+import os
 import signal
 import sys
 from types import FrameType
@@ -92,6 +93,10 @@ class _Commands(click.Group):
         except intershot.IntershotError as error:
             _fail(f"Error: {error}", _INCOMPLETE)
         except KeyboardInterrupt:
+            if ctx.invoked_subcommand == "view" and ctx.obj is _OWN_PROCESS:
+                # It only reads. Python's own exit would wait for a page's search, or crash in it.
+                echo("Interrupted.", err=True)
+                os._exit(_INTERRUPTED)
             if ctx.invoked_subcommand not in _RESUMING:
                 _fail("Interrupted.", _INTERRUPTED)
             proviso = ", without --overwrite," if ctx.invoked_subcommand in _OVERWRITING else ""
