@@ -251,8 +251,9 @@ def _refused_input(store: Path) -> str | None:
 def _holds(store: Path, location: str) -> bool:
     """Tell whether a store has all of a file as it is now, as after a run with other settings."""
     shot = read_outcome(store.parent, store.name)
-    is_complete = shot is not None and shot.state is State.COMPLETE and not is_url(location)
+    if shot is None or shot.state is not State.COMPLETE or is_url(location):
+        return False
     try:
-        return bool(shot and is_complete and shot.revision == revision_of(Path(location)))
+        return shot.revision == revision_of(Path(location))
     except OSError:  # The run has reported what is wrong with the file.
         return False

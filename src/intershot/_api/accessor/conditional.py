@@ -288,7 +288,7 @@ def _round_strongest_mode(view: View) -> View:
     """Narrow the view to the band of its strongest mode and, unless it has a list, to its time."""
     found = _search(profiles.with_radii(view))
     if not found.sizes["mode"]:
-        lines = ", ".join(f"{it:.4g}" for it in found["pickup_frequency"].to_numpy()[:5])
+        lines = ", ".join(f"{it:.0f}" for it in found["pickup_frequency"].to_numpy()[:5])
         pickup = f", but for what seems to be pick-up at {lines} Hz" if lines else ""
         raise InputError(
             f"No mode was found{pickup}. Give the band in which to measure the profile."
