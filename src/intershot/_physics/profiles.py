@@ -14,7 +14,7 @@ from intershot._physics import labels
 from intershot._physics.inversion import is_seen, radial_line, radial_profile, row_profiles
 from intershot._physics.labels import about
 from intershot._reader import segments
-from intershot._reader.flux import equilibrium_during
+from intershot._reader.flux import equilibrium_in
 from intershot._reader.raw_spectra import transforms
 from intershot._reader.samples import selected_spans, span_times
 from intershot._reader.view import View
@@ -46,8 +46,7 @@ def mode_profile(view: View, ref: int | None) -> xr.Dataset:
 
     diagnostic, own = shot.diagnostic.select(view.rows.tolist()), slice(len(view.rows))
     places = radial_line(diagnostic.positions) or shot.diagnostic.places(view.rows)
-    times = span_times(selected_spans(view), shot.sample_rate)
-    equilibrium = equilibrium_during(shot, times)
+    equilibrium = equilibrium_in(view)
     axis = np.nan if equilibrium is None else equilibrium.axis[0]
     profile = radial_profile(places, amplitudes[own], errors[own], axis)
     every_row = row_profiles(places, amplitudes[own], errors[own], axis)
@@ -60,6 +59,7 @@ def mode_profile(view: View, ref: int | None) -> xr.Dataset:
     # Half of a complex error's variance lies along the amplitude, and half across it.
     errors = errors / np.sqrt(2)
     phase_errors = errors / np.where(is_known, sizes, np.nan)
+    times = span_times(selected_spans(view), shot.sample_rate)
     about_rms = labels.about_rms(shot, view.rows)
     return xr.Dataset(
         {

@@ -11,7 +11,7 @@ from matplotlib.collections import PolyCollection
 from intershot._plots import canvas, cursor, fonts, text
 from intershot._plots.canvas import Style
 from intershot._plots.maps import draw_variable, mark_reference, places_of
-from intershot._plots.panels import set_named_ticks
+from intershot._plots.panels import thin_ticks
 from intershot._plots.surfaces import overlay_surfaces
 from intershot._plots.traces import Signal, add_curve
 from intershot.kernels.spec.arrays import Float64
@@ -201,7 +201,8 @@ def _finish(ax: Axes, mean: xr.Dataset) -> None:
     x, label = text.in_handy_units(_axis(mean))
     if "phase" in mean.dims:
         label = f"phase of {text.short(mean['ref'])} (rad)"
-        set_named_ticks(ax.xaxis, _CYCLE_TICKS)
+        ax.set_xticks(list(_CYCLE_TICKS), list(_CYCLE_TICKS.values()))
+        thin_ticks(ax.xaxis)
     else:
         ax.axvline(0, color="0.4", linewidth=0.8, linestyle=":")
     ax.set_xlabel(label)

@@ -10,7 +10,7 @@ Sizes here are in ems, which is the size of the text, unless they are said to be
 import math
 import re
 import textwrap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -214,13 +214,6 @@ def thin_ticks(axis: Axis) -> None:
     """Leave out ticks of an axis whenever it is so short that their labels would touch."""
     if not isinstance(ticks := axis.get_major_locator(), _Thinned):
         axis.set_major_locator(_Thinned(ticks))
-
-
-def set_named_ticks(axis: Axis, names: Mapping[float, str]) -> None:
-    """Set evenly spaced ticks with these labels, as far as there is room for them."""
-    axis.set_ticks(list(names), list(names.values()))
-    axis.set_major_formatter(lambda value, _: names.get(value, ""))
-    thin_ticks(axis)
 
 
 class _Thinned(Locator):

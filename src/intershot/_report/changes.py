@@ -220,11 +220,8 @@ def _sentences(changes: Facts) -> list[str]:
     }
     sentences = []
     for kind, (singular, plural) in predicates.items():
-        if (
-            modes := both
-            if kind == "both"
-            else [it for it in changes.get(kind, ()) if it not in both]
-        ):
+        modes = both if kind == "both" else [it for it in changes.get(kind, ()) if it not in both]
+        if modes:
             where = listed([_label(mode) for mode in modes], _MOST_MODES)
             noun, verb = ("mode", singular) if len(modes) == 1 else ("modes", plural)
             sentences.append(f"The {noun} at {where} {verb}.")
