@@ -129,7 +129,7 @@ def _transform_in_lanes(
             mean = where(n_terms > 0, total / norms.spread(0), 0)
             with when(n_terms.equals(2)):
                 _remove_slope(values, shapes, norms.spread(1))
-            _transform_segment(fft, mean, shapes, sums)
+            _transform_segment(fft, mean, shapes, sums, is_kept)
             with when(is_kept):
                 _keep_segment(fft, rows, segment, normalised)
         _store_energy(sums, gain, rows, energy)
@@ -156,10 +156,11 @@ def _read_segment(
             return joined([raw.load_as(dtype, row, start + at, n_lanes=1) for row in channels])
 
         # Subtracting a sample first is exact, so a large offset costs the mean no digits.
-        zero = where(n_terms > 0, read_one(Index.of(0)).to_float64(), origin)
+        # The gain is a power of two, and may therefore come before that, in the same instruction.
+        zero = where(n_terms > 0, read_one(Index.of(0)).to_float64(), origin) * gain
 
         def put(at: Index, columns: Sequence[Vector], zero: Vector = zero) -> None:
-            scaled = [(column.to_float64() - zero) * gain for column in columns]
+            scaled = [column.to_float64() * gain - zero for column in columns]
             for k in range(len(scaled) // 2):
                 fft.store(fft.places.index(at // 2 + k), Complex(*scaled[2 * k : 2 * k + 2]))
             total.add(functools.reduce(operator.add, scaled))
@@ -181,8 +182,13 @@ def _remove_slope(values: Array, shapes: Array, ramp_norm: Vector) -> None:
         values.store(values.load(row, 0) - slope * shapes.spread(1, row), row, 0)
 
 
-def _transform_segment(fft: LaneFft, mean: Vector, shapes: Array, sums: Array) -> None:
-    """Add |X|^2 to `sums`, and leave X in float32 in each bin's real row: re's lanes, then im's."""
+def _transform_segment(
+    fft: LaneFft, mean: Vector, shapes: Array, sums: Array, is_kept: Any
+) -> None:
+    """Add |X|^2 to `sums`.
+
+    If X `is_kept`, it is left in float32 in each bin's real row: re's lanes, and then im's.
+    """
 
     def windowed(place: Index) -> Complex:
         parts = enumerate(fft.load(place))
@@ -192,9 +198,10 @@ def _transform_segment(fft: LaneFft, mean: Vector, shapes: Array, sums: Array) -
         before = [sums.load(at, 0) for at in bins]  # so that the middle bin counts only once
         for at, total, (re, im) in zip(bins, before, spectrum, strict=True):
             sums.store(total + re * re + im * im, at, 0)
-            fft.values.store(
-                joined([re.to_float32(), im.to_float32()]).viewed_as(_FLOAT64), at * 2, 0
-            )
+        with when(is_kept):
+            for at, parts in zip(bins, spectrum, strict=True):
+                both = joined([part.to_float32() for part in parts])
+                fft.values.store(both.viewed_as(_FLOAT64), at * 2, 0)
 
     fft.forward(windowed, take)
 

@@ -14,9 +14,9 @@ from intershot.kernels.jit.simd import (
     Sum,
     Variable,
     Vector,
+    count_true,
     loop,
     vector_kernel,
-    where,
     wide_and_single,
 )
 from intershot.kernels.jit.tiling import native_tiling
@@ -107,7 +107,10 @@ def to_float64(
 def _measure(
     tiling: Tiling, raw: Array, itemsize: Index, n_first: Index, extremes: Array, sums: Array
 ) -> None:
-    """Fill `extremes` for the first samples and for all, and `sums` with the `_level_terms`."""
+    """Fill `extremes` for the first samples and for all.
+
+    `sums` gets the excess over the lowest value, its square, and the counts at the two extremes.
+    """
     n_samples, width = raw.shape[1] // itemsize, tiling.n_lanes
     for dtype in each_type(itemsize):
         for channel in loop(0, raw.shape[0]):
@@ -127,24 +130,18 @@ def _measure(
                     extremes.store(extreme.value.to_float64(), part, side, channel)
 
             totals = [Sum(1, n_bits=64) for _ in range(4)]
-            for n_lanes, begin, end in wide_and_single(0, n_samples, width):
-                parts = [Sum(n_lanes, n_bits=64) for _ in totals]
+            for n_lanes, begin, end in wide_and_single(0, n_samples, 2 * width):
+                parts = [Sum(n_lanes, n_bits=64) for _ in range(2)]
                 limits = [each.value.pick([0] * n_lanes) for each in (low, high)]
                 for at in loop(begin, end, n_lanes):
                     values = raw.load_as(dtype, channel, at, n_lanes=n_lanes)
-                    for part_sum, term in zip(parts, _level_terms(values, *limits), strict=True):
-                        part_sum.add(term)
-                for total, part_sum in zip(totals, parts, strict=True):
+                    # Summing only the excess keeps the digits of a signal on a large offset.
+                    excess = values.to_float64() - limits[0].to_float64()
+                    parts[0].add(excess)
+                    parts[1].add(excess * excess)
+                    for total, limit in zip(totals[2:], limits, strict=True):
+                        total.add(count_true(values.equals(limit)))
+                for total, part_sum in zip(totals[:2], parts, strict=True):
                     total.add(part_sum.value.reduced(operator.add))
             for row, total in enumerate(totals):
                 sums.store(total.value, row, channel)
-
-
-def _level_terms(values: Vector, low: Vector, high: Vector) -> list[Vector]:
-    """Give the excess over the lowest value, its square, and 1 at the lowest and at the highest.
-
-    Summing only the excess keeps the digits of a signal on a large offset.
-    """
-    excess = values.to_float64() - low.to_float64()
-    is_at = [where(values.equals(end), excess.like(1), 0) for end in (low, high)]
-    return [excess, excess * excess, *is_at]

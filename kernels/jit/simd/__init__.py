@@ -16,7 +16,15 @@ from intershot.kernels.jit.simd.control import (
 )
 from intershot.kernels.jit.simd.memory import Array
 from intershot.kernels.jit.simd.tracing import vector_kernel
-from intershot.kernels.jit.simd.values import Index, Vector, interleaved, joined, transposed, where
+from intershot.kernels.jit.simd.values import (
+    Index,
+    Vector,
+    count_true,
+    interleaved,
+    joined,
+    transposed,
+    where,
+)
 
 __all__ = [
     "Array",
@@ -25,6 +33,7 @@ __all__ = [
     "Variable",
     "Vector",
     "columns",
+    "count_true",
     "interleaved",
     "joined",
     "loop",

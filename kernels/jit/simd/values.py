@@ -217,6 +217,15 @@ def where(condition: Any, chosen: Vector, otherwise: Vector | float) -> Vector:
     return Vector(BUILDER.get().select(condition, chosen.value, chosen.like(otherwise).value))
 
 
+def count_true(condition: Any) -> Vector:
+    """Count the lanes in which a comparison holds, into a vector of one float64."""
+    builder, kind = BUILDER.get(), ir.VectorType(ir.DoubleType(), 1)
+    count = builder.ctpop(builder.bitcast(condition, ir.IntType(condition.type.count)))
+    return Vector(
+        builder.insert_element(kind(None), builder.uitofp(count, kind.element), int32_t(0))
+    )
+
+
 def transposed(rows: Sequence[Vector]) -> list[Vector]:
     """Transpose a square matrix, whose cells have 32 or 64 bits."""
     n, rows = len(rows), list(rows)
