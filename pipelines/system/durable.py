@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from intershot.pipelines.core.errors import InputError, RunStoppedError
 from intershot.pipelines.system.paths import nearest_existing
@@ -30,7 +29,7 @@ _THREAD = threading.local()
 def write_durably(
     target: Path, pieces: Iterable[Any], staging: Path, *, cached: bool = True, is_new: bool = False
 ) -> None:
-    """Write the buffers `pieces` to a file in `staging`, flush it, and rename it to `target`.
+    """Write `pieces` of bytes to a file in `staging`, flush it, and rename it to `target`.
 
     A writer whose staging folder was taken away can change nothing: that is how a run that
     lost its lease, or a replaced actor, is kept out of the store.
@@ -85,34 +84,30 @@ def _write_directly(descriptor: int, pieces: Iterable[Any]) -> None:
     """
     if not hasattr(_THREAD, "buffer"):
         _THREAD.buffer = _aligned_buffer()
-    buffer, n_bytes = _THREAD.buffer, 0
+    buffer, n_written, n_held = _THREAD.buffer, 0, 0
     for piece in pieces:
-        rest = np.frombuffer(piece, np.uint8)
-        while len(rest):
-            start = n_bytes % _BUFFER_BYTES
-            taken, rest = rest[: _BUFFER_BYTES - start], rest[_BUFFER_BYTES - start :]
-            buffer[start : start + len(taken)] = taken
-            n_bytes += len(taken)
-            if n_bytes % _BUFFER_BYTES == 0:
-                _write_all(descriptor, buffer)
-    n_left = n_bytes % _BUFFER_BYTES
-    padding = -n_left % _BLOCK_BYTES
-    _write_all(descriptor, buffer[: n_left + padding])
-    os.ftruncate(descriptor, n_bytes)
+        while len(piece) > (room := _BUFFER_BYTES - n_held):
+            buffer[n_held:], piece = piece[:room], piece[room:]
+            _write_all(descriptor, buffer)
+            n_written, n_held = n_written + _BUFFER_BYTES, 0
+        start, n_held = n_held, n_held + len(piece)
+        buffer[start:n_held] = piece
+    _write_all(descriptor, buffer[: n_held + -n_held % _BLOCK_BYTES])
+    os.ftruncate(descriptor, n_written + n_held)
 
 
-def _aligned_buffer() -> NDArray[np.uint8]:
+def _aligned_buffer() -> memoryview:
     """Allocate the buffer in huge pages if possible, which the kernel hands to a disk faster."""
     memory = mmap.mmap(-1, _BUFFER_BYTES + _HUGE_PAGE_BYTES, mmap.MAP_PRIVATE)
     with suppress(OSError):  # the kernel was built without them
         memory.madvise(mmap.MADV_HUGEPAGE)
-    whole = np.frombuffer(memory, np.uint8)
-    return whole[-whole.ctypes.data % _HUGE_PAGE_BYTES :][:_BUFFER_BYTES]
+    start = -np.frombuffer(memory, np.uint8).ctypes.data % _HUGE_PAGE_BYTES
+    return memoryview(memory)[start : start + _BUFFER_BYTES]
 
 
-def _write_all(descriptor: int, data: NDArray[np.uint8]) -> None:
+def _write_all(descriptor: int, data: memoryview) -> None:
     while len(data):
-        data = data[os.write(descriptor, data.data) :]
+        data = data[os.write(descriptor, data) :]
 
 
 def sync(path: Path) -> None:
