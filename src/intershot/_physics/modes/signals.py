@@ -4,7 +4,8 @@ Nothing here follows the store's chunks, so the result does not depend on their 
 """
 
 import itertools
-from functools import partial
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -140,9 +141,13 @@ class RawSignal:
         chunks = np.array([chunk for chunk, _ in pieces])
         is_whole_chunk = shot.n_samples[chunks].tolist() == [stop - start]
         if is_whole_chunk and shot.store.has_file(SKETCH, chunks[0]):
-            return np.asarray(shot.store.row_reader(SKETCH, self.rows)(chunks[0]))
+            return np.asarray(self._read_sketch(chunks[0]))
         stored = zip(shot.read("signal", chunks, everyone), pieces, strict=True)
         return sketch(_join([it[:, part.start : part.stop] for it, (_, part) in stored]))[self.rows]
+
+    @cached_property
+    def _read_sketch(self) -> Callable[[int], NDArray[Any]]:
+        return self._shot.store.row_reader(SKETCH, self.rows)
 
     def _is_dead(self, offset: int, samples: Float64) -> NDArray[np.bool_]:
         chunks = np.searchsorted(self._edges[1:-1], offset + samples, side="right")

@@ -100,7 +100,8 @@ def _fit_wavenumber(steps: Complex128, rise: Float64, shift: Float64) -> float:
     """
     turns, root = np.linspace(-1, 1, 257), np.sqrt(np.abs(steps))
     trials = turns * np.pi / np.median(rise)
-    support = np.maximum(np.cos(np.angle(steps) - np.outer(trials, rise)), 0) ** 2 @ root
+    offsets = (np.angle(steps) - np.outer(trials, rise)).astype(np.float32)  # for a fast cosine
+    support = np.maximum(np.cos(offsets), 0) ** 2 @ root
     # Where as many steps are inverted as not, the longer wave is the likelier.
     guess = trials[np.argmax(support * (1 - np.abs(turns) / 4))]
     phases = guess * rise + np.angle(steps * np.exp(-1j * guess * rise))

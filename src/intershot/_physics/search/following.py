@@ -362,7 +362,8 @@ def _smooth_linearly(values: Float64, weights: Float64, widths: Float64) -> Floa
 
 
 def _unit(values: Complex128) -> Complex128:
-    return np.asarray(np.exp(1j * np.angle(values)))
+    sizes = np.abs(values)
+    return np.asarray(np.divide(values, sizes, out=np.ones_like(values), where=sizes > 0))
 
 
 def _weighted_median(values: Float64, weights: Float64) -> float:

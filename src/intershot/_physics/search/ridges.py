@@ -102,15 +102,18 @@ class Ridge:
     def what_is_left(self, traces: Traces) -> list["Ridge"]:
         """Give the parts that the traces still hold, now that stronger modes have been removed."""
         count = len(self.starts)
-        probed = np.linspace(0, count - 1, min(count, _N_PROBED_FRAMES)).round().astype(int)
-        probed = np.union1d(probed, np.argsort(self.power)[-3:])
+        probed = frames = np.arange(count)
+        if count > _N_PROBED_FRAMES:
+            probed = np.linspace(0, count - 1, _N_PROBED_FRAMES).round().astype(int)
+            probed = np.union1d(probed, np.argsort(self.power)[-3:])
         power = self._power_now(traces, probed)
         is_left = power > _SHARE_LEFT * self.power[probed]
         if is_left.mean() > 0.9 and power.sum() > 0.6 * self.power[probed].sum():
             return [self]
         if not np.any(is_left & (power > 8 * self.noise[probed])):
             return []
-        power = self._power_now(traces, np.arange(count))
+        if len(probed) < count:
+            power = self._power_now(traces, frames)
         left = np.flatnonzero((power > _SHARE_LEFT * self.power) & (power > 4 * self.noise))
         parts = []
         for run in np.split(left, np.flatnonzero(np.diff(left) > 3) + 1):

@@ -174,11 +174,12 @@ def _belong(a: Wave, b: Wave, blind: Float64) -> bool:
     earlier, later = sorted((a, b), key=lambda wave: wave.start)
     if 0 < low - high < _SWEEP_PAUSE * shorter and _are_in_line(earlier, later):
         return a.is_like(b)
+    is_long = pause > max(PAUSE_SHARE * shorter, 12 / width if width else 0, min(a.blur, b.blur))
+    # Most pieces are so far apart that their frequencies need no closer look.
+    if is_long and pause * min(a.frequencies.min(), b.frequencies.min()) > PAUSE_CYCLES:
+        return False
     here, there = earlier.frequency_near(high, -1), later.frequency_near(low, 1)
-    fade = 12 / width if width else 0
-    if pause > max(
-        PAUSE_CYCLES / min(here, there), PAUSE_SHARE * shorter, fade, min(a.blur, b.blur)
-    ):
+    if is_long and pause * min(here, there) > PAUSE_CYCLES:
         return False
     reach = 2 / min(a.window, b.window) + width + 0.02 * here
     return abs(here - there) < reach and a.is_like(b)
