@@ -30,6 +30,8 @@ _CORES_SATURATED = 0.85
 _MIN_CHUNKS_PER_THREAD = 3
 # Dask's scheduling is not to blame for a queue of chunks that take longer than this.
 _LONG_TASK_S = 0.5
+# A stream's chunk may wait this long on idle workers, for its commit and then in its batch.
+_USUAL_WAIT_S = 0.3
 # A run's first task may seem to start this much before the run, since it has two clocks.
 _ROUNDING_S = 1e-3
 
@@ -257,7 +259,8 @@ class Profile:
             ingest_use = self._steady_load(*self._ingest_busy(), [1] * len(threads))
         # The chunks of a file that the tasks read themselves are all waiting from the start.
         has_queue = self.is_read_by_task.sum() > self.n_chunks / 2
-        has_queue |= self._steady_load(tasks.start - tasks.waited, tasks.waited, threads) > 1
+        queued = np.maximum(0, tasks.waited - _USUAL_WAIT_S)
+        has_queue |= self._steady_load(tasks.start - queued, queued, threads) > 1
         # Large chunks can queue while threads are idle, since a worker lacks the memory for more.
         are_tasks_long = tasks.elapsed.sum() > _LONG_TASK_S * self.n_chunks
 

@@ -56,6 +56,8 @@ def write_timings(store, arrival, receive, pace, compute, cpu, write, warm_up=0,
         ((0.1, 0.1, 0.1, 0.01, 0.01, 0.01), "ingest", 0.1),
         ((0.001, 0.001, 0.01, 0.001, 0.001, 0.001), "scheduling", 0.1),
         ((0.1, 0.01, 0.1, 0.01, 0.01, 0.01), "sender", 0.1),
+        # Six chunks are waiting at any time, but none for longer than 0.12 s.
+        ((0.02, 0.003, 0.02, 0.002, 0.002, 0.002, 0.12), "sender", 0.1),
     ],
 )
 def test_the_bottleneck_that_was_put_in_is_named(store, times, bottleneck, worker_use):
