@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -25,6 +24,7 @@ from harness import (
     folder_option,
     in_turns,
     scratch_folder,
+    set_aside,
     subject,
     turns_option,
     write_reference_shot,
@@ -185,7 +185,7 @@ def take_report(store, n_chunks):
     found, written = json.loads(facts.read_text()), page.stat().st_mtime
     if not (found["complete"] and found["n_analysed"] == n_chunks and found["modes"]):
         sys.exit(f"The report does not have {n_chunks} chunks and their modes.")
-    shutil.rmtree(store)
+    set_aside(store)
     page.unlink()
     facts.unlink()
     return written

@@ -34,6 +34,7 @@ from harness import (
     in_turns,
     local_cluster,
     scratch_folder,
+    set_aside,
     subject,
     turns_option,
     write_reference_shot,
@@ -219,7 +220,7 @@ def actor_cost(chunks, turns, folder):
         store, settings = scratch / "shot.zarr", settings | {"source.max_chunks": n_chunks}
         with actor_cpu_seconds(client) as actor:
             intershot.run(shot, store, settings=settings, client=client, progress=False)
-        shutil.rmtree(store)
+        set_aside(store)
         return actor[0]
 
     def per_chunk(settings):

@@ -134,6 +134,17 @@ def scratch_folder(parent):
         yield Path(name).resolve()
 
 
+def set_aside(store):
+    """Free a store's space and its name, but leave its files to go with the scratch folder.
+
+    An ext4 without a journal avoids the inodes that were deleted in the last minute. It looks at
+    each of them for every new file, which would count against whatever is timed next.
+    """
+    for file in filter(Path.is_file, store.rglob("*")):
+        os.truncate(file, 0)
+    store.rename(tempfile.mkdtemp(prefix=".used-", dir=store.parent))
+
+
 def write_reference_shot(folder, n_chunks):
     """Write a synthetic KSTAR shot of reference chunks in `folder`, and return its path."""
     path = folder / "shot.h5"

@@ -30,6 +30,7 @@ from harness import (
     in_turns,
     local_cluster,
     scratch_folder,
+    set_aside,
     subject,
     turns_option,
     write_reference_shot,
@@ -172,7 +173,7 @@ def time_command(command, store, around=nullcontext, environment=None):
         start = time.perf_counter()
         subprocess.run(command, check=True, capture_output=True, env=environment, timeout=TIMEOUT_S)
         seconds = time.perf_counter() - start
-    shutil.rmtree(store)
+    set_aside(store)
     return seconds
 
 
