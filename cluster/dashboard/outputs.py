@@ -59,6 +59,7 @@ class Outputs(SchedulerPlugin):
         self._is_outdated = True
         self._looking: asyncio.Task[None] | None = None
         self._next_look = 0.0
+        self._is_closed = False
 
     def add(self, folder: Path, output: Path) -> None:
         """List a store that lies in `folder`, or all its stores if `output` is the folder."""
@@ -84,9 +85,16 @@ class Outputs(SchedulerPlugin):
     def refresh(self) -> "asyncio.Task[None]":
         """Start a look at the folders if one is due, and return the latest look."""
         is_due = time.monotonic() >= self._next_look or self._is_outdated
-        if self._looking is None or (self._looking.done() and is_due):
+        if self._looking is None or (self._looking.done() and is_due and not self._is_closed):
             self._looking = asyncio.create_task(self._look())
         return self._looking
+
+    async def close(self) -> None:
+        """End the look that is under way, which would otherwise outlive the event loop."""
+        self._is_closed = True
+        if self._looking is not None:
+            self._looking.cancel()
+            await asyncio.wait([self._looking], timeout=_TIMEOUT_S)
 
     async def read_report(self, store: str) -> bytes:
         """Return the page of a listed shot's report, or raise an IntershotError."""

@@ -129,5 +129,19 @@ def test_shots_of_several_folders_are_told_apart_and_a_folder_out_of_reach_is_na
     assert outputs.problems == [f"The scheduler cannot see {unseen}, and has no worker to ask."]
 
 
+def test_a_look_that_is_under_way_ends_with_its_scheduler(tmp_path, monkeypatch):
+    async def close_during_a_look():
+        address = {"host": "127.0.0.1", "port": 0, "dashboard_address": "127.0.0.1:0"}
+        async with Scheduler(dashboard=False, **address) as scheduler:
+            outputs = outputs_of(scheduler)
+            monkeypatch.setattr(outputs, "_call", lambda *_: asyncio.sleep(60))
+            outputs.add(tmp_path, tmp_path)
+            look = outputs.refresh()
+        assert look.cancelled()
+        assert outputs.refresh() is look, "a page that is still open starts no other"
+
+    asyncio.run(close_during_a_look())
+
+
 def test_the_page_is_built_for_a_cluster_that_has_run_a_shot(client, reported):
     assert fetch(client.dashboard_link.replace("status", "intershot")).status == 200
