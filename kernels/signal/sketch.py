@@ -59,7 +59,8 @@ def sketch(samples: NDArray[Any]) -> Float32:
     measured[~np.isfinite(measured[:, 0])] = 0
     noise = np.sqrt(measured[:, 0] / (2 * n_samples - 2))
     means = measured[:, 1:] / np.diff(np.arange(N_MEANS + 1) * n_samples // N_MEANS)
-    result[:, NOISE], result[:, MEANS] = noise, np.where(noise[:, None] > 0, means, 0)
+    with np.errstate(over="ignore"):  # The search sketches such samples again, in other units.
+        result[:, NOISE], result[:, MEANS] = noise, np.where(noise[:, None] > 0, means, 0)
 
     plan, taper = _plan(n_samples)
     n_lanes, n_bins = tiling.n_lanes, len(plan.places)

@@ -75,8 +75,7 @@ class Backlog:
         self._is_analysed = config.analysis.enabled
         self._may_defer_pairs = config.store.report and bool(config.analysis.statistics)
         self._largest = max(1, min(_MAX_BATCH_CHUNKS, _MAX_BATCH_BYTES // chunk_bytes))
-        self._seconds_per_chunk = dict.fromkeys(Depth, math.inf)
-        self._cpu_seconds_per_chunk = dict.fromkeys(Depth, math.inf)
+        self._seconds_per_chunk: dict[Depth, float] = {}
 
     def __len__(self) -> int:
         return self.n_lacking_channels + len(self._awaiting_pairs)
@@ -97,10 +96,8 @@ class Backlog:
         """Give a chunk a task of its own from now on, since it may be what kills a worker."""
         self._retried.add(index)
 
-    def note_speed(self, depth: Depth, seconds: float, cpu_seconds: float) -> None:
-        """Note how long a chunk has just taken, and for how much of that it used a core."""
-        self._seconds_per_chunk[depth] = max(1e-6, seconds)
-        self._cpu_seconds_per_chunk[depth] = max(1e-6, cpu_seconds)
+    def note_speed(self, depth: Depth, seconds_per_chunk: float) -> None:
+        self._seconds_per_chunk[depth] = seconds_per_chunk
 
     def take(self, n_slots: int, *, is_behind: bool) -> Batch:
         """Take the next batch for a cluster that holds `n_slots` tasks at once."""
@@ -113,11 +110,8 @@ class Backlog:
         # Batches shrink towards the end, so that all workers finish together. They start with one
         # chunk, until it is known how long a chunk takes.
         even_share = (self.n_lacking_channels or len(self)) // n_slots
-        seconds = work = self._seconds_per_chunk[depth]
-        if self.expects_more and self.input is None:
-            # A stream's chunks take longer on busy cores, which more tasks would only make busier.
-            work = self._cpu_seconds_per_chunk[depth]
-        wanted = max(even_share, int(_MIN_BATCH_S / work))
+        seconds = max(1e-6, self._seconds_per_chunk.get(depth, math.inf))
+        wanted = max(even_share, int(_MIN_BATCH_S / seconds))
         size = min(self._largest, wanted, int(_MAX_BATCH_S / seconds))
         if self.input and self.unread and not self._unanalysed:
             indices = self._pop(self.unread, size, consecutive=True)
@@ -243,9 +237,8 @@ class Dispatcher:
         task.future.release()
         if isinstance(ended.result, TaskResult) and (outcomes := ended.result.outcomes):
             laps = [lap for it in outcomes for stage, lap in it.laps.items() if stage != "wait"]
-            seconds = sum(lap.seconds for lap in laps) / len(outcomes)
-            cpu_seconds = sum(lap.cpu_seconds for lap in laps) / len(outcomes)
-            self._backlog.note_speed(task.batch.depth, seconds, cpu_seconds)
+            seconds = sum(lap.seconds for lap in laps)
+            self._backlog.note_speed(task.batch.depth, seconds / len(outcomes))
         return task
 
     def release_all(self) -> None:

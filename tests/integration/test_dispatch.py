@@ -25,7 +25,7 @@ def backlog_of(unread, settings=None, chunk_bytes=1000, seconds_per_chunk=0.2):
     backlog.add_unread(unread)
     if seconds_per_chunk:
         for depth in Depth:
-            backlog.note_speed(depth, seconds_per_chunk, seconds_per_chunk / 10)
+            backlog.note_speed(depth, seconds_per_chunk)
     return backlog
 
 
@@ -60,19 +60,6 @@ def test_slow_or_large_chunks_make_short_batches(options, size):
 
 def test_the_last_chunks_still_share_tasks_if_they_are_quick():
     assert drain(backlog_of(range(4), seconds_per_chunk=0.03)) == [[0, 1, 2], [3]]
-
-
-@pytest.mark.parametrize(
-    ("cpu_seconds", "has_ended", "sizes"),
-    [(0.024, False, [4, 1]), (0.06, False, [1] * 5), (0.024, True, [1] * 5)],
-)
-def test_a_streams_tasks_are_sized_by_their_work_until_it_ends(cpu_seconds, has_ended, sizes):
-    backlog = Backlog(load_config(None), 1000)
-    backlog.note_speed(Depth.PAIRS, 0.09, cpu_seconds)
-    backlog.expects_more = not has_ended
-    for index in range(5):
-        backlog.add_stored(RawChunk(index, 100, 1))
-    assert list(map(len, drain(backlog))) == sizes
 
 
 def test_a_chunk_that_has_failed_goes_alone():

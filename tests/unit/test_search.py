@@ -8,6 +8,7 @@ from intershot._physics.modes.survey import survey
 from intershot._physics.search.reduction import Signal
 from intershot._physics.search.traces import Traces
 from intershot.kernels.signal.envelopes import likeliest_states
+from intershot.kernels.signal.sketch import sketch
 from intershot.kernels.signal.tracking import FREQUENCY, SCORE, track
 from intershot.pipelines.core.diagnostic import Diagnostic
 
@@ -26,7 +27,7 @@ def wave(hertz, n, during=ON, time=TIME, phi=PHI):
     return np.cos(phase - n * phi[:, None]) * ((time >= during[0]) & (time < during[1]))
 
 
-def search(samples, rate=RATE, phi=PHI, n_stretches=1, plasma=(-np.inf, np.inf)):
+def search(samples, rate=RATE, phi=PHI, n_stretches=1, plasma=(-np.inf, np.inf), **options):
     n_channels, length = len(samples), samples.shape[1] // n_stretches
     signals = [
         Signal(
@@ -37,6 +38,7 @@ def search(samples, rate=RATE, phi=PHI, n_stretches=1, plasma=(-np.inf, np.inf))
             lambda start, stop, first=first: samples[:, first + start : first + stop].copy(),
             lambda *_: np.ones(n_channels),
             lambda at: np.zeros((len(at), n_channels), bool),
+            **options,
         )
         for first in range(0, samples.shape[1], length)
     ]
@@ -137,6 +139,23 @@ def test_a_mode_goes_on_through_bursts_a_hundred_times_its_size():
 def test_nothing_is_added_by_rounding_or_drift(spoil):
     (mode,) = search(spoil(wave(12_345, 2))).modes
     assert_is(mode, 12_345, 2, 1)
+
+
+@pytest.mark.parametrize("is_sketched", [False, True])
+@pytest.mark.parametrize(
+    ("units", "dtype"),
+    [(1e20, "f4"), (1e-25, "f4"), (1e100, "f8"), (1e-100, "f8"), ([1e20] * 2 + [1] * 6, "f8")],
+)
+def test_modes_and_events_do_not_depend_on_the_units(units, dtype, is_sketched):
+    burst = 20 * np.exp(-abs(TIME - 0.18) / 4e-4) * (TIME >= 0.18) * noise()[:, ::-1]
+    samples = (np.reshape(units, (-1, 1)) * (noise() + 2 * wave(12_345, 2) + burst)).astype(dtype)
+    stored = (lambda start, stop: sketch(samples[:, start:stop])) if is_sketched else None
+    found = search(samples, sketch=stored)
+    (mode,), (event,) = found.modes, found.events
+    assert (mode.wave.frequency, mode.numbers.n) == (pytest.approx(12_345, abs=25), 2)
+    assert mode.rms / np.max(units) == pytest.approx(np.sqrt(2), rel=0.1)
+    assert (event.kind, event.time) == ("burst", pytest.approx(0.18, abs=2e-4))
+    assert sorted(event.channels) == list(range(8))
 
 
 def test_a_mode_in_4_of_200_channels_is_not_diluted():

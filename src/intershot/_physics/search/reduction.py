@@ -4,9 +4,9 @@ A small shot keeps all its channels, in groups. A large one is reduced to the fe
 in which its blocks' sketches show lines.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,8 @@ _SHARE_HELD = 0.6
 # A line with this share of its power in one channel is that channel's own.
 _ONE_CHANNEL = 0.97
 _N_BLOCKS_SAMPLED = 16
+# A size within 2 to this power of another needs no scale of its own.
+_NEAR_OCTAVES = 20
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,11 @@ class Signal:
         starts = range(0, self.n_samples, BLOCK_SAMPLES)
         return [(start, min(start + BLOCK_SAMPLES, self.n_samples)) for start in starts]
 
+    def sampled_blocks(self) -> Iterator[NDArray[Any]]:
+        """Read a few blocks from across the stretch."""
+        blocks = self.blocks[:: -(-len(self.blocks) // _N_BLOCKS_SAMPLED)]
+        return (self.read(start, stop) for start, stop in blocks if stop > start + 1)
+
     def read_averaged(self, start: int, stop: int, most: int) -> tuple[Float32, int]:
         """Give at most `most` means of neighbouring samples as (mean, channel), and their step."""
         step, offsets = -(-(stop - start) // most), None
@@ -76,6 +83,38 @@ class Reduction:
     """If all channels are kept, this (trace, channel) turns the traces back into them."""
     n_left_out: int
     """The number of patterns that got no traces."""
+
+
+def in_moderate_units(signal: Signal) -> Signal:
+    """Scale a signal whose squares float32 might not hold, such as a density in m^-3.
+
+    The channels share one power of two, which keeps their ratios. Only a channel whose size is far
+    from the others' gets its own.
+    """
+    if signal.read(0, 1).dtype.kind != "f":
+        return signal
+    blocks = signal.sampled_blocks()
+    spans = np.max([it.max(axis=1).astype(float) - it.min(axis=1) for it in blocks], axis=0)
+    if not spans.any():
+        return signal
+    octaves = np.frexp(spans)[1]
+    usual = round(median(octaves[spans > 0]))
+    shared = usual if abs(usual) > _NEAR_OCTAVES else 0
+    is_odd = (spans > 0) & (np.abs(octaves - usual) > _NEAR_OCTAVES)
+    if not (shared or is_odd.any()):
+        return signal
+    units = 2.0 ** np.where(is_odd, octaves, shared).clip(-1000, 1000)
+
+    def read(start: int, stop: int) -> Float64:
+        return np.asarray(signal.read(start, stop) / units[:, None])
+
+    return replace(
+        signal,
+        read=read,
+        gains=lambda start, stop: signal.gains(start, stop) * units,
+        # A stored sketch is in float32 too.
+        sketch=signal.sketch and (lambda start, stop: sketch(read(start, stop))),
+    )
 
 
 def reduce_channels(
@@ -110,8 +149,7 @@ def _rotation(signal: Signal) -> tuple[Float64, Float64, Float64, list[int]]:
 
     Within a group the traces are principal components, so shared noise is in only one of them.
     """
-    blocks = signal.blocks[:: -(-len(signal.blocks) // _N_BLOCKS_SAMPLED)]
-    parts = [signal.read(start, stop).astype(float) for start, stop in blocks if stop > start + 1]
+    parts = [block.astype(float) for block in signal.sampled_blocks()]
     steps = [np.diff(part) for part in parts]
     noise = _usual(np.array([np.sqrt(np.mean(step**2, axis=1) / 2) for step in steps]))
     scaled = np.hstack(steps) / noise[:, None]

@@ -11,7 +11,12 @@ import numpy as np
 from intershot._physics.events import Event, EventFinder
 from intershot._physics.search.following import Appearance, Turbulence, follow
 from intershot._physics.search.measuring import InChannels, make_wave, measure_channels
-from intershot._physics.search.reduction import Reduction, Signal, reduce_channels
+from intershot._physics.search.reduction import (
+    Reduction,
+    Signal,
+    in_moderate_units,
+    reduce_channels,
+)
 from intershot._physics.search.ridges import Ridge, find_ridges, resolutions
 from intershot._physics.search.rivals import Rivals
 from intershot._physics.search.tails import find_tail
@@ -40,6 +45,7 @@ class Found:
 
 def search_stretch(signal: Signal, radii: Float64 | None, pool: Executor) -> Found:
     """Find the waves and the events in a stretch. `radii` has each channel's R."""
+    signal = in_moderate_units(signal)
     finder = EventFinder(signal.n_channels, signal.n_samples, signal.sample_rate)
     reduction = reduce_channels(signal, pool, finder.add)
     events = finder.events(signal.read, radii)
