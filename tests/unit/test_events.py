@@ -73,7 +73,15 @@ def test_bursts_are_timed_at_any_rate(rate, decay, n_channels):
 
 
 @pytest.mark.parametrize(
-    ("gain", "offset", "dtype"), [(1e-8, 1e-2, "f8"), (1e-8, 0, "f4"), (100, 1e4, "i2")]
+    ("gain", "offset", "dtype"),
+    [
+        (1e-8, 1e-2, "f8"),
+        (1e-8, 0, "f4"),
+        *[(3, 128, "u1"), (3, 0, "i1")],
+        *[(100, 1e4, "i2"), (100, 5e4, "u2")],
+        *[(100, -2e9, "i4"), (100, 4e9, "u4")],
+        *[(100, -1e15, "i8"), (100, 1e15, "u8")],
+    ],
 )
 def test_events_do_not_depend_on_units_or_a_dead_channel(gain, offset, dtype):
     signal = sawteeth() - 1000 + 8 * decays([0.09], 4e-4) * noise(16, TIME.size, seed=1)

@@ -87,6 +87,7 @@ class BinCollector:
 
     def add(self, start: int, samples: NDArray[Any]) -> None:
         """Fill the bins of the block that begins at sample `start`."""
+        from intershot.kernels.signal.sample_types import readable
         from intershot.kernels.signal.transients import summarise_bins
 
         expected = (self._n_channels, min(BLOCK_SAMPLES, self._n_samples - start))
@@ -94,7 +95,8 @@ class BinCollector:
         if start < 0 or start % BLOCK_SAMPLES or samples.shape != expected:
             raise ValueError(f"No block of shape {samples.shape} starts at sample {start}.")
         if samples.shape[1] >= 3:
-            summarise_bins(samples, self._width, start // self._width, self._summary)
+            # Differences of unsigned samples would wrap round.
+            summarise_bins(readable(samples), self._width, start // self._width, self._summary)
         self._origins[start] = samples[:, 0].astype(np.float64)
 
     def finish(self) -> Bins:
