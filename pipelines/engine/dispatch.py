@@ -75,7 +75,8 @@ class Backlog:
         self._is_analysed = config.analysis.enabled
         self._may_defer_pairs = config.store.report and bool(config.analysis.statistics)
         self._largest = max(1, min(_MAX_BATCH_CHUNKS, _MAX_BATCH_BYTES // chunk_bytes))
-        self._seconds_per_chunk: dict[Depth, float] = {}
+        self._latest_seconds = dict.fromkeys(Depth, math.inf)
+        self._least_seconds = dict.fromkeys(Depth, math.inf)
 
     def __len__(self) -> int:
         return self.n_lacking_channels + len(self._awaiting_pairs)
@@ -97,7 +98,8 @@ class Backlog:
         self._retried.add(index)
 
     def note_speed(self, depth: Depth, seconds_per_chunk: float) -> None:
-        self._seconds_per_chunk[depth] = seconds_per_chunk
+        self._latest_seconds[depth] = seconds = max(1e-6, seconds_per_chunk)
+        self._least_seconds[depth] = min(self._least_seconds[depth], seconds)
 
     def take(self, n_slots: int, *, is_behind: bool) -> Batch:
         """Take the next batch for a cluster that holds `n_slots` tasks at once."""
@@ -110,8 +112,11 @@ class Backlog:
         # Batches shrink towards the end, so that all workers finish together. They start with one
         # chunk, until it is known how long a chunk takes.
         even_share = (self.n_lacking_channels or len(self)) // n_slots
-        seconds = max(1e-6, self._seconds_per_chunk.get(depth, math.inf))
-        wanted = max(even_share, int(_MIN_BATCH_S / seconds))
+        seconds = work = self._latest_seconds[depth]
+        if self.expects_more and self.input is None:
+            # A stream's chunks take longer on busy cores, which more tasks would only make busier.
+            work = self._least_seconds[depth]
+        wanted = max(even_share, int(_MIN_BATCH_S / work))
         size = min(self._largest, wanted, int(_MAX_BATCH_S / seconds))
         if self.input and self.unread and not self._unanalysed:
             indices = self._pop(self.unread, size, consecutive=True)

@@ -62,6 +62,20 @@ def test_the_last_chunks_still_share_tasks_if_they_are_quick():
     assert drain(backlog_of(range(4), seconds_per_chunk=0.03)) == [[0, 1, 2], [3]]
 
 
+@pytest.mark.parametrize(
+    ("seconds", "has_ended", "sizes"),
+    [([0.024, 0.09], False, [4, 1]), ([0.2, 0.18], False, [1] * 5), ([0.024, 0.09], True, [1] * 5)],
+)
+def test_a_stream_gets_no_more_tasks_when_its_workers_slow_down(seconds, has_ended, sizes):
+    backlog = Backlog(load_config(None), 1000)
+    for each in seconds:
+        backlog.note_speed(Depth.PAIRS, each)
+    backlog.expects_more = not has_ended
+    for index in range(5):
+        backlog.add_stored(RawChunk(index, 100, 1))
+    assert list(map(len, drain(backlog))) == sizes
+
+
 def test_a_chunk_that_has_failed_goes_alone():
     backlog = backlog_of(range(200))
     backlog.isolate(2)
