@@ -1,7 +1,8 @@
 """Work out from a store's timings where its runs spent their time, and what limited them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -32,6 +33,8 @@ _MIN_CHUNKS_PER_THREAD = 3
 _LONG_TASK_S = 0.5
 # A stream's chunk may wait this long on idle workers, for its commit and then in its batch.
 _USUAL_WAIT_S = 0.3
+# The ingest has held up a run if one chunk's reading took this share of it.
+_ONE_LONG_READ = 0.2
 # A run's first task may seem to start this much before the run, since it has two clocks.
 _ROUNDING_S = 1e-3
 
@@ -72,6 +75,7 @@ def profile_store(path: Path) -> "Profile":
     return Profile(
         timings=timings,
         is_read_by_task=is_read_by_task,
+        is_left_over=(run_of[:, READ] >= 0) & (run_of[:, READ] != run_of[:, RECEIVE]),
         run_ends=run_ends,
         run_threads=[sum(worker["threads"] for worker in run) for run in workers_by_run],
         run_cores=[sum(map(_cores, run)) for run in workers_by_run],
@@ -115,6 +119,8 @@ class Profile:
     """The times count from the first chunk's arrival, with the runs laid end to end."""
     is_read_by_task: NDArray[np.bool_]
     """For each chunk, whether its task received it, and not the ingest actor."""
+    is_left_over: NDArray[np.bool_]
+    """For each chunk, whether it was analysed by a later run than the one that received it."""
     run_ends: list[float]
     """The time at which each run ended, on that same scale."""
     run_threads: list[int]
@@ -259,11 +265,14 @@ class Profile:
             ingest_use = self._steady_load(*self._ingest_busy(), [1] * len(threads))
         # The chunks of a file that the tasks read themselves are all waiting from the start.
         has_queue = self.is_read_by_task.sum() > self.n_chunks / 2
-        queued = np.maximum(0, tasks.waited - _USUAL_WAIT_S)
-        has_queue |= self._steady_load(tasks.start - queued, queued, threads) > 1
+        has_queue |= self._has_queue(counting_bursts=thread_use >= _SATURATED)
         # Large chunks can queue while threads are idle, since a worker lacks the memory for more.
         are_tasks_long = tasks.elapsed.sum() > _LONG_TASK_S * self.n_chunks
 
+        # A compressed file may be unpacked whole for its first chunk, before any result.
+        is_unpacking = self.ingest_laps[1].max(initial=0) > _ONE_LONG_READ * self.seconds
+        if is_unpacking and self.ingest_use >= _SATURATED > self.worker_use:
+            return "ingest"
         if has_queue and (thread_use >= _SATURATED or are_tasks_long):
             return self._limit_of_workers()
         # An ingest that is faster than the rest finishes early, however long a queue it leaves.
@@ -273,8 +282,21 @@ class Profile:
             return self._limit_of_workers()
         if has_queue:
             # Pairs that wait for a report leave it a core, so threads are then idle on purpose.
-            return "unknown" if _has_two_tasks(self.timings).mean() > 0.5 else "scheduling"
+            may_be_put_off = _has_two_tasks(self.timings) | self.is_left_over
+            return "unknown" if may_be_put_off.mean() > 0.5 else "scheduling"
         return "sender" if self.is_from_stream else "unknown"
+
+    def _has_queue(self, *, counting_bursts: bool) -> bool:
+        """Tell whether chunks queued. A burst is a queue on which the threads were all at work."""
+        tasks, threads = self.tasks, self.run_threads
+        queued = np.maximum(0, tasks.waited - _USUAL_WAIT_S)
+        if self._steady_load(tasks.start - queued, queued, threads) <= 1:
+            return False
+        times, counts = occupancy(tasks.start - queued, queued)
+        # This clock runs only while some chunk is queued.
+        clock = partial(np.interp, xp=times, fp=np.cumsum([0, *np.diff(times) * (counts[:-1] > 0)]))
+        use_meanwhile = self._steady_load(tasks.start, tasks.elapsed.sum(axis=1), threads, clock)
+        return counting_bursts or use_meanwhile < _SATURATED
 
     def _limit_of_workers(self) -> str:
         if self.disk_wait < _DISK_BOUND or self.core_use >= _CORES_SATURATED:
@@ -331,12 +353,22 @@ class Profile:
             "bytes": int(timings.bytes[is_timed, stage].sum()),
         }
 
-    def _steady_load(self, starts: Float64, lengths: Float64, run_slots: list[int]) -> float:
-        """Return how many of these intervals were under way for each slot, such as a thread."""
+    def _steady_load(
+        self,
+        starts: Float64,
+        lengths: Float64,
+        run_slots: list[int],
+        clock: Callable[[Any], Any] = np.asarray,
+    ) -> float:
+        """Return how many of these intervals were under way for each slot, such as a thread.
+
+        Time is counted by `clock`.
+        """
         used = available = 0.0
         for steady, n_slots in zip(self._steady_spans, run_slots, strict=True):
-            used += np.sum(np.clip(starts + lengths, *steady) - np.clip(starts, *steady))
-            available += (steady[1] - steady[0]) * n_slots
+            first, last = clock(np.clip([starts, starts + lengths], *steady))
+            used += np.sum(last - first)
+            available += np.ptp(clock(steady)) * n_slots
         return float(used / available) if available else 0.0
 
 

@@ -21,11 +21,14 @@ def store(tmp_path):
     return RELEASES[0].unpack("generic.zarr", tmp_path)
 
 
-def write_timings(store, arrival, receive, pace, compute, cpu, write, warm_up=0, n_analysed=600):
+def write_timings(
+    store, arrival, receive, pace, compute, cpu, write, warm_up=0, n_analysed=600, pause=0, unpack=0
+):
     """Make up timings in which a chunk comes every `arrival` s, and begins every `pace` s.
 
     There is one worker with two threads. `receive`, `compute` and `write` are the stages' times,
-    and `cpu` is the CPU time within `compute`.
+    and `cpu` is the CPU time within `compute`. The last chunk comes after a `pause`, and the first
+    takes longer to receive, by `unpack`.
     """
     shutil.rmtree(store / "timings")
     (staging := store.with_name("staging")).mkdir()
@@ -34,8 +37,11 @@ def write_timings(store, arrival, receive, pace, compute, cpu, write, warm_up=0,
     for index in range(600):
         stored = 1e9 + index * arrival + receive
         begun = 1e9 + index * pace + receive + warm_up
+        if pause and index == 599:
+            stored = begun = begun + pause
+        receiving = receive + unpack * (index == 0)
         laps = {
-            "receive": Lap(stored - receive, receive),
+            "receive": Lap(stored - receiving, receiving),
             "wait": Lap(stored, begun - stored),
             "read": Lap(begun, 0),
             "stft": Lap(begun, 0),
@@ -45,6 +51,12 @@ def write_timings(store, arrival, receive, pace, compute, cpu, write, warm_up=0,
         writer.record(index, laps if index < n_analysed else {"receive": laps["receive"]}, "w")
         if index in (0, 300, 599):  # The timings grow, as a stream's do.
             writer.flush(index + 1)
+
+
+def call_it_a_stream(store):
+    root = json.loads((store / "zarr.json").read_text())
+    root["attributes"]["source"]["stream"] = {"has_ended": True}
+    (store / "zarr.json").write_text(json.dumps(root))
 
 
 @pytest.mark.parametrize(
@@ -62,12 +74,23 @@ def write_timings(store, arrival, receive, pace, compute, cpu, write, warm_up=0,
 )
 def test_the_bottleneck_that_was_put_in_is_named(store, times, bottleneck, worker_use):
     write_timings(store, *times)
-    root = json.loads((store / "zarr.json").read_text())
-    root["attributes"]["source"]["stream"] = {"has_ended": True}
-    (store / "zarr.json").write_text(json.dumps(root))
+    call_it_a_stream(store)
     profile = profile_store(store)
     assert (profile.bottleneck, profile.n_chunks) == (bottleneck, 600)
     assert profile.worker_use == pytest.approx(worker_use, 0.01)
+
+
+@pytest.mark.parametrize(("compute", "bottleneck"), [(0.18, "sender"), (0.01, "scheduling")])
+def test_dask_is_blamed_for_a_burst_only_if_threads_were_idle_during_it(store, compute, bottleneck):
+    write_timings(store, 0.01, 0.01, 0.1, compute, compute, 0.01, pause=100)
+    call_it_a_stream(store)
+    assert profile_store(store).bottleneck == bottleneck
+
+
+@pytest.mark.parametrize(("unpack", "bottleneck"), [(6, "ingest"), (0, "processors")])
+def test_unpacking_the_input_counts_though_it_comes_before_any_result(store, unpack, bottleneck):
+    write_timings(store, 0.007, 0.007, 0.01, 0.018, 0.018, 0.002, unpack=unpack)
+    assert profile_store(store).bottleneck == bottleneck
 
 
 def test_a_slow_start_is_not_taken_for_the_bottleneck(store):

@@ -10,11 +10,16 @@ from intershot.pipelines.system.paths import format_size
 _BOTTLENECKS = {
     "processors": "the processors. More workers would help.",
     "disk": "the disk. A faster file system would help, or fewer statistics or pairs.",
-    "ingest": "the ingest, which reads the input and stores its samples. Try a faster disk.",
+    "ingest": (
+        "the ingest, which reads the input and stores its samples. Try a faster disk, or an input "
+        "that is not compressed."
+    ),
     "scheduling": "Dask's scheduling. A larger source.chunk_size would help.",
     "sender": "the sender or its link. The cluster kept up.",
     "unknown": "unknown: the run was too short to tell, or its pairs waited for the report.",
 }
+# With fewer bytes of samples in a chunk, making its files takes longer than filling them.
+_SMALL_CHUNK = 100_000
 _IMAGING_LIMITS = {
     "processors": _BOTTLENECKS["processors"],
     "disk": "the disk. A faster file system would help, or a larger --frequency-chunk.",
@@ -48,6 +53,9 @@ def profile_text(facts: dict[str, Any]) -> str:
         "",
         table_row("Bottleneck", _BOTTLENECKS[facts["bottleneck"]]),
     ]
+    raw = facts["stages"]["receive"]
+    if facts["bottleneck"] in ("disk", "ingest") and raw["bytes"] < _SMALL_CHUNK * raw["chunks"]:
+        lines.append(table_row("", "These chunks are small. Try a larger source.chunk_size first."))
     return "\n".join(lines)
 
 
