@@ -7,6 +7,7 @@ import dask
 import numpy as np
 import pytest
 
+from intershot._cli.speed_text import profile_text
 from intershot._plots.profile import draw_profile
 from intershot.pipelines.core.stages import STAGES, Lap
 from intershot.pipelines.store.timings import TimingsWriter
@@ -91,6 +92,28 @@ def test_dask_is_blamed_for_a_burst_only_if_threads_were_idle_during_it(store, c
 def test_unpacking_the_input_counts_though_it_comes_before_any_result(store, unpack, bottleneck):
     write_timings(store, 0.007, 0.007, 0.01, 0.018, 0.018, 0.002, unpack=unpack)
     assert profile_store(store).bottleneck == bottleneck
+
+
+@pytest.mark.parametrize(("chunk_bytes", "is_advised"), [(16_000, True), (3_840_000, False)])
+def test_larger_chunks_are_advised_if_small_ones_wait_for_the_disk(store, chunk_bytes, is_advised):
+    write_timings(store, 0.01, 0.01, 0.1, 0.05, 0.05, 0.15)
+    facts = profile_store(store).facts()
+    facts["stages"]["receive"]["bytes"] = 600 * chunk_bytes
+    assert facts["bottleneck"] == "disk"
+    assert ("source.chunk_size" in profile_text(facts)) is is_advised
+
+
+def test_dask_is_not_blamed_for_the_chunks_of_an_earlier_run(store):
+    """Their pairs may be waiting for the report, though a killed run's timings do not show it."""
+    shutil.rmtree(store / "timings")
+    (staging := store.with_name("staging")).mkdir()
+    writer = TimingsWriter(store, staging)
+    writer.note_workers({"w": 2})
+    for index in range(600):
+        laps = {stage: Lap(1e9 + index * 0.01, 0.001) for stage in STAGES[2:]}
+        writer.record(index, {"wait": Lap(1e9, index * 0.01), **laps}, "w")
+    writer.flush(600)
+    assert profile_store(store).bottleneck == "unknown"
 
 
 def test_a_slow_start_is_not_taken_for_the_bottleneck(store):

@@ -174,7 +174,8 @@ def _belong(a: Wave, b: Wave, blind: Float64) -> bool:
     earlier, later = sorted((a, b), key=lambda wave: wave.start)
     if 0 < low - high < _SWEEP_PAUSE * shorter and _are_in_line(earlier, later):
         return a.is_like(b)
-    is_long = pause > max(PAUSE_SHARE * shorter, 12 / width if width else 0, min(a.blur, b.blur))
+    fade = 12 / width if width else 0
+    is_long = pause > max(PAUSE_SHARE * shorter, fade, min(a.blur, b.blur))
     # Most pieces are so far apart that their frequencies need no closer look.
     if is_long and pause * min(a.frequencies.min(), b.frequencies.min()) > PAUSE_CYCLES:
         return False
