@@ -120,7 +120,7 @@ class Profile:
     is_read_by_task: NDArray[np.bool_]
     """For each chunk, whether its task received it, and not the ingest actor."""
     is_left_over: NDArray[np.bool_]
-    """For each chunk, whether it was analysed by a later run than the one that received it."""
+    """For each chunk, whether one run stored its samples and a resumed run then analysed them."""
     run_ends: list[float]
     """The time at which each run ended, on that same scale."""
     run_threads: list[int]
@@ -282,6 +282,7 @@ class Profile:
             return self._limit_of_workers()
         if has_queue:
             # Pairs that wait for a report leave it a core, so threads are then idle on purpose.
+            # A resumed run's timings cannot show whether its chunks were such.
             may_be_put_off = _has_two_tasks(self.timings) | self.is_left_over
             return "unknown" if may_be_put_off.mean() > 0.5 else "scheduling"
         return "sender" if self.is_from_stream else "unknown"

@@ -22,6 +22,15 @@ def store(tmp_path):
     return RELEASES[0].unpack("generic.zarr", tmp_path)
 
 
+def new_timings(store):
+    """Replace a store's timings with empty ones, of one worker with two threads."""
+    shutil.rmtree(store / "timings")
+    (staging := store.with_name("staging")).mkdir()
+    writer = TimingsWriter(store, staging)
+    writer.note_workers({"w": 2})
+    return writer
+
+
 def write_timings(
     store, arrival, receive, pace, compute, cpu, write, warm_up=0, n_analysed=600, pause=0, unpack=0
 ):
@@ -31,10 +40,7 @@ def write_timings(
     and `cpu` is the CPU time within `compute`. The last chunk comes after a `pause`, and the first
     takes longer to receive, by `unpack`.
     """
-    shutil.rmtree(store / "timings")
-    (staging := store.with_name("staging")).mkdir()
-    writer = TimingsWriter(store, staging)
-    writer.note_workers({"w": 2})
+    writer = new_timings(store)
     for index in range(600):
         stored = 1e9 + index * arrival + receive
         begun = 1e9 + index * pace + receive + warm_up
@@ -105,10 +111,7 @@ def test_larger_chunks_are_advised_if_small_ones_wait_for_the_disk(store, chunk_
 
 def test_dask_is_not_blamed_for_the_chunks_of_an_earlier_run(store):
     """Their pairs may be waiting for the report, though a killed run's timings do not show it."""
-    shutil.rmtree(store / "timings")
-    (staging := store.with_name("staging")).mkdir()
-    writer = TimingsWriter(store, staging)
-    writer.note_workers({"w": 2})
+    writer = new_timings(store)
     for index in range(600):
         laps = {stage: Lap(1e9 + index * 0.01, 0.001) for stage in STAGES[2:]}
         writer.record(index, {"wait": Lap(1e9, index * 0.01), **laps}, "w")
@@ -154,11 +157,8 @@ def write_tasks(store, tasks, n_busy=2):
 
     `n_busy` of two threads take the tasks in turns. A chunk's first task reads the input.
     """
-    shutil.rmtree(store / "timings")
-    (staging := store.with_name("staging")).mkdir()
     with dask.config.set({ONE_CORE: True}):
-        writer = TimingsWriter(store, staging)
-    writer.note_workers({"w": 2})
+        writer = new_timings(store)
     clocks, earlier = [1e9, 1e9], {}
     for number, (index, times) in enumerate(tasks):
         laps = {}

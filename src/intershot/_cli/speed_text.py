@@ -18,8 +18,8 @@ _BOTTLENECKS = {
     "sender": "the sender or its link. The cluster kept up.",
     "unknown": "unknown: the run was too short to tell, or its pairs waited for the report.",
 }
-# With fewer bytes of samples in a chunk, making its files takes longer than filling them.
-_SMALL_CHUNK = 100_000
+# A chunk with fewer bytes of samples than this gets the advice to make chunks larger.
+_SMALL_CHUNK_BYTES = 100_000
 _IMAGING_LIMITS = {
     "processors": _BOTTLENECKS["processors"],
     "disk": "the disk. A faster file system would help, or a larger --frequency-chunk.",
@@ -54,7 +54,8 @@ def profile_text(facts: dict[str, Any]) -> str:
         table_row("Bottleneck", _BOTTLENECKS[facts["bottleneck"]]),
     ]
     raw = facts["stages"]["receive"]
-    if facts["bottleneck"] in ("disk", "ingest") and raw["bytes"] < _SMALL_CHUNK * raw["chunks"]:
+    are_chunks_small = raw["bytes"] < _SMALL_CHUNK_BYTES * raw["chunks"]
+    if are_chunks_small and facts["bottleneck"] in ("disk", "ingest"):
         lines.append(table_row("", "These chunks are small. Try a larger source.chunk_size first."))
     return "\n".join(lines)
 

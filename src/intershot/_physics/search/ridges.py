@@ -102,7 +102,7 @@ class Ridge:
     def what_is_left(self, traces: Traces) -> list["Ridge"]:
         """Give the parts that the traces still hold, now that stronger modes have been removed."""
         count = len(self.starts)
-        probed = frames = np.arange(count)
+        probed = np.arange(count)
         if count > _N_PROBED_FRAMES:
             probed = np.linspace(0, count - 1, _N_PROBED_FRAMES).round().astype(int)
             probed = np.union1d(probed, np.argsort(self.power)[-3:])
@@ -113,7 +113,7 @@ class Ridge:
         if not np.any(is_left & (power > 8 * self.noise[probed])):
             return []
         if len(probed) < count:
-            power = self._power_now(traces, frames)
+            power = self._power_now(traces, np.arange(count))
         left = np.flatnonzero((power > _SHARE_LEFT * self.power) & (power > 4 * self.noise))
         parts = []
         for run in np.split(left, np.flatnonzero(np.diff(left) > 3) + 1):
